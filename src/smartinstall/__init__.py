@@ -1,0 +1,1 @@
+"""Install the newest build that really runs on this machine."""

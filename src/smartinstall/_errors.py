@@ -1,0 +1,35 @@
+"""The failures that a user can act on, each with its exit code."""
+
+from collections.abc import Iterable
+
+
+class SmartinstallError(Exception):
+    """The installer, the network or the disk failed. Also the base of the other errors."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, hints: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hints = tuple(hints)
+
+    def __str__(self) -> str:
+        return "\n".join((self.message, *self.hints))
+
+
+class UsageError(SmartinstallError):
+    """Wrong usage or unreadable input."""
+
+    exit_code = 2
+
+
+class NoBuildError(SmartinstallError):
+    """No build fits. Nothing was changed."""
+
+    exit_code = 3
+
+
+class ProofError(SmartinstallError):
+    """The builds were installed, but a test computation failed."""
+
+    exit_code = 4

@@ -1,0 +1,1 @@
+"""The machine that builds are chosen for: detected, or declared by the user."""

@@ -1,0 +1,98 @@
+"""The values that describe a machine. Nothing here looks at the system."""
+
+from dataclasses import dataclass
+
+from .._hardware import cuda, facts, intel
+from .._hardware.variant import Variant
+from .._text import numbers
+
+_SYSTEM_NAMES = {"linux": "Linux", "windows": "Windows", "macos": "macOS"}
+_ARCH_NAMES = {"x86_64": "x86-64", "aarch64": "Arm64", "x86": "32-bit x86"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gpu:
+    """One GPU."""
+
+    vendor: str  # nvidia, amd, intel or apple
+    name: str
+    arch: str | None = None  # "8.6" or "gfx1100"; None where nothing could tell
+    pci_id: str | None = None  # four lower-case hex digits
+    problem: str | None = None  # why its driver cannot be used, and the cure
+
+    @property
+    def _target(self) -> str | None:
+        """The name by which builds list this GPU."""
+        if self.vendor == "intel":
+            return known.target if (known := intel.supported(self.pci_id)) else None
+        return "apple" if self.vendor == "apple" else self.arch
+
+    @property
+    def _integrated(self) -> bool:
+        if self.vendor == "intel":
+            return not ((known := intel.supported(self.pci_id)) and known.discrete)
+        return self.vendor == "amd" and self.arch in facts("amd")["integrated"]["targets"]
+
+    def __str__(self) -> str:
+        detail = self.arch or self.pci_id
+        return f"{self.name} ({detail})" if detail and detail not in self.name else self.name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine:
+    """The hardware and system under one Python interpreter. Its fields are a profile's keys."""
+
+    os: str  # linux, windows or macos
+    arch: str  # the interpreter's: x86_64, aarch64, x86, ...
+    python: str  # "3.12", or "3.13t" if free-threaded
+    libc: str | None = None  # "glibc 2.35" or "musl 1.2"; None on Linux means a current glibc
+    os_version: str | None = None  # None on macOS means a current release
+    gpus: tuple[Gpu, ...] = ()
+    nvidia_driver: str | None = None
+    cuda_level: str | None = None  # the CUDA release that the driver itself reports
+    cuda_toolkit: str | None = None  # the system's CUDA libraries, which few builds need
+    cpu_features: tuple[str, ...] | None = None  # None means a current CPU
+    rosetta: bool = False
+    wsl: bool = False
+    jetson_l4t: str | None = None
+
+    def __str__(self) -> str:
+        version = self.os_version if self.os == "macos" else None
+        system = " ".join(filter(None, [_SYSTEM_NAMES[self.os], version, _ARCH_NAMES.get(self.arch, self.arch)]))
+        names = [str(gpu) for gpu in self.gpus]
+        gpus = [f"{names.count(name)} x {name}".removeprefix("1 x ") for name in dict.fromkeys(names)]
+        driver = [f"driver {self.nvidia_driver}"] if self.nvidia_driver else []
+        return ", ".join([system + " under Rosetta" * self.rosetta, *gpus, *driver])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Surroundings:
+    """Signs that the machine which installs is not the one that will run."""
+
+    container: bool = False
+    image_variant: Variant | None = None  # of a CUDA or ROCm base image
+    scheduler: str | None = None  # a batch scheduler's command on PATH
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """What a plan is for. A fleet is one machine with every member's GPUs and the lowest of each limit."""
+
+    machine: Machine
+    tag: Variant | None = None  # the variant to take, where no GPU is known
+    declared: bool = False  # given by --machine, not detected
+    gpu_named: bool = False  # --machine was a GPU's tag or name, which overrules a written +cpu
+    fleet: tuple[tuple[str, "Target"], ...] = ()  # each of several --machine values, as written
+    surroundings: Surroundings = Surroundings()
+    assumptions: tuple[str, ...] = ()  # what was filled in, to tell the user
+
+
+def cuda_level(machine: Machine) -> cuda.Release | None:
+    """The newest CUDA release that the machine's driver was made for."""
+    if machine.cuda_level:
+        return numbers(machine.cuda_level)
+    if machine.jetson_l4t:
+        return cuda.level_of_jetson(machine.jetson_l4t)
+    if machine.nvidia_driver:
+        return cuda.level_of_driver(machine.nvidia_driver, "windows" if machine.wsl else machine.os)
+    return None

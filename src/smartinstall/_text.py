@@ -1,0 +1,33 @@
+"""Wording, and making other people's text safe to show."""
+
+import re
+from collections.abc import Iterable
+
+_CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_USERINFO = re.compile(r"(?<=://)[^/\s]*@")
+_QUERY = re.compile(r"(://[^\s?#]*)\?[^\s#]*")
+
+
+def printable(line: str) -> str:
+    """One line with its control characters spelled out, so that it cannot steer a terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], line)
+
+
+def without_credentials(text: str) -> str:
+    """`text` without the user, password and query (a place for tokens) of any URL in it."""
+    return _QUERY.sub(r"\1", _USERINFO.sub("", text))
+
+
+def listed(items: Iterable[object], conjunction: str = "and") -> str:
+    """`a, b and c`, each item once."""
+    words = list(dict.fromkeys(map(str, items)))
+    return f"{', '.join(words[:-1])} {conjunction} {words[-1]}" if len(words) > 1 else "".join(words)
+
+
+def numbers(text: str) -> tuple[int, ...]:
+    """The integers in a version, which is how drivers, capabilities and ROCm releases compare."""
+    return tuple(map(int, re.findall(r"[0-9]{1,9}", text)))
+
+
+def dotted(version: Iterable[int]) -> str:
+    return ".".join(map(str, version))
