@@ -1,6 +1,7 @@
 """The values that describe a machine. Nothing here looks at the system."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .._hardware import cuda, facts, intel
 from .._hardware.variant import Variant
@@ -8,6 +9,15 @@ from .._text import numbers
 
 _SYSTEM_NAMES = {"linux": "Linux", "windows": "Windows", "macos": "macOS"}
 _ARCH_NAMES = {"x86_64": "x86-64", "aarch64": "Arm64", "x86": "32-bit x86"}
+
+
+class Interpreter(NamedTuple):
+    """The fields of a `Machine` that differ between two Pythons on one computer."""
+
+    arch: str
+    python: str
+    libc: str | None
+    rosetta: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +68,9 @@ class Machine:
 
     def __str__(self) -> str:
         version = self.os_version if self.os == "macos" else None
-        system = " ".join(filter(None, [_SYSTEM_NAMES[self.os], version, _ARCH_NAMES.get(self.arch, self.arch)]))
+        system = " ".join(
+            filter(None, [_SYSTEM_NAMES[self.os], version, _ARCH_NAMES.get(self.arch, self.arch)])
+        )
         names = [str(gpu) for gpu in self.gpus]
         gpus = [f"{names.count(name)} x {name}".removeprefix("1 x ") for name in dict.fromkeys(names)]
         driver = [f"driver {self.nvidia_driver}"] if self.nvidia_driver else []

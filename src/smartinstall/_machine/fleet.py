@@ -1,0 +1,75 @@
+"""Several machines as one target, for one build that runs on them all."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations
+
+from .._errors import NoBuildError
+from .._hardware.variant import CPU
+from .._text import dotted, listed, numbers, printable
+from .model import Machine, Target, cuda_level
+
+
+def merge(members: Mapping[str, Target]) -> Target:
+    """`members` by the --machine values that gave them."""
+    # A GPU build runs on a CPU too, so `cpu` asks for nothing that the others do not.
+    demanding = {value: member for value, member in members.items() if member.tag != CPU} or members
+    for one, other in combinations(demanding, 2):
+        if difference := _difference(demanding[one], demanding[other]):
+            message = printable(f"no one build serves both {one} and {other}: they differ in {difference}")
+            raise NoBuildError(message, ["Plan for each of them separately."])
+    targets = demanding.values()
+    tags = [target.tag for target in targets if target.tag]
+    return Target(
+        machine=_weakest([target.machine for target in targets]),
+        tag=min(tags, key=lambda tag: (*tag.version, math.inf), default=None),  # cu12 yields to cu126
+        declared=True,
+        gpu_named=any(target.gpu_named for target in targets),
+        fleet=tuple(members.items()),
+        assumptions=tuple(dict.fromkeys(line for target in targets for line in target.assumptions)),
+    )
+
+
+def _difference(one: Target, other: Target) -> str | None:
+    for trait, ours in _traits(one).items():
+        theirs = _traits(other)[trait]
+        if ours and theirs and ours.isdisjoint(theirs):
+            return f"{trait} ({listed(sorted(ours))}, {listed(sorted(theirs))})"
+    return None
+
+
+def _traits(target: Target) -> dict[str, set[str]]:
+    machine = target.machine
+    vendors = {gpu.vendor for gpu in machine.gpus if not gpu._integrated}
+    return {
+        "operating system": {machine.os},
+        "CPU architecture": {machine.arch},
+        "Python": {machine.python},
+        "C library": {(machine.libc or "glibc").split()[0]},
+        "GPU vendor": {target.tag.vendor} if target.tag and target.tag.vendor else vendors,
+    }
+
+
+def _weakest(machines: Sequence[Machine]) -> Machine:
+    first = machines[0]
+    features = [machine.cpu_features for machine in machines if machine.cpu_features is not None]
+    shared = tuple(name for name in features[0] if all(name in own for own in features)) if features else None
+    return Machine(
+        os=first.os,
+        arch=first.arch,
+        python=first.python,
+        libc=_lowest(machine.libc for machine in machines),
+        os_version=_lowest(machine.os_version for machine in machines),
+        gpus=tuple(gpu for machine in machines for gpu in machine.gpus),
+        nvidia_driver=_lowest(machine.nvidia_driver for machine in machines),
+        cuda_level=_lowest(dotted(cuda_level(machine) or ()) for machine in machines),
+        cuda_toolkit=_lowest(machine.cuda_toolkit for machine in machines),
+        cpu_features=shared,
+        rosetta=any(machine.rosetta for machine in machines),
+        wsl=all(machine.wsl for machine in machines),
+        jetson_l4t=_lowest(machine.jetson_l4t for machine in machines),
+    )
+
+
+def _lowest(versions: Iterable[str | None]) -> str | None:
+    return min(filter(None, versions), key=numbers, default=None)

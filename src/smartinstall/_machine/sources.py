@@ -1,0 +1,52 @@
+"""Where probes get their facts. A source that is missing or unreadable is silent, never an error."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .._process import Outcome
+
+ROOT = Path("/")
+TIME_LIMIT = 5.0
+
+
+def read(path: Path) -> str:
+    """The start of a file. All of /proc/cpuinfo is slow to produce on a large machine."""
+    try:
+        with path.open(encoding="utf-8", errors="replace") as file:
+            return file.read(2**14).strip()
+    except OSError:
+        return ""
+
+
+def find(folder: Path, pattern: str) -> list[Path]:
+    try:
+        return sorted(folder.glob(pattern))
+    except OSError:
+        return []
+
+
+def fields(text: str, separator: str = ":") -> dict[str, str]:
+    """Lines of `name: value`."""
+    pairs = (line.partition(separator) for line in text.splitlines())
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def ask(*command: str, env: dict[str, str] | None = None) -> "Outcome":
+    from .._process import Outcome, capture  # most machines start no child, and subprocess is slow to import
+
+    try:
+        return capture(command, timeout=TIME_LIMIT, env=env)
+    except OSError:
+        return Outcome(127, "", "")
+
+
+def has_library(name: str) -> bool:
+    """Whether the loader finds a library. Loading one does not yet talk to a GPU, so it cannot hang."""
+    import ctypes
+
+    try:
+        ctypes.CDLL(name)
+    except OSError:
+        return False
+    return True
