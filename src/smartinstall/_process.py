@@ -17,14 +17,21 @@ class Outcome(NamedTuple):
     stderr: str
 
 
-def capture(command: Sequence[str], *, timeout: float, env: Mapping[str, str] | None = None) -> Outcome:
+def _with(changes: Mapping[str, str | None] | None) -> dict[str, str]:
+    """Our environment with `changes`, in which None removes a variable."""
+    return {name: value for name, value in {**os.environ, **(changes or {})}.items() if value is not None}
+
+
+def capture(
+    command: Sequence[str], *, timeout: float, env: Mapping[str, str | None] | None = None
+) -> Outcome:
     """Run `command` with `env` added to ours. Raises OSError if it cannot start."""
     child = subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        env={**os.environ, **(env or {})},
+        env=_with(env),
         encoding="utf-8",
         errors="replace",
         start_new_session=True,
@@ -51,9 +58,9 @@ def _kill(child: "subprocess.Popen[str]") -> tuple[str, str]:
         return "", ""
 
 
-def run(command: Sequence[str], *, env: Mapping[str, str] | None = None) -> int:
+def run(command: Sequence[str], *, env: Mapping[str, str | None] | None = None) -> int:
     """Run `command` on the user's terminal. Its output is progress, so it goes to standard error."""
-    with subprocess.Popen(command, stdout=2, env={**os.environ, **(env or {})}) as child:
+    with subprocess.Popen(command, stdout=2, env=_with(env)) as child:
         try:
             return child.wait()
         except BaseException:

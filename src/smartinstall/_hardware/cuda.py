@@ -21,12 +21,16 @@ def releases() -> list[Release]:
 def level_of_driver(driver: str, os: str) -> Release | None:
     """The CUDA release that `nvidia-smi` shows for this driver. A branch alone means all of it."""
     own = numbers(driver)
-    return max((cuda for cuda, first in _drivers(os).items() if numbers(first)[: len(own)] <= own), default=None)
+    return max(
+        (cuda for cuda, first in _drivers(os).items() if numbers(first)[: len(own)] <= own), default=None
+    )
 
 
 def level_of_jetson(l4t: str) -> Release | None:
     levels = facts("cuda")["jetson"]["levels"]
-    return max((numbers(cuda) for first, cuda in levels.items() if numbers(first) <= numbers(l4t)), default=None)
+    return max(
+        (numbers(cuda) for first, cuda in levels.items() if numbers(first) <= numbers(l4t)), default=None
+    )
 
 
 def first_driver(cuda: Release, os: str) -> str | None:
@@ -54,12 +58,17 @@ def covers(targets: Iterable[str], capability: str, cuda: Release, *, compiles_p
     """Whether code for `targets` (`8.6`, `9.0a`, `12.0+PTX`) runs on a GPU."""
     tegra, own = facts("cuda")["tegra"], numbers(capability)
     exception = tegra["also_runs"].get(capability)
-    accepted = [capability, *(exception["code"] if exception and cuda >= numbers(exception["from_cuda"]) else ())]
+    accepted = [
+        capability,
+        *(exception["code"] if exception and cuda >= numbers(exception["from_cuda"]) else ()),
+    ]
     for target in targets:
         code, built = target.removesuffix("+PTX"), numbers(target)
         if code.rstrip("af") in accepted or (compiles_ptx and code != target and built <= own):
             return True
-        exact_only = code.endswith("a") or code in tegra["capabilities"] or capability in tegra["capabilities"]
+        exact_only = (
+            code.endswith("a") or code in tegra["capabilities"] or capability in tegra["capabilities"]
+        )
         if not exact_only and built[0] == own[0] and built <= own:
             return True
     return False

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from .._text import dotted, numbers
 
 _VENDORS = {"cu": "nvidia", "rocm": "amd", "xpu": "intel", "metal": "apple"}
-_FORM = re.compile(r"cpu|xpu|metal|directml|cu(?:1[0-9]|[0-9]{2,3})|rocm[0-9]{1,2}(?:\.[0-9]{1,2}){0,2}")
+_FORM = re.compile(r"cpu|xpu|metal|directml|cu[0-9]{2,3}|rocm[0-9]{1,2}(?:\.[0-9]{1,2}){0,2}")
+_MENTION = re.compile(rf"(?<![a-z])(?:{_FORM.pattern}|gpu|rocm|cuda)")
 
 
 class Variant(NamedTuple):
@@ -23,13 +24,19 @@ class Variant(NamedTuple):
             return cls(kind, divmod(int(digits), 10))
         return cls(kind, numbers(digits))
 
+    @classmethod
+    def mentioned_in(cls, text: str) -> "Variant | None":
+        """The variant in a label, name or extra: `pt23cu121`, `cupy-cuda12x`, `faiss-gpu`."""
+        found = _MENTION.search(re.sub(r"cuda(?=[0-9])", "cu", text))
+        return found and (cls.parse(found[0]) or cls("rocm" if found[0] == "rocm" else "cu"))
+
     @property
     def vendor(self) -> str | None:
         return _VENDORS.get(self.kind)
 
     @property
     def cuda_major(self) -> int | None:
-        return self.version[0] if self.kind == "cu" else None
+        return self.version[0] if self.kind == "cu" and self.version else None
 
     def same_major(self, other: "Variant") -> bool:
         return (self.kind, self.version[:1]) == (other.kind, other.version[:1])

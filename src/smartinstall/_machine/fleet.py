@@ -40,7 +40,7 @@ def _difference(one: Target, other: Target) -> str | None:
 
 def _traits(target: Target) -> dict[str, set[str]]:
     machine = target.machine
-    vendors = {gpu.vendor for gpu in machine.gpus if not gpu._integrated}
+    vendors = {gpu.vendor for gpu in machine.gpus if not gpu.integrated}
     return {
         "operating system": {machine.os},
         "CPU architecture": {machine.arch},

@@ -31,14 +31,14 @@ class Gpu:
     problem: str | None = None  # why its driver cannot be used, and the cure
 
     @property
-    def _target(self) -> str | None:
+    def target(self) -> str | None:
         """The name by which builds list this GPU."""
         if self.vendor == "intel":
             return known.target if (known := intel.supported(self.pci_id)) else None
         return "apple" if self.vendor == "apple" else self.arch
 
     @property
-    def _integrated(self) -> bool:
+    def integrated(self) -> bool:
         if self.vendor == "intel":
             return not ((known := intel.supported(self.pci_id)) and known.discrete)
         return self.vendor == "amd" and self.arch in facts("amd")["integrated"]["targets"]

@@ -1,0 +1,85 @@
+"""The public functions. They print nothing, and read the same configuration as the command."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TypedDict
+
+from . import _workflow
+from ._cache import Cache
+from ._environment.interpreter import inspect, locate
+from ._errors import UsageError
+from ._job import Job
+from ._machine.detect import detect as detect_machine
+from ._machine.model import Machine
+from ._manifests.request import Request
+from ._plan import Plan
+from ._settings import load_settings
+
+StrPath = str | os.PathLike[str]
+
+
+class _Choices(TypedDict):
+    machine: StrPath | Sequence[StrPath] | None
+    driver: str | None
+    python: StrPath | None
+    installer: str | None
+    mirrors: Mapping[str, str] | None
+
+
+def detect(python: StrPath | None = None) -> Machine:
+    """This machine, as the running interpreter or `python` sees it."""
+    return detect_machine(inspect(locate(os.fspath(python)), Cache(None)).interpreter if python else None)
+
+
+def plan(
+    requirements: Sequence[str],
+    *,
+    machine: StrPath | Sequence[StrPath] | None = None,
+    driver: str | None = None,
+    python: StrPath | None = None,
+    installer: str | None = None,
+    mirrors: Mapping[str, str] | None = None,
+    offline: bool | None = None,
+    require_gpu: bool | None = None,
+) -> Plan:
+    """Choose the builds, and change nothing. `requirements` may hold pip's options, such as `-r FILE`."""
+    choices = _Choices(machine=machine, driver=driver, python=python, installer=installer, mirrors=mirrors)
+    job = _job(requirements, choices, installing=False, offline=offline, require_gpu=require_gpu)
+    return _workflow.describe(job, job.resolve())
+
+
+def install(
+    requirements: Sequence[str],
+    *,
+    machine: StrPath | Sequence[StrPath] | None = None,
+    driver: str | None = None,
+    python: StrPath | None = None,
+    installer: str | None = None,
+    mirrors: Mapping[str, str] | None = None,
+    offline: bool | None = None,
+    require_gpu: bool | None = None,
+    verify: bool | None = None,
+) -> Plan:
+    """Plan, install and prove. The installer's own progress goes to standard error."""
+    choices = _Choices(machine=machine, driver=driver, python=python, installer=installer, mirrors=mirrors)
+    no_verify = None if verify is None else not verify
+    job = _job(
+        requirements, choices, installing=True, offline=offline, require_gpu=require_gpu, no_verify=no_verify
+    )
+    resolution, _ = _workflow.install(job, job.resolve(), announce=lambda *_: None)
+    list(_workflow.verify(job, resolution))
+    return _workflow.describe(job, resolution)
+
+
+def _job(requirements: Sequence[str], choices: _Choices, *, installing: bool, **flags: bool | None) -> Job:
+    if isinstance(requirements, str):
+        raise UsageError("requirements must be a list of strings, not one string")
+    machine, mirrors = choices["machine"], choices["mirrors"] or {}
+    machines = [machine] if isinstance(machine, str | os.PathLike) else machine
+    given = {
+        **choices,
+        **flags,
+        "machine": machines,
+        "mirror": [f"{name}={url}" for name, url in mirrors.items()],
+    }
+    return Job(load_settings(given), Request.from_arguments(requirements), installing=installing)

@@ -1,0 +1,1 @@
+"""Which packages are bound to hardware, where their builds are, and what each build runs on."""

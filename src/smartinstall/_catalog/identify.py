@@ -1,0 +1,119 @@
+"""Work out which build a file or an installed distribution is, from the catalog and its own evidence."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from .._hardware.variant import CPU, Variant
+from .build import Build
+from .model import Facts, Family, Offer, Rule, facts_from
+
+_CUDA_SUFFIX = re.compile(r"(?:nvidia-.*-cu|jax-cuda)([0-9]{2})(?:-plugin)?")
+_VERSIONED_AS_CUDA = ("cuda-toolkit", "nvidia-cuda-runtime", "nvidia-cuda-nvrtc")
+
+
+class Evidence(NamedTuple):
+    """What the inside of a build says."""
+
+    variant: str = ""
+    gpus: tuple[str, ...] = ()
+    requirements: tuple[Requirement, ...] = ()
+
+
+def cuda_major_of(name: str) -> int | None:
+    """The CUDA major in a runtime wheel's name."""
+    return int(found[1]) if (found := _CUDA_SUFFIX.fullmatch(name)) else None
+
+
+def _variant_from(requirements: Iterable[Requirement]) -> Variant | None:
+    majors = set()
+    for requirement in requirements:
+        name = requirement.name.lower().replace("_", "-")
+        if major := cuda_major_of(name):
+            majors.add(major)
+        elif name in _VERSIONED_AS_CUDA:
+            bounds = [spec.version for spec in requirement.specifier if spec.operator in ("==", "~=", ">=")]
+            majors.update(int(bound.partition(".")[0]) for bound in bounds[:1])
+    return Variant("cu", (majors.pop(),)) if len(majors) == 1 else None
+
+
+def identify(
+    family: Family,
+    package: str,
+    offer: Offer,
+    version: Version,
+    platform: str,
+    *,
+    told: Variant | None,
+    lead: Build | None,
+    look_inside: Callable[[], Evidence],
+    targets_matter: Callable[[Variant], bool],
+) -> Build:
+    """`told` is what its label or address says. `look_inside` costs requests, so it is the last resort."""
+    name = offer.distribution or package
+    rules = family.rules_of(package, name, platform, offer.vendor or "default")
+    variant, unchecked = offer.stated_variant, False
+    if variant is None or variant == Variant("cu"):
+        variant, unchecked = (told, False) if told else _untold_variant(rules, version, lead, look_inside)
+        if offer.stated_variant and variant.kind != "cu":
+            variant, unchecked = Variant("cu"), True
+    facts = facts_from(rules, version, variant)
+    if variant.vendor and variant.kind != "metal" and targets_matter(variant):
+        newer = (
+            package == family.lead
+            and family.checked_up_to
+            and version.release[:2] > Version(family.checked_up_to).release[:2]
+        )
+        if package == family.lead and (newer or not facts.gpus):
+            read = look_inside().gpus
+            gpus = read or facts.gpus or _earlier(rules, version, variant, lambda facts: facts.gpus).gpus
+            facts, unchecked = replace(facts, gpus=gpus), unchecked or not read
+        if not facts.gpus and (package != family.lead or variant.kind == "cu"):
+            facts = replace(facts, gpus=("any",))
+    pattern = family.packages[package].built_for
+    if pattern and (line := re.search(pattern, version.local or "")):
+        facts = replace(facts, requires=(*facts.requires, f"{family.lead}=={'.'.join(line.groups())}.*"))
+    return Build(
+        family=family,
+        package=package,
+        name=name,
+        version=version,
+        variant=variant,
+        extras=offer.extras,
+        facts=facts,
+        unchecked=unchecked,
+    )
+
+
+def _untold_variant(
+    rules: list[Rule], version: Version, lead: Build | None, look_inside: Callable[[], Evidence]
+) -> tuple[Variant, bool]:
+    stated = facts_from(rules, version, None).unlabelled
+    if stated == "lead":
+        return lead.variant if lead else CPU, False
+    if variant := Variant.parse(stated):
+        return variant, False
+    inside = look_inside()
+    if variant := Variant.parse(inside.variant) or _variant_from(inside.requirements):
+        return variant, False
+    if lead is None and (
+        variant := Variant.parse(_earlier(rules, version, None, lambda facts: facts.unlabelled).unlabelled)
+    ):
+        return variant, True
+    return CPU, False
+
+
+def _earlier(
+    rules: list[Rule], version: Version, variant: Variant | None, wanted: Callable[[Facts], object]
+) -> Facts:
+    """The facts of the nearest earlier release line that has the wanted one."""
+    major, minor = (*version.release, 0)[:2]
+    lines = [(major, m) for m in range(min(minor, 200), -1, -1)] + [
+        (major - 1, m) for m in range(99, -1, -1) if major
+    ]
+    found = (facts_from(rules, Version(f"{line[0]}.{line[1]}"), variant) for line in lines)
+    return next(filter(wanted, found), Facts())

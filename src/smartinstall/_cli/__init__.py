@@ -1,0 +1,38 @@
+"""The command line: one module a command, and the only code that prints."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from .._errors import SmartinstallError, UsageError
+from . import output
+from .commands import split_command
+
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    output.set_up()
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that children are stopped too
+    try:
+        command, rest = split_command(sys.argv[1:] if arguments is None else list(arguments))
+        code: int = import_module(f".{command}", __name__).run(rest)
+        sys.stdout.flush()
+    except SmartinstallError as error:
+        output.error(error)
+        return error.exit_code
+    except BrokenPipeError:
+        output.discard()
+        return SmartinstallError.exit_code
+    except OSError as error:
+        output.error(
+            SmartinstallError(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}")
+        )
+        return SmartinstallError.exit_code
+    except KeyboardInterrupt:
+        output.error(UsageError("interrupted; running the same command again finishes the job"))
+        return _INTERRUPTED
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return code

@@ -1,0 +1,109 @@
+"""Which command a command line means, and the options that several commands share."""
+
+import argparse
+from collections.abc import Sequence
+
+from .._errors import UsageError
+
+COMMANDS = {
+    "install": "install requirements with the builds that run here (the default)",
+    "detect": "print this machine's tag or profile",
+    "snapshot": "record indexes for --offline",
+}
+_PIP_VERBS = (
+    "uninstall", "list", "freeze", "show", "download", "check", "config", "search", "cache", "index", "inspect",
+    "hash", "lock", "debug", "help",
+)  # fmt: skip
+
+_OPTIONS: dict[str, dict[str, str]] = {
+    "--machine": {
+        "action": "append",
+        "metavar": "M",
+        "help": "plan for a tag (cpu, cu126), a GPU (h100, sm_86, gfx1100) or a profile file; repeat it for a fleet",
+    },
+    "--driver": {"metavar": "V", "help": "the NVIDIA driver to assume with a named GPU"},
+    "--python": {"metavar": "P", "help": "the interpreter or environment to work on"},
+    "--installer": {"metavar": "NAME", "help": "pip (the default) or uv"},
+    "--mirror": {
+        "action": "append",
+        "metavar": "NAME=URL|off",
+        "help": "move a vendor's index (pytorch, ..., all) or turn it off",
+    },
+    "--catalog": {
+        "action": "append",
+        "metavar": "PATH",
+        "help": "a family file of your own, or a folder of them",
+    },
+    "--on-cpu": {"action": "append", "metavar": "NAME", "help": "give this framework its CPU build"},
+    "--snapshots": {"metavar": "DIR", "help": "snapshots to prefer to the shipped ones"},
+    "--offline": {"action": "store_true", "help": "plan from the snapshots and the cache, with no request"},
+    "--require-gpu": {"action": "store_true", "help": "make every fall to the CPU an error"},
+    "--dry-run": {"action": "store_true", "help": "show the plan and change nothing"},
+    "--json": {"action": "store_true", "help": "print the result as JSON"},
+    "--explain": {"action": "store_true", "help": "list each newer or rival build with the reason it lost"},
+    "--no-verify": {"action": "store_true", "help": "skip the final computation"},
+    "--verify-timeout": {"metavar": "SECONDS", "help": "the time limit of a test computation (default 300)"},
+}
+MACHINE_OPTIONS = ("--machine", "--driver", "--python")
+PLANNING_OPTIONS = (
+    *MACHINE_OPTIONS,
+    "--installer",
+    "--mirror",
+    "--catalog",
+    "--on-cpu",
+    "--snapshots",
+    "--offline",
+    "--require-gpu",
+)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(
+        self, command: str, options: Sequence[str], *, usage: str, description: str, epilog: str = ""
+    ) -> None:
+        super().__init__(
+            prog=f"smartinstall {command}",
+            usage=usage,
+            description=description,
+            epilog=epilog,
+            allow_abbrev=False,  # or pip's options would be taken for ours
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        for name in options:
+            self.add_argument(name, default=None, **_OPTIONS[name])  # type: ignore[arg-type]
+
+    def error(self, message: str):  # type: ignore[no-untyped-def]
+        raise UsageError(f"{message} (see `{self.prog} --help`)")
+
+
+def split_command(arguments: list[str]) -> tuple[str, list[str]]:
+    """The command is the first word that is not one of our options or an option's value."""
+    words = iter(enumerate(arguments))
+    for place, word in words:
+        if word in _OPTIONS and "metavar" in _OPTIONS[word]:
+            next(words, None)
+        elif word in COMMANDS:
+            return word, arguments[:place] + arguments[place + 1 :]
+        elif word.partition("=")[0] not in _OPTIONS:
+            if not word.startswith("-"):
+                _refuse_if_meant_as_command(word)
+            break
+    return "install", arguments
+
+
+def _refuse_if_meant_as_command(word: str) -> None:
+    way_out = f"to install a package of that name, say `smartinstall install {word}`"
+    if word in _PIP_VERBS:
+        instead = "smartinstall --help" if word == "help" else f"pip {word}"
+        raise UsageError(f"{word!r} is not a smartinstall command: use `{instead}`; {way_out}")
+    if meant := next((command for command in COMMANDS if _is_near(word.lower(), command)), None):
+        raise UsageError(f"did you mean `smartinstall {meant}`? Or, {way_out}")
+
+
+def _is_near(word: str, command: str) -> bool:
+    """One letter added, dropped, changed or moved."""
+
+    def shortened(text: str) -> set[str]:
+        return {text, *(text[:place] + text[place + 1 :] for place in range(len(text)))}
+
+    return abs(len(word) - len(command)) <= 1 and not shortened(word).isdisjoint(shortened(command))

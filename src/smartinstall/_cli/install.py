@@ -1,0 +1,59 @@
+"""smartinstall [install]"""
+
+from .. import __version__
+from .._errors import UsageError
+from . import output
+from .commands import COMMANDS, PLANNING_OPTIONS, Parser
+
+
+def parser() -> Parser:
+    commands = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
+    made = Parser(
+        "install",
+        (*PLANNING_OPTIONS, "--dry-run", "--json", "--explain", "--no-verify", "--verify-timeout"),
+        usage="smartinstall [install] REQUIREMENT... [-r FILE] [options] [pip's install options]",
+        description=f"Install the newest build that really runs on this machine, and prove it.\n\ncommands:\n{commands}",
+        epilog="Any other option goes to the installer. Each of ours can also be set as SMARTINSTALL_<OPTION>.",
+    )
+    made.add_argument("--version", action="version", version=f"smartinstall {__version__}")
+    return made
+
+
+def run(arguments: list[str]) -> int:
+    given, rest = parser().parse_known_args(arguments)
+    # Imported after parsing, so that --help is quick.
+    from .. import _workflow
+    from .._job import Job
+    from .._manifests.request import Request
+    from .._settings import load_settings
+    from .plans import show
+
+    settings, request = load_settings(vars(given)), Request.from_arguments(rest)
+    if (
+        not request.entries
+        and not request.has("--group", "--requirements-from-script")
+        and not any(request.lines())
+    ):
+        raise UsageError("nothing to install; try `smartinstall torch`, or see `smartinstall --help`")
+    job = Job(settings, request, installing=not settings.dry_run)
+    with output.if_slow("Choosing builds ..."):
+        resolution = job.resolve()
+    show(job, resolution)
+    say = output.progress if settings.json else output.result
+    try:
+        if job.installing:
+            resolution, ran = _workflow.install(job, resolution, announce=show)
+            if not ran:
+                say("Nothing to install: the right builds are there")
+            with output.if_slow("Running a test computation ..."):
+                for line in _workflow.verify(job, resolution):
+                    say(line)
+    finally:
+        if settings.json:
+            plan = _workflow.describe(job, resolution).to_dict()
+            if settings.explain:
+                plan["rejected"] = [
+                    {"build": build, **obstacle._asdict()} for build, obstacle in resolution.explain()
+                ]
+            output.result_json(plan)
+    return 0

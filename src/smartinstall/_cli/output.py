@@ -1,0 +1,59 @@
+"""Results go to standard output, and everything else to standard error. No text can steer the terminal."""
+
+import io
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .._errors import SmartinstallError
+from .._text import printable, without_credentials
+
+
+def set_up() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a GPU's name may not fit the console's code page
+
+
+def result(line: str = "") -> None:
+    print(printable(without_credentials(line)), flush=True)
+
+
+def result_json(data: object) -> None:
+    import json
+
+    print(json.dumps(data, indent=2), flush=True)
+
+
+def progress(line: str) -> None:
+    print(printable(without_credentials(line)), file=sys.stderr, flush=True)
+
+
+def warning(line: str) -> None:
+    progress(f"warning: {line}")
+
+
+def error(failure: SmartinstallError) -> None:
+    progress(f"error: {failure.message}")
+    for hint in failure.hints:
+        progress(f"  {hint}")
+
+
+def discard() -> None:
+    """The reader has gone, so keep Python from failing on its last flush."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextmanager
+def if_slow(line: str) -> Iterator[None]:
+    """Say what is going on, but only if it takes more than a second."""
+    import threading
+
+    timer = threading.Timer(1, progress, [line])
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

@@ -1,0 +1,1 @@
+"""Whether an environment works: test computations, and the causes of failure."""

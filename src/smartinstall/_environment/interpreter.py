@@ -1,0 +1,116 @@
+"""Find the interpreter to install into, and ask it about itself."""
+
+import json
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .._cache import Cache, stamp
+from .._errors import UsageError
+from .._machine import macos, spelling
+from .._machine.detect import host
+from .._machine.model import Interpreter
+from .._process import capture
+from . import probe_script
+from .installed import Distribution, find_distributions
+
+_TOOL_RECEIPTS = ("pipx_metadata.json", "uv-receipt.toml")
+_32_BIT = {"x86_64": "x86", "aarch64": "armv8l"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Environment:
+    executable: str
+    prefix: Path
+    paths: tuple[Path, ...]  # where it imports from
+    stdlib: Path
+    interpreter: Interpreter
+    markers: dict[str, str]
+
+    def distributions(self) -> dict[str, Distribution]:
+        """As they are now."""
+        return find_distributions(self.paths)
+
+
+def _python_in(prefix: Path) -> str | None:
+    places = (
+        prefix / "bin" / "python",
+        prefix / "bin" / "python3",
+        prefix / "Scripts" / "python.exe",
+        prefix / "python.exe",
+    )
+    return next((str(place) for place in places if place.is_file()), None)
+
+
+def locate(python: str | None) -> str:
+    """The executable that `--python` means: a path, an environment's folder, a command or a version."""
+    if python:
+        path = Path(python).expanduser()
+        found = _python_in(path) if path.is_dir() else shutil.which(path) or shutil.which(f"python{python}")
+        if not found:
+            raise UsageError(f"--python {python}: no such interpreter or environment")
+        return os.path.abspath(found)  # noqa: PTH100 (resolving the link would leave the environment)
+    if not any((Path(sys.prefix) / receipt).exists() for receipt in _TOOL_RECEIPTS):
+        return sys.executable
+    active = (os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"), ".venv")
+    found = next(filter(None, (_python_in(Path(prefix)) for prefix in active if prefix)), None)
+    if found := found or shutil.which("python3") or shutil.which("python"):
+        return os.path.abspath(found)  # noqa: PTH100
+    raise UsageError("no environment is active; activate one or name it with --python")
+
+
+def inspect(executable: str, cache: Cache) -> Environment:
+    if executable == sys.executable:
+        facts = probe_script.describe()  # type: ignore[no-untyped-call]
+        # The first entry is the folder of the running script, which an installer does not look in.
+        paths = [path for path in facts["paths"] if path != sys.path[0] or path == facts["site"]]
+    else:
+        facts = _probe(executable, cache)
+        paths = facts["paths"]
+    ours = host()
+    raw = "x86" if facts["platform"] == "win32" else facts["platform"].removeprefix("win-")
+    arch = spelling.arch(raw if ours.os == "windows" else facts["markers"]["platform_machine"]) or raw
+    musl = "musl" in facts["host_type"] and not (ours.libc or "").startswith("musl")
+    interpreter = Interpreter(
+        arch=arch if facts["bits"] == 64 else _32_BIT.get(arch, arch),
+        python=facts["markers"]["python_version"] + "t" * facts["free_threaded"],
+        libc="musl 1.2" if musl else ours.libc,
+        rosetta=ours.os == "macos" and arch == "x86_64" and macos.is_apple_silicon(),
+    )
+    return Environment(
+        executable=facts["executable"],
+        prefix=Path(facts["prefix"]),
+        paths=tuple(map(Path, dict.fromkeys([*paths, facts["site"]]))),
+        stdlib=Path(facts["stdlib"]),
+        interpreter=interpreter,
+        markers=facts["markers"],
+    )
+
+
+def _probe(executable: str, cache: Cache) -> Any:
+    key = executable, sorted((name, value) for name, value in os.environ.items() if name.startswith("PYTHON"))
+    kept = cache.get("interpreters", key)
+    if kept and kept["stamp"] == _stamp(kept["facts"]):
+        return kept["facts"]
+    try:
+        outcome = capture([executable, "-c", _SOURCE.format(probe_script.__file__)], timeout=30)
+        facts = json.loads(outcome.stdout.rstrip().rpartition("\n")[2])
+    except (OSError, ValueError):
+        raise UsageError(f"{executable} does not run as a Python interpreter") from None
+    if not isinstance(facts, dict):
+        raise UsageError(f"{executable} is older than Python 3.7")
+    # A shim such as pyenv's may stand for another interpreter next time.
+    if facts["executable"] == executable:
+        cache.put("interpreters", key, {"stamp": _stamp(facts), "facts": facts})
+    return facts
+
+
+# Takes the working folder off the path, so that a user's json.py is not imported.
+_SOURCE = "import sys; sys.path[:] = filter(None, sys.path); import runpy; runpy.run_path({!a}, run_name='__main__')"
+
+
+def _stamp(facts: dict[str, Any]) -> object:
+    return stamp(facts["executable"], Path(facts["prefix"], "pyvenv.cfg"), facts["site"], *facts["paths"])

@@ -1,0 +1,1 @@
+"""Reading package indexes: pages, the insides of remote wheels, and recorded snapshots."""

@@ -1,0 +1,55 @@
+"""Keep each password apart from its URL, and give it back only for its own host."""
+
+from contextlib import suppress
+from urllib.parse import quote, unquote, urlsplit
+
+from .._process import capture
+
+Login = tuple[str, str]
+
+
+def _origin(url: str) -> tuple[str, str]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.netloc.rpartition("@")[2].lower()
+
+
+class Credentials:
+    def __init__(self, keyring: str = "disabled") -> None:
+        self._keyring = keyring
+        self._logins: dict[tuple[str, str], Login] = {}
+
+    def take_from(self, url: str) -> str:
+        """Remember the login in `url`, and return the URL without it."""
+        if "@" not in url or "@" not in (parts := urlsplit(url)).netloc:
+            return url
+        self._logins[_origin(url)] = unquote(parts.username or ""), unquote(parts.password or "")
+        return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+    def login(self, url: str) -> Login | None:
+        return self._logins.get(_origin(url))
+
+    def put_into(self, url: str) -> str:
+        """`url` with its host's login, for the installer's eyes only."""
+        login = self.login(url)
+        return (
+            url.replace("://", f"://{':'.join(quote(part, safe='') for part in login)}@", 1) if login else url
+        )
+
+    def ask_keyring(self, url: str) -> bool:
+        """After a 401, look where pip would. Returns whether that gave a new login."""
+        user, password = self.login(url) or ("", "")
+        if password or self._keyring == "disabled":
+            return False
+        host = _origin(url)[1]
+        # Back ends fail in their own ways, and a missing login is reported as the 401 that it causes.
+        with suppress(Exception):
+            if self._keyring == "subprocess":
+                password = capture(["keyring", "get", host, user], timeout=30).stdout.strip()
+            else:
+                import keyring
+
+                found = keyring.get_credential(host, user or None)
+                user, password = found.username, found.password
+        if password:
+            self._logins[_origin(url)] = user, password
+        return bool(password)

@@ -1,0 +1,19 @@
+"""An index that fails, which is never the same as an index that is empty."""
+
+from .._errors import SmartinstallError
+from .._text import without_credentials
+
+
+class IndexFailure(SmartinstallError):
+    def __init__(self, url: str, reason: str) -> None:
+        super().__init__(without_credentials(f"cannot read {url} ({reason})"))
+
+
+class NotCached(IndexFailure):
+    def __init__(self, url: str) -> None:
+        super().__init__(url, "offline, and not in the cache")
+
+
+class TooLarge(IndexFailure):
+    def __init__(self, url: str, limit: int) -> None:
+        super().__init__(url, f"larger than the limit of {limit // 2**20} MB")

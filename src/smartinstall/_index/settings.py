@@ -1,0 +1,65 @@
+"""Where the installer looks for packages, and how it connects."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from .._errors import UsageError
+
+
+def as_url(location: str) -> str:
+    return (
+        location
+        if "://" in location or location.startswith("file:")
+        else Path(location).expanduser().resolve().as_uri()
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndexSettings:
+    index_url: str | None = None  # None: pip's default
+    extra_index_urls: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+    no_index: bool = False
+    first_index_wins: bool = False  # uv's way: extra indexes first, and no further once one has the name
+    trusted_hosts: tuple[str, ...] = ()
+    cert: str | None = None
+    client_cert: str | None = None
+    proxy: str | None = None
+    keyring: str = "auto"
+    timeout: float = 15
+    retries: int = 2
+
+    @classmethod
+    def from_options(cls, options: Iterable[tuple[str, str | None]]) -> "IndexSettings":
+        """Read pip's or uv's options, least binding first."""
+        values: dict[str, list[str]] = {}
+        for name, value in options:
+            values.setdefault(name, []).append(value or "")
+
+        def every(*names: str) -> tuple[str, ...]:
+            return tuple(dict.fromkeys(value for name in names for value in values.get(name, ())))
+
+        def last(name: str) -> str | None:
+            return values[name][-1] if name in values else None
+
+        try:
+            timeout = float(last("--timeout") or cls.timeout)
+            retries = min(int(last("--retries") or cls.retries), cls.retries)
+        except ValueError as error:
+            raise UsageError(f"--timeout and --retries take numbers: {error}") from None
+        index = last("--index-url")
+        return cls(
+            index_url=index and as_url(index),
+            extra_index_urls=tuple(map(as_url, every("--extra-index-url"))),
+            find_links=tuple(map(as_url, every("--find-links"))),
+            no_index="--no-index" in values,
+            first_index_wins=last("--index-strategy") == "first-index",
+            trusted_hosts=every("--trusted-host"),
+            cert=last("--cert"),
+            client_cert=last("--client-cert"),
+            proxy=last("--proxy"),
+            keyring=last("--keyring-provider") or "auto",
+            timeout=timeout if timeout > 0 else cls.timeout,
+            retries=retries,
+        )

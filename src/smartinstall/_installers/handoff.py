@@ -1,0 +1,146 @@
+"""Write a resolution as the arguments of `pip install`: the user's own, with the builds named exactly."""
+
+import shlex
+from collections.abc import Callable, Iterable
+from hashlib import sha256
+from html import escape
+from pathlib import Path
+
+from .._files import write_atomically
+from .._index.credentials import Credentials
+from .._manifests.entry import Entry
+from .._manifests.options import Option
+from .._manifests.requirements import Line, RequirementsFile
+from .._resolver.resolution import Choice, Resolution
+from .._text import without_credentials
+
+_ABOUT_THE_REQUEST = (
+    "--upgrade",
+    "--force-reinstall",
+    "--report",
+    "--group",
+    "--require-hashes",
+    "--exact",
+    "--requirements-from-script",
+)
+
+
+def address(choice: Choice) -> str:
+    """The chosen file's URL with its hash, or nothing if it is not known."""
+    link = choice.link
+    return link.url + (f"#sha256={link.sha256}" if link.sha256 else "") if link and link.url else ""
+
+
+def is_superseded(entry: Entry, resolution: Resolution) -> bool:
+    """Whether an entry would contradict the choice that was made for it."""
+    choice = resolution.translated.get(entry)
+    if choice is None or choice.given:
+        return entry in resolution.dropped
+    requirement = entry.requirement
+    same = entry.name == choice.name and not entry.location and set(requirement.extras) <= set(choice.extras)
+    labelled = "+" in entry.text.partition(";")[0] and f"=={choice.version}" not in entry.text.replace(
+        " ", ""
+    )
+    return not same or labelled or not requirement.specifier.contains(choice.version, prereleases=True)
+
+
+class Handoff:
+    """Files go into `folder`. With no `credentials` they hold none, so the folder need not be private."""
+
+    def __init__(self, resolution: Resolution, folder: Path, credentials: Credentials | None) -> None:
+        self._resolution, self._folder = resolution, folder
+        self._sign: Callable[[str], str] = credentials.put_into if credentials else str
+        self._screen: Callable[[str], str] = str if credentials else without_credentials
+
+    def arguments(self) -> list[str]:
+        resolution = self._resolution
+        words: list[str] = []
+        for item in resolution.request.items:
+            if isinstance(item, RequirementsFile):
+                words += self._file_arguments(item)
+            elif item in resolution.dropped:
+                continue
+            elif isinstance(item, Option):
+                words.append(item.argument)
+            elif item not in resolution.translated or resolution.translated[item].given:
+                words.append(f"--editable={item.text}" if item.editable else item.text)
+        words += self._links(resolution.choices)
+        if not resolution.request.hashed:  # where pip would refuse anything that has no hash
+            words += self.pins([choice for choice in resolution.choices if not choice.given])
+            words += [addition.requirement for addition in resolution.additions]
+        return words
+
+    def options(self) -> list[str]:
+        """The user's options that also hold for a further command: where to look and where to install."""
+        skipped = (*_ABOUT_THE_REQUEST, "--requirement", "--constraint")
+        kept = [
+            o
+            for o in self._resolution.request.options
+            if o not in self._resolution.dropped and o.name not in skipped
+        ]
+        return [option.argument for option in kept] + self._links(self._resolution.choices)
+
+    def pins(self, choices: Iterable[Choice]) -> list[str]:
+        words = []
+        for choice in choices:
+            if (choice.ambiguous or choice.given) and not choice.installed and address(choice):
+                line = f"{choice.name_with_extras} @ {self._sign(address(choice))}"
+                # Other users can read a command line.
+                words.append(
+                    line
+                    if line == without_credentials(line)
+                    else f"--requirement={self._write([line], '.txt')}"
+                )
+            else:
+                words.append(choice.pin)
+        return words
+
+    def _links(self, choices: Iterable[Choice]) -> list[str]:
+        """A page of just the vendors' chosen files. Unlike a URL, it leaves ordinary pins in `pip freeze`."""
+        anchors = [
+            f'<a href="{escape(self._sign(address(choice)))}">{escape(choice.link.filename)}</a><br>'
+            for choice in choices
+            if choice.vendor and choice.link and not choice.ambiguous
+        ]
+        page = ["<!DOCTYPE html>", "<html><body>", *anchors, "</body></html>"]
+        return [f"--find-links={self._write(page, '.html').as_uri()}"] if anchors else []
+
+    def _file_arguments(self, file: RequirementsFile) -> list[str]:
+        resolution, lines = self._resolution, list(file.walk())
+        stale = any(
+            is_superseded(line.entry, resolution)
+            if line.entry
+            else any(option in resolution.dropped for option in line.options)
+            for line in lines
+        )
+        if not stale and file.path.is_file():  # a pipe cannot be read twice
+            return [f"--{'constraint' if file.constraints else 'requirement'}={file.path}"]
+        requirements: list[str] = []
+        constraints: list[str] = []
+        for line in lines:
+            if line.entry is None:
+                requirements += self._option_lines(line)
+            elif not is_superseded(line.entry, resolution):
+                (constraints if line.entry.constraint else requirements).append(line.code)
+        files = {"requirement": requirements, "constraint": constraints}
+        return [f"--{kind}={self._write(content, '.txt')}" for kind, content in files.items() if content]
+
+    def _option_lines(self, line: Line) -> list[str]:
+        kept = [
+            o
+            for o in line.options
+            if o not in self._resolution.dropped and o.name not in ("--requirement", "--constraint")
+        ]
+        return [
+            " ".join([option.name, *([shlex.quote(option.value)] if option.value else [])]) for option in kept
+        ]
+
+    def _write(self, lines: list[str], suffix: str) -> Path:
+        text = "".join(f"{self._screen(line)}\n" for line in lines)
+        data = text.encode(
+            "utf-8" if text.isascii() else "utf-8-sig", "surrogateescape"
+        )  # the mark tells pip the encoding
+        path = self._folder.resolve() / f"{sha256(data).hexdigest()[:16]}{suffix}"
+        self._folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, data)
+        return path

@@ -1,0 +1,153 @@
+"""What one family's builds should run on, and how well each build does that. Pure."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from .._catalog.build import Build, Obstacle
+from .._catalog.fit import gpu_obstacle, lasting_obstacle, weaknesses
+from .._catalog.model import Family
+from .._catalog.tag import accelerators
+from .._errors import NoBuildError
+from .._hardware.variant import CPU, Variant
+from .._machine.model import Gpu, Machine, cuda_level
+from .._text import listed, numbers
+from .problem import Problem
+from .wishes import Wish
+
+# A build's tier: PER_GPU for each GPU that it drives, plus EXACT for the tag's own variant or less for a near one.
+PER_GPU, EXACT, ON_CPU, IDLE = 100, 99, 0, -1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Aim:
+    machine: Machine
+    gpus: tuple[Gpu, ...] = ()
+    reach: int = 0  # how many of them the best build of any version could drive
+    tag: Variant | None = None
+    may_fall: bool = False  # the CPU will do, with a warning
+    assume_toolkit: bool = False
+    cpu_by_choice: bool = False
+    remark: str = ""  # why the aim is not simply the hardware
+
+    @property
+    def top(self) -> int:
+        return self.reach * PER_GPU + (EXACT if self.tag else 0)
+
+    @property
+    def vendor(self) -> str | None:
+        return self.gpus[0].vendor if self.gpus else self.tag.vendor if self.tag else None
+
+    def floor(self, strict: bool) -> int:
+        """The lowest tier to accept."""
+        if not self.top:
+            return IDLE
+        return self.top if strict else IDLE if self.may_fall else 1
+
+    def obstacle(self, build: Build, gpu: Gpu) -> Obstacle | None:
+        found = gpu_obstacle(build, gpu, self.machine)
+        return None if found and found.cause == "missing-cuda-library" and self.assume_toolkit else found
+
+    def driven(self, build: Build) -> list[Gpu]:
+        return [gpu for gpu in self.gpus if not self.obstacle(build, gpu)]
+
+    def tier(self, build: Build) -> int:
+        tier = len(self.driven(build)) * PER_GPU
+        if self.tag and build.variant.agrees_with(self.tag):
+            tier += EXACT
+        elif self.tag and build.variant.same_major(self.tag):
+            distance = build.variant.version[1] - self.tag.version[1]
+            tier += max(1, EXACT - 2 * abs(distance) - (distance > 0))
+        return tier or (ON_CPU if build.variant == CPU else IDLE)
+
+    def shortfall(self, build: Build) -> Obstacle:
+        """Why a build is not in the top tier."""
+        if found := next(filter(None, (self.obstacle(build, gpu) for gpu in self.gpus)), None):
+            return found
+        if self.tag:
+            return Obstacle("request", f"is a {build.variant} build, and the target is {self.tag}")
+        return Obstacle("request", f"is a {build.variant} build, and there is no GPU for it")
+
+    def closeness(self, build: Build) -> tuple[object, ...]:
+        """Orders builds of one tier and release; lower is better."""
+        weak = sum(1 for gpu in self.driven(build) for _ in weaknesses(build, gpu, self.machine))
+        version = build.variant.version
+        level = numbers(self.machine.cuda_toolkit or "") if build.facts.toolkit else cuda_level(self.machine)
+        above = bool(build.variant.kind == "cu" and self.gpus and level and version > level)
+        # DirectML serves any GPU and is the slower for it; only CUDA builds are known to run with no GPU.
+        kind = {"directml": 2, "cu": 0}.get(build.variant.kind, 1)
+        return weak, kind, above, tuple(number if above else -number for number in (*version, 0, 0, 0)[:3])
+
+
+def choose_aim(
+    problem: Problem, family: Family, wish: Wish, every_build: Callable[[], Iterable[Build]]
+) -> Aim:
+    """`every_build` gives the lead's builds for this system, of any version and for any Python."""
+    target, machine = problem.target, problem.target.machine
+    written = [variant for variant in wish.variants if variant != CPU]
+    lenient = machine.os == "macos" or (family.mostly_cpu and not written)
+    aim = Aim(machine=machine, may_fall=lenient and not problem.require_gpu, assume_toolkit=target.gpu_named)
+    wrote_cpu = CPU in wish.variants and not written and not target.gpu_named and machine.os != "macos"
+    if family.name in problem.on_cpu or target.tag == CPU or wrote_cpu:
+        return replace(aim, cpu_by_choice=True)
+    found = problem.installed_builds.get(family.lead)
+    installed = found.build if found else None
+    blind = not target.declared and all(gpu.integrated for gpu in machine.gpus)
+    if (
+        blind
+        and installed
+        and installed.variant.vendor
+        and installed.variant.vendor not in {gpu.vendor for gpu in machine.gpus}
+    ):
+        remark = f"No GPU is visible, so {installed} keeps its variant; --machine cpu would replace it"
+        return replace(
+            aim, tag=written[0] if written else installed.variant, remark="" if written else remark
+        )
+    for gpus in accelerators(machine):
+        if reach := _reach(gpus, machine, [installed] if installed else [], every_build):
+            return replace(aim, gpus=gpus, reach=reach, tag=target.tag)
+    tag, around = target.tag, target.surroundings
+    if blind and not tag and around.container and written:
+        return replace(
+            aim, tag=written[0], remark=f"No GPU is visible, but this is a container, so {written[0]} is kept"
+        )
+    if tag:
+        open_ended = (
+            any(not offer.variant for offer in family.offers_of(family.lead)) and not family.mostly_cpu
+        )
+        served = open_ended or any(build.variant.same_major(tag) for build in every_build())
+        return replace(aim, tag=tag) if served else aim
+    if blind and around.scheduler and not installed and not family.mostly_cpu:
+        raise NoBuildError(
+            f"no GPU is visible, but {around.scheduler} is on PATH, so this may be a cluster's login node",
+            [
+                "Name the nodes that will run it: --machine h100 --driver 550, or --machine node.json"
+                " after `smartinstall detect --json > node.json` on one of them.",
+                "For the CPU: --machine cpu.",
+            ],
+        )
+    if blind and around.container and not installed:
+        return replace(
+            aim,
+            remark="No GPU is visible, so this is for the CPU; if the image will run on a GPU, name it with --machine",
+        )
+    return aim
+
+
+def _reach(
+    gpus: tuple[Gpu, ...], machine: Machine, at_hand: list[Build], every_build: Callable[[], Iterable[Build]]
+) -> int:
+    best = 0
+    if not any(
+        gpu.target or gpu.problem or gpu.vendor == "nvidia" or machine.os == "windows" for gpu in gpus
+    ):
+        return best  # old Intel graphics, which most laptops have: not worth a look at the index
+    for builds in (lambda: at_hand, every_build):
+        for build in builds():
+            best = max(best, sum(not lasting_obstacle(build, gpu, machine) for gpu in gpus))
+            if best == len(gpus):
+                return best
+    return best
+
+
+def describe(aim: Aim) -> str:
+    return f"the {listed(aim.gpus)}" if aim.gpus else str(aim.tag) if aim.tag else "this machine"

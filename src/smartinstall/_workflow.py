@@ -1,0 +1,182 @@
+"""Plan, install, prove: the steps that the command line and the API share."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ._catalog.fit import gpu_obstacle
+from ._catalog.tag import tag_of
+from ._doctor.proof import ProofMemory, hiding_mask, prove
+from ._errors import ProofError, SmartinstallError, UsageError
+from ._hardware.variant import CPU
+from ._installers.apply import apply
+from ._installers.handoff import Handoff
+from ._job import Job
+from ._machine.detect import detect
+from ._machine.model import Gpu, Machine
+from ._manifests.entry import parse_entry
+from ._manifests.options import Option
+from ._plan import Package, Plan
+from ._resolver.resolution import Resolution, Use
+from ._text import listed, without_credentials
+
+
+def describe(job: Job, resolution: Resolution) -> Plan:
+    packages = [
+        Package(
+            name=choice.name,
+            version=str(choice.version),
+            extras=choice.extras,
+            variant=str(choice.variant),
+            url=without_credentials(choice.link.url) or None if choice.link else None,
+            sha256=choice.link.sha256 or None if choice.link else None,
+            installed=choice.installed,
+        )
+        for choice in resolution.choices
+    ]
+    return Plan(
+        tag=tag_of(resolution.target),
+        machine=resolution.target.machine,
+        packages=tuple(packages),
+        constraints=tuple(dict.fromkeys(addition.requirement for addition in resolution.additions)),
+        warnings=resolution.warnings,
+        command=tuple(
+            map(
+                without_credentials, [*job.installer.command("install"), *_lasting_arguments(job, resolution)]
+            )
+        ),
+    )
+
+
+def _lasting_arguments(job: Job, resolution: Resolution) -> list[str]:
+    """The command refers to generated files. They go into the cache, so that it can be run later."""
+    with suppress(OSError):
+        if job.cache.folder:
+            return Handoff(resolution, job.cache.folder / "commands", None).arguments()
+    with tempfile.TemporaryDirectory(prefix="smartinstall-") as folder:
+        return Handoff(resolution, Path(folder), None).arguments()
+
+
+def install(
+    job: Job, resolution: Resolution, announce: Callable[[Job, Resolution], None]
+) -> tuple[Resolution, bool]:
+    """Returns the resolution that the environment now follows, and whether anything had to be done."""
+    before, client = job.distributions(), job.last_indexes.client
+    there = [choice.name for choice in resolution.choices if choice.name in before]
+    if there and job.target_folder and job.installer.name == "pip":
+        raise UsageError(
+            f"pip cannot replace {listed(there)} in a --target folder; empty it, or use --installer uv"
+        )
+    if resolution.unread:
+        _import_what_a_second_plan_needs()
+    visible = not (job.option("--prefix") or job.option("--root"))
+    try:
+        ran = apply(
+            resolution,
+            job.installer,
+            job.catalog,
+            client.credentials,
+            job.distributions if visible else None,
+            job.damaged,
+        )
+    except SmartinstallError:
+        client.forget_pages()  # the index may have changed under them
+        raise
+    # A package that we could not read may have brought in a framework that nobody chose a build of.
+    known = {*before, *(choice.name for choice in resolution.choices), *resolution.required}
+    known |= {parse_entry(requirement).name for requirement in resolution.to_compile}
+    appeared = [name for name in job.distributions() if name not in known and job.catalog.member(name)]
+    if not appeared or not visible or job.target_folder or job.request.hashed:
+        return resolution, ran
+    names = [
+        *appeared,
+        *(
+            choice.build.package
+            for choice in resolution.choices
+            if choice.build and choice.build.name == choice.build.package
+        ),
+    ]
+    options = [
+        option
+        for option in job.request.options
+        if option.name not in ("--requirement", "--constraint", "--group")
+    ]
+    second = job.adding(replace(job.request, items=(*options, Option("--upgrade"), *map(parse_entry, names))))
+    resolution = second.resolve()
+    announce(second, resolution)
+    apply(
+        resolution,
+        second.installer,
+        job.catalog,
+        second.last_indexes.client.credentials,
+        second.distributions,
+        second.damaged,
+    )
+    return resolution, True
+
+
+def _import_what_a_second_plan_needs() -> None:
+    """The installer may be about to replace the libraries that we run on."""
+    from ._index import archives, http  # noqa: F401
+
+
+def verify(job: Job, resolution: Resolution) -> Iterator[str]:
+    """A line for each family, as it is proved or skipped. Raises ProofError at the end if one failed."""
+    if not resolution.uses:
+        return
+    if reason := next(
+        filter(job.option, ("--prefix", "--root", "--no-deps")), "--no-verify" * job.settings.no_verify
+    ):
+        yield f"Not verified, because of {reason}"
+        return
+    target, python = resolution.target, job.environment.executable
+    here = detect(job.environment.interpreter) if target.declared else target.machine
+    installed = job.distributions()
+    loaded = [
+        each
+        for name, each in installed.items()
+        if job.catalog.member(name) or job.catalog.is_runtime(name) or name == "numpy"
+    ]
+    memory = ProofMemory(job.cache, python, here, installed.values(), loaded)
+    failures = []
+    for use in resolution.uses:
+        lead = use.builds[0]
+        gpus = _gpus_to_prove(use, resolution, here)
+        mask = hiding_mask(gpus or ())
+        if gpus is None or ((mask or not gpus) and lead.facts.needs_gpu):
+            why = f"{mask} hides the GPU" if mask else "the plan is for another machine"
+            yield f"Not verified: {why}. `smartinstall doctor` tests {lead.package} where it is to run"
+            continue
+        if not lead.family.packages[lead.package].proof:
+            yield f"Not verified: the catalog has no test computation for {lead.package}"
+            continue
+        gpus = () if mask else gpus
+        proof = memory.recall(use.builds, gpus)
+        if proof is None:
+            paths = filter(None, [job.target_folder])
+            proof = prove(use.builds, gpus, here, python, timeout=job.settings.verify_timeout, paths=paths)
+            memory.keep(proof, gpus)
+        if proof.failure:
+            failures.append(proof)
+        else:
+            yield f"Verified: {proof}" + (f" only, as {mask} hides the GPU" if mask else "")
+    if failures:
+        raise ProofError(f"installed, but {failures[0]}", [f"{proof}." for proof in failures[1:]])
+
+
+def _gpus_to_prove(use: Use, resolution: Resolution, here: Machine) -> tuple[Gpu, ...] | None:
+    """None where the plan is for another machine."""
+    target = resolution.target
+    if not target.declared:
+        return None if target.tag and use.for_tag else use.gpus
+    if target.tag == CPU:
+        return ()
+    usable = tuple(gpu for gpu in here.gpus if not gpu_obstacle(use.builds[0], gpu, here))
+    if target.tag:
+        return usable or None
+    ours, theirs = (
+        {gpu.target for gpu in machine.gpus if not gpu.integrated} for machine in (here, target.machine)
+    )
+    return None if ours != theirs or (use.gpus and not usable) else usable
