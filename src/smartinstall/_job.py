@@ -1,6 +1,6 @@
 """One request against one environment: gathers what the resolver needs from the outside world."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -35,9 +35,12 @@ _OTHER_PLATFORM = ("--platform", "--python-version", "--python-platform", "--abi
 
 
 class Job:
-    def __init__(self, settings: Settings, request: Request, *, installing: bool) -> None:
+    def __init__(
+        self, settings: Settings, request: Request, *, installing: bool, unchosen: Iterable[str] = ()
+    ) -> None:
         """Without `installing`, the plan may be for a machine that this environment does not match."""
         self.settings, self.request, self.installing = settings, request, installing
+        self._unchosen = frozenset(unchosen)
 
     @cached_property
     def catalog(self) -> Catalog:
@@ -177,6 +180,7 @@ class Job:
             ),
             installed=self.installed,
             damaged=self.damaged,
+            unchosen=self._unchosen,
             standing_constraints=tuple(line.entry for line in lines if line.entry),
             on_cpu=frozenset(member.family.name for member in on_cpu.values() if member),
             require_gpu=self.settings.require_gpu,
@@ -207,7 +211,3 @@ class Job:
             return resolve(self.problem(indexes))
         finally:
             indexes.client.memo.close()
-
-    def adding(self, request: Request) -> "Job":
-        """The same job with another request, looking at the environment afresh."""
-        return Job(self.settings, request, installing=self.installing)

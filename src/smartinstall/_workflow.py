@@ -17,7 +17,7 @@ from ._job import Job
 from ._machine.detect import detect
 from ._machine.model import Gpu, Machine
 from ._manifests.entry import parse_entry
-from ._manifests.options import Option
+from ._manifests.request import Request
 from ._plan import Package, Plan
 from ._resolver.resolution import Resolution, Use
 from ._text import listed, without_credentials
@@ -90,31 +90,22 @@ def install(
     appeared = [name for name in job.distributions() if name not in known and job.catalog.member(name)]
     if not appeared or not visible or job.target_folder or job.request.hashed:
         return resolution, ran
-    names = [
-        *appeared,
-        *(
-            choice.build.package
-            for choice in resolution.choices
-            if choice.build and choice.build.name == choice.build.package
-        ),
-    ]
-    options = [
-        option
-        for option in job.request.options
-        if option.name not in ("--requirement", "--constraint", "--group")
-    ]
-    second = job.adding(replace(job.request, items=(*options, Option("--upgrade"), *map(parse_entry, names))))
-    resolution = second.resolve()
-    announce(second, resolution)
-    apply(
-        resolution,
-        second.installer,
-        job.catalog,
-        second.last_indexes.client.credentials,
-        second.distributions,
-        second.damaged,
+    about_the_rest = ("--requirement", "--constraint", "--group", "--upgrade", "--force-reinstall")
+    options = [option for option in job.request.options if option.name not in about_the_rest]
+    second = Job(
+        job.settings, Request((*options, *map(parse_entry, appeared))), installing=True, unchosen=appeared
     )
-    return resolution, True
+    further = second.resolve()
+    announce(second, further)
+    apply(further, second.installer, job.catalog, client.credentials, second.distributions, second.damaged)
+    renewed = {use.builds[0].family for use in further.uses}
+    names = {choice.name for choice in further.choices}
+    return replace(
+        resolution,
+        choices=(*(choice for choice in resolution.choices if choice.name not in names), *further.choices),
+        uses=(*(use for use in resolution.uses if use.builds[0].family not in renewed), *further.uses),
+        warnings=(*resolution.warnings, *further.warnings),
+    ), True
 
 
 def _import_what_a_second_plan_needs() -> None:

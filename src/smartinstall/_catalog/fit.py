@@ -89,7 +89,8 @@ def _rocm_obstacle(build: Build, gpu: Gpu, machine: Machine) -> Obstacle | None:
     retired = facts("amd")["retired"]["from_rocm"].get(gpu.arch)
     if retired and build.variant.version >= numbers(retired):
         return _no_kernels(gpu, f": ROCm dropped it in {retired}")
-    return None if gpu.arch in build.facts.gpus or hsa_override(build, gpu, machine) else _no_kernels(gpu)
+    runs = {gpu.arch, "any"}.intersection(build.facts.gpus) or hsa_override(build, gpu, machine)
+    return None if runs else _no_kernels(gpu)
 
 
 def hsa_override(build: Build, gpu: Gpu, machine: Machine) -> str | None:

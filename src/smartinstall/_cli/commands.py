@@ -8,6 +8,8 @@ from .._errors import UsageError
 COMMANDS = {
     "install": "install requirements with the builds that run here (the default)",
     "detect": "print this machine's tag or profile",
+    "rewrite": "rewrite a requirements file for one machine",
+    "doctor": "say why an environment is broken, and repair it",
     "snapshot": "record indexes for --offline",
 }
 _PIP_VERBS = (

@@ -9,7 +9,8 @@ from .variant import Variant
 # Below a package's top folder.
 BUILD_FILES = ("version.py", "include/ATen/cuda/CUDAConfig.h", "cpp_lib.json")
 
-_LABEL = re.compile(r"""^__version__\s*=\s*['"][^'"+]*\+([\w.]+)|"torch": "[^"+]*\+([\w.]+)""", re.M)
+_LABEL = re.compile(r"""^__version__\s*=\s*['"][^'"+]*\+([\w.]+)""", re.M)
+_COMPILER = re.compile(r'"cuda": ([0-9]{2})0([0-9])')  # xformers' 1208
 _RELEASE = re.compile(r"""^(cuda|hip)\b[^=\n]{0,40}=\s*(?:None|['"]([0-9]+\.[0-9]+))""", re.M)
 _GENCODE = re.compile(r"code=(sm|compute)_([0-9]{1,3})([0-9])([af]?)")
 _ARCH_LIST = re.compile(r'"TORCH_CUDA_ARCH_LIST": "([^"]*)"')
@@ -19,7 +20,9 @@ def read_build_files(files: Iterable[bytes]) -> tuple[str, tuple[str, ...]]:
     """The variant (or nothing) and the CUDA targets. The files are matched as text, never run."""
     text = "\n".join(data.decode(errors="replace") for data in files)
     label, releases = _LABEL.search(text), dict(_RELEASE.findall(text))
-    variant = Variant.mentioned_in(label[1] or label[2]) if label else None
+    variant = Variant.mentioned_in(label[1]) if label else None
+    if compiler := _COMPILER.search(text):
+        variant = Variant("cu", (int(compiler[1]), int(compiler[2])))
     if variant is None and releases:
         cuda, hip = releases.get("cuda", ""), releases.get("hip")
         variant = Variant.parse(f"cu{cuda.replace('.', '')}" if cuda else f"rocm{hip}" if hip else "cpu")

@@ -13,7 +13,7 @@ from .._cache import Cache, stamp
 from .._metadata import parse_metadata
 from .contents import Contents
 from .credentials import Credentials
-from .errors import IndexFailure, NotCached, TooLarge
+from .errors import Damaged, Forbidden, IndexFailure, NotCached, TooLarge
 from .memo import Memo
 from .pages import Link, Page, is_distribution, parse_page
 from .settings import IndexSettings
@@ -26,10 +26,6 @@ WHOLE_FILE_LIMIT = 32 * 2**20  # for source archives, and wheels on a server wit
 _FRESH_SECONDS = 600
 _TAIL = 2**16  # holds the directory and the metadata of most wheels
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
-
-
-class Forbidden(IndexFailure):
-    """A 403, which object storage also answers for what it does not have."""
 
 
 def local_path(url: str) -> Path | None:
@@ -126,7 +122,7 @@ class Client:
         try:
             contents = self._read_local(path, build) if path else self._read_remote(link, build)
         except archives.BROKEN as error:
-            raise IndexFailure(link.url, f"the archive is damaged: {error}") from None
+            raise Damaged(link.url, f"the archive is damaged: {error}") from None
         except OSError as error:
             raise IndexFailure(link.url, error.strerror or str(error)) from None
         except TooLarge:

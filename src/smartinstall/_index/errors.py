@@ -17,3 +17,11 @@ class NotCached(IndexFailure):
 class TooLarge(IndexFailure):
     def __init__(self, url: str, limit: int) -> None:
         super().__init__(url, f"larger than the limit of {limit // 2**20} MB")
+
+
+class Forbidden(IndexFailure):
+    """A 403, which object storage also answers for what it does not have."""
+
+
+class Damaged(IndexFailure):
+    """A file that is not a readable archive."""

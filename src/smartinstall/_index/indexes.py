@@ -6,9 +6,9 @@ from pathlib import Path
 
 from .._hardware.variant import Variant
 from . import snapshots
-from .client import Client, Forbidden
+from .client import Client
 from .contents import Contents
-from .errors import IndexFailure, NotCached
+from .errors import Forbidden, IndexFailure, NotCached
 from .pages import Link, Page
 from .releases import Releases, releases_of
 

@@ -1,11 +1,13 @@
 """Record the indexes' listings of a family, and what the default index's wheels say of themselves."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import date
 from functools import partial
 from urllib.parse import unquote
 
 from .._catalog.model import Family, within
+from .errors import Damaged
 from .indexes import Indexes
 from .pages import Link
 from .releases import Releases, tags_of
@@ -64,5 +66,6 @@ def _read_builds(snapshot: Snapshot, links: list[Link], indexes: Indexes, earlie
     for key, read in reads.items():
         indexes.client.memo.ahead(samples[key], read)
     for key, link in samples.items():
-        if contents := known.get(key) or reads[key]():
-            snapshot.describe(link, contents)
+        with suppress(Damaged):  # as one of torch 1.7.0's is
+            if contents := known.get(key) or reads[key]():
+                snapshot.describe(link, contents)

@@ -1,7 +1,7 @@
 """Everything that the user asked the installer for."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -43,9 +43,6 @@ class Request:
     def hashed(self) -> bool:
         """One hash makes pip demand them of everything."""
         return self.has("--require-hashes") or any(entry.hashes for entry in self.entries)
-
-    def adding(self, *items: Entry | Option) -> "Request":
-        return replace(self, items=(*self.items, *items))
 
 
 def _item(word: Option | str) -> Entry | Option | RequirementsFile:

@@ -90,7 +90,7 @@ def choose_aim(
     if family.name in problem.on_cpu or target.tag == CPU or wrote_cpu:
         return replace(aim, cpu_by_choice=True)
     found = problem.installed_builds.get(family.lead)
-    installed = found.build if found else None
+    installed = found.build if found and found.build.name not in problem.unchosen else None
     blind = not target.declared and all(gpu.integrated for gpu in machine.gpus)
     if (
         blind
@@ -150,4 +150,4 @@ def _reach(
 
 
 def describe(aim: Aim) -> str:
-    return f"the {listed(aim.gpus)}" if aim.gpus else str(aim.tag) if aim.tag else "this machine"
+    return f"the {listed(aim.gpus)}" if aim.gpus else str(aim.tag) if aim.tag else str(aim.machine)

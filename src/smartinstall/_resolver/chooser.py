@@ -140,7 +140,10 @@ class Chooser:
             yield from self.completions(lead, needs, terms)
 
     def completions(self, lead: Pick, needs: Needs, terms: Terms) -> Iterator[Selection]:
-        return self._completed((lead,), (), [*self.companions(needs), self.family.lead], needs, terms)
+        for picks, to_compile in self._completed(
+            (lead,), (), [*self.companions(needs), self.family.lead], needs, terms
+        ):
+            yield Selection(picks=picks, to_compile=to_compile, needs=needs, chooser=self)
 
     def _leads(self, needs: Needs, terms: Terms) -> Iterator[Pick]:
         aim, package = self.aim, self.family.lead
@@ -250,10 +253,10 @@ class Chooser:
         pending: list[str],
         needs: Needs,
         terms: Terms,
-    ) -> Iterator[Selection]:
+    ) -> Iterator[tuple[tuple[Pick, ...], tuple[str, ...]]]:
         """Add a build of each pending package. The lead comes last, as its metadata is the dearest."""
         if not pending:
-            yield Selection(picks=picks, to_compile=to_compile, needs=needs, chooser=self)
+            yield picks, to_compile
             return
         package, lead = pending[0], picks[0]
         found = False

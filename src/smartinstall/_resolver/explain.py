@@ -26,9 +26,10 @@ def lead_rejections(
         picks,
         key=lambda p: (p.build.variant.vendor != aim.vendor, -aim.tier(p.build), aim.closeness(p.build)),
     ):
-        found = chooser.obstacle(pick, needs.get(family.lead, ()), terms) or _companion_obstacle(
-            chooser, pick, needs, terms
-        )
+        # What the hardware rules out says more than what a requirement does.
+        found = chooser.obstacle(pick, (), terms) if pick.link and not pick.link.yanked else None
+        found = found or chooser.obstacle(pick, needs.get(family.lead, ()), terms)
+        found = found or _companion_obstacle(chooser, pick, needs, terms)
         if found:
             yield pick, Rejection(str(pick.build), found)
 

@@ -25,6 +25,7 @@ class Problem:
     read_project: Callable[[Entry], Metadata | None]  # for a path or URL; None if only the installer can tell
     installed: Mapping[str, Distribution] = field(default_factory=dict)
     damaged: frozenset[str] = frozenset()  # installed, but with files missing or overwritten
+    unchosen: frozenset[str] = frozenset()  # just installed in passing, so their variant says nothing
     standing_constraints: tuple[Entry, ...] = ()  # from the installer's configuration, so not ours to edit
     on_cpu: frozenset[str] = frozenset()  # families that the user put on the CPU
     require_gpu: bool = False

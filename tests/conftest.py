@@ -1,0 +1,174 @@
+import json
+import os
+import subprocess
+import sys
+import venv as venvs
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from support import world
+from support.server import Index
+
+from smartinstall import _target, _workflow
+from smartinstall._cli import main
+from smartinstall._machine.model import Surroundings
+from smartinstall._machine.profile import from_profile
+
+
+@pytest.fixture(autouse=True)
+def hermetic(request, monkeypatch, tmp_path_factory):
+    """Shut out this computer's installer settings, except in the tests that are about the real thing."""
+    home = tmp_path_factory.mktemp("home")
+    shut_out = (
+        ("SMARTINSTALL_",) if request.node.get_closest_marker("real") else ("SMARTINSTALL_", "PIP_", "UV_")
+    )
+    for name in [name for name in os.environ if name.startswith((*shut_out, "CUDA_VISIBLE", "VIRTUAL_ENV"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("SMARTINSTALL_CACHE_DIR", str(home / "cache"))
+    monkeypatch.setenv("SMARTINSTALL_CONFIG_FILE", str(home / "config.toml"))
+    monkeypatch.setenv("SMARTINSTALL_MIRROR", "all=off")
+    if "PIP_" in shut_out:
+        monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+        monkeypatch.setenv("PIP_DISABLE_PIP_VERSION_CHECK", "1")
+        monkeypatch.setenv("PIP_CACHE_DIR", str(home / "pip"))
+        monkeypatch.setenv("UV_CACHE_DIR", str(home / "uv"))
+        monkeypatch.setenv("UV_NO_CONFIG", "1")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+
+
+@pytest.fixture
+def empty_index():
+    index = Index().start()
+    yield index
+    index.close()
+
+
+@pytest.fixture
+def index(empty_index):
+    world.stock(empty_index)
+    return empty_index
+
+
+@dataclass
+class Run:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.out, self.err
+        return json.loads(self.out)
+
+    @property
+    def builds(self):
+        """The planned packages, as `name[extras] version variant`."""
+        assert self.code == 0, self.err
+        return [
+            f"{p['name']}{'[' + ','.join(p['extras']) + ']' if p['extras'] else ''} {p['version'].partition('+')[0]} {p['variant']}"
+            for p in self.json["packages"]
+        ]
+
+
+@pytest.fixture
+def cli(capfd, tmp_path, monkeypatch):
+    """Run the command in this process, in an empty folder. Its children are real."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capfd.readouterr()
+        code = main([str(argument) for argument in arguments])
+        return Run(code, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def profile(tmp_path):
+    """Save a profile, and give its path. Anything else passes through, as a value for --machine."""
+
+    def save(machine):
+        if not isinstance(machine, dict):
+            return machine
+        path = tmp_path / f"machine-{len(list(tmp_path.glob('machine-*')))}.json"
+        path.write_text(json.dumps(machine))
+        return path
+
+    return save
+
+
+@pytest.fixture
+def plan(cli, index, profile):
+    return lambda machine, *arguments: cli(
+        "--dry-run", "--json", "--machine", profile(machine), *index.options, *arguments
+    )
+
+
+@pytest.fixture
+def hardware(monkeypatch):
+    """Make detection find a profile's GPUs, beside this computer's own system. By default it finds none."""
+
+    def pretend(machine=world.CPU, **surroundings):
+        from dataclasses import replace
+
+        from smartinstall._machine.detect import host
+
+        found = from_profile(machine, "test")
+
+        def detect(interpreter=None):
+            return replace(
+                host(interpreter),
+                gpus=found.gpus,
+                nvidia_driver=found.nvidia_driver,
+                cuda_toolkit=found.cuda_toolkit,
+            )
+
+        monkeypatch.setattr(_target, "detect", detect)
+        monkeypatch.setattr(_workflow, "detect", detect)
+        monkeypatch.setattr(_target, "surroundings", lambda: Surroundings(**surroundings))
+        monkeypatch.setenv("FAKE_GPUS", ",".join(gpu.name for gpu in found.gpus))
+
+    pretend()
+    return pretend
+
+
+class Venv:
+    def __init__(self, path):
+        self.path = path
+        self.python = path / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+
+    @property
+    def site(self):
+        return Path(self.run("import sysconfig; print(sysconfig.get_path('purelib'))"))
+
+    def run(self, code):
+        done = subprocess.run([self.python, "-c", code], capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def pip(self, *arguments):
+        command = [sys.executable, "-m", "pip", "--python", self.python, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def installed(self):
+        names = (path.stem.partition("-") for path in self.site.glob("*.dist-info"))
+        return {name.replace("_", "-"): version for name, _, version in names}
+
+
+@pytest.fixture
+def venv(tmp_path, request):
+    """An empty environment, with no pip of its own."""
+    if not request.node.get_closest_marker("real") and (
+        sys.platform != "linux" or os.uname().machine != "x86_64"
+    ):
+        pytest.skip("the generated GPU wheels are for Linux x86-64")
+    venvs.create(tmp_path / "venv", symlinks=sys.platform != "win32")
+    return Venv(tmp_path / "venv")
+
+
+@pytest.fixture
+def install(cli, index, venv, hardware):
+    return lambda *arguments: cli("--python", venv.path, *index.options, *arguments)

@@ -1,0 +1,1 @@
+"""What the tests share: generated wheels, an index on loopback, and machine profiles."""

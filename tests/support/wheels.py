@@ -1,0 +1,145 @@
+"""Small real wheels. Their torch is a stand-in that records its build and fails as a real one would."""
+
+import base64
+import hashlib
+import io
+import re
+import zipfile
+from dataclasses import dataclass, field
+from functools import cached_property
+
+LINUX = "py3-none-manylinux_2_28_x86_64"
+WINDOWS = "py3-none-win_amd64"
+MAC = "py3-none-macosx_11_0_arm64"
+
+
+@dataclass(eq=False)
+class Wheel:
+    name: str
+    version: str
+    requires: list = field(default_factory=list)
+    tag: str = "py3-none-any"
+    files: dict = field(default_factory=dict)
+    requires_python: str = ""
+    yanked: bool = False
+
+    @property
+    def stem(self):
+        return f"{self.name.replace('-', '_')}-{self.version}"
+
+    @property
+    def filename(self):
+        return f"{self.stem}-{self.tag}.whl"
+
+    @cached_property
+    def metadata(self):
+        extras = sorted({extra for line in self.requires for extra in re.findall(r'extra == "(.*?)"', line)})
+        lines = ["Metadata-Version: 2.1", f"Name: {self.name}", f"Version: {self.version}"]
+        lines += [f"Requires-Python: {self.requires_python}"] * bool(self.requires_python)
+        lines += [f"Provides-Extra: {extra}" for extra in extras]
+        lines += [f"Requires-Dist: {line}" for line in self.requires]
+        return "".join(f"{line}\n" for line in lines).encode()
+
+    @cached_property
+    def data(self):
+        info = f"{self.stem}.dist-info"
+        members = {
+            name: text.encode() if isinstance(text, str) else text for name, text in self.files.items()
+        }
+        members[f"{info}/METADATA"] = self.metadata
+        members[f"{info}/WHEEL"] = f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {self.tag}\n".encode()
+        rows = [f"{name},sha256={_digest(content)},{len(content)}\n" for name, content in members.items()]
+        members[f"{info}/RECORD"] = "".join([*rows, f"{info}/RECORD,,\n"]).encode()
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w") as archive:
+            for name, content in members.items():
+                archive.writestr(zipfile.ZipInfo(name), content)
+        return buffer.getvalue()
+
+    @cached_property
+    def sha256(self):
+        return hashlib.sha256(self.data).hexdigest()
+
+
+def _digest(content):
+    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
+
+
+# FAKE_TORCH=crash, hang or any message makes it fail. It sees the GPUs that FAKE_GPUS names.
+_TORCH = """
+import os, signal, time, types
+from . import version
+from .version import __version__
+
+_fault = os.environ.get("FAKE_TORCH")
+if _fault == "crash":
+    os.kill(os.getpid(), signal.SIGSEGV)
+if _fault == "hang":
+    time.sleep(600)
+if _fault:
+    raise RuntimeError(_fault)
+_gpus = [name for name in os.environ.get("FAKE_GPUS", "").split(",") if name]
+
+def _init():
+    if not (version.cuda or version.hip):
+        raise AssertionError("Torch not compiled with CUDA enabled")
+    if not _gpus:
+        raise RuntimeError("No CUDA GPUs are available")
+
+cuda = types.SimpleNamespace(init=_init, device_count=_gpus.__len__, get_device_name=_gpus.__getitem__)
+
+class Tensor:
+    def __init__(self, rows): self.rows = rows
+    def __matmul__(self, other):
+        return Tensor([[sum(a * b for a, b in zip(row, column)) for column in zip(*other.rows)] for row in self.rows])
+    def sum(self): return Tensor(sum(map(sum, self.rows)))
+    def item(self): return self.rows
+
+def ones(height, width, device): return Tensor([[1] * width] * height)
+def tensor(rows, device): return Tensor(rows)
+"""
+_TORCHVISION = """
+import types, torch
+from .version import __version__
+
+if torch.__version__.partition("+")[2] != __version__.partition("+")[2]:
+    raise RuntimeError("operator torchvision::nms does not exist")
+ops = types.SimpleNamespace(nms=lambda boxes, scores, overlap: [0])
+"""
+
+
+def torch(release, variant, gpus="", *, labelled=True, tag=LINUX, requires=()):
+    """`gpus` is written into the CUDA header, as in a real wheel."""
+    cuda = f"{variant[2:-1]}.{variant[-1]}" if variant.startswith("cu") else None
+    hip = variant[4:] if variant.startswith("rocm") else None
+    files = {
+        "torch/__init__.py": _TORCH,
+        "torch/version.py": f"__version__ = '{release}+{variant}'\ncuda = {cuda!r}\nhip = {hip!r}\n",
+    }
+    if cuda:
+        numbers = [gpu.replace(".", "") for gpu in gpus.split()]
+        flags = ";".join(f"-gencode;arch=compute_{number},code=sm_{number}" for number in numbers)
+        files["torch/include/ATen/cuda/CUDAConfig.h"] = f'#define NVCC_FLAGS_EXTRA "{flags}"\n'
+    runtime = [f"nvidia-cudnn-cu{variant[2:4]}", "triton"] if cuda and "linux" in tag else []
+    return Wheel("torch", f"{release}+{variant}" if labelled else release, [*runtime, *requires], tag, files)
+
+
+def torchvision(release, variant, needs_torch, *, labelled=True, tag=LINUX):
+    files = {
+        "torchvision/__init__.py": _TORCHVISION,
+        "torchvision/version.py": f"__version__ = '{release}+{variant}'\n",
+    }
+    return Wheel(
+        "torchvision",
+        f"{release}+{variant}" if labelled else release,
+        [f"torch{needs_torch}", "numpy"],
+        tag,
+        files,
+    )
+
+
+def cudnn(major):
+    """Every major writes the same file, as the real ones do."""
+    return Wheel(
+        f"nvidia-cudnn-cu{major}", "9.1", files={"nvidia/cudnn/lib/libcudnn.so.9": f"for CUDA {major}"}
+    )
