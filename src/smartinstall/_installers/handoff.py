@@ -1,6 +1,5 @@
 """Write a resolution as the arguments of `pip install`: the user's own, with the builds named exactly."""
 
-import shlex
 from collections.abc import Callable, Iterable
 from hashlib import sha256
 from html import escape
@@ -8,9 +7,9 @@ from pathlib import Path
 
 from .._files import write_atomically
 from .._index.credentials import Credentials
-from .._manifests.entry import Entry
 from .._manifests.options import Option
-from .._manifests.requirements import Line, RequirementsFile
+from .._manifests.requirements import INCLUDES, RequirementsFile, option_text
+from .._resolver.fate import address, is_stale, is_superseded, kept_options
 from .._resolver.resolution import Choice, Resolution
 from .._text import without_credentials
 
@@ -23,25 +22,6 @@ _ABOUT_THE_REQUEST = (
     "--exact",
     "--requirements-from-script",
 )
-
-
-def address(choice: Choice) -> str:
-    """The chosen file's URL with its hash, or nothing if it is not known."""
-    link = choice.link
-    return link.url + (f"#sha256={link.sha256}" if link.sha256 else "") if link and link.url else ""
-
-
-def is_superseded(entry: Entry, resolution: Resolution) -> bool:
-    """Whether an entry would contradict the choice that was made for it."""
-    choice = resolution.translated.get(entry)
-    if choice is None or choice.given:
-        return entry in resolution.dropped
-    requirement = entry.requirement
-    same = entry.name == choice.name and not entry.location and set(requirement.extras) <= set(choice.extras)
-    labelled = "+" in entry.text.partition(";")[0] and f"=={choice.version}" not in entry.text.replace(
-        " ", ""
-    )
-    return not same or labelled or not requirement.specifier.contains(choice.version, prereleases=True)
 
 
 class Handoff:
@@ -72,7 +52,7 @@ class Handoff:
 
     def options(self) -> list[str]:
         """The user's options that also hold for a further command: where to look and where to install."""
-        skipped = (*_ABOUT_THE_REQUEST, "--requirement", "--constraint")
+        skipped = (*_ABOUT_THE_REQUEST, *INCLUDES)
         kept = [
             o
             for o in self._resolution.request.options
@@ -106,34 +86,18 @@ class Handoff:
         return [f"--find-links={self._write(page, '.html').as_uri()}"] if anchors else []
 
     def _file_arguments(self, file: RequirementsFile) -> list[str]:
-        resolution, lines = self._resolution, list(file.walk())
-        stale = any(
-            is_superseded(line.entry, resolution)
-            if line.entry
-            else any(option in resolution.dropped for option in line.options)
-            for line in lines
-        )
-        if not stale and file.path.is_file():  # a pipe cannot be read twice
+        resolution = self._resolution
+        if not is_stale(file, resolution) and file.path.is_file():  # a pipe cannot be read twice
             return [f"--{'constraint' if file.constraints else 'requirement'}={file.path}"]
         requirements: list[str] = []
         constraints: list[str] = []
-        for line in lines:
+        for line in file.walk():
             if line.entry is None:
-                requirements += self._option_lines(line)
+                requirements += map(option_text, kept_options(line, resolution))
             elif not is_superseded(line.entry, resolution):
                 (constraints if line.entry.constraint else requirements).append(line.code)
         files = {"requirement": requirements, "constraint": constraints}
         return [f"--{kind}={self._write(content, '.txt')}" for kind, content in files.items() if content]
-
-    def _option_lines(self, line: Line) -> list[str]:
-        kept = [
-            o
-            for o in line.options
-            if o not in self._resolution.dropped and o.name not in ("--requirement", "--constraint")
-        ]
-        return [
-            " ".join([option.name, *([shlex.quote(option.value)] if option.value else [])]) for option in kept
-        ]
 
     def _write(self, lines: list[str], suffix: str) -> Path:
         text = "".join(f"{self._screen(line)}\n" for line in lines)

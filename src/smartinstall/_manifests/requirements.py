@@ -4,19 +4,20 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .._errors import UsageError
 from .._files import encoding_of, read_bytes
 from .entry import Entry, parse_entry
+from .marks import Marks, digest, restore
 from .options import Option, is_known, parse_arguments
 
 SIZE_LIMIT = 8 * 2**20
 DEPTH_LIMIT = 32
 FILE_LIMIT = 1000
+INCLUDES = ("--requirement", "--constraint")
 
-_PHYSICAL_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 _FIRST_OPTION = re.compile(r"(?:^|(?<=\s))-")
@@ -32,6 +33,13 @@ class Line:
     entry: Entry | None = None
     options: tuple[Option, ...] = ()  # those that apply to the whole install, -r and -c among them
     includes: tuple["RequirementsFile", ...] = ()
+    paths: dict[str, Path] = field(
+        default_factory=dict
+    )  # those that start from the file's folder, as written
+
+    @property
+    def expanded(self) -> str:
+        return _VARIABLE.sub(lambda found: os.environ.get(found[1]) or found[0], self.code)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -40,7 +48,8 @@ class RequirementsFile:
     constraints: bool  # reached by -c
     encoding: str
     mark: str  # the byte-order mark, if it has one
-    lines: tuple[Line, ...]
+    lines: tuple[Line, ...]  # of a rewritten file, those that the user first wrote
+    marks: Marks | None = None  # if it was rewritten
 
     def encode(self, text: str) -> bytes:
         """`text` as this file was saved. Bytes that were not UTF-8 come back unchanged."""
@@ -52,6 +61,36 @@ class RequirementsFile:
             yield line
             for included in line.includes:
                 yield from included.walk()
+
+    def digest(self) -> str:
+        """Of what it asks for, whatever its comments, its encoding, its place and the variables' values."""
+        return digest(
+            *(
+                [[included.constraints, included.digest()] for included in line.includes]
+                if line.includes
+                or any(option.name == "--find-links" for option in line.options if "://" not in line.code)
+                else line.code.split()
+                for line in self.lines
+                if line.code
+            )
+        )
+
+
+def quoted(word: str) -> str:
+    """Only where pip would take it apart."""
+    return shlex.quote(word) if re.search(r"""[\s'"\\]""", word) else word
+
+
+def option_text(option: Option) -> str:
+    """As a line of a file."""
+    return option.name if option.value is None else f"{option.name} {quoted(option.value)}"
+
+
+def unexpanded(text: str, code: str, shortest: int = 1) -> str:
+    """`text` with the ${VARIABLES} of `code` in the place of their values."""
+    names = {os.environ.get(found[1], ""): found[0] for found in _VARIABLE.finditer(code)}
+    values = sorted((value for value in names if len(value) >= shortest), key=len, reverse=True)
+    return re.sub("|".join(map(re.escape, values)), lambda found: names[found[0]], text) if values else text
 
 
 def read_requirements(
@@ -77,17 +116,18 @@ class _Reader:
         if "\0" in text:
             raise UsageError(f"{path} is binary, or UTF-16 with no byte-order mark; save it as UTF-8")
         mark = "\ufeff" * text.startswith("\ufeff")
+        own, marks = restore(text.removeprefix(mark), str(path))
         lines = [
             self._line(raw, code, f"{path}:{number}", constraints, (*parents, path))
-            for number, raw, code in _logical_lines(text.removeprefix(mark))
+            for number, raw, code in _logical_lines(own)
         ]
         return RequirementsFile(
-            path=path, constraints=constraints, encoding=encoding, mark=mark, lines=tuple(lines)
+            path=path, constraints=constraints, encoding=encoding, mark=mark, lines=tuple(lines), marks=marks
         )
 
     def _line(self, raw: str, code: str, origin: str, constraints: bool, parents: tuple[Path, ...]) -> Line:
         line = Line(raw=raw, code=code, origin=origin)
-        expanded = _VARIABLE.sub(lambda found: os.environ.get(found[1]) or found[0], code)
+        expanded = line.expanded
         start = found.start() if (found := _FIRST_OPTION.search(expanded)) else len(expanded)
         options = _options(expanded[start:], origin)
         editable = next((option.value for option in options if option.name == "--editable"), None)
@@ -98,11 +138,16 @@ class _Reader:
         includes = [
             self._include(option.value or "", option.name == "--constraint", origin, parents)
             for option in options
-            if option.name in ("--requirement", "--constraint")
+            if option.name in INCLUDES
         ]
-        return replace(
-            line, options=tuple(_located(option, parents[-1]) for option in options), includes=tuple(includes)
-        )
+        paths = dict(_paths(options, parents[-1].parent))
+        located = [
+            o._replace(value=str(paths[o.value].resolve()))
+            if o.name == "--find-links" and o.value in paths
+            else o
+            for o in options
+        ]
+        return replace(line, options=tuple(located), includes=tuple(includes), paths=paths)
 
     def _include(
         self, name: str, constraints: bool, origin: str, parents: tuple[Path, ...]
@@ -126,18 +171,17 @@ class _Reader:
         return self.read(path, constraints, data, parents)
 
 
-def _logical_lines(text: str) -> Iterator[tuple[int, str, str]]:
+def _logical_lines(physical: list[tuple[int, str]]) -> Iterator[tuple[int, str, str]]:
     """Each line's number, its raw text and its code, with continuations joined as pip joins them."""
     raw: list[str] = []
     code: list[str] = []
-    physical = _PHYSICAL_LINE.findall(text)
-    for number, line in enumerate(physical, 1):
+    for number, line in physical:
         content = line.rstrip("\r\n")
         is_comment = content.lstrip().startswith("#")
         continues = content.endswith("\\") and not is_comment
         raw.append(line)
         code.append(f" {content}" if is_comment else content.strip("\\") if continues else content)
-        if not continues or number == len(physical):
+        if not continues or number == physical[-1][0]:
             yield number - len(raw) + 1, "".join(raw), _COMMENT.sub("", "".join(code)).strip()
             raw, code = [], []
 
@@ -153,9 +197,9 @@ def _options(text: str, origin: str) -> list[Option]:
     return options
 
 
-def _located(option: Option, file: Path) -> Option:
-    """pip looks for a relative --find-links beside the file first."""
-    if option.name == "--find-links" and option.value and "://" not in option.value:
-        beside = file.parent / option.value
-        return option._replace(value=str(beside.resolve())) if beside.exists() else option
-    return option
+def _paths(options: list[Option], folder: Path) -> Iterator[tuple[str, Path]]:
+    """pip takes an include from beside the file, and a --find-links too if it is there."""
+    for name, value in options:
+        relative = name in (*INCLUDES, "--find-links") and not Path(value or "").is_absolute()
+        if value and relative and os.path.exists(folder / value):  # noqa: PTH110 (a URL may be too long a name)
+            yield value, folder / value
