@@ -18,11 +18,16 @@ class Build:
     variant: Variant
     extras: tuple[str, ...] = ()  # those that select the variant
     facts: Facts = field(default=Facts(), repr=False)
+    origin: str = ""  # its vendor's name; empty for the default indexes
     unchecked: bool = False  # its variant or GPUs are taken from an earlier release
 
     @property
     def release(self) -> Version:
         return Version(self.version.public) if self.version.local else self.version
+
+    @property
+    def shared_cuda_major(self) -> int | None:
+        return None if self.facts.self_contained else self.variant.cuda_major
 
     def __str__(self) -> str:
         extras = f"[{','.join(self.extras)}]" if self.extras else ""

@@ -58,8 +58,11 @@ def _cuda_kernel_obstacle(build: Build, gpu: Gpu, machine: Machine) -> Obstacle 
     if cuda.covers(targets, gpu.arch, build.variant.version, compiles_ptx=compiles_ptx):
         return None
     built = sorted(map(numbers, targets))
-    if built and numbers(gpu.arch) < built[0]:
-        return _no_kernels(gpu, f": it needs {dotted(built[0])} or later")
+    lowest = max([*built[:1], cuda.oldest_capability(build.variant.version)])
+    if numbers(gpu.arch) < lowest:
+        return _no_kernels(gpu, f": it needs {dotted(lowest)} or later")
+    if any(target.endswith("+") for target in targets):
+        return _no_kernels(gpu)
     return _no_kernels(gpu, f": it has {listed(map(dotted, built))}" if built else "")
 
 
@@ -67,15 +70,12 @@ def _driver_obstacle(build: Build, gpu: Gpu, machine: Machine) -> Obstacle | Non
     wanted, level, driver = build.variant.version, cuda_level(machine), machine.nvidia_driver
     if level is None and driver is None:
         return None if gpu.problem else Obstacle("driver-broken", "needs an NVIDIA driver")
+    if driver and _is_older(driver, build.facts.driver):
+        return Obstacle("driver-too-old", f"needs driver {build.facts.driver} or later, and this is {driver}")
     if level and level >= wanted:
         return None
     floor = cuda.driver_floor(wanted, "windows" if machine.wsl else machine.os)
-    if (
-        driver
-        and floor
-        and not machine.jetson_l4t
-        and numbers(driver) >= numbers(floor)[: len(numbers(driver))]
-    ):
+    if driver and floor and not machine.jetson_l4t and not _is_older(driver, floor):
         return None
     if level and level[0] == wanted[0] >= 11 and (machine.jetson_l4t or not driver or not floor):
         return None
@@ -83,6 +83,11 @@ def _driver_obstacle(build: Build, gpu: Gpu, machine: Machine) -> Obstacle | Non
     return Obstacle(
         "driver-too-old", f"needs {needed}, and this is {driver or f'for CUDA {dotted(level or ())}'}"
     )
+
+
+def _is_older(driver: str, floor: str) -> bool:
+    """A branch alone, such as 550, stands for its latest driver."""
+    return numbers(driver) < numbers(floor)[: len(numbers(driver))]
 
 
 def _rocm_obstacle(build: Build, gpu: Gpu, machine: Machine) -> Obstacle | None:
@@ -146,6 +151,10 @@ def weaknesses(build: Build, gpu: Gpu, machine: Machine) -> Iterator[str]:
                 f"{build} predates the {gpu}, so operations that compile at run time may fail; "
                 f"they need CUDA {dotted(first)}"
             )
+        elif "any" not in build.facts.gpus and not cuda.covers(
+            build.facts.gpus, gpu.arch, version, compiles_ptx=False
+        ):
+            yield f"{build} has no ready kernels for the {gpu}; the driver compiles them at first use, which can take many minutes"
     if kind == "rocm":
         if override := hsa_override(build, gpu, machine):
             yield f"{build} runs on the {gpu} only with HSA_OVERRIDE_GFX_VERSION={override} in the environment"

@@ -35,6 +35,8 @@ def _variant_from(requirements: Iterable[Requirement]) -> Variant | None:
         name = requirement.name.lower().replace("_", "-")
         if major := cuda_major_of(name):
             majors.add(major)
+        elif chosen := [Variant.parse(extra) for extra in requirement.extras if extra.startswith("cu1")]:
+            majors.update(variant.version[0] for variant in chosen if variant)
         elif name in _VERSIONED_AS_CUDA:
             bounds = [spec.version for spec in requirement.specifier if spec.operator in ("==", "~=", ">=")]
             majors.update(int(bound.partition(".")[0]) for bound in bounds[:1])
@@ -62,18 +64,21 @@ def identify(
         if offer.stated_variant and variant.kind != "cu":
             variant, unchecked = Variant("cu"), True
     facts = facts_from(rules, version, variant)
-    if variant.vendor and variant.kind != "metal" and targets_matter(variant):
-        newer = (
-            package == family.lead
-            and family.checked_up_to
-            and version.release[:2] > Version(family.checked_up_to).release[:2]
-        )
-        if package == family.lead and (newer or not facts.gpus):
-            read = look_inside().gpus
-            gpus = read or facts.gpus or _earlier(rules, version, variant, lambda facts: facts.gpus).gpus
-            facts, unchecked = replace(facts, gpus=gpus), unchecked or not read
-        if not facts.gpus and (package != family.lead or variant.kind == "cu"):
-            facts = replace(facts, gpus=("any",))
+    if offer.for_gpus:
+        facts = replace(facts, gpus=offer.for_gpus)
+    elif package != family.lead:
+        facts = replace(facts, gpus=facts.gpus or ("any",) * bool(variant.vendor))
+    elif variant.vendor and variant.kind != "metal" and targets_matter(variant):
+        newer = family.checked_up_to and version.release[:2] > Version(family.checked_up_to).release[:2]
+        if newer or not facts.gpus:
+            inside = look_inside()
+            gpus = (
+                inside.gpus or facts.gpus or _earlier(rules, version, variant, lambda facts: facts.gpus).gpus
+            )
+            # With nothing to go by, take a CUDA build to be for every GPU that its release knows.
+            facts = replace(facts, gpus=gpus or ("3.5+",) * (variant.kind == "cu"))
+            confirmed = inside.gpus or (offer.variant and _variant_from(inside.requirements))
+            unchecked = unchecked or not confirmed
     pattern = family.packages[package].built_for
     if pattern and (line := re.search(pattern, version.local or "")):
         facts = replace(facts, requires=(*facts.requires, f"{family.lead}=={'.'.join(line.groups())}.*"))
@@ -84,6 +89,7 @@ def identify(
         version=version,
         variant=variant,
         extras=offer.extras,
+        origin=offer.vendor,
         facts=facts,
         unchecked=unchecked,
     )

@@ -70,7 +70,9 @@ class Offer:
     distribution: str = ""  # default: the package's name
     versions: str = ""
     platforms: Words = ("*",)
-    for_gpus: Words = ()  # look here only on a machine with such a GPU
+    for_gpus: Words = ()  # its builds are for just these, so look here only on a machine with one
+    for_toolkit: str = ""  # look here only with this system CUDA, or if the user wrote a GPU variant
+    with_lead: bool = False  # look here only for a lead from the same vendor
     vendor: str = ""  # default: the installer's own indexes
     pages: Words = ()  # templates below the vendor's address
     folders: Words = ()  # variants to try where the vendor does not list them
@@ -92,10 +94,12 @@ class Facts:
     """What holds for a build, beyond its metadata."""
 
     unlabelled: str = ""  # the variant of a file that does not tell; "lead" takes its lead's
-    gpus: Words = ()  # 8.6, 9.0+PTX, gfx1100, dg2, apple; "any" for all of the variant's vendor
+    gpus: Words = ()  # 8.6, 9.0+PTX, 7.5+ (and later), gfx1100, dg2, apple, any
     gpu_needs_macos: str = ""
     needs_gpu: bool = False  # it does not even import without one
-    pairs: Literal["variant", "major", "any"] = "variant"
+    self_contained: bool = False  # it shares no CUDA library, so its major binds nothing else
+    pairs: Literal["variant", "major-if-pinned", "major", "any"] = "variant"
+    driver: str = ""  # the oldest NVIDIA driver, where that is above its CUDA major's
     python: str = ""
     glibc: str = ""
     cpu_features: Words = ()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -29,7 +29,7 @@ def _variant(text: str) -> None:
 
 
 def _gpu(text: str) -> None:
-    if not re.fullmatch(r"[0-9]+\.[0-9][af]?(\+PTX)?|[a-z][a-z0-9-]*", text):
+    if not re.fullmatch(r"[0-9]+\.[0-9][af]?(\+(PTX)?)?|[a-z][a-z0-9-]*", text):
         raise ValueError(f"{text!r} is not a GPU target such as 8.6, 9.0+PTX or gfx1100")
 
 
@@ -39,11 +39,12 @@ def _normal_name(text: str) -> None:
 
 
 _CHECKS: dict[str, Callable[[str], object]] = {
-    **dict.fromkeys(("versions", "python", "toolkit"), SpecifierSet),
+    **dict.fromkeys(("versions", "python", "toolkit", "for_toolkit"), SpecifierSet),
     **dict.fromkeys(("requires", "adds"), Requirement),
     **dict.fromkeys(("variant", "unlabelled", "folders"), _variant),
-    **dict.fromkeys(("checked_up_to", "glibc", "gpu_needs_macos"), Version),
-    **dict.fromkeys(("name", "distribution", "extras"), _normal_name),
+    **dict.fromkeys(("checked_up_to", "glibc", "gpu_needs_macos", "driver"), Version),
+    **dict.fromkeys(("name", "distribution"), _normal_name),
+    "extras": lambda extra: _normal_name(extra.replace("{gpu}", "gpu")),
     "gpus": _gpu,
     "built_for": re.compile,
     "pages": lambda page: page.format_map(dict.fromkeys(PAGE_FIELDS, "")),
@@ -99,8 +100,28 @@ def read_family(path: Path, *, check_values: bool = True) -> Family:
     for index, offer in enumerate(offers):
         if offer.vendor and offer.vendor not in vendors:
             raise fail(f"offers[{index}].vendor", f"{offer.vendor} is not in [vendors]")
+    offers = tuple(single for offer in offers for single in _spread(offer))
     data.setdefault("name", next(iter(packages)))
     return build(Family, data, "", packages=packages, vendors=vendors, offers=offers, rules=rules)
+
+
+def _spread(offer: Offer) -> list[Offer]:
+    """One offer for each folder that its pages name, or each GPU that its extras name."""
+    if offer.folders and offer.pages:
+        return [
+            replace(
+                offer, variant=folder, pages=tuple(page.replace("{variant}", folder) for page in offer.pages)
+            )
+            for folder in offer.folders
+        ]
+    if any("{gpu}" in extra for extra in offer.extras):
+        return [
+            replace(
+                offer, for_gpus=(gpu,), extras=tuple(extra.replace("{gpu}", gpu) for extra in offer.extras)
+            )
+            for gpu in offer.for_gpus
+        ]
+    return [offer]
 
 
 def _value(key: str, value: Any, kind: Any, check: bool) -> Any:

@@ -18,7 +18,7 @@ def parser() -> Parser:
         "-o", "--output", metavar="DIR", default="wheel_index_snapshots", help="default: %(default)s"
     )
     made.add_argument(
-        "--family", action="append", metavar="NAME", help="what to record (default: torch and mxnet)"
+        "--family", action="append", metavar="NAME", help="what to record (default: every family)"
     )
     return made
 
@@ -40,7 +40,7 @@ def run(arguments: list[str]) -> int:
         raise UsageError(
             f"snapshot takes no requirement; for one framework, say --family {job.request.entries[0].name}"
         )
-    names = given.family or ["torch", "mxnet"]
+    names = given.family or list(job.catalog.families)
     if unknown := set(names) - job.catalog.families.keys():
         raise UsageError(
             f"--family {min(unknown)}: the families are {', '.join(sorted(job.catalog.families))}"

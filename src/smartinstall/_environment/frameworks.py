@@ -30,7 +30,7 @@ def installed_builds(
     builds: dict[str, InstalledBuild] = {}
     for member, distribution in sorted(members, key=lambda pair: pair[0].package.name != pair[0].family.lead):
         package, lead = member.package.name, builds.get(member.family.lead)
-        if distribution.name not in member.family.distributions_of(package):
+        if distribution.name not in (package, *member.family.distributions_of(package)):
             continue
         offer = _offer(member, distribution, distributions, platform, markers)
         build = _build(
@@ -71,9 +71,18 @@ def _offer(
         and not offer.for_gpus
     ]
     fitting = sorted(filter(has_extras, offers), key=lambda offer: (not offer.extras, bool(offer.vendor)))
-    if fitting:
+    if fitting and not (fitting[0].vendor and fitting[0].variant):
         return fitting[0]
-    return replace(offers[0], extras=()) if offers else Offer(source="", distribution=distribution.name)
+    # A vendor's unlabelled files differ only in where they came from.
+    folders = map(Variant.mentioned_in, (distribution.url or "").split("/")[3:])
+    came_by = [
+        offer for variant in folders for offer in fitting if variant and offer.stated_variant == variant
+    ]
+    if came_by or (offers and not fitting):
+        return came_by[-1] if came_by else replace(offers[0], extras=())
+    known = offers or member.family.offers_of(member.package.name)
+    cuda_only = all((offer.stated_variant or CPU).vendor for offer in known)
+    return Offer(source="", distribution=distribution.name, variant="cuda" * cuda_only)
 
 
 def _build(

@@ -54,8 +54,18 @@ def first_cuda(capability: str) -> Release:
     return numbers(facts("cuda")["capabilities"]["first_cuda"].get(capability, ""))
 
 
+def oldest_capability(cuda: Release) -> Release:
+    floors = facts("cuda")["oldest_gpus"]["from_major"]
+    return max((numbers(floor) for major, floor in floors.items() if numbers(major) <= cuda), default=())
+
+
 def covers(targets: Iterable[str], capability: str, cuda: Release, *, compiles_ptx: bool) -> bool:
-    """Whether code for `targets` (`8.6`, `9.0a`, `12.0+PTX`) runs on a GPU."""
+    """Whether code for `targets` (`8.6`, `9.0a`, `12.0+PTX`) runs on a GPU.
+
+    `7.5+` stands for that and every later GPU that the CUDA release knows.
+    """
+    if numbers(capability) < oldest_capability(cuda):
+        return False
     tegra, own = facts("cuda")["tegra"], numbers(capability)
     exception = tegra["also_runs"].get(capability)
     accepted = [
@@ -64,6 +74,11 @@ def covers(targets: Iterable[str], capability: str, cuda: Release, *, compiles_p
     ]
     for target in targets:
         code, built = target.removesuffix("+PTX"), numbers(target)
+        if target.endswith("+"):
+            known = cuda >= first_cuda(capability)[: len(cuda)] and capability not in tegra["capabilities"]
+            if known and built <= own:
+                return True
+            continue
         if code.rstrip("af") in accepted or (compiles_ptx and code != target and built <= own):
             return True
         exact_only = (

@@ -47,6 +47,8 @@ class Variant(NamedTuple):
         return (self.kind, self.version[:shared]) == (other.kind, other.version[:shared])
 
     def __str__(self) -> str:
+        if self == ("cu", ()):
+            return "cuda"
         return self.kind + ("".join(map(str, self.version)) if self.kind == "cu" else dotted(self.version))
 
 

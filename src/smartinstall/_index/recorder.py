@@ -18,7 +18,11 @@ def record_family(family: Family, indexes: Indexes) -> Iterator[tuple[str, str, 
     """Each snapshot, with its index and project. An index that fails is an error, not an empty snapshot."""
     today = date.today().isoformat()
     for name, package in family.packages.items():
-        offers = [offer for offer in family.offers_of(name) if not offer.pages]
+        offers = [
+            offer
+            for offer in family.offers_of(name)
+            if not offer.pages and not (package.compiles and not package.module)
+        ]
         for vendor, project in dict.fromkeys((offer.vendor, offer.distribution or name) for offer in offers):
             if not vendor:
                 snapshot = Snapshot(

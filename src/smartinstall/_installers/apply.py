@@ -13,6 +13,7 @@ from .._environment.installed import Distribution
 from .._errors import SmartinstallError
 from .._files import write_atomically
 from .._index.credentials import Credentials
+from .._manifests.entry import parse_entry
 from .._manifests.options import Option
 from .._resolver.resolution import Resolution
 from .._text import listed
@@ -20,6 +21,7 @@ from .base import Installer
 from .handoff import Handoff
 from .leftovers import Distributions, leftovers
 
+_BUILD_TOOLS = ["setuptools", "wheel", "packaging", "ninja", "psutil"]
 _FORCE = ["--force-reinstall", "--no-deps"]
 # With one of these, the installer has work even if every requirement is met.
 _ALWAYS_RUNS = (
@@ -53,17 +55,21 @@ def apply(
             if names:
                 installer.run("install", [*handoff.options(), *_FORCE, *handoff.pins(choices), *others])
 
-        # pip takes another build with the same version for the one that it has.
-        twins = [
-            c.name
-            for c in resolution.choices
-            if not c.installed and c.name in before and before[c.name].version == c.version
-        ]
-        twins = [name for name in twins if name in damaged or not _gains_extras_only(name, resolution)]
-        reinstall(
-            [*twins, *(name for name in damaged if name in resolution.required and catalog.is_plain(name))],
-            before,
-        )
+        twins = [choice.name for choice in resolution.choices if choice.twin]
+        libraries = [name for name in damaged if name in resolution.required and name not in twins]
+        reinstall([*twins, *(name for name in libraries if not catalog.vendor_of(name))], before)
+        if resolution.to_compile:
+            # Their setup scripts import torch, so it comes first and the build is not isolated.
+            pins = handoff.pins(resolution.choices)
+            installer.run("install", [*handoff.options(), *pins, *_BUILD_TOOLS])
+            rebuild = [
+                *handoff.options(),
+                "--no-build-isolation",
+                "--no-cache-dir",
+            ]  # a cached wheel is another torch's
+            if stale := [line for line in resolution.to_compile if parse_entry(line).name in before]:
+                installer.run("install", [*rebuild, *_FORCE, *stale])
+            installer.run("install", [*rebuild, *pins, *resolution.to_compile])
         ran = not (resolution.choices and resolution.satisfied) or resolution.request.has(*_ALWAYS_RUNS)
         if ran:
             installer.run("install", handoff.arguments())
@@ -74,21 +80,7 @@ def apply(
             _remove(remove, look(), installer)
             _check(resolution, look(), catalog, installer)
             ran = ran or bool(remove)
-        if resolution.to_compile:
-            installer.run(
-                "install", [*handoff.options(), "setuptools", "wheel", "packaging", "ninja", "psutil"]
-            )
-            pins = handoff.pins(resolution.choices)
-            installer.run(
-                "install", [*handoff.options(), "--no-build-isolation", *pins, *resolution.to_compile]
-            )
     return ran
-
-
-def _gains_extras_only(name: str, resolution: Resolution) -> bool:
-    """Where extras select the variant, the distribution itself is the same file."""
-    build = next(choice.build for choice in resolution.choices if choice.name == name)
-    return bool(build and any(offer.extras for offer in build.family.offers_of(build.package)))
 
 
 def _remove(names: list[str], installed: Distributions, installer: Installer) -> None:
@@ -134,7 +126,7 @@ def _check(resolution: Resolution, installed: Distributions, catalog: Catalog, i
             and build.build.facts.gpus
             and not build.build.variant.agrees_with(choice.variant)
         )
-        if found is None or found.version != choice.version or other_code:
+        if found is None or found.version != choice.stated_version or other_code:
             wrong.append(
                 f"{choice.name} {choice.version} ({'it has ' + str(found.version) if found else 'missing'})"
             )

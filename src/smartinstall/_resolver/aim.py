@@ -85,7 +85,11 @@ def choose_aim(
     target, machine = problem.target, problem.target.machine
     written = [variant for variant in wish.variants if variant != CPU]
     lenient = machine.os == "macos" or (family.mostly_cpu and not written)
-    aim = Aim(machine=machine, may_fall=lenient and not problem.require_gpu, assume_toolkit=target.gpu_named)
+    aim = Aim(
+        machine=machine,
+        may_fall=lenient and not problem.require_gpu,
+        assume_toolkit=target.gpu_named or bool(written and not machine.cuda_toolkit),
+    )
     wrote_cpu = CPU in wish.variants and not written and not target.gpu_named and machine.os != "macos"
     if family.name in problem.on_cpu or target.tag == CPU or wrote_cpu:
         return replace(aim, cpu_by_choice=True)

@@ -68,17 +68,29 @@ class Chooser:
     ) -> None:
         self.problem, self.shelf, self.family, self.wish, self.names = problem, shelf, family, wish, names
         self._aim = aim
+        self._offers: dict[tuple[str, object], tuple[Offer, ...]] = {}
 
     @cached_property
     def aim(self) -> Aim:
         return self._aim or choose_aim(self.problem, self.family, self.wish, self.every_build)
 
-    def offers(self, package: str) -> tuple[Offer, ...]:
+    def offers(self, package: str, lead: Build | None = None) -> tuple[Offer, ...]:
         """Those that could matter on this machine."""
+        if (package, lead and lead.origin) not in self._offers:
+            self._offers[package, lead and lead.origin] = self._relevant_offers(package, lead)
+        return self._offers[package, lead and lead.origin]
+
+    def _relevant_offers(self, package: str, lead: Build | None) -> tuple[Offer, ...]:
         offers = self.shelf.offers(self.family, package)
+        offers = tuple(
+            offer for offer in offers if not offer.with_lead or (lead and lead.origin == offer.vendor)
+        )
         offers = tuple(
             offer for offer in offers if not offer.on_request or self.wish.extras >= set(offer.extras)
         )
+        if not any(variant.vendor for variant in self.wish.variants):
+            toolkit = Version(self.problem.target.machine.cuda_toolkit or "0")
+            offers = tuple(offer for offer in offers if within(toolkit, offer.for_toolkit))
         if self.names and package == self.family.lead:
             return tuple(offer for offer in offers if (offer.distribution or package) in self.names)
         target, installed = self.problem.target, self.problem.installed_builds.get(self.family.lead)
@@ -200,7 +212,7 @@ class Chooser:
         prereleases = self.problem.prereleases or names_prerelease(needs)
         allowed = [
             release
-            for release in self.shelf.releases(self.family, package, self.offers(package), lead)
+            for release in self.shelf.releases(self.family, package, self.offers(package, lead), lead)
             if (prereleases or not release.is_prerelease) and all(need.allows(release) for need in loose)
         ]
         current = [release for release in allowed if within(release, self.family.packages[package].versions)]
@@ -209,7 +221,7 @@ class Chooser:
     def picks(self, package: str, release: Version, lead: Build | None = None) -> list[Pick]:
         entry = self.wish.files.get(package)
         if entry is None:
-            return list(self.shelf.picks(self.family, package, self.offers(package), release, lead))
+            return list(self.shelf.picks(self.family, package, self.offers(package, lead), release, lead))
         url, _, fragment = as_url(entry.location or "").partition("#")
         link = Link(url, _filename(url), fragment.partition("sha256=")[2][:64])
         version = _version_in(url)
@@ -230,12 +242,15 @@ class Chooser:
             return Obstacle("request", "is not among the lock file's hashes")
         if found := system_obstacle(build, aim.machine):
             return found
-        if terms.cuda_major and build.variant.cuda_major not in (None, terms.cuda_major):
+        if terms.cuda_major and build.shared_cuda_major not in (None, terms.cuda_major):
             return Obstacle(
                 "family-mismatch",
                 f"is for CUDA {build.variant.cuda_major}, and the rest is on CUDA {terms.cuda_major}",
             )
         if lead:
+            pinned = pick.distribution or any(need.parent and need.is_exact for need in needs)
+            if build.facts.pairs == "major-if-pinned" and not pinned:
+                build = replace(build, facts=replace(build.facts, pairs="variant"))
             own_code = aim.driven(lead) if build.variant.vendor and build.facts.gpus else ()
             return pairing_obstacle(build, lead) or next(
                 filter(None, (aim.obstacle(build, gpu) for gpu in own_code)), None

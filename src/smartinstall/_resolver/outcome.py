@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from .._catalog.build import Rejection
 from .._hardware.variant import CPU
+from .._index.releases import parse_version
 from .._manifests.entry import Entry
 from .._text import listed, without_credentials
 from .aim import EXACT, PER_GPU
@@ -111,6 +112,12 @@ def _choice(selection: Selection, pick: Pick, solution: Solution) -> Choice:
         and other.link != pick.link
         for other in chooser.picks(build.package, build.release, lead)
     )
+    stated = parse_version(chooser.shelf.metadata(pick).version) or build.version
+    there = chooser.problem.installed.get(build.name)
+    # Where the name or an extra selects the variant, one version is one file.
+    one_file = (
+        pick.offer and pick.offer.variant and not pick.vendor and build.name not in chooser.problem.damaged
+    )
     return Choice(
         name=build.name,
         version=build.version,
@@ -121,7 +128,9 @@ def _choice(selection: Selection, pick: Pick, solution: Solution) -> Choice:
         vendor=pick.vendor,
         installed=same,
         given=build.package in chooser.wish.files,
-        ambiguous=unlabelled and (bool(pick.vendor) or twins),
+        ambiguous=(unlabelled and (bool(pick.vendor) or twins)) or stated != build.version,
+        twin=bool(there and there.version == stated and not same and not one_file),
+        stated_version=stated,
         needed_by=""
         if build.package in chooser.wish.named
         else next(iter(parents), "the rest of its family"),
@@ -142,6 +151,8 @@ def _vendor_libraries(search: Search, solution: Solution) -> Iterator[Choice]:
                 link=candidate.link,
                 vendor=vendor.name if vendor else "",
                 ambiguous=not candidate.version.local,  # or a stranger's file of the same version could win
+                twin=candidate.name in search.problem.damaged,
+                stated_version=candidate.version,
                 needed_by=candidate.supplier.parent,
             )
 

@@ -14,11 +14,11 @@ from .foreign import relock_hints
 from .ordinary import Ordinaries
 from .outcome import resolution_of
 from .problem import Problem
-from .provider import Search
+from .provider import Dead, Search
 from .refusal import refusal
 from .resolution import Resolution
 from .shelf import Shelf
-from .solve import FAILURES, solve
+from .solve import FAILURES, Solution, solve
 from .warnings import warnings_for
 from .wishes import read_wishes
 
@@ -42,7 +42,7 @@ def _attempt(problem: Problem) -> Resolution | NoBuildError:
     shelf = Shelf(problem.indexes, problem.target.machine, dict(problem.markers))
     search = Search(problem, read_wishes(problem), shelf, Ordinaries(problem, shelf))
     try:
-        solution = solve(search)
+        solution = _solve_or_compile(search)
         for selection in solution.selections:
             _check_gpu_use(selection, problem)
         return resolution_of(search, solution)
@@ -50,6 +50,24 @@ def _attempt(problem: Problem) -> Resolution | NoBuildError:
         return refusal(failure)
     except NoBuildError as error:
         return error
+
+
+def _solve_or_compile(search: Search) -> Solution:
+    """A lead that can be built from source, and has no wheel at all for the request, is left to the installer."""
+    while True:
+        try:
+            return solve(search)
+        except Dead as dead:
+            chooser, family = dead.chooser, dead.chooser.family
+            releases = chooser.releases(family.lead, dead.needs.get(family.lead, ()))
+            if not family.packages[family.lead].compiles or search.problem.require_gpu:
+                raise
+            if any(chooser.picks(family.lead, release) for release in releases):
+                raise
+            search.wishes.from_source.add(family.lead)
+            search.wishes.warnings.append(
+                f"No prebuilt {family.lead} was found, so a compile follows. {family.limits}"
+            )
 
 
 def _check_gpu_use(selection: Selection, problem: Problem) -> None:

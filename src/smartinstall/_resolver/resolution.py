@@ -29,6 +29,8 @@ class Choice:
     installed: bool = False  # it is there already, and stays
     given: bool = False  # the user named this very file
     ambiguous: bool = False  # another build has the same version, so only its URL names it
+    twin: bool = False  # it replaces an installed build that the installer takes for the same
+    stated_version: Version  # in its metadata, which may leave out the label
     needed_by: str = ""  # empty if the user asked for it
     note: str = ""
 

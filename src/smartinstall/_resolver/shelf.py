@@ -36,7 +36,7 @@ class Pick:
 
     @property
     def vendor(self) -> str:
-        return self.offer.vendor if self.offer else ""
+        return self.build.origin
 
 
 class _Files(NamedTuple):
@@ -72,7 +72,7 @@ class Shelf:
                 if offer.vendor
                 else not self.indexes.is_at_hand(offer.distribution or package)
             )
-            if slow and not offer.pages:
+            if slow and not offer.has_field("version", "lead_version", "lead_line", "variant"):
                 self._memo.ahead((self, package, offer), partial(self._files, family, package, offer, None))
 
     def releases(
@@ -172,7 +172,8 @@ class Shelf:
             releases = {}
         elif offer.has_field("version") and release is None:
             # There is a page for each release, and the default index says which releases there are.
-            return {version: [] for version in self.indexes.releases(name) if within(version, offer.versions)}
+            known = [*self.indexes.releases(name), *self._in_one_place(family, name, offer)]
+            return {Version(version.public): [] for version in known if within(version, offer.versions)}
         else:
             releases = self._from_vendor(family, name, offer, lead, release)
         listing: dict[Version, list[_Files]] = {}
@@ -204,12 +205,16 @@ class Shelf:
             "lead_line": lead and f"{lead.version.major}.{lead.version.minor}",
         }
         pages = [quote(page.format_map(fields)) for page in offer.pages]
-        releases = self.indexes.vendor_releases(offer.vendor, name, pages)
-        if releases or self.indexes.vendors[offer.vendor] == family.vendors[offer.vendor].url:
-            return releases
-        # A mirror may keep every file in one place, where only a label says what each is for.
-        flat = self.indexes.vendor_releases(offer.vendor, name, (f"{name}/", ""))
-        return {version: links for version, links in flat.items() if version.local or offer.variant}
+        return self.indexes.vendor_releases(offer.vendor, name, pages) or self._in_one_place(
+            family, name, offer
+        )
+
+    def _in_one_place(self, family: Family, name: str, offer: Offer) -> Releases:
+        """A mirror may not keep the vendor's pages, and then only a label says what each file is for."""
+        if self.indexes.vendors[offer.vendor] == family.vendors[offer.vendor].url:
+            return {}
+        releases = self.indexes.vendor_releases(offer.vendor, name, (f"{name}/", ""))
+        return {version: links for version, links in releases.items() if version.local or offer.for_gpus}
 
     def _pick(
         self, family: Family, package: str, files: _Files, lead: Build | None, any_python: bool

@@ -27,9 +27,7 @@ class Solution:
 
     def cuda_majors(self) -> dict[str, int]:
         """By the family, or the cuDNN or NCCL wheel, that is on each."""
-        families = {
-            selection.lead.package: selection.lead.variant.cuda_major for selection in self.selections
-        }
+        families = {selection.lead.package: selection.lead.shared_cuda_major for selection in self.selections}
         wheels = {name: cuda_major_of(name) for name in self.ordinaries if "cudnn" in name or "nccl" in name}
         return {name: major for name, major in (families | wheels).items() if major}
 
@@ -78,7 +76,7 @@ def _on_one_major(search: Search, terms: Terms) -> Solution:
         for build, _ in problem.installed_builds.values()
         if build.package == build.family.lead
         and build.family not in touched
-        and (major := build.variant.cuda_major)
+        and (major := build.shared_cuda_major)
     }
     majors = solution.cuda_majors()
     if not majors or not touched or len({*majors.values(), *bystanders.values()}) == 1:

@@ -79,5 +79,5 @@ def _why_unused(selection: Selection, gpu: Gpu) -> str:
     if old_driver:
         return f"even the oldest {lead.package} for it {old_driver[-1]}"
     return f"no available build of {lead.package} can use it on this system" + (
-        f" ({gpu.problem})" if gpu.problem else ""
+        f" ({gpu.problem})" if gpu.problem else f". {chooser.family.limits}" if chooser.family.limits else ""
     )
