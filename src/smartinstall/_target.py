@@ -17,7 +17,10 @@ def find_target(settings: Settings, interpreter: Interpreter | None) -> Target:
         return declare(settings.machine, settings.driver or None, host(interpreter))
     machine, around = detect(interpreter), surroundings()
     if around.image_variant and all(gpu.integrated for gpu in machine.gpus):
-        assumption = f"No GPU is visible, so the target is {around.image_variant}, as in this base image; --machine names another"
+        assumption = (
+            f"No GPU is visible, so the target is {around.image_variant}, as in this base image;"
+            " --machine names another"
+        )
         return Target(
             machine=replace(machine, gpus=()),
             tag=around.image_variant,
@@ -31,8 +34,9 @@ def held_to(target: Target, here: Machine) -> Target:
     """A declared machine as seen from an environment here, whose Python and wheels it will have to use."""
     machine = target.machine
     if (machine.os, machine.arch) != (here.os, here.arch):
+        system = replace(machine, gpus=(), nvidia_driver=None)
         raise UsageError(
-            f"cannot install for {replace(machine, gpus=(), nvidia_driver=None)} into an environment on {here}",
+            f"cannot install for {system} into an environment on {here}",
             ["--dry-run shows the plan for it, and `smartinstall rewrite` writes a file to take there."],
         )
     libc = min(filter(None, (here.libc, machine.libc)), key=numbers, default=None)

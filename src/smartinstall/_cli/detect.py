@@ -5,16 +5,22 @@ from .commands import MACHINE_OPTIONS, Parser
 
 
 def parser() -> Parser:
-    return Parser(
+    made = Parser(
         "detect",
         ("--json", *MACHINE_OPTIONS),
-        usage="smartinstall detect [--json] [options]",
+        usage="smartinstall detect [--json | --format env] [options]",
         description="Print this machine's tag or, with --json, a profile that --machine reads.",
     )
+    made.add_argument(
+        "--format", choices=["env"], help="print NAME=value lines that carry the choice to other tools"
+    )
+    return made
 
 
 def run(arguments: list[str]) -> int:
     given = parser().parse_args(arguments)
+    if given.format and given.json:
+        parser().error("give --json or --format, not both")
     from .._catalog.tag import tag_of
     from .._machine.profile import to_profile
     from .._settings import load_settings
@@ -35,7 +41,14 @@ def run(arguments: list[str]) -> int:
             output.warning(f"The {gpu} cannot be used: {gpu.problem}")
         elif tag == "cpu" and not gpu.integrated:
             output.warning(f"No published variant of torch runs on the {gpu} with this system and driver")
-    if settings.json:
+    if given.format:
+        from shlex import quote
+
+        from .._target_variables import variables
+
+        for name, value in variables(target).items():
+            output.result(f"{name}={value and quote(value)}")
+    elif settings.json:
         output.result_json({**to_profile(target.machine), "tag": tag})
     else:
         output.result(tag)

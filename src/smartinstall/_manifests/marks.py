@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from .._errors import UsageError
 from .._text import printable
+from .entry import Entry, parse_entry
 
 FORMAT = 1
 
@@ -42,6 +43,17 @@ class Marks(NamedTuple):
     record: dict[str, Any]
     added: tuple[Added, ...]
     origin: str  # FILE:LINE of the record
+
+    def words(self, key: str) -> tuple[str, ...]:
+        """A list in the record, which people can edit."""
+        value = self.record.get(key, [])
+        if not isinstance(value, list) or not all(isinstance(word, str) for word in value):
+            raise damaged(self.origin)
+        return tuple(value)
+
+    def choices(self) -> list[Entry]:
+        """The versions that were chosen, as pins."""
+        return [parse_entry(pin, origin=f"{self.origin}; -U chooses again") for pin in self.words("chosen")]
 
 
 def physical_lines(text: str) -> list[str]:
@@ -92,11 +104,13 @@ def _record(found: re.Match[str], origin: str) -> dict[str, Any]:
     except (ValueError, RecursionError):
         record = None
     if not isinstance(record, dict):
-        raise UsageError(f"{origin}: smartinstall's record is damaged", [REPAIR])
+        raise damaged(origin)
     return record
 
 
-REPAIR = "Put {} after its colon, and rewrite the file with --machine."
+def damaged(origin: str) -> UsageError:
+    hint = f"Make that line `# smartinstall format {FORMAT}: {{}}`, and rewrite the file with --machine."
+    return UsageError(f"{origin}: smartinstall's record is damaged", [hint])
 
 
 def refuse_stray_marks(lines: Iterable[tuple[int, str]], name: str) -> None:

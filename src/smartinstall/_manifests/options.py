@@ -13,36 +13,37 @@ _SHORT = {
 # uv's and older spellings of options that the planner reads.
 _SYNONYMS = {
     "--requirements": "--requirement", "--constraints": "--constraint", "--pypi-url": "--index-url",
-    "--default-index": "--index-url", "--index": "--extra-index-url", "--allow-insecure-host": "--trusted-host",
+    "--default-index": "--index-url", "--index": "--extra-index-url",
     "--default-timeout": "--timeout", "--no-dependencies": "--no-deps", "--reinstall": "--force-reinstall",
-    "--no-cache": "--no-cache-dir",
+    "--no-cache": "--no-cache-dir", "--allow-insecure-host": "--trusted-host",
 }  # fmt: skip
 _WITH_VALUE = frozenset(
     """
     --abi --all-releases --allow-insecure-host --build-constraint --build-constraints --cache-dir --cert
-    --client-cert --color --config-file --config-setting --config-settings --config-settings-package --constraint
-    --constraints --default-index --default-timeout --directory --editable --exclude-newer --exclude-newer-package
-    --excludes --exists-action --extra --extra-index-url --find-links --fork-strategy --global-option --group --hash
-    --implementation --index --index-strategy --index-url --install-option --keyring-provider --link-mode --log
-    --log-file --no-binary --no-build-isolation-package --no-editable-package --no-sources-package --only-binary
-    --only-final --output-format --overrides --platform --prefix --prerelease --prerelease-package --progress-bar
-    --project --proxy --pypi-url --python-platform --python-version --refresh-package --reinstall-package --report
-    --requirement --requirements --requirements-from-script --resolution --resume-retries --retries --root
-    --root-user-action --src --target --timeout --torch-backend --trusted-host --upgrade-group --upgrade-package
-    --upgrade-strategy --uploaded-prior-to --use-deprecated --use-feature
+    --client-cert --color --config-file --config-setting --config-settings --config-settings-package
+    --constraint --constraints --default-index --default-timeout --directory --editable --exclude-newer
+    --exclude-newer-package --excludes --exists-action --extra --extra-index-url --find-links
+    --fork-strategy --global-option --group --hash --implementation --index --index-strategy --index-url
+    --install-option --keyring-provider --link-mode --log --log-file --no-binary
+    --no-build-isolation-package --no-editable-package --no-sources-package --only-binary --only-final
+    --output-format --overrides --platform --prefix --prerelease --prerelease-package --progress-bar
+    --project --proxy --pypi-url --python-platform --python-version --refresh-package --reinstall-package
+    --report --requirement --requirements --requirements-from-script --resolution --resume-retries --retries
+    --root --root-user-action --src --target --timeout --torch-backend --trusted-host --upgrade-group
+    --upgrade-package --upgrade-strategy --uploaded-prior-to --use-deprecated --use-feature
     """.split()  # noqa: SIM905
 )
 _FLAGS = frozenset(
     """
-    --all-extras --break-system-packages --check --check-build-dependencies --compile --compile-bytecode --debug
-    --disable-pip-version-check --exact --force-reinstall --ignore-installed --ignore-requires-python --isolated
-    --managed-python --native-tls --no-break-system-packages --no-build --no-build-isolation --no-cache
-    --no-cache-dir --no-clean --no-color --no-compile --no-config --no-dependencies --no-deps --no-editable
-    --no-index --no-input --no-managed-python --no-progress --no-proxy-env --no-python-downloads
-    --no-python-version-warning --no-require-hashes --no-sources --no-use-pep517 --no-verify-hashes
-    --no-warn-conflicts --no-warn-script-location --only-deps --pre --prefer-binary --quiet --refresh --reinstall
-    --require-build-hashes --require-hashes --require-virtualenv --strict --system --system-certs --upgrade
-    --use-pep517 --user --verbose
+    --all-extras --break-system-packages --check --check-build-dependencies --compile --compile-bytecode
+    --debug --disable-pip-version-check --exact --force-reinstall --ignore-installed
+    --ignore-requires-python --isolated --managed-python --native-tls --no-break-system-packages --no-build
+    --no-build-isolation --no-cache --no-cache-dir --no-clean --no-color --no-compile --no-config
+    --no-dependencies --no-deps --no-editable --no-index --no-input --no-managed-python --no-progress
+    --no-proxy-env --no-python-downloads --no-python-version-warning --no-require-hashes --no-sources
+    --no-use-pep517 --no-verify-hashes --no-warn-conflicts --no-warn-script-location --only-deps --pre
+    --prefer-binary --quiet --refresh --reinstall --require-build-hashes --require-hashes
+    --require-virtualenv --strict --system --system-certs --upgrade --use-pep517 --user --verbose
     """.split()  # noqa: SIM905
 )
 

@@ -38,6 +38,10 @@ class Line:
     )  # those that start from the file's folder, as written
 
     @property
+    def number(self) -> int:
+        return int(self.origin.rpartition(":")[2])
+
+    @property
     def expanded(self) -> str:
         return _VARIABLE.sub(lambda found: os.environ.get(found[1]) or found[0], self.code)
 
@@ -62,18 +66,20 @@ class RequirementsFile:
             for included in line.includes:
                 yield from included.walk()
 
+    @property
+    def asks_as_recorded(self) -> bool:
+        return self.marks is not None and self.marks.record.get("asked") == self.digest()
+
     def digest(self) -> str:
         """Of what it asks for, whatever its comments, its encoding, its place and the variables' values."""
-        return digest(
-            *(
-                [[included.constraints, included.digest()] for included in line.includes]
-                if line.includes
-                or any(option.name == "--find-links" for option in line.options if "://" not in line.code)
-                else line.code.split()
-                for line in self.lines
-                if line.code
-            )
-        )
+        return digest(*(_meaning(line) for line in self.lines if line.code))
+
+
+def _meaning(line: Line) -> object:
+    """Without its paths, which change when the file moves."""
+    if line.includes or ("://" not in line.code and any(o.name == "--find-links" for o in line.options)):
+        return [[option.name for option in line.options], *(file.digest() for file in line.includes)]
+    return line.code.split()
 
 
 def quoted(word: str) -> str:

@@ -1,5 +1,6 @@
 """What a request carries over from another machine's build, and what to do about it."""
 
+import re
 from collections.abc import Iterator
 
 from .._manifests.entry import Entry
@@ -9,6 +10,8 @@ from .need import Need, contradictory
 from .provider import Search
 from .solve import Solution
 from .wishes import vendor_options
+
+_SOURCE = re.compile(r"(?<= )\w[\w./-]{0,200}\.in(?!\S)")
 
 
 def foreign_parts(search: Search, solution: Solution) -> Iterator[tuple[Entry | Option, str]]:
@@ -28,4 +31,13 @@ def foreign_parts(search: Search, solution: Solution) -> Iterator[tuple[Entry | 
 
 def relock_hints(request: Request) -> list[str]:
     """A hash fixes the build, and is never stripped."""
-    return ["The hashes allow no other build. Lock the file again for this machine."] * request.hashed
+    if not request.hashed:
+        return []
+    # pip-compile and uv name the source in their header and in each `# via`.
+    named = (_SOURCE.search(line.raw) for line in request.lines())
+    source = next((found[0] for found in named if found), "requirements.in")
+    return [
+        "The hashes allow no other build. Rewrite the lock's source for this machine, and lock that again:",
+        f"  smartinstall rewrite {source} -o machine.in  (with the same --machine)",
+        "  pip-compile --generate-hashes machine.in -o machine.txt  (or `uv pip compile`, on that system)",
+    ]

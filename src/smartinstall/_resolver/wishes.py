@@ -1,6 +1,7 @@
 """Read a request: what it needs, and the variants that it spells out on the way."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from urllib.parse import unquote, urlsplit
 
@@ -8,11 +9,16 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from .._catalog.catalog import Catalog, Member
+from .._catalog.tag import tag_of
 from .._hardware.variant import Variant
 from .._index.releases import parse_version
+from .._machine.model import Target
 from .._manifests.entry import UNNAMED, Entry
+from .._manifests.marks import digest
 from .._manifests.options import Option
+from .._manifests.requirements import RequirementsFile
 from .._metadata import applies
+from .._text import numbers
 from .need import Need, without_labels
 from .problem import Problem
 
@@ -100,7 +106,7 @@ def read_wishes(problem: Problem) -> Wishes:
     standing = [
         entry for entry in problem.standing_constraints if applies(entry.requirement, problem.markers)
     ]
-    wishes.needs += [replace(_need(entry), limit_only=True) for entry in standing]
+    wishes.needs += [replace(_need(entry), limit_only=True) for entry in (*standing, *_earlier(problem))]
     lines = vendor_options(request.options, catalog, dict(problem.indexes.vendors))
     for family in catalog.families.values():
         if not wishes.of(family.name).variants:
@@ -108,6 +114,23 @@ def read_wishes(problem: Problem) -> Wishes:
                 if vendor in family.vendors and (variant := Variant.mentioned_in(path)):
                     wishes.of(family.name).variants[variant] = f"the {variant} index"
     return wishes
+
+
+def hardware_digest(target: Target) -> str:
+    """The same for machines that take the same builds, as across a driver's minor updates."""
+    machine = target.machine
+    gpus = sorted({gpu.target or "" for gpu in machine.gpus})
+    system = [machine.os, machine.arch, machine.python, machine.libc, numbers(machine.os_version or "")[:1]]
+    return digest(*system, gpus, tag_of(target))
+
+
+def _earlier(problem: Problem) -> Iterator[Entry]:
+    """A file that was rewritten for this hardware keeps its versions. For any other it is planned anew."""
+    for file in () if problem.upgrade else problem.request.items:
+        if not isinstance(file, RequirementsFile) or not file.marks or not file.asks_as_recorded:
+            continue
+        if file.marks.record.get("hardware") == hardware_digest(problem.target):
+            yield from file.marks.choices()
 
 
 def _need(entry: Entry) -> Need:

@@ -18,6 +18,23 @@ _LOGIN_FROM_VARIABLE = re.compile(r"(\w+://)((?:[^/\s:@]*:)?\$\{\w+\}:?@)([^/\s]
 _SHORTEST_SECRET = 8  # a shorter value turns up in addresses by chance
 
 
+def moved(line: Line, file: RequirementsFile, folder: Path) -> str:
+    """A line's raw text, with the paths that pip takes from the file's folder made valid in `folder`."""
+    raw = line.raw
+    if line.paths and folder.resolve() != file.path.parent.resolve():
+        for written, path in line.paths.items():
+            old, new = (unexpanded(text, line.code) for text in (written, quoted(_relative(path, folder))))
+            word = rf"""(?:(?<=[\s=])|(?<=-[rcf]))(["']?){re.escape(old)}\1(?![^\s\\])"""
+            raw = re.sub(word, new.replace("\\", r"\\"), raw, count=1)
+    return raw
+
+
+def _relative(path: Path, folder: Path) -> str:
+    with suppress(ValueError):  # Windows has no path from one drive to another
+        return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+    return path.resolve().as_posix()
+
+
 class Edits:
     """For `file`, which `resolution` was made from. Paths are written as seen from `folder`.
 
@@ -26,7 +43,6 @@ class Edits:
 
     def __init__(self, resolution: Resolution, file: RequirementsFile, folder: Path) -> None:
         self._resolution, self._folder = resolution, folder
-        self._moves = folder.resolve() != file.path.parent.resolve()
         self._variables = " ".join(
             line.code for line in file.walk() if "${" in line.code and "://" in line.expanded
         )
@@ -37,20 +53,6 @@ class Edits:
             *map(self._build, list(self._unwritten.values())),
             *(Added(*addition) for addition in resolution.additions),
         ]
-
-    def moved(self, line: Line) -> str:
-        """Its raw text, with the paths that pip takes from the file's folder still valid."""
-        raw = line.raw
-        for written, path in line.paths.items() if self._moves else ():
-            old, new = (unexpanded(text, line.code) for text in (written, quoted(self._relative(path))))
-            word = rf"""(?:(?<=[\s=])|(?<=-[rcf]))(["']?){re.escape(old)}\1(?!\S)"""
-            raw = re.sub(word, new.replace("\\", r"\\"), raw, count=1)
-        return raw
-
-    def _relative(self, path: Path) -> str:
-        with suppress(ValueError):  # Windows has no path from one drive to another
-            return Path(os.path.relpath(path.resolve(), self._folder.resolve())).as_posix()
-        return path.resolve().as_posix()
 
     def _choice_for(self, line: Line) -> Choice | None:
         choice = self._resolution.translated.get(line.entry) if line.entry else None
@@ -63,7 +65,7 @@ class Edits:
         dropped, choice = self._resolution.dropped, self._choice_for(line)
         if line.entry is None:
             yield from self._options(line, "the rest of the line")
-            yield from (Added("", f"not needed, as {dropped[o]}") for o in line.options[:1] if o in dropped)
+            yield from (Added("", f"not needed, as {dropped[o]}") for o in line.options if o in dropped)
         elif choice is None:
             yield Added("", f"{line.entry.name} is left out, as {dropped[line.entry]}")
         elif choice.name in self._unwritten and not line.entry.constraint:
@@ -89,7 +91,7 @@ class Edits:
         return unexpanded(url, self._variables, _SHORTEST_SECRET)
 
     def _options(self, line: Line, reason: str) -> Iterator[Added]:
-        beside = {str(path.resolve()): self._relative(path) for path in line.paths.values()}
+        beside = {str(path.resolve()): _relative(path, self._folder) for path in line.paths.values()}
         for option in kept_options(line, self._resolution):
             placed = option._replace(value=beside.get(option.value or "", option.value))
             yield self._copied(unexpanded(option_text(placed), line.code), line, reason)
@@ -97,11 +99,11 @@ class Edits:
             if is_stale(file, self._resolution):
                 yield from self._inlined(file)
             else:
-                option = Option("-c" if file.constraints else "-r", self._relative(file.path))
+                option = Option("-c" if file.constraints else "-r", _relative(file.path, self._folder))
                 yield Added(option_text(option), reason)
 
     def _inlined(self, file: RequirementsFile) -> Iterator[Added]:
-        reason = f"from {self._relative(file.path)}"
+        reason = f"from {_relative(file.path, self._folder)}"
         self.inlines_constraints |= file.constraints
         for line in file.lines:
             if line.entry is None:

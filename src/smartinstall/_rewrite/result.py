@@ -4,13 +4,12 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from .._errors import UsageError
 from .._hardware.variant import Variant
 from .._machine.declared import declare
 from .._machine.fleet import merge
 from .._machine.model import Machine, Surroundings, Target
 from .._machine.profile import from_profile, to_profile
-from .._manifests.marks import REPAIR, Marks
+from .._manifests.marks import Marks, damaged
 from .._settings import Settings
 
 
@@ -41,7 +40,7 @@ def standing_target(marks: Marks | None, settings: Settings) -> Target | None:
     try:
         target = _target_from(marks.record["target"], marks.origin)
     except (TypeError, ValueError, LookupError):
-        raise UsageError(f"{marks.origin}: smartinstall's record is damaged", [REPAIR]) from None
+        raise damaged(marks.origin) from None
     if not settings.machine:
         return target
     # A tag or a GPU's name leaves the system open. Filling that in from the record, and not from this
