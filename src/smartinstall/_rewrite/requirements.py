@@ -160,7 +160,7 @@ def _caveats(file: RequirementsFile, edits: Edits, resolution: Resolution) -> It
         yield f"pip cannot compile in the same run. Afterwards: pip install --no-build-isolation {names}"
     ours = [choice for choice in resolution.choices if not choice.given]
     if pinned := [choice.name for choice in ours if not address(choice)]:
-        yield f"Pinned by version, as no address is known: {listed(pinned)}. -U with the index at hand adds it"
+        yield f"Pinned by version, as no address is known: {listed(pinned)}. -U adds it once online"
     if local := [choice.name for choice in ours if address(choice).startswith("file:")]:
         yield f"The result works on this computer only, as it names local files for {listed(local)}"
     if edits.inlines_constraints:
