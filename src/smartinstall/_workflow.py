@@ -154,7 +154,10 @@ def verify(job: Job, resolution: Resolution) -> Iterator[str]:
         else:
             yield f"Verified: {proof}" + (f" only, as {mask} hides the GPU" if mask else "")
     if failures:
-        raise ProofError(f"installed, but {failures[0]}", [f"{proof}." for proof in failures[1:]])
+        from ._doctor.diagnosis import explain_failures  # only now, so that a good install stays quick
+
+        diagnosis = [line for finding in explain_failures(failures, job) for line in finding.lines()]
+        raise ProofError(f"installed, but {failures[0]}", [*(f"{p}." for p in failures[1:]), *diagnosis])
 
 
 def _gpus_to_prove(use: Use, resolution: Resolution, here: Machine) -> tuple[Gpu, ...] | None:

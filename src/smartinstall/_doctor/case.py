@@ -1,0 +1,77 @@
+"""What is known of the machine and the environment that a diagnosis is about."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from .._catalog.build import Build
+from .._catalog.model import Family
+from .._catalog.wheel_tags import platform_of
+from .._environment.frameworks import installed_builds
+from .._environment.installed import Distribution
+from .._job import Job
+from .._machine.model import Machine
+from .conda_records import CondaRecords
+from .finding import Finding
+
+
+@dataclass(frozen=True)
+class Case:
+    job: Job
+    distributions: Mapping[str, Distribution] = field(default_factory=dict)  # none for someone else's machine
+
+    @property
+    def machine(self) -> Machine:
+        return self.job.target.machine
+
+    @cached_property
+    def builds(self) -> dict[str, Build]:
+        """By package."""
+        job = self.job
+        found = installed_builds(
+            self.distributions, job.catalog, platform_of(self.machine), job.environment.markers
+        )
+        return {package: each.build for package, each in found.items()}
+
+    @cached_property
+    def families(self) -> dict[Family, list[Build]]:
+        """The builds of each installed family, in the catalog's order, so with the lead first."""
+        families = dict.fromkeys(build.family for build in self.builds.values())
+        return {
+            family: [self.builds[package] for package in family.packages if package in self.builds]
+            for family in families
+        }
+
+    @cached_property
+    def conda(self) -> CondaRecords:
+        return CondaRecords(self.job.environment.prefix)
+
+    def is_condas(self, name: str) -> bool:
+        """Whether pip would overwrite conda's files by replacing this distribution."""
+        distribution, member = self.distributions.get(name), self.job.catalog.member(name)
+        module = (member.package.module if member else "") or name
+        return distribution is not None and (distribution.installer == "conda" or bool(self.conda.of(module)))
+
+    def command(self, package: str) -> str:
+        """The command that gives a package its right build. It names no path, so it can be pasted."""
+        build = self.builds.get(package)
+        if not package:
+            return "`smartinstall doctor --fix`"
+        if build and self.is_condas(build.name):
+            return f"`smartinstall --installer conda {package}`"
+        return f"`smartinstall {package}`"
+
+    def reinstall(self, cause: str, message: str, build: Build, requires: tuple[str, ...] = ()) -> Finding:
+        """A finding that planning the build's family again will cure."""
+        by_conda = self.is_condas(build.name)
+        return Finding(
+            cause=cause,
+            message=message,
+            reinstall_helps=True,
+            fix=f"conda installed it, so pip must not replace it: run {self.command(build.package)}."
+            if by_conda
+            else "Run `smartinstall doctor --fix`.",
+            family=build.family.name,
+            repairable=not by_conda,
+            requires=requires,
+        )

@@ -1,0 +1,86 @@
+"""The smallest change that cures the findings, as an ordinary request to the resolver."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from .._catalog.build import Build
+from .._errors import NoBuildError
+from .._job import Job
+from .._manifests.entry import Entry, parse_entry
+from .._manifests.request import Request
+from .._metadata import active
+from .._resolver.resolution import Resolution
+from .._text import listed
+from .case import Case
+from .finding import Finding
+
+
+class Repair(NamedTuple):
+    job: Job
+    resolution: Resolution
+
+
+def plan_repair(case: Case, findings: Sequence[Finding]) -> Repair:
+    """`findings` are repairable ones. Raises NoBuildError if nothing fits."""
+    families = {finding.family for finding in findings}
+    builds = [build for build in case.builds.values() if build.family.name in families]
+    extra = [parse_entry(line) for finding in findings for line in finding.requires]
+    extra += _others_limits({entry.name for entry in extra}, case)
+    repair = _least_change(case, builds, extra)
+    if repair.resolution.satisfied and not any(f.cause == "clobbered-distributions" for f in findings):
+        # The right builds are there and still fail, so their files are not what was published.
+        repair = _least_change(case, builds, extra, frozenset(build.name for build in builds))
+    _spare_conda(repair.resolution, extra, case)
+    return repair
+
+
+def _least_change(
+    case: Case, builds: Sequence[Build], extra: Sequence[Entry], suspect: frozenset[str] = frozenset()
+) -> Repair:
+    """Keep every version, else the leads', else none; but never a version at the cost of a GPU."""
+    leads = frozenset(build.package for build in builds if build.package == build.family.lead)
+    repairs, refusals = [], []
+    for pinned in dict.fromkeys([frozenset(build.package for build in builds), leads, frozenset()]):
+        entries = [parse_entry(b.package + f"=={b.release}" * (b.package in pinned)) for b in builds]
+        job = Job(case.job.settings, Request((*case.job.request.items, *entries, *extra)), installing=True)
+        job.damaged |= suspect
+        try:
+            repairs.append(Repair(job, job.resolve()))
+        except NoBuildError as refusal:
+            refusals.append(refusal)
+            continue
+        if all(use.complete for use in repairs[-1].resolution.uses):
+            break
+    if not repairs:
+        raise refusals[-1]
+    return max(repairs, key=lambda repair: sum(len(use.gpus) for use in repair.resolution.uses))
+
+
+def _others_limits(names: set[str], case: Case) -> Iterator[Entry]:
+    """What the rest of the environment needs of packages that are about to change, which pip would ignore."""
+    for other in case.distributions.values() if names else ():
+        if case.job.catalog.member(other.name):
+            continue
+        for need in active(other.metadata.requires, case.job.environment.markers):
+            if canonicalize_name(need.name) in names and need.specifier:
+                yield parse_entry(f"{need.name}{need.specifier}", origin=f"required by the installed {other}")
+
+
+def _spare_conda(resolution: Resolution, extra: Sequence[Entry], case: Case) -> None:
+    """Refuse a plan in which pip would write over conda's files."""
+    replaced = [
+        case.builds[choice.build.package].name
+        for choice in resolution.choices
+        if choice.build and not choice.installed and choice.build.package in case.builds
+    ]
+    for entry in (*extra, *(parse_entry(addition.requirement) for addition in resolution.additions)):
+        found = case.distributions.get(entry.name)
+        if found and not entry.requirement.specifier.contains(found.version, prereleases=True):
+            replaced.append(entry.name)
+    if condas := list(filter(case.is_condas, replaced)):
+        raise NoBuildError(
+            f"the repair would have pip overwrite {listed(condas)}, which conda installed",
+            [f"Let conda do it: smartinstall --installer conda {' '.join(case.builds)}"],
+        )
