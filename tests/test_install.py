@@ -3,10 +3,10 @@
 import shutil
 import subprocess
 import sys
-import tarfile
 
 import pytest
 from support import world
+from support.projects import project, sdist
 from support.wheels import Wheel, torch, torchvision
 
 both = pytest.mark.parametrize("installer", ["pip", "uv"])
@@ -208,27 +208,6 @@ def test_target_folder(install, tmp_path, venv):
     assert install("--target", "out", "--machine", "cu126", "torch").code == 2
 
 
-BACKEND = """
-import pathlib, shutil
-def build_wheel(folder, config_settings=None, metadata_directory=None):
-    {guard}
-    return pathlib.Path(shutil.copy(next(pathlib.Path().glob("*.whl")), folder)).name
-build_editable = build_wheel
-"""
-
-
-def project(folder, requires, guard="pass"):
-    """A project whose requirements only its build back end knows."""
-    wheel = Wheel("built", "1.0", requires)
-    folder.mkdir()
-    (folder / wheel.filename).write_bytes(wheel.data)
-    (folder / "backend.py").write_text(BACKEND.format(guard=guard))
-    (folder / "pyproject.toml").write_text(
-        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
-    )
-    return folder
-
-
 def test_an_editable_project_counts(install, venv, tmp_path):
     run = install("-e", project(tmp_path / "built", ["torch<2.15"]))
     assert run.code == 0, run.err
@@ -248,10 +227,8 @@ def test_a_vcs_requirement_counts(install, tmp_path):
 
 
 def test_a_framework_that_an_unreadable_package_brings_in_is_put_right(install, venv, tmp_path):
-    (tmp_path / "links").mkdir()
-    with tarfile.open(tmp_path / "links" / "built-1.0.tar.gz", "w:gz") as archive:
-        archive.add(project(tmp_path / "built", ["torch"]), "built-1.0")
-    run = install("--find-links", tmp_path / "links", "built")
+    sdist(tmp_path, "built", ["torch"])
+    run = install("--find-links", tmp_path, "built")
     assert run.code == 0, run.err
     assert venv.installed() == {"built": "1.0", "torch": "2.15.0+cpu"}
 

@@ -24,7 +24,7 @@ class Metadata(NamedTuple):
 
 
 def parse_metadata(data: bytes) -> Metadata:
-    header = data.decode(errors="replace").replace("\r\n", "\n").partition("\n\n")[0]
+    header = f"\n{data.decode(errors='replace')}".replace("\r\n", "\n").partition("\n\n")[0]
     fields: dict[str, list[str]] = {}
     for key, value in _FIELD.findall(header):
         fields.setdefault(key.lower(), []).append(" ".join(value.split()))

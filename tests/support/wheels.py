@@ -27,7 +27,7 @@ class Wheel:
     def stem(self):
         return f"{self.name.replace('-', '_')}-{self.version}"
 
-    @property
+    @cached_property
     def filename(self):
         return f"{self.stem}-{self.tag}.whl"
 

@@ -72,7 +72,7 @@ def _driver_obstacle(build: Build, gpu: Gpu, machine: Machine) -> Obstacle | Non
         return None if gpu.problem else Obstacle("driver-broken", "needs an NVIDIA driver")
     if driver and _is_older(driver, build.facts.driver):
         return Obstacle("driver-too-old", f"needs driver {build.facts.driver} or later, and this is {driver}")
-    if level and level >= wanted:
+    if not wanted or (level and level >= wanted):
         return None
     floor = cuda.driver_floor(wanted, "windows" if machine.wsl else machine.os)
     if driver and floor and not machine.jetson_l4t and not _is_older(driver, floor):

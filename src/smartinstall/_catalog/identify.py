@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
@@ -59,8 +60,16 @@ def identify(
     name = offer.distribution or package
     rules = family.rules_of(package, name, platform, offer.vendor or "default")
     variant, unchecked = offer.stated_variant, False
-    if variant is None or variant == Variant("cu"):
-        variant, unchecked = (told, False) if told else _untold_variant(rules, version, lead, look_inside)
+    checked = Version(family.checked_up_to) if family.checked_up_to and package == family.lead else version
+    earlier = partial(_earlier, rules, min(version, checked))
+    if offer.variant == "lead":
+        variant = lead.variant if lead else CPU
+    elif variant is None or offer.variant == "cuda":
+        variant, unchecked = (
+            (told, False)
+            if told
+            else _untold_variant(facts_from(rules, version, None), lead, look_inside, earlier)
+        )
         if offer.stated_variant and variant.kind != "cu":
             variant, unchecked = Variant("cu"), True
     facts = facts_from(rules, version, variant)
@@ -69,12 +78,9 @@ def identify(
     elif package != family.lead:
         facts = replace(facts, gpus=facts.gpus or ("any",) * bool(variant.vendor))
     elif variant.vendor and variant.kind != "metal" and targets_matter(variant):
-        newer = family.checked_up_to and version.release[:2] > Version(family.checked_up_to).release[:2]
-        if newer or not facts.gpus:
+        if version.release[:2] > checked.release[:2] or not facts.gpus:
             inside = look_inside()
-            gpus = (
-                inside.gpus or facts.gpus or _earlier(rules, version, variant, lambda facts: facts.gpus).gpus
-            )
+            gpus = inside.gpus or facts.gpus or earlier(variant, "gpus").gpus
             # With nothing to go by, take a CUDA build to be for every GPU that its release knows.
             facts = replace(facts, gpus=gpus or ("3.5+",) * (variant.kind == "cu"))
             confirmed = inside.gpus or (offer.variant and _variant_from(inside.requirements))
@@ -96,30 +102,26 @@ def identify(
 
 
 def _untold_variant(
-    rules: list[Rule], version: Version, lead: Build | None, look_inside: Callable[[], Evidence]
+    facts: Facts,
+    lead: Build | None,
+    look_inside: Callable[[], Evidence],
+    earlier: Callable[[None, str], Facts],
 ) -> tuple[Variant, bool]:
-    stated = facts_from(rules, version, None).unlabelled
-    if stated == "lead":
+    """The variant of a file with no label, and whether it is only a guess."""
+    if facts.unlabelled == "lead":
         return lead.variant if lead else CPU, False
-    if variant := Variant.parse(stated):
+    if variant := Variant.parse(facts.unlabelled):
         return variant, False
     inside = look_inside()
     if variant := Variant.parse(inside.variant) or _variant_from(inside.requirements):
         return variant, False
-    if lead is None and (
-        variant := Variant.parse(_earlier(rules, version, None, lambda facts: facts.unlabelled).unlabelled)
-    ):
+    if lead is None and (variant := Variant.parse(earlier(None, "unlabelled").unlabelled)):
         return variant, True
     return CPU, False
 
 
-def _earlier(
-    rules: list[Rule], version: Version, variant: Variant | None, wanted: Callable[[Facts], object]
-) -> Facts:
-    """The facts of the nearest earlier release line that has the wanted one."""
-    major, minor = (*version.release, 0)[:2]
-    lines = [(major, m) for m in range(min(minor, 200), -1, -1)] + [
-        (major - 1, m) for m in range(99, -1, -1) if major
-    ]
-    found = (facts_from(rules, Version(f"{line[0]}.{line[1]}"), variant) for line in lines)
-    return next(filter(wanted, found), Facts())
+def _earlier(rules: list[Rule], version: Version, variant: Variant | None, fact: str) -> Facts:
+    """The facts of the nearest release line, up to this one, that has the wanted fact."""
+    lines = (Version(f"{version.major}.{minor}") for minor in range(min(version.minor, 200), -1, -1))
+    found = (facts_from(rules, line, variant) for line in lines)
+    return next((facts for facts in found if getattr(facts, fact)), Facts())

@@ -7,6 +7,7 @@ from .._text import without_credentials
 class IndexFailure(SmartinstallError):
     def __init__(self, url: str, reason: str) -> None:
         super().__init__(without_credentials(f"cannot read {url} ({reason})"))
+        self.reason = reason
 
 
 class NotCached(IndexFailure):
@@ -25,3 +26,7 @@ class Forbidden(IndexFailure):
 
 class Damaged(IndexFailure):
     """A file that is not a readable archive."""
+
+
+class VendorDown(IndexFailure):
+    """A vendor lists files that it does not serve, so what was chosen from its pages is void."""

@@ -8,7 +8,7 @@ from .._hardware.variant import Variant
 from . import snapshots
 from .client import Client
 from .contents import Contents
-from .errors import Forbidden, IndexFailure, NotCached
+from .errors import Forbidden, IndexFailure, NotCached, VendorDown
 from .pages import Link, Page
 from .releases import Releases, releases_of
 
@@ -32,11 +32,16 @@ class Indexes:
         self.snapshots_used: dict[str, snapshots.Snapshot] = {}
         self._memo = client.memo
 
-    def from_snapshots(self, vendors: frozenset[str]) -> "Indexes":
-        return Indexes(self.client, self._default_index, self.vendors, self._snapshot_folders, vendors)
+    def afresh(self, recorded: frozenset[str] = frozenset()) -> "Indexes":
+        """A new look, without the vendors that have failed, or with those in `recorded` from snapshots."""
+        again = Indexes(self.client, self._default_index, self.vendors, self._snapshot_folders, recorded)
+        again.outages = {name: failure for name, failure in self.outages.items() if name not in recorded}
+        return again
 
     def snapshot(self, index: str, project: str) -> snapshots.Snapshot | None:
-        return snapshots.load(index, project, self._snapshot_folders)
+        return self._memo.get(
+            (index, project), partial(snapshots.load, index, project, self._snapshot_folders)
+        )
 
     def _main_index(self) -> str:
         return self.client.settings.index_url or self._memo.get("default index", self._default_index)
@@ -175,9 +180,16 @@ class Indexes:
         version, platform = snapshots.build_key(link).split()
         return snapshot.contents(f"{version.partition('+')[0]} {platform}")
 
-    def contents(self, project: str, link: Link, *, build: bool = False) -> Contents | None:
+    def contents(self, project: str, link: Link, vendor: str = "", *, build: bool = False) -> Contents | None:
         """What is inside a file; None if that cannot be had."""
+        if vendor in self._recorded:
+            return None
         try:
             return self.recorded_contents(project, link) or self.client.contents(link, build=build)
         except NotCached:
             return None
+        except IndexFailure as failure:
+            if not vendor:
+                raise
+            self.outages.setdefault(vendor, failure)
+            raise VendorDown(link.url, failure.reason) from None

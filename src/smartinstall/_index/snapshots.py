@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from urllib.parse import quote
 
@@ -98,8 +97,7 @@ class Snapshot:
         )
 
 
-@cache
-def load(index: str, project: str, folders: Iterable[Path] = (SHIPPED,)) -> Snapshot | None:
+def load(index: str, project: str, folders: Iterable[Path]) -> Snapshot | None:
     """From the first of `folders` that has it."""
     for folder in folders:
         path = folder / index / f"{project}.json"

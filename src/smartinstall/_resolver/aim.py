@@ -61,7 +61,8 @@ class Aim:
 
     def shortfall(self, build: Build) -> Obstacle:
         """Why a build is not in the top tier."""
-        if found := next(filter(None, (self.obstacle(build, gpu) for gpu in self.gpus)), None):
+        gpus = self.gpus or [gpu for gpu in self.machine.gpus if gpu.vendor == build.variant.vendor]
+        if found := next(filter(None, (self.obstacle(build, gpu) for gpu in gpus)), None):
             return found
         if self.tag:
             return Obstacle("request", f"is a {build.variant} build, and the target is {self.tag}")
@@ -72,10 +73,17 @@ class Aim:
         weak = sum(1 for gpu in self.driven(build) for _ in weaknesses(build, gpu, self.machine))
         version = build.variant.version
         level = numbers(self.machine.cuda_toolkit or "") if build.facts.toolkit else cuda_level(self.machine)
-        above = bool(build.variant.kind == "cu" and self.gpus and level and version > level)
+        level = level if level and self.gpus and build.variant.kind == "cu" else version
+        other_major, above = version[:1] != level[:1], version > level
         # DirectML serves any GPU and is the slower for it; only CUDA builds are known to run with no GPU.
         kind = {"directml": 2, "cu": 0}.get(build.variant.kind, 1)
-        return weak, kind, above, tuple(number if above else -number for number in (*version, 0, 0, 0)[:3])
+        return (
+            weak,
+            kind,
+            other_major,
+            above,
+            [number if above else -number for number in (*version, 0, 0, 0)[:3]],
+        )
 
 
 def choose_aim(

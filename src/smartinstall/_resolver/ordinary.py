@@ -24,7 +24,8 @@ class Ordinary:
     link: Link | None = field(default=None, compare=False)
     entry: Entry | None = field(default=None, compare=False)  # for a path or URL
     extras: frozenset[str] = field(default=frozenset(), compare=False)
-    supplier: Need | None = field(default=None, compare=False)  # the need that binds it to a vendor
+    vendor: str = ""  # set for a name that only a vendor may supply
+    supplier: Need | None = field(default=None, compare=False)  # the need that binds it to that vendor
     unread: bool = field(default=False, compare=False)  # it may bring in more than we can see
 
     def satisfies(self, need: Need) -> bool:
@@ -70,7 +71,9 @@ class Ordinaries:
             )
             for where in ((f"{name}/",), pages[:1], pages[1:], ("",)):
                 releases = self._indexes.vendor_releases(vendor.name, name, where) if where else {}
-                if found := list(self._from(releases, replace(blank, supplier=supplier), needs)):
+                if found := list(
+                    self._from(releases, replace(blank, vendor=vendor.name, supplier=supplier), needs)
+                ):
                     yield from found
                     return
         elif problem.catalog.is_plain(name) and not blank.extras:
@@ -122,7 +125,7 @@ class Ordinaries:
             return candidate.distribution.metadata
         if candidate.entry:
             return self._problem.read_project(candidate.entry)
-        contents = candidate.link and self._indexes.contents(candidate.name, candidate.link)
+        contents = candidate.link and self._indexes.contents(candidate.name, candidate.link, candidate.vendor)
         return contents.metadata if contents else None
 
     def is_unread(self, candidate: Ordinary) -> bool:

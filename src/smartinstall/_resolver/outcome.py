@@ -141,15 +141,14 @@ def _choice(selection: Selection, pick: Pick, solution: Solution) -> Choice:
 def _vendor_libraries(search: Search, solution: Solution) -> Iterator[Choice]:
     for candidate in solution.ordinaries.values():
         if candidate.supplier and candidate.version:
-            asked_from, variant = candidate.supplier.supplier or ("", CPU)
-            vendor = search.problem.catalog.vendor_of(candidate.name, asked_from)
+            _, variant = candidate.supplier.supplier or ("", CPU)
             yield Choice(
                 name=candidate.name,
                 version=candidate.version,
                 variant=variant,
                 extras=tuple(sorted(candidate.extras)),
                 link=candidate.link,
-                vendor=vendor.name if vendor else "",
+                vendor=candidate.vendor,
                 ambiguous=not candidate.version.local,  # or a stranger's file of the same version could win
                 twin=candidate.name in search.problem.damaged,
                 stated_version=candidate.version,

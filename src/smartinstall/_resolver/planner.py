@@ -6,6 +6,7 @@ from itertools import combinations
 
 from .._errors import NoBuildError, SmartinstallError
 from .._hardware.variant import CPU
+from .._index.errors import VendorDown
 from .._machine.fleet import merge
 from .._machine.model import Target
 from .._text import listed
@@ -25,8 +26,11 @@ from .wishes import read_wishes
 
 def resolve(problem: Problem) -> Resolution:
     """Raises NoBuildError where no build fits, and SmartinstallError where an index's failure hides the answer."""
+    try:
+        outcome = _attempt(problem)
+    except VendorDown:
+        return resolve(replace(problem, indexes=problem.indexes.afresh()))
     indexes = problem.indexes
-    outcome = _attempt(problem)
     down = frozenset(indexes.outages.keys() & indexes.vendors.keys())
     if down and (isinstance(outcome, NoBuildError) or not all(use.complete for use in outcome.uses)):
         outcome = _despite_outage(problem, outcome, down)
@@ -106,7 +110,7 @@ def _despite_outage(
     problem: Problem, reachable: Resolution | NoBuildError, down: frozenset[str]
 ) -> Resolution | NoBuildError:
     """What is reachable falls short. Ask the snapshot whether the outage is to blame."""
-    indexes = problem.indexes.from_snapshots(down)
+    indexes = problem.indexes.afresh(down)
     recorded = _attempt(replace(problem, indexes=indexes))
     if down <= indexes.snapshots_used.keys():
         if isinstance(recorded, NoBuildError) or (

@@ -34,7 +34,10 @@ def refusal(failure: Failure) -> NoBuildError:
         hints = [*lines[:2], *lines[2:][-2:]]
         return NoBuildError(
             f"no available version of {name} meets what the builds that run here need",
-            [*hints, "Loosen one of these."],
+            [
+                *hints,
+                f"Loosen one of these.{f' {_on_cpu(failure.families)}' * (len(set(failure.families)) > 1)}",
+            ],
         )
     if isinstance(failure, NoCommonMajor):
         return _no_common_major(failure)
@@ -53,22 +56,23 @@ def refusal(failure: Failure) -> NoBuildError:
 
 def _no_common_major(failure: NoCommonMajor) -> NoBuildError:
     hints = []
-    families = set()
     for major, cause in failure.failures.items():
         if major in failure.majors.values():
             error = refusal(cause)
             detail = next(_obstacles(cause), "") if isinstance(cause, Dead) else " ".join(error.hints[:-1])
             hints.append(f"On CUDA {major}: {error.message}. {detail}")
-            if isinstance(cause, Dead):
-                families.add(cause.chooser.family.name)
-                if cause.chooser.kept(cause.terms):
-                    hints.append(f"With -U, the installed {cause.chooser.family.lead} may change too.")
+            if isinstance(cause, Dead) and cause.chooser.kept(cause.terms):
+                hints.append(f"With -U, the installed {cause.chooser.family.lead} may change too.")
     frameworks = [name for name in failure.majors if not name.startswith("nvidia-")]
-    hints.append(f"To put one on the CPU: {listed((f'--on-cpu {name}' for name in frameworks), 'or')}.")
+    hints.append(_on_cpu(frameworks))
     return NoBuildError(
         f"{listed(frameworks)} share no CUDA major here, and two majors overwrite each other's libraries",
         hints,
     )
+
+
+def _on_cpu(families: list[str]) -> str:
+    return f"To put one on the CPU: {listed((f'--on-cpu {name}' for name in families), 'or')}."
 
 
 def _obstacles(dead: Dead) -> Iterator[str]:
@@ -96,11 +100,12 @@ def _obstacles(dead: Dead) -> Iterator[str]:
         return
     releases = chooser.releases(lead, needs.get(lead, ()))
     if not releases:
-        if not chooser.offers(lead):
-            yield f"{lead} has no build for {chooser.aim.machine}."
-        else:
-            known = chooser.releases(lead, ())
-            yield f"No such release of {lead} was found" + (f"; the newest is {known[0]}." if known else ".")
+        known = chooser.releases(lead, ())
+        yield (
+            f"There is no such release of {lead}; the newest is {known[0]}."
+            if known
+            else f"The indexes have no {lead} for this system and hardware."
+        )
     # The newest release's reasons, then each further kind of reason that older ones have.
     causes: dict[str, str] = {}
     advice = []

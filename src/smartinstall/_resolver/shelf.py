@@ -136,7 +136,7 @@ class Shelf:
         """Its own or, where the wheel cannot be read, that of PyPI's build of the same release."""
         if pick.distribution:
             return pick.distribution.metadata
-        contents = self.indexes.contents(pick.build.name, pick.link) if pick.link else None
+        contents = self.indexes.contents(pick.build.name, pick.link, pick.vendor) if pick.link else None
         return contents.metadata if contents else self.recorded_metadata(pick)
 
     def recorded_metadata(self, pick: Pick) -> Metadata:
@@ -236,7 +236,7 @@ class Shelf:
         def look_inside() -> Evidence:
             name = offer.distribution or package
             has_build_files = offer.stated_variant is None and bool(family.packages[package].module)
-            contents = self.indexes.contents(name, link, build=has_build_files)
+            contents = self.indexes.contents(name, link, offer.vendor, build=has_build_files)
             contents = contents or (
                 None if offer.vendor else self.indexes.recorded_contents(name, link, by_name=True)
             )

@@ -37,6 +37,7 @@ class Conflict(Exception):
     """Needs on an ordinary package, some of them a build's, that no version meets."""
 
     needs: list[Need]
+    families: list[str]  # whose builds have them
 
 
 @dataclass
@@ -154,7 +155,9 @@ def _resolve(search: Search, needs: Sequence[Need], terms: Terms) -> Solution:
                 raise provider.dead_ends[0] from None
             causes = [cause.requirement for cause in error.causes]
             names = {need.name for need in causes} - left
-            by_build = any(isinstance(cause.parent, Selection) for cause in error.causes)
+            by_build = [
+                cause.parent.lead.family.name for cause in error.causes if isinstance(cause.parent, Selection)
+            ]
             if (
                 by_build
                 or not names
@@ -164,7 +167,7 @@ def _resolve(search: Search, needs: Sequence[Need], terms: Terms) -> Solution:
                 )
             ):
                 raise Conflict(
-                    [*causes, *(need for need in needs if need.limit_only and need.name in names)]
+                    [*causes, *(need for need in needs if need.limit_only and need.name in names)], by_build
                 ) from None
             left |= names  # no hardware is involved, so the installer has the last word
             continue

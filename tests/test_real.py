@@ -1,0 +1,124 @@
+"""The real default index, real wheels and real computations: `tox -e real`. Only the GPUs are declared."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from packaging.utils import canonicalize_name
+from support import world
+
+from smartinstall._catalog import catalog as catalog_module
+from smartinstall._files import read_toml
+
+pytestmark = pytest.mark.real
+
+
+def test_torchvisions_kernels_run(cli, venv):
+    run = cli("--python", venv.path, "torch", "torchvision")
+    assert run.code == 0 and "Verified: torch and torchvision" in run.out, run.err
+
+
+def test_mxnet_computes(cli, venv):
+    run = cli("--python", venv.path, "mxnet")
+    if sys.version_info >= (3, 12):
+        assert run.code == 3 and "Python 3.11" in run.err
+    else:
+        assert run.code == 0 and "Verified: mxnet computed on the CPU" in run.out, run.err
+
+
+@pytest.mark.parametrize("name", ["jax", "tensorflow", "onnxruntime", "xgboost", "faiss", "paddlepaddle"])
+def test_cpu_build_computes(cli, venv, name):
+    run = cli("--python", venv.path, "--machine", "cpu", "--installer", "uv", name)
+    assert run.code == 0 and f"Verified: {name}" in run.out, run.err
+
+
+def test_the_gpu_onnxruntime_stands_in_for_the_one_that_fastembed_asks_for(cli, venv):
+    request = [
+        "--python",
+        venv.path,
+        "--installer",
+        "uv",
+        "--machine",
+        "a100",
+        "--driver",
+        "550",
+        "fastembed",
+        "onnxruntime",
+    ]
+    assert cli(*request).code == 0
+    assert [name for name in venv.installed() if name.startswith("onnxruntime")] == ["onnxruntime-gpu"]
+    assert "CUDA" in venv.run("import fastembed, onnxruntime; print(onnxruntime.get_available_providers())")
+    assert "Nothing to install" in cli(*request).out
+
+
+LINUX = "x86_64-manylinux_2_35"
+MACHINES = {
+    "cpu": (world.CPU, LINUX),
+    "pascal": (world.PASCAL, LINUX),
+    "a100": (world.A100, LINUX),
+    "h100": (world.H100, LINUX),
+    "blackwell": (world.machine("12.0", driver="580.95.05"), LINUX),
+    "windows": (world.machine("8.6", driver="581.57", os="windows"), "windows"),
+    "mac": (world.mac("15.5"), "aarch64-apple-darwin"),
+}
+REFUSED = {
+    "cupy": {"cpu", "mac"},
+    "vllm": {"cpu", "pascal", "windows", "mac"},
+    "cudf cuml": {"cpu", "pascal", "windows", "mac"},
+}
+
+
+@pytest.mark.parametrize("name", MACHINES)
+@pytest.mark.parametrize(
+    "request_", ["torch tensorflow", "torch jax onnxruntime xgboost", "faiss", "ultralytics", *REFUSED]
+)
+def test_uv_accepts_the_plan_and_finds_one_cudnn_and_one_nccl(cli, profile, monkeypatch, name, request_):
+    machine, platform = MACHINES[name]
+    run = cli("--dry-run", "--json", "--installer", "uv", "--machine", profile(machine), *request_.split())
+    if name in REFUSED.get(request_, ()):
+        assert run.code == 3
+        return
+    command = run.json["command"]
+    monkeypatch.setenv("MACOSX_DEPLOYMENT_TARGET", "15.5")
+    compile_ = [
+        command[0],
+        "pip",
+        "compile",
+        "-",
+        "--python-version=3.12",
+        f"--python-platform={platform}",
+        "--no-annotate",
+    ]
+    done = subprocess.run(compile_, input="\n".join(command[5:]), capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    pins = dict(line.split("==") for line in done.stdout.splitlines() if not line.startswith("#"))
+    assert {package["name"]: package["version"] for package in run.json["packages"]}.items() <= pins.items()
+    for library in ("nvidia-cudnn-cu", "nvidia-nccl-cu"):
+        assert sum(pinned.startswith(library) for pinned in pins) <= 1
+
+
+def test_the_plain_packages_bring_in_no_framework(tmp_path):
+    names = read_toml(catalog_module.SHIPPED.with_name("ecosystem.toml"))["plain"]["names"].split()
+    command = [
+        sys.executable,
+        "-m",
+        "uv",
+        "pip",
+        "compile",
+        "-",
+        "--python-version=3.12",
+        "--no-annotate",
+        "--no-header",
+    ]
+    done = subprocess.run(command, input="\n".join(names), capture_output=True, text=True, check=True)
+    catalog = catalog_module.load_catalog()
+    brought = [canonicalize_name(line.partition("==")[0]) for line in done.stdout.split()]
+    assert len(brought) > len(names) and [name for name in brought if catalog.member(name)] == []
+
+
+def test_a_wheels_targets_are_read_from_its_header(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("smartinstall._index.snapshots.SHIPPED", tmp_path / "none")
+    assert cli("snapshot", "--family", "torch", "-o", "out").code == 0
+    build = json.loads((tmp_path / "out/pypi/torch.json").read_bytes())["builds"]["2.7.1 linux_x86_64"]
+    assert (build["variant"], build["gpus"]) == ("cu126", world.OLD)
