@@ -1,7 +1,7 @@
 """What is known of the machine and the environment that a diagnosis is about."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from .._catalog.build import Build
@@ -31,7 +31,19 @@ class Case:
         found = installed_builds(
             self.distributions, job.catalog, platform_of(self.machine), job.environment.markers
         )
-        return {package: each.build for package, each in found.items()}
+        return {
+            package: self._as_conda_built(build) if distribution.installer == "conda" else build
+            for package, (build, distribution) in found.items()
+        }
+
+    def _as_conda_built(self, build: Build) -> Build:
+        """The catalog's variants and GPU targets are the wheels'. torch alone states its own."""
+        lead = build.family.packages[build.family.lead]
+        variant = None if lead.module == "torch" else self.conda.variant(lead.module or lead.name)
+        if variant is None:
+            return build
+        facts = replace(build.facts, gpus=("any",) if variant.vendor else (), toolkit="")
+        return replace(build, variant=variant, facts=facts)
 
     @cached_property
     def families(self) -> dict[Family, list[Build]]:

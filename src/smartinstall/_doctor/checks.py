@@ -165,8 +165,8 @@ def _gpu_use(lead: Build, case: Case) -> Results:
 def _unused_gpu(lead: Build, gpu: Gpu, served: list[Gpu], case: Case) -> Results:
     machine, family = case.machine, lead.family
     obstacle = (lasting_obstacle if gpu.problem else gpu_obstacle)(lead, gpu, machine)
-    if obstacle is None or (obstacle.cause == "missing-cuda-library" and case.is_condas(lead.name)):
-        return  # the driver's fault is reported once, and conda brings its own CUDA
+    if obstacle is None:
+        return  # the driver's fault is reported once
     named = str(gpu) in obstacle.reason
     message = f"{lead} {obstacle.reason}{'' if named else f', so the {gpu} is unused'}."
     limit = outlook(family, gpu, machine)

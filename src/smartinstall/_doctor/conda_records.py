@@ -6,6 +6,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from .._hardware.variant import Variant
+
 
 class Record(NamedTuple):
     name: str
@@ -18,12 +20,19 @@ class CondaRecords:
         self._folder = prefix / "conda-meta"
         self.of = cache(self._of)
 
+    def _named_like(self, module: str) -> list[Path]:
+        """Such as pytorch, py-xgboost and jaxlib. The records run to megabytes, so not all are read."""
+        paths = sorted(self._folder.glob("*.json"))
+        return [path for path in paths if module.replace("_", "-") in path.name.replace("_", "-")]
+
+    def variant(self, module: str) -> Variant | None:
+        """As its build strings tell: conda gives a CUDA build the same name and metadata as a CPU one."""
+        told = (Variant.mentioned_in(path.stem.rpartition("-")[2]) for path in self._named_like(module))
+        return max(filter(None, told), key=lambda found: (bool(found.vendor), found.version), default=None)
+
     def _of(self, module: str) -> Record | None:
         """The conda package that owns a top-level module."""
-        # Records run to megabytes, so read just those named like it: pytorch, py-xgboost, tensorflow-base.
-        for path in sorted(self._folder.glob("*.json")):
-            if module.replace("_", "-") not in path.name.replace("_", "-"):
-                continue
+        for path in self._named_like(module):
             with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
                 record = json.loads(path.read_bytes())
                 files = [file.replace("\\", "/").partition("site-packages/")[2] for file in record["files"]]

@@ -87,6 +87,8 @@ def _failed(proof: Proof, case: Case, known: Sequence[Finding]) -> list[Finding]
     findings = [finding for finding in interpret(log, case, known, lead.package) if not finding.harmless]
     if not findings and (shadowed := shadowed_libraries(case)):
         return [shadowing(shadowed)]
+    if not findings and proof.failure.startswith("ModuleNotFoundError"):
+        return [case.reinstall("other", f"{lead} lacks a dependency: {anonymous(proof.failure)}.", lead)]
     unknown = Finding(
         cause="other",
         message=f"{anonymous(str(proof)).rstrip('.')}. doctor does not know the cause.",

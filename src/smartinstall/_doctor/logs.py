@@ -12,7 +12,9 @@ from .._text import without_credentials
 
 LIMIT = 2**28
 _KEPT = 2**20  # of each end: warnings come at start-up, and the failure last
-_DECORATION = re.compile(r"(?:\x1b|\\x1b|\\u001b|\^\[)\[[0-9;?]{0,40}[A-Za-z]|[\u2500-\u257f\u2771\ufeff]")
+_DECORATION = re.compile(
+    r"(?:\x1b|\\x1b|\\u001b|\^\[|\u2190)\[[0-9;?]{0,40}[A-Za-z]|[\u2500-\u257f\u2771\ufeff]"
+)
 _UNREADABLE = re.compile("[\x00-\x06\x0e-\x1a\ufffd]")
 # CPython's frames; then IPython's, pytest's and rich's; then a notebook's cells.
 _FRAME = re.compile(
@@ -27,7 +29,8 @@ _LIBRARY = re.compile(
 )
 _EXCEPTION = re.compile(r"^[ \t]{0,20}(?:[\w.]{0,100}\.)?(\w{0,60}(?:Error|Exception))(?::|$)", re.M)
 _PATH = re.compile(
-    r"(?<![\w:/.])(?:[A-Za-z]:[\\/]Users[\\/][^\\/\n]*|[A-Za-z]:|~)?(?:[\\/]+[^\s\\/'\"():,]+){2,}"
+    r"(?:[A-Za-z]:[\\/]+Users[\\/]+[^\\/\n]+|(?<![\w:/.])(?:[A-Za-z]:|~)?[\\/]+[^\s\\/'\"():,]+)"
+    r"(?:[\\/]+[^\s\\/'\"():,]+)+"
 )
 
 

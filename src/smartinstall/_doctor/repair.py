@@ -7,6 +7,7 @@ from packaging.utils import canonicalize_name
 
 from .._catalog.build import Build
 from .._errors import NoBuildError
+from .._installers.leftovers import overlaps
 from .._job import Job
 from .._manifests.entry import Entry, parse_entry
 from .._manifests.request import Request
@@ -29,7 +30,7 @@ def plan_repair(case: Case, findings: Sequence[Finding]) -> Repair:
     extra = [parse_entry(line) for finding in findings for line in finding.requires]
     extra += _others_limits({entry.name for entry in extra}, case)
     repair = _least_change(case, builds, extra)
-    if repair.resolution.satisfied and not any(f.cause == "clobbered-distributions" for f in findings):
+    if repair.resolution.satisfied and not overlaps(case.distributions, case.job.catalog):
         # The right builds are there and still fail, so their files are not what was published.
         repair = _least_change(case, builds, extra, frozenset(build.name for build in builds))
     _spare_conda(repair.resolution, extra, case)

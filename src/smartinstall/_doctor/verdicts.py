@@ -270,9 +270,8 @@ def _libraries(hearing: Hearing) -> list[Finding]:
     if seen := hearing.seen("missing-cuda-library", "clobbered-distributions", "family-mismatch"):
         return seen
     if finding.reinstall_helps and not case.machine.gpus and case.job.target.tag in (None, CPU):
-        fix = (
-            f"This machine has no GPU, so take the CPU build: `smartinstall --machine cpu {hearing.package}`."
-        )
+        command = f"`smartinstall --machine cpu {hearing.package or 'PACKAGE'}`"
+        fix = f"This machine has no GPU, so take the CPU build, if there is one: {command}."
         return [replace(finding, fix=fix)]
     gpus = [gpu for gpu in case.machine.gpus if gpu.vendor == "nvidia"]
     hopeless = hearing.hopeless(gpus, case.machine)

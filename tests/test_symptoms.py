@@ -1,0 +1,241 @@
+"""`doctor --error`. The logs are written for these tests in the frameworks' manner, and model-labelled."""
+
+import getpass
+import io
+import platform
+import random
+import re
+import sys
+import time
+from string import Formatter
+
+import pytest
+from support import world
+from support.world import A100, CPU, H100, PASCAL, mac, machine
+
+from smartinstall._doctor import verdicts
+from smartinstall._doctor.logs import anonymous
+from smartinstall._doctor.symptoms import symptoms
+
+NO_GPU, CPU_BUILD, KERNELS = (
+    "gpu-code-on-machine-without-gpu",
+    "cpu-build-on-gpu-machine",
+    "gpu-arch-unsupported",
+)
+LIBRARY, PROGRAM, MAP = "missing-cuda-library", "not-an-install-problem", "checkpoint-needs-map-location"
+KEPLER = machine("3.5", driver="470.256.02")
+CUDA_11 = machine("8.6", driver="520.61.05", cuda_toolkit="11.8", python="3.9")
+UNLOADED = machine({"vendor": "nvidia", "name": "Card", "arch": "8.6", "problem": "not loaded; reboot"})
+NOT_COMPILED = """Traceback (most recent call last):
+  File "/home/ada/work/run.py", line 90, in <module>
+    main()
+  File "/home/ada/work/nets/unet.py", line 17, in main
+    net.cuda()
+  File "/home/ada/.venv/lib/python3.12/site-packages/torch/cuda/__init__.py", line 310, in _lazy_init
+AssertionError: Torch not compiled with CUDA enabled
+"""
+NO_IMAGE = "RuntimeError: CUDA error: no kernel image is available for execution on the device"
+NO_WHEEL = "ERROR: No matching distribution found for torch==2.7.1"
+DJL = "ai.djl.engine.EngineException: Failed to load PyTorch native library"
+TF_NOTICE = "I cudart_stub.cc:28] Could not find cuda drivers on your machine, GPU will not be used."
+
+
+@pytest.fixture
+def explain(cli, profile, tmp_path):
+    def run(log, on=CPU, *options):
+        path = tmp_path / "log.txt"
+        path.write_bytes(log if isinstance(log, bytes) else log.encode())
+        return cli("doctor", "--error", path, "--machine", profile(on), *options)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("log", "on", "cause", "helps", "says"),
+    [
+        (NOT_COMPILED, H100, CPU_BUILD, True, "smartinstall torch"),
+        (NOT_COMPILED, "cu126", CPU_BUILD, True, "smartinstall torch"),
+        (NOT_COMPILED, machine("gfx1100"), CPU_BUILD, True, "ROCm"),
+        (NOT_COMPILED, machine("gfx1100", os="windows"), NO_GPU, False, "unet.py, line 17"),
+        (NOT_COMPILED, CPU, NO_GPU, False, "unet.py, line 17"),
+        (NOT_COMPILED, mac("15.1"), NO_GPU, False, "mps"),
+        (NOT_COMPILED, KEPLER, KERNELS, False, "No published build"),
+        (NOT_COMPILED, machine("12.0", driver="470.82"), "driver-too-old", False, "Update the NVIDIA driver"),
+        (NOT_COMPILED, UNLOADED, "driver-broken", False, "reboot"),
+        ("storage.cc:118: Compile with USE_CUDA=1 to enable GPU usage", CUDA_11, CPU_BUILD, True, "mxnet"),
+        ("resource.cc:70: GPU is not enabled", H100, KERNELS, False, "mx.cpu()"),
+        ("resource.cc:70: GPU is not enabled", A100, LIBRARY, False, "CUDA 11"),
+        ("resource.cc:70: GPU is not enabled", CPU, NO_GPU, False, "mx.cpu()"),
+        ("RuntimeError: Unknown backend: 'gpu' requested", H100, CPU_BUILD, True, "smartinstall jax"),
+        ("RuntimeError: Unknown backend: 'gpu' requested", {**H100, "os": "windows"}, KERNELS, False, "cpu"),
+        ("XGBoost version not compiled with GPU support.", H100, CPU_BUILD, True, "xgboost"),
+        ("RuntimeError: No CUDA GPUs are available", CPU, NO_GPU, False, "cpu"),
+        ("RuntimeError: No CUDA GPUs are available", H100, "driver-broken", False, "--gpus all"),
+        ("RuntimeError: No CUDA GPUs are available", machine("gfx90a"), KERNELS, True, "ROCm"),
+        ("cudaErrorInsufficientDriver", A100, "driver-too-old", True, "update the driver"),
+        ("driver on your system is too old (found version 11060)", CPU, "driver-too-old", True, "11.6"),
+        ("driver on your system is too old (found version 8000)", CPU, "driver-too-old", False, "8.0"),
+        (
+            "Error 804: forward compatibility was attempted on non supported HW",
+            H100,
+            "driver-broken",
+            False,
+            "",
+        ),
+        ("Error 802: system not yet initialized", H100, "driver-broken", False, "fabricmanager"),
+        (NO_IMAGE, PASCAL, KERNELS, True, "smartinstall"),
+        (NO_IMAGE, KEPLER, KERNELS, False, "CPU"),
+        ("RTX 3090 with CUDA capability sm_86 is not\ncompatible with the current", CPU, KERNELS, True, ""),
+        ("Found GPU0 GT 730 which is of cuda capability 3.0. PyTorch no longer", H100, KERNELS, False, "3.0"),
+        ("hipErrorNoBinaryForGpu: Unable to find code object", machine("gfx803"), KERNELS, False, "gfx803"),
+        ("Attempting to deserialize object on a CUDA device", CPU, MAP, False, "cpu"),
+        ("Attempting to deserialize object on a CUDA device", H100, CPU_BUILD, True, "smartinstall torch"),
+        ("deserialize object on CUDA device 3 but torch", H100, MAP, False, "cuda:0"),
+        (
+            "flash_attn_2_cuda.so: undefined symbol: _ZN3c104cuda9SetDeviceEi",
+            H100,
+            "family-mismatch",
+            True,
+            "",
+        ),
+        ("jaxlib is version 0.4.1, but this version of jax requires", CPU, "family-mismatch", True, "jax"),
+        ("ValueError: numpy.dtype size changed, may indicate", CPU, "numpy-abi", True, "numpy<2"),
+        ("module 'numpy' has no attribute 'object'", CPU, "numpy-abi", True, "numpy<1.24"),
+        ("libcudnn.so.8: cannot open shared object file", H100, LIBRARY, True, "libcudnn.so.8"),
+        ("Loaded runtime CuDNN library: 9.1.0 but source was", H100, LIBRARY, True, "CuDNN"),
+        ("libcuda.so.1: cannot open shared object file", CPU, NO_GPU, False, "cpu"),
+        ("libc.so.6: version `GLIBC_2.32' not found", CPU, "os-too-old", True, "GLIBC_2.32"),
+        ("zsh: illegal hardware instruction  python", mac("14"), "missing-cpu-feature", False, "AVX"),
+        ("[WinError 193] %1 is not a valid Win32 application", CPU, "wrong-cpu-arch", True, "64-bit"),
+        (
+            "module 'onnxruntime' has no attribute 'SessionOptions'",
+            CPU,
+            "clobbered-distributions",
+            True,
+            "onnx",
+        ),
+        (NO_WHEEL, CPU, "no-wheel-for-platform", True, 'smartinstall "torch==2.7.1'),
+        (NO_WHEEL, machine(os="windows", arch="x86"), "no-wheel-for-platform", False, "32-bit"),
+        (NO_WHEEL, machine(python="3.14"), "no-wheel-for-platform", False, "3.13"),
+        ("ERROR: No matching distribution found for requestz", CPU, "other", False, "does not know"),
+        ("RESOURCE_EXHAUSTED: Out of memory while trying to allocate", H100, PROGRAM, False, ""),
+        ("mat1 and mat2 shapes cannot be multiplied (4x3 and 5x2)", CPU, PROGRAM, False, ""),
+        (TF_NOTICE, H100, LIBRARY, True, "smartinstall tensorflow"),
+        (f"{TF_NOTICE}\nKeyError: 'label'", CPU, "other", False, "does not know this KeyError"),
+        (DJL, machine(os="macos", os_version="11.6"), "os-too-old", False, "0.19"),
+        (DJL, machine(os="macos", os_version="14.2"), "no-wheel-for-platform", False, "0.29"),
+        (
+            "Because torch==2.6.0 has no wheels with a matching tag",
+            CPU,
+            "no-wheel-for-platform",
+            True,
+            "2.6.0",
+        ),
+        ("MisconfigurationException: No supported gpu backend found!", H100, CPU_BUILD, True, "torch"),
+        ("Failed to import CuPy. Original error: DLL load failed", CPU, NO_GPU, False, "NumPy"),
+        (DJL, machine(os="windows"), "other", False, "Visual C++"),
+    ],
+)
+def test_the_machine_decides_what_a_message_means(explain, log, on, cause, helps, says):
+    run = explain(log, on, "--json")
+    first = run.json["findings"][0]
+    assert (run.code, first["cause"], first["reinstall_helps"]) == (4, cause, helps), first
+    assert says in f"{first['message']} {first['fix']}"
+
+
+def test_a_notice_alone_is_no_problem(explain):
+    run = explain(TF_NOTICE)
+    assert run.code == 0 and "Harmless (not-an-install-problem)" in run.out
+
+
+def test_an_effect_gives_way_to_its_cause(explain):
+    log = "The NVIDIA driver on your system is too old.\nRuntimeError: No CUDA GPUs are available"
+    assert [finding["cause"] for finding in explain(log, A100, "--json").json["findings"]] == [
+        "driver-too-old"
+    ]
+
+
+def test_the_exception_comes_before_an_earlier_warning(explain):
+    findings = explain(f"UserWarning: _ARRAY_API not found\n{NOT_COMPILED}", CPU, "--json").json["findings"]
+    assert [finding["cause"] for finding in findings] == [NO_GPU, "numpy-abi"]
+
+
+@pytest.mark.parametrize(
+    ("frames", "place"),
+    [
+        (
+            'File "C:\\Users\\Ada L\\a.py", line 3, in f\nFile "C:\\Py\\Lib\\site-packages\\t\\b.py", line 9',
+            "a.py, line 3",
+        ),
+        ('File "/srv/a.py", line 3, in f\nFile "/usr/lib/python3.11/runpy.py", line 9, in g', "a.py, line 3"),
+        (
+            "Cell In[4], line 29\nFile /env/lib/python3.11/site-packages/torch/x.py:137, in f()",
+            "Cell In[4], line 29",
+        ),
+        ("│ /home/ada/a.py:12 in <module>   │\n│ /env/site-packages/torch/x.py:239 in f │", "a.py, line 12"),
+        ("tests/test_a.py:8: in test_it\n    net.cuda()", "test_a.py, line 8"),
+    ],
+)
+def test_the_users_own_line_is_named_without_its_folders(explain, frames, place):
+    run = explain(f"{frames}\nAssertionError: Torch not compiled with CUDA enabled")
+    assert f"In {place}:" in run.out and "ada" not in run.out.lower()
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        NOT_COMPILED.encode("utf-16"),
+        NOT_COMPILED.replace("\n", "\r\n").encode("utf-8-sig"),
+        NOT_COMPILED.replace("main()", "café()").encode("cp1252"),
+        re.sub(r'(not|"/home\S+"|\b17\b)', "\x1b[1;35m\\1\x1b[0m", NOT_COMPILED),
+        NOT_COMPILED.replace("with CUDA", "with\n   CUDA"),
+    ],
+    ids=["utf-16", "crlf", "cp1252", "coloured", "wrapped"],
+)
+def test_a_log_reads_the_same_however_it_was_saved(explain, saved):
+    assert explain(saved).out == explain(NOT_COMPILED).out
+
+
+def test_standard_input(cli, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(NOT_COMPILED.encode())))
+    assert CPU_BUILD in cli("doctor", "--error", "-", "--machine", "h100").out
+
+
+@pytest.mark.parametrize(
+    ("log", "why"),
+    [(b" \n", "is empty"), (random.Random(0).randbytes(9999), "is not text")],
+    ids=["empty", "binary"],
+)
+def test_what_is_no_log_is_refused(explain, log, why):
+    run = explain(log)
+    assert run.code == 2 and why in run.err
+
+
+@pytest.mark.parametrize("filler", ["step 7 loss 0.25\n", "a", 'File "because '])
+def test_a_huge_log_is_answered_within_seconds(explain, filler):
+    start = time.process_time()
+    run = explain(filler * (5_000_000 // len(filler)) + "\n" + NOT_COMPILED)
+    assert NO_GPU in run.out and "first and last megabyte" in run.out
+    assert time.process_time() - start < 5
+
+
+def test_text_from_a_log_stays_text(explain):
+    log = 'File "/x/\x1b]0;t\x07.py", line 1\nNo matching distribution found for torch;touch x\n'
+    run = explain(log + "CUDA out of memory", world.CPU)
+    assert "\x1b" not in run.out and "touch" not in run.out
+
+
+def test_quoted_text_loses_names_and_credentials():
+    user, host = getpass.getuser(), platform.node()
+    text = (
+        f"{user} on {host}: /home/bob/env/lib.so, C:\\Users\\Bo B\\x.dll, https://bob:key@example.org/a/b?t=1"
+    )
+    assert anonymous(text) == "<user> on <host>: lib.so, x.dll, https://example.org/a/b"
+
+
+def test_every_symptom_is_well_formed():
+    for symptom in symptoms():
+        groups = {name for pattern in symptom.patterns for name in re.compile(pattern).groupindex}
+        used = {name for _, name, _, _ in Formatter().parse(symptom.message + symptom.fix) if name}
+        assert used <= groups | {"package", "command"} and symptom.depends_on in verdicts._JUDGES
+        assert not any(re.search(r"(?<![\\?])[A-Z]", pattern) for pattern in symptom.patterns)
