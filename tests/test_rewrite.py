@@ -92,6 +92,34 @@ def test_a_file_with_nothing_bound_to_hardware_stays(rewrite, text):
     assert rewrite(None, None, "--check").code == 0
 
 
+def test_a_build_may_have_another_name_or_other_extras(rewrite, index):
+    index.add(Wheel("jax", "0.12.1", ['nvidia-cudnn-cu12; extra == "cuda12"', 'plain; extra == "k8s"']))
+    index.add(Wheel("onnxruntime", "1.22.0"), Wheel("onnxruntime-gpu", "1.22.0"))
+    rewrite("jax[k8s]\n", world.PASCAL)
+    assert active() == ["jax[cuda12,k8s] @ 0.12.1"]
+    rewrite("jax[cuda12]\nonnxruntime_gpu\nonnxruntime\n", "cpu")
+    assert active() == ["jax @ 0.12.1", "onnxruntime @ 1.22.0"]
+
+
+def test_an_extension_follows_torch_with_its_page_or_is_left_to_compile(rewrite, index):
+    index.publish("/pyg/files", Wheel("torch-scatter", "2.1.2+pt27cpu"), "/pyg/torch-2.7.0+cpu.html")
+    text = "-f https://data.pyg.org/whl/torch-2.7.0+cu128.html\ntorch==2.7.1\ntorch_scatter==2.1.2+pt27cu128"
+    rewrite(text, "cpu", "--mirror", f"pyg={index.url}/pyg")
+    assert active() == ["torch @ 2.7.1+cpu", "torch-scatter @ 2.1.2+pt27cpu"]
+    run = rewrite(text, "cpu")
+    assert active() == ["torch @ 2.7.1+cpu"]
+    assert 'pip install --no-build-isolation "torch-scatter==2.1.2"' in run.err
+
+
+def test_a_wheel_built_for_one_torch_constrains_it(rewrite, index):
+    wheel = Wheel("kernels", "1.0+cu118.torch2.7.0", ["torch"])
+    index.add(wheel)
+    url = f"{index.url}/files/{wheel.filename}"
+    rewrite(url, world.H100)
+    assert active() == ["torch @ 2.7.1+cu118", url]
+    assert "is a cu118 build, which has no GPU here" in rewrite(None, "cpu").err
+
+
 def test_a_freeze_loses_the_pins_of_its_old_build(rewrite):
     pins = "nvidia-cublas-cu12==12.6\nnvidia-cudnn-cu12==9.1\nplain==1.0\ntorch==2.7.1+cu126\ntriton==3.1.0\n"
     run = rewrite(pins, "cpu")
@@ -330,7 +358,8 @@ def test_wrong_usage(cli, arguments):
 
 LINES = [
     "torch", "Torch >= 2.0  # any", "torch==2.7.1+cu128", "torchvision ", "  torch \\", "\tplain\t",
-    "", "# caf\u00e9 \\", "# -*- coding: utf-8 -*-", "#torch==1.0", "numpy \\\n  <3", "detector", "-r base.txt",
+    "", "# caf\u00e9 \\", "# -*- coding: utf-8 -*-", "#torch==1.0", "numpy \\\n  <3", "detector",
+    "-r base.txt",
     f"--extra-index-url={VENDOR}/cu118 --prefer-binary # gpu", "torch==1.0 ; sys_platform == 'win32'",
 ]  # fmt: skip
 

@@ -23,6 +23,7 @@ from .need import Need, without_labels
 from .problem import Problem
 
 _INDEX_OPTIONS = ("--index-url", "--extra-index-url", "--find-links")
+_WHEEL_LABEL = re.compile(r"\+([\w.]+)-[^/]+\.whl")
 _FREEZE_PINS = 3  # this many pinned runtime wheels come from `pip freeze`, not from a person
 
 
@@ -101,6 +102,7 @@ def read_wishes(problem: Problem) -> Wishes:
             name = metadata.name if (metadata := problem.read_project(entry)) else entry.name
             wishes.needs.append(replace(_need(entry), name=name or UNNAMED))
             wishes.from_source.add(name)
+            _read_label(entry, wishes, problem)
         elif entry not in aside:
             wishes.needs.append(_need(entry))
     standing = [
@@ -135,6 +137,22 @@ def _earlier(problem: Problem) -> Iterator[Entry]:
 
 def _need(entry: Entry) -> Need:
     return replace(Need.of(entry.requirement), entry=entry, limit_only=entry.constraint)
+
+
+def _read_label(entry: Entry, wishes: Wishes, problem: Problem) -> None:
+    """A wheel outside the catalog cannot be swapped, but `+cu128.torch2.9.0` says what it was built for."""
+    found = _WHEEL_LABEL.search(unquote(entry.location or ""))
+    label, target = found[1].lower() if found else "", problem.target
+    variant = Variant.mentioned_in(label)
+    vendors = {None, *(gpu.vendor for gpu in target.machine.gpus), target.tag and target.tag.vendor}
+    if variant and variant.vendor not in vendors:
+        wishes.warnings.append(f"{entry} is a {variant} build, which has no GPU here and cannot be replaced")
+    for family in problem.catalog.families.values():
+        if release := re.search(rf"{re.escape(family.lead)}([0-9]+\.[0-9]+)", label):
+            specifier, reason = SpecifierSet(f"=={release[1]}.*"), f"{entry.name} was built for it"
+            wishes.needs.append(Need(name=family.lead, specifier=specifier, reason=reason, limit_only=True))
+            if variant:
+                wishes.of(family.name).variants.setdefault(variant, f"the wheel of {entry.name}")
 
 
 def _read_bound(entry: Entry, member: Member, wishes: Wishes, problem: Problem) -> None:
