@@ -13,7 +13,7 @@ from ._machine.detect import detect as detect_machine
 from ._machine.model import Machine
 from ._manifests.request import Request
 from ._plan import Plan
-from ._settings import load_settings
+from ._settings import Settings, load_settings
 
 StrPath = str | os.PathLike[str]
 
@@ -44,7 +44,10 @@ def plan(
 ) -> Plan:
     """Choose the builds, and change nothing. `requirements` may hold pip's options, such as `-r FILE`."""
     choices = _Choices(machine=machine, driver=driver, python=python, installer=installer, mirrors=mirrors)
-    job = _job(requirements, choices, installing=False, offline=offline, require_gpu=require_gpu)
+    settings = _settings(requirements, choices, offline=offline, require_gpu=require_gpu)
+    if settings.is_for_conda(requirements):
+        return _with_conda(settings, requirements, installing=False)
+    job = Job(settings, Request.from_arguments(requirements), installing=False)
     return _workflow.describe(job, job.resolve())
 
 
@@ -63,15 +66,37 @@ def install(
     """Plan, install and prove. The installer's own progress goes to standard error."""
     choices = _Choices(machine=machine, driver=driver, python=python, installer=installer, mirrors=mirrors)
     no_verify = None if verify is None else not verify
-    job = _job(
-        requirements, choices, installing=True, offline=offline, require_gpu=require_gpu, no_verify=no_verify
-    )
+    settings = _settings(requirements, choices, offline=offline, require_gpu=require_gpu, no_verify=no_verify)
+    if settings.is_for_conda(requirements):
+        return _with_conda(settings, requirements, installing=True)
+    return _install(Job(settings, Request.from_arguments(requirements), installing=True))
+
+
+def _install(job: Job) -> Plan:
     resolution, _ = _workflow.install(job, job.resolve(), announce=lambda *_: None)
     list(_workflow.verify(job, resolution))
     return _workflow.describe(job, resolution)
 
 
-def _job(requirements: Sequence[str], choices: _Choices, *, installing: bool, **flags: bool | None) -> Job:
+def _with_conda(settings: Settings, arguments: Sequence[str], *, installing: bool) -> Plan:
+    from ._conda import workflow
+    from ._conda.job import CondaJob
+    from ._conda.request import read_request
+
+    job = CondaJob(settings, read_request(arguments), installing=installing)
+    solved = job.solve()
+    made, preview = workflow.describe(job, solved), workflow.preview_pip(job, solved)
+    if not installing:
+        return made.including(_workflow.describe(*preview)) if preview else made
+    workflow.install(job, solved)
+    with workflow.activated(solved.prefix):
+        if pip := workflow.pip_job(job, solved):
+            made = made.including(_install(pip))
+        list(workflow.verify(job, solved))
+    return made
+
+
+def _settings(requirements: Sequence[str], choices: _Choices, **flags: bool | None) -> Settings:
     if isinstance(requirements, str):
         raise UsageError("requirements must be a list of strings, not one string")
     machine, mirrors = choices["machine"], choices["mirrors"] or {}
@@ -82,4 +107,4 @@ def _job(requirements: Sequence[str], choices: _Choices, *, installing: bool, **
         "machine": machines,
         "mirror": [f"{name}={url}" for name, url in mirrors.items()],
     }
-    return Job(load_settings(given), Request.from_arguments(requirements), installing=installing)
+    return load_settings(given)

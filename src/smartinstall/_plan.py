@@ -1,6 +1,6 @@
 """The plan as the public API and --json show it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ._machine.model import Machine
@@ -30,6 +30,17 @@ class Plan:
     constraints: tuple[str, ...]
     warnings: tuple[str, ...]
     command: tuple[str, ...]
+    specs: tuple[str, ...] = ()  # conda's match specs
+    overrides: tuple[tuple[str, str], ...] = ()  # the environment variables that conda's command needs
+
+    def including(self, other: "Plan") -> "Plan":
+        """conda's plan, with the packages of the one for its `pip:` lists."""
+        return replace(
+            self,
+            packages=self.packages + other.packages,
+            constraints=self.constraints + other.constraints,
+            warnings=tuple(dict.fromkeys(self.warnings + other.warnings)),
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form, format 1."""
@@ -41,4 +52,5 @@ class Plan:
             "constraints": list(self.constraints),
             "warnings": list(self.warnings),
             "command": list(self.command),
+            **({"specs": list(self.specs), "overrides": dict(self.overrides)} if self.specs else {}),
         }

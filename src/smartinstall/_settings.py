@@ -1,8 +1,9 @@
-"""smartinstall's own options: from the system's file, the user's, the environment and the caller, in that order."""
+"""smartinstall's own options: from the system's file, the user's, the environment, then the caller."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ from ._errors import UsageError
 from ._files import read_toml
 from ._text import listed
 
-INSTALLERS = ("pip", "uv")
+CONDAS = ("conda", "mamba", "micromamba")
+INSTALLERS = ("pip", "uv", *CONDAS)
 _TRUTH = {
     "1": True,
     "true": True,
@@ -42,6 +44,12 @@ class Settings:
     json: bool = False
     explain: bool = False
     cache_dir: str = ""
+
+    def is_for_conda(self, arguments: Sequence[str]) -> bool:
+        """An environment file needs conda, whichever installer is named for the rest."""
+        words = [part for word in arguments for part in word.split("=", 1)]
+        files = [path for option, path in pairwise(words) if option in ("-r", "--requirement", "--file")]
+        return self.installer in CONDAS or any(map(is_environment_file, map(Path, files)))
 
     def cache_folder(self) -> Path:
         import platformdirs
@@ -75,6 +83,10 @@ def load_settings(given: Mapping[str, object]) -> Settings:
     if settings.driver and not settings.machine:
         raise UsageError("--driver needs a GPU to go with it, as in --machine h100 --driver 550")
     return settings
+
+
+def is_environment_file(path: Path) -> bool:
+    return path.suffix.lower() in (".yml", ".yaml")
 
 
 def config_files() -> list[Path]:

@@ -8,7 +8,7 @@ from .._errors import UsageError
 COMMANDS = {
     "install": "install requirements with the builds that run here (the default)",
     "detect": "print this machine's tag or profile",
-    "rewrite": "rewrite a requirements file for one machine",
+    "rewrite": "rewrite a requirements file or environment.yml for one machine",
     "doctor": "say why an environment is broken, and repair it",
     "snapshot": "record indexes for --offline",
 }
@@ -21,11 +21,11 @@ _OPTIONS: dict[str, dict[str, str]] = {
     "--machine": {
         "action": "append",
         "metavar": "M",
-        "help": "plan for a tag (cpu, cu126), a GPU (h100, sm_86, gfx1100) or a profile file; repeat it for a fleet",
+        "help": "plan for a tag (cpu, cu126), a GPU (h100, sm_86) or a profile file; repeat it for a fleet",
     },
     "--driver": {"metavar": "V", "help": "the NVIDIA driver to assume with a named GPU"},
     "--python": {"metavar": "P", "help": "the interpreter or environment to work on"},
-    "--installer": {"metavar": "NAME", "help": "pip (the default) or uv"},
+    "--installer": {"metavar": "NAME", "help": "pip (the default), uv, conda, mamba or micromamba"},
     "--mirror": {
         "action": "append",
         "metavar": "NAME=URL|off",

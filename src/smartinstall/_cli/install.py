@@ -12,8 +12,13 @@ def parser() -> Parser:
         "install",
         (*PLANNING_OPTIONS, "--dry-run", "--json", "--explain", "--no-verify", "--verify-timeout"),
         usage="smartinstall [install] REQUIREMENT... [-r FILE] [options] [pip's install options]",
-        description=f"Install the newest build that really runs on this machine, and prove it.\n\ncommands:\n{commands}",
-        epilog="Any other option goes to the installer. Each of ours can also be set as SMARTINSTALL_<OPTION>.",
+        description=(
+            f"Install the newest build that really runs here, and prove it.\n\ncommands:\n{commands}"
+        ),
+        epilog=(
+            "With conda or -r environment.yml, -n or --prefix names the environment, and -c a channel.\n"
+            "Any other option goes to the installer. Each of ours can also be set as SMARTINSTALL_<OPTION>."
+        ),
     )
     made.add_argument("--version", action="version", version=f"smartinstall {__version__}")
     return made
@@ -22,13 +27,19 @@ def parser() -> Parser:
 def run(arguments: list[str]) -> int:
     given, rest = parser().parse_known_args(arguments)
     # Imported after parsing, so that --help is quick.
+    from .._settings import load_settings
+
+    settings = load_settings(vars(given))
+    if settings.is_for_conda(rest):
+        from . import conda
+
+        return conda.run(settings, rest)
     from .. import _workflow
     from .._job import Job
     from .._manifests.request import Request
-    from .._settings import load_settings
     from .plans import show
 
-    settings, request = load_settings(vars(given)), Request.from_arguments(rest)
+    request = Request.from_arguments(rest)
     if (
         not request.entries
         and not request.has("--group", "--requirements-from-script")

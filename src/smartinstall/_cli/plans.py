@@ -26,20 +26,24 @@ def _show_table(job: Job, resolution: Resolution) -> None:
     machine = resolution.target.machine
     output.result(f"Machine  {machine} -> {tag_of(resolution.target)}")
     place = (
-        _shortened(job.target_folder or job.environment.prefix)
+        shortened(job.target_folder or job.environment.prefix)
         if job.is_for_environment
         else "a new environment"
     )
     output.result(f"Into     {place} (Python {machine.python})")
     rows = [(choice.name_with_extras, _version(choice), choice.note) for choice in resolution.choices]
     rows += [(addition.requirement, "", addition.reason) for addition in resolution.additions]
-    name_width, version_width = (max(len(row[column]) for row in rows) for column in (0, 1))
-    for name, version, note in rows:
-        output.result(f"  {name:<{name_width}}  {version:<{version_width}}  {note}".rstrip())
+    show_rows(rows)
     if job.settings.explain:
         output.result("Passed over:")
         for rejection in list(map(str, resolution.explain())) or ["nothing"]:
             output.result(f"  {rejection}")
+
+
+def show_rows(rows: list[tuple[str, str, str]]) -> None:
+    name_width, version_width = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
+    for name, version, note in rows:
+        output.result(f"  {name:<{name_width}}  {version:<{version_width}}  {note}".rstrip())
 
 
 def _version(choice: Choice) -> str:
@@ -47,5 +51,5 @@ def _version(choice: Choice) -> str:
     return f"{choice.version}" if told else f"{choice.version} ({choice.variant})"
 
 
-def _shortened(path: Path) -> str:
+def shortened(path: Path) -> str:
     return f".{os.sep}{path.relative_to(Path.cwd())}" if Path.cwd() in path.parents else str(path)

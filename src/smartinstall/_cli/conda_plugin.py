@@ -1,0 +1,71 @@
+"""`conda smartinstall`, and a check for `conda doctor`.
+
+conda imports this on every start, so the rest of smartinstall is loaded only when one of them runs.
+"""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from conda.plugins import hookimpl, types
+
+_DOCTOR_SECONDS = 900
+
+
+@hookimpl
+def conda_subcommands() -> Iterator[object]:
+    summary = "Install the builds of pytorch, JAX and other frameworks that really run on this machine."
+    yield types.CondaSubcommand(name="smartinstall", summary=summary, action=subcommand)
+
+
+@hookimpl(optionalhook=True)  # conda before 23.11 has no such hook
+def conda_health_checks() -> Iterator[object]:
+    yield types.CondaHealthCheck(name="smartinstall", action=health_check)
+
+
+def subcommand(arguments: Sequence[str]) -> int:
+    from . import main
+    from .commands import COMMANDS
+
+    # The conda that is running, and its active environment in place of the one that holds conda.
+    own = Path(sys.prefix, "Scripts/conda.exe" if os.name == "nt" else "bin/conda")
+    if own.is_file():
+        os.environ["CONDA_EXE"] = str(own)
+    os.environ.setdefault("SMARTINSTALL_INSTALLER", "conda")
+    if "CONDA_PREFIX" in os.environ and any(word in COMMANDS and word != "install" for word in arguments[:1]):
+        os.environ.setdefault("SMARTINSTALL_PYTHON", os.environ["CONDA_PREFIX"])
+    return main(arguments)
+
+
+def health_check(prefix: str, verbose: bool) -> None:
+    """In a child process, so that nothing which goes wrong there can stop conda's other checks."""
+    from . import output
+
+    try:
+        lines = list(_report(prefix, verbose))
+    except Exception as error:
+        lines = [f"smartinstall could not check this environment: {error}"]
+    for line in [*lines, ""]:
+        output.result(line)
+
+
+def _report(prefix: str, verbose: bool) -> Iterator[str]:
+    import json
+
+    from .._conda.workflow import activated
+    from .._process import capture
+
+    if not any(Path(prefix, "conda-meta").glob("python-[0-9]*.json")):
+        yield "smartinstall: this environment has no Python, and so no framework to check."
+        return
+    with activated(Path(prefix)):
+        command = [sys.executable, "-m", "smartinstall", "doctor", "--python", prefix, "--json"]
+        outcome = capture(command, timeout=_DOCTOR_SECONDS)
+    if not outcome.stdout:
+        raise RuntimeError(outcome.stderr.strip().rpartition("\n")[2] or "it did not finish")
+    yield f"smartinstall found {'a problem' if outcome.code else 'no problem'} with the ML frameworks."
+    for finding in json.loads(outcome.stdout)["findings"] if outcome.code or verbose else ():
+        yield f"  {finding['message']}"
+        if finding.get("fix"):
+            yield f"    {finding['fix']}"

@@ -1,0 +1,1 @@
+"""conda, mamba and micromamba: match specs for a machine, and environment.yml."""

@@ -1,0 +1,139 @@
+"""Install and prove what a job solved: the steps that the command line and the API share."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from .. import _workflow
+from .._catalog.tag import tag_of
+from .._errors import ProofError, SmartinstallError
+from .._files import write_atomically
+from .._job import Job
+from .._manifests.entry import Entry
+from .._manifests.options import Option
+from .._manifests.request import Request
+from .._manifests.requirements import INCLUDES, RequirementsFile
+from .._plan import Package, Plan
+from .._process import run
+from .._resolver.resolution import Resolution, Use
+from .._rewrite.job import RewriteJob
+from .._settings import Settings
+from .._text import dotted, numbers
+from .job import CondaJob, Solved
+from .judge import builds_of, objections, variant_of
+from .program import installed_records, without_tokens
+
+_PROGRAM_FOLDERS = ("", "Library/bin", "Scripts") if os.name == "nt" else ("bin",)
+
+
+def describe(job: CondaJob, solved: Solved) -> Plan:
+    packages = [
+        Package(
+            name=record.name,
+            version=record.version,
+            extras=(),
+            variant=str(variant_of(want.recipe, solved.records)),
+            url=record.url,
+            sha256=record.sha256,
+            installed=record[:3] == job.installed.get(record.name, ())[:3],
+        )
+        for want in solved.attempt.wants
+        for record in filter(None, map(solved.records.get, want.recipe.packages))
+    ]
+    return Plan(
+        tag=tag_of(job.target),
+        machine=replace(job.target.machine, python=python_of(solved) or job.target.machine.python),
+        packages=tuple(packages),
+        constraints=tuple(map(str, solved.attempt.added)),
+        warnings=(*job.target.assumptions, *solved.attempt.warnings),
+        command=tuple(map(without_tokens, [job.program.path, *solved.arguments])),
+        specs=tuple(without_tokens(str(spec)) for spec in solved.specs),
+        overrides=tuple(solved.variables.items()),
+    )
+
+
+def python_of(solved: Solved) -> str:
+    record = solved.records.get("python")
+    return dotted(numbers(record.version)[:2]) + "t" * record.build.endswith("t") if record else ""
+
+
+def _pip_request(job: CondaJob) -> Request | None:
+    """The `pip:` lists, item by item: pip cannot read the file that they are in."""
+    file = job.request.file
+    if not file or not file.dependencies.pip:
+        return None
+    items: list[Entry | Option | RequirementsFile] = [*Request.from_arguments(job.request.pip_options).items]
+    for line in file.dependencies.pip.values():
+        options = [option for option in line.options if option.name not in INCLUDES]
+        items += [*filter(None, [line.entry]), *options, *line.includes]
+    return Request(tuple(items))
+
+
+def _pip_settings(job: CondaJob, prefix: Path | None) -> Settings:
+    installer = "uv" if job.settings.installer == "uv" else "pip"
+    return replace(job.settings, installer=installer, python=str(prefix or ""))
+
+
+def preview_pip(job: CondaJob, solved: Solved) -> tuple[Job, Resolution] | None:
+    """Plan the `pip:` lists before anything changes. Beside a framework of conda's, that must wait."""
+    request = _pip_request(job)
+    if not request or solved.attempt.wants:
+        return None
+    if job.existing and python_of(solved) and solved.records["python"] == job.installed.get("python"):
+        pip = Job(_pip_settings(job, job.existing), request, installing=False)
+    else:
+        machine = replace(job.target.machine, python=python_of(solved) or job.target.machine.python)
+        pip = RewriteJob(_pip_settings(job, None), request, replace(job.target, machine=machine))
+    return pip, pip.resolve()
+
+
+def install(job: CondaJob, solved: Solved) -> None:
+    if solved.changes and (code := run([job.program.path, *solved.arguments], env=solved.variables)):
+        raise SmartinstallError(f"{job.program.name} failed with exit code {code}")
+    records = installed_records(solved.prefix)
+    if wrong := [line for want in solved.attempt.wants for line in objections(want, records)]:
+        raise ProofError(f"{job.program.name} did not install what its dry run showed", wrong)
+    if solved.prefix and job.request.file and job.request.file.variables:
+        path = solved.prefix / "conda-meta" / "state"  # where `conda env config vars` keeps them
+        state = json.loads(path.read_bytes()) if path.exists() else {}
+        state["env_vars"] = state.get("env_vars", {}) | job.request.file.variables
+        write_atomically(path, json.dumps(state).encode())
+
+
+def pip_job(job: CondaJob, solved: Solved) -> Job | None:
+    """For the `pip:` lists, once conda is done."""
+    request = _pip_request(job)
+    return Job(_pip_settings(job, solved.prefix), request, installing=True) if request else None
+
+
+def verify(job: CondaJob, solved: Solved) -> Iterator[str]:
+    uses = []
+    for want in solved.attempt.wants:
+        apple = [gpu for gpu in want.machine.gpus if gpu.vendor == "apple" and want.recipe.apple]
+        gpus = want.aim.gpus or tuple(apple * (want.family.name not in job.settings.on_cpu))
+        uses.append(
+            Use(builds_of(want, solved.records), gpus, bool(want.aim.tag and not gpus), complete=True)
+        )
+    request = Request.from_arguments([word for word in job.request.options if word == "--no-deps"])
+    # A build that was kept for a GPU out of sight is proved as one for a tag is: elsewhere.
+    tag = job.target.tag or next((want.aim.tag for want in solved.attempt.wants if want.aim.tag), None)
+    resolution = Resolution(request=request, target=replace(job.target, tag=tag), uses=tuple(uses))
+    yield from _workflow.verify(Job(_pip_settings(job, solved.prefix), request, installing=True), resolution)
+
+
+@contextmanager
+def activated(prefix: Path | None) -> Iterator[None]:
+    """conda's builds find their compilers and, on Windows, their libraries through these two variables."""
+    folders = [str(prefix / folder) for folder in _PROGRAM_FOLDERS] if prefix else []
+    ours = {"PATH": os.pathsep.join([*folders, *os.get_exec_path()]), "CONDA_PREFIX": str(prefix or "")}
+    before = {name: os.environ[name] for name in ours if name in os.environ}
+    os.environ.update(ours)
+    try:
+        yield
+    finally:
+        for name in ours:
+            del os.environ[name]
+        os.environ.update(before)
