@@ -107,7 +107,8 @@ def test_a_tool_environment_installs_into_the_active_one(cli, index, venv, tmp_p
 
 
 def test_help_and_version_import_nothing_heavy():
-    code = "import sys, smartinstall._cli as c\ntry: c.main(sys.argv[1:])\nfinally: print(sorted({'requests', 'packaging', 'resolvelib'} & set(sys.modules)))"
+    heavy = "sorted({'requests', 'packaging', 'resolvelib'} & set(sys.modules))"
+    code = f"import sys, smartinstall._cli as c\ntry: c.main(sys.argv[1:])\nfinally: print({heavy})"
     for flag, words in (("--help", "--machine"), ("--version", smartinstall.__version__)):
         out = subprocess.run(
             [sys.executable, "-c", code, flag], capture_output=True, text=True, check=True

@@ -115,6 +115,13 @@ def test_an_installed_packages_pin_is_a_requirement(install, hardware, venv):
     assert venv.installed()["torch"] == "2.7.1+cu128"
 
 
+def test_a_wrong_build_that_nobody_named_keeps_its_version(install, hardware, venv):
+    assert install("--installer", "uv", "torch==2.7.1").code == 0
+    hardware(world.PASCAL)
+    assert install("--installer", "uv", "backbone").code == 0
+    assert venv.installed()["torch"] == "2.7.1+cu126"
+
+
 def test_an_added_constraint_brings_an_installed_numpy_down(install, venv):
     assert install("--installer", "uv", "numpy").code == 0
     assert install("--installer", "uv", "torch==2.0.1").code == 0

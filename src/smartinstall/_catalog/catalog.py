@@ -27,16 +27,12 @@ def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
 class Catalog:
     def __init__(self, families: Iterable[Family]) -> None:
         self.families = {family.name: family for family in families}
-        self.vendors = {
-            name: vendor for family in self.families.values() for name, vendor in family.vendors.items()
-        }
+        self.vendors = {name: vendor for family in self.families.values() for name, vendor in family.vendors.items()}
         self._members: dict[str, Member] = {}
         for family in self.families.values():
             for name, package in family.packages.items():
                 distributions = family.distributions_of(name)
-                self._members |= dict.fromkeys(
-                    [name, *package.names, *distributions], Member(family, package)
-                )
+                self._members |= dict.fromkeys([name, *package.names, *distributions], Member(family, package))
         self._patterns = [name for name in self._members if "*" in name]
         ecosystem = read_toml(Path(__file__).with_name("ecosystem.toml"))
         self._runtime = _any_of(ecosystem["runtime"]["names"])
@@ -46,9 +42,7 @@ class Catalog:
 
     def member(self, name: str) -> Member | None:
         """The package that a normalised name asks for."""
-        pattern = (
-            pattern for pattern in self._patterns if name[:4] == pattern[:4] and matches(name, [pattern])
-        )
+        pattern = (pattern for pattern in self._patterns if name[:4] == pattern[:4] and matches(name, [pattern]))
         return self._members.get(name) or self._members.get(next(pattern, ""))
 
     def is_runtime(self, name: str) -> bool:

@@ -80,9 +80,7 @@ def _driver_obstacle(build: Build, gpu: Gpu, machine: Machine) -> Obstacle | Non
     if level and level[0] == wanted[0] >= 11 and (machine.jetson_l4t or not driver or not floor):
         return None
     needed = f"driver {floor} or later" if floor else f"a driver for CUDA {wanted[0]}"
-    return Obstacle(
-        "driver-too-old", f"needs {needed}, and this is {driver or f'for CUDA {dotted(level or ())}'}"
-    )
+    return Obstacle("driver-too-old", f"needs {needed}, and this is {driver or f'for CUDA {dotted(level or ())}'}")
 
 
 def _is_older(driver: str, floor: str) -> bool:
@@ -151,10 +149,8 @@ def weaknesses(build: Build, gpu: Gpu, machine: Machine) -> Iterator[str]:
                 f"{build} predates the {gpu}, so operations that compile at run time may fail; "
                 f"they need CUDA {dotted(first)}"
             )
-        elif "any" not in build.facts.gpus and not cuda.covers(
-            build.facts.gpus, gpu.arch, version, compiles_ptx=False
-        ):
-            yield f"{build} has no ready kernels for the {gpu}; the driver compiles them at first use, which can take many minutes"
+        elif "any" not in build.facts.gpus and not cuda.covers(build.facts.gpus, gpu.arch, version, compiles_ptx=False):
+            yield f"{build} has no ready kernels for the {gpu}; compiling them at first use can take many minutes"
     if kind == "rocm":
         if override := hsa_override(build, gpu, machine):
             yield f"{build} runs on the {gpu} only with HSA_OVERRIDE_GFX_VERSION={override} in the environment"

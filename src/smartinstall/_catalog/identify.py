@@ -66,9 +66,7 @@ def identify(
         variant = lead.variant if lead else CPU
     elif variant is None or offer.variant == "cuda":
         variant, unchecked = (
-            (told, False)
-            if told
-            else _untold_variant(facts_from(rules, version, None), lead, look_inside, earlier)
+            (told, False) if told else _untold_variant(facts_from(rules, version, None), lead, look_inside, earlier)
         )
         if offer.stated_variant and variant.kind != "cu":
             variant, unchecked = Variant("cu"), True
@@ -77,14 +75,13 @@ def identify(
         facts = replace(facts, gpus=offer.for_gpus)
     elif package != family.lead:
         facts = replace(facts, gpus=facts.gpus or ("any",) * bool(variant.vendor))
-    elif variant.vendor and variant.kind != "metal" and targets_matter(variant):
-        if version.release[:2] > checked.release[:2] or not facts.gpus:
-            inside = look_inside()
-            gpus = inside.gpus or facts.gpus or earlier(variant, "gpus").gpus
-            # With nothing to go by, take a CUDA build to be for every GPU that its release knows.
-            facts = replace(facts, gpus=gpus or ("3.5+",) * (variant.kind == "cu"))
-            confirmed = inside.gpus or (offer.variant and _variant_from(inside.requirements))
-            unchecked = unchecked or not confirmed
+    elif variant.vendor and targets_matter(variant) and (version.release[:2] > checked.release[:2] or not facts.gpus):
+        inside = look_inside()
+        gpus = inside.gpus or facts.gpus or earlier(variant, "gpus").gpus
+        # With nothing to go by, take a CUDA build to be for every GPU that its release knows.
+        facts = replace(facts, gpus=gpus or ("3.5+",) * (variant.kind == "cu"))
+        confirmed = inside.gpus or (offer.variant and _variant_from(inside.requirements))
+        unchecked = unchecked or not confirmed
     pattern = family.packages[package].built_for
     if pattern and (line := re.search(pattern, version.local or "")):
         facts = replace(facts, requires=(*facts.requires, f"{family.lead}=={'.'.join(line.groups())}.*"))

@@ -21,9 +21,7 @@ def _specifier(text: str) -> SpecifierSet:
 
 def within(version: Version, specifier: str) -> bool:
     """Whether a release is in a range. Its pre-releases and nightlies count as the release."""
-    return not specifier or _contains(
-        specifier, version.base_version + f".post{version.post}" * version.is_postrelease
-    )
+    return not specifier or _contains(specifier, version.base_version + f".post{version.post}" * version.is_postrelease)
 
 
 @cache
@@ -176,8 +174,6 @@ def facts_from(rules: Iterable[Rule], version: Version, variant: Variant | None)
             and within(version, rule.versions)
             and matches(version.local or "", rule.labels)
         ):
-            stated = {
-                key: value for key, unset in _NO_FACTS.items() if (value := getattr(rule, key)) != unset
-            }
+            stated = {key: value for key, unset in _NO_FACTS.items() if (value := getattr(rule, key)) != unset}
             facts = replace(facts, **{**stated, "requires": facts.requires + rule.requires})
     return facts

@@ -109,16 +109,12 @@ def _spread(offer: Offer) -> list[Offer]:
     """One offer for each folder that its pages name, or each GPU that its extras name."""
     if offer.folders and offer.pages:
         return [
-            replace(
-                offer, variant=folder, pages=tuple(page.replace("{variant}", folder) for page in offer.pages)
-            )
+            replace(offer, variant=folder, pages=tuple(page.replace("{variant}", folder) for page in offer.pages))
             for folder in offer.folders
         ]
     if any("{gpu}" in extra for extra in offer.extras):
         return [
-            replace(
-                offer, for_gpus=(gpu,), extras=tuple(extra.replace("{gpu}", gpu) for extra in offer.extras)
-            )
+            replace(offer, for_gpus=(gpu,), extras=tuple(extra.replace("{gpu}", gpu) for extra in offer.extras))
             for gpu in offer.for_gpus
         ]
     return [offer]

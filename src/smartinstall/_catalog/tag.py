@@ -9,9 +9,7 @@ def accelerators(machine: Machine) -> list[tuple[Gpu, ...]]:
     """The groups of GPUs that one build could serve, best first."""
     order = sorted({(gpu.integrated, _VENDOR_ORDER.index(gpu.vendor)) for gpu in machine.gpus})
     return [
-        tuple(
-            gpu for gpu in machine.gpus if (gpu.integrated, gpu.vendor) == (integrated, _VENDOR_ORDER[vendor])
-        )
+        tuple(gpu for gpu in machine.gpus if (gpu.integrated, gpu.vendor) == (integrated, _VENDOR_ORDER[vendor]))
         for integrated, vendor in order
     ]
 
@@ -48,9 +46,7 @@ def _newest_variant(gpus: tuple[Gpu, ...], machine: Machine) -> str | None:
         variant, version = Variant.parse(name), Version(latest)
         if variant and variant.vendor == gpus[0].vendor and (variant.kind != "cu" or level):
             facts = facts_from(rules, version, variant)
-            build = Build(
-                family=torch, package="torch", name="torch", version=version, variant=variant, facts=facts
-            )
+            build = Build(family=torch, package="torch", name="torch", version=version, variant=variant, facts=facts)
             served = sum(not lasting_obstacle(build, gpu, machine) for gpu in gpus) if facts.gpus else 0
             above = variant.kind == "cu" and variant.version > level
             ranked.append((served, not above, tuple(-n if above else n for n in variant.version), name))

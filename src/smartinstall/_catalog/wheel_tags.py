@@ -34,9 +34,7 @@ def _platforms(machine: Machine) -> Iterator[str]:
         yield from tags.mac_platforms((major, minor), arch)
     elif machine.libc and machine.libc.startswith("musl"):
         # Not `linux_*`: the vendors' wheels with that tag are built for glibc.
-        yield from (
-            f"musllinux_1_{minor}_{arch}" for minor in range((*numbers(machine.libc), 2, 2)[1], -1, -1)
-        )
+        yield from (f"musllinux_1_{minor}_{arch}" for minor in range((*numbers(machine.libc), 2, 2)[1], -1, -1))
     else:
         for minor in range(numbers(machine.libc or _CURRENT["glibc"])[1], 4, -1):
             yield f"manylinux_2_{minor}_{arch}"
@@ -64,9 +62,7 @@ class WheelTags:
     def _rank(self, ending: str) -> tuple[int, int] | None:
         """Lower is better; None if the wheel does not install."""
         pythons, abis, _ = (part.split(".") for part in ending.split("-"))
-        python = min(
-            (self._pythons[p, a] for p in pythons for a in abis if (p, a) in self._pythons), default=None
-        )
+        python = min((self._pythons[p, a] for p in pythons for a in abis if (p, a) in self._pythons), default=None)
         platform = self._platform_rank(ending)
         return None if python is None or platform is None else (python, platform)
 
@@ -87,11 +83,7 @@ class WheelTags:
                 f"has no wheel for Python {machine.python}, only for {listed(pythons)}",
             )
         system, prefix = ("macOS", "macosx") if machine.os == "macos" else ("glibc", "manylinux")
-        floors = [
-            numbers(found)
-            for ending in endings
-            for found in re.findall(rf"{prefix}_(\d+_\d+)_{arch}", ending)
-        ]
+        floors = [numbers(found) for ending in endings for found in re.findall(rf"{prefix}_(\d+_\d+)_{arch}", ending)]
         if floors and machine.os != "windows" and not (machine.libc or "").startswith("musl"):
             here = machine.libc or f"macOS {machine.os_version}"
             return Obstacle("os-too-old", f"needs {system} {dotted(min(floors))}, and this is {here}")
@@ -119,9 +111,7 @@ def marker_environment(machine: Machine) -> dict[str, str]:
     python = machine.python.rstrip("t")
     processor = {"x86_64": "AMD64", "aarch64": "ARM64"}.get(machine.arch) if machine.os == "windows" else None
     darwin = numbers(machine.os_version or _CURRENT["macos"])
-    darwin_release = (
-        darwin[1] + 4 if darwin[0] == 10 and darwin[1:] else darwin[0] + (9 if darwin[0] < 26 else -1)
-    )
+    darwin_release = darwin[1] + 4 if darwin[0] == 10 and darwin[1:] else darwin[0] + (9 if darwin[0] < 26 else -1)
     return {
         "implementation_name": "cpython",
         "implementation_version": f"{python}.99",

@@ -15,7 +15,7 @@ from .._hardware.variant import CPU
 from .._installers.leftovers import overlaps
 from .._machine.model import Gpu
 from .._metadata import active
-from .._resolver.refusal import ROSETTA
+from .._resolver.warnings import ROSETTA
 from .._text import listed
 from .case import Case
 from .finding import Finding, sentence

@@ -58,9 +58,7 @@ def _offer(
 
     def has_extras(offer: Offer) -> bool:
         added = set(active(requires, markers, offer.extras)) - set(active(requires, markers))
-        return not offer.extras or (
-            bool(added) and all(canonicalize_name(need.name) in others for need in added)
-        )
+        return not offer.extras or (bool(added) and all(canonicalize_name(need.name) in others for need in added))
 
     offers = [
         offer
@@ -75,9 +73,7 @@ def _offer(
         return fitting[0]
     # A vendor's unlabelled files differ only in where they came from.
     folders = map(Variant.mentioned_in, (distribution.url or "").split("/")[3:])
-    came_by = [
-        offer for variant in folders for offer in fitting if variant and offer.stated_variant == variant
-    ]
+    came_by = [offer for variant in folders for offer in fitting if variant and offer.stated_variant == variant]
     if came_by or (offers and not fitting):
         return came_by[-1] if came_by else replace(offers[0], extras=())
     known = offers or member.family.offers_of(member.package.name)
@@ -100,9 +96,7 @@ def _build(
     variant, gpus = read_build_files(files)
     evidence = Evidence(variant, gpus, tuple(active(distribution.metadata.requires, markers, offer.extras)))
     told = Variant.mentioned_in(distribution.version.local or "") or Variant.parse(variant)
-    compiled_here = (
-        lead is not None and (member.package.compiles or distribution.installer == "conda") and not told
-    )
+    compiled_here = lead is not None and (member.package.compiles or distribution.installer == "conda") and not told
     build = identify(
         member.family,
         member.package.name,
@@ -116,7 +110,5 @@ def _build(
     )
     facts = replace(build.facts, gpus=gpus) if gpus else build.facts  # its own word beats the table's
     if lead and compiled_here:
-        facts = replace(
-            facts, requires=(*facts.requires, f"{lead.name}=={lead.version.major}.{lead.version.minor}.*")
-        )
+        facts = replace(facts, requires=(*facts.requires, f"{lead.name}=={lead.version.major}.{lead.version.minor}.*"))
     return replace(build, facts=facts, unchecked=build.unchecked and not gpus)

@@ -27,9 +27,7 @@ def read_build_files(files: Iterable[bytes]) -> tuple[str, tuple[str, ...]]:
         cuda, hip = releases.get("cuda", ""), releases.get("hip")
         variant = Variant.parse(f"cu{cuda.replace('.', '')}" if cuda else f"rocm{hip}" if hip else "cpu")
     flags = _GENCODE.findall(text)
-    targets = [
-        f"{major}.{minor}{suffix}{'+PTX' * (code == 'compute')}" for code, major, minor, suffix in flags
-    ]
+    targets = [f"{major}.{minor}{suffix}{'+PTX' * (code == 'compute')}" for code, major, minor, suffix in flags]
     for arch_list in _ARCH_LIST.findall(text):
         targets += re.findall(r"[0-9]{1,3}\.[0-9][af]?(?:\+PTX)?", arch_list)
     return str(variant or ""), tuple(sorted(set(targets), key=lambda target: (numbers(target), target)))

@@ -21,16 +21,12 @@ def releases() -> list[Release]:
 def level_of_driver(driver: str, os: str) -> Release | None:
     """The CUDA release that `nvidia-smi` shows for this driver. A branch alone means all of it."""
     own = numbers(driver)
-    return max(
-        (cuda for cuda, first in _drivers(os).items() if numbers(first)[: len(own)] <= own), default=None
-    )
+    return max((cuda for cuda, first in _drivers(os).items() if numbers(first)[: len(own)] <= own), default=None)
 
 
 def level_of_jetson(l4t: str) -> Release | None:
     levels = facts("cuda")["jetson"]["levels"]
-    return max(
-        (numbers(cuda) for first, cuda in levels.items() if numbers(first) <= numbers(l4t)), default=None
-    )
+    return max((numbers(cuda) for first, cuda in levels.items() if numbers(first) <= numbers(l4t)), default=None)
 
 
 def first_driver(cuda: Release, os: str) -> str | None:
@@ -81,9 +77,7 @@ def covers(targets: Iterable[str], capability: str, cuda: Release, *, compiles_p
             continue
         if code.rstrip("af") in accepted or (compiles_ptx and code != target and built <= own):
             return True
-        exact_only = (
-            code.endswith("a") or code in tegra["capabilities"] or capability in tegra["capabilities"]
-        )
+        exact_only = code.endswith("a") or code in tegra["capabilities"] or capability in tegra["capabilities"]
         if not exact_only and built[0] == own[0] and built <= own:
             return True
     return False

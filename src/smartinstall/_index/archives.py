@@ -109,8 +109,6 @@ def _egg_requirements(text: str) -> Iterator[str]:
     conditions: list[str] = []
     for line in filter(None, map(str.strip, text.splitlines())):
         if section := re.fullmatch(r"\[([^:\]]*):?(.*)\]", line):
-            conditions = [f'extra == "{section[1]}"'] * bool(section[1]) + [f"({section[2]})"] * bool(
-                section[2]
-            )
+            conditions = [f'extra == "{section[1]}"'] * bool(section[1]) + [f"({section[2]})"] * bool(section[2])
         else:
             yield f"{line} ; {' and '.join(conditions)}" if conditions else line

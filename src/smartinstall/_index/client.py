@@ -34,15 +34,11 @@ def local_path(url: str) -> Path | None:
     from urllib.request import url2pathname
 
     parts = urlsplit(url)
-    return Path(
-        url2pathname(parts.path if parts.netloc in ("", "localhost") else f"//{parts.netloc}{parts.path}")
-    )
+    return Path(url2pathname(parts.path if parts.netloc in ("", "localhost") else f"//{parts.netloc}{parts.path}"))
 
 
 class Client:
-    def __init__(
-        self, settings: IndexSettings, cache: Cache, *, offline: bool = False, refresh: bool = False
-    ) -> None:
+    def __init__(self, settings: IndexSettings, cache: Cache, *, offline: bool = False, refresh: bool = False) -> None:
         self.settings, self.cache, self.offline, self._refresh = settings, cache, offline, refresh
         self.credentials = Credentials(settings.keyring)
         self.memo = Memo()
@@ -57,9 +53,7 @@ class Client:
         path = self.cache.path("pages", url)
         written = stamp(path)[0] if path and not self._refresh else None
         return (
-            self.offline
-            or url.startswith("file:")
-            or bool(written and time.time() - written[0] / 1e9 < _FRESH_SECONDS)
+            self.offline or url.startswith("file:") or bool(written and time.time() - written[0] / 1e9 < _FRESH_SECONDS)
         )
 
     def forget_pages(self) -> None:
@@ -81,30 +75,21 @@ class Client:
         if path := local_path(given):
             return _local_page(path, given)
         url, kept = self.credentials.take_from(given), self.cache.get("pages", given)
-        if kept and (
-            self.offline or (not self._refresh and 0 <= time.time() - kept["at"] < kept["fresh_for"])
-        ):
+        if kept and (self.offline or (not self._refresh and 0 <= time.time() - kept["at"] < kept["fresh_for"])):
             self.remembered.append(given)
             return _page_from(kept)
         headers = {"Accept": _ACCEPT, **({"If-None-Match": kept["etag"]} if kept and kept["etag"] else {})}
         response = self._get(url, headers, PAGE_LIMIT)
         page = _page_from(kept) if kept and response.status == 304 else _parse(response)
         links = page.links if page else []
-        plain = [
-            link._replace(url=self.credentials.take_from(link.url)) if "@" in link.url else link
-            for link in links
-        ]
+        plain = [link._replace(url=self.credentials.take_from(link.url)) if "@" in link.url else link for link in links]
         control = response.headers.get("Cache-Control", "")
         # Links that carry a login or a token stay out of the cache.
         if "no-store" not in control and plain == links and not any("?" in link.url for link in links):
             age = re.search(r"max-age=([0-9]{1,9})", control)
-            fresh_for = (
-                0 if "no-cache" in control else min(int(age[1]) if age else _FRESH_SECONDS, _FRESH_SECONDS)
-            )
+            fresh_for = 0 if "no-cache" in control else min(int(age[1]) if age else _FRESH_SECONDS, _FRESH_SECONDS)
             etag = response.headers.get("ETag") or (kept and response.status == 304 and kept["etag"])
-            self.cache.put(
-                "pages", given, {"at": time.time(), "fresh_for": fresh_for, "etag": etag, "page": page}
-            )
+            self.cache.put("pages", given, {"at": time.time(), "fresh_for": fresh_for, "etag": etag, "page": page})
         return page and Page(plain, page.folders)
 
     def _contents(self, link: Link, build: bool) -> Contents | None:
@@ -154,11 +139,7 @@ class Client:
             if found := None if build else self._side_metadata(url):
                 return found
             raise
-        size = (
-            int(tail.headers.get("Content-Range", "").rpartition("/")[2])
-            if tail.status == 206
-            else len(tail.body)
-        )
+        size = int(tail.headers.get("Content-Range", "").rpartition("/")[2]) if tail.status == 206 else len(tail.body)
 
         def fetch(start: int, end: int) -> bytes:
             part = self._download(url, f"{start}-{end - 1}")
@@ -219,9 +200,7 @@ def _local_page(path: Path, url: str) -> Page | None:
         else:
             page, listed = Page([], [name for name in names if not is_distribution(name)]), set()
         page.links.extend(
-            Link((path / name).as_uri(), name)
-            for name in names
-            if is_distribution(name) and name not in listed
+            Link((path / name).as_uri(), name) for name in names if is_distribution(name) and name not in listed
         )
     except (FileNotFoundError, NotADirectoryError):
         return None

@@ -31,9 +31,7 @@ class Credentials:
     def put_into(self, url: str) -> str:
         """`url` with its host's login, for the installer's eyes only."""
         login = self.login(url)
-        return (
-            url.replace("://", f"://{':'.join(quote(part, safe='') for part in login)}@", 1) if login else url
-        )
+        return url.replace("://", f"://{':'.join(quote(part, safe='') for part in login)}@", 1) if login else url
 
     def ask_keyring(self, url: str) -> bool:
         """After a 401, look where pip would. Returns whether that gave a new login."""

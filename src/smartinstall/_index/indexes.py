@@ -39,9 +39,7 @@ class Indexes:
         return again
 
     def snapshot(self, index: str, project: str) -> snapshots.Snapshot | None:
-        return self._memo.get(
-            (index, project), partial(snapshots.load, index, project, self._snapshot_folders)
-        )
+        return self._memo.get((index, project), partial(snapshots.load, index, project, self._snapshot_folders))
 
     def _main_index(self) -> str:
         return self.client.settings.index_url or self._memo.get("default index", self._default_index)
@@ -64,9 +62,7 @@ class Indexes:
         links = [link for url in settings.find_links for link in self._optional(url, url)]
         for url in pages:
             found = (
-                self._main(url, project)
-                if url is pages[-1]
-                else self._optional(url, url.removesuffix(f"/{project}/"))
+                self._main(url, project) if url is pages[-1] else self._optional(url, url.removesuffix(f"/{project}/"))
             )
             links += found
             if found and settings.first_index_wins:
@@ -80,9 +76,7 @@ class Indexes:
             return self._recorded_links(snapshots.DEFAULT_INDEX, project, None) or []
         except Forbidden:
             # Object storage answers so for a missing project, but then its front page loads.
-            if not self.client.page(url.removesuffix(f"{project}/")) or self.snapshot(
-                snapshots.DEFAULT_INDEX, project
-            ):
+            if not self.client.page(url.removesuffix(f"{project}/")) or self.snapshot(snapshots.DEFAULT_INDEX, project):
                 raise
             return []
         return page.links if page else []
@@ -137,9 +131,7 @@ class Indexes:
                 links = self._in_layout(base, project, folders, lead)
         except IndexFailure as failure:
             recorded = (
-                self._recorded_links(vendor, project, self._plain(base))
-                if isinstance(failure, NotCached)
-                else None
+                self._recorded_links(vendor, project, self._plain(base)) if isinstance(failure, NotCached) else None
             )
             if recorded is None and not (isinstance(failure, NotCached) and self.snapshot(vendor, lead)):
                 self.outages.setdefault(vendor, failure)

@@ -49,9 +49,7 @@ def _from_html(text: str, url: str) -> Page:
             url = urljoin(url, href)
         elif link := _link(url, href):
             digest = _SHA256.search(fragment)
-            metadata = attributes.get(
-                "data-core-metadata", attributes.get("data-dist-info-metadata", "false")
-            )
+            metadata = attributes.get("data-core-metadata", attributes.get("data-dist-info-metadata", "false"))
             python = attributes.get("data-requires-python", "")
             page.links.append(
                 Link(
@@ -79,9 +77,7 @@ def _from_json(text: str, url: str) -> Page:
                 metadata = bool(file.get("core-metadata", file.get("dist-info-metadata")))
                 python = str(file.get("requires-python") or "")
                 page.links.append(
-                    Link(
-                        *link, digest[1].lower() if digest else "", python, bool(file.get("yanked")), metadata
-                    )
+                    Link(*link, digest[1].lower() if digest else "", python, bool(file.get("yanked")), metadata)
                 )
     except (AttributeError, KeyError, TypeError, RecursionError, json.JSONDecodeError):
         raise ValueError("its answer is not an index page") from None

@@ -25,9 +25,7 @@ def record_family(family: Family, indexes: Indexes) -> Iterator[tuple[str, str, 
         ]
         for vendor, project in dict.fromkeys((offer.vendor, offer.distribution or name) for offer in offers):
             if not vendor:
-                snapshot = Snapshot(
-                    today, "The default index's listing, and one wheel of each release and system"
-                )
+                snapshot = Snapshot(today, "The default index's listing, and one wheel of each release and system")
                 links = _stable_wheels(indexes.releases(project), package.versions)
                 for link in links:
                     snapshot.add("", link)
@@ -63,9 +61,7 @@ def _read_builds(snapshot: Snapshot, links: list[Link], indexes: Indexes, earlie
     samples = {build_key(link): link for link in sorted(links, key=lambda link: link.filename)}
     known = {key: earlier.contents(key) for key, link in samples.items() if earlier and earlier.has(link)}
     reads = {
-        key: partial(indexes.client.contents, link, build=True)
-        for key, link in samples.items()
-        if not known.get(key)
+        key: partial(indexes.client.contents, link, build=True) for key, link in samples.items() if not known.get(key)
     }
     for key, read in reads.items():
         indexes.client.memo.ahead(samples[key], read)

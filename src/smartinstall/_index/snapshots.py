@@ -25,9 +25,7 @@ def build_key(link: Link) -> str:
     """What one release's wheels for all Pythons have in common: `2.7.1 linux_x86_64`."""
     platform = (tags_of(link) or "").rpartition("-")[2]
     system = next((name for name in ("linux", "macosx", "win") if name in platform), "any")
-    arch = next(
-        (name for name in ("x86_64", "aarch64", "arm64", "amd64") if platform.endswith(name)), platform
-    )
+    arch = next((name for name in ("x86_64", "aarch64", "arm64", "amd64") if platform.endswith(name)), platform)
     return f"{link.filename.split('-')[1]} {system}_{arch}"
 
 
@@ -73,10 +71,7 @@ class Snapshot:
     def has(self, link: Link) -> bool:
         """Whether this very file was recorded. A file of the same name may be anybody's build."""
         name, version, rest = link.filename.removesuffix(".whl").split("-", 2)
-        return (
-            bool(link.sha256)
-            and self.files.get(f"{name}-{version}", {}).get(rest, "").lstrip("!") == link.sha256
-        )
+        return bool(link.sha256) and self.files.get(f"{name}-{version}", {}).get(rest, "").lstrip("!") == link.sha256
 
     def contents(self, key: str) -> Contents | None:
         if (facts := self.builds.get(key)) is None:
@@ -90,10 +85,7 @@ class Snapshot:
         head = {"format": FORMAT, "recorded": self.recorded, "origin": self.origin, "partial": self.partial}
         files = {stem: dict(sorted(self.files[stem].items())) for stem in sorted(self.files)}
         return (
-            json.dumps(
-                {**head, "builds": dict(sorted(self.builds.items())), "files": files}, indent=0
-            ).encode()
-            + b"\n"
+            json.dumps({**head, "builds": dict(sorted(self.builds.items())), "files": files}, indent=0).encode() + b"\n"
         )
 
 

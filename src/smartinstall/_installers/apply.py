@@ -90,11 +90,7 @@ def _remove(names: list[str], installed: Distributions, installer: Installer) ->
     for name in names:
         _disown(installed[name], staying)
     passed = [Option("--break-system-packages"), *([Option("--system")] if installer.name == "uv" else [])]
-    kept = [
-        o.argument
-        for o in installer.options
-        if o in passed or (o.name == "--target" and installer.name == "uv")
-    ]
+    kept = [o.argument for o in installer.options if o in passed or (o.name == "--target" and installer.name == "uv")]
     installer.run("uninstall", [*kept, *names])
 
 
@@ -108,9 +104,7 @@ def _disown(distribution: Distribution, files: set[str]) -> None:
 
 
 def _check(resolution: Resolution, installed: Distributions, catalog: Catalog, installer: Installer) -> None:
-    builds = installed_builds(
-        installed, catalog, platform_of(resolution.target.machine), installer.environment.markers
-    )
+    builds = installed_builds(installed, catalog, platform_of(resolution.target.machine), installer.environment.markers)
     wrong = []
     for choice in resolution.choices:
         found = installed.get(choice.name)
@@ -127,10 +121,6 @@ def _check(resolution: Resolution, installed: Distributions, catalog: Catalog, i
             and not build.build.variant.agrees_with(choice.variant)
         )
         if found is None or found.version != choice.stated_version or other_code:
-            wrong.append(
-                f"{choice.name} {choice.version} ({'it has ' + str(found.version) if found else 'missing'})"
-            )
+            wrong.append(f"{choice.name} {choice.version} ({'it has ' + str(found.version) if found else 'missing'})")
     if wrong:
-        raise SmartinstallError(
-            f"{installer.name} finished, but the environment does not hold {listed(wrong)}"
-        )
+        raise SmartinstallError(f"{installer.name} finished, but the environment does not hold {listed(wrong)}")

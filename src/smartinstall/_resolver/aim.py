@@ -9,7 +9,7 @@ from .._catalog.model import Family
 from .._catalog.tag import accelerators
 from .._errors import NoBuildError
 from .._hardware.variant import CPU, Variant
-from .._machine.model import Gpu, Machine, cuda_level
+from .._machine.model import Gpu, Machine, Surroundings, cuda_level
 from .._text import listed, numbers
 from .problem import Problem
 from .wishes import Wish
@@ -28,6 +28,9 @@ class Aim:
     assume_toolkit: bool = False
     cpu_by_choice: bool = False
     remark: str = ""  # why the aim is not simply the hardware
+
+    def __str__(self) -> str:
+        return f"the {listed(self.gpus)}" if self.gpus else str(self.tag or self.machine)
 
     @property
     def top(self) -> int:
@@ -86,12 +89,10 @@ class Aim:
         )
 
 
-def choose_aim(
-    problem: Problem, family: Family, wish: Wish, every_build: Callable[[], Iterable[Build]]
-) -> Aim:
+def choose_aim(problem: Problem, family: Family, wish: Wish, every_build: Callable[[], Iterable[Build]]) -> Aim:
     """`every_build` gives the lead's builds for this system, of any version and for any Python."""
     target, machine = problem.target, problem.target.machine
-    written = [variant for variant in wish.variants if variant != CPU]
+    written = next((variant for variant in wish.variants if variant != CPU), None)
     lenient = machine.os == "macos" or (family.mostly_cpu and not written)
     aim = Aim(
         machine=machine,
@@ -101,34 +102,31 @@ def choose_aim(
     wrote_cpu = CPU in wish.variants and not written and not target.gpu_named and machine.os != "macos"
     if family.name in problem.on_cpu or target.tag == CPU or wrote_cpu:
         return replace(aim, cpu_by_choice=True)
+
     found = problem.installed_builds.get(family.lead)
     installed = found.build if found and found.build.name not in problem.unchosen else None
     blind = not target.declared and all(gpu.integrated for gpu in machine.gpus)
-    if (
-        blind
-        and installed
-        and installed.variant.vendor
-        and installed.variant.vendor not in {gpu.vendor for gpu in machine.gpus}
-    ):
+    if blind and installed and installed.variant.vendor not in (None, *(gpu.vendor for gpu in machine.gpus)):
         remark = f"No GPU is visible, so {installed} keeps its variant; --machine cpu would replace it"
-        return replace(
-            aim, tag=written[0] if written else installed.variant, remark="" if written else remark
-        )
+        return replace(aim, tag=written) if written else replace(aim, tag=installed.variant, remark=remark)
     for gpus in accelerators(machine):
-        if reach := _reach(gpus, machine, [installed] if installed else [], every_build):
+        if reach := _reach(gpus, machine, installed, every_build):
             return replace(aim, gpus=gpus, reach=reach, tag=target.tag)
-    tag, around = target.tag, target.surroundings
-    if blind and not tag and around.container and written:
-        return replace(
-            aim, tag=written[0], remark=f"No GPU is visible, but this is a container, so {written[0]} is kept"
-        )
-    if tag:
-        open_ended = (
-            any(not offer.variant for offer in family.offers_of(family.lead)) and not family.mostly_cpu
-        )
+    if tag := target.tag:
+        # A family that publishes a build for each variant should have this one. Others may have nothing near it.
+        open_ended = not family.mostly_cpu and any(not offer.variant for offer in family.offers_of(family.lead))
         served = open_ended or any(build.variant.same_major(tag) for build in every_build())
         return replace(aim, tag=tag) if served else aim
-    if blind and around.scheduler and not installed and not family.mostly_cpu:
+    return (
+        _with_no_gpu_in_sight(aim, target.surroundings, written, bool(installed or family.mostly_cpu)) if blind else aim
+    )
+
+
+def _with_no_gpu_in_sight(aim: Aim, around: Surroundings, written: Variant | None, cpu_will_do: bool) -> Aim:
+    """The machine that installs may not be the one that runs."""
+    if around.container and written:
+        return replace(aim, tag=written, remark=f"No GPU is visible, but this is a container, so {written} is kept")
+    if around.scheduler and not cpu_will_do:
         raise NoBuildError(
             f"no GPU is visible, but {around.scheduler} is on PATH, so this may be a cluster's login node",
             [
@@ -137,29 +135,22 @@ def choose_aim(
                 "For the CPU: --machine cpu.",
             ],
         )
-    if blind and around.container and not installed:
-        return replace(
-            aim,
-            remark="No GPU is visible, so this is for the CPU; if the image will run on a GPU, name it with --machine",
-        )
-    return aim
+    remark = "No GPU is visible, so this is for the CPU; if the image will run on a GPU, name it with --machine"
+    return replace(aim, remark=remark) if around.container else aim
 
 
 def _reach(
-    gpus: tuple[Gpu, ...], machine: Machine, at_hand: list[Build], every_build: Callable[[], Iterable[Build]]
+    gpus: tuple[Gpu, ...], machine: Machine, installed: Build | None, every_build: Callable[[], Iterable[Build]]
 ) -> int:
-    best = 0
-    if not any(
-        gpu.target or gpu.problem or gpu.vendor == "nvidia" or machine.os == "windows" for gpu in gpus
-    ):
-        return best  # old Intel graphics, which most laptops have: not worth a look at the index
-    for builds in (lambda: at_hand, every_build):
-        for build in builds():
-            best = max(best, sum(not lasting_obstacle(build, gpu, machine) for gpu in gpus))
-            if best == len(gpus):
-                return best
+    """How many of these GPUs one build can drive. An installed build that drives them all saves a request."""
+
+    def driven(build: Build) -> int:
+        return sum(not lasting_obstacle(build, gpu, machine) for gpu in gpus)
+
+    if machine.os == "linux" and all(gpu.vendor == "intel" and not gpu.target for gpu in gpus):
+        return 0  # the graphics of most laptops
+    best = driven(installed) if installed else 0
+    for build in every_build() if best < len(gpus) else ():
+        if (best := max(best, driven(build))) == len(gpus):
+            break
     return best
-
-
-def describe(aim: Aim) -> str:
-    return f"the {listed(aim.gpus)}" if aim.gpus else str(aim.tag) if aim.tag else str(aim.machine)

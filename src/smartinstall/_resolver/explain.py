@@ -72,9 +72,7 @@ def _rivals_in(release: Version, selection: Selection, terms: Terms) -> Iterator
     for pick in chooser.picks(chosen.package, release):
         if pick not in out and str(pick.build) != str(chosen):
             lower = aim.tier(pick.build) < aim.tier(chosen)
-            obstacle = (
-                aim.shortfall(pick.build) if lower else Obstacle("request", _why_second(selection, pick))
-            )
+            obstacle = aim.shortfall(pick.build) if lower else Obstacle("request", _why_second(selection, pick))
             yield Rejection(str(pick.build), obstacle)
 
 
@@ -82,7 +80,7 @@ def _why_second(selection: Selection, pick: Pick) -> str:
     chosen, chooser = selection.picks[0], selection.chooser
     if chosen.distribution:
         return "would replace an installed build that is right; -U does that"
-    if any(map(chosen.build.variant.agrees_with, chooser.wish.variants)):
+    if chooser.is_written(chosen.build):
         return f"is not the {chosen.build.variant} build that was asked for"
     if pick.build.release > chosen.build.release:
         return "has requirements that conflict with another package's"
@@ -102,11 +100,7 @@ def note(selection: Selection, terms: Terms) -> str:
     chooser, chosen = selection.chooser, selection.picks[0]
     if chosen.distribution:
         return "already installed"
-    asked = [
-        need
-        for need in selection.needs.get(chosen.build.package, ())
-        if not need.parent and not need.limit_only
-    ]
+    asked = [need for need in selection.needs.get(chosen.build.package, ()) if not need.parent and not need.limit_only]
     newest = max(chooser.releases(chosen.build.package, asked), default=chosen.build.release)
     lost = next(_rivals_in(newest, selection, terms), None) if newest > chosen.build.release else None
     return f"{newest} {lost.obstacle.reason}" if lost else ""

@@ -66,14 +66,10 @@ class Ordinaries:
         supplier = next((need for need in needs if need.supplier), needs[0])
         vendor = problem.catalog.vendor_of(name, supplier.supplier[0] if supplier.supplier else "")
         if vendor:
-            pages = (
-                [f"{supplier.supplier[1]}/{name}/", f"{supplier.supplier[1]}/"] if supplier.supplier else []
-            )
+            pages = [f"{supplier.supplier[1]}/{name}/", f"{supplier.supplier[1]}/"] if supplier.supplier else []
             for where in ((f"{name}/",), pages[:1], pages[1:], ("",)):
                 releases = self._indexes.vendor_releases(vendor.name, name, where) if where else {}
-                if found := list(
-                    self._from(releases, replace(blank, vendor=vendor.name, supplier=supplier), needs)
-                ):
+                if found := list(self._from(releases, replace(blank, vendor=vendor.name, supplier=supplier), needs)):
                     yield from found
                     return
         elif problem.catalog.is_plain(name) and not blank.extras:
@@ -111,13 +107,7 @@ class Ordinaries:
             if ranked or (source and not seen_wheel):
                 seen_wheel, seen_any = seen_wheel or bool(ranked), True
                 # Another system's wheel tells what a source release needs, without a build.
-                link = (
-                    min(ranked)[-1]
-                    if ranked
-                    else source[0]
-                    if blank.supplier
-                    else next(iter(wheels), source[0])
-                )
+                link = min(ranked)[-1] if ranked else source[0] if blank.supplier else next(iter(wheels), source[0])
                 yield replace(blank, version=version, link=link)
 
     def metadata(self, candidate: Ordinary) -> Metadata | None:
@@ -135,14 +125,10 @@ class Ordinaries:
         metadata = None if self._problem.no_deps else self.metadata(candidate)
         supplier = candidate.supplier.supplier if candidate.supplier else None
         needs = []
-        for requirement in active(
-            metadata.requires if metadata else (), self._shelf.markers, candidate.extras
-        ):
+        for requirement in active(metadata.requires if metadata else (), self._shelf.markers, candidate.extras):
             need = Need.of(requirement, str(candidate), supplier=supplier)
             needs.append(
-                replace(need, entry=parse_entry(f"{need.name} @ {requirement.url}"))
-                if requirement.url
-                else need
+                replace(need, entry=parse_entry(f"{need.name} @ {requirement.url}")) if requirement.url else need
             )
         return needs
 
@@ -151,16 +137,10 @@ class Ordinaries:
         problem = self._problem
         for need in needs:
             name, installed = need.name, problem.installed.get(need.name)
-            settled = (
-                installed and need.allows(installed.version) and not problem.upgrade
-            ) or need.limit_only
-            skipped = (problem.catalog.is_plain(name) and not need.extras) or (
-                need.entry and need.entry.location
-            )
+            settled = (installed and need.allows(installed.version) and not problem.upgrade) or need.limit_only
+            skipped = (problem.catalog.is_plain(name) and not need.extras) or (need.entry and need.entry.location)
             if not (settled or skipped or problem.catalog.vendor_of(name) or self._indexes.is_at_hand(name)):
-                self._indexes.client.memo.ahead(
-                    (name, need.specifier, need.extras), partial(self._follow, need)
-                )
+                self._indexes.client.memo.ahead((name, need.specifier, need.extras), partial(self._follow, need))
 
     def _follow(self, need: Need) -> None:
         if self._problem.catalog.member(need.name):

@@ -1,6 +1,7 @@
 """Put a solution into the terms of the request: a Resolution."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from .._catalog.build import Rejection
 from .._hardware.variant import CPU
@@ -13,7 +14,7 @@ from .explain import note, rivals
 from .foreign import foreign_parts
 from .need import Need
 from .problem import Problem
-from .provider import Search, outer_needs
+from .provider import Search
 from .resolution import Addition, Choice, Resolution, Use
 from .shelf import Pick
 from .solve import Solution
@@ -28,114 +29,84 @@ def resolution_of(search: Search, solution: Solution) -> Resolution:
         for pick in selection.picks
         if not problem.no_deps or pick.build.package in selection.chooser.wish.named
     }
-    choices = [*by_package.values(), *_vendor_libraries(search, solution)]
-    compiled = [(package, selection) for selection in selections for package in selection.to_compile]
-    dropped = dict(foreign_parts(search, solution)) if selections else {}
-    dropped |= {
-        entry: "it is compiled afterwards"
-        for entry, package in wishes.bound.items()
-        if package in dict(compiled)
+    choices = (*by_package.values(), *_vendor_libraries(search, solution))
+    to_compile = {
+        package: ",".join(str(need.specifier) for need in selection.needs.get(package, ()) if need.specifier)
+        for selection in selections
+        for package in selection.to_compile
     }
-    warnings = [
-        *problem.target.assumptions,
-        *wishes.warnings,
-        *(line for s in selections for line in warnings_for(s)),
-    ]
-    if old := [entry.name for entry in wishes.runtime_pins if entry in dropped]:
-        warnings.append(f"Left out the pins that belong to another build: {listed(old)}")
-    for selection in selections:
-        lead = selection.lead
-        for need in selection.needs.get(lead.package, ()):
-            if need.parent and need.name != lead.name and not need.limit_only:
-                warnings.append(
-                    f"{lead.name} stands in for the {need.name} that {need.parent} requires, so `pip check` will miss that name"
-                )
-    unread = [
-        candidate for candidate in solution.ordinaries.values() if search.ordinaries.is_unread(candidate)
-    ]
-    present = all(candidate.distribution for candidate in solution.ordinaries.values()) and all(
-        c.installed for c in choices
+    dropped = dict(foreign_parts(search, solution)) if selections else {}
+    dropped |= {entry: "it is compiled afterwards" for entry, name in wishes.bound.items() if name in to_compile}
+    warnings = [*problem.target.assumptions, *wishes.warnings, *chain.from_iterable(map(warnings_for, selections))]
+    if foreign := [entry.name for entry in wishes.runtime_pins if entry in dropped]:
+        warnings.append(f"Left out the pins that belong to another build: {listed(foreign)}")
+    ordinaries = solution.ordinaries.values()
+    unread = filter(search.ordinaries.is_unread, ordinaries)
+    present = chain(
+        (choice.installed for choice in choices),
+        (candidate.distribution for candidate in ordinaries),
+        (_is_installed(entry, problem) for entry in wishes.runtime_pins if entry not in dropped),
     )
 
     def explain() -> list[Rejection]:
-        return list(
-            dict.fromkeys(rival for selection in selections for rival in rivals(selection, solution.terms))
-        )
+        return list(dict.fromkeys(rival for selection in selections for rival in rivals(selection, solution.terms)))
 
     return Resolution(
         request=problem.request,
         target=problem.target,
-        choices=tuple(choices),
+        choices=choices,
         uses=tuple(map(_use, selections)),
         additions=tuple(dict.fromkeys(_additions(solution))),
-        to_compile=tuple(
-            f"{package}{','.join(str(need.specifier) for need in selection.needs.get(package, ()) if need.specifier)}"
-            for package, selection in compiled
-        ),
-        translated={
-            entry: by_package[package] for entry, package in wishes.bound.items() if package in by_package
-        },
+        to_compile=tuple(map("".join, to_compile.items())),
+        translated={entry: by_package[name] for entry, name in wishes.bound.items() if name in by_package},
         dropped=dropped,
         required=frozenset(solution.ordinaries),
-        unread=tuple(without_credentials(c.entry.text) if c.entry else c.name for c in unread),
-        satisfied=present
-        and not compiled
-        and all(_is_installed(entry, problem) for entry in wishes.runtime_pins if entry not in dropped),
+        unread=tuple(without_credentials(each.entry.text) if each.entry else each.name for each in unread),
+        satisfied=not to_compile and all(present),
         warnings=tuple(dict.fromkeys(warnings)),
         explain=explain,
     )
 
 
 def _is_installed(entry: Entry, problem: Problem) -> bool:
-    return entry.name in problem.installed and Need.of(entry.requirement).allows(
-        problem.installed[entry.name].version
-    )
+    found = problem.installed.get(entry.name)
+    return found is not None and Need.of(entry.requirement).allows(found.version)
 
 
 def _choice(selection: Selection, pick: Pick, solution: Solution) -> Choice:
-    chooser, build = selection.chooser, pick.build
-    present = chooser.installed(build.package)
-    same = (
-        present is not None
-        and str(present.build) == str(build)
-        and present.build.variant.agrees_with(build.variant)
-    )
-    parents = [
-        need.parent for need in selection.needs.get(build.package, ()) if need.parent and not need.limit_only
-    ]
-    lead = None if pick is selection.picks[0] else selection.lead
-    unlabelled = not build.version.local and pick.link is not None
-    twins = unlabelled and any(
-        other.build.version == build.version
-        and not other.vendor
-        and other.build.name == build.name
-        and other.link != pick.link
-        for other in chooser.picks(build.package, build.release, lead)
-    )
+    chooser, build, is_lead = selection.chooser, pick.build, pick is selection.picks[0]
     stated = parse_version(chooser.shelf.metadata(pick).version) or build.version
-    there = chooser.problem.installed.get(build.name)
+    present, there = chooser.installed(build.package), chooser.problem.installed.get(build.name)
+    same = present is not None and str(present.build) == str(build) and present.build.variant.agrees_with(build.variant)
     # Where the name or an extra selects the variant, one version is one file.
-    one_file = (
-        pick.offer and pick.offer.variant and not pick.vendor and build.name not in chooser.problem.damaged
-    )
+    one_file = pick.offer and pick.offer.variant and not pick.vendor and build.name not in chooser.problem.damaged
+    parents = (need.parent for need in selection.needs.get(build.package, ()) if need.parent and not need.limit_only)
     return Choice(
         name=build.name,
         version=build.version,
+        stated_version=stated,
         variant=build.variant,
-        extras=tuple(sorted(selection.extras(build.package))),
+        extras=tuple(sorted(selection.extras(pick))),
         build=build,
         link=pick.link,
         vendor=pick.vendor,
         installed=same,
         given=build.package in chooser.wish.files,
-        ambiguous=(unlabelled and (bool(pick.vendor) or twins)) or stated != build.version,
+        ambiguous=stated != build.version or _has_namesake(selection, pick),
         twin=bool(there and there.version == stated and not same and not one_file),
-        stated_version=stated,
-        needed_by=""
-        if build.package in chooser.wish.named
-        else next(iter(parents), "the rest of its family"),
-        note=note(selection, solution.terms) if lead is None else "already installed" * same,
+        needed_by="" if build.package in chooser.wish.named else next(parents, "the rest of its family"),
+        note=note(selection, solution.terms) if is_lead else "already installed" * same,
     )
+
+
+def _has_namesake(selection: Selection, pick: Pick) -> bool:
+    """Whether the installer could find another file under the same name and version."""
+    build = pick.build
+    if build.version.local or pick.link is None:
+        return False
+    others = selection.chooser.picks(build.package, build.release, None if build is selection.lead else selection.lead)
+    namesakes = (other.build for other in others if not other.vendor and other.link != pick.link)
+    return bool(pick.vendor) or any((each.name, each.version) == (build.name, build.version) for each in namesakes)
 
 
 def _vendor_libraries(search: Search, solution: Solution) -> Iterator[Choice]:
@@ -174,9 +145,7 @@ def _use(selection: Selection) -> Use:
 def _additions(solution: Solution) -> Iterator[Addition]:
     for selection in solution.selections:
         yield from (
-            Addition(f"{need.name}{need.specifier}", need.reason)
-            for need in outer_needs(selection)
-            if need.reason
+            Addition(f"{need.name}{need.specifier}", need.reason) for need in selection.outer_needs() if need.reason
         )
     # Say how far we stepped back, so that the installer need not download its way there.
     for dead in solution.dead_ends:

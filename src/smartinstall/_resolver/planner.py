@@ -37,9 +37,7 @@ def resolve(problem: Problem) -> Resolution:
     if isinstance(outcome, NoBuildError):
         error = _for_fleet(problem, outcome)
         raise NoBuildError(error.message, [*error.hints, *relock_hints(problem.request)])
-    return replace(
-        outcome, warnings=tuple(dict.fromkeys((*_index_warnings(problem, outcome), *outcome.warnings)))
-    )
+    return replace(outcome, warnings=tuple(dict.fromkeys((*_index_warnings(problem, outcome), *outcome.warnings))))
 
 
 def _attempt(problem: Problem) -> Resolution | NoBuildError:
@@ -69,9 +67,7 @@ def _solve_or_compile(search: Search) -> Solution:
             if any(chooser.picks(family.lead, release) for release in releases):
                 raise
             search.wishes.from_source.add(family.lead)
-            search.wishes.warnings.append(
-                f"No prebuilt {family.lead} was found, so a compile follows. {family.limits}"
-            )
+            search.wishes.warnings.append(f"No prebuilt {family.lead} was found, so a compile follows. {family.limits}")
 
 
 def _check_gpu_use(selection: Selection, problem: Problem) -> None:

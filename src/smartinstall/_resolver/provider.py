@@ -43,9 +43,7 @@ class Search:
         member = self.problem.catalog.member(need.name)
         if member is None or need.name in self.wishes.from_source:
             return None
-        if need.parent and (
-            need.entry or need.name not in member.family.distributions_of(member.package.name)
-        ):
+        if need.parent and (need.entry or need.name not in member.family.distributions_of(member.package.name)):
             return None
         return member
 
@@ -65,32 +63,22 @@ class Search:
 
 
 class Provider(AbstractProvider[Need, Candidate, str]):
-    def __init__(
-        self, search: Search, needs: Sequence[Need], terms: Terms, left_to_installer: frozenset[str]
-    ) -> None:
+    def __init__(self, search: Search, needs: Sequence[Need], terms: Terms, left_to_installer: frozenset[str]) -> None:
         self._search, self._terms, self._left = search, terms, left_to_installer
         self._limits: dict[str, list[Need]] = {}
         self._roots: dict[str, list[Need]] = {}
         for need in needs:
-            (self._limits if need.limit_only else self._roots).setdefault(self.identify(need), []).append(
-                need
-            )
+            (self._limits if need.limit_only else self._roots).setdefault(self.identify(need), []).append(need)
         self._order = {identifier: place for place, identifier in enumerate(self._roots)}
         self.dead_ends: list[Dead] = []
 
     def identify(self, requirement_or_candidate: Need | Candidate) -> str:
         if isinstance(requirement_or_candidate, Selection):
             return f"<{requirement_or_candidate.chooser.family.name}>"
-        member = (
-            self._search.member(requirement_or_candidate)
-            if isinstance(requirement_or_candidate, Need)
-            else None
-        )
+        member = self._search.member(requirement_or_candidate) if isinstance(requirement_or_candidate, Need) else None
         return f"<{member.family.name}>" if member else requirement_or_candidate.name
 
-    def narrow_requirement_selection(
-        self, identifiers: Iterable[str], *args: Any, **kwargs: Any
-    ) -> Iterable[str]:
+    def narrow_requirement_selection(self, identifiers: Iterable[str], *args: Any, **kwargs: Any) -> Iterable[str]:
         return [min(identifiers, key=self._turn)]
 
     def get_preference(self, identifier: str, *args: Any, **kwargs: Any) -> Any:
@@ -102,9 +90,7 @@ class Provider(AbstractProvider[Need, Candidate, str]):
         Among them, the larger go first: the others fit themselves to those pins.
         """
         family = self._search.problem.catalog.families.get(identifier[1:-1]) if identifier[0] == "<" else None
-        return 100 - len(family.packages) if family else 0, self._order.setdefault(
-            identifier, len(self._order)
-        )
+        return 100 - len(family.packages) if family else 0, self._order.setdefault(identifier, len(self._order))
 
     def find_matches(
         self,
@@ -146,10 +132,7 @@ class Provider(AbstractProvider[Need, Candidate, str]):
         if not found:
             self.dead_ends.append(Dead(chooser, grouped, self._terms))
             # If no version would do, stepping an application back to before it used the family is no cure.
-            loosened = [
-                replace(need, specifier=ANY) if need.parent and not need.limit_only else need
-                for need in needs
-            ]
+            loosened = [replace(need, specifier=ANY) if need.parent and not need.limit_only else need for need in needs]
             if not any(chooser.selections(self.by_package(loosened), self._terms)):
                 raise self.dead_ends[-1]
 
@@ -165,30 +148,13 @@ class Provider(AbstractProvider[Need, Candidate, str]):
             pick.build.name,
             *(need.name for need in candidate.needs.get(package, ())),
         )
-        return (
-            foreseen
-            and requirement.allows(pick.build.version)
-            and requirement.extras <= candidate.extras(package)
-        )
+        return foreseen and requirement.allows(pick.build.version) and requirement.extras <= candidate.extras(pick)
 
     def get_dependencies(self, candidate: Candidate) -> list[Need]:
         needs = (
             self._search.ordinaries.dependencies(candidate)
             if isinstance(candidate, Ordinary)
-            else outer_needs(candidate)
+            else candidate.outer_needs()
         )
         self._search.ordinaries.look_ahead(needs)
         return needs
-
-
-def outer_needs(selection: Selection) -> list[Need]:
-    """What a family's builds need from outside it."""
-    chooser = selection.chooser
-    return [
-        need
-        for pick in (() if chooser.problem.no_deps else selection.picks)
-        for need in chooser.requirements(
-            pick, chooser.shelf.metadata(pick), selection.extras(pick.build.package)
-        )
-        if need.name not in chooser.family.packages
-    ]

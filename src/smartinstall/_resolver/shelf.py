@@ -1,7 +1,7 @@
 """The builds that the indexes hold of each package of the catalog, described as late as possible."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from .._index.pages import Link
 from .._index.releases import Releases, python_allowed, tags_of
 from .._machine.model import Machine
 from .._metadata import Metadata, active
+from .need import Need
 
 # cpu-cxx11-abi, cu121_full and the like: special editions that share their variant's label.
 _SIDE_FOLDER = re.compile(r"(cpu|cu[0-9]+)[-_].+")
@@ -37,6 +38,20 @@ class Pick:
     @property
     def vendor(self) -> str:
         return self.build.origin
+
+    @property
+    def from_conda(self) -> bool:
+        return self.distribution is not None and self.distribution.installer == "conda"
+
+    def needs(self, metadata: Metadata, markers: Mapping[str, str], extras: Iterable[str]) -> list[Need]:
+        """What the build declares, and what the catalog knows it to need."""
+        build = self.build
+        parent, supplier = f"{build.name} {build.version}", (self.vendor, build.variant)
+        needs = [Need.of(line, parent, supplier=supplier) for line in active(metadata.requires, markers, extras)]
+        reason = build.facts.reason or f"{parent} needs it"
+        needs += [Need.of(line, parent, reason) for line in active(build.facts.requires, markers)]
+        added = active(self.offer.adds if self.offer else (), markers)
+        return needs + [Need.of(line, parent, f"{build} loads it") for line in added]
 
 
 class _Files(NamedTuple):
@@ -118,15 +133,11 @@ class Shelf:
             return self.tags.obstacle(endings)
         return Obstacle("no-wheel-for-platform", "has no wheel, only source")
 
-    def given(
-        self, family: Family, package: str, link: Link, version: Version, lead: Build | None
-    ) -> Pick | None:
+    def given(self, family: Family, package: str, link: Link, version: Version, lead: Build | None) -> Pick | None:
         """A wheel that the user named."""
         name = link.filename.partition("-")[0].lower().replace("_", "-")
         stated = (offer for offer in family.offers_of(package) if (offer.distribution or package) == name)
-        offer = next(
-            (o for o in stated if not o.vendor and not o.extras), Offer(source="", distribution=name)
-        )
+        offer = next((o for o in stated if not o.vendor and not o.extras), Offer(source="", distribution=name))
         told = Variant.mentioned_in(version.local or "")
         if lead and not told and family.packages[package].compiles:
             told = lead.variant
@@ -147,9 +158,7 @@ class Shelf:
         shared = [line for line in contents.metadata.requires if not re.match("nvidia|cuda|triton", line)]
         return contents.metadata._replace(requires=tuple(shared))
 
-    def _at(
-        self, family: Family, package: str, offer: Offer, release: Version, lead: Build | None
-    ) -> list[_Files]:
+    def _at(self, family: Family, package: str, offer: Offer, release: Version, lead: Build | None) -> list[_Files]:
         listing = self._files(family, package, offer, lead)
         if offer.has_field("version") and release in listing:
             listing = self._files(family, package, offer, lead, release)
@@ -205,9 +214,7 @@ class Shelf:
             "lead_line": lead and f"{lead.version.major}.{lead.version.minor}",
         }
         pages = [quote(page.format_map(fields)) for page in offer.pages]
-        return self.indexes.vendor_releases(offer.vendor, name, pages) or self._in_one_place(
-            family, name, offer
-        )
+        return self.indexes.vendor_releases(offer.vendor, name, pages) or self._in_one_place(family, name, offer)
 
     def _in_one_place(self, family: Family, name: str, offer: Offer) -> Releases:
         """A mirror may not keep the vendor's pages, and then only a label says what each file is for."""
@@ -216,17 +223,13 @@ class Shelf:
         releases = self.indexes.vendor_releases(offer.vendor, name, (f"{name}/", ""))
         return {version: links for version, links in releases.items() if version.local or offer.for_gpus}
 
-    def _pick(
-        self, family: Family, package: str, files: _Files, lead: Build | None, any_python: bool
-    ) -> Pick | None:
+    def _pick(self, family: Family, package: str, files: _Files, lead: Build | None, any_python: bool) -> Pick | None:
         python = self.markers["python_full_version"]
         ranked = [
             (link.yanked, rank, not link.url.startswith("file:"), -_build_number(link), link)
             for link in files.links
             if (ending := tags_of(link))
-            and (
-                rank := self.tags.rank(ending) or (any_python and self.tags.suits_system(ending) and (999, 0))
-            )
+            and (rank := self.tags.rank(ending) or (any_python and self.tags.suits_system(ending) and (999, 0)))
             and (any_python or python_allowed(link.requires_python, python))
         ]
         if not ranked:
@@ -237,9 +240,7 @@ class Shelf:
             name = offer.distribution or package
             has_build_files = offer.stated_variant is None and bool(family.packages[package].module)
             contents = self.indexes.contents(name, link, offer.vendor, build=has_build_files)
-            contents = contents or (
-                None if offer.vendor else self.indexes.recorded_contents(name, link, by_name=True)
-            )
+            contents = contents or (None if offer.vendor else self.indexes.recorded_contents(name, link, by_name=True))
             if contents is None:
                 return Evidence()
             return Evidence(

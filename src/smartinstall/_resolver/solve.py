@@ -75,9 +75,7 @@ def _on_one_major(search: Search, terms: Terms) -> Solution:
     bystanders = {
         build.package: major
         for build, _ in problem.installed_builds.values()
-        if build.package == build.family.lead
-        and build.family not in touched
-        and (major := build.shared_cuda_major)
+        if build.package == build.family.lead and build.family not in touched and (major := build.shared_cuda_major)
     }
     majors = solution.cuda_majors()
     if not majors or not touched or len({*majors.values(), *bystanders.values()}) == 1:
@@ -85,10 +83,7 @@ def _on_one_major(search: Search, terms: Terms) -> Solution:
     majors |= bystanders
     needs = [
         *needs,
-        *(
-            Need(name=problem.installed_builds[name].build.name, parent="this environment")
-            for name in bystanders
-        ),
+        *(Need(name=problem.installed_builds[name].build.name, parent="this environment") for name in bystanders),
     ]
     failures: dict[int, Failure] = {}
     seen = sorted(set(majors.values()), reverse=True)
@@ -128,11 +123,7 @@ def _broken_pins(search: Search, solution: Solution) -> Iterator[Need]:
         for requirement in active(distribution.metadata.requires, problem.markers):
             need = replace(Need.of(requirement, f"the installed {distribution}"), limit_only=True)
             member = search.member(need)
-            if (
-                member
-                and member.package.name in changed
-                and not need.allows(changed[member.package.name].version)
-            ):
+            if member and member.package.name in changed and not need.allows(changed[member.package.name].version):
                 yield need
 
 
@@ -147,17 +138,13 @@ def _resolve(search: Search, needs: Sequence[Need], terms: Terms) -> Solution:
         except (ResolutionTooDeep, InconsistentCandidate):
             if provider.dead_ends:
                 raise provider.dead_ends[0] from None
-            raise SmartinstallError(
-                "the requirements have too many combinations to search; add lower bounds"
-            ) from None
+            raise SmartinstallError("the requirements have too many combinations to search; add lower bounds") from None
         except ResolutionImpossible as error:
             if provider.dead_ends:
                 raise provider.dead_ends[0] from None
             causes = [cause.requirement for cause in error.causes]
             names = {need.name for need in causes} - left
-            by_build = [
-                cause.parent.lead.family.name for cause in error.causes if isinstance(cause.parent, Selection)
-            ]
+            by_build = [cause.parent.lead.family.name for cause in error.causes if isinstance(cause.parent, Selection)]
             if (
                 by_build
                 or not names
