@@ -13,8 +13,8 @@ COMMANDS = {
     "snapshot": "record indexes for --offline",
 }
 _PIP_VERBS = (
-    "uninstall", "list", "freeze", "show", "download", "check", "config", "search", "cache", "index", "inspect",
-    "hash", "lock", "debug", "help",
+    "uninstall", "list", "freeze", "show", "download", "check", "config", "search", "cache", "index",
+    "inspect", "hash", "lock", "debug", "help",
 )  # fmt: skip
 
 _OPTIONS: dict[str, dict[str, str]] = {

@@ -4,15 +4,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from .._catalog.fit import weaknesses
 from .._errors import NoBuildError
-from .._hardware.cuda import Release
+from .._hardware.cuda import Release, covers, first_cuda
 from .._hardware.variant import CPU, Variant
 from .._machine.model import cuda_level
 from .._text import dotted, listed
 from .recipes import CHANNEL, Row, is_listed, is_retired, table
 from .spec import Spec, variant_in
 from .wants import ON_THE_CPU, Aim, Problem, Want, find_wants
+
+# How well builds that run on a GPU serve it.
+READY, COMPILED, PREDATES = range(3)
+_COSTS = {
+    COMPILED: "have no ready kernels for {}, so their first use can take minutes",
+    PREDATES: "predate {}, so operations that compile at run time may fail",
+}
 
 
 class Span(NamedTuple):
@@ -21,7 +27,7 @@ class Span(NamedTuple):
     first: Release
     below: Release
     rows: dict[Want, list[Row]]
-    weak: bool = False  # the builds run, but predate a GPU
+    weak: int  # 0 if every family has ready kernels for its GPUs
 
     @property
     def is_one_release(self) -> bool:
@@ -86,11 +92,7 @@ def _spans(problem: Problem, wants: Sequence[Want], unsolved: bool) -> Sequence[
     if not wants:
         return [None]
     fitting = {want: [row for row in want.rows if not want.obstacle(row, problem.python)] for want in wants}
-    strong = {
-        want: [row for row in rows if not any(_weaknesses(want, row))] for want, rows in fitting.items()
-    }
-    spans = _by_major(strong, weak=False)
-    spans += [span for span in _by_major(fitting, weak=True) if span.rows not in (own.rows for own in spans)]
+    spans = sorted(_by_major(fitting), key=lambda span: span.weak)
     if retired := next((want for want in wants if want.recipe.retired), None):
         level = cuda_level(problem.target.machine) or (99,)
         single = [span.only(row.cuda) for span in spans for row in reversed(span.rows[retired])]
@@ -99,8 +101,11 @@ def _spans(problem: Problem, wants: Sequence[Want], unsolved: bool) -> Sequence[
         # A variant that is merely written yields to builds that know the GPU.
         same = [s for s in spans if s.first[0] == wanted.cuda_major and s.weak == spans[0].weak]
         exact = [span.only(wanted.version) for span in same if len(wanted.version) == 2]
-        if same and (any(exact) or not wanted.version[1:] or wanted in (want.aim.tag for want in wants)):
-            return [*filter(None, exact), *same]
+        tagged = wanted in (want.aim.tag for want in wants)
+        if same and (any(exact) or not wanted.version[1:] or tagged):
+            # `pytorch-cuda` named the retired channel's releases, of which only the major carries over.
+            loose = not (tagged or retired) and any(spec.name == "pytorch-cuda" for spec in problem.specs)
+            return same if loose else [*filter(None, exact), *same]
         spans = [*same, *(span for span in spans if span not in same)]
     if unsolved and spans and not retired:
         alike = [span for span in spans if span.weak == spans[0].weak]
@@ -109,23 +114,38 @@ def _spans(problem: Problem, wants: Sequence[Want], unsolved: bool) -> Sequence[
     return spans
 
 
-def _weaknesses(want: Want, row: Row) -> Iterator[str]:
-    return (line for gpu in want.aim.gpus for line in weaknesses(want.sample(row), gpu, want.machine))
+def _weakness(want: Want, row: Row) -> int:
+    capabilities = [gpu.arch for gpu in want.aim.gpus if gpu.arch]
+    if any(row.cuda < first_cuda(capability) for capability in capabilities):
+        return PREDATES
+    ready = all(covers(row.gpus, capability, row.cuda, compiles_ptx=False) for capability in capabilities)
+    return READY if ready else COMPILED
 
 
-def _by_major(rows: dict[Want, list[Row]], *, weak: bool) -> list[Span]:
-    spans = []
-    for major in sorted({row.cuda[0] for own in rows.values() for row in own}, reverse=True):
-        within = {want: [row for row in own if row.cuda[0] == major] for want, own in rows.items()}
-        if all(within.values()):
-            spans.append(Span(max(own[0].cuda for own in within.values()), (major + 1,), within, weak))
-    return spans
+def _by_major(fitting: dict[Want, list[Row]]) -> Iterator[Span]:
+    """For each major that all have, newest first: each family's best rows, and then also its weaker ones."""
+    for major in sorted({row.cuda[0] for rows in fitting.values() for row in rows}, reverse=True):
+        graded = {
+            want: {row: _weakness(want, row) for row in rows if row.cuda[0] == major}
+            for want, rows in fitting.items()
+        }
+        if not all(graded.values()):
+            continue
+        spans = {}
+        for limit in (READY, COMPILED, PREDATES):
+            rows = {
+                want: [row for row, weak in own.items() if weak <= max(limit, min(own.values()))]
+                for want, own in graded.items()
+            }
+            weak = sum(max(graded[want][row] for row in own) for want, own in rows.items())
+            spans[weak] = Span(max(own[0].cuda for own in rows.values()), (major + 1,), rows, weak)
+        yield from spans.values()
 
 
 def _ruled_out(want: Want, problem: Problem) -> Iterator[tuple[str, str]]:
     """The cause and the reason for each row that does not fit. Those that the pins allow come first."""
     allowed = {row: all(pin.allows(row.versions) for pin in want.pins) for row in want.rows}
-    for row in sorted(want.rows, key=lambda row: (allowed[row], row.cuda), reverse=True):
+    for row in sorted(want.rows, key=lambda row: (not allowed[row], row.cuda)):
         if obstacle := want.obstacle(row, problem.python):
             yield (
                 obstacle.cause,
@@ -157,27 +177,20 @@ def _attempt(problem: Problem, wants: Sequence[Want], span: Span | None) -> Atte
         changes |= {spec: (own, why) for spec, own in new.items() if own is not spec}
         if want.recipe.lead not in (spec.name for spec in new.values()):
             added[_for_machine(Spec(want.recipe.lead), want, span, stale=False)] = why
-        if span and want.on_gpu:
-            newest = span.rows[want][-1]
-            if any(_weaknesses(want, newest)):
-                warnings.append(
-                    f"The builds of {want.recipe.lead} that fit predate {want.aim}, so some work may fail"
-                )
+        if span and want.on_gpu and (weak := min(_weakness(want, row) for row in span.rows[want])):
+            warnings.append(f"The builds of {want.recipe.lead} that fit {_COSTS[weak].format(want.aim)}")
     for want in replaced:
         now = f"CUDA {span}" if span and want.on_gpu else "the CPU"
         was = "CUDA" if want.written == Variant("cu") else want.written
         warnings.append(f"{want.recipe.lead} was written for {was}, and is now for {now}")
     selector = _selector(wants, span)
-    moves = any(want.family.name == "torch" and not want.recipe.retired for want in wants)
     for spec in problem.specs:
         if is_listed(spec.name, "cuda", "selectors"):
             if not _stays(spec, selector, span, changed=bool(replaced)):
                 changes[spec] = None, "it does not select this machine's build"
             elif selector and spec.name == selector.name:
                 selector = None
-        elif is_listed(spec.name, "cuda", "runtime") and (
-            (replaced and spec.version) or (moves and spec.build and any(map(is_retired, problem.channels)))
-        ):
+        elif replaced and spec.version and is_listed(spec.name, "cuda", "runtime"):
             changes[spec] = None, "it belongs to the old build"
         elif name := table("names")["from_pip"].get(spec.name):
             changes[spec] = spec.changed(name=name), "conda's name for it"
@@ -185,6 +198,7 @@ def _attempt(problem: Problem, wants: Sequence[Want], span: Span | None) -> Atte
             changes |= _companion(spec, stale=bool(replaced))
     if selector:
         added[selector] = "what the driver and every GPU can run" if span else "there is no GPU to use"
+    moves = any(want.family.name == "torch" and not want.recipe.retired for want in wants)
     if moves and any(map(is_retired, [*problem.channels, *(spec.channel for spec in problem.specs)])):
         warnings.append(
             f"The pytorch channel ended with {table('retired')['last']}, so pytorch comes from {CHANNEL}"
@@ -211,8 +225,7 @@ def _for_machine(spec: Spec, want: Want, span: Span | None, *, stale: bool) -> S
     name = recipe.package(spec.name) or spec.name
     moves = recipe.family == "torch" and not recipe.retired
     channel = CHANNEL if moves and is_retired(spec.channel) else spec.channel
-    foreign = moves and spec.build.startswith("py3.")  # as the retired channel wrote them
-    build = "" if stale or foreign or name != spec.name else spec.build
+    build = "" if stale or name != spec.name else spec.build
     # The retired channel marks the builds of its companions in other ways, and old CPU ones not at all.
     marked = name == recipe.lead and want.on_gpu if recipe.retired else name in recipe.marked
     if marked and want.machine.os != "macos" and not variant_in(build):
@@ -231,7 +244,7 @@ def _selector(wants: Sequence[Want], span: Span | None) -> Spec | None:
         newer = all(pin.allows(releases) for pin in [Spec("pytorch"), *retired.pins])
         return Spec("pytorch-cuda" if newer else "cudatoolkit", str(span))
     if span:
-        return Spec("cuda-version" if span.first >= (11,) else "cudatoolkit", str(span))
+        return Spec("cuda-version" if span.below > (11,) else "cudatoolkit", str(span))
     return Spec("cpuonly") if retired and retired.machine.os != "macos" else None
 
 

@@ -17,6 +17,8 @@ _SOLVE_SECONDS = 1800
 _SHOWN_LINES = 8
 _UNSOLVABLE = re.compile(r"Unsatisfiable|PackagesNotFound|ResolvePackageNotFound|Could not solve")
 
+_PLAINER = {"unsupported request": "A package, or that version of it, is in none of the channels."}
+
 
 class Record(NamedTuple):
     name: str
@@ -100,9 +102,15 @@ class Program:
             answer = {}
         if outcome.code == 0 and answer:
             return answer
-        logged = [e["message"] for e in answer.get("log_history", ()) if e["level"] in ("error", "critical")]
-        said = answer.get("message") or next(iter(logged), "") or outcome.stderr
-        problems = answer.get("solver_problems", ())
+        log = sorted(
+            answer.get("log_history", ()), key=lambda line: line["level"] not in ("error", "critical")
+        )
+        logged = [line["message"] for line in log]
+        said = (
+            answer.get("message") or next(iter(logged), "") or outcome.stderr or outcome.stdout * (not answer)
+        )
+        said = said.partition("To search for alternate channels")[0]
+        problems = [_PLAINER.get(line, line) for line in answer.get("solver_problems", ())]
         lines = _gist(said.rpartition("Could not solve for environment specs\n")[2].splitlines()) or problems
         if problems or _UNSOLVABLE.search(f"{answer.get('exception_name')} {said}"):
             raise UnsolvableError(f"{self.name} cannot solve the request", lines)

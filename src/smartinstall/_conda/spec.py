@@ -15,7 +15,7 @@ _SPEC = re.compile(
     re.ASCII,
 )
 _KEY = re.compile(r"""(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^,\s]*))""")
-_TERMS = re.compile(r"(?P<version>.*?)(?:(?<![=<>!~,|])[ =](?P<build>[^ =<>,|]+))?")
+_TERMS = re.compile(r"(?P<version>.+?)(?:(?<![=<>!~,|])[ =](?P<build>[^ =<>,|]+))?")
 _CUDA = re.compile(r"(?<![a-z])cu(?:da)?_?([0-9]{1,2}\.[0-9]|[0-9]{2,3})|(?<=[0-9])cuda([0-9]{3})")
 
 
@@ -79,8 +79,8 @@ def parse_spec(text: str, origin: str = "") -> Spec:
             f"{where}{without_credentials(text)[:200]!r} is not a match spec such as pytorch=2.5"
         )
     terms = re.sub(r"(?<=[=<>!~,|]) +| +(?=[,|])", "", " ".join((found["terms"] or "").split()))
-    split = _TERMS.fullmatch(terms[:1].replace("=", "\0") + terms[1:])
-    version, build = (split["version"].replace("\0", "="), split["build"] or "") if split else (terms, "")
+    split = _TERMS.fullmatch(terms)
+    version, build = (split["version"], split["build"] or "") if split else (terms, "")
     if re.match(r"=[^=]", version):  # a prefix, unless a build follows
         version = version[1:] + ".*" * (not build and bool(re.fullmatch(r"=[\w.]+", version)))
     keys = {key: "".join(values) for key, *values in _KEY.findall(found["keys"] or "")}

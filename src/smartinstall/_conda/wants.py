@@ -139,9 +139,10 @@ def find_wants(problem: Problem) -> list[Want]:
             written=selected if selected and own != CPU and (selected.version or not own) else own,
             machine=problem.target.machine,
         )
-        if _needs_retired_channel(want, problem):
-            want = replace(want, recipe=from_retired_channel(recipe))
-        wants.append(replace(want, aim=_aim(want, problem)))
+        old = from_retired_channel(recipe) if _needs_retired_channel(want, problem) else recipe
+        # A GPU that only conda-forge's builds can use is still a reason to refuse an old pin.
+        aim = _aim(replace(want, recipe=replace(recipe, builds=old.builds + recipe.builds)), problem)
+        wants.append(replace(want, recipe=old, aim=aim))
     return wants
 
 
@@ -149,6 +150,8 @@ def _needs_retired_channel(want: Want, problem: Problem) -> bool:
     named = [*problem.channels, *(spec.channel for spec in want.specs)]
     if want.recipe.family != "torch" or not any(map(is_retired, named)):
         return False
+    if any(spec.build.startswith("py3.") for spec in want.specs):
+        return True  # an export, whose other exact builds come from there too
     retired = table("retired")
     only_there = want.machine.os == "windows" or any(
         is_listed(spec.name, "retired", "only_there") for spec in problem.specs
@@ -207,7 +210,7 @@ def _aim_unseen(want: Want, problem: Problem) -> Aim:
             ["Name the nodes that will run it, as in --machine h100 --driver 550.", ON_THE_CPU],
         )
     if around.container and not installed:
-        return _on_cpu(want, "No GPU is visible in this container, and --machine names none")
+        return _on_cpu(want, "No GPU is visible in this container and --machine names none")
     return _on_cpu(want, "")
 
 
