@@ -116,7 +116,7 @@ def test_a_wrong_build_is_swapped_and_a_gpu_build_survives_a_login_node(mamba, h
 def test_a_framework_that_was_not_named_changes_only_with_upgrade(mamba):
     mamba("-p", "env", "pytorch")
     refused = mamba("-p", "env", "legacy")
-    assert refused.code in (1, 3)
+    assert (refused.code, "unless -U" in refused.err) == (3, True), refused.err
     assert builds("env") == {"pytorch": "2.14.1 cpu"}
 
 

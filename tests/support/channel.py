@@ -68,7 +68,11 @@ def publish(root):
     folder = root / "linux-64"
     folder.mkdir(parents=True)
     base = Path(sys._base_executable).resolve()
-    python = {"bin/python": base.read_bytes(), "pyvenv.cfg": f"home = {base.parent}\n", f"{SITE}/README": ""}
+    python = {
+        "bin/python": base.read_bytes(),
+        "pyvenv.cfg": f"home = {base.parent}\ninclude-system-site-packages = false\n",
+        f"{SITE}/README": "",
+    }
     releases = [
         ("2.5.1", "0.20.1", "cpu cu118 cu126"),
         ("2.13.0", "0.28.0", "cpu cu129 cu130"),
@@ -76,7 +80,8 @@ def publish(root):
     ]
     records = [
         _package(folder, "python", f"{PYTHON}.0", files=python),
-        _package(folder, "pip", "25.0"),
+        # micromamba adds pip to any Python, and then runs `pip inspect` before each solve.
+        _package(folder, "pip", "25.0", files={f"{SITE}/pip.py": """print('{"installed": []}')"""}),
         _package(folder, "plain", "1.0"),
         _package(folder, "trainer", "1.0", depends=["pytorch"]),
         _package(folder, "legacy", "1.0", depends=["pytorch 2.5.*"]),

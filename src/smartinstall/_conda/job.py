@@ -186,7 +186,7 @@ class CondaJob:
                 except UnsolvableError as error:
                     hints, aim = list(error.hints), None
                 else:
-                    hints = [*causes[min(1, len(causes) - 1)], ON_THE_CPU]
+                    hints = [*min(causes, key=len), ON_THE_CPU]
         if kept := [spec for spec in written if spec.build and spec not in self.request.specs]:
             hints.append(f"The installed {listed(spec.name for spec in kept)} stays unless -U is given.")
         names = listed(want.recipe.lead for want in best.wants)

@@ -25,7 +25,8 @@ _WITH_VALUE = (
     "--ssl-verify",
 )
 # pip's options, for the `pip:` lists of a file.
-_FOR_PIP = ("--index-url", "--extra-index-url", "--find-links")
+_FOR_PIP = ("--index-url", "--extra-index-url", "--find-links", "--trusted-host")
+_PIP_FLAGS = ("--no-index", "--no-cache-dir", "--pre")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +55,8 @@ def read_request(arguments: Sequence[str]) -> CondaRequest:
     parser.add_argument("-r", "--requirement", "-f", "--file", action="append", default=[])
     parser.add_argument("-U", "--upgrade", action="store_true")
     parser.add_argument("-y", "--yes", action="store_true")  # there is never a question
-    parser.add_argument("--no-index", action="store_true")
+    for flag in _PIP_FLAGS:
+        parser.add_argument(flag, dest="pip_flags", action="append_const", const=flag, default=[])
     for option in (*_WITH_VALUE, *_FOR_PIP):
         parser.add_argument(option, dest=option, action="append", default=[])
     given, rest = parser.parse_known_args(arguments)
@@ -87,7 +89,7 @@ def read_request(arguments: Sequence[str]) -> CondaRequest:
         prefix=given.prefix,
         upgrade=given.upgrade,
         options=tuple(dict.fromkeys([*options, *passed(_WITH_VALUE)])),
-        pip_options=(*passed(_FOR_PIP), *["--no-index"] * given.no_index, *["--upgrade"] * given.upgrade),
+        pip_options=(*passed(_FOR_PIP), *given.pip_flags, *["--upgrade"] * given.upgrade),
         file=file,
     )
 
