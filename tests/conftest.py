@@ -20,9 +20,7 @@ from smartinstall._machine.profile import from_profile
 def hermetic(request, monkeypatch, tmp_path_factory):
     """Shut out this computer's installer settings, except in the tests that are about the real thing."""
     home = tmp_path_factory.mktemp("home")
-    shut_out = (
-        ("SMARTINSTALL_",) if request.node.get_closest_marker("real") else ("SMARTINSTALL_", "PIP_", "UV_")
-    )
+    shut_out = ("SMARTINSTALL_",) if request.node.get_closest_marker("real") else ("SMARTINSTALL_", "PIP_", "UV_")
     for name in [name for name in os.environ if name.startswith((*shut_out, "CUDA_VISIBLE", "VIRTUAL_ENV"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("SMARTINSTALL_CACHE_DIR", str(home / "cache"))
@@ -161,9 +159,7 @@ class Venv:
 @pytest.fixture
 def venv(tmp_path, request):
     """An empty environment, with no pip of its own."""
-    if not request.node.get_closest_marker("real") and (
-        sys.platform != "linux" or os.uname().machine != "x86_64"
-    ):
+    if not request.node.get_closest_marker("real") and (sys.platform != "linux" or os.uname().machine != "x86_64"):
         pytest.skip("the generated GPU wheels are for Linux x86-64")
     venvs.create(tmp_path / "venv", symlinks=sys.platform != "win32")
     return Venv(tmp_path / "venv")

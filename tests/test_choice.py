@@ -169,9 +169,7 @@ def test_a_release_that_no_table_knows_is_judged_by_reading_it(plan, index):
     index.add_vendor("cu140", torch("2.99.0", "cu140", "9.0 10.0"))
     assert plan(H100, "torch").builds == ["torch 2.99.0 cu132"]
     assert plan(machine("7.5", driver="595.71"), "torch").builds == ["torch 2.15.0 cu132"]
-    assert plan(H100 | {"nvidia_driver": "650.1", "cuda_level": "14.0"}, "torch").builds == [
-        "torch 2.99.0 cu140"
-    ]
+    assert plan(H100 | {"nvidia_driver": "650.1", "cuda_level": "14.0"}, "torch").builds == ["torch 2.99.0 cu140"]
     assert plan("cu140", "torch").builds == ["torch 2.99.0 cu140"]
     assert index.downloads() == []
 
@@ -246,3 +244,10 @@ def test_explain_gives_each_rival_with_its_reason(plan, cli, index, profile):
 )
 def test_the_tag(cli, profile, target, tag):
     assert cli("detect", "--machine", profile(target)).out == f"{tag}\n"
+
+
+def test_a_search_among_ordinary_packages_is_cut_short(plan, index):
+    for number in range(12):
+        index.add(*(Wheel(f"part{number}", f"{minor}.0", ["trouble"]) for minor in range(1, 9)))
+    index.add(*(Wheel("trouble", f"{minor}.0", ["plain>=2"]) for minor in range(1, 9)))
+    assert plan(CPU, "torch", "plain<2", *(f"part{number}" for number in range(12))).builds == ["torch 2.15.0 cpu"]

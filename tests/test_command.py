@@ -80,9 +80,7 @@ def test_a_dry_runs_command_can_be_run_later(install, venv):
 
 def test_settings_come_from_the_file_then_variables_then_flags(cli, monkeypatch):
     config = Path(os.environ["SMARTINSTALL_CONFIG_FILE"])
-    config.write_text(
-        'format = 1\nMachine = ["rtx3080"]\ndriver = "515"\n', encoding="utf-8-sig", newline="\r\n"
-    )
+    config.write_text('format = 1\nMachine = ["rtx3080"]\ndriver = "515"\n', encoding="utf-8-sig", newline="\r\n")
     assert cli("detect").out == "cu117\n"
     monkeypatch.setenv("SMARTINSTALL_MACHINE", "gtx1080 h100")
     monkeypatch.setenv("SMARTINSTALL_DRIVER", "580")
@@ -110,9 +108,7 @@ def test_help_and_version_import_nothing_heavy():
     heavy = "sorted({'requests', 'packaging', 'resolvelib'} & set(sys.modules))"
     code = f"import sys, smartinstall._cli as c\ntry: c.main(sys.argv[1:])\nfinally: print({heavy})"
     for flag, words in (("--help", "--machine"), ("--version", smartinstall.__version__)):
-        out = subprocess.run(
-            [sys.executable, "-c", code, flag], capture_output=True, text=True, check=True
-        ).stdout
+        out = subprocess.run([sys.executable, "-c", code, flag], capture_output=True, text=True, check=True).stdout
         assert words in out and out.endswith("[]\n")
 
 

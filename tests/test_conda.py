@@ -233,9 +233,7 @@ def conda(tmp_path):
     (site / "smartinstall-0.dist-info").mkdir(parents=True)
     points = read_toml(Path(__file__).parents[1] / "pyproject.toml")["project"]["entry-points"]["conda"]
     (site / "smartinstall-0.dist-info/METADATA").write_text("Name: smartinstall\nVersion: 0\n")
-    (site / "smartinstall-0.dist-info/entry_points.txt").write_text(
-        f"[conda]\nsmartinstall = {points['smartinstall']}"
-    )
+    (site / "smartinstall-0.dist-info/entry_points.txt").write_text(f"[conda]\nsmartinstall = {points['smartinstall']}")
     for name in ("smartinstall", "resolvelib", "packaging", "pynvml"):
         origin = Path(find_spec(name).origin)
         origin = origin.parent if origin.name == "__init__.py" else origin
@@ -249,9 +247,7 @@ def conda(tmp_path):
 
 
 def test_the_plugin_installs_and_checks_health(conda, channel):
-    done = conda(
-        "smartinstall", "pytorch", "torchvision", "-p", "./env", "-c", channel, "--override-channels"
-    )
+    done = conda("smartinstall", "pytorch", "torchvision", "-p", "./env", "-c", channel, "--override-channels")
     assert "Verified: torch and torchvision computed on the CPU" in done.stdout, done.stderr
     assert "smartinstall found no problem" in conda("doctor", "smartinstall", "-p", "./env").stdout
     sick = conda("doctor", "smartinstall", "-p", "./env", FAKE_TORCH="crash")

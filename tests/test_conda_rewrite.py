@@ -184,9 +184,7 @@ def test_check_and_another_machine(rewrite, cli):
     assert cli("rewrite", "e.yml", "--check").code == 1
 
 
-@pytest.mark.parametrize(
-    ("mark", "encoding"), [(codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le")]
-)
+@pytest.mark.parametrize(("mark", "encoding"), [(codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le")])
 def test_a_file_as_windows_saves_it(rewrite, mark, encoding):
     clean = rewrite(SAMPLE, "cpu").data.decode()
     done = rewrite(mark + SAMPLE.replace("\n", "\r\n").encode(encoding), "cpu")

@@ -24,9 +24,7 @@ def profile(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def write(name, **fields):
-        (tmp_path / name).write_text(
-            json.dumps({"os": "linux", "arch": "x86_64", "python": "3.12", **fields})
-        )
+        (tmp_path / name).write_text(json.dumps({"os": "linux", "arch": "x86_64", "python": "3.12", **fields}))
         return name
 
     return write
@@ -126,9 +124,7 @@ def test_bad_values(value, message):
     assert str(refusal.value).isprintable()
 
 
-@pytest.mark.parametrize(
-    ("value", "driver"), [("h100", "12.4"), ("h100", "new"), ("mi250", "580"), ("xpu", "580")]
-)
+@pytest.mark.parametrize(("value", "driver"), [("h100", "12.4"), ("h100", "new"), ("mi250", "580"), ("xpu", "580")])
 def test_bad_drivers(value, driver):
     with pytest.raises(UsageError, match="--driver"):
         target(value, driver=driver)

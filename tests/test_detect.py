@@ -15,9 +15,7 @@ from smartinstall._machine.nvidia_tools import Fault
 from smartinstall._machine.profile import from_profile, to_profile
 from smartinstall._process import Outcome
 
-pytestmark = pytest.mark.skipif(
-    sys.platform == "win32", reason="needs executable scripts and colons in names"
-)
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs executable scripts and colons in names")
 
 X86 = Interpreter("x86_64", "3.12", "glibc 2.35", rosetta=False)
 NVML, LIBCUDA = "libnvidia-ml.so.1", "libcuda.so.1"
@@ -220,12 +218,8 @@ def test_a_hanging_driver(computer, monkeypatch, with_nvml):
 def test_the_kernel_describes_a_card_whose_driver_is_mismatched(computer):
     computer.nvml(init="fail('RM has detected an NVML/RM version mismatch.')")
     computer.card("10de:2330", "nvidia", kind="030200")
-    computer.write(
-        "proc/driver/nvidia/gpus/0000:01:00.0/information", "Model: \t\t NVIDIA H100 PCIe\nIRQ: 41"
-    )
-    computer.write(
-        "proc/driver/nvidia/version", "NVRM version: Open Kernel Module for x86_64  580.178.04  Release"
-    )
+    computer.write("proc/driver/nvidia/gpus/0000:01:00.0/information", "Model: \t\t NVIDIA H100 PCIe\nIRQ: 41")
+    computer.write("proc/driver/nvidia/version", "NVRM version: Open Kernel Module for x86_64  580.178.04  Release")
     machine = computer.detect()
     assert str(machine) == "Linux x86-64, H100 PCIe (9.0), driver 580.178.04"
     assert machine.gpus[0].problem == Fault.MISMATCH.value

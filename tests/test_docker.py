@@ -33,9 +33,7 @@ def test_a_base_image_sets_the_target(build, image, torch):
 def test_a_build_argument_overrules_the_image_unless_it_is_empty(build, monkeypatch):
     for value, torch in (("", "2.14.0 cu126"), ("cpu", "2.15.0 cpu"), ("h100", "2.15.0 cu132")):
         monkeypatch.setenv("SMARTINSTALL_MACHINE", value)
-        assert build("torch", container=True, image_variant=Variant.parse("cu126")).builds == [
-            f"torch {torch}"
-        ]
+        assert build("torch", container=True, image_variant=Variant.parse("cu126")).builds == [f"torch {torch}"]
 
 
 def test_another_container_keeps_a_written_variant_or_names_the_way_out(build):
@@ -86,9 +84,7 @@ def variables(run):
     ],
 )
 def test_variables_for_other_tools(cli, profile, machine, values):
-    names = (
-        "SMARTINSTALL_MACHINE SMARTINSTALL_DRIVER UV_TORCH_BACKEND CONDA_OVERRIDE_CUDA TORCH_CUDA_ARCH_LIST"
-    )
+    names = "SMARTINSTALL_MACHINE SMARTINSTALL_DRIVER UV_TORCH_BACKEND CONDA_OVERRIDE_CUDA TORCH_CUDA_ARCH_LIST"
     found = variables(cli("detect", "--format", "env", "--machine", profile(machine)))
     assert found == dict(zip([*names.split(), "PYTORCH_FLAVOR"], values, strict=True))
 

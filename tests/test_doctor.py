@@ -161,9 +161,7 @@ def test_a_failed_proof_after_an_install_prints_the_diagnosis(install, hardware,
 def test_the_environment_sharpens_what_a_log_says(doctor, put, hardware, tmp_path):
     hardware(world.H100)
     put(Wheel("onnxruntime", "1.22.0"), Wheel("onnxruntime-gpu", "1.22.0"))
-    (tmp_path / "log").write_text(
-        "Specified provider 'CUDAExecutionProvider' is not in available provider names"
-    )
+    (tmp_path / "log").write_text("Specified provider 'CUDAExecutionProvider' is not in available provider names")
     assert causes(doctor("--error", "log", "--json"))[0] == ("clobbered-distributions", True)
 
 
@@ -221,9 +219,7 @@ def test_fix_lays_a_corrupt_build_down_again(fix, put):
     assert fix("--yes").code == 0
 
 
-@pytest.mark.parametrize(
-    ("limit", "after"), [(">=1.20", ("2.0.1+cpu", "1.26.4")), (">=2", ("2.15.0+cpu", "2.2.6"))]
-)
+@pytest.mark.parametrize(("limit", "after"), [(">=1.20", ("2.0.1+cpu", "1.26.4")), (">=2", ("2.15.0+cpu", "2.2.6"))])
 def test_fix_moves_numpy_unless_something_else_needs_it(fix, put, venv, limit, after):
     put(torch("2.0.1", "cpu"), Wheel("numpy", "2.2.6"), Wheel("frames", "1.0", [f"numpy{limit}"]))
     assert fix("--yes").code == 0
@@ -239,9 +235,7 @@ def test_fix_moves_numpy_unless_something_else_needs_it(fix, put, venv, limit, a
         (True, "y\n", [], True),
     ],
 )
-def test_fix_shows_the_plan_and_asks(
-    fix, put, hardware, venv, monkeypatch, terminal, answer, options, changed
-):
+def test_fix_shows_the_plan_and_asks(fix, put, hardware, venv, monkeypatch, terminal, answer, options, changed):
     hardware(world.H100)
     put(torch("2.14.0", "cpu"))
     monkeypatch.setattr(sys, "stdin", io.StringIO(answer))
@@ -263,9 +257,7 @@ def test_a_failed_download_removes_nothing(fix, put, hardware, venv, index):
 
 
 def by_conda(venv, name, wheel, build="0"):
-    files = [
-        f"lib/python3.12/site-packages/{file}" for file in [*wheel.files, f"{wheel.stem}.dist-info/RECORD"]
-    ]
+    files = [f"lib/python3.12/site-packages/{file}" for file in [*wheel.files, f"{wheel.stem}.dist-info/RECORD"]]
     (venv.path / "conda-meta").mkdir(exist_ok=True)
     record = {"name": name, "version": wheel.version, "files": files}
     (venv.path / f"conda-meta/{name}-{wheel.version}-{build}.json").write_text(json.dumps(record))

@@ -178,9 +178,7 @@ def test_a_full_disk_is_a_clear_error_and_leaves_no_half_file(install, venv, mon
 
 def start(index, *arguments):
     command = [sys.executable, "-m", "smartinstall", *index.options, *map(str, arguments)]
-    return subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True
-    )
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True)
 
 
 def wait_for(condition):
@@ -240,9 +238,7 @@ def test_text_from_an_index_stays_text(install, index, venv, tmp_path):
         "torch==2.15.1+cpu",
     ]
     (page,) = [path.read_text() for path in cached_files() if path.suffix == ".html"]
-    assert (
-        page.count("<a ") == 1 and page.count('"') == 2 and "\x1b" not in page and len(page.splitlines()) == 4
-    )
+    assert page.count("<a ") == 1 and page.count('"') == 2 and "\x1b" not in page and len(page.splitlines()) == 4
 
 
 def test_text_from_a_wheel_or_a_proof_is_not_run_and_cannot_steer_the_terminal(

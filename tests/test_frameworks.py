@@ -22,9 +22,7 @@ def rtx(**changes):
 @pytest.fixture
 def recorded(cli, profile):
     """Plan from the snapshot of PyPI."""
-    return lambda target, *request: cli(
-        "--dry-run", "--json", "--offline", "--machine", profile(target), *request
-    )
+    return lambda target, *request: cli("--dry-run", "--json", "--offline", "--machine", profile(target), *request)
 
 
 @pytest.mark.parametrize(
@@ -138,9 +136,7 @@ def test_a_name_that_only_a_dependency_asks_for_is_kept(plan, embedder):
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
-def test_a_name_that_the_user_asks_for_is_replaced_everywhere(
-    install, hardware, venv, index, embedder, installer
-):
+def test_a_name_that_the_user_asks_for_is_replaced_everywhere(install, hardware, venv, index, embedder, installer):
     hardware(A100)
     request = ["--installer", installer, "--no-verify", "embedder"]
     run = install(*request, "onnxruntime")
@@ -153,9 +149,7 @@ def test_a_name_that_the_user_asks_for_is_replaced_everywhere(
     assert index.requests == []
 
 
-def test_an_installed_framework_shares_the_major_and_changes_only_with_upgrade(
-    install, hardware, venv, index
-):
+def test_an_installed_framework_shares_the_major_and_changes_only_with_upgrade(install, hardware, venv, index):
     hardware(H100)
     index.add(Wheel("tensorflow", "2.22.0", ['nvidia-cudnn-cu12; extra == "and-cuda"'], LINUX))
     quick = ["--installer", "uv", "--no-verify"]
@@ -199,12 +193,8 @@ def test_mmcv_comes_from_the_page_for_the_chosen_torch(plan, index):
 def test_flash_attn_matches_torchs_line_major_and_abi(install, hardware, index, venv):
     hardware(H100)
     for label in ("cu12torch2.7cxx11abiFALSE", "cu12torch2.7cxx11abiTRUE", "cu11torch2.14cxx11abiTRUE"):
-        wheel = Wheel(
-            "flash-attn", "2.8.3", ["torch"], LINUX, {"flash_attn/__init__.py": f"LABEL = {label!r}"}
-        )
-        wheel.filename = (
-            f"flash_attn-2.8.3+{label}-{LINUX}.whl"  # as in the real ones, only the name has the label
-        )
+        wheel = Wheel("flash-attn", "2.8.3", ["torch"], LINUX, {"flash_attn/__init__.py": f"LABEL = {label!r}"})
+        wheel.filename = f"flash_attn-2.8.3+{label}-{LINUX}.whl"  # as in the real ones, only the name has the label
         index.publish("/flash-attn/download/v2.8.3", wheel, "/flash-attn/expanded_assets/v2.8.3")
     index.add(Wheel("flash-attn", "2.8.3", tag="py3-none-nowhere"))
     run = install("--no-verify", *mirror(index, "flash-attn"), "flash-attn")
@@ -245,6 +235,7 @@ def test_an_index_for_each_variant(install, hardware, index, venv, vendor, proje
             Wheel(project, "3.2.0", tag=LINUX, files={"which.py": f"print({variant!r})"}),
             base=f"/{vendor}",
         )
+    index.add(Wheel("setuptools", "1.0"))
     for target, variant in ((H100, "cu130"), (PASCAL, "cu118")):
         hardware(target)
         run = install("--no-verify", *mirror(index, vendor), request_)
@@ -259,9 +250,7 @@ def test_llama_cpp_with_no_wheel_is_left_to_compile(plan):
 
 def test_jetson_has_an_index_of_its_own(plan, index):
     arm = "cp310-cp310-linux_aarch64"
-    index.publish(
-        "/jetson/f", torch("2.8.0", "cu126", "8.7", labelled=False, tag=arm), "/jetson/jp6/cu126/torch/"
-    )
+    index.publish("/jetson/f", torch("2.8.0", "cu126", "8.7", labelled=False, tag=arm), "/jetson/jp6/cu126/torch/")
     index.add_vendor("cu126", torch("2.14.0", "cu126", "8.0 9.0", tag=arm))
     orin = machine("8.7", arch="aarch64", python="3.10", jetson_l4t="36.4")
     assert plan(orin, *mirror(index, "jetson"), "torch").builds == ["torch 2.8.0 cu126"]
@@ -361,6 +350,18 @@ KINDS = {"cpu": "CPU", "cu": "CUDA", "rocm": "ROCm", "xpu": "XPU", "metal": "App
 
 
 def test_the_support_table_is_generated_from_the_catalog():
-    assert support_table() in (DOCS / "frameworks.md").read_text(encoding="utf-8"), (
-        f"paste this:\n{support_table()}"
-    )
+    assert support_table() in (DOCS / "frameworks.md").read_text(encoding="utf-8"), f"paste this:\n{support_table()}"
+
+
+def test_a_shell_distribution_and_what_it_wraps_are_no_rivals(install, index, venv):
+    index.add(Wheel("tensorflow", "2.13.0", ["tensorflow-macos==2.13.0"]), Wheel("tensorflow-macos", "2.13.0"))
+    run = install("--installer", "uv", "--no-verify", "tensorflow")
+    assert (run.code, run.err.count("warning")) == (0, 0)
+    assert venv.installed() == {"tensorflow": "2.13.0", "tensorflow-macos": "2.13.0"}
+
+
+def test_a_vendors_own_library_is_taken_in_the_leads_variant(plan, index):
+    index.add(Wheel("xformers", "0.0.36", ["torch", "mslk"]))
+    for variant in ("cu126", "rocm7.2"):
+        index.add_vendor(variant, Wheel("mslk", f"1.1+{variant}"))
+    assert plan(H100, "xformers").builds == ["torch 2.14.0 cu126", "xformers 0.0.36 cu126", "mslk 1.1 cu126"]

@@ -55,9 +55,7 @@ def test_servers_of_each_kind(plan, index, feature):
     setattr(index, feature, True)
     index.ranges = feature != "no ranges"
     if feature == "no ranges from the end":
-        index.faults[r"\.whl$"] = lambda handler: (
-            "=-" in handler.headers.get("Range", "") and handler.send(501)
-        )
+        index.faults[r"\.whl$"] = lambda handler: "=-" in handler.headers.get("Range", "") and handler.send(501)
     assert plan(PASCAL, "--mirror", "all=off", "detector").builds == [
         "torch 2.7.1 cu126",
         "torchvision 0.22.1 cu126",
@@ -86,9 +84,7 @@ def test_a_large_wheel_on_a_server_with_no_ranges_is_left_unread(plan, index, mo
     assert run.builds == ["torch 2.99.0 cu132"] and "unchecked" in run.err
 
 
-@pytest.mark.parametrize(
-    "layout", ["variant pages", "flat variant pages", "one flat page", "folders", "one folder"]
-)
+@pytest.mark.parametrize("layout", ["variant pages", "flat variant pages", "one flat page", "folders", "one folder"])
 def test_mirror_layouts(plan, index, tmp_path, layout):
     for path, wheel in [item for item in index.files.items() if item[0].startswith("/whl/")]:
         variant = path.split("/")[2]
@@ -134,9 +130,7 @@ def test_credentials_go_to_their_own_host_and_nowhere_else(install, index, tmp_p
     private.close()
     assert run.builds == ["torch 2.15.0 cpu"] and "Verified" in run.err
     assert not any("Authorization" in headers for _, headers in index.requests)
-    kept = [
-        path.read_text() for path in Path(os.environ["SMARTINSTALL_CACHE_DIR"]).rglob("*") if path.is_file()
-    ]
+    kept = [path.read_text() for path in Path(os.environ["SMARTINSTALL_CACHE_DIR"]).rglob("*") if path.is_file()]
     assert kept and not any("s3cr" in text for text in (run.out, run.err, *kept))
 
 
@@ -180,8 +174,7 @@ def test_certificates(cli, tmp_path):
     world.stock(secure)
     request = ["--dry-run", "--no-cache-dir", "--machine", "osx-arm64", *secure.options, "torch"]
     runs = [
-        cli(*request, *more)
-        for more in ([], ["--cert", "cert"], ["--trusted-host", "127.0.0.1"], ["--cert", "key"])
+        cli(*request, *more) for more in ([], ["--cert", "cert"], ["--trusted-host", "127.0.0.1"], ["--cert", "key"])
     ]
     secure.close()
     assert [run.code for run in runs] == [1, 0, 0, 2] and "certificate" in runs[0].err
@@ -273,9 +266,7 @@ def test_offline_uses_the_cache_and_makes_no_request(plan, index):
 def test_the_shipped_snapshot_has_the_vendors_real_addresses(cli, profile, monkeypatch):
     monkeypatch.delenv("SMARTINSTALL_MIRROR")
     workstation = world.machine("8.6", driver="515.65.01", python="3.10")
-    run = cli(
-        "--dry-run", "--json", "--offline", "--machine", profile(workstation), "torch==2.0.1", "torchvision"
-    )
+    run = cli("--dry-run", "--json", "--offline", "--machine", profile(workstation), "torch==2.0.1", "torchvision")
     assert [package["url"] for package in run.json["packages"]] == [
         "https://download.pytorch.org/whl/cu117/torch-2.0.1%2Bcu117-cp310-cp310-linux_x86_64.whl",
         "https://download.pytorch.org/whl/cu117/torchvision-0.15.2%2Bcu117-cp310-cp310-linux_x86_64.whl",
@@ -289,19 +280,11 @@ def test_a_recorded_snapshot_plans_offline_and_is_stable(cli, plan, index, tmp_p
     assert cli(*record).code == 0
     first = {path: path.read_bytes() for path in (tmp_path / "out").rglob("*.json")}
     recorded = json.loads(first[tmp_path / "out/pypi/torch.json"])
-    assert (
-        recorded["builds"]["2.99.0 linux_x86_64"]["gpus"] == "9.0"
-        and recorded["recorded"]
-        and recorded["origin"]
-    )
+    assert recorded["builds"]["2.99.0 linux_x86_64"]["gpus"] == "9.0" and recorded["recorded"] and recorded["origin"]
     assert not any(b"127.0.0.1" in data or b"rc1" in data for data in first.values())
     offline = ["--offline", "--no-cache-dir", "--snapshots", "out", "torch"]
     assert plan(H100, *offline).builds == ["torch 2.99.0 cu132"]
-    assert (
-        plan(PASCAL, *offline)
-        .json["packages"][0]["url"]
-        .startswith(f"{index.url}/whl/cu126/torch-2.14.0%2Bcu126")
-    )
+    assert plan(PASCAL, *offline).json["packages"][0]["url"].startswith(f"{index.url}/whl/cu126/torch-2.14.0%2Bcu126")
     index.requests.clear()
     assert cli(*record).code == 0 and not index.asked_for(r"\.whl$")
     index.faults["^/whl"] = lambda handler: handler.send(500)

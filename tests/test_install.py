@@ -170,9 +170,7 @@ def test_the_proof_is_skipped_for_another_machine(install, venv, profile):
 def test_a_hidden_gpu_is_not_a_failed_proof(install, hardware, monkeypatch):
     hardware(world.H100)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert (
-        "on the CPU only, as CUDA_VISIBLE_DEVICES hides the GPU" in install("--installer", "uv", "torch").out
-    )
+    assert "on the CPU only, as CUDA_VISIBLE_DEVICES hides the GPU" in install("--installer", "uv", "torch").out
 
 
 def test_installing_for_another_system_is_a_usage_error(install):

@@ -139,11 +139,7 @@ def test_a_wheel_reads_the_same_by_ranges_and_a_damaged_one_is_a_known_error(pla
 
 
 @seeded
-@given(
-    made_of(
-        "__version__ = '1+", "cu126", "\ncuda = '", "12.6", "9999", "code=sm_", "90a", '"cuda": ', "\nhip = '"
-    )
-)
+@given(made_of("__version__ = '1+", "cu126", "\ncuda = '", "12.6", "9999", "code=sm_", "90a", '"cuda": ', "\nhip = '"))
 def test_build_files_give_a_variant_or_nothing(text):
     variant, gpus = read_build_files([text.encode(errors="replace")])
     assert (not variant or Variant.mentioned_in(variant)) and all(gpu[0].isdigit() for gpu in gpus)

@@ -135,9 +135,7 @@ def test_the_result_installs_with_a_plain_installer(rewrite, index, venv, instal
     if installer == "pip":
         venv.pip("install", "-r", FILE)
     else:
-        subprocess.run(
-            [sys.executable, "-m", "uv", "pip", "install", "-p", venv.python, "-r", FILE], check=True
-        )
+        subprocess.run([sys.executable, "-m", "uv", "pip", "install", "-p", venv.python, "-r", FILE], check=True)
     assert venv.installed() == {
         "torch": "2.0.1+cpu",
         "torchvision": "0.15.2+cpu",
@@ -165,9 +163,7 @@ def test_a_file_rewritten_for_another_machine_installs_directly(rewrite, install
 def before_a_release(rewrite, index):
     """FILE is rewritten for the CPU, and then torch 2.15.0 comes out."""
     index.faults["torch/$"] = lambda handler: (
-        handler.send(
-            200, re.sub(rb".*2\.15\.0.*", b"", index.page(handler.path)[0]), {"Content-Type": "text/html"}
-        )
+        handler.send(200, re.sub(rb".*2\.15\.0.*", b"", index.page(handler.path)[0]), {"Content-Type": "text/html"})
         if handler.path in index.pages
         else False
     )
@@ -215,15 +211,8 @@ def test_check_answers_from_the_file_alone(rewrite, cli, index, hardware, monkey
         FILE.write_text(text, newline="")
         return cli("rewrite", "--check", FILE, *arguments).code
 
-    assert (
-        check(text)
-        == check(text.replace("\n", "\r\n") + "# more")
-        == check(text, "--machine", "gtx1080")
-        == 0
-    )
-    assert (
-        check(text + "numpy") == check(text.replace("cu126/", "cu118/")) == check(text, "--machine=h100") == 1
-    )
+    assert check(text) == check(text.replace("\n", "\r\n") + "# more") == check(text, "--machine", "gtx1080") == 0
+    assert check(text + "numpy") == check(text.replace("cu126/", "cu118/")) == check(text, "--machine=h100") == 1
     Path("base.txt").write_text("engine\n")
     assert (check(text), index.requests) == (1, [])
 
@@ -259,9 +248,7 @@ def test_includes_stay_valid_from_the_output_and_are_inlined_only_if_they_must_c
         "-f../wheels",
     ]
     assert {name: Path(name).read_text() for name in files} == files
-    assert [
-        entry.name for line in read_requirements(Path("out/cpu.txt")).walk() if (entry := line.entry)
-    ] == [
+    assert [entry.name for line in read_requirements(Path("out/cpu.txt")).walk() if (entry := line.entry)] == [
         "torch",
         "plain",
         "numpy",
@@ -286,9 +273,7 @@ def test_credentials_stay_out_and_variables_unexpanded(cli, index, monkeypatch):
 
 
 def test_a_secret_in_an_include_is_not_copied(rewrite, index):
-    Path("private.txt").write_text(
-        f"-f {index.url.replace('//', '//me:hunter2@')}/simple/plain/\ntorch==2.7.1+cu128"
-    )
+    Path("private.txt").write_text(f"-f {index.url.replace('//', '//me:hunter2@')}/simple/plain/\ntorch==2.7.1+cu128")
     run = rewrite("-r private.txt\n", "cpu")
     assert (run.code, FILE.read_text()) == (2, "-r private.txt\n")
     assert "private.txt:1" in run.err and "hunter2" not in run.err
@@ -367,15 +352,11 @@ LINES = [
 @seed(3)
 @settings(max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(
-    lines=st.lists(
-        st.tuples(st.sampled_from(LINES), st.sampled_from(["\n", "\r\n"])), min_size=1, max_size=6
-    ),
+    lines=st.lists(st.tuples(st.sampled_from(LINES), st.sampled_from(["\n", "\r\n"])), min_size=1, max_size=6),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
     final_newline=st.booleans(),
 )
-def test_rewriting_is_lossless_idempotent_and_blind_to_how_a_file_was_saved(
-    rewrite, lines, encoding, final_newline
-):
+def test_rewriting_is_lossless_idempotent_and_blind_to_how_a_file_was_saved(rewrite, lines, encoding, final_newline):
     def chosen():
         marks = read_requirements(FILE).marks
         return marks and marks.record["chosen"]

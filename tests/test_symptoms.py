@@ -150,9 +150,7 @@ def test_a_notice_alone_is_no_problem(explain):
 
 def test_an_effect_gives_way_to_its_cause(explain):
     log = "The NVIDIA driver on your system is too old.\nRuntimeError: No CUDA GPUs are available"
-    assert [finding["cause"] for finding in explain(log, A100, "--json").json["findings"]] == [
-        "driver-too-old"
-    ]
+    assert [finding["cause"] for finding in explain(log, A100, "--json").json["findings"]] == ["driver-too-old"]
 
 
 def test_the_exception_comes_before_an_earlier_warning(explain):
@@ -227,9 +225,7 @@ def test_text_from_a_log_stays_text(explain):
 
 def test_quoted_text_loses_names_and_credentials():
     user, host = getpass.getuser(), platform.node()
-    text = (
-        f"{user} on {host}: /home/bob/env/lib.so, C:\\Users\\Bo B\\x.dll, https://bob:key@example.org/a/b?t=1"
-    )
+    text = f"{user} on {host}: /home/bob/env/lib.so, C:\\Users\\Bo B\\x.dll, https://bob:key@example.org/a/b?t=1"
     assert anonymous(text) == "<user> on <host>: lib.so, x.dll, https://example.org/a/b"
 
 

@@ -35,9 +35,7 @@ _OTHER_PLATFORM = ("--platform", "--python-version", "--python-platform", "--abi
 
 
 class Job:
-    def __init__(
-        self, settings: Settings, request: Request, *, installing: bool, unchosen: Iterable[str] = ()
-    ) -> None:
+    def __init__(self, settings: Settings, request: Request, *, installing: bool, unchosen: Iterable[str] = ()) -> None:
         """Without `installing`, the plan may be for a machine that this environment does not match."""
         self.settings, self.request, self.installing = settings, request, installing
         self._unchosen = frozenset(unchosen)
@@ -62,11 +60,7 @@ class Job:
     def option(self, name: str) -> Option | None:
         """As the user gave it or, failing that, as the installer is configured."""
         return next(
-            (
-                option
-                for option in reversed([*self._configured, *self.request.options])
-                if option.name == name
-            ),
+            (option for option in reversed([*self._configured, *self.request.options]) if option.name == name),
             None,
         )
 
@@ -98,11 +92,7 @@ class Job:
 
     def distributions(self) -> dict[str, Distribution]:
         """What is now installed where the installer will write."""
-        return (
-            find_distributions([self.target_folder])
-            if self.target_folder
-            else self.environment.distributions()
-        )
+        return find_distributions([self.target_folder]) if self.target_folder else self.environment.distributions()
 
     @cached_property
     def installed(self) -> dict[str, Distribution]:
@@ -113,9 +103,7 @@ class Job:
     @cached_property
     def damaged(self) -> frozenset[str]:
         ours = [
-            each
-            for name, each in self.installed.items()
-            if self.catalog.member(name) or self.catalog.is_runtime(name)
+            each for name, each in self.installed.items() if self.catalog.member(name) or self.catalog.is_runtime(name)
         ]
         return frozenset(each.name for each in ours if each.installer != "conda" and each.missing_files())
 
@@ -156,28 +144,20 @@ class Job:
 
     def problem(self, indexes: Indexes) -> Problem:
         standing = [
-            Path(o.value or "")
-            for o in self._configured
-            if o.name == "--constraint" and "://" not in (o.value or "")
+            Path(o.value or "") for o in self._configured if o.name == "--constraint" and "://" not in (o.value or "")
         ]
         lines = [line for path in standing for line in read_requirements(path, constraints=True).walk()]
         on_cpu = {name: self.catalog.member(name.lower().replace("_", "-")) for name in self.settings.on_cpu}
         if unknown := [name for name, member in on_cpu.items() if member is None]:
-            raise UsageError(
-                f"--on-cpu {unknown[0]}: the frameworks are {listed(sorted(self.catalog.families))}"
-            )
+            raise UsageError(f"--on-cpu {unknown[0]}: the frameworks are {listed(sorted(self.catalog.families))}")
         pip = Pip(self.environment, self.request.options)
         return Problem(
             request=self.request,
             target=self.target,
-            markers=self.environment.markers
-            if self.is_for_environment
-            else marker_environment(self.target.machine),
+            markers=self.environment.markers if self.is_for_environment else marker_environment(self.target.machine),
             catalog=self.catalog,
             indexes=indexes,
-            read_project=cache(
-                partial(read_project, client=indexes.client, pip=pip, options=self.request.options)
-            ),
+            read_project=cache(partial(read_project, client=indexes.client, pip=pip, options=self.request.options)),
             installed=self.installed,
             damaged=self.damaged,
             unchosen=self._unchosen,
@@ -201,9 +181,7 @@ class Job:
             self.last_indexes = self.indexes(refresh=True)
             resolution = self._resolve(self.last_indexes)
         if resolution.choices and (other := next(filter(self.request.has, _OTHER_PLATFORM), None)):
-            raise UsageError(
-                f"{other} does not say what the hardware is; describe that machine with --machine PROFILE"
-            )
+            raise UsageError(f"{other} does not say what the hardware is; describe that machine with --machine PROFILE")
         return resolution
 
     def _resolve(self, indexes: Indexes) -> Resolution:

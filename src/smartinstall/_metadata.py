@@ -9,9 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 # Not packaging.metadata: it rejects real wheels, and importing it costs more than a warm plan's parsing.
-_FIELD = re.compile(
-    r"^(name|version|requires-dist|requires-python|provides-extra):(.*(?:\n[ \t].*)*)", re.I | re.M
-)
+_FIELD = re.compile(r"^(name|version|requires-dist|requires-python|provides-extra):(.*(?:\n[ \t].*)*)", re.I | re.M)
 _EXTRA = re.compile(r"""\bextra\s*==\s*["']([^"']*)""")
 
 
@@ -49,9 +47,7 @@ def applies(requirement: Requirement, markers: Mapping[str, str], extras: Iterab
         return False
 
 
-def active(
-    lines: Iterable[str], markers: Mapping[str, str], extras: Iterable[str] = ()
-) -> Iterator[Requirement]:
+def active(lines: Iterable[str], markers: Mapping[str, str], extras: Iterable[str] = ()) -> Iterator[Requirement]:
     """The requirements among `lines` that hold for a target and a set of extras."""
     wanted = set(extras)
     for line in lines:

@@ -22,9 +22,7 @@ def _with(changes: Mapping[str, str | None] | None) -> dict[str, str]:
     return {name: value for name, value in {**os.environ, **(changes or {})}.items() if value is not None}
 
 
-def capture(
-    command: Sequence[str], *, timeout: float, env: Mapping[str, str | None] | None = None
-) -> Outcome:
+def capture(command: Sequence[str], *, timeout: float, env: Mapping[str, str | None] | None = None) -> Outcome:
     """Run `command` with `env` added to ours. Raises OSError if it cannot start."""
     child = subprocess.Popen(
         command,

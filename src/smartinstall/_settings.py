@@ -75,9 +75,7 @@ def load_settings(given: Mapping[str, object]) -> Settings:
     settings = _layer(settings, ((name, os.environ.get(key) or None, key) for name, key in variables.items()))
     if given.get("machine") and not given.get("driver"):
         settings = replace(settings, driver="")  # it belonged to the machine that is being overruled
-    settings = _layer(
-        settings, ((name, given.get(name), f"--{name.replace('_', '-')}") for name in _DEFAULTS)
-    )
+    settings = _layer(settings, ((name, given.get(name), f"--{name.replace('_', '-')}") for name in _DEFAULTS))
     if settings.installer not in INSTALLERS:
         raise UsageError(f"the installer must be {listed(INSTALLERS, 'or')}, not {settings.installer!r}")
     if settings.driver and not settings.machine:
@@ -100,9 +98,7 @@ def config_files() -> list[Path]:
 
 def _layer(settings: Settings, values: Iterable[tuple[str, object, str]]) -> Settings:
     changes = {name: _typed(name, value, where) for name, value, where in values if value is not None}
-    return replace(
-        settings, **changes | {name: getattr(settings, name) + changes.get(name, ()) for name in _ADDED_UP}
-    )
+    return replace(settings, **changes | {name: getattr(settings, name) + changes.get(name, ()) for name in _ADDED_UP})
 
 
 def _typed(name: str, value: object, where: str) -> Any:

@@ -43,9 +43,7 @@ def describe(job: Job, resolution: Resolution) -> Plan:
         constraints=tuple(dict.fromkeys(addition.requirement for addition in resolution.additions)),
         warnings=resolution.warnings,
         command=tuple(
-            map(
-                without_credentials, [*job.installer.command("install"), *_lasting_arguments(job, resolution)]
-            )
+            map(without_credentials, [*job.installer.command("install"), *_lasting_arguments(job, resolution)])
         ),
     )
 
@@ -59,16 +57,12 @@ def _lasting_arguments(job: Job, resolution: Resolution) -> list[str]:
         return Handoff(resolution, Path(folder), None).arguments()
 
 
-def install(
-    job: Job, resolution: Resolution, announce: Callable[[Job, Resolution], None]
-) -> tuple[Resolution, bool]:
+def install(job: Job, resolution: Resolution, announce: Callable[[Job, Resolution], None]) -> tuple[Resolution, bool]:
     """Returns the resolution that the environment now follows, and whether anything had to be done."""
     before, client = job.distributions(), job.last_indexes.client
     there = [choice.name for choice in resolution.choices if choice.name in before]
     if there and job.target_folder and job.installer.name == "pip":
-        raise UsageError(
-            f"pip cannot replace {listed(there)} in a --target folder; empty it, or use --installer uv"
-        )
+        raise UsageError(f"pip cannot replace {listed(there)} in a --target folder; empty it, or use --installer uv")
     if resolution.unread:
         _import_what_a_second_plan_needs()
     visible = not (job.option("--prefix") or job.option("--root"))
@@ -92,9 +86,7 @@ def install(
         return resolution, ran
     about_the_rest = ("--requirement", "--constraint", "--group", "--upgrade", "--force-reinstall")
     options = [option for option in job.request.options if option.name not in about_the_rest]
-    second = Job(
-        job.settings, Request((*options, *map(parse_entry, appeared))), installing=True, unchosen=appeared
-    )
+    second = Job(job.settings, Request((*options, *map(parse_entry, appeared))), installing=True, unchosen=appeared)
     further = second.resolve()
     announce(second, further)
     apply(further, second.installer, job.catalog, client.credentials, second.distributions, second.damaged)
@@ -117,9 +109,7 @@ def verify(job: Job, resolution: Resolution) -> Iterator[str]:
     """A line for each family, as it is proved or skipped. Raises ProofError at the end if one failed."""
     if not resolution.uses:
         return
-    if reason := next(
-        filter(job.option, ("--prefix", "--root", "--no-deps")), "--no-verify" * job.settings.no_verify
-    ):
+    if reason := next(filter(job.option, ("--prefix", "--root", "--no-deps")), "--no-verify" * job.settings.no_verify):
         yield f"Not verified, because of {reason}"
         return
     target, python = resolution.target, job.environment.executable
@@ -170,7 +160,5 @@ def _gpus_to_prove(use: Use, resolution: Resolution, here: Machine) -> tuple[Gpu
     usable = tuple(gpu for gpu in here.gpus if not gpu_obstacle(use.builds[0], gpu, here))
     if target.tag:
         return usable or None
-    ours, theirs = (
-        {gpu.target for gpu in machine.gpus if not gpu.integrated} for machine in (here, target.machine)
-    )
+    ours, theirs = ({gpu.target for gpu in machine.gpus if not gpu.integrated} for machine in (here, target.machine))
     return None if ours != theirs or (use.gpus and not usable) else usable

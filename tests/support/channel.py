@@ -54,9 +54,7 @@ def _installed(wheel, name, version):
 def _family(folder, version, vision, variant):
     cuda = variant != "cpu"
     kind = f"cuda{variant[2:]}" if cuda else "cpu"
-    runtime = (
-        ["__cuda", f"cuda-version >={variant[2:4]}.{variant[4]},<{int(variant[2:4]) + 1}"] if cuda else []
-    )
+    runtime = ["__cuda", f"cuda-version >={variant[2:4]}.{variant[4]},<{int(variant[2:4]) + 1}"] if cuda else []
     torch = _installed(wheels.torch(version, variant, "6.0 7.5 8.0 9.0"), "torch", version)
     yield _package(folder, "pytorch", version, f"{kind}_mkl_h0_0", ["python", *runtime], torch)
     files = _installed(wheels.torchvision(vision, variant, ""), "torchvision", vision)
@@ -99,7 +97,5 @@ def publish(root):
     ]
     for subdir, packages in (("linux-64", dict(records)), ("noarch", {})):
         (root / subdir).mkdir(exist_ok=True)
-        (root / subdir / "repodata.json").write_text(
-            json.dumps({"info": {"subdir": subdir}, "packages": packages})
-        )
+        (root / subdir / "repodata.json").write_text(json.dumps({"info": {"subdir": subdir}, "packages": packages}))
     return root.as_uri()

@@ -50,9 +50,7 @@ class Index:
     def add_vendor(self, variant, *wheels, base="/whl"):
         """As download.pytorch.org lays them out: on the variant's page, and on one page for all."""
         for wheel in wheels:
-            self.publish(
-                f"{base}/{variant}", wheel, f"{base}/{variant}/{wheel.name}/", f"{base}/{wheel.name}/"
-            )
+            self.publish(f"{base}/{variant}", wheel, f"{base}/{variant}/{wheel.name}/", f"{base}/{wheel.name}/")
 
     @property
     def options(self):

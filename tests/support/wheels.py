@@ -43,9 +43,7 @@ class Wheel:
     @cached_property
     def data(self):
         info = f"{self.stem}.dist-info"
-        members = {
-            name: text.encode() if isinstance(text, str) else text for name, text in self.files.items()
-        }
+        members = {name: text.encode() if isinstance(text, str) else text for name, text in self.files.items()}
         members[f"{info}/METADATA"] = self.metadata
         members[f"{info}/WHEEL"] = f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {self.tag}\n".encode()
         rows = [f"{name},sha256={_digest(content)},{len(content)}\n" for name, content in members.items()]
@@ -140,6 +138,4 @@ def torchvision(release, variant, needs_torch, *, labelled=True, tag=LINUX):
 
 def cudnn(major):
     """Every major writes the same file, as the real ones do."""
-    return Wheel(
-        f"nvidia-cudnn-cu{major}", "9.1", files={"nvidia/cudnn/lib/libcudnn.so.9": f"for CUDA {major}"}
-    )
+    return Wheel(f"nvidia-cudnn-cu{major}", "9.1", files={"nvidia/cudnn/lib/libcudnn.so.9": f"for CUDA {major}"})

@@ -26,9 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         output.discard()
         return SmartinstallError.exit_code
     except OSError as error:
-        output.error(
-            SmartinstallError(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}")
-        )
+        output.error(SmartinstallError(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}"))
         return SmartinstallError.exit_code
     except KeyboardInterrupt:
         output.error(UsageError("interrupted; running the same command again finishes the job"))

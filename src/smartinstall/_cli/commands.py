@@ -11,6 +11,7 @@ COMMANDS = {
     "rewrite": "rewrite a requirements file or environment.yml for one machine",
     "doctor": "say why an environment is broken, and repair it",
     "snapshot": "record indexes for --offline",
+    "completion": "print a completion script for a shell",
 }
 _PIP_VERBS = (
     "uninstall", "list", "freeze", "show", "download", "check", "config", "search", "cache", "index",
@@ -60,9 +61,7 @@ PLANNING_OPTIONS = (
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(
-        self, command: str, options: Sequence[str], *, usage: str, description: str, epilog: str = ""
-    ) -> None:
+    def __init__(self, command: str, options: Sequence[str], *, usage: str, description: str, epilog: str = "") -> None:
         super().__init__(
             prog=f"smartinstall {command}",
             usage=usage,

@@ -11,9 +11,7 @@ def parser() -> Parser:
         usage="smartinstall detect [--json | --format env] [options]",
         description="Print this machine's tag or, with --json, a profile that --machine reads.",
     )
-    made.add_argument(
-        "--format", choices=["env"], help="print NAME=value lines that carry the choice to other tools"
-    )
+    made.add_argument("--format", choices=["env"], help="print NAME=value lines that carry the choice to other tools")
     return made
 
 

@@ -40,9 +40,7 @@ def run(arguments: list[str]) -> int:
 
     settings, request = load_settings(vars(given)), Request.from_arguments(rest)
     if request.entries:
-        raise UsageError(
-            "doctor takes no requirement; name a log with --error, or an environment with --python"
-        )
+        raise UsageError("doctor takes no requirement; name a log with --error, or an environment with --python")
     if unknown := next((option for option in request.options if not is_known(option)), None):
         parser().error(f"no such option: {unknown.name}")
     log = None if given.error is None else _read(given.error)
@@ -80,9 +78,7 @@ def _read(source: str) -> "Log":
     if source != "-":
         return read_log(read_bytes(Path(source), LIMIT), source)
     if sys.stdin and sys.stdin.isatty():
-        output.progress(
-            f"Paste the error, then press {'Ctrl-Z, Enter' if sys.platform == 'win32' else 'Ctrl-D'}"
-        )
+        output.progress(f"Paste the error, then press {'Ctrl-Z, Enter' if sys.platform == 'win32' else 'Ctrl-D'}")
     return read_log(sys.stdin.buffer.read(LIMIT + 1) if sys.stdin else b"", "standard input")
 
 

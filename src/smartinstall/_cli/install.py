@@ -12,9 +12,7 @@ def parser() -> Parser:
         "install",
         (*PLANNING_OPTIONS, "--dry-run", "--json", "--explain", "--no-verify", "--verify-timeout"),
         usage="smartinstall [install] REQUIREMENT... [-r FILE] [options] [pip's install options]",
-        description=(
-            f"Install the newest build that really runs here, and prove it.\n\ncommands:\n{commands}"
-        ),
+        description=(f"Install the newest build that really runs here, and prove it.\n\ncommands:\n{commands}"),
         epilog=(
             "With conda or -r environment.yml, -n or --prefix names the environment, and -c a channel.\n"
             "Any other option goes to the installer. Each of ours can also be set as SMARTINSTALL_<OPTION>."
@@ -40,11 +38,7 @@ def run(arguments: list[str]) -> int:
     from .plans import show
 
     request = Request.from_arguments(rest)
-    if (
-        not request.entries
-        and not request.has("--group", "--requirements-from-script")
-        and not any(request.lines())
-    ):
+    if not request.entries and not request.has("--group", "--requirements-from-script") and not any(request.lines()):
         raise UsageError("nothing to install; try `smartinstall torch`, or see `smartinstall --help`")
     job = Job(settings, request, installing=not settings.dry_run)
     with output.if_slow("Choosing builds ..."):
@@ -63,8 +57,6 @@ def run(arguments: list[str]) -> int:
         if settings.json:
             plan = _workflow.describe(job, resolution).to_dict()
             if settings.explain:
-                plan["rejected"] = [
-                    {"build": build, **obstacle._asdict()} for build, obstacle in resolution.explain()
-                ]
+                plan["rejected"] = [{"build": build, **obstacle._asdict()} for build, obstacle in resolution.explain()]
             output.result_json(plan)
     return 0

@@ -25,11 +25,7 @@ def _show_table(job: Job, resolution: Resolution) -> None:
         return
     machine = resolution.target.machine
     output.result(f"Machine  {machine} -> {tag_of(resolution.target)}")
-    place = (
-        shortened(job.target_folder or job.environment.prefix)
-        if job.is_for_environment
-        else "a new environment"
-    )
+    place = shortened(job.target_folder or job.environment.prefix) if job.is_for_environment else "a new environment"
     output.result(f"Into     {place} (Python {machine.python})")
     rows = [(choice.name_with_extras, _version(choice), choice.note) for choice in resolution.choices]
     rows += [(addition.requirement, "", addition.reason) for addition in resolution.additions]

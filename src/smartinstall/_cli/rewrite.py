@@ -52,9 +52,7 @@ def run(arguments: list[str]) -> int:
     path, data = _read(names[0])
     target = path if given.in_place else Path(given.output) if given.output not in (None, "-") else None
     if target and (target.is_dir() or not target.parent.is_dir()):
-        raise UsageError(
-            f"cannot write {target}: {'it is a folder' if target.is_dir() else 'no such folder'}"
-        )
+        raise UsageError(f"cannot write {target}: {'it is a folder' if target.is_dir() else 'no such folder'}")
     with output.if_slow("Choosing builds ..."):
         result = _rewrite(path, data, load_settings(vars(given)), options, target or path)
     for line in result.warnings:
@@ -95,9 +93,7 @@ def _is_conda(path: Path) -> bool:
     return path.suffix.lower() in (".yml", ".yaml")
 
 
-def _rewrite(
-    path: Path, data: bytes, settings: "Settings", options: list[str], destination: Path
-) -> "Rewritten":
+def _rewrite(path: Path, data: bytes, settings: "Settings", options: list[str], destination: Path) -> "Rewritten":
     if _is_conda(path):
         from .._conda.rewrite import rewrite_environment
 

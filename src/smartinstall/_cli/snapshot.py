@@ -14,12 +14,8 @@ def parser() -> Parser:
         usage="smartinstall snapshot [-o DIR] [--family NAME] [options] [pip's index options]",
         description="Record the indexes' listings, and what the default index's wheels run on, for --offline.",
     )
-    made.add_argument(
-        "-o", "--output", metavar="DIR", default="wheel_index_snapshots", help="default: %(default)s"
-    )
-    made.add_argument(
-        "--family", action="append", metavar="NAME", help="what to record (default: every family)"
-    )
+    made.add_argument("-o", "--output", metavar="DIR", default="wheel_index_snapshots", help="default: %(default)s")
+    made.add_argument("--family", action="append", metavar="NAME", help="what to record (default: every family)")
     return made
 
 
@@ -42,9 +38,7 @@ def run(arguments: list[str]) -> int:
         )
     names = given.family or list(job.catalog.families)
     if unknown := set(names) - job.catalog.families.keys():
-        raise UsageError(
-            f"--family {min(unknown)}: the families are {', '.join(sorted(job.catalog.families))}"
-        )
+        raise UsageError(f"--family {min(unknown)}: the families are {', '.join(sorted(job.catalog.families))}")
     indexes = job.indexes(refresh=True, alone=True)
     with output.if_slow("Reading the indexes ..."):
         snapshots = [found for name in names for found in record_family(job.catalog.families[name], indexes)]

@@ -126,8 +126,7 @@ def _by_major(fitting: dict[Want, list[Row]]) -> Iterator[Span]:
     """For each major that all have, newest first: each family's best rows, and then also its weaker ones."""
     for major in sorted({row.cuda[0] for rows in fitting.values() for row in rows}, reverse=True):
         graded = {
-            want: {row: _weakness(want, row) for row in rows if row.cuda[0] == major}
-            for want, rows in fitting.items()
+            want: {row: _weakness(want, row) for row in rows if row.cuda[0] == major} for want, rows in fitting.items()
         }
         if not all(graded.values()):
             continue
@@ -200,9 +199,7 @@ def _attempt(problem: Problem, wants: Sequence[Want], span: Span | None) -> Atte
         added[selector] = "what the driver and every GPU can run" if span else "there is no GPU to use"
     moves = any(want.family.name == "torch" and not want.recipe.retired for want in wants)
     if moves and any(map(is_retired, [*problem.channels, *(spec.channel for spec in problem.specs)])):
-        warnings.append(
-            f"The pytorch channel ended with {table('retired')['last']}, so pytorch comes from {CHANNEL}"
-        )
+        warnings.append(f"The pytorch channel ended with {table('retired')['last']}, so pytorch comes from {CHANNEL}")
     return Attempt(
         wants=tuple(wants),
         span=span,

@@ -64,9 +64,7 @@ class ListEdits:
                 if not _BULLET.fullmatch(bullet) or self._file.text[item.node.start_mark.index] in "&!":
                     raise self._file.error(item.node.start_mark.index, "write this item plainly, as `- ITEM`")
                 indent = bullet.partition("-")[0]
-                added = [
-                    Added(bullet + _scalar(code) if code else indent, why) for code, why in self.before[item]
-                ]
+                added = [Added(bullet + _scalar(code) if code else indent, why) for code, why in self.before[item]]
                 yield rows[0], added, rows if item in self.removed else range(0)
             emptied = all(node in items and items[node] in self.removed for node in within.value)
             if emptied and not any(code for item in items.values() for code, _ in self.before[item]):

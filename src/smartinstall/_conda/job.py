@@ -102,13 +102,9 @@ class CondaJob:
             return held_to(target, replace(here, python=target.machine.python)) if self.installing else target
         override = numbers(os.environ.get("CONDA_OVERRIDE_CUDA", ""))
         if override and not target.tag and all(gpu.integrated for gpu in target.machine.gpus):
-            assumption = (
-                f"No GPU is visible, so the target is CUDA {override[0]}, as CONDA_OVERRIDE_CUDA says"
-            )
+            assumption = f"No GPU is visible, so the target is CUDA {override[0]}, as CONDA_OVERRIDE_CUDA says"
             machine = replace(target.machine, gpus=())
-            return replace(
-                target, machine=machine, tag=Variant("cu", override[:1]), assumptions=(assumption,)
-            )
+            return replace(target, machine=machine, tag=Variant("cu", override[:1]), assumptions=(assumption,))
         return target
 
     def solve(self) -> Solved:
@@ -247,8 +243,7 @@ class CondaJob:
             arguments=(verb, *place, *rest),
             variables=variables,
             prefix=prefix or (solution.prefix if by_name else None),
-            records={name: old for name, old in before.items() if name not in solution.unlinked}
-            | solution.linked,
+            records={name: old for name, old in before.items() if name not in solution.unlinked} | solution.linked,
             changes=bool(solution.linked or solution.unlinked),
         )
 

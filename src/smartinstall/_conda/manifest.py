@@ -130,9 +130,7 @@ class EnvironmentFile:
         items = self._items(self._keys["dependencies"], "dependencies")
         conda = {item: parse_spec(item.value, f"{self.path}:{self.number(item)}") for item in items}
         supplied = set(filter(None, (recipe_of(spec.name) for spec in conda.values())))
-        pip, file = self._read_pip(
-            [i for node in self.pip_lists for i in self._items(node.value[0][1], "pip")]
-        )
+        pip, file = self._read_pip([i for node in self.pip_lists for i in self._items(node.value[0][1], "pip")])
         taken = {
             item: Spec(recipe.package(line.entry.name) or "", _public(line))
             for item, line in pip.items()

@@ -55,9 +55,7 @@ def _locate(name: str) -> str | None:
     found = next((path for path in active if path.stem == name and path.is_file()), None)
     found = found or (Path(path) if (path := shutil.which(name)) else None)
     if found and found.suffix.lower() == ".bat":  # cmd.exe would take the `<` of a spec for a redirection
-        places = (
-            parent / folder / f"{name}.exe" for parent in found.parents for folder in ("Scripts", "bin")
-        )
+        places = (parent / folder / f"{name}.exe" for parent in found.parents for folder in ("Scripts", "bin"))
         found = next(filter(Path.is_file, places), None)
     return str(found) if found else None
 
@@ -102,13 +100,9 @@ class Program:
             answer = {}
         if outcome.code == 0 and answer:
             return answer
-        log = sorted(
-            answer.get("log_history", ()), key=lambda line: line["level"] not in ("error", "critical")
-        )
+        log = sorted(answer.get("log_history", ()), key=lambda line: line["level"] not in ("error", "critical"))
         logged = [line["message"] for line in log]
-        said = (
-            answer.get("message") or next(iter(logged), "") or outcome.stderr or outcome.stdout * (not answer)
-        )
+        said = answer.get("message") or next(iter(logged), "") or outcome.stderr or outcome.stdout * (not answer)
         said = said.partition("To search for alternate channels")[0]
         problems = [_PLAINER.get(line, line) for line in answer.get("solver_problems", ())]
         lines = _gist(said.rpartition("Could not solve for environment specs\n")[2].splitlines()) or problems

@@ -40,9 +40,7 @@ class Recipe:
     lead: str  # the package whose build decides where the family computes
     packages: dict[str, str]  # the catalog's name for each of conda's
     builds: tuple[Row, ...]
-    marked: tuple[
-        str, ...
-    ] = ()  # those with `cpu` or `cuda` in their build strings; none if all are for CUDA
+    marked: tuple[str, ...] = ()  # those with `cpu` or `cuda` in their build strings; none if all are for CUDA
     same_version: tuple[str, ...] = ()  # those whose version is the lead's
     names: dict[str, str] = field(default_factory=dict)  # patterns of other names, and what they stand for
     only_pip: tuple[str, ...] = ()  # hardware that wheels serve and conda-forge does not

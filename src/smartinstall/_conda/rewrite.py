@@ -37,9 +37,7 @@ def rewrite_environment(
     earlier = file.marks if standing and not options.has("--upgrade") else None
     if standing and file.marks:
         require_gpu = settings.require_gpu or bool(file.marks.record.get("require_gpu"))
-        settings = replace(
-            settings, on_cpu=settings.on_cpu or file.marks.words("on_cpu"), require_gpu=require_gpu
-        )
+        settings = replace(settings, on_cpu=settings.on_cpu or file.marks.words("on_cpu"), require_gpu=require_gpu)
     needs, channels = file.dependencies, [item.value for item in file.channels]
     terms = {"on_cpu": sorted(settings.on_cpu), "require_gpu": settings.require_gpu}
     asked = marks.digest(terms, channels, list(map(str, needs.specs)), needs.pip_file.digest())
@@ -71,9 +69,7 @@ def rewrite_environment(
         "tag": tag_of(target),
         "target": target_record(target),
         **{key: value for key, value in terms.items() if value},
-        "chosen": [
-            f"{c.name}=={c.version}" for c in (resolution.choices if resolution else ()) if not c.given
-        ],
+        "chosen": [f"{c.name}=={c.version}" for c in (resolution.choices if resolution else ()) if not c.given],
         "asked": _fingerprint(asked, edits.added),
     }
     return Rewritten(file.encode(marks.with_record(edits.render(), record)), warnings)
@@ -88,9 +84,7 @@ def _with_python(target: Target, python: Spec) -> Target:
     own = numbers(target.machine.python)
     nearest = sorted(((3, minor) for minor in range(5, 20)), key=lambda release: abs(release[1] - own[1]))
     release = next((each for each in nearest if python.allows(f"=={dotted(each)}.*")), python.release or own)
-    return (
-        target if release == own else replace(target, machine=replace(target.machine, python=dotted(release)))
-    )
+    return target if release == own else replace(target, machine=replace(target.machine, python=dotted(release)))
 
 
 def _edit_conda(file: EnvironmentFile, attempt: Attempt, edits: ListEdits) -> None:
@@ -112,9 +106,7 @@ def _edit_conda(file: EnvironmentFile, attempt: Attempt, edits: ListEdits) -> No
             edits.replace(item, Added("", f"{spec.name} is left out, as {why}"))
         elif (new := written(new)) is not spec:
             if without_tokens(new.channel) != new.channel:
-                raise file.error(
-                    item.node.start_mark.index, "this line would be copied with the secret in its URL"
-                )
+                raise file.error(item.node.start_mark.index, "this line would be copied with the secret in its URL")
             edits.replace(item, Added(str(new), why))
     anchor = next(item for item, spec in needs.conda.items() if recipe_of(spec.name))
     for item, spec in needs.taken.items():
@@ -156,8 +148,7 @@ def _edit_pip(
             item: line
             for item, line in lines.items()
             if not line.includes
-            if not line.entry
-            or ((m := job.catalog.member(line.entry.name)) and m.family.name not in supplied)
+            if not line.entry or ((m := job.catalog.member(line.entry.name)) and m.family.name not in supplied)
         }
     resolution = None
     if any(line.entry or line.includes for line in lines.values()):

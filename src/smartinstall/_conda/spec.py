@@ -75,9 +75,7 @@ def parse_spec(text: str, origin: str = "") -> Spec:
     found = _SPEC.fullmatch(text.strip())
     if not found:
         where = f"{origin}: " * bool(origin)
-        raise UsageError(
-            f"{where}{without_credentials(text)[:200]!r} is not a match spec such as pytorch=2.5"
-        )
+        raise UsageError(f"{where}{without_credentials(text)[:200]!r} is not a match spec such as pytorch=2.5")
     terms = re.sub(r"(?<=[=<>!~,|]) +| +(?=[,|])", "", " ".join((found["terms"] or "").split()))
     split = _TERMS.fullmatch(terms)
     version, build = (split["version"], split["build"] or "") if split else (terms, "")

@@ -51,9 +51,7 @@ def problem_for(
     specs: Sequence[Spec], channels: Sequence[str], target: Target, settings: Settings, catalog: Catalog
 ) -> Problem:
     on_cpu = {name: recipe_of(name.lower()) for name in settings.on_cpu}
-    if unknown := [
-        name for name, recipe in on_cpu.items() if not recipe and not catalog.member(name.lower())
-    ]:
+    if unknown := [name for name, recipe in on_cpu.items() if not recipe and not catalog.member(name.lower())]:
         raise UsageError(f"--on-cpu {unknown[0]}: no such framework")
     return Problem(
         specs=tuple(specs),
@@ -164,11 +162,7 @@ def _needs_retired_channel(want: Want, problem: Problem) -> bool:
 def _aim(want: Want, problem: Problem) -> Aim:
     """The rules of the wheel resolver's `choose_aim`, for a channel that has only CPU and CUDA builds."""
     target, machine, lead = problem.target, want.machine, want.recipe.lead
-    if (
-        want.family.name in problem.on_cpu
-        or target.tag == CPU
-        or (want.written == CPU and not target.gpu_named)
-    ):
+    if want.family.name in problem.on_cpu or target.tag == CPU or (want.written == CPU and not target.gpu_named):
         return _on_cpu(want, "")
     _refuse_if_only_pip_serves(want, target)
     cards = next((gpus for gpus in accelerators(machine) if gpus[0].vendor == "nvidia"), ())
@@ -236,6 +230,5 @@ def _refuse_if_only_pip_serves(want: Want, target: Target) -> None:
 
 def _pip_route(name: str) -> str:
     return (
-        f"pip has it: `smartinstall --installer pip --python PREFIX {name}`,"
-        f" or {name} under `pip:` in environment.yml."
+        f"pip has it: `smartinstall --installer pip --python PREFIX {name}`, or {name} under `pip:` in environment.yml."
     )

@@ -28,9 +28,7 @@ class Case:
     def builds(self) -> dict[str, Build]:
         """By package."""
         job = self.job
-        found = installed_builds(
-            self.distributions, job.catalog, platform_of(self.machine), job.environment.markers
-        )
+        found = installed_builds(self.distributions, job.catalog, platform_of(self.machine), job.environment.markers)
         return {
             package: self._as_conda_built(build) if distribution.installer == "conda" else build
             for package, (build, distribution) in found.items()

@@ -53,9 +53,7 @@ def _machine_faults(case: Case) -> Results:
         message = f"The {gpu} cannot be used."
         wanted = not gpu.integrated or any(b.variant.vendor == gpu.vendor for b in case.builds.values())
         if gpu.problem and wanted:
-            yield Finding(
-                cause="driver-broken", message=message, reinstall_helps=False, fix=sentence(gpu.problem)
-            )
+            yield Finding(cause="driver-broken", message=message, reinstall_helps=False, fix=sentence(gpu.problem))
         elif gpu.problem:
             yield f"{message} {sentence(gpu.problem)}"
     for gpus in () if case.job.target.declared else accelerators(machine):
@@ -245,9 +243,7 @@ def _requirements(build: Build, case: Case) -> Results:
             by_conda = f'conda installed NumPy, so run `conda install "numpy{need.specifier}"`.'
             yield replace(finding, fix=by_conda, repairable=False) if case.is_condas(name) else finding
             return
-        if member or (
-            found and name.startswith(f"{build.package}-") and catalog.is_runtime(name)
-        ):  # a plugin
+        if member or (found and name.startswith(f"{build.package}-") and catalog.is_runtime(name)):  # a plugin
             yield case.reinstall("family-mismatch", message, build)
         elif catalog.is_runtime(name) and not found:
             absent.append(name)

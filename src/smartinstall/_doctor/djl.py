@@ -47,9 +47,7 @@ def _use_of_installed(release: Version | None, case: Case) -> str:
     fitting = [releases for releases, versions in rows.items() if str(torch.release) in versions]
     if not fitting:
         accepted = listed((version for versions in rows.values() for version in versions), "or")
-        return f"DJL {release} takes torch {accepted}, not the installed {torch.release}." * bool(
-            release and rows
-        )
+        return f"DJL {release} takes torch {accepted}, not the installed {torch.release}." * bool(release and rows)
     folder = case.distributions[torch.name].info.parent / "torch" / "lib"
     return (
         f"DJL {release or fitting[0]} can use the installed torch, with "

@@ -12,9 +12,7 @@ from .._text import without_credentials
 
 LIMIT = 2**28
 _KEPT = 2**20  # of each end: warnings come at start-up, and the failure last
-_DECORATION = re.compile(
-    r"(?:\x1b|\\x1b|\\u001b|\^\[|\u2190)\[[0-9;?]{0,40}[A-Za-z]|[\u2500-\u257f\u2771\ufeff]"
-)
+_DECORATION = re.compile(r"(?:\x1b|\\x1b|\\u001b|\^\[|\u2190)\[[0-9;?]{0,40}[A-Za-z]|[\u2500-\u257f\u2771\ufeff]")
 _UNREADABLE = re.compile("[\x00-\x06\x0e-\x1a\ufffd]")
 # CPython's frames; then IPython's, pytest's and rich's; then a notebook's cells.
 _FRAME = re.compile(

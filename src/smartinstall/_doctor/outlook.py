@@ -71,9 +71,7 @@ def outlook(family: Family, gpu: Gpu, machine: Machine) -> Obstacle | None:
         if near := [obstacle.reason for obstacle in obstacles if obstacle.cause == cause]:
             reason = near[0 if cause == "missing-cuda-library" else -1]  # the oldest build asks the least
             return Obstacle(cause, f"The nearest build of {family.lead} for the {gpu} {reason}.")
-    return Obstacle(
-        "gpu-arch-unsupported", f"No published build of {family.lead} can use the {gpu} on this system."
-    )
+    return Obstacle("gpu-arch-unsupported", f"No published build of {family.lead} can use the {gpu} on this system.")
 
 
 # What the user can do about an obstacle that no build avoids.

@@ -42,11 +42,7 @@ def hiding_mask(gpus: Sequence[Gpu]) -> str | None:
     """The variable that hides all of these GPUs from this shell."""
     masks = MASKS.get(gpus[0].vendor, ()) if gpus else ()
     return next(
-        (
-            mask
-            for mask in masks
-            if os.environ.get(mask, "0").strip().partition(",")[0] in ("", "-1", "NoDevFiles")
-        ),
+        (mask for mask in masks if os.environ.get(mask, "0").strip().partition(",")[0] in ("", "-1", "NoDevFiles")),
         None,
     )
 
@@ -65,9 +61,7 @@ def prove(
     job = {
         "backend": "cpu" if not gpus else "metal" if gpus[0].vendor == "apple" else lead.variant.kind,
         "unused": [
-            gpu.arch or gpu.name
-            for gpu in machine.gpus
-            if gpus and gpu.vendor == gpus[0].vendor and gpu not in gpus
+            gpu.arch or gpu.name for gpu in machine.gpus if gpus and gpu.vendor == gpus[0].vendor and gpu not in gpus
         ],
         "paths": list(map(str, paths)),
         "proofs": [(build.package, build.family.packages[build.package].proof) for build in builds],
@@ -76,9 +70,7 @@ def prove(
     variables = {"PYTHONIOENCODING": "utf-8", **({"HSA_OVERRIDE_GFX_VERSION": override} if override else {})}
     outcome = capture([python, proof_script.__file__, json.dumps(job)], timeout=timeout, env=variables)
     lines = outcome.stdout.splitlines()
-    devices = tuple(
-        line.removeprefix(proof_script.MARK) for line in lines if line.startswith(proof_script.MARK)
-    )
+    devices = tuple(line.removeprefix(proof_script.MARK) for line in lines if line.startswith(proof_script.MARK))
     if outcome.code is None:
         failure = f"it did not finish within {timeout:g} s"
     elif outcome.code < 0:

@@ -241,12 +241,7 @@ def _kernels(hearing: Hearing) -> list[Finding]:
     if hopeless := hearing.hopeless(gpus, machine):
         return [replace(hopeless, cause=hearing.plain.cause)]
     build = hearing.case.builds.get(hearing.package)
-    if (
-        build
-        and gpus
-        and len(driven(build, hearing.case)) == len(gpus)
-        and not hearing.clue.details["capability"]
-    ):
+    if build and gpus and len(driven(build, hearing.case)) == len(gpus) and not hearing.clue.details["capability"]:
         message = f"{build} has kernels for the {listed(gpus)}, so a compiled extension lacks them."
         fix = "Reinstall the last package in the traceback, or compile it for this GPU, with --no-cache-dir."
         return [replace(hearing.plain, message=message, fix=fix, repairable=False)]

@@ -26,6 +26,4 @@ class Installer(ABC):
 
     def run(self, verb: str, arguments: Sequence[str]) -> None:
         if code := run([*self.command(verb), *arguments], env=self.variables):
-            raise SmartinstallError(
-                f"{self.name} {verb} failed with exit code {code}; its own message is above"
-            )
+            raise SmartinstallError(f"{self.name} {verb} failed with exit code {code}; its own message is above")

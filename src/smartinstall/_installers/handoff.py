@@ -54,9 +54,7 @@ class Handoff:
         """The user's options that also hold for a further command: where to look and where to install."""
         skipped = (*_ABOUT_THE_REQUEST, *INCLUDES)
         kept = [
-            o
-            for o in self._resolution.request.options
-            if o not in self._resolution.dropped and o.name not in skipped
+            o for o in self._resolution.request.options if o not in self._resolution.dropped and o.name not in skipped
         ]
         return [option.argument for option in kept] + self._links(self._resolution.choices)
 
@@ -67,9 +65,7 @@ class Handoff:
                 line = f"{choice.name_with_extras} @ {self._sign(address(choice))}"
                 # Other users can read a command line.
                 words.append(
-                    line
-                    if line == without_credentials(line)
-                    else f"--requirement={self._write([line], '.txt')}"
+                    line if line == without_credentials(line) else f"--requirement={self._write([line], '.txt')}"
                 )
             else:
                 words.append(choice.pin)

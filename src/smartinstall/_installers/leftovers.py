@@ -1,5 +1,6 @@
 """After a swap: which distributions must go, and which must be laid down again. Pure."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -18,13 +19,20 @@ class Leftovers(NamedTuple):
     restore: list[str]  # their files may have been overwritten
 
 
-def overlaps(distributions: Iterable[str], catalog: Catalog) -> list[list[str]]:
+def overlaps(distributions: Distributions, catalog: Catalog) -> list[list[str]]:
     """The sets of installed distributions that write the same files."""
     groups: dict[str, list[str]] = {}
     for name in distributions:
         if group := catalog.overlap(name):
             groups.setdefault(group, []).append(name)
-    return [names for names in groups.values() if len(names) > 1]
+    rivals = ([name for name in names if not _is_shell_for(name, names, distributions)] for names in groups.values())
+    return [names for names in rivals if len(names) > 1]
+
+
+def _is_shell_for(name: str, others: list[str], distributions: Distributions) -> bool:
+    """One that requires another of its group has no files of its own to clash."""
+    lines = distributions[name].metadata.requires if len(others) > 1 else ()
+    return any(canonicalize_name(re.split(r"[^\w.-]", line)[0]) in others for line in lines)
 
 
 def leftovers(
@@ -58,9 +66,7 @@ def leftovers(
 
     replaced = {choice.build.package for choice in chosen.values() if choice.build and not choice.installed}
     old_builds = [
-        old
-        for name, old in before.items()
-        if (member := catalog.member(name)) and member.package.name in replaced
+        old for name, old in before.items() if (member := catalog.member(name)) and member.package.name in replaced
     ]
     brought = _closure({old.name: every_extra(old) for old in old_builds}, before, markers)
     users = {
@@ -72,9 +78,7 @@ def leftovers(
     orphans = {name for name in brought & after.keys() if catalog.is_runtime(name)} | rivals
     # A stand-in serves whoever needs its rival's name; a library of another major serves nobody else's need.
     remove = [
-        name
-        for name in sorted(orphans)
-        if name not in needed or (name in rivals and not catalog.is_runtime(name))
+        name for name in sorted(orphans) if name not in needed or (name in rivals and not catalog.is_runtime(name))
     ]
     return Leftovers([name for name in remove if after[name].installer != "conda"], restore)
 
@@ -83,17 +87,13 @@ def _is_new(name: str, before: Distributions, after: Distributions) -> bool:
     return name not in before or before[name].version != after[name].version
 
 
-def _closure(
-    roots: Mapping[str, Iterable[str]], distributions: Distributions, markers: Mapping[str, str]
-) -> set[str]:
+def _closure(roots: Mapping[str, Iterable[str]], distributions: Distributions, markers: Mapping[str, str]) -> set[str]:
     """The installed distributions that these, with these extras, lead to."""
     pending = [(name, frozenset(extras)) for name, extras in roots.items()]
     seen = set(pending)
     while pending:
         name, extras = pending.pop()
-        for need in active(
-            distributions[name].metadata.requires if name in distributions else (), markers, extras
-        ):
+        for need in active(distributions[name].metadata.requires if name in distributions else (), markers, extras):
             step = canonicalize_name(need.name), frozenset(map(canonicalize_name, need.extras))
             if step not in seen:
                 seen.add(step)

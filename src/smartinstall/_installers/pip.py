@@ -35,9 +35,7 @@ def default_index(cache: Cache) -> str:
     if url := cache.get("default-index", key):
         return str(url)
     unconfigured = {"PIP_CONFIG_FILE": os.devnull, "COLUMNS": "500", "NO_COLOR": "1", "FORCE_COLOR": None}
-    usage = capture(
-        [sys.executable, "-m", "pip", "--isolated", "install", "--help"], timeout=60, env=unconfigured
-    )
+    usage = capture([sys.executable, "-m", "pip", "--isolated", "install", "--help"], timeout=60, env=unconfigured)
     found = re.search(r"--index-url.*?\(default:?\s+(https?://[^\s)]+)", usage.stdout, re.S)
     if not found:
         raise SmartinstallError("pip did not say what its default index is; name one with --index-url")
@@ -57,19 +55,13 @@ class Pip(Installer):
             try:
                 parser.read(file, "utf-8-sig")
             except (configparser.Error, UnicodeError) as error:
-                raise UsageError(
-                    f"cannot read pip's configuration in {file}: {type(error).__name__}"
-                ) from None
+                raise UsageError(f"cannot read pip's configuration in {file}: {type(error).__name__}") from None
             for section in sections.keys() & parser.sections():
                 sections[section] |= {_option_name(key): value for key, value in parser.items(section)}
         variables = {
-            _option_name(key[4:]): value
-            for key, value in os.environ.items()
-            if key.startswith("PIP_") and not isolated
+            _option_name(key[4:]): value for key, value in os.environ.items() if key.startswith("PIP_") and not isolated
         }
-        merged = {
-            name: value for layer in (*sections.values(), variables) for name, value in layer.items() if value
-        }
+        merged = {name: value for layer in (*sections.values(), variables) for name, value in layer.items() if value}
         options = []
         for name, value in merged.items():
             if takes_value(name):
@@ -102,9 +94,7 @@ class Pip(Installer):
         if "pip" in self.environment.distributions():
             return [python, "-m", "pip"]
         ours = find_distributions([_our_pip().parent]).get("pip")
-        if not ours or python_allowed(
-            ours.metadata.requires_python, self.environment.markers["python_full_version"]
-        ):
+        if not ours or python_allowed(ours.metadata.requires_python, self.environment.markers["python_full_version"]):
             return [sys.executable, "-m", "pip", "--python", python]
         bundled = [*self.environment.stdlib.glob("ensurepip/_bundled/pip-*.whl")]
         if not bundled:

@@ -1,6 +1,7 @@
 """Learn the requirements of a project that is given by path or URL."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote
@@ -19,6 +20,7 @@ from .._metadata import Metadata
 from .._process import capture
 from .pip import Pip
 
+_VCS = re.compile(r"(git|hg|svn|bzr)\+")
 _BUILD_SECONDS = 300
 _FOR_BUILDS = (
     "--index-url", "--extra-index-url", "--find-links", "--no-index", "--trusted-host", "--cert", "--client-cert",
@@ -29,9 +31,7 @@ _FOR_BUILDS = (
 def read_project(entry: Entry, client: Client, pip: Pip, options: Sequence[Option]) -> Metadata | None:
     """From a wheel or a static pyproject.toml; else pip runs the project's build back end. None if that fails."""
     location = entry.location or ""
-    url, _, fragment = (
-        as_url(location).partition("#") if "+" not in location.partition(":")[0] else (location, "", "")
-    )
+    url, _, fragment = (location, "", "") if _VCS.match(location) else as_url(location).partition("#")
     path, filename = local_path(url), unquote(url.partition("?")[0].rpartition("/")[2])
     if path and not path.exists():
         raise UsageError(f"{entry}: no such file or folder")
@@ -65,9 +65,7 @@ def read_project(entry: Entry, client: Client, pip: Pip, options: Sequence[Optio
     )
     try:
         found = json.loads(outcome.stdout)["install"][0]["metadata"]
-        return Metadata(
-            canonicalize_name(found["name"]), found["version"], tuple(found.get("requires_dist", ()))
-        )
+        return Metadata(canonicalize_name(found["name"]), found["version"], tuple(found.get("requires_dist", ())))
     except (ValueError, LookupError):
         return None
 
@@ -80,9 +78,7 @@ def _static(file: Path) -> Metadata | None:
         requires = [str(line) for line in project.get("dependencies", ())]
         for extra, lines in project.get("optional-dependencies", {}).items():
             for requirement, _, marker in (line.partition(";") for line in lines):
-                requires.append(
-                    f'{requirement} ; extra == "{extra}"' + (f" and ({marker})" if marker else "")
-                )
+                requires.append(f'{requirement} ; extra == "{extra}"' + (f" and ({marker})" if marker else ""))
         return Metadata(canonicalize_name(project["name"]), str(project.get("version", "")), tuple(requires))
     except (AttributeError, KeyError, TypeError):
         raise UsageError(f"{file}: its [project] table is not valid") from None

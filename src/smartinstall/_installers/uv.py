@@ -47,9 +47,7 @@ class Uv(Installer):
             for index in table.get("index", ()):
                 if not index.get("explicit"):
                     options.append(
-                        Option(
-                            "--index-url" if index.get("default") else "--extra-index-url", index.get("url")
-                        )
+                        Option("--index-url" if index.get("default") else "--extra-index-url", index.get("url"))
                     )
             for key in _KEYS:
                 value = table.get(key, [])
@@ -62,17 +60,13 @@ class Uv(Installer):
         for variable, name in _VARIABLES.items():
             words = os.environ.get(variable, "").replace(",", " ").split()
             options += [Option(name, re.sub(r"^[\w.-]+=", "", word)) for word in words]
-        return options + [Option("--no-cache-dir")] * (
-            os.environ.get("UV_NO_CACHE", "").lower() in ("1", "true")
-        )
+        return options + [Option("--no-cache-dir")] * (os.environ.get("UV_NO_CACHE", "").lower() in ("1", "true"))
 
     def _tables(self) -> Iterator[dict[str, Any]]:
         """The system's, the user's and the project's settings, least binding first."""
         if Option("--no-config") in self.options or os.environ.get("UV_NO_CONFIG"):
             return
-        chosen = next(
-            (o.value for o in self.options if o.name == "--config-file"), os.environ.get("UV_CONFIG_FILE")
-        )
+        chosen = next((o.value for o in self.options if o.name == "--config-file"), os.environ.get("UV_CONFIG_FILE"))
         user = os.environ.get("XDG_CONFIG_HOME") or os.environ.get("APPDATA") or Path.home() / ".config"
         shared = [Path(os.environ.get("PROGRAMDATA", "/etc"), "uv", "uv.toml"), Path(user, "uv", "uv.toml")]
         nearby = (
@@ -80,9 +74,7 @@ class Uv(Installer):
             for folder in (Path.cwd(), *Path.cwd().parents)
             for name in ("uv.toml", "pyproject.toml")
         )
-        for table in (
-            [_table(Path(chosen))] if chosen else [*map(_table, shared), next(filter(None, nearby), {})]
-        ):
+        for table in [_table(Path(chosen))] if chosen else [*map(_table, shared), next(filter(None, nearby), {})]:
             yield from (table, table.get("pip", {}))
 
 

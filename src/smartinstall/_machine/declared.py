@@ -35,13 +35,9 @@ def _member(value: str, base: Machine) -> Target:
     word = value.lower()
     if word in _MACS:
         gpus = (Gpu(vendor="apple", name="Apple silicon"),) if word == "osx-arm64" else ()
-        return Target(
-            machine=Machine(os="macos", arch=_MACS[word], python=base.python, gpus=gpus), declared=True
-        )
+        return Target(machine=Machine(os="macos", arch=_MACS[word], python=base.python, gpus=gpus), declared=True)
     if tag := _tag(word):
-        return (
-            Target(machine=base, tag=CPU, declared=True) if tag == CPU else replace(_gpu_host(base), tag=tag)
-        )
+        return Target(machine=base, tag=CPU, declared=True) if tag == CPU else replace(_gpu_host(base), tag=tag)
     if product := _product(value):
         return _with_product(product, base)
     if word.endswith(".json") or "/" in value or os.sep in value or os.path.exists(value):  # noqa: PTH110
@@ -114,9 +110,7 @@ def _with_driver(target: Target, driver: str | None) -> Target:
     if cards and driver:
         # A profile's CUDA level and problems belong to the driver that this one replaces.
         gpus = tuple(replace(gpu, problem=None) if gpu in cards else gpu for gpu in machine.gpus)
-        return replace(
-            target, machine=replace(machine, gpus=gpus, nvidia_driver=driver.strip(), cuda_level=None)
-        )
+        return replace(target, machine=replace(machine, gpus=gpus, nvidia_driver=driver.strip(), cuda_level=None))
     working = [gpu for gpu in cards if not gpu.problem]
     if not working or machine.nvidia_driver or machine.jetson_l4t:
         return target

@@ -14,9 +14,7 @@ _FLAGS = ("machdep.cpu.features", "machdep.cpu.leaf7_features")
 def _sysctl() -> dict[str, str]:
     # Without the variable, a Python built with an old SDK is told that every macOS from 11 on is 10.16.
     # A key that this Mac lacks fails the command, but the others are still printed.
-    outcome = sources.ask(
-        "/usr/sbin/sysctl", _VERSION, _ARM, _CHIP, *_FLAGS, env={"SYSTEM_VERSION_COMPAT": "0"}
-    )
+    outcome = sources.ask("/usr/sbin/sysctl", _VERSION, _ARM, _CHIP, *_FLAGS, env={"SYSTEM_VERSION_COMPAT": "0"})
     return sources.fields(outcome.stdout)
 
 

@@ -68,9 +68,7 @@ class Machine:
 
     def __str__(self) -> str:
         version = self.os_version if self.os == "macos" else None
-        system = " ".join(
-            filter(None, [_SYSTEM_NAMES[self.os], version, _ARCH_NAMES.get(self.arch, self.arch)])
-        )
+        system = " ".join(filter(None, [_SYSTEM_NAMES[self.os], version, _ARCH_NAMES.get(self.arch, self.arch)]))
         names = [str(gpu) for gpu in self.gpus]
         gpus = [f"{names.count(name)} x {name}".removeprefix("1 x ") for name in dict.fromkeys(names)]
         driver = [f"driver {self.nvidia_driver}"] if self.nvidia_driver else []

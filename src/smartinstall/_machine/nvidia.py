@@ -29,9 +29,7 @@ def _report(machine: Machine, bus: Bus) -> Report:
     if answer and answer.gpus:
         return _with_other_cards(answer, [] if bus.contained else cards)
     if machine.jetson_l4t:  # its GPU is not on the PCI bus, and most releases have neither tool
-        return (
-            Report() if bus.withholds("nvhost-gpu", "nvgpu", "nvidia0") else Report((_jetson_gpu(bus.root),))
-        )
+        return Report() if bus.withholds("nvhost-gpu", "nvgpu", "nvidia0") else Report((_jetson_gpu(bus.root),))
 
     fault = answer.fault if answer else None
     driver = _kernel_driver(bus.root)
@@ -49,9 +47,7 @@ def _report(machine: Machine, bus: Bus) -> Report:
 def _with_other_cards(report: Report, cards: list[Card]) -> Report:
     """Add the cards that a working driver has left alone, such as one that is too old for it."""
     left = [card for card in cards if not card.driver or card.driver in _OPEN_DRIVERS]
-    others = (
-        gpu(pci_id=card.pci_id, fault=Fault.NOUVEAU if card.driver else Fault.UNLISTED) for card in left
-    )
+    others = (gpu(pci_id=card.pci_id, fault=Fault.NOUVEAU if card.driver else Fault.UNLISTED) for card in left)
     return report._replace(gpus=(*report.gpus, *others))
 
 

@@ -18,21 +18,15 @@ class Fault(Enum):
     """Why the driver cannot be used, and the cure."""
 
     HANG = "the NVIDIA driver does not answer; reboot, or run nvidia-persistenced if it is only slow to start"
-    MISMATCH = (
-        "the NVIDIA driver's libraries and kernel module differ in version, as after an upgrade; reboot"
-    )
+    MISMATCH = "the NVIDIA driver's libraries and kernel module differ in version, as after an upgrade; reboot"
     NOT_LOADED = "the NVIDIA driver is not installed or not loaded; install it, then reboot"
     NO_ACCESS = "this user may not open the NVIDIA devices; get access to them, often through the video group"
     LOST = "the NVIDIA driver has lost contact with the GPU; reboot"
-    UNLISTED = (
-        "the NVIDIA driver does not list it; install a driver that supports it, or run in a job with a GPU"
-    )
+    UNLISTED = "the NVIDIA driver does not list it; install a driver that supports it, or run in a job with a GPU"
     NO_LIBRARIES = "the NVIDIA driver's libraries are missing; install its compute package (libcuda.so.1)"
     NOUVEAU = "it is run by the nouveau driver, which has no CUDA; install NVIDIA's driver, then reboot"
     WSL = "the NVIDIA driver does not answer in WSL; update it in Windows, not Linux, then run wsl --shutdown"
-    OTHER = (
-        "the NVIDIA driver reports an error; run nvidia-smi to see it, then reboot or reinstall the driver"
-    )
+    OTHER = "the NVIDIA driver reports an error; run nvidia-smi to see it, then reboot or reinstall the driver"
 
 
 _SYMPTOMS = {
@@ -52,9 +46,7 @@ class Report(NamedTuple):
     fault: Fault | None = None  # why there are no GPUs
 
 
-def gpu(
-    name: str = "", arch: str | None = None, pci_id: str | None = None, fault: Fault | None = None
-) -> Gpu:
+def gpu(name: str = "", arch: str | None = None, pci_id: str | None = None, fault: Fault | None = None) -> Gpu:
     return Gpu(
         vendor="nvidia",
         name=spelling.prose(name.removeprefix("NVIDIA ")) or "NVIDIA GPU",
@@ -75,11 +67,7 @@ def _old_windows_folder() -> Path:
 
 def ask_nvml(system: str) -> Report | None:
     """None if the library is not installed, or gave no answer that we can read."""
-    names = (
-        ["nvml.dll", str(_old_windows_folder() / "nvml.dll")]
-        if system == "windows"
-        else ["libnvidia-ml.so.1"]
-    )
+    names = ["nvml.dll", str(_old_windows_folder() / "nvml.dll")] if system == "windows" else ["libnvidia-ml.so.1"]
     if not any(map(sources.has_library, names)):
         return None
     outcome = sources.ask(sys.executable, str(Path(__file__).with_name("nvml_script.py")))

@@ -13,10 +13,7 @@ _ARCHS = {
     "x86_64": "x86_64 x86-64 amd64 x64",
     "aarch64": "aarch64 arm64",
     "x86": "x86 i386 i486 i586 i686 win32",
-    **{
-        name: name
-        for name in ("armv6l", "armv7l", "armv8l", "loongarch64", "ppc64", "ppc64le", "riscv64", "s390x")
-    },
+    **{name: name for name in ("armv6l", "armv7l", "armv8l", "loongarch64", "ppc64", "ppc64le", "riscv64", "s390x")},
 }
 
 

@@ -53,18 +53,14 @@ def parse_entry(text: str, *, editable: bool = False, origin: str = "") -> Entry
             hint = " (to read a file, use -r)"
         problem = str(error).splitlines()[0]
         where = f"{origin}: " if origin else ""
-        raise UsageError(
-            without_credentials(f"{where}invalid requirement {text[:200]!r}{hint}: {problem}")
-        ) from None
+        raise UsageError(without_credentials(f"{where}invalid requirement {text[:200]!r}{hint}: {problem}")) from None
 
 
 def _parse(text: str, editable: bool) -> Entry:
     if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", text) or text.startswith("-"):
         raise InvalidRequirement("it holds a control character or starts with a dash")
     first = re.split(r"[;@]", text, maxsplit=1)[0].strip()
-    is_path = (
-        first.startswith((".", "~")) or "/" in first or "\\" in first or first.lower().endswith(_ARCHIVES)
-    )
+    is_path = first.startswith((".", "~")) or "/" in first or "\\" in first or first.lower().endswith(_ARCHIVES)
     if not _URL.match(text) and not is_path and not (editable and "@" not in text):
         if text.endswith((".txt", ".in")) and Path(text).is_file():
             raise InvalidRequirement("it is a file")

@@ -33,9 +33,7 @@ class Line:
     entry: Entry | None = None
     options: tuple[Option, ...] = ()  # those that apply to the whole install, -r and -c among them
     includes: tuple["RequirementsFile", ...] = ()
-    paths: dict[str, Path] = field(
-        default_factory=dict
-    )  # those that start from the file's folder, as written
+    paths: dict[str, Path] = field(default_factory=dict)  # those that start from the file's folder, as written
 
     @property
     def number(self) -> int:
@@ -99,9 +97,7 @@ def unexpanded(text: str, code: str, shortest: int = 1) -> str:
     return re.sub("|".join(map(re.escape, values)), lambda found: names[found[0]], text) if values else text
 
 
-def read_requirements(
-    path: Path, *, constraints: bool = False, data: bytes | None = None
-) -> RequirementsFile:
+def read_requirements(path: Path, *, constraints: bool = False, data: bytes | None = None) -> RequirementsFile:
     """Read a file, or `data` in its place, with all that it includes."""
     return _Reader().read(path, constraints, data, ())
 
@@ -110,9 +106,7 @@ class _Reader:
     def __init__(self) -> None:
         self._files = 0
 
-    def read(
-        self, path: Path, constraints: bool, data: bytes | None, parents: tuple[Path, ...]
-    ) -> RequirementsFile:
+    def read(self, path: Path, constraints: bool, data: bytes | None, parents: tuple[Path, ...]) -> RequirementsFile:
         data = read_bytes(path, SIZE_LIMIT) if data is None else data
         encoding = encoding_of(data)
         try:
@@ -148,28 +142,20 @@ class _Reader:
         ]
         paths = dict(_paths(options, parents[-1].parent))
         located = [
-            o._replace(value=str(paths[o.value].resolve()))
-            if o.name == "--find-links" and o.value in paths
-            else o
+            o._replace(value=str(paths[o.value].resolve())) if o.name == "--find-links" and o.value in paths else o
             for o in options
         ]
         return replace(line, options=tuple(located), includes=tuple(includes), paths=paths)
 
-    def _include(
-        self, name: str, constraints: bool, origin: str, parents: tuple[Path, ...]
-    ) -> RequirementsFile:
+    def _include(self, name: str, constraints: bool, origin: str, parents: tuple[Path, ...]) -> RequirementsFile:
         if "://" in name:
-            raise UsageError(
-                f"{origin}: cannot plan from a file at a URL; download it and include it by path"
-            )
+            raise UsageError(f"{origin}: cannot plan from a file at a URL; download it and include it by path")
         path = parents[-1].parent / name
         self._files += 1
         if path.resolve() in map(Path.resolve, parents):
             raise UsageError(f"{origin}: {name} includes itself: {' -> '.join(map(str, (*parents, path)))}")
         if len(parents) > DEPTH_LIMIT or self._files > FILE_LIMIT:
-            raise UsageError(
-                f"{origin}: includes go past the limit of {DEPTH_LIMIT} levels or {FILE_LIMIT} files"
-            )
+            raise UsageError(f"{origin}: includes go past the limit of {DEPTH_LIMIT} levels or {FILE_LIMIT} files")
         try:
             data = read_bytes(path, SIZE_LIMIT)
         except UsageError as error:

@@ -117,9 +117,8 @@ def choose_aim(problem: Problem, family: Family, wish: Wish, every_build: Callab
         open_ended = not family.mostly_cpu and any(not offer.variant for offer in family.offers_of(family.lead))
         served = open_ended or any(build.variant.same_major(tag) for build in every_build())
         return replace(aim, tag=tag) if served else aim
-    return (
-        _with_no_gpu_in_sight(aim, target.surroundings, written, bool(installed or family.mostly_cpu)) if blind else aim
-    )
+    cpu_will_do = bool(installed or family.mostly_cpu)
+    return _with_no_gpu_in_sight(aim, target.surroundings, written, cpu_will_do) if blind else aim
 
 
 def _with_no_gpu_in_sight(aim: Aim, around: Surroundings, written: Variant | None, cpu_will_do: bool) -> Aim:

@@ -1,6 +1,6 @@
 """Choose a family's builds together, best first, for whatever is required of its packages."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -66,6 +66,7 @@ def _source_order(pick: Pick) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Chooser(Stock):
+    can_be_met: Callable[[Need], bool]  # for a name that only a vendor has
     given_aim: Aim | None = None  # for asking "what if"
 
     @cached_property
@@ -87,9 +88,7 @@ class Chooser(Stock):
         pick = self.installed(package)
         if pick is None or pick.from_conda:
             return pick
-        free = (
-            self.problem.upgrade or package in self.wish.files or (package in self.wish.named and not terms.keep_named)
-        )
+        free = self._is_replaceable or (package in self.wish.named and not terms.keep_named)
         return pick if not free and self._is_right(pick.build) else None
 
     @property
@@ -186,6 +185,11 @@ class Chooser(Stock):
                 unmet = need.name in versions and not need.allows(versions[need.name])
                 if unmet or contradictory([need, *needs.get(need.name, ())]):
                     return Obstacle("family-mismatch", f"requires {need.name}{need.specifier}")
+        for need in pick.needs(metadata, self.shelf.markers, _extras(pick, needs)):
+            if self.problem.catalog.vendor_of(need.name, pick.vendor) and not self.can_be_met(need):
+                return Obstacle("family-mismatch", f"requires {need.name}{need.specifier}, which was not found")
+        if metadata == Metadata() and pick.link and pick.build.package != self.family.lead and not pick.is_paired:
+            return Obstacle("request", f"cannot be read, so nothing says which {self.family.lead} it needs")
         if not python_allowed(metadata.requires_python, self.shelf.markers["python_full_version"]):
             return Obstacle("no-wheel-for-platform", f"requires Python {metadata.requires_python}")
         if pick.link and metadata.name and not set(pick.build.extras) <= set(metadata.extras):

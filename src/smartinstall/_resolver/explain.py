@@ -99,7 +99,7 @@ def note(selection: Selection, terms: Terms) -> str:
     """Why the lead is not the newest release, in a few words."""
     chooser, chosen = selection.chooser, selection.picks[0]
     if chosen.distribution:
-        return "already installed"
+        return "conda's; --installer conda changes it" if chosen.from_conda else "already installed"
     asked = [need for need in selection.needs.get(chosen.build.package, ()) if not need.parent and not need.limit_only]
     newest = max(chooser.releases(chosen.build.package, asked), default=chosen.build.release)
     lost = next(_rivals_in(newest, selection, terms), None) if newest > chosen.build.release else None

@@ -7,6 +7,7 @@ from functools import partial
 from packaging.version import Version
 
 from .._environment.installed import Distribution
+from .._hardware.variant import Variant
 from .._index.pages import Link
 from .._index.releases import Releases, parse_version, python_allowed, tags_of
 from .._manifests.entry import Entry, parse_entry
@@ -64,20 +65,35 @@ class Ordinaries:
         if installed and not upgrading and all(need.allows(installed.version) for need in needs):
             yield replace(blank, version=installed.version, distribution=installed)
         supplier = next((need for need in needs if need.supplier), needs[0])
-        vendor = problem.catalog.vendor_of(name, supplier.supplier[0] if supplier.supplier else "")
-        if vendor:
-            pages = [f"{supplier.supplier[1]}/{name}/", f"{supplier.supplier[1]}/"] if supplier.supplier else []
-            for where in ((f"{name}/",), pages[:1], pages[1:], ("",)):
-                releases = self._indexes.vendor_releases(vendor.name, name, where) if where else {}
-                if found := list(self._from(releases, replace(blank, vendor=vendor.name, supplier=supplier), needs)):
-                    yield from found
-                    return
+        if vendor := problem.catalog.vendor_of(name, supplier.supplier[0] if supplier.supplier else ""):
+            yield from self._from_vendor(replace(blank, vendor=vendor.name, supplier=supplier), needs)
         elif problem.catalog.is_plain(name) and not blank.extras:
             yield blank
-        elif releases := self._indexes.releases(name):
-            yield from self._from(releases, blank, needs)
         else:
-            yield replace(blank, unread=True)
+            found = False
+            for candidate in self._from(releases := self._indexes.releases(name), blank, needs):
+                found = True
+                yield candidate
+            # A build whose own library is missing is no build. Any other gap is the installer's to report.
+            if not found and not (releases and (supplier.supplier or problem.catalog.is_runtime(name))):
+                yield replace(blank, unread=True)
+
+    def can_meet(self, need: Need) -> bool:
+        return self._problem.no_deps or any(self.candidates(need.name, [need]))
+
+    def _from_vendor(self, blank: Ordinary, needs: Sequence[Need]) -> list[Ordinary]:
+        name, variant = blank.name, blank.supplier.supplier[1] if blank.supplier and blank.supplier.supplier else None
+
+        def is_ours(version: Version) -> bool:
+            label = Variant.mentioned_in(version.local or "")
+            return not (label and variant) or label.agrees_with(variant)
+
+        for page in (f"{name}/", *([f"{variant}/{name}/", f"{variant}/"] if variant else []), ""):
+            releases = self._indexes.vendor_releases(blank.vendor, name, [page])
+            ours = {version: links for version, links in releases.items() if is_ours(version)}
+            if found := list(self._from(ours, blank, needs)):
+                return found
+        return []
 
     def _from(self, releases: Releases, blank: Ordinary, needs: Sequence[Need]) -> Iterator[Ordinary]:
         python, pinned = self._shelf.markers["python_full_version"], any(need.is_exact for need in needs)

@@ -45,7 +45,8 @@ class Search:
             return None
         if need.parent and (need.entry or need.name not in member.family.distributions_of(member.package.name)):
             return None
-        return member
+        # On Apple silicon, tensorflow 2.13 to 2.15 is a shell around tensorflow-macos.
+        return None if self.problem.catalog.member(need.parent.partition(" ")[0]) == member else member
 
     def chooser(self, family: Family, needs: Needs) -> Chooser:
         """Another distribution takes the place of the one required only if the user asked for the package."""
@@ -58,7 +59,9 @@ class Search:
         elif names and installed:
             names |= {installed.build.name}
         if (family.name, names) not in self.choosers:
-            self.choosers[family.name, names] = Chooser(self.problem, self.shelf, family, wish, names)
+            self.choosers[family.name, names] = Chooser(
+                self.problem, self.shelf, family, wish, names, self.ordinaries.can_meet
+            )
         return self.choosers[family.name, names]
 
 
@@ -66,10 +69,10 @@ class Provider(AbstractProvider[Need, Candidate, str]):
     def __init__(self, search: Search, needs: Sequence[Need], terms: Terms, left_to_installer: frozenset[str]) -> None:
         self._search, self._terms, self._left = search, terms, left_to_installer
         self._limits: dict[str, list[Need]] = {}
-        self._roots: dict[str, list[Need]] = {}
         for need in needs:
-            (self._limits if need.limit_only else self._roots).setdefault(self.identify(need), []).append(need)
-        self._order = {identifier: place for place, identifier in enumerate(self._roots)}
+            if need.limit_only:
+                self._limits.setdefault(self.identify(need), []).append(need)
+        self._turns: dict[str, tuple[int, int, int]] = {}
         self.dead_ends: list[Dead] = []
 
     def identify(self, requirement_or_candidate: Need | Candidate) -> str:
@@ -84,13 +87,18 @@ class Provider(AbstractProvider[Need, Candidate, str]):
     def get_preference(self, identifier: str, *args: Any, **kwargs: Any) -> Any:
         return self._turn(identifier)
 
-    def _turn(self, identifier: str) -> tuple[int, int]:
-        """Families come last, so that an application gets its newest release and the framework follows.
+    def _turn(self, identifier: str) -> tuple[int, int, int]:
+        """Applications come first, so that each gets its newest release and the framework follows.
 
-        Among them, the larger go first: the others fit themselves to those pins.
+        Of the families the larger go first, and the others fit themselves to those pins. Plain packages
+        come last: their needs were checked as they were added, and backtracking would only repeat them.
         """
-        family = self._search.problem.catalog.families.get(identifier[1:-1]) if identifier[0] == "<" else None
-        return 100 - len(family.packages) if family else 0, self._order.setdefault(identifier, len(self._order))
+        if identifier not in self._turns:
+            catalog = self._search.problem.catalog
+            family = catalog.families[identifier[1:-1]] if identifier.startswith("<") else None
+            stage = 1 if family else 2 if catalog.is_plain(identifier) else 0
+            self._turns[identifier] = stage, -len(family.packages) if family else 0, len(self._turns)
+        return self._turns[identifier]
 
     def find_matches(
         self,

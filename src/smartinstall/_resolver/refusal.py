@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import combinations, islice
 
 from .._errors import NoBuildError
 from .._index.errors import IndexFailure
 from .._text import listed
 from .explain import lead_rejections
-from .need import contradictory
+from .need import Need, contradictory
 from .provider import Dead
 from .solve import Conflict, Failure, NoCommonMajor
 from .warnings import ROSETTA
@@ -36,9 +37,19 @@ def refusal(failure: Failure) -> NoBuildError:
 
 def _headline(failure: Dead | Conflict) -> str:
     if isinstance(failure, Conflict):
-        return f"no available version of {failure.needs[0].name} meets what the builds that run here need"
+        return f"no version of {listed(_clashes(failure), 'or')} meets what the builds that run here need"
     asked = [f"{need.name}{need.specifier}" for own in failure.needs.values() for need in own if not need.limit_only]
     return f"no build of {listed(asked[:6])} fits {failure.chooser.aim}"
+
+
+def _clashes(conflict: Conflict) -> dict[str, tuple[Need, ...]]:
+    """For the first few packages, two needs that contradict each other, or else the one that nothing meets."""
+    needs = list({str(need): need for need in conflict.needs if need.specifier}.values()) or conflict.needs
+    pairs = (pair for pair in combinations(needs[:200], 2) if pair[0].name == pair[1].name and contradictory(pair))
+    clashes: dict[str, tuple[Need, ...]] = {}
+    for pair in pairs:
+        clashes.setdefault(pair[0].name, pair)
+    return dict(islice(clashes.items(), _MOST_OBSTACLES)) or {needs[0].name: (needs[0],)}
 
 
 def _on_major(major: int, failure: Failure) -> str:
@@ -52,8 +63,7 @@ def _on_cpu(families: list[str]) -> str:
 
 def _obstacles(failure: Dead | Conflict) -> Iterator[str]:
     if isinstance(failure, Conflict):
-        lines = list(dict.fromkeys(f"{need}." for need in failure.needs if need.name == failure.needs[0].name))
-        yield from (*lines[:2], *lines[2:][-2:])
+        yield from (f"{' conflicts with '.join(map(str, needs))}." for needs in _clashes(failure).values())
         return
     limits = [[need for need in own if need.specifier] for own in failure.needs.values()]
     if own := next(filter(contradictory, limits), None):

@@ -43,6 +43,11 @@ class Pick:
     def from_conda(self) -> bool:
         return self.distribution is not None and self.distribution.installer == "conda"
 
+    @property
+    def is_paired(self) -> bool:
+        """Whether its page or the catalog says which lead it goes with."""
+        return bool(self.build.facts.requires or (self.offer and self.offer.has_field("lead_version", "lead_line")))
+
     def needs(self, metadata: Metadata, markers: Mapping[str, str], extras: Iterable[str]) -> list[Need]:
         """What the build declares, and what the catalog knows it to need."""
         build = self.build

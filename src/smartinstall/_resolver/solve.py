@@ -1,10 +1,11 @@
 """Resolve the graph, giving up as little as possible: first nothing, then a GPU, then an installed build."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from resolvelib import BaseReporter, ResolutionImpossible, ResolutionTooDeep, Resolver
 from resolvelib.resolvers import InconsistentCandidate
+from resolvelib.structs import RequirementInformation
 
 from .._catalog.identify import cuda_major_of
 from .._errors import SmartinstallError
@@ -14,7 +15,8 @@ from .need import Need
 from .ordinary import Ordinary
 from .provider import Candidate, Dead, Provider, Search
 
-_ROUNDS = 20_000
+_ROUNDS = 200_000
+_BACKTRACKING_STEPS = 3000
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,25 @@ class NoCommonMajor(Exception):
 
 Failure = Dead | Conflict | NoCommonMajor
 FAILURES = (Dead, Conflict, NoCommonMajor)
+
+
+class _Patience(BaseReporter[Need, Candidate, str]):
+    """Ends a search that keeps backtracking, which could otherwise go on for hours."""
+
+    def __init__(self) -> None:
+        self._left = _BACKTRACKING_STEPS
+        self._backtracking = False
+
+    def pinning(self, candidate: Candidate) -> None:
+        self._left -= self._backtracking
+
+    def resolving_conflicts(self, causes: Collection[RequirementInformation[Need, Candidate]]) -> None:
+        self._backtracking = True
+        builds = {id(cause.parent) for cause in causes if isinstance(cause.parent, Selection)}
+        # The installer will search through the ordinary packages anyway, so those get less patience.
+        self._left -= len(builds) or _BACKTRACKING_STEPS // 40
+        if self._left < 0:
+            raise ResolutionImpossible(causes)
 
 
 def solve(search: Search) -> Solution:
@@ -132,7 +153,7 @@ def _resolve(search: Search, needs: Sequence[Need], terms: Terms) -> Solution:
     search.ordinaries.look_ahead(needs)
     while True:
         provider = Provider(search, needs, terms, left)
-        resolver: Resolver[Need, Candidate, str] = Resolver(provider, BaseReporter())
+        resolver: Resolver[Need, Candidate, str] = Resolver(provider, _Patience())
         try:
             result = resolver.resolve([need for need in needs if not need.limit_only], _ROUNDS)
         except (ResolutionTooDeep, InconsistentCandidate):

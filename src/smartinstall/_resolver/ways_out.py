@@ -12,6 +12,7 @@ from .._text import dotted, numbers
 from .aim import Aim
 from .chooser import Chooser, Selection
 from .need import ANY, Need
+from .ordinary import Ordinaries
 from .provider import Dead
 from .shelf import Shelf
 
@@ -63,7 +64,8 @@ def _on(chooser: Chooser, machine: Machine) -> Chooser:
     """The same choice in an empty environment on a slightly different machine."""
     problem = replace(chooser.problem, target=replace(chooser.problem.target, machine=machine), installed={})
     shelf = Shelf(problem.indexes, machine, marker_environment(machine))
-    return replace(chooser, problem=problem, shelf=shelf, given_aim=replace(chooser.aim, machine=machine))
+    aim, can_be_met = replace(chooser.aim, machine=machine), Ordinaries(problem, shelf).can_meet
+    return replace(chooser, problem=problem, shelf=shelf, can_be_met=can_be_met, given_aim=aim)
 
 
 def _other_pythons(machine: Machine) -> list[str]:

@@ -65,9 +65,7 @@ def vendor_address(url: str, catalog: Catalog, mirrors: dict[str, str]) -> tuple
     return None
 
 
-def vendor_options(
-    options: list[Option], catalog: Catalog, mirrors: dict[str, str]
-) -> dict[Option, tuple[str, str]]:
+def vendor_options(options: list[Option], catalog: Catalog, mirrors: dict[str, str]) -> dict[Option, tuple[str, str]]:
     """The index options that only say where a vendor's builds are."""
     found = {
         option: vendor_address(option.value, catalog, mirrors)
@@ -90,11 +88,7 @@ def read_wishes(problem: Problem) -> Wishes:
     aside = set(wishes.runtime_pins)
     for entry in entries:
         member = catalog.member(entry.name)
-        if (
-            member
-            and entry.location
-            and not entry.location.partition("#")[0].partition("?")[0].endswith(".whl")
-        ):
+        if member and entry.location and not entry.location.partition("#")[0].partition("?")[0].endswith(".whl"):
             wishes.from_source.add(entry.name)
         if member and entry.name not in wishes.from_source:
             _read_bound(entry, member, wishes, problem)
@@ -105,9 +99,7 @@ def read_wishes(problem: Problem) -> Wishes:
             _read_label(entry, wishes, problem)
         elif entry not in aside:
             wishes.needs.append(_need(entry))
-    standing = [
-        entry for entry in problem.standing_constraints if applies(entry.requirement, problem.markers)
-    ]
+    standing = [entry for entry in problem.standing_constraints if applies(entry.requirement, problem.markers)]
     wishes.needs += [replace(_need(entry), limit_only=True) for entry in (*standing, *_earlier(problem))]
     lines = vendor_options(request.options, catalog, dict(problem.indexes.vendors))
     for family in catalog.families.values():

@@ -43,9 +43,7 @@ class Edits:
 
     def __init__(self, resolution: Resolution, file: RequirementsFile, folder: Path) -> None:
         self._resolution, self._folder = resolution, folder
-        self._variables = " ".join(
-            line.code for line in file.walk() if "${" in line.code and "://" in line.expanded
-        )
+        self._variables = " ".join(line.code for line in file.walk() if "${" in line.code and "://" in line.expanded)
         self._unwritten = {choice.name: choice for choice in resolution.choices if not choice.given}
         self.inlines_constraints = False
         self.replaced = {line: list(self._instead(line)) for line in file.lines if self._is_replaced(line)}
@@ -78,9 +76,7 @@ class Edits:
         code = f"{choice.name_with_extras} @ {url}" if url else choice.pin
         reasons = [f"the {choice.variant} build", choice.needed_by and f"for {choice.needed_by}"]
         reason = " ".join(filter(None, reasons)) + (f"; {choice.note}" if choice.note else "")
-        return Added(
-            code + marker, unexpanded(without_credentials(reason), self._variables, _SHORTEST_SECRET)
-        )
+        return Added(code + marker, unexpanded(without_credentials(reason), self._variables, _SHORTEST_SECRET))
 
     def _screened(self, url: str) -> str:
         """Without secrets, but with the ${VARIABLES} by which the file supplies them."""

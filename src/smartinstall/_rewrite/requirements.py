@@ -122,9 +122,7 @@ def _digest(lines: Iterable[marks.Added]) -> str:
     return marks.digest(*(line.code for line in lines if line.code))
 
 
-def _render(
-    file: RequirementsFile, edits: Edits, resolution: Resolution, job: RewriteJob, folder: Path
-) -> str:
+def _render(file: RequirementsFile, edits: Edits, resolution: Resolution, job: RewriteJob, folder: Path) -> str:
     # While an earlier choice stays, so does the reason for which it was made.
     reasons = dict(job.earlier.added if job.earlier else ())
 

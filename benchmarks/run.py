@@ -1,0 +1,180 @@
+"""Time whole processes in pairs, and print the median ratios: `tox -e bench [-- NAME...]`. Linux and macOS."""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import venv
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
+from support import world
+from support.server import Index
+from support.wheels import Wheel
+
+BIN = Path(sys.executable).parent
+OURS, UV = str(BIN / "smartinstall"), str(BIN / "uv")
+# No vendor's index and no local wheels, so that every tool sees the default index alone.
+PLAIN = {"SMARTINSTALL_MIRROR": "all=off", "PIP_CONFIG_FILE": os.devnull, "PIP_FIND_LINKS": ""}
+REQUESTS = ("torch torchvision", "sentence-transformers ultralytics")
+
+COUNTING = """
+import sys
+from smartinstall._cli import main
+from smartinstall._index.http import Http
+sizes, get = [], Http.get
+def counted(*arguments):
+    response = get(*arguments)
+    sizes.append(len(response.body))
+    return response
+Http.get = counted
+main(sys.argv[1:])
+print(sum(sizes))
+"""
+LIGHT_THE_TORCH = """
+import sys
+from light_the_torch import _cli, _patch
+base, urls = sys.argv.pop(1), _patch.get_index_urls
+_patch.get_index_urls = lambda *a: [url.replace("https://download.pytorch.org", base) for url in urls(*a)]
+sys.exit(_cli.main())
+"""
+
+
+def measure(command, env=PLAIN):
+    """Seconds, and the peak memory in MB."""
+    start = time.perf_counter()
+    with tempfile.TemporaryFile() as output:
+        child = subprocess.Popen(command, env=os.environ | env, stdout=output, stderr=output)
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - start
+        if status:
+            output.seek(0)
+            sys.exit(f"{command} failed:\n{output.read().decode()}")
+    return seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def compare(title, target, ours, theirs, *, rounds=11, env=PLAIN, before=lambda: None, warm_up=True):
+    """The two take turns, so that a busy moment slows both."""
+    pairs = []
+    for _ in range(rounds + warm_up):
+        pair = []
+        for command in (ours, theirs):
+            before()
+            pair.append(measure(command, env))
+        pairs.append(pair)
+    pairs = pairs[warm_up:]
+    ratio = statistics.median(a[0] / b[0] for a, b in pairs)
+    (seconds, memory), (other_seconds, other_memory) = (
+        map(statistics.median, zip(*side, strict=True)) for side in zip(*pairs, strict=True)
+    )
+    verdict = "" if ratio <= target else ", missed"
+    cells = [title, f"{seconds:.2f} s, {memory:.0f} MB", f"{other_seconds:.2f} s, {other_memory:.0f} MB"]
+    print(f"| {' | '.join(cells)} | {ratio:.2f} | {target:.3g}{verdict} |", flush=True)
+
+
+def clear(*folders):
+    return lambda: [shutil.rmtree(folder, ignore_errors=True) for folder in folders]
+
+
+def new_environment(name="env"):
+    venv.create(name, clear=True, symlinks=True)
+    return str(Path(name, "bin", "python").absolute())
+
+
+def start():
+    for command in ("detect", "--help"):
+        compare(f"`{command}` / `python -c pass`", 8, [OURS, command], [sys.executable, "-c", "pass"], rounds=31)
+
+
+def planning(request):
+    Path("requirements.in").write_text(request.replace(" ", "\n"))
+    ours = [OURS, "--dry-run", "--machine", "h100", "--driver", "580", *request.split()]
+    return ours, [UV, "pip", "compile", "--python", sys.executable, "requirements.in"]
+
+
+def warm():
+    for request in REQUESTS:
+        compare(f"Warm plan of `{request}` / `uv pip compile`", 1.5, *planning(request))
+
+
+def cold():
+    empty = clear("cache", "uv-cache")
+    for request in REQUESTS:
+        ours, theirs = planning(request)
+        empty()
+        counting = [sys.executable, "-c", COUNTING, *ours[1:]]
+        read = int(subprocess.run(counting, env=os.environ | PLAIN, capture_output=True, check=True).stdout.split()[-1])
+        title = f"Cold plan of `{request}` ({read / 1e6:.1f} MB read) / `uv pip compile`"
+        compare(title, 4, ours, theirs, rounds=5, before=empty)
+
+
+def latency():
+    python = new_environment("peer")
+    measure([UV, "pip", "install", "--python", python, "light-the-torch"])
+    index = Index().start()
+    world.stock(index)
+    index.side_metadata = True
+    index.faults["^/"] = lambda handler: time.sleep(0.05) or False
+    request = ["--dry-run", "--index-url", f"{index.url}/simple", "torch", "torchvision"]
+    ours = [OURS, "--machine", "cu126", "--mirror", f"pytorch={index.url}/whl", *request]
+    theirs = [python, "-c", LIGHT_THE_TORCH, index.url, "install", "--pytorch-computation-backend=cu126", *request]
+    compare("Cold plan at 50 ms of latency / light-the-torch", 1 / 3, ours, theirs, before=clear("cache"))
+    index.close()
+
+
+def install():
+    """With this computer's own pip configuration, so a local torch wheel keeps it short."""
+    env = {"SMARTINSTALL_MIRROR": "all=off"}
+    local = [word for folder in os.environ.get("PIP_FIND_LINKS", "").split() for word in ("--find-links", folder)]
+    for installer, target in (("uv", 1.1), ("pip", 1.05)):
+        ours = [OURS, "--python", new_environment(), "--installer", installer, *local, "torch"]
+        plan = subprocess.run([*ours, "--dry-run", "--json"], env=os.environ | env, capture_output=True, check=True)
+        plan = json.loads(plan.stdout)
+        title = f"Install of torch {plan['packages'][0]['version']} / {installer} on the same wheels"
+
+        def afresh():
+            new_environment()
+            clear("uv-cache")()
+
+        compare(title, target, [*ours, "--no-verify"], plan["command"], rounds=3, env=env, before=afresh, warm_up=False)
+    measure([sys.executable, "-m", "pip", "--python", "env", "install", "pip"], env)
+    theirs = ["env/bin/python", "-m", "pip", "install", "torch"]
+    compare("Nothing to do / `pip install`", 0.5, [OURS, "--python", "env", "torch"], theirs, env=env)
+
+
+def scale():
+    index = Index().start()
+    world.stock(index)
+    index.side_metadata = True
+    for count in (100, 1000):
+        index.add(*(Wheel(f"app{count}x{number}", "1.0", ["torch"]) for number in range(count)))
+        Path(f"{count}.txt").write_text("\n".join(f"app{count}x{number}" for number in range(count)))
+        index.add(*(Wheel(f"long{count}", f"1.{number}", ["torch"]) for number in range(count * 50)))
+    plan = [OURS, "--dry-run", "--machine", "cpu", *index.options]
+    options = {"rounds": 3, "before": clear("cache")}
+    compare("1,000 requirements / 100", 10, [*plan, "-r", "1000.txt"], [*plan, "-r", "100.txt"], **options)
+    compare("50,000 links on a page / 5,000", 10, [*plan, "long1000"], [*plan, "long100"], **options)
+    index.close()
+
+
+def main():
+    benchmarks = {each.__name__: each for each in (start, warm, cold, latency, scale, install)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {' '.join(benchmarks)}")
+    names = parser.parse_args().names or benchmarks
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        os.environ.update(SMARTINSTALL_CACHE_DIR=f"{folder}/cache", UV_CACHE_DIR=f"{folder}/uv-cache")
+        print("| Measure | smartinstall | Other | Ratio | At most |\n|---|---|---|---|---|")
+        for name in names:
+            benchmarks[name]()
+
+
+if __name__ == "__main__":
+    main()
