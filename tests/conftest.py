@@ -64,7 +64,7 @@ class Run:
         """The planned packages, as `name[extras] version variant`."""
         assert self.code == 0, self.err
         return [
-            f"{p['name']}{'[' + ','.join(p['extras']) + ']' if p['extras'] else ''} {p['version'].partition('+')[0]} {p['variant']}"
+            f"{p['name']}[{','.join(p['extras'])}] {p['version'].partition('+')[0]} {p['variant']}".replace("[]", "")
             for p in self.json["packages"]
         ]
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _USERINFO = re.compile(r"(?<=://)(?!(?<=ssh://)git@)[^/\s]*@")
@@ -24,6 +25,7 @@ def listed(items: Iterable[object], conjunction: str = "and") -> str:
     return f"{', '.join(words[:-1])} {conjunction} {words[-1]}" if len(words) > 1 else "".join(words)
 
 
+@lru_cache(maxsize=1024)
 def numbers(text: str) -> tuple[int, ...]:
     """The integers in a version, which is how drivers, capabilities and ROCm releases compare."""
     return tuple(map(int, re.findall(r"[0-9]{1,9}", text)))

@@ -17,7 +17,7 @@ class Build:
     version: Version  # as in the file name, so with a local part only if it is labelled
     variant: Variant
     extras: tuple[str, ...] = ()  # those that select the variant
-    facts: Facts = field(default=Facts(), repr=False)
+    facts: Facts = field(default=Facts(), repr=False, compare=False)
     origin: str = ""  # its vendor's name; empty for the default indexes
     unchecked: bool = False  # its variant or GPUs are taken from an earlier release
 

@@ -39,8 +39,10 @@ class Catalog:
         self._leaves = _any_of(ecosystem["runtime"]["leaves"])
         self._plain = frozenset(ecosystem["plain"]["names"].split())
         self._exclusive: dict[str, list[str]] = ecosystem["exclusive"]["groups"]
+        # The resolver asks about the same few names many thousands of times.
+        self.member, self.overlap, self.vendor_of = cache(self._member), cache(self._overlap), cache(self._vendor_of)
 
-    def member(self, name: str) -> Member | None:
+    def _member(self, name: str) -> Member | None:
         """The package that a normalised name asks for."""
         pattern = (pattern for pattern in self._patterns if name[:4] == pattern[:4] and matches(name, [pattern]))
         return self._members.get(name) or self._members.get(next(pattern, ""))
@@ -53,14 +55,14 @@ class Catalog:
         """Whether nothing below this package can affect the choice of a build."""
         return name in self._plain or name.startswith("types-") or bool(self._leaves.match(name))
 
-    def overlap(self, name: str) -> str | None:
+    def _overlap(self, name: str) -> str | None:
         """What a distribution writes that others write too. An environment holds one writer of each."""
         if member := self.member(name):
             return member.package.name
         groups = {family.lead: family.overlapping for family in self.families.values()} | self._exclusive
         return next((group for group, patterns in groups.items() if matches(name, patterns)), None)
 
-    def vendor_of(self, name: str, asked_from: str = "") -> Vendor | None:
+    def _vendor_of(self, name: str, asked_from: str = "") -> Vendor | None:
         """The vendor that must supply `name`, as a requirement of a build from vendor `asked_from`."""
         own = self.vendors.get(asked_from)
         if own and matches(name, own.only_here + own.also_here):

@@ -1,6 +1,7 @@
 """Which CUDA code runs on which driver and GPU."""
 
 from collections.abc import Iterable
+from functools import cache
 
 from .._text import numbers
 from . import facts
@@ -18,6 +19,7 @@ def releases() -> list[Release]:
     return list(_drivers("linux"))
 
 
+@cache
 def level_of_driver(driver: str, os: str) -> Release | None:
     """The CUDA release that `nvidia-smi` shows for this driver. A branch alone means all of it."""
     own = numbers(driver)
@@ -34,6 +36,7 @@ def first_driver(cuda: Release, os: str) -> str | None:
     return _drivers(os).get(cuda)
 
 
+@cache
 def driver_floor(cuda: Release, os: str) -> str | None:
     """The oldest driver that runs builds for this release; None for a major that we do not know."""
     floors = {numbers(key): floor for key, floor in facts("cuda")["floors"].get(os, {}).items()}
@@ -50,6 +53,7 @@ def first_cuda(capability: str) -> Release:
     return numbers(facts("cuda")["capabilities"]["first_cuda"].get(capability, ""))
 
 
+@cache
 def oldest_capability(cuda: Release) -> Release:
     floors = facts("cuda")["oldest_gpus"]["from_major"]
     return max((numbers(floor) for major, floor in floors.items() if numbers(major) <= cuda), default=())

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, count, islice
 
 from packaging.version import Version
 
@@ -49,8 +49,24 @@ class Selection:
         """What its builds need from outside the family."""
         shelf, family = self.chooser.shelf, self.chooser.family
         picks = () if self.chooser.problem.no_deps else self.picks
-        needs = (need for pick in picks for need in pick.needs(shelf.metadata(pick), shelf.markers, self.extras(pick)))
+        needs = (need for pick in picks for need in shelf.needs(pick, self.extras(pick)))
         return [need for need in needs if need.name not in family.packages]
+
+
+class _Replay:
+    """Selections that are worked out once, and only as far as anyone looks."""
+
+    def __init__(self, source: Iterator[Selection]) -> None:
+        self._source = source
+        self._found: list[Selection] = []
+
+    def __iter__(self) -> Iterator[Selection]:
+        for place in count():
+            if place == len(self._found):
+                self._found += islice(self._source, 1)
+            if place == len(self._found):
+                return
+            yield self._found[place]
 
 
 def _extras(pick: Pick, needs: Needs) -> frozenset[str]:
@@ -74,6 +90,13 @@ class Chooser(Stock):
         return self.given_aim or choose_aim(self.problem, self.family, self.wish, self.every_build)
 
     def selections(self, needs: Needs, terms: Terms) -> Iterator[Selection]:
+        """Best first. The resolver asks again at every step, and most needs repeat one another."""
+        distinct = {name: list({need.demand: need for need in own}.values()) for name, own in needs.items()}
+        key = self, terms, frozenset(need.demand for own in distinct.values() for need in own)
+        found = self.shelf.indexes.client.memo.get(key, lambda: _Replay(self._selections(distinct, terms)))
+        return (replace(selection, needs=needs) for selection in found)
+
+    def _selections(self, needs: Needs, terms: Terms) -> Iterator[Selection]:
         if self.family.lead not in self.problem.installed_builds or self.problem.upgrade:
             for package in (self.family.lead, *self.companions(needs)):
                 self.shelf.look_ahead(self.family, package, self.offers(package))
@@ -171,9 +194,10 @@ class Chooser(Stock):
         pinned = pick.distribution or any(need.parent and need.is_exact for need in needs)
         if build.facts.pairs == "major-if-pinned" and not pinned:
             build = replace(build, facts=replace(build.facts, pairs="variant"))
+        if found := pairing_obstacle(build, lead):
+            return found
         gpus = self.aim.driven(lead) if build.variant.vendor else ()
-        obstacles = [pairing_obstacle(build, lead), *(self.aim.obstacle(build, gpu) for gpu in gpus)]
-        return next(filter(None, obstacles), None)
+        return next(filter(None, (self.aim.obstacle(build, gpu) for gpu in gpus)), None)
 
     def clash(self, pick: Pick, chosen: Iterable[Pick], needs: Needs) -> Obstacle | None:
         """Why a build's own requirements rule it out beside the others."""
@@ -185,7 +209,7 @@ class Chooser(Stock):
                 unmet = need.name in versions and not need.allows(versions[need.name])
                 if unmet or contradictory([need, *needs.get(need.name, ())]):
                     return Obstacle("family-mismatch", f"requires {need.name}{need.specifier}")
-        for need in pick.needs(metadata, self.shelf.markers, _extras(pick, needs)):
+        for need in self.shelf.needs(pick, _extras(pick, needs)):
             if self.problem.catalog.vendor_of(need.name, pick.vendor) and not self.can_be_met(need):
                 return Obstacle("family-mismatch", f"requires {need.name}{need.specifier}, which was not found")
         if metadata == Metadata() and pick.link and pick.build.package != self.family.lead and not pick.is_paired:

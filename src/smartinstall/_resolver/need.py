@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, cached_property, reduce
 from operator import and_
 
 from packaging.requirements import Requirement
@@ -47,6 +47,11 @@ class Need:
     @property
     def is_exact(self) -> bool:
         return any(spec.operator in ("==", "===") and "*" not in spec.version for spec in self.specifier)
+
+    @cached_property
+    def demand(self) -> tuple[object, ...]:
+        """All that matters to a choice. Who exactly has the need does not."""
+        return self.name, str(self.specifier), self.extras, bool(self.parent), self.limit_only
 
     def allows(self, version: Version) -> bool:
         return not self.specifier or self.specifier.contains(version, prereleases=True)

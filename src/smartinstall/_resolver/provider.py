@@ -107,7 +107,7 @@ class Provider(AbstractProvider[Need, Candidate, str]):
         incompatibilities: Mapping[str, Iterator[Candidate]],
     ) -> Callable[[], Iterator[Candidate]]:
         needs = [*requirements[identifier], *self._limits.get(identifier, ())]
-        tried = list(incompatibilities[identifier])
+        tried = set(incompatibilities[identifier])
 
         def candidates() -> Iterator[Candidate]:
             if not needs:

@@ -32,7 +32,7 @@ class Pick:
 
     build: Build
     link: Link | None = None
-    offer: Offer | None = field(default=None, repr=False)
+    offer: Offer | None = field(default=None, repr=False, hash=False)
     distribution: Distribution | None = None  # set for the installed one
 
     @property
@@ -154,6 +154,9 @@ class Shelf:
             return pick.distribution.metadata
         contents = self.indexes.contents(pick.build.name, pick.link, pick.vendor) if pick.link else None
         return contents.metadata if contents else self.recorded_metadata(pick)
+
+    def needs(self, pick: Pick, extras: frozenset[str]) -> list[Need]:
+        return self._memo.get((self, pick, extras), lambda: pick.needs(self.metadata(pick), self.markers, extras))
 
     def recorded_metadata(self, pick: Pick) -> Metadata:
         """Without a request, and without the GPU libraries, which differ between variants."""

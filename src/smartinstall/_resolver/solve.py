@@ -16,7 +16,7 @@ from .ordinary import Ordinary
 from .provider import Candidate, Dead, Provider, Search
 
 _ROUNDS = 200_000
-_BACKTRACKING_STEPS = 3000
+_BACKTRACKING_STEPS = 2000
 
 
 @dataclass(frozen=True)
