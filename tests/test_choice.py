@@ -75,6 +75,7 @@ def test_the_newest_build_that_runs(plan, target, request_, build, warning):
     ("target", "request_", "words"),
     [
         (BLACKWELL, "torch==2.0.1", ["no kernels for the Card (12.0)", "torch==2.7.1", "--machine cpu"]),
+        (BLACKWELL | {"os": "windows", "libc": None}, "torch==2.0.1", ["no kernels"]),  # its PTX is no help
         (A100, "torch==2.15.0", ["needs driver 580", "torch==2.14.0", "with NVIDIA driver 580"]),
         (machine(RTX | {"problem": "reboot to load the new driver"}), "torch", ["reboot", "--machine cpu"]),
         (machine(libc="musl 1.2"), "torch", ["musl"]),

@@ -62,7 +62,8 @@ def oldest_capability(cuda: Release) -> Release:
 def covers(targets: Iterable[str], capability: str, cuda: Release, *, compiles_ptx: bool) -> bool:
     """Whether code for `targets` (`8.6`, `9.0a`, `12.0+PTX`) runs on a GPU.
 
-    `7.5+` stands for that and every later GPU that the CUDA release knows.
+    PTX, and `7.5+`, stand for every later GPU that the CUDA release knows. On one that it does not know,
+    the driver would compile the PTX, but cuBLAS and cuDNN would still have no kernels.
     """
     if numbers(capability) < oldest_capability(cuda):
         return False
@@ -72,14 +73,14 @@ def covers(targets: Iterable[str], capability: str, cuda: Release, *, compiles_p
         capability,
         *(exception["code"] if exception and cuda >= numbers(exception["from_cuda"]) else ()),
     ]
+    known = cuda >= first_cuda(capability)[: len(cuda)]
     for target in targets:
         code, built = target.removesuffix("+PTX"), numbers(target)
         if target.endswith("+"):
-            known = cuda >= first_cuda(capability)[: len(cuda)] and capability not in tegra["capabilities"]
-            if known and built <= own:
+            if known and built <= own and capability not in tegra["capabilities"]:
                 return True
             continue
-        if code.rstrip("af") in accepted or (compiles_ptx and code != target and built <= own):
+        if code.rstrip("af") in accepted or (compiles_ptx and known and code != target and built <= own):
             return True
         exact_only = code.endswith("a") or code in tegra["capabilities"] or capability in tegra["capabilities"]
         if not exact_only and built[0] == own[0] and built <= own:

@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from .._catalog.build import Build, Obstacle
 from .._catalog.fit import pairing_obstacle, system_obstacle
+from .._hardware.variant import Variant
 from .._index.releases import python_allowed
 from .._metadata import Metadata
 from .aim import IDLE, ON_CPU, Aim, choose_aim
@@ -75,7 +76,7 @@ def _extras(pick: Pick, needs: Needs) -> frozenset[str]:
 
 def _source_order(pick: Pick) -> int:
     """The vendor's labelled file, then the default indexes', then the vendor's unlabelled one."""
-    if pick.build.version.local:
+    if Variant.mentioned_in(pick.build.version.local or ""):
         return 0 if pick.vendor else 1
     return 3 if pick.vendor else 2
 
@@ -265,8 +266,10 @@ class Chooser(Stock):
         def fitting(picks: Iterable[Pick]) -> list[Pick]:
             return [pick for pick in picks if not self.obstacle(pick, own, terms, lead.build)]
 
-        def rank(pick: Pick) -> tuple[bool, int]:
-            return pick.build.variant != lead.build.variant, _source_order(pick)
+        def rank(pick: Pick) -> tuple[bool, bool, int]:
+            # A file that is only taken to suit any lead is safest from the lead's own index.
+            from_elsewhere = pick.build.facts.unlabelled == "lead" and pick.vendor != lead.vendor
+            return pick.build.variant != lead.build.variant, from_elsewhere, _source_order(pick)
 
         present = None if package in self.wish.files else self.installed(package)
         installed = fitting([present] if present else [])

@@ -277,10 +277,11 @@ def _told_by(folder: str) -> Variant | None:
 
 
 def _is_stray(folder: str, version: Version, offer: Offer) -> bool:
-    """Whether a vendor's file is a special edition or a one-off, such as `+78839c2`."""
+    """Whether a vendor's file is a special edition, such as `+cpu.cxx11.abi`."""
     if not offer.vendor or offer.pages or offer.for_gpus:
         return False
-    return bool(_SIDE_FOLDER.fullmatch(folder) or (version.local and not Variant.parse(version.local)))
+    label = version.local or ""
+    return bool(_SIDE_FOLDER.fullmatch(folder) or (Variant.mentioned_in(label) and not Variant.parse(label)))
 
 
 def _build_number(link: Link) -> int:

@@ -1,0 +1,67 @@
+"""The package as users get it: built, and installed outside the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def run(*command, cwd=None, **variables):
+    done = subprocess.run(
+        list(map(str, command)), cwd=cwd, env=os.environ | variables, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "uv", "build", "--out-dir", folder, ROOT)
+    return {"wheel": next(folder.glob("*.whl")), "sdist": next(folder.glob("*.tar.gz")), "git": f"git+{ROOT.as_uri()}"}
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+@pytest.mark.parametrize("tool", ["pip", "pipx", "uv tool"])
+def test_it_runs_the_main_job_with_its_data(sources, index, venv, tmp_path, tool, source):
+    uv, bin_folder = [sys.executable, "-m", "uv"], tmp_path / "bin"
+    if tool == "pip":
+        venv.pip("install", sources[source])
+        bin_folder = venv.python.parent
+    elif tool == "pipx":
+        places = {"PIPX_HOME": str(tmp_path / "pipx"), "PIPX_BIN_DIR": str(bin_folder), "PIPX_MAN_DIR": str(tmp_path)}
+        run(*uv, "tool", "run", "--python", sys.executable, "pipx", "install", sources[source], **places)
+    else:
+        places = {"UV_TOOL_DIR": str(tmp_path / "tools"), "UV_TOOL_BIN_DIR": str(bin_folder)}
+        run(*uv, "tool", "install", "--python", sys.executable, sources[source], **places)
+    command = bin_folder / "smartinstall"
+    offline = run(
+        command, "--dry-run", "--json", "--offline", "--machine", "cu126", "torch", cwd=tmp_path, SMARTINSTALL_MIRROR=""
+    )
+    assert json.loads(offline)["packages"][0]["url"].startswith("https://download.pytorch.org/whl/cu126/")
+    unconfigured = {"PIP_CONFIG_FILE": os.devnull, "PIP_FIND_LINKS": "", "VIRTUAL_ENV": str(venv.path)}
+    assert "Verified" in run(command, *index.options, "--machine", "cpu", "torch", cwd=tmp_path, **unconfigured)
+    assert venv.installed()["torch"] == "2.15.0+cpu"
+    assert json.loads(run(command, "doctor", "--json", cwd=tmp_path, **unconfigured))["format"] == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32" or not shutil.which("bash"), reason="needs bash")
+@pytest.mark.parametrize(
+    ("line", "offered"), [("doc", "doctor"), ("torch --requ", "--require-gpu"), ("rewrite --in-", "--in-place")]
+)
+def test_completion_in_bash(cli, line, offered):
+    ask = f'COMP_WORDS=(smartinstall {line}); COMP_CWORD={len(line.split())}; _smartinstall; echo "${{COMPREPLY[@]}}"'
+    assert run("bash", "-c", cli("completion", "bash").out + ask) == f"{offered}\n"
+
+
+@pytest.mark.parametrize("shell", ["zsh", "fish", "powershell"])
+def test_completion_for_other_shells_has_every_commands_options(cli, shell):
+    script = cli("completion", shell).out
+    assert all(word in script for word in ("require-gpu", "in-place", "doctor", "family"))
