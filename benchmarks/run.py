@@ -120,6 +120,7 @@ def latency():
     index = Index().start()
     world.stock(index)
     index.side_metadata = True
+    index.add_vendor("cu126", Wheel("numpy", "2.2.6"))  # as on the real one, where light-the-torch looks for it
     index.faults["^/"] = lambda handler: time.sleep(0.05) or False
     request = ["--dry-run", "--index-url", f"{index.url}/simple", "torch", "torchvision"]
     ours = [OURS, "--machine", "cu126", "--mirror", f"pytorch={index.url}/whl", *request]

@@ -31,7 +31,7 @@ class Catalog:
         self._members: dict[str, Member] = {}
         for family in self.families.values():
             for name, package in family.packages.items():
-                distributions = family.distributions_of(name)
+                distributions = family.distributions[name]
                 self._members |= dict.fromkeys([name, *package.names, *distributions], Member(family, package))
         self._patterns = [name for name in self._members if "*" in name]
         ecosystem = read_toml(Path(__file__).with_name("ecosystem.toml"))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, cached_property
 from typing import Literal
 
 from packaging.specifiers import SpecifierSet
@@ -146,8 +146,13 @@ class Family:
     def offers_of(self, package: str) -> list[Offer]:
         return [offer for offer in self.offers if package in (offer.packages or (self.lead,))]
 
-    def distributions_of(self, package: str) -> list[str]:
-        return list(dict.fromkeys(offer.distribution or package for offer in self.offers_of(package)))
+    @cached_property
+    def distributions(self) -> dict[str, list[str]]:
+        """Those that can provide each package."""
+        return {
+            package: list(dict.fromkeys(offer.distribution or package for offer in self.offers_of(package)))
+            for package in self.packages
+        }
 
     def rules_of(self, package: str, distribution: str, platform: str, vendor: str) -> list[Rule]:
         return _rules_of(self, package, distribution, platform, vendor)

@@ -79,7 +79,7 @@ def _two_installers(case: Case) -> Results:
         if record is None:
             continue
         # pip leaves conda's metadata beside its own where it cannot uninstall it.
-        stems = {canonicalize_name(name) for name in build.family.distributions_of(build.package)}
+        stems = {canonicalize_name(name) for name in build.family.distributions[build.package]}
         infos = [
             info
             for folder in case.job.environment.paths

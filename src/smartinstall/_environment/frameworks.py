@@ -30,7 +30,7 @@ def installed_builds(
     builds: dict[str, InstalledBuild] = {}
     for member, distribution in sorted(members, key=lambda pair: pair[0].package.name != pair[0].family.lead):
         package, lead = member.package.name, builds.get(member.family.lead)
-        if distribution.name not in (package, *member.family.distributions_of(package)):
+        if distribution.name not in (package, *member.family.distributions[package]):
             continue
         offer = _offer(member, distribution, distributions, platform, markers)
         build = _build(

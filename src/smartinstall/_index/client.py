@@ -42,6 +42,7 @@ class Client:
         self.settings, self.cache, self.offline, self._refresh = settings, cache, offline, refresh
         self.credentials = Credentials(settings.keyring)
         self.memo = Memo()
+        self.went_online = False
         self.remembered: list[str] = []  # the pages that were taken from the cache unasked
 
     def page(self, url: str) -> Page | None:
@@ -67,6 +68,7 @@ class Client:
     def _get(self, url: str, headers: Mapping[str, str], limit: int) -> "Response":
         if self.offline:
             raise NotCached(url)
+        self.went_online = True
         from .http import Http  # requests takes longer to import than a warm plan takes
 
         return self.memo.get("http", lambda: Http(self.settings, self.credentials)).get(url, headers, limit)

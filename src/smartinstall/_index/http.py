@@ -5,6 +5,7 @@ import re
 import ssl
 import time
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -17,6 +18,7 @@ from requests.utils import DEFAULT_CA_BUNDLE_PATH
 from .._errors import UsageError
 from .credentials import Credentials
 from .errors import IndexFailure, TooLarge
+from .memo import Memo
 from .settings import IndexSettings
 
 CONNECTIONS = 16
@@ -32,31 +34,37 @@ class Response(NamedTuple):
     body: bytes
 
 
-class _TrustingAdapter(HTTPAdapter):
+def _tls_context(settings: IndexSettings) -> ssl.SSLContext:
     """Trusts what pip trusts: `--cert`, or else both the system's authorities and certifi's."""
+    cert = settings.cert or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
+    try:
+        if cert and Path(cert).is_dir():
+            context = ssl.create_default_context(capath=cert)
+        else:
+            context = ssl.create_default_context(cafile=cert)
+        if not cert:
+            context.load_verify_locations(DEFAULT_CA_BUNDLE_PATH)
+        if settings.client_cert:
+            context.load_cert_chain(settings.client_cert)
+    except OSError as error:
+        raise UsageError(f"cannot load the certificate {settings.client_cert or cert}: {error}") from None
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # company authorities often fail it
+    return context
+
+
+class _TlsAdapter(HTTPAdapter):
+    """Loads the authorities once, and only when a connection needs them."""
 
     def __init__(self, settings: IndexSettings) -> None:
         super().__init__(pool_maxsize=CONNECTIONS)
-        cert = settings.cert or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
-        try:
-            if cert and Path(cert).is_dir():
-                self._context = ssl.create_default_context(capath=cert)
-            else:
-                self._context = ssl.create_default_context(cafile=cert)
-            if not cert:
-                self._context.load_verify_locations(DEFAULT_CA_BUNDLE_PATH)
-            if settings.client_cert:
-                self._context.load_cert_chain(settings.client_cert)
-        except OSError as error:
-            raise UsageError(f"cannot load the certificate {settings.client_cert or cert}: {error}") from None
-        self._context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # company authorities often fail it
+        self._context = partial(Memo().get, "context", partial(_tls_context, settings))
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         host, pool = super().build_connection_pool_key_attributes(request, bool(verify), cert)
-        return host, ({**pool, "ssl_context": self._context} if verify else pool)
+        return host, ({**pool, "ssl_context": self._context()} if verify else pool)
 
     def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
-        """The shared context holds the authorities; loading them for each connection is slow."""
+        """The context has done it."""
 
 
 class Http:
@@ -67,7 +75,7 @@ class Http:
         self._session.headers["User-Agent"] = "smartinstall"
         self._session.max_redirects = 10
         self._session.mount("http://", HTTPAdapter(pool_maxsize=CONNECTIONS))
-        self._secure = False
+        self._session.mount("https://", _TlsAdapter(settings))
         if settings.trusted_hosts:
             urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
 
@@ -95,9 +103,6 @@ class Http:
 
     def _get_once(self, url: str, headers: Mapping[str, str], limit: int) -> Response:
         settings, parts = self._settings, urlsplit(url)
-        if not self._secure and (parts.scheme == "https" or settings.cert or settings.client_cert):
-            self._session.mount("https://", _TrustingAdapter(settings))
-            self._secure = True
         login = self._credentials.login(url)
         deadline = time.monotonic() + 4 * self._patience
         with self._session.get(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, count, islice
 
 from packaging.version import Version
@@ -98,10 +98,9 @@ class Chooser(Stock):
         return (replace(selection, needs=needs) for selection in found)
 
     def _selections(self, needs: Needs, terms: Terms) -> Iterator[Selection]:
-        if self.family.lead not in self.problem.installed_builds or self.problem.upgrade:
-            for package in (self.family.lead, *self.companions(needs)):
-                self.shelf.look_ahead(self.family, package, self.offers(package))
         for lead in self._leads(needs.get(self.family.lead, ()), terms):
+            if lead.link and lead.link.has_metadata:
+                self.shelf.indexes.client.memo.ahead(lead, partial(self.shelf.metadata, lead))
             yield from self.completions(lead, needs, terms)
 
     # The lead

@@ -54,7 +54,14 @@ class Need:
         return self.name, str(self.specifier), self.extras, bool(self.parent), self.limit_only
 
     def allows(self, version: Version) -> bool:
-        return not self.specifier or self.specifier.contains(version, prereleases=True)
+        # resolvelib checks every need again in every round.
+        if (verdict := self._verdicts.get(version)) is None:
+            verdict = self._verdicts[version] = self.specifier.contains(version, prereleases=True)
+        return verdict
+
+    @cached_property
+    def _verdicts(self) -> dict[Version, bool]:
+        return {}
 
     def __str__(self) -> str:
         where = self.entry.origin if self.entry and not self.parent else ""

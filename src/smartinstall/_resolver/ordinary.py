@@ -30,9 +30,9 @@ class Ordinary:
     unread: bool = field(default=False, compare=False)  # it may bring in more than we can see
 
     def satisfies(self, need: Need) -> bool:
-        wants_url = need.entry is not None and need.entry.location is not None
-        fits = self.version is None or need.allows(self.version)
-        return fits and need.extras <= self.extras and (self.entry is not None or not wants_url)
+        if not need.extras <= self.extras or (need.entry and need.entry.location and not self.entry):
+            return False
+        return self.version is None or need.allows(self.version)
 
     def __str__(self) -> str:
         return f"{self.name} {self.version or ''}".strip()
@@ -160,6 +160,6 @@ class Ordinaries:
 
     def _follow(self, need: Need) -> None:
         if self._problem.catalog.member(need.name):
-            self._indexes.releases(need.name)
+            self._indexes.releases(need.name)  # the vendors' pages wait until the need is certain
         elif first := next(self.candidates(need.name, [need]), None):
             self.look_ahead(self.dependencies(first))

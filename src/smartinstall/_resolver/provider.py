@@ -43,10 +43,16 @@ class Search:
         member = self.problem.catalog.member(need.name)
         if member is None or need.name in self.wishes.from_source:
             return None
-        if need.parent and (need.entry or need.name not in member.family.distributions_of(member.package.name)):
+        if need.parent and (need.entry or need.name not in member.family.distributions[member.package.name]):
             return None
         # On Apple silicon, tensorflow 2.13 to 2.15 is a shell around tensorflow-macos.
         return None if self.problem.catalog.member(need.parent.partition(" ")[0]) == member else member
+
+    def look_ahead(self, needs: Sequence[Need]) -> None:
+        self.ordinaries.look_ahead(needs)
+        for need in needs:
+            if not need.limit_only and (member := self.member(need)):
+                self.chooser(member.family, {member.package.name: [need]}).look_ahead(member.package.name)
 
     def chooser(self, family: Family, needs: Needs) -> Chooser:
         """Another distribution takes the place of the one required only if the user asked for the package."""
@@ -54,7 +60,7 @@ class Search:
         own = [need for need in needs.get(family.lead, ()) if not need.limit_only]
         names = frozenset(need.name for need in own if need.parent or self.problem.request.hashed)
         free = family.lead in wish.named and not self.problem.request.hashed
-        if free or len(family.distributions_of(family.lead)) == 1:
+        if free or len(family.distributions[family.lead]) == 1:
             names = frozenset()
         elif names and installed:
             names |= {installed.build.name}
@@ -68,10 +74,11 @@ class Search:
 class Provider(AbstractProvider[Need, Candidate, str]):
     def __init__(self, search: Search, needs: Sequence[Need], terms: Terms, left_to_installer: frozenset[str]) -> None:
         self._search, self._terms, self._left = search, terms, left_to_installer
-        self._limits: dict[str, list[Need]] = {}
+        # Known from the start, though resolvelib would hand them over one at a time.
+        self._standing: dict[str, list[Need]] = {}
         for need in needs:
-            if need.limit_only:
-                self._limits.setdefault(self.identify(need), []).append(need)
+            if need.limit_only or not need.parent:
+                self._standing.setdefault(self.identify(need), []).append(need)
         self._turns: dict[str, tuple[int, int, int]] = {}
         self.dead_ends: list[Dead] = []
 
@@ -106,11 +113,11 @@ class Provider(AbstractProvider[Need, Candidate, str]):
         requirements: Mapping[str, Iterator[Need]],
         incompatibilities: Mapping[str, Iterator[Candidate]],
     ) -> Callable[[], Iterator[Candidate]]:
-        needs = [*requirements[identifier], *self._limits.get(identifier, ())]
+        needs = [*self._standing.get(identifier, ()), *(need for need in requirements[identifier] if need.parent)]
         tried = set(incompatibilities[identifier])
 
         def candidates() -> Iterator[Candidate]:
-            if not needs:
+            if all(need.limit_only for need in needs):
                 return iter(())
             member = self._search.member(needs[0])
             found = self._selections(member.family, needs) if member else self._ordinaries(identifier, needs)
@@ -164,5 +171,5 @@ class Provider(AbstractProvider[Need, Candidate, str]):
             if isinstance(candidate, Ordinary)
             else candidate.outer_needs()
         )
-        self._search.ordinaries.look_ahead(needs)
+        self._search.look_ahead(needs)
         return needs

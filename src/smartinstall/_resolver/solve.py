@@ -150,7 +150,7 @@ def _broken_pins(search: Search, solution: Solution) -> Iterator[Need]:
 
 def _resolve(search: Search, needs: Sequence[Need], terms: Terms) -> Solution:
     left: frozenset[str] = frozenset()
-    search.ordinaries.look_ahead(needs)
+    search.look_ahead(needs)
     while True:
         provider = Provider(search, needs, terms, left)
         resolver: Resolver[Need, Candidate, str] = Resolver(provider, _Patience())

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from urllib.parse import unquote
 
 from packaging.version import Version
@@ -17,6 +17,8 @@ from .need import Need, names_prerelease, without_labels
 from .problem import Problem
 from .shelf import Pick, Shelf
 from .wishes import Wish
+
+_LOOK_AHEAD = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +55,20 @@ class Stock:
             package: [offer for offer in self.shelf.offers(self.family, package) if matters(package, offer)]
             for package in self.family.packages
         }
+
+    def look_ahead(self, package: str) -> None:
+        """Fetch in the background its pages and its lead's, and what their newest wheels say."""
+        client = self.shelf.indexes.client
+
+        def read_newest(name: str) -> None:
+            releases = self.releases(name)
+            for release in releases[:_LOOK_AHEAD] if client.went_online else ():
+                client.memo.ahead((self, name, release), partial(self.picks, name, release))
+
+        for name in (self.family.lead, package):
+            if name not in self.problem.installed_builds or self.problem.upgrade:
+                self.shelf.look_ahead(self.family, name, self.offers(name))
+                client.memo.ahead((self, name), partial(read_newest, name))
 
     def releases(self, package: str, needs: Sequence[Need] = (), lead: Build | None = None) -> list[Version]:
         """The releases that the needs allow, newest first."""

@@ -171,7 +171,7 @@ def _read_bound(entry: Entry, member: Member, wishes: Wishes, problem: Problem) 
             wish.files[package.name] = entry
     if entry.name != package.name:
         spellings.append(entry.name)
-        if entry.name not in family.distributions_of(package.name) and not Variant.mentioned_in(entry.name):
+        if entry.name not in family.distributions[package.name] and not Variant.mentioned_in(entry.name):
             wishes.warnings.append(f"{entry.name} is taken to mean {package.name}, its name for pip")
     if variant := next(filter(None, map(Variant.mentioned_in, spellings)), None):
         wish.variants.setdefault(variant, str(entry))
