@@ -290,3 +290,30 @@ def test_a_recorded_snapshot_plans_offline_and_is_stable(cli, plan, index, tmp_p
     index.faults["^/whl"] = lambda handler: handler.send(500)
     assert cli(*record).code == 1
     assert first == {path: path.read_bytes() for path in (tmp_path / "out").rglob("*.json")}
+
+
+def test_each_index_on_a_host_gets_its_own_login(plan, index):
+    def guard(login):
+        header = "Basic " + base64.b64encode(login).decode()
+        return lambda handler: handler.headers.get("Authorization") != header and handler.send(401)
+
+    index.faults = {"^/simple": guard(b"a:1"), "^/whl": guard(b"b:2")}
+    one, other = (index.url.replace("//", f"//{login}@") for login in ("a:1", "b:2"))
+    run = plan(PASCAL, "-i", f"{one}/simple", "--mirror", f"pytorch={other}/whl", "torch")
+    assert (run.builds, run.err) == (["torch 2.14.0 cu126"], "")
+
+
+@pytest.mark.parametrize("option", ["--index-url=", "--mirror=pytorch="])
+@pytest.mark.parametrize("password", ["s3cr/et", "s3cr[et"])
+def test_a_malformed_url_is_a_usage_error_without_its_password(plan, option, password):
+    run = plan(CPU, f"{option}http://me:{password}@127.0.0.1:9/simple", "torch")
+    assert run.code == 2 and "s3cr" not in run.err
+
+
+def test_a_proxys_password_stays_out_of_the_plan(plan):
+    assert "--proxy=127.0.0.1:9" in plan(CPU, "--offline", "--proxy", "me:s3cr@127.0.0.1:9", "plain").json["command"]
+
+
+def test_a_page_that_the_vendor_should_have_is_missed_aloud(plan, index):
+    index.faults["^/whl/torchvision/"] = lambda handler: handler.send(403)
+    assert "refused its page of torchvision" in plan(PASCAL, "torchvision").err

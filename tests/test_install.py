@@ -142,6 +142,7 @@ def test_a_torch_that_conda_installed_is_never_overwritten(install, hardware, ve
     assert install("--installer", "uv", "torch").code == 0
     next(venv.site.glob("torch-*/INSTALLER")).write_text("conda\n")
     hardware(world.H100)
+    assert install("--machine", "cpu", "--force-reinstall", "torch").code == 3
     run = install("-U", "torch")
     assert run.code == 3 and "conda installed it" in run.err
 
@@ -265,3 +266,47 @@ def test_python_3_7_without_pip(cli, index, hardware, tmp_path):
         pytest.skip("needs python3.7 on PATH")
     run = cli("--python", tmp_path / "old", *index.options, "torch")
     assert run.code == 0 and "Verified" in run.out, run.err
+
+
+def test_a_later_install_keeps_what_an_installed_framework_needs(install, hardware, venv):
+    hardware(world.PASCAL)
+    assert install("--installer", "uv", "torch==2.7.1", "numpy").code == 0
+    assert install("nvidia-cudnn-cu13").code == 3
+    assert install("--installer", "uv", "torch==2.0.1").code == 0
+    run = install("--installer", "uv", "-U", "numpy")
+    assert "Keeping numpy<2" in run.err and venv.installed()["numpy"] == "1.26.4"
+
+
+def test_ignore_installed_neither_drops_the_gpu_nor_stacks_builds(install, hardware, venv):
+    hardware(world.PASCAL)
+    assert install("--installer", "uv", "torch==2.7.1", "torchvision").code == 0
+    hardware(world.CPU)
+    assert install("-I", "torch").code == 0
+    assert [path.name for path in sorted(venv.site.glob("torch*.dist-info"))] == [
+        "torch-2.14.0+cu126.dist-info",
+        "torchvision-0.29.0+cu126.dist-info",
+    ]
+
+
+def test_a_build_that_pip_had_moved_aside_still_holds_the_variant(install, hardware, venv):
+    hardware(world.PASCAL)
+    assert install("--installer", "uv", "torch").code == 0
+    for path in list(venv.site.glob("torch*")):
+        path.rename(path.with_name(f"~{path.name[1:]}"))
+    hardware(world.CPU)
+    assert install("torch").code == 0
+    assert venv.installed()["torch"] == "2.14.0+cu126"
+
+
+def test_a_framework_that_a_package_names_by_url_is_put_right(install, hardware, index, venv):
+    path = next(path for path in index.files if "torch-2.14.0+cu130" in path and "linux" in path)
+    (venv.path / "pinner-1.0-py3-none-any.whl").write_bytes(Wheel("pinner", "1.0", [f"torch @ {index.url}{path}"]).data)
+    hardware(world.PASCAL)
+    run = install(venv.path / "pinner-1.0-py3-none-any.whl")
+    assert run.code == 0 and "from a URL" in run.err and "Verified" in run.out
+    assert venv.installed()["torch"] == "2.14.0+cu126"
+
+
+def test_pips_own_dry_run_setting_is_a_dry_run(install, venv, monkeypatch):
+    monkeypatch.setenv("PIP_DRY_RUN", "1")
+    assert (install("torch").code, venv.installed()) == (0, {})

@@ -371,3 +371,10 @@ def test_rewriting_is_lossless_idempotent_and_blind_to_how_a_file_was_saved(rewr
     assert (first_written(), chosen()) == (data, clean)
     for again in ([], ["-U"]):  # -U resolves anew, with the same result while the index is the same
         assert (rewrite(None, "gtx1080", *again).code, FILE.read_bytes()) == (0, once)
+
+
+def test_an_included_file_is_never_the_output(cli, index, tmp_path):
+    (tmp_path / "top.txt").write_text("-r base.txt\n")
+    (tmp_path / "base.txt").write_text("torch\n")
+    run = cli("rewrite", "top.txt", "--machine", "cpu", "-o", "base.txt", *index.options)
+    assert run.code == 2 and (tmp_path / "base.txt").read_text() == "torch\n"

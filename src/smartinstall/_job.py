@@ -8,7 +8,7 @@ from pathlib import Path
 from ._cache import Cache
 from ._catalog.catalog import Catalog, load_catalog
 from ._catalog.wheel_tags import marker_environment
-from ._environment.installed import Distribution, find_distributions
+from ._environment.installed import Distribution, find_distributions, find_stashed
 from ._environment.interpreter import Environment, inspect, locate
 from ._errors import NoBuildError, UsageError
 from ._index.client import Client
@@ -31,6 +31,7 @@ from ._settings import Settings
 from ._target import find_target, held_to
 from ._text import listed, without_credentials
 
+_OVERWRITING = ("--force-reinstall", "--ignore-installed")
 _OTHER_PLATFORM = ("--platform", "--python-version", "--python-platform", "--abi", "--implementation")
 
 
@@ -97,15 +98,18 @@ class Job:
     @cached_property
     def installed(self) -> dict[str, Distribution]:
         """What the plan has to live with. pip never looks at what a --target folder holds."""
-        fresh = self.option("--ignore-installed") or (self.target_folder and self.installer.name == "pip")
-        return self.distributions() if self.is_for_environment and not fresh else {}
+        if not self.is_for_environment or (self.target_folder and self.installer.name == "pip"):
+            return {}
+        stashed = find_stashed([self.target_folder] if self.target_folder else self.environment.paths)
+        return {name: each for name, each in stashed.items() if name in self.catalog.families} | self.distributions()
 
     @cached_property
     def damaged(self) -> frozenset[str]:
-        ours = [
+        ours = (
             each for name, each in self.installed.items() if self.catalog.member(name) or self.catalog.is_runtime(name)
-        ]
-        return frozenset(each.name for each in ours if each.installer != "conda" and each.missing_files())
+        )
+        broken = (each for each in ours if each.info.name.startswith("~") or each.missing_files())
+        return frozenset(each.name for each in broken if each.installer != "conda")
 
     @cached_property
     def vendors(self) -> dict[str, str]:
@@ -150,6 +154,8 @@ class Job:
         on_cpu = {name: self.catalog.member(name.lower().replace("_", "-")) for name in self.settings.on_cpu}
         if unknown := [name for name, member in on_cpu.items() if member is None]:
             raise UsageError(f"--on-cpu {unknown[0]}: the frameworks are {listed(sorted(self.catalog.families))}")
+        if self.settings.snapshots and not Path(self.settings.snapshots).is_dir():
+            raise UsageError(f"--snapshots {self.settings.snapshots}: no such folder")
         pip = Pip(self.environment, self.request.options)
         return Problem(
             request=self.request,
@@ -164,7 +170,7 @@ class Job:
             standing_constraints=tuple(line.entry for line in lines if line.entry),
             on_cpu=frozenset(member.family.name for member in on_cpu.values() if member),
             require_gpu=self.settings.require_gpu,
-            upgrade=bool(self.option("--upgrade") or self.option("--force-reinstall")),
+            upgrade=any(map(self.option, ("--upgrade", *_OVERWRITING))),
             prereleases=bool(self.option("--pre")) or self.request.value("--prerelease") == "allow",
             no_deps=bool(self.option("--no-deps")),
             from_snapshot_in_outage=not self.installing,
@@ -182,6 +188,9 @@ class Job:
             resolution = self._resolve(self.last_indexes)
         if resolution.choices and (other := next(filter(self.request.has, _OTHER_PLATFORM), None)):
             raise UsageError(f"{other} does not say what the hardware is; describe that machine with --machine PROFILE")
+        condas = [c.name for c in resolution.choices if c.installed and self.installed[c.name].installer == "conda"]
+        if condas and (forcing := next(filter(self.option, _OVERWRITING), None)):
+            raise NoBuildError(f"{forcing} would overwrite conda's {listed(condas)}", ["Use --installer conda."])
         return resolution
 
     def _resolve(self, indexes: Indexes) -> Resolution:

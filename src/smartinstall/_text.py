@@ -5,7 +5,11 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_USERINFO = re.compile(r"(?<=://)(?!(?<=ssh://)git@)[^/\s]*@")
+_USERINFO = re.compile(
+    r"(?<=://)(?!(?<=ssh://)git@)[^/\s]*@"
+    r"|(?<=://)[^/\s:@\[]+:(?![0-9]*/)[^\s@]{0,300}@"  # a password with a bare slash in it
+    r"|(?<=--proxy=)[^/\s]*@"
+)
 _QUERY = re.compile(r"(://[^\s?#]*)\?[^\s#]*")
 
 

@@ -14,7 +14,11 @@ _INTERRUPTED = 130
 
 def main(arguments: Sequence[str] | None = None) -> int:
     output.set_up()
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that children are stopped too
+    # Stop as on Ctrl-C, so that children are stopped too. What nohup ignores stays ignored.
+    stops = [stop for stop in signal.Signals if stop.name in ("SIGTERM", "SIGHUP")]
+    stops = [stop for stop in stops if signal.getsignal(stop) == signal.SIG_DFL]
+    for stop in stops:
+        signal.signal(stop, signal.default_int_handler)
     try:
         command, rest = split_command(sys.argv[1:] if arguments is None else list(arguments))
         code: int = import_module(f".{command}", __name__).run(rest)
@@ -32,5 +36,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         output.error(UsageError("interrupted; running the same command again finishes the job"))
         return _INTERRUPTED
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for stop in stops:
+            signal.signal(stop, signal.SIG_DFL)
     return code

@@ -41,6 +41,7 @@ def run(arguments: list[str]) -> int:
     if not request.entries and not request.has("--group", "--requirements-from-script") and not any(request.lines()):
         raise UsageError("nothing to install; try `smartinstall torch`, or see `smartinstall --help`")
     job = Job(settings, request, installing=not settings.dry_run)
+    job.installing &= not job.option("--dry-run")  # as pip's own setting
     with output.if_slow("Choosing builds ..."):
         resolution = job.resolve()
     show(job, resolution)

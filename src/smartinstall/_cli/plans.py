@@ -20,7 +20,7 @@ def show(job: Job, resolution: Resolution) -> None:
 def _show_table(job: Job, resolution: Resolution) -> None:
     if not resolution.choices:
         (output.progress if job.installing else output.result)(
-            f"Nothing here is bound to hardware, so {job.installer.name} gets the request unchanged"
+            f"Nothing here is bound to hardware, so the request goes to {job.installer.name}"
         )
         return
     machine = resolution.target.machine

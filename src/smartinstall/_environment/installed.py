@@ -72,6 +72,12 @@ class Distribution:
         return [name for name, state in self.stamps.items() if state is None]
 
 
+def find_stashed(folders: Iterable[Path]) -> dict[str, Distribution]:
+    """Those that pip had moved aside, as `~orch`, when it was interrupted."""
+    stashed = (Distribution("", info) for folder in folders for info in folder.glob("~*.dist-info"))
+    return {each.metadata.name: Distribution(each.metadata.name, each.info) for each in stashed}
+
+
 def find_distributions(folders: Iterable[Path]) -> dict[str, Distribution]:
     """By name. As with imports, an earlier folder hides a later one."""
     found: dict[str, Distribution] = {}

@@ -41,6 +41,8 @@ class Client:
     def __init__(self, settings: IndexSettings, cache: Cache, *, offline: bool = False, refresh: bool = False) -> None:
         self.settings, self.cache, self.offline, self._refresh = settings, cache, offline, refresh
         self.credentials = Credentials(settings.keyring)
+        for url in filter(None, (settings.index_url, *settings.extra_index_urls, *settings.find_links)):
+            self.credentials.take_from(url)
         self.memo = Memo()
         self.went_online = False
         self.remembered: list[str] = []  # the pages that were taken from the cache unasked

@@ -1,6 +1,7 @@
 """Keep each password apart from its URL, and give it back only for its own host."""
 
 from contextlib import suppress
+from itertools import takewhile
 from urllib.parse import quote, unquote, urlsplit
 
 from .._process import capture
@@ -13,20 +14,31 @@ def _origin(url: str) -> tuple[str, str]:
     return parts.scheme, parts.netloc.rpartition("@")[2].lower()
 
 
+def _shared_folders(one: str, other: str) -> int:
+    pairs = zip(one.split("/"), other.split("/"), strict=False)
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
 class Credentials:
     def __init__(self, keyring: str = "disabled") -> None:
         self._keyring = keyring
-        self._logins: dict[tuple[str, str], Login] = {}
+        self._logins: dict[tuple[str, str], dict[str, Login]] = {}  # by origin, then by path
 
     def take_from(self, url: str) -> str:
         """Remember the login in `url`, and return the URL without it."""
         if "@" not in url or "@" not in (parts := urlsplit(url)).netloc:
             return url
-        self._logins[_origin(url)] = unquote(parts.username or ""), unquote(parts.password or "")
+        self._keep(url, (unquote(parts.username or ""), unquote(parts.password or "")))
         return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
 
+    def _keep(self, url: str, login: Login) -> None:
+        self._logins[_origin(url)] = {**self._logins.get(_origin(url), {}), urlsplit(url).path: login}
+
     def login(self, url: str) -> Login | None:
-        return self._logins.get(_origin(url))
+        """Of several on one host, as with a token for each project, the one whose path is nearest."""
+        logins, path = self._logins.get(_origin(url), {}), urlsplit(url).path
+        nearest = max(logins, key=lambda own: (_shared_folders(own, path), -len(own)), default=None)
+        return None if nearest is None else logins[nearest]
 
     def put_into(self, url: str) -> str:
         """`url` with its host's login, for the installer's eyes only."""
@@ -49,5 +61,5 @@ class Credentials:
                 found = keyring.get_credential(host, user or None)
                 user, password = found.username, found.password
         if password:
-            self._logins[_origin(url)] = user, password
+            self._keep(url, (user, password))
         return bool(password)

@@ -29,6 +29,7 @@ class Indexes:
         self._default_index = default_index
         self._snapshot_folders = (*snapshot_folders, snapshots.SHIPPED)
         self.outages: dict[str, IndexFailure] = {}  # by the vendor's name, or an extra index's address
+        self.refused: list[tuple[str, str]] = []  # a vendor, and a project that its snapshot has
         self.snapshots_used: dict[str, snapshots.Snapshot] = {}
         self._memo = client.memo
 
@@ -129,6 +130,8 @@ class Indexes:
                 links = self._links(*(f"{base}/{page}" for page in pages))
             else:
                 links = self._in_layout(base, project, folders, lead)
+                if not links and self.snapshot(vendor, project) and self._is_forbidden(f"{base}/{project}/"):
+                    self.refused.append((vendor, project))
         except IndexFailure as failure:
             recorded = (
                 self._recorded_links(vendor, project, self._plain(base)) if isinstance(failure, NotCached) else None
@@ -137,6 +140,13 @@ class Indexes:
                 self.outages.setdefault(vendor, failure)
             links = recorded or []
         return releases_of(project, links)
+
+    def _is_forbidden(self, url: str) -> bool:
+        try:
+            self.client.page(url)
+        except Forbidden:
+            return True
+        return False
 
     def _plain(self, url: str) -> str:
         return self.client.credentials.take_from(url)

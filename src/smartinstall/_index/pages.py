@@ -4,7 +4,7 @@ import json
 import re
 from html import unescape
 from typing import NamedTuple
-from urllib.parse import unquote, urljoin
+from urllib.parse import unquote, urljoin, urlsplit
 
 # Patterns, not html.parser, which is eight times slower on the vendor's 3,000-link pages.
 _COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.S)
@@ -84,6 +84,13 @@ def _from_json(text: str, url: str) -> Page:
     return page
 
 
+def is_well_formed(url: str) -> bool:
+    try:
+        return urlsplit(url).port != 0
+    except ValueError:
+        return False
+
+
 def is_distribution(filename: str) -> bool:
     return bool(_FILENAME.fullmatch(filename))
 
@@ -96,7 +103,8 @@ def _link(base: str, href: str) -> tuple[str, str] | None:
     # A remote page may not point at local files, and a URL may not hold what pip would read as syntax.
     if not url.startswith(("https://", "http://", "file:" if base.startswith("file:") else "http://")):
         return None
-    return _UNSAFE_IN_URL.sub(_escaped, url), filename
+    url = _UNSAFE_IN_URL.sub(_escaped, url)
+    return (url, filename) if not ("[" in url or "]" in url) or is_well_formed(url) else None
 
 
 def _escaped(found: re.Match[str]) -> str:

@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .._errors import UsageError
+from .._text import without_credentials
+from .pages import is_well_formed
 
 
 def as_url(location: str) -> str:
-    return (
-        location
-        if "://" in location or location.startswith("file:")
-        else Path(location).expanduser().resolve().as_uri()
-    )
+    """A user's URL, checked, or their path as a URL."""
+    if "://" not in location and not location.startswith("file:"):
+        return Path(location).expanduser().resolve().as_uri()
+    if not is_well_formed(location):
+        raise UsageError(f"{without_credentials(location)} is not a valid URL; in a password, write / as %2F and so on")
+    return location
 
 
 @dataclass(frozen=True, kw_only=True)

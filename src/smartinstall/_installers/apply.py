@@ -55,7 +55,9 @@ def apply(
             if names:
                 installer.run("install", [*handoff.options(), *_FORCE, *handoff.pins(choices), *others])
 
-        twins = [choice.name for choice in resolution.choices if choice.twin]
+        # With -I, the installer would write a new build over the old one without removing that.
+        overwritten = before.keys() if resolution.request.has("--ignore-installed") else ()
+        twins = [c.name for c in resolution.choices if c.twin or (c.name in overwritten and not c.installed)]
         libraries = [name for name in damaged if name in resolution.required and name not in twins]
         reinstall([*twins, *(name for name in libraries if not catalog.vendor_of(name))], before)
         if resolution.to_compile:

@@ -16,6 +16,7 @@ from .._text import without_credentials
 _ABOUT_THE_REQUEST = (
     "--upgrade",
     "--force-reinstall",
+    "--ignore-installed",
     "--report",
     "--group",
     "--require-hashes",

@@ -36,7 +36,7 @@ _WITH_VALUE = frozenset(
 _FLAGS = frozenset(
     """
     --all-extras --break-system-packages --check --check-build-dependencies --compile --compile-bytecode
-    --debug --disable-pip-version-check --exact --force-reinstall --ignore-installed
+    --debug --dry-run --disable-pip-version-check --exact --force-reinstall --ignore-installed
     --ignore-requires-python --isolated --managed-python --native-tls --no-break-system-packages --no-build
     --no-build-isolation --no-cache --no-cache-dir --no-clean --no-color --no-compile --no-config
     --no-dependencies --no-deps --no-editable --no-index --no-input --no-managed-python --no-progress

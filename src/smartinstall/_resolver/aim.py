@@ -106,9 +106,11 @@ def choose_aim(problem: Problem, family: Family, wish: Wish, every_build: Callab
     found = problem.installed_builds.get(family.lead)
     installed = found.build if found and found.build.name not in problem.unchosen else None
     blind = not target.declared and all(gpu.integrated for gpu in machine.gpus)
-    if blind and installed and installed.variant.vendor not in (None, *(gpu.vendor for gpu in machine.gpus)):
-        remark = f"No GPU is visible, so {installed} keeps its variant; --machine cpu would replace it"
-        return replace(aim, tag=written) if written else replace(aim, tag=installed.variant, remark=remark)
+    members = (build for build, _ in problem.installed_builds.values() if build.family is family)
+    held = installed or next((build for build in members if build.name not in problem.unchosen), None)
+    if blind and held and held.variant.vendor not in (None, *(gpu.vendor for gpu in machine.gpus)):
+        remark = f"No GPU is visible, so {held} keeps its variant; --machine cpu would replace it"
+        return replace(aim, tag=written) if written else replace(aim, tag=held.variant, remark=remark)
     for gpus in accelerators(machine):
         if reach := _reach(gpus, machine, installed, every_build):
             return replace(aim, gpus=gpus, reach=reach, tag=target.tag)

@@ -10,10 +10,10 @@ from .chooser import Chooser, Needs, Selection, Terms
 from .shelf import Pick
 
 
-def lead_rejections(
+def _verdicts(
     chooser: Chooser, release: Version, needs: Needs, terms: Terms
-) -> Iterator[tuple[Pick | None, Rejection]]:
-    """The lead's builds of one release that cannot be had, those for the machine's own GPUs first."""
+) -> Iterator[tuple[Pick | None, Rejection | None]]:
+    """On each of the lead's builds of one release, the most promising first."""
     family = chooser.family
     picks = chooser.picks(family.lead, release)
     if not picks:
@@ -30,8 +30,13 @@ def lead_rejections(
         found = chooser.obstacle(pick, (), terms) if pick.link and not pick.link.yanked else None
         found = found or chooser.obstacle(pick, needs.get(family.lead, ()), terms)
         found = found or _companion_obstacle(chooser, pick, needs, terms)
-        if found:
-            yield pick, Rejection(str(pick.build), found)
+        yield pick, found and Rejection(str(pick.build), found)
+
+
+def lead_rejections(
+    chooser: Chooser, release: Version, needs: Needs, terms: Terms
+) -> Iterator[tuple[Pick | None, Rejection]]:
+    return ((pick, rejection) for pick, rejection in _verdicts(chooser, release, needs, terms) if rejection)
 
 
 def _companion_obstacle(chooser: Chooser, lead: Pick, needs: Needs, terms: Terms) -> Obstacle | None:
@@ -65,12 +70,10 @@ def rivals(selection: Selection, terms: Terms) -> Iterator[Rejection]:
 
 def _rivals_in(release: Version, selection: Selection, terms: Terms) -> Iterator[Rejection]:
     chooser, chosen, aim = selection.chooser, selection.lead, selection.chooser.aim
-    out = []
-    for pick, rejection in lead_rejections(chooser, release, selection.needs, terms):
-        out.append(pick)
-        yield rejection
-    for pick in chooser.picks(chosen.package, release):
-        if pick not in out and str(pick.build) != str(chosen):
+    for pick, rejection in _verdicts(chooser, release, selection.needs, terms):
+        if rejection:
+            yield rejection
+        elif pick and str(pick.build) != str(chosen):
             lower = aim.tier(pick.build) < aim.tier(chosen)
             obstacle = aim.shortfall(pick.build) if lower else Obstacle("request", _why_second(selection, pick))
             yield Rejection(str(pick.build), obstacle)

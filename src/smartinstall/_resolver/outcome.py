@@ -7,6 +7,7 @@ from .._catalog.build import Rejection
 from .._hardware.variant import CPU
 from .._index.releases import parse_version
 from .._manifests.entry import Entry
+from .._metadata import active
 from .._text import listed, without_credentials
 from .aim import EXACT, PER_GPU
 from .chooser import Selection
@@ -40,8 +41,15 @@ def resolution_of(search: Search, solution: Solution) -> Resolution:
     warnings = [*problem.target.assumptions, *wishes.warnings, *chain.from_iterable(map(warnings_for, selections))]
     if foreign := [entry.name for entry in wishes.runtime_pins if entry in dropped]:
         warnings.append(f"Left out the pins that belong to another build: {listed(foreign)}")
+    protections = list(_protections(problem, solution))
+    warnings += [f"Keeping {requirement}: {reason}" for requirement, reason in protections if not choices]
     ordinaries = solution.ordinaries.values()
-    unread = filter(search.ordinaries.is_unread, ordinaries)
+    # Another package names these by URL, so they can be judged only once they are installed.
+    by_url = {each.name for each in ordinaries if each.entry and problem.catalog.member(each.name)} - wishes.from_source
+    warnings += [
+        f"A package requires {name} from a URL; it is replaced if it does not suit this machine" for name in by_url
+    ]
+    unread = (each for each in ordinaries if each.name in by_url or search.ordinaries.is_unread(each))
     present = chain(
         (choice.installed for choice in choices),
         (candidate.distribution for candidate in ordinaries),
@@ -56,16 +64,26 @@ def resolution_of(search: Search, solution: Solution) -> Resolution:
         target=problem.target,
         choices=choices,
         uses=tuple(map(_use, selections)),
-        additions=tuple(dict.fromkeys(_additions(solution))),
+        additions=tuple(dict.fromkeys([*_additions(solution), *protections])),
         to_compile=tuple(map("".join, to_compile.items())),
         translated={entry: by_package[name] for entry, name in wishes.bound.items() if name in by_package},
         dropped=dropped,
-        required=frozenset(solution.ordinaries),
+        required=frozenset(solution.ordinaries) - by_url,
         unread=tuple(without_credentials(each.entry.text) if each.entry else each.name for each in unread),
         satisfied=not to_compile and all(present),
         warnings=tuple(dict.fromkeys(warnings)),
         explain=explain,
     )
+
+
+def _protections(problem: Problem, solution: Solution) -> Iterator[Addition]:
+    """What installed frameworks outside the request need and now have, lest the installer take it away."""
+    planned = {selection.lead.family for selection in solution.selections}
+    for build, _ in problem.installed_builds.values():
+        for line in active(build.facts.requires if build.family not in planned else (), problem.markers):
+            need, found = Need.of(line), problem.installed.get(line.name)
+            if need.specifier and need.name not in build.family.packages and found and need.allows(found.version):
+                yield Addition(str(line), f"{build.name} is installed, and {build.facts.reason}")
 
 
 def _is_installed(entry: Entry, problem: Problem) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations
 
+from .._catalog.fit import lasting_obstacle
 from .._errors import NoBuildError, SmartinstallError
 from .._hardware.variant import CPU
 from .._index.errors import VendorDown
@@ -79,8 +80,15 @@ def _check_gpu_use(selection: Selection, problem: Problem) -> None:
         raise NoBuildError(f"--require-gpu was given, and {lead} would run on the CPU", reasons)
     members = [member for _, member in problem.target.fleet if member.tag != CPU]
     served = [_serves(selection, member) for member in members]
-    if any(served) and not all(served):
+    if not all(served) and not aim.cpu_by_choice and (any(served) or _one_alone_has_a_build(selection, members)):
         raise NoBuildError(f"no one build of {lead.package} runs on every --machine", warnings_for(selection))
+
+
+def _one_alone_has_a_build(selection: Selection, members: list[Target]) -> bool:
+    """One member's old driver can put every build out of another's reach."""
+    pairs = [(gpu, member.machine) for member in members for gpu in member.machine.gpus]
+    builds = () if selection.chooser.aim.may_fall else selection.chooser.every_build()
+    return any(not lasting_obstacle(build, gpu, machine) for build in builds for gpu, machine in pairs)
 
 
 def _serves(selection: Selection, member: Target) -> bool:
@@ -142,6 +150,8 @@ def _index_warnings(problem: Problem, resolution: Resolution) -> Iterator[str]:
                 f"The {name} index failed: {failure}. The choice is among the other builds, so it may be older"
                 f" or gigabytes larger than need be; --mirror {name}=URL names another address"
             )
+    for vendor, project in indexes.refused:
+        yield f"The {vendor} index refused its page of {project}, so that choice is among the other builds"
     for name, snapshot in indexes.snapshots_used.items():
         partial = ", which is partial" if snapshot.partial else ""
         yield f"This rests on the snapshot of {name} of {snapshot.recorded}{partial}; newer builds may exist"

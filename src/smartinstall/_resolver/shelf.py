@@ -134,6 +134,8 @@ class Shelf:
             for files in self._at(family, package, offer, release, lead)
             for link in files.links
         ]
+        if python := next((link.requires_python for link in links if self.tags.rank(tags_of(link) or "--")), None):
+            return Obstacle("no-wheel-for-platform", f"requires Python {python}")
         if endings := list(filter(None, map(tags_of, links))):
             return self.tags.obstacle(endings)
         return Obstacle("no-wheel-for-platform", "has no wheel, only source")

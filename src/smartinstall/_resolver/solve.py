@@ -99,7 +99,7 @@ def _on_one_major(search: Search, terms: Terms) -> Solution:
         if build.package == build.family.lead and build.family not in touched and (major := build.shared_cuda_major)
     }
     majors = solution.cuda_majors()
-    if not majors or not touched or len({*majors.values(), *bystanders.values()}) == 1:
+    if not majors or not (touched or bystanders) or len({*majors.values(), *bystanders.values()}) == 1:
         return solution
     majors |= bystanders
     needs = [

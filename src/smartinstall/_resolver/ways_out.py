@@ -8,7 +8,7 @@ from packaging.specifiers import SpecifierSet
 from .._catalog.wheel_tags import marker_environment
 from .._hardware import cuda
 from .._machine.model import Machine
-from .._text import dotted, numbers
+from .._text import dotted, listed, numbers
 from .aim import Aim
 from .chooser import Chooser, Selection
 from .need import ANY, Need
@@ -27,9 +27,12 @@ def ways_out(dead: Dead) -> Iterator[str]:
     def works(other: Chooser) -> bool:
         return any(other.selections(dead.needs, dead.terms))
 
-    if nearest := _nearest_versions(dead):
+    parents = listed(need.parent for own in dead.needs.values() for need in own if need.parent and need.specifier)
+    ours = _nearest_versions(dead, of_parents=False)
+    if nearest := ours or (_nearest_versions(dead, of_parents=True) if parents else None):
         builds = [pick.build for pick in nearest.picks if pick.build.package in (chooser.family.lead, *dead.needs)]
-        yield f"The nearest that works: {' '.join(f'{build.package}=={build.release}' for build in builds)}."
+        pins = " ".join(f"{build.package}=={build.release}" for build in builds)
+        yield f"The nearest that works: {pins}." if ours else f"{pins} would work, if {parents} allowed it."
     pythons = (other for other in _other_pythons(machine) if works(_on(chooser, replace(machine, python=other))))
     if python := next(pythons, None):
         yield f"It works as asked with Python {python}."
@@ -46,16 +49,19 @@ def ways_out(dead: Dead) -> Iterator[str]:
         yield "--machine cpu would go without the GPU, but does not help by itself."
 
 
-def _nearest_versions(dead: Dead) -> Selection | None:
+def _nearest_versions(dead: Dead, *, of_parents: bool) -> Selection | None:
     """Free the companions' versions first, then the lead's, by as few releases as possible."""
     lead = dead.chooser.family.lead
-    needs = {name: [replace(need, specifier=ANY) for need in own] for name, own in dead.needs.items()}
+    needs = {
+        name: [need if need.parent and not of_parents else replace(need, specifier=ANY) for need in own]
+        for name, own in dead.needs.items()
+    }
     chooser = replace(dead.chooser, wish=replace(dead.chooser.wish, hashes={}, files={}), given_aim=dead.chooser.aim)
     releases, allowed = chooser.releases(lead), dead.chooser.releases(lead, dead.needs.get(lead, ()))
     start = releases.index(allowed[0]) if allowed and allowed[0] in releases else 0
     for _, release in sorted(enumerate(releases), key=lambda pair: abs(pair[0] - start)):
-        needs[lead] = [Need(name=lead, specifier=SpecifierSet(f"=={release}"))]
-        if selection := next(chooser.selections(needs, dead.terms), None):
+        pinned = {**needs, lead: [*needs.get(lead, ()), Need(name=lead, specifier=SpecifierSet(f"=={release}"))]}
+        if selection := next(chooser.selections(pinned, dead.terms), None):
             return selection
     return None
 

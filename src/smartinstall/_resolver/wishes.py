@@ -12,6 +12,7 @@ from .._catalog.catalog import Catalog, Member
 from .._catalog.tag import tag_of
 from .._hardware.variant import Variant
 from .._index.releases import parse_version
+from .._index.settings import as_url
 from .._machine.model import Target
 from .._manifests.entry import UNNAMED, Entry
 from .._manifests.marks import digest
@@ -55,7 +56,7 @@ def vendor_address(url: str, catalog: Catalog, mirrors: dict[str, str]) -> tuple
     """The vendor that a URL belongs to, and the path below its index."""
 
     def bare(address: str) -> str:
-        parts = urlsplit(address if "://" in address else f"//{address}")
+        parts = urlsplit(as_url(address) if "://" in address else f"//{address}")
         return f"{parts.netloc.rpartition('@')[2].lower()}{unquote(parts.path)}".rstrip("/") + "/"
 
     for name, vendor in catalog.vendors.items():
@@ -82,7 +83,8 @@ def read_wishes(problem: Problem) -> Wishes:
     wishes.from_source = set(map(canonicalize_name, unbuilt.split(",")))
     pins = [entry for entry in entries if catalog.is_runtime(entry.name) and _need(entry).is_exact]
     if not request.hashed:
-        frozen = len(pins) >= _FREEZE_PINS or problem.target.machine.os != "linux"
+        labelled = any(catalog.member(entry.name) and re.search(r"\+(cu|rocm|xpu)", entry.text) for entry in entries)
+        frozen = len(pins) >= _FREEZE_PINS or labelled or problem.target.machine.os != "linux"
         wishes.runtime_pins = [entry for entry in pins if frozen or catalog.vendor_of(entry.name)]
         wishes.runtime_pins *= len(pins) < len(entries)  # alone, they are what is wanted
     aside = set(wishes.runtime_pins)

@@ -30,6 +30,8 @@ def rewrite_requirements(
 ) -> Rewritten:
     """`data` is the content of `path`, and `arguments` are the installer's options."""
     file, request = _read(path, data, arguments)
+    if any(included.path.resolve() == destination.resolve() for line in file.walk() for included in line.includes):
+        raise UsageError(f"cannot write {destination}: {path} includes it")
     target, settings = _standing(file, settings, request)
     stays = destination.parent.resolve() == path.parent.resolve()
     if target and stays and _is_current(file, settings, request):
