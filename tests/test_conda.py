@@ -76,6 +76,41 @@ def test_the_solve_gives_the_build_for_the_machine(mamba, words, expected):
     assert mamba("--dry-run", "--json", *words).builds == [expected]
 
 
+def test_a_written_variant_is_kept_if_it_solves_and_otherwise_replaced(mamba):
+    kept = mamba("--machine", "a100", "--dry-run", "--json", "pytorch", "pytorch-cuda=11.8")
+    assert kept.builds == ["pytorch 2.5.1 cu118"]
+    done = mamba(*H100, "--dry-run", "--json", "legacy", "pytorch", "cuda-version=13.0")
+    assert (done.builds, "was written for cu130" in done.err) == (["pytorch 2.5.1 cu126"], True)
+
+
+def test_a_written_variant_outranks_the_installed_one(mamba, hardware):
+    hardware(world.machine("9.0", driver="580.95.05"))
+    mamba("-p", "env", "pytorch")
+    assert mamba("-p", "env", "--dry-run", "--json", "pytorch", "pytorch-cuda=12.4").builds == ["pytorch 2.13.0 cu129"]
+
+
+@pytest.mark.parametrize("program", ["conda", "micromamba"])
+def test_pips_names_get_the_channels_spelling(cli, channel, hardware, program):
+    need(program)
+    Path("r.txt").write_text("Scikit_Learn>=1\nml-dtypes\nruamel_yaml\ntorch\n")
+    done = cli("--installer", program, "-c", channel, "--override-channels", "--dry-run", "--json", "-r", "r.txt")
+    assert done.code == 0, done.err
+    assert done.json["specs"] == ["scikit-learn >=1", "ml_dtypes", "ruamel.yaml", "pytorch * *cpu*"]
+
+
+@pytest.mark.parametrize("framework", ["python", "pytorch"])
+@pytest.mark.parametrize("path", ["./gone-1-py3-none-any.whl", "wheels/gone-1-py3-none-any.whl", "-e ./gone"])
+def test_a_missing_path_under_pip_changes_nothing(mamba, framework, path):
+    Path("e.yml").write_text(f"dependencies:\n- {framework}\n- pip:\n  - {path}\n")
+    done = mamba("-r", "e.yml", "-p", "env")
+    assert (done.code, "(e.yml:4): no such file" in done.err, Path("env").exists()) == (2, True, False), done.err
+
+
+def test_a_marker_under_pip_decides_what_conda_installs(mamba):
+    Path("e.yml").write_text("dependencies:\n- pytorch\n- pip:\n  - torchvision; sys_platform=='win32'\n")
+    assert mamba("-r", "e.yml", "--dry-run", "--json").json["specs"] == ["pytorch * *cpu*", "pip"]
+
+
 def test_the_plan_holds_a_command_that_works(mamba):
     plan = mamba("--dry-run", "--json", "-p", "env", *PASCAL, "torchvision").json
     assert plan["specs"] == ["torchvision * *cuda*", "pytorch >=2.0 *cuda*", "cuda-version >=12,<13"]
@@ -210,8 +245,9 @@ def test_a_framework_under_pip_is_planned_before_anything_changes(mamba, index):
     assert mamba(*index.options, "-r", "e.yml", "-p", "env", "--json").builds == ["torch 2.15.0 cpu"]
 
 
-def test_a_rewritten_file_needs_only_the_plain_program(cli, channel):
-    Path("e.yml").write_text(f"channels:\n- {channel}\ndependencies:\n- torchvision\n- pytorch-cuda=12.4\n")
+@pytest.mark.parametrize("items", ["torchvision, pytorch-cuda=12.4", "lightning, pip: [torchvision]"])
+def test_a_rewritten_file_needs_only_the_plain_program(cli, channel, items):
+    Path("e.yml").write_text(f"channels:\n- {channel}\ndependencies:\n- " + items.replace(", ", "\n- "))
     assert cli("rewrite", "e.yml", "--in-place", *PASCAL).code == 0
     command = [need("micromamba"), "create", "-y", "-p", "./env", "-f", "e.yml"]
     subprocess.run(command, env=os.environ | {"CONDA_OVERRIDE_CUDA": "13.0"}, check=True)

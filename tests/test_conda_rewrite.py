@@ -94,10 +94,17 @@ def test_every_recipe_is_of_a_family_with_a_proof():
         (
             "tensorflow faiss",
             BLACKWELL,
-            ["tensorflow >=2.19 *cuda*", "cuda-version >=12.8,<13", "faiss >=1.8 *cuda*"],
+            ["tensorflow >=2.19 *cuda*", "cuda-version >=12.9,<13", "faiss >=1.10 *cuda*"],
         ),
         ("cupy-cuda11x", BLACKWELL, ["cupy >=13.4", "cuda-version >=12.8,<14"]),
         ("onnxruntime", PASCAL, ["onnxruntime * *cpu*"]),
+        ("pytorch-lightning", PASCAL, ["pytorch >=1.6 *cuda*", "cuda-version >=10.2,<13", "pytorch-lightning"]),
+        ("numpy flax", "cpu", ["numpy", "jaxlib * *cpu*", "flax"]),
+        (
+            "python=3.14 pytorch pytorch-cuda=11.8",
+            PASCAL,
+            ["python=3.14", "pytorch >=2.7.1 *cuda*", "cuda-version >=12.8,<13"],
+        ),
         ("xgboost", "cpu", ["py-xgboost * *cpu*", "xgboost"]),
         (
             "pytorch=2.10.0=cuda129_mkl_303 libtorch=2.10.0=cuda129_mkl_303 nccl=2.27=h0_0",
@@ -174,6 +181,39 @@ def test_pip_gets_nothing_that_conda_supplies(rewrite):
     text = environment("pytorch", {"pip": ["torch", "torchvision==0.28.0+cpu"]}, {"pip": ["detector"]})
     expected = ["pytorch * *cpu*", "torchvision ==0.28.0 *cpu*", {"pip": ["detector"]}]
     assert loaded(rewrite(text, "cpu"))["dependencies"] == expected
+
+
+def test_pip_gets_no_torch_beside_a_package_that_brings_condas(rewrite):
+    done = rewrite(environment("pytorch-lightning", {"pip": ["torchvision"]}), "cpu")
+    assert loaded(done)["dependencies"] == ["torchvision * *cpu*", "pytorch * *cpu*", "pytorch-lightning"]
+
+
+def test_a_file_with_no_known_framework_gets_a_warning(rewrite):
+    done = rewrite(text := environment("python", "trainer"), PASCAL)
+    assert (done.data, "list that framework too" in done.err) == (text.encode(), True)
+
+
+@pytest.mark.parametrize(
+    ("marker", "moves"),
+    [("sys_platform=='win32'", False), ("python_version<'3.12'", False), ("python_version=='3.12'", True)],
+)
+def test_markers_are_read_for_the_target(rewrite, profile, marker, moves):
+    pip = {"pip": [f"torchvision==0.20.1 ; {marker}"]}
+    done = rewrite(environment("python=3.12", "pytorch", pip), str(profile(world.machine(python="3.11"))))
+    assert (pip not in loaded(done)["dependencies"], "pip may not match" in done.err) == (moves, False)
+
+
+def test_the_comments_say_that_a_written_variant_was_kept(rewrite):
+    text = rewrite(environment("pytorch", "pytorch-cuda=11.8"), AMPERE).data.decode()
+    assert "cuda-version >=11.2,<12  # smartinstall added: in keeping with the cu118 that was written" in text
+    assert "pytorch-cuda is left out, as cuda-version >=11.2,<12 takes its place" in text
+
+
+def test_check_passes_in_another_checkout(rewrite, cli):
+    done = rewrite(environment("timm", {"pip": ["-e ."]}), PASCAL)
+    Path("clone").mkdir()
+    Path("clone/e.yml").write_bytes(done.data)
+    assert cli("rewrite", "clone/e.yml", "--check").code == 0
 
 
 def test_check_and_another_machine(rewrite, cli):

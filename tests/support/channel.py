@@ -81,6 +81,10 @@ def publish(root):
         # micromamba adds pip to any Python, and then runs `pip inspect` before each solve.
         _package(folder, "pip", "25.0", files={f"{SITE}/pip.py": """print('{"installed": []}')"""}),
         _package(folder, "plain", "1.0"),
+        _package(folder, "scikit-learn", "1.0"),
+        _package(folder, "ml_dtypes", "1.0"),
+        _package(folder, "ruamel.yaml", "1.0"),
+        _package(folder, "lightning", "2.0", depends=["pytorch"]),
         _package(folder, "trainer", "1.0", depends=["pytorch"]),
         _package(folder, "legacy", "1.0", depends=["pytorch 2.5.*"]),
         _package(folder, "faiss", "1.10.0", "cpu_mkl_h0_0"),

@@ -51,6 +51,7 @@ class Attempt:
     changes: dict[Spec, tuple[Spec | None, str]] = field(default_factory=dict)  # what each becomes, and why
     added: dict[Spec, str] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    replaces: bool = False  # a variant that was written
     ruled_out: tuple[str, ...] = ()  # the rows of builds that do not fit, each with its reason
 
     def specs(self, written: Sequence[Spec]) -> list[Spec]:
@@ -105,7 +106,8 @@ def _spans(problem: Problem, wants: Sequence[Want], unsolved: bool) -> Sequence[
         if same and (any(exact) or not wanted.version[1:] or tagged):
             # `pytorch-cuda` named the retired channel's releases, of which only the major carries over.
             loose = not (tagged or retired) and any(spec.name == "pytorch-cuda" for spec in problem.specs)
-            return same if loose else [*filter(None, exact), *same]
+            others = [] if tagged else [span for span in spans if span not in same]
+            return [*filter(None, () if loose else exact), *same, *others]
         spans = [*same, *(span for span in spans if span not in same)]
     if unsolved and spans and not retired:
         alike = [span for span in spans if span.weak == spans[0].weak]
@@ -183,10 +185,13 @@ def _attempt(problem: Problem, wants: Sequence[Want], span: Span | None) -> Atte
         was = "CUDA" if want.written == Variant("cu") else want.written
         warnings.append(f"{want.recipe.lead} was written for {was}, and is now for {now}")
     selector = _selector(wants, span)
+    why_dropped = (
+        f"{selector} takes its place" if selector and not replaced else "it does not select this machine's build"
+    )
     for spec in problem.specs:
         if is_listed(spec.name, "cuda", "selectors"):
             if not _stays(spec, selector, span, changed=bool(replaced)):
-                changes[spec] = None, "it does not select this machine's build"
+                changes[spec] = None, why_dropped
             elif selector and spec.name == selector.name:
                 selector = None
         elif replaced and spec.version and is_listed(spec.name, "cuda", "runtime"):
@@ -195,7 +200,10 @@ def _attempt(problem: Problem, wants: Sequence[Want], span: Span | None) -> Atte
             changes[spec] = spec.changed(name=name), "conda's name for it"
         elif is_listed(spec.name, "names", "companions"):
             changes |= _companion(spec, stale=bool(replaced))
-    if selector:
+    kept = [want.written for want in wants if want.written and want.written.version and want not in replaced]
+    if selector and span and kept and span.below <= (span.first[0] + 1,):
+        added[selector] = f"in keeping with the {kept[0]} that was written, which this machine can run"
+    elif selector:
         added[selector] = "what the driver and every GPU can run" if span else "there is no GPU to use"
     moves = any(want.family.name == "torch" and not want.recipe.retired for want in wants)
     if moves and any(map(is_retired, [*problem.channels, *(spec.channel for spec in problem.specs)])):
@@ -206,6 +214,7 @@ def _attempt(problem: Problem, wants: Sequence[Want], span: Span | None) -> Atte
         changes=changes,
         added=added,
         warnings=tuple(filter(None, warnings)),
+        replaces=bool(replaced),
         ruled_out=tuple(line for want in wants if want.on_gpu for _, line in _ruled_out(want, problem)),
     )
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .._cache import Cache
 from .._catalog.catalog import load_catalog
@@ -17,26 +18,21 @@ from .._environment.interpreter import inspect, locate
 from .._errors import NoBuildError, SmartinstallError, UsageError
 from .._hardware.variant import Variant
 from .._machine.detect import host
-from .._machine.model import Machine, Target, cuda_level
+from .._machine.model import Target
 from .._settings import Settings
 from .._target import find_target, held_to
 from .._text import dotted, listed, numbers
 from .attempts import Attempt, attempts
 from .judge import objections, variant_of
+from .platforms import overrides, subdir, with_python
 from .program import Program, Record, UnsolvableError, installed_records
 from .recipes import CHANNEL, channels_after, recipe_of, recipes
 from .request import CondaRequest
-from .spec import Spec
+from .spec import Spec, python_among
 from .wants import ON_THE_CPU, Problem, problem_for
 
-_SUBDIRS = {
-    "linux-x86_64": "linux-64",
-    "windows-x86_64": "win-64",
-    "windows-aarch64": "win-arm64",
-    "macos-x86_64": "osx-64",
-    "macos-aarch64": "osx-arm64",
-}
-_CURRENT = {"glibc": "2.39", "macos": "15.0"}  # for a profile that leaves its system's release open
+if TYPE_CHECKING:
+    from .manifest import Dependencies
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +73,7 @@ class CondaJob:
 
     @cached_property
     def _is_for_here(self) -> bool:
-        return _subdir(self.target.machine) == _subdir(host())
+        return subdir(self.target.machine) == subdir(host())
 
     @cached_property
     def existing(self) -> Path | None:
@@ -107,9 +103,42 @@ class CondaJob:
             return replace(target, machine=machine, tag=Variant("cu", override[:1]), assumptions=(assumption,))
         return target
 
+    @cached_property
+    def needs(self) -> "Dependencies | None":
+        """The environment file's, for the target."""
+        if not self.request.file:
+            return None
+        there = [Spec("python", record.version) for record in filter(None, [self.installed.get("python")])]
+        target = with_python(self.target, python_among([*self.request.specs, *there]))
+        return self.request.file.dependencies.on(target.machine)
+
+    @cached_property
+    def _asked(self) -> list[Spec]:
+        moved = self.needs.specs[len(self.needs.conda) :] if self.needs else ()
+        names = self._conda_spellings()
+        return [*(s.changed(name=names[s.name]) if s.name in names else s for s in self.request.specs), *moved]
+
+    def _conda_spellings(self) -> dict[str, str]:
+        """pip takes `-`, `_` and `.` alike and conda does not, so find the first spelling that the channels have."""
+        spellings = {
+            name: list(dict.fromkeys([name, *(re.sub(r"[-_.]+", mark, name) for mark in "-_.")]))
+            for name in sorted(self.request.from_pip)
+            if not name.isalnum()
+        }
+        while spellings:
+            try:
+                self._run(Attempt(), [Spec(own[0]) for own in spellings.values()], None, elsewhere=True)
+                break
+            except UnsolvableError as error:
+                if not any(own[0] in error.missing for own in spellings.values()):
+                    break
+                left = {name: [each for each in own if each not in error.missing] for name, own in spellings.items()}
+                spellings = {name: own for name, own in left.items() if own}
+        return {name: own[0] for name, own in spellings.items()}
+
     def solve(self) -> Solved:
-        specs = list(self.request.specs)
-        if self.request.file and self.request.file.dependencies.pip and not self._has("pip", specs):
+        specs = list(self._asked)
+        if self.needs and self.needs.pip and not self._has("pip", specs):
             specs.append(Spec("pip"))
         while True:
             solved = self._solve_for(specs)
@@ -143,8 +172,11 @@ class CondaJob:
     def _solve_for(self, written: Sequence[Spec]) -> Solved:
         tried = attempts(self._problem(written))
         rejected, causes = list[str](), list[Sequence[str]]()
+        last_resorts = [attempt for attempt in tried if attempt.replaces and not tried[0].replaces]
+        if self._kept(written):
+            tried = [attempt for attempt in tried if attempt not in last_resorts]
         if not self.request.upgrade:  # a right build stays, so try first the attempt that it belongs to
-            tried.sort(key=lambda attempt: not self._is_installed(attempt))
+            tried.sort(key=lambda attempt: attempt in last_resorts or not self._is_installed(attempt))
         for attempt in tried:
             label = f"CUDA {attempt.span}" if attempt.span else "the CPU"
             try:
@@ -160,6 +192,10 @@ class CondaJob:
             causes.append([f"For {label}:", *found])
             rejected.append(f"{label}: {' '.join(line.strip(' │├└─') for line in found)}")
         raise self._refusal(tried[0], written, causes)
+
+    def _kept(self, written: Sequence[Spec]) -> list[Spec]:
+        """Those that hold an installed framework which nobody named."""
+        return [spec for spec in written if spec.build and spec not in self._asked]
 
     def _is_installed(self, attempt: Attempt) -> bool:
         span, wants = attempt.span, attempt.wants
@@ -183,7 +219,7 @@ class CondaJob:
                     hints, aim = list(error.hints), None
                 else:
                     hints = [*min(causes, key=len), ON_THE_CPU]
-        if kept := [spec for spec in written if spec.build and spec not in self.request.specs]:
+        if kept := self._kept(written):
             hints.append(f"The installed {listed(spec.name for spec in kept)} stays unless -U is given.")
         names = listed(want.recipe.lead for want in best.wants)
         what = f"finds no build of {names} for {aim}" if aim else "cannot solve the request"
@@ -230,7 +266,7 @@ class CondaJob:
         ]
         verb = "install" if existing else "create"
         place = [f"--prefix={prefix}"] if prefix else [f"--name={name or 'NAME'}"]
-        variables = _overrides(self.target, attempt)
+        variables = overrides(self.target, attempt)
         with tempfile.TemporaryDirectory(prefix="smartinstall-") as folder:
             # `create` may clear a folder even in a dry run, so it is only shown one that is not there.
             by_name = name and not prefix and not elsewhere
@@ -267,27 +303,3 @@ class CondaJob:
                 f"pip installed {listed(theirs)} in {self.existing}, and conda would write over its files",
                 [f"First run `pip uninstall {' '.join(theirs)}` there, or stay with --installer pip."],
             )
-
-
-def _subdir(machine: Machine) -> str:
-    platform = f"{machine.os}-{machine.arch}"
-    return _SUBDIRS.get(platform, platform)
-
-
-def _overrides(target: Target, attempt: Attempt) -> dict[str, str]:
-    """conda's virtual packages, where what it would find here is not what the plan is for."""
-    machine, variables = target.machine, {}
-    if attempt.span:
-        variables["CONDA_OVERRIDE_CUDA"] = dotted(cuda_level(machine) or attempt.span.first)
-    elif target.declared:
-        level = cuda_level(machine) or (target.tag.version if target.tag and target.tag.kind == "cu" else ())
-        variables["CONDA_OVERRIDE_CUDA"] = dotted(level)
-    if not target.declared:
-        return variables
-    if _subdir(machine) != _subdir(host()):
-        variables["CONDA_SUBDIR"] = _subdir(machine)
-    if machine.os == "linux" and (machine.libc != host().libc or not machine.libc):
-        variables["CONDA_OVERRIDE_GLIBC"] = dotted(numbers(machine.libc or "")) or _CURRENT["glibc"]
-    if machine.os == "macos" and (machine.os_version or host().os != "macos"):
-        variables["CONDA_OVERRIDE_OSX"] = machine.os_version or _CURRENT["macos"]
-    return variables

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -10,15 +10,19 @@ from typing import NamedTuple
 
 import yaml
 
+from .._catalog.wheel_tags import marker_environment
 from .._errors import UsageError
 from .._files import encoding_of
-from .._manifests.marks import physical_lines, restore
+from .._machine.model import Machine
+from .._manifests.marks import digest, physical_lines, restore
 from .._manifests.requirements import Line, RequirementsFile, quoted, read_requirements
+from .._metadata import applies
 from .._text import without_credentials
-from .recipes import recipe_of
+from .recipes import brought_by, recipe_of
 from .spec import Spec, parse_spec
 
-_LOCAL_PROJECT = re.compile(r"(-e\s*|--editable[=\s]\s*|)(\.[^;\[]*?)(\[.*|\s*;.*|)")
+_RELATIVE = r"\.[^;\[]*?|\w[\w.+-]*(?:[/\\][^;\[]*?|\.whl|\.tar\.gz|\.zip)"
+_LOCAL_PROJECT = re.compile(rf"(-e\s*|--editable[=\s]\s*|)({_RELATIVE})(\[.*|\s*;.*|)")
 
 
 class Item(NamedTuple):
@@ -29,17 +33,40 @@ class Item(NamedTuple):
 
 @dataclass(frozen=True)
 class Dependencies:
-    """What the file asks for, once each framework has one installer."""
-
     conda: dict[Item, Spec]
     pip: dict[Item, Line]
     pip_file: RequirementsFile
-    taken: dict[Item, Spec]  # from a `pip:` list, as pip would write over conda's build
+    taken: dict[Item, Spec] = field(default_factory=dict)  # from a `pip:` list, as pip would write over conda's build
 
     @property
     def specs(self) -> tuple[Spec, ...]:
         named = {recipe.package(s.name) for s in self.conda.values() if (recipe := recipe_of(s.name))}
         return *self.conda.values(), *(spec for spec in self.taken.values() if spec.name not in named)
+
+    @property
+    def implied(self) -> dict[Spec, Item]:
+        """The frameworks that no item names, each with one that is known to bring it in."""
+        named = [recipe_of(spec.name) for spec in self.specs]
+        pairs = ((recipe, item) for item, spec in self.conda.items() for recipe in brought_by(spec.name))
+        return {Spec(recipe.lead): item for recipe, item in pairs if recipe not in named}
+
+    def digest(self) -> str:
+        """With paths as they are written, so that it is the same in every checkout."""
+        lines = tuple(replace(line, code=item.value) for item, line in self.pip.items())
+        return digest(list(map(str, self.conda.values())), replace(self.pip_file, lines=lines).digest())
+
+    def on(self, machine: Machine) -> "Dependencies":
+        """With one installer for each framework that this machine gets."""
+        markers = marker_environment(machine)
+        supplied = {r for spec in self.conda.values() for r in (recipe_of(spec.name), *brought_by(spec.name))}
+        taken = {
+            item: Spec(recipe.package(line.entry.name) or "", _public(line))
+            for item, line in self.pip.items()
+            if line.entry and applies(line.entry.requirement, markers)
+            if (recipe := recipe_of(line.entry.name)) and recipe in supplied
+        }
+        pip = {item: line for item, line in self.pip.items() if item not in taken}
+        return Dependencies(self.conda, pip, replace(self.pip_file, lines=tuple(pip.values())), taken)
 
 
 class EnvironmentFile:
@@ -129,15 +156,8 @@ class EnvironmentFile:
     def dependencies(self) -> Dependencies:
         items = self._items(self._keys["dependencies"], "dependencies")
         conda = {item: parse_spec(item.value, f"{self.path}:{self.number(item)}") for item in items}
-        supplied = set(filter(None, (recipe_of(spec.name) for spec in conda.values())))
         pip, file = self._read_pip([i for node in self.pip_lists for i in self._items(node.value[0][1], "pip")])
-        taken = {
-            item: Spec(recipe.package(line.entry.name) or "", _public(line))
-            for item, line in pip.items()
-            if line.entry and (recipe := recipe_of(line.entry.name)) and recipe in supplied
-        }
-        pip = {item: line for item, line in pip.items() if item not in taken}
-        return Dependencies(conda, pip, replace(file, lines=tuple(pip.values())), taken)
+        return Dependencies(conda, pip, file)
 
     def _read_pip(self, items: list[Item]) -> tuple[dict[Item, Line], RequirementsFile]:
         """As one requirements file, with each item on the line that it has here, for the sake of errors."""

@@ -16,6 +16,7 @@ from .._text import listed, without_credentials
 _SOLVE_SECONDS = 1800
 _SHOWN_LINES = 8
 _UNSOLVABLE = re.compile(r"Unsatisfiable|PackagesNotFound|ResolvePackageNotFound|Could not solve")
+_MISSING = re.compile(r"─ (\w[\w.-]*)[ =*]* does not exist")
 
 _PLAINER = {"unsupported request": "A package, or that version of it, is in none of the channels."}
 
@@ -36,6 +37,8 @@ class Solution(NamedTuple):
 
 class UnsolvableError(SmartinstallError):
     """The solver found no set of packages. Its hints are the solver's own words."""
+
+    missing: frozenset[str] = frozenset()  # the names that no channel has
 
 
 def without_tokens(text: str) -> str:
@@ -107,7 +110,9 @@ class Program:
         problems = [_PLAINER.get(line, line) for line in answer.get("solver_problems", ())]
         lines = _gist(said.rpartition("Could not solve for environment specs\n")[2].splitlines()) or problems
         if problems or _UNSOLVABLE.search(f"{answer.get('exception_name')} {said}"):
-            raise UnsolvableError(f"{self.name} cannot solve the request", lines)
+            error = UnsolvableError(f"{self.name} cannot solve the request", lines)
+            error.missing = frozenset([*answer.get("packages", ()), *_MISSING.findall(said)])
+            raise error
         if "usage:" in said or "not expected:" in said:
             raise UsageError(f"{self.name} does not take these options", _gist(said.splitlines()[::-1])[:2])
         raise SmartinstallError(f"{self.name} {'failed' if outcome.code else 'gave no answer'}", lines[:4])

@@ -46,6 +46,7 @@ class Recipe:
     only_pip: tuple[str, ...] = ()  # hardware that wheels serve and conda-forge does not
     apple: bool = False  # its macOS build computes on Apple's GPU
     last_for_python: dict[str, str] = field(default_factory=dict)
+    first_for_python: dict[str, str] = field(default_factory=dict)
     retired: bool = False  # from PyTorch's own channel
 
     def package(self, name: str) -> str | None:
@@ -98,6 +99,11 @@ def recipes() -> list[Recipe]:
 
 def recipe_of(name: str) -> Recipe | None:
     return next((recipe for recipe in recipes() if recipe.package(name)), None)
+
+
+def brought_by(name: str) -> list[Recipe]:
+    """The families that a well-known package depends on."""
+    return [recipe for recipe in recipes() if matches(name, table("dependants").get(recipe.family, "").split())]
 
 
 def from_retired_channel(torch: Recipe) -> Recipe:

@@ -10,6 +10,7 @@ from .._errors import UsageError
 from .._files import read_bytes
 from .._manifests.requirements import SIZE_LIMIT, read_requirements
 from .._settings import is_environment_file
+from .recipes import recipe_of, table
 from .spec import Spec, parse_spec
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ _PIP_FLAGS = ("--no-index", "--no-cache-dir", "--pre")
 @dataclass(frozen=True, kw_only=True)
 class CondaRequest:
     specs: tuple[Spec, ...]
+    from_pip: frozenset[str]  # the names among them that are spelt for pip
     channels: tuple[str, ...]
     name: str
     prefix: str
@@ -66,10 +68,11 @@ def read_request(arguments: Sequence[str]) -> CondaRequest:
 
     specs = [parse_spec(word) for word in rest if not word.startswith("-")]
     options = [word for word in rest if word.startswith("-") and word != "--"]
-    channels, file = list(given.channel), None
+    channels, file, from_pip = list(given.channel), None, set[str]()
     for path in map(Path, given.requirement):
         if not is_environment_file(path):
-            specs += _pip_format(path)
+            specs += (read := _pip_format(path))
+            from_pip.update(spec.name for spec in read if not _is_steered(spec.name))
         elif file:
             raise UsageError(f"{file.path} and {path} each describe an environment; give one")
         else:
@@ -84,6 +87,7 @@ def read_request(arguments: Sequence[str]) -> CondaRequest:
         raise UsageError("nothing to install; try `smartinstall --installer conda -n NAME pytorch`")
     return CondaRequest(
         specs=tuple(specs),
+        from_pip=frozenset(from_pip),
         channels=tuple(channel for channel in channels if channel != "nodefaults"),
         name=given.name,
         prefix=given.prefix,
@@ -92,6 +96,10 @@ def read_request(arguments: Sequence[str]) -> CondaRequest:
         pip_options=(*passed(_FOR_PIP), *given.pip_flags, *["--upgrade"] * given.upgrade),
         file=file,
     )
+
+
+def _is_steered(name: str) -> bool:
+    return bool(recipe_of(name)) or name in table("names")["from_pip"]
 
 
 def _pip_format(path: Path) -> list[Spec]:
@@ -104,5 +112,6 @@ def _pip_format(path: Path) -> list[Spec]:
         asked = entry.requirement
         if not asked.marker or asked.marker.evaluate():
             extras = f"[{','.join(sorted(asked.extras))}]" * bool(asked.extras)
-            specs.append(parse_spec(f"{asked.name}{extras}{asked.specifier}", line.origin))
+            name = entry.name if _is_steered(entry.name) else asked.name
+            specs.append(parse_spec(f"{name}{extras}{asked.specifier}", line.origin))
     return specs

@@ -4,27 +4,31 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from .._catalog.catalog import Catalog, load_catalog
+from .._catalog.catalog import load_catalog
 from .._catalog.tag import tag_of
+from .._catalog.wheel_tags import marker_environment
 from .._errors import UsageError
-from .._machine.model import Target
 from .._manifests import marks
 from .._manifests.marks import Added
 from .._manifests.request import Request
+from .._metadata import applies
 from .._resolver.resolution import Resolution
 from .._rewrite.edits import Edits, moved
 from .._rewrite.job import RewriteJob
 from .._rewrite.result import Rewritten, standing_target, target_record
 from .._settings import Settings
 from .._target import find_target
-from .._text import dotted, listed, numbers
+from .._text import listed
 from .attempts import Attempt, attempts
 from .edits import ListEdits
-from .manifest import EnvironmentFile
+from .manifest import Dependencies, EnvironmentFile
+from .platforms import with_python
 from .program import without_tokens
-from .recipes import CHANNEL, channels_after, is_retired, recipe_of
-from .spec import Spec
+from .recipes import CHANNEL, brought_by, channels_after, is_retired, recipe_of
+from .spec import Spec, python_among
 from .wants import problem_for
+
+_NOTHING_NAMED = "No framework was found; if one of these packages brings one in, list that framework too"
 
 
 def rewrite_environment(
@@ -38,30 +42,33 @@ def rewrite_environment(
     if standing and file.marks:
         require_gpu = settings.require_gpu or bool(file.marks.record.get("require_gpu"))
         settings = replace(settings, on_cpu=settings.on_cpu or file.marks.words("on_cpu"), require_gpu=require_gpu)
-    needs, channels = file.dependencies, [item.value for item in file.channels]
+    channels = [item.value for item in file.channels]
     terms = {"on_cpu": sorted(settings.on_cpu), "require_gpu": settings.require_gpu}
-    asked = marks.digest(terms, channels, list(map(str, needs.specs)), needs.pip_file.digest())
+    asked = marks.digest(terms, channels, file.dependencies.digest())
     stays = destination.parent.resolve() == path.parent.resolve()
     if earlier and stays and _fingerprint(asked, earlier.added) == earlier.record.get("asked"):
         return Rewritten(data)
 
     catalog = load_catalog(map(Path, settings.catalog))
-    problem = problem_for(needs.specs, channels, standing or find_target(settings, None), settings, catalog)
-    target = _with_python(problem.target, problem.python)
+    target = with_python(standing or find_target(settings, None), python_among(file.dependencies.specs))
+    needs = file.dependencies.on(target.machine)
+    problem = problem_for([*needs.specs, *needs.implied], channels, target, settings, catalog)
     attempt, edits = attempts(problem, unsolved=True)[0], ListEdits(file)
-    _edit_conda(file, attempt, edits)
+    _edit_conda(file, needs, attempt, edits)
     job = RewriteJob(replace(settings, installer="pip"), options, target)
     job.earlier = earlier
-    resolution = _edit_pip(file, attempt, edits, job, destination.parent)
+    resolution = _edit_pip(needs, attempt, edits, job, destination.parent)
     if resolution and resolution.choices and len(problem.python.release) < 2:
         pinned = Added(f"python={target.machine.python}", "the wheels under pip are for this Python")
         if not needs.conda:
             raise UsageError(f"{path}: add {pinned.code} to its dependencies, as {pinned.reason}")
         edits.before[next(iter(needs.conda))].append(pinned)
+    has_others = any(spec.name not in ("python", "pip") for spec in needs.specs)
     warnings = (
         *(resolution.warnings if resolution else target.assumptions * bool(attempt.wants)),
         *attempt.warnings,
-        *_caveats(file, attempt, catalog, stays=stays),
+        *_caveats(needs, attempt, job, stays=stays),
+        *[_NOTHING_NAMED] * (has_others and not attempt.wants and not (resolution and resolution.choices)),
     )
     if not edits.before:
         return Rewritten(file.encode(file.text), warnings)
@@ -79,16 +86,7 @@ def _fingerprint(asked: str, added: "tuple[Added, ...] | list[Added]") -> str:
     return marks.digest(asked, *sorted(line.code.strip() for line in added if line.code.strip()))
 
 
-def _with_python(target: Target, python: Spec) -> Target:
-    """The file's own Python or, if it allows several, the nearest to the machine's."""
-    own = numbers(target.machine.python)
-    nearest = sorted(((3, minor) for minor in range(5, 20)), key=lambda release: abs(release[1] - own[1]))
-    release = next((each for each in nearest if python.allows(f"=={dotted(each)}.*")), python.release or own)
-    return target if release == own else replace(target, machine=replace(target.machine, python=dotted(release)))
-
-
-def _edit_conda(file: EnvironmentFile, attempt: Attempt, edits: ListEdits) -> None:
-    needs = file.dependencies
+def _edit_conda(file: EnvironmentFile, needs: Dependencies, attempt: Attempt, edits: ListEdits) -> None:
     if not attempt.wants:
         return
     first = _edit_channels(file, attempt, edits)
@@ -108,7 +106,10 @@ def _edit_conda(file: EnvironmentFile, attempt: Attempt, edits: ListEdits) -> No
             if without_tokens(new.channel) != new.channel:
                 raise file.error(item.node.start_mark.index, "this line would be copied with the secret in its URL")
             edits.replace(item, Added(str(new), why))
-    anchor = next(item for item, spec in needs.conda.items() if recipe_of(spec.name))
+    anchor = next(item for item, spec in needs.conda.items() if recipe_of(spec.name) or brought_by(spec.name))
+    for spec, item in needs.implied.items():
+        new, why = attempt.changes.get(spec, (spec, f"from {CHANNEL}"))
+        edits.before[anchor].append(Added(str(written(new or spec)), f"{needs.conda[item].name} needs it; {why}"))
     for item, spec in needs.taken.items():
         edits.replace(item, Added("", f"conda supplies {spec.name}, and pip would write over its build"))
         if spec in needs.specs[len(needs.conda) :]:
@@ -139,9 +140,9 @@ def _edit_channels(file: EnvironmentFile, attempt: Attempt, edits: ListEdits) ->
 
 
 def _edit_pip(
-    file: EnvironmentFile, attempt: Attempt, edits: ListEdits, job: RewriteJob, folder: Path
+    needs: Dependencies, attempt: Attempt, edits: ListEdits, job: RewriteJob, folder: Path
 ) -> Resolution | None:
-    needs, supplied = file.dependencies, {want.family.name for want in attempt.wants}
+    supplied = {want.family.name for want in attempt.wants}
     lines = needs.pip
     if supplied:  # the rest may depend on conda's framework, and must not bring a wheel of it
         lines = {
@@ -169,10 +170,11 @@ def _edit_pip(
     return resolution
 
 
-def _caveats(file: EnvironmentFile, attempt: Attempt, catalog: Catalog, *, stays: bool) -> Iterator[str]:
-    needs, supplied = file.dependencies, {want.family.name for want in attempt.wants}
+def _caveats(needs: Dependencies, attempt: Attempt, job: RewriteJob, *, stays: bool) -> Iterator[str]:
+    supplied, markers = {want.family.name for want in attempt.wants}, marker_environment(job.target.machine)
     entries = [line.entry for line in needs.pip_file.walk() if line.entry and not line.entry.constraint]
-    if bound := [e.name for e in entries if (m := catalog.member(e.name)) and m.family.name in supplied]:
+    names = [entry.name for entry in entries if applies(entry.requirement, markers)]
+    if bound := [name for name in names if (m := job.catalog.member(name)) and m.family.name in supplied]:
         yield f"pip may not match {listed(bound)} to conda's build; `smartinstall -r` does"
     if not stays and any(line.code != item.value for item, line in needs.pip.items() if line.entry):
         yield "conda takes the projects under `pip:` from the file's own folder, and this one has moved"

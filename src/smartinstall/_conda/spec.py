@@ -1,6 +1,7 @@
 """conda's match specs, and the requirements in pip's spelling that people write in their place."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -69,6 +70,10 @@ class Spec:
     def release(self) -> tuple[int, ...]:
         """The major and minor that it fixes, as far as it does."""
         return numbers(self.version)[:2] if re.fullmatch(r"(==)?[0-9.]+\*?", self.version) else ()
+
+
+def python_among(specs: Iterable[Spec]) -> Spec:
+    return next((spec for spec in specs if spec.name == "python"), Spec("python"))
 
 
 def parse_spec(text: str, origin: str = "") -> Spec:

@@ -16,7 +16,7 @@ from .._machine.model import Gpu, Machine, Target
 from .._settings import Settings
 from .._text import listed, numbers
 from .recipes import CHANNEL, Recipe, Row, from_retired_channel, is_listed, is_retired, recipe_of, table
-from .spec import Spec, variant_in
+from .spec import Spec, python_among, variant_in
 
 ON_THE_CPU = "For the CPU: --machine cpu, or --on-cpu NAME for one framework."
 
@@ -33,7 +33,7 @@ class Problem:
 
     @property
     def python(self) -> Spec:
-        return next((spec for spec in self.specs if spec.name == "python"), Spec("python"))
+        return python_among(self.specs)
 
     @cached_property
     def selected(self) -> Variant | None:
@@ -113,6 +113,9 @@ class Want:
         for version, last in self.recipe.last_for_python.items():
             too_new = row.floor.release[: len(numbers(last))] > numbers(last)
             if too_new and not python.allows(f">=3.{numbers(version)[1] + 1}"):
+                return Obstacle("no-wheel-for-platform", f"has no build for {python}")
+        for version, first in self.recipe.first_for_python.items():
+            if not python.allows(f"<{version}") and not Spec(self.recipe.lead, row.versions).allows(f">={first}"):
                 return Obstacle("no-wheel-for-platform", f"has no build for {python}")
         return None
 

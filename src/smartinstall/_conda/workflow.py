@@ -9,13 +9,17 @@ from pathlib import Path
 
 from .. import _workflow
 from .._catalog.tag import tag_of
-from .._errors import ProofError, SmartinstallError
+from .._catalog.wheel_tags import marker_environment
+from .._errors import ProofError, SmartinstallError, UsageError
 from .._files import write_atomically
+from .._index.client import local_path
+from .._index.settings import as_url
 from .._job import Job
 from .._manifests.entry import Entry
 from .._manifests.options import Option
 from .._manifests.request import Request
 from .._manifests.requirements import INCLUDES, RequirementsFile
+from .._metadata import applies
 from .._plan import Package, Plan
 from .._process import run
 from .._resolver.resolution import Resolution, Use
@@ -62,11 +66,10 @@ def python_of(solved: Solved) -> str:
 
 def _pip_request(job: CondaJob) -> Request | None:
     """The `pip:` lists, item by item: pip cannot read the file that they are in."""
-    file = job.request.file
-    if not file or not file.dependencies.pip:
+    if not job.needs or not job.needs.pip:
         return None
     items: list[Entry | Option | RequirementsFile] = [*Request.from_arguments(job.request.pip_options).items]
-    for line in file.dependencies.pip.values():
+    for line in job.needs.pip.values():
         options = [option for option in line.options if option.name not in INCLUDES]
         items += [*filter(None, [line.entry]), *options, *line.includes]
     return Request(tuple(items))
@@ -78,14 +81,21 @@ def _pip_settings(job: CondaJob, prefix: Path | None) -> Settings:
 
 
 def preview_pip(job: CondaJob, solved: Solved) -> tuple[Job, Resolution] | None:
-    """Plan the `pip:` lists before anything changes. Beside a framework of conda's, that must wait."""
+    """Plan the `pip:` lists before anything changes. Beside conda's framework, only paths can be checked."""
     request = _pip_request(job)
-    if not request or solved.attempt.wants:
+    if not request:
+        return None
+    machine = replace(job.target.machine, python=python_of(solved) or job.target.machine.python)
+    for entry in request.entries:
+        location = entry.location or ""
+        path = local_path(as_url(location).partition("#")[0]) if location and not location.startswith("git+") else None
+        if path and not path.exists() and applies(entry.requirement, marker_environment(machine)):
+            raise UsageError(f"{entry}: no such file or folder")
+    if solved.attempt.wants:
         return None
     if job.existing and python_of(solved) and solved.records["python"] == job.installed.get("python"):
         pip = Job(_pip_settings(job, job.existing), request, installing=False)
     else:
-        machine = replace(job.target.machine, python=python_of(solved) or job.target.machine.python)
         pip = RewriteJob(_pip_settings(job, None), request, replace(job.target, machine=machine))
     return pip, pip.resolve()
 
