@@ -124,7 +124,9 @@ def verify(job: CondaJob, solved: Solved) -> Iterator[str]:
     for want in solved.attempt.wants:
         apple = [gpu for gpu in want.machine.gpus if gpu.vendor == "apple" and want.recipe.apple]
         gpus = want.aim.gpus or tuple(apple * (want.family.name not in job.settings.on_cpu))
-        uses.append(Use(builds_of(want, solved.records), gpus, bool(want.aim.tag and not gpus), complete=True))
+        # A failure is diagnosed from site-packages, where conda's `pytorch` is `torch`.
+        builds = tuple(replace(build, name=build.package) for build in builds_of(want, solved.records))
+        uses.append(Use(builds, gpus, bool(want.aim.tag and not gpus), complete=True))
     request = Request.from_arguments([word for word in job.request.options if word == "--no-deps"])
     # A build that was kept for a GPU out of sight is proved as one for a tag is: elsewhere.
     tag = job.target.tag or next((want.aim.tag for want in solved.attempt.wants if want.aim.tag), None)
