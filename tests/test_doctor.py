@@ -84,7 +84,6 @@ BROKEN_DRIVER = world.machine({"vendor": "nvidia", "name": "Card", "arch": "9.0"
             [("family-mismatch", True)],
         ),
         (world.CPU, [torchvision("0.22.1", "cpu", "==2.7.1")], [("family-mismatch", True)]),
-        (world.CPU, [Wheel("mxnet-cu117", "1.9.1")], [("gpu-code-on-machine-without-gpu", True)]),
     ],
 )
 def test_builds_are_held_against_the_machine(doctor, put, hardware, machine, wheels, expected):
@@ -106,6 +105,18 @@ def test_the_system_can_be_at_fault(doctor, put, monkeypatch, changes, wheel, ex
     monkeypatch.setattr(_target, "detect", lambda interpreter: replace(detect(interpreter), **changes))
     put(wheel)
     assert causes(doctor("--json")) == [expected]
+
+
+def test_a_build_that_cannot_load_without_a_gpu(doctor, put):
+    put(Wheel("mxnet-cu117", "1.9.1"))
+    too_new = [("no-wheel-for-platform", False)] * (sys.version_info >= (3, 12))  # for MXNet, whatever the build
+    assert causes(doctor("--json")) == [*too_new, ("gpu-code-on-machine-without-gpu", True)]
+
+
+def test_an_unknown_failure_is_called_unknown_and_names_the_module(doctor, put):
+    put(Wheel("paddlepaddle", "3.0.0", files={"paddle/__init__.py": "raise KeyError(1)"}))
+    run = doctor()
+    assert "Whether reinstalling helps is unknown" in run.out and '-c "import paddle"' in run.out
 
 
 def test_idle_cuda_is_a_note_with_its_size(doctor, put, hardware):
@@ -217,6 +228,37 @@ def test_fix_restores_a_library_that_its_rival_overwrote(fix, put, hardware, ven
 def test_fix_lays_a_corrupt_build_down_again(fix, put):
     (put(torch("2.14.0", "cpu")) / "torch/version.py").write_bytes(b"\0" * 9)
     assert fix("--yes").code == 0
+
+
+@pytest.mark.parametrize("library", ["torch/lib/libtorch.so", CUDNN])
+def test_fix_restores_a_library_that_was_cut_short(fix, doctor, put, hardware, index, library):
+    hardware(world.H100)
+    wheel = torch("2.14.1", "cu130", world.NEW)
+    wheel.files["torch/lib/libtorch.so"] = "all of the code"
+    wheel.files["torch/__init__.py"] += (
+        f"\nimport os\nif os.stat(__path__[0] + '/../{library}').st_size < 9: os._exit(7)"
+    )
+    index.add_vendor("cu130", wheel)
+    path = put(wheel, cudnn(13), TRITON) / library
+    whole = path.read_bytes()
+    path.write_bytes(whole[:3])
+    assert causes(doctor("--json")) == [("clobbered-distributions", True)]
+    run = fix("--yes")
+    assert run.code == 0 and f"only 3 of its {len(whole)} bytes" in run.out and path.read_bytes() == whole
+
+
+def test_a_stripped_library_that_works_is_a_note(doctor, put, hardware):
+    hardware(world.H100)
+    (put(*cuda_torch()) / CUDNN).write_text("for")
+    run = doctor()
+    assert run.code == 0 and f"Note: {CUDNN}" in run.out
+
+
+def test_what_the_catalog_adds_to_a_repair_respects_other_packages(fix, put, hardware, venv):
+    hardware(world.H100)
+    put(torch("2.0.1", "cpu"), Wheel("frames", "1.0", ["numpy>=2"]))
+    assert fix("--yes").code == 0
+    assert venv.installed().get("numpy", "2.2.6") == "2.2.6" and not venv.installed()["torch"].startswith("2.0.1")
 
 
 @pytest.mark.parametrize(("limit", "after"), [(">=1.20", ("2.0.1+cpu", "1.26.4")), (">=2", ("2.15.0+cpu", "2.2.6"))])

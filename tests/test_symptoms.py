@@ -13,7 +13,7 @@ import pytest
 from support import world
 from support.world import A100, CPU, H100, PASCAL, mac, machine
 
-from smartinstall._doctor import verdicts
+from smartinstall._doctor import judges
 from smartinstall._doctor.logs import anonymous
 from smartinstall._doctor.symptoms import symptoms
 
@@ -38,6 +38,22 @@ NO_IMAGE = "RuntimeError: CUDA error: no kernel image is available for execution
 NO_WHEEL = "ERROR: No matching distribution found for torch==2.7.1"
 DJL = "ai.djl.engine.EngineException: Failed to load PyTorch native library"
 TF_NOTICE = "I cudart_stub.cc:28] Could not find cuda drivers on your machine, GPU will not be used."
+
+DLERROR = """W dso_loader.cc:64] Could not load dynamic library '{0}'; dlerror: {0}: cannot open shared object file
+I cudart_stub.cc:29] Ignore above cudart dlerror if you do not have a GPU set up on your machine.
+"""
+CUDART = DLERROR.format("libcudart.so.11.0")
+PLACEMENT = "InvalidArgumentError: Cannot assign a device for operation MatMul: assigned to /device:GPU:0 but available"
+
+
+def traceback(exception, *files):
+    frames = "".join(f'  File "{file}", line 12, in f\n' for file in files or ["/home/ada/train.py"])
+    return f"Traceback (most recent call last):\n{frames}{exception}\n"
+
+
+NUMPY, PACKAGE = "/v/site-packages/numpy/__init__.py", "/v/site-packages/old/a.py"
+NO_FLOAT = "AttributeError: module 'numpy' has no attribute 'float'."
+NO_INF = "AttributeError: `np.Inf` was removed in the NumPy 2.0 release."
 
 
 @pytest.fixture
@@ -134,6 +150,27 @@ def explain(cli, profile, tmp_path):
         ("MisconfigurationException: No supported gpu backend found!", H100, CPU_BUILD, True, "torch"),
         ("Failed to import CuPy. Original error: DLL load failed", CPU, NO_GPU, False, "NumPy"),
         (DJL, machine(os="windows"), "other", False, "Visual C++"),
+        (CUDART, H100, LIBRARY, True, "smartinstall tensorflow"),
+        (CUDART + traceback("KeyError: 'label'"), CPU, "other", False, "does not know this KeyError"),
+        ("cuDNN version 91002 is not compatible with devices with SM < 7.5", PASCAL, KERNELS, True, "smartinstall"),
+        ("GTX 1080 which is too old to be supported by the triton GPU compiler", PASCAL, KERNELS, False, "compile"),
+        ("libtorch_cpu.so: undefined symbol: iJIT_NotifyEvent", CPU, "family-mismatch", True, "mkl<2024.1"),
+        ("libtorch_cpu.so: cannot enable executable stack as shared object", CPU, "other", True, "glibc 2.41"),
+        ("RuntimeError: Could not infer dtype of numpy.float32", CPU, "numpy-abi", True, "numpy<2"),
+        ("No module named 'torchvision.transforms.functional_tensor'", CPU, "family-mismatch", True, "<0.17"),
+        ("OSError: CUDA_HOME environment variable is not set.", H100, LIBRARY, False, "toolkit"),
+        ("OSError: CUDA_HOME environment variable is not set.", CPU, NO_GPU, False, "has none"),
+        ("Could not locate zlibwapi.dll. Please make sure", H100, LIBRARY, False, "PATH"),
+        ("RuntimeError: Cannot access accelerator device when none is available.", CPU, NO_GPU, False, "cpu"),
+        ("`CUDAAccelerator` can not run on your system since", CPU, NO_GPU, False, "cpu"),
+        ("RuntimeError: 0 active drivers ([]). There should only be one.", CPU, NO_GPU, False, "cpu"),
+        (PLACEMENT, CPU, NO_GPU, False, "/cpu:0"),
+        (f"{PLACEMENT} /job:localhost/replica:0/task:0/device:GPU:0", H100, PROGRAM, False, "soft_device"),
+        ("ClientError: 429 RESOURCE_EXHAUSTED quota exceeded", H100, "other", False, "does not know"),
+        (traceback(NO_FLOAT, "/a/train.py", NUMPY), CPU, PROGRAM, False, "In train.py, line 12"),
+        (traceback(NO_INF, "/a/train.py", NUMPY), CPU, PROGRAM, False, "uses np.Inf"),
+        (traceback(NO_FLOAT, "/a/train.py", PACKAGE, NUMPY), CPU, "numpy-abi", True, "A package uses"),
+        (traceback(NO_INF, "/a/train.py", PACKAGE, NUMPY), CPU, "numpy-abi", True, "numpy<2"),
     ],
 )
 def test_the_machine_decides_what_a_message_means(explain, log, on, cause, helps, says):
@@ -143,9 +180,41 @@ def test_the_machine_decides_what_a_message_means(explain, log, on, cause, helps
     assert says in f"{first['message']} {first['fix']}"
 
 
-def test_a_notice_alone_is_no_problem(explain):
-    run = explain(TF_NOTICE)
+@pytest.mark.parametrize("notice", [TF_NOTICE, CUDART, DLERROR.format("libcuda.so.1")])
+def test_a_notice_alone_is_no_problem(explain, notice):
+    run = explain(notice)
     assert run.code == 0 and "Harmless (not-an-install-problem)" in run.out
+
+
+def test_a_message_with_many_causes_gives_no_verdict(explain):
+    assert "Whether reinstalling helps is unknown" in explain("ImportError: DLL load failed while importing _C").out
+
+
+def test_a_warning_is_not_blamed_for_an_unrelated_crash(explain):
+    log = "UserWarning: CUDA initialization: Found no NVIDIA driver on your system.\n" + traceback("KeyError: 'label'")
+    crash, warning = explain(log, CPU, "--json").json["findings"]
+    assert crash["message"] == "doctor does not know this KeyError from train.py, line 12."
+    assert warning["cause"] == NO_GPU and "train.py" not in warning["fix"]
+    assert "Whether reinstalling helps is unknown" in explain(log).out
+
+
+@pytest.mark.parametrize(
+    "sequel",
+    [
+        "\nThe above exception was the direct cause of the following exception:\n\n"
+        + traceback("RuntimeError: no model"),
+        traceback("torch.distributed.elastic.multiprocessing.errors.ChildFailedError:", "/v/bin/torchrun"),
+    ],
+    ids=["chained", "relayed"],
+)
+def test_an_exception_that_only_passes_the_failure_on_is_not_unknown(explain, sequel):
+    assert [finding["cause"] for finding in explain(NOT_COMPILED + sequel, CPU, "--json").json["findings"]] == [NO_GPU]
+
+
+@pytest.mark.parametrize("launcher", ["/v/bin/whisper", r"C:\v\Scripts\whisper.exe\__main__.py"])
+def test_a_launcher_is_not_the_users_code(explain, launcher):
+    run = explain(traceback("AssertionError: Torch not compiled with CUDA enabled", launcher, PACKAGE))
+    assert "In the program:" in run.out
 
 
 def test_an_effect_gives_way_to_its_cause(explain):
@@ -213,8 +282,14 @@ def test_what_is_no_log_is_refused(explain, log, why):
 def test_a_huge_log_is_answered_within_seconds(explain, filler):
     start = time.process_time()
     run = explain(filler * (5_000_000 // len(filler)) + "\n" + NOT_COMPILED)
-    assert NO_GPU in run.out and "first and last megabyte" in run.out
+    assert NO_GPU in run.out and "The log is long" in run.out
     assert time.process_time() - start < 5
+
+
+@pytest.mark.parametrize("line", ["step {0} error_rate 0.{0}\n", "sample {0:x} {1:x}\n"], ids=["repeating", "varied"])
+def test_the_only_error_is_found_in_the_middle_of_a_long_log(explain, line):
+    half = "".join(line.format(step, step**5) for step in range(100_000))
+    assert "In unet.py, line 17" in explain(half + NOT_COMPILED + half).out
 
 
 def test_text_from_a_log_stays_text(explain):
@@ -233,5 +308,5 @@ def test_every_symptom_is_well_formed():
     for symptom in symptoms():
         groups = {name for pattern in symptom.patterns for name in re.compile(pattern).groupindex}
         used = {name for _, name, _, _ in Formatter().parse(symptom.message + symptom.fix) if name}
-        assert used <= groups | {"package", "command"} and symptom.depends_on in verdicts._JUDGES
+        assert used <= groups | {"package", "command"} and symptom.depends_on in judges.JUDGES
         assert not any(re.search(r"(?<![\\?])[A-Z]", pattern) for pattern in symptom.patterns)

@@ -1,16 +1,18 @@
 """What is known of the machine and the environment that a diagnosis is about."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from .._catalog.build import Build
+from .._catalog.fit import gpu_obstacle
 from .._catalog.model import Family
 from .._catalog.wheel_tags import platform_of
 from .._environment.frameworks import installed_builds
 from .._environment.installed import Distribution
 from .._job import Job
-from .._machine.model import Machine
+from .._machine.model import Gpu, Machine
 from .conda_records import CondaRecords
 from .finding import Finding
 
@@ -55,6 +57,15 @@ class Case:
     @cached_property
     def conda(self) -> CondaRecords:
         return CondaRecords(self.job.environment.prefix)
+
+    def driven(self, build: Build) -> list[Gpu]:
+        return [gpu for gpu in self.machine.gpus if not gpu_obstacle(build, gpu, self.machine)]
+
+    def module(self, build: Build) -> str:
+        """The name to import it by, which is where most of its code lies: paddle for paddlepaddle."""
+        code = Counter(file.partition("/")[0] for file in self.distributions[build.name].files if file.endswith(".py"))
+        commonest = max(code, key=code.__getitem__, default=build.package.replace("-", "_"))
+        return build.family.packages[build.package].module or commonest.removesuffix(".py")
 
     def is_condas(self, name: str) -> bool:
         """Whether pip would overwrite conda's files by replacing this distribution."""

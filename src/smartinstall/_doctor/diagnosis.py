@@ -7,11 +7,13 @@ from .._catalog.fit import gpu_obstacle
 from .._job import Job
 from .._target import find_target
 from .case import Case
-from .checks import check, shadowed_libraries
+from .checks import check
+from .file_checks import cut_short, shadowed_libraries, shadowing
 from .finding import Finding, Report
 from .logs import Log, anonymous
 from .proof import Proof, hiding_mask, prove
-from .verdicts import interpret, shadowing
+from .symptoms import recognise
+from .verdicts import interpret
 
 
 def examine(case: Case) -> Report:
@@ -38,23 +40,26 @@ def examine(case: Case) -> Report:
         elsewhere = "The environment is not for that machine, so it was not examined."
         report.notes.append("No framework is installed here." if job.is_for_environment else elsewhere)
     report.findings = list(dict.fromkeys(report.findings))
+    report.notes = [note for note in report.notes if not any(note in each.message for each in report.findings)]
     return report
 
 
 def explain_log(log: Log, case: Case) -> Report:
-    known = _checked(case).findings
-    findings, exception = interpret(log, case, known), log.failure[0]
-    if all(finding.harmless for finding in findings) and (exception or not findings):
+    known, clues = _checked(case).findings, recognise(log)
+    findings, exception = interpret(clues, log, case, known), log.failure[0]
+    explained = any(clue.fatal for clue in clues) and not all(finding.harmless for finding in findings)
+    if not findings or (exception and not explained):
         where = f" from {log.place}" if log.place else ""
         unknown = Finding(
             cause="other",
             message=f"doctor does not know this {exception or 'message'}{where}.",
             reinstall_helps=False,
-            fix="Nothing in it points to the install; `smartinstall doctor` tests the environment.",
+            fix="It shows no known sign of a bad install; `smartinstall doctor` tests the environment.",
+            unknown=True,
         )
         findings.insert(0, unknown)
     notes = list(case.job.target.assumptions)
-    notes += ["The log is long, so only its first and last megabyte were read."] * log.abridged
+    notes += ["The log is long, so its middle was searched only for new and alarming lines."] * log.abridged
     if set(known) - set(findings):
         notes.append("The environment has other problems too; `smartinstall doctor` lists them.")
     return Report(findings, notes)
@@ -84,21 +89,22 @@ def _failed(proof: Proof, case: Case, known: Sequence[Finding]) -> list[Finding]
     if any(finding.family == lead.family.name for finding in known):
         return []
     log = Log(f"{proof.output[-(2**20) :]}\n{proof.failure}")
-    findings = [finding for finding in interpret(log, case, known, lead.package) if not finding.harmless]
+    findings = [each for each in interpret(recognise(log), log, case, known, lead.package) if not each.harmless]
+    if all(finding.cause == "other" for finding in findings) and (short := cut_short(proof.builds, case)):
+        finding = case.reinstall("clobbered-distributions", " ".join(short.values()), lead)
+        return [replace(finding, damaged=tuple(short))]
     if not findings and (shadowed := shadowed_libraries(case)):
         return [shadowing(shadowed)]
     if not findings and proof.failure.startswith("ModuleNotFoundError"):
         return [case.reinstall("other", f"{lead} lacks a dependency: {anonymous(proof.failure)}.", lead)]
+    modules = ", ".join(map(case.module, proof.builds))
     unknown = Finding(
         cause="other",
         message=f"{anonymous(str(proof)).rstrip('.')}. doctor does not know the cause.",
         reinstall_helps=False,
-        fix=f'To see all of it, run `python -X faulthandler -c "import {_module(proof)}"`.'
+        fix=f'To see all of it, run `python -X faulthandler -c "import {modules}"`.'
         + " A first start can be slow; --verify-timeout allows longer." * ("finish" in proof.failure),
         family=lead.family.name,
+        unknown=True,
     )
     return findings or [unknown]
-
-
-def _module(proof: Proof) -> str:
-    return ", ".join(build.family.packages[build.package].module or build.package for build in proof.builds)

@@ -14,13 +14,19 @@ class Finding:
     repairable: bool = False  # by --fix, which then plans that family again
     requires: tuple[str, ...] = ()  # what the repair must install besides
     harmless: bool = False  # a message that only looks like an error
+    unknown: bool = False  # the cause is, and with it whether reinstalling helps
+    damaged: tuple[str, ...] = ()  # distributions that the repair must lay down again
 
     def lines(self) -> Iterator[str]:
         yield f"{'Harmless' if self.harmless else 'Problem'} ({self.cause}): {self.message}"
-        yield f"  Reinstalling {'helps' if self.reinstall_helps else 'does not help'}. {self.fix}"
+        verdict = "Reinstalling helps" if self.reinstall_helps else "Reinstalling does not help"
+        yield f"  {'Whether reinstalling helps is unknown' if self.unknown else verdict}. {self.fix}"
 
     def to_dict(self) -> dict[str, object]:
         return {key: getattr(self, key) for key in ("cause", "message", "reinstall_helps", "fix")}
+
+
+Results = Iterator[Finding | str]  # of a check; a string is a note
 
 
 @dataclass

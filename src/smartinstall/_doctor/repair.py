@@ -28,27 +28,23 @@ def plan_repair(case: Case, findings: Sequence[Finding]) -> Repair:
     families = {finding.family for finding in findings}
     builds = [build for build in case.builds.values() if build.family.name in families]
     extra = [parse_entry(line) for finding in findings for line in finding.requires]
-    extra += _others_limits({entry.name for entry in extra}, case)
-    repair = _least_change(case, builds, extra)
-    if repair.resolution.satisfied and not overlaps(case.distributions, case.job.catalog):
+    damaged = frozenset(name for finding in findings for name in finding.damaged)
+    repair = _least_change(case, builds, extra, damaged)
+    if repair.resolution.satisfied and not damaged and not overlaps(case.distributions, case.job.catalog):
         # The right builds are there and still fail, so their files are not what was published.
         repair = _least_change(case, builds, extra, frozenset(build.name for build in builds))
     _spare_conda(repair.resolution, extra, case)
     return repair
 
 
-def _least_change(
-    case: Case, builds: Sequence[Build], extra: Sequence[Entry], suspect: frozenset[str] = frozenset()
-) -> Repair:
+def _least_change(case: Case, builds: Sequence[Build], extra: Sequence[Entry], suspect: frozenset[str]) -> Repair:
     """Keep every version, else the leads', else none; but never a version at the cost of a GPU."""
     leads = frozenset(build.package for build in builds if build.package == build.family.lead)
     repairs, refusals = [], []
     for pinned in dict.fromkeys([frozenset(build.package for build in builds), leads, frozenset()]):
         entries = [parse_entry(b.package + f"=={b.release}" * (b.package in pinned)) for b in builds]
-        job = Job(case.job.settings, Request((*case.job.request.items, *entries, *extra)), installing=True)
-        job.damaged |= suspect
         try:
-            repairs.append(Repair(job, job.resolve()))
+            repairs.append(_resolve(case, entries, extra, suspect))
         except NoBuildError as refusal:
             refusals.append(refusal)
             continue
@@ -59,10 +55,25 @@ def _least_change(
     return max(repairs, key=lambda repair: sum(len(use.gpus) for use in repair.resolution.uses))
 
 
-def _others_limits(names: set[str], case: Case) -> Iterator[Entry]:
+def _resolve(case: Case, frameworks: Sequence[Entry], extra: Sequence[Entry], suspect: frozenset[str]) -> Repair:
+    """Only a plan shows what else will be installed, so plan again until others' limits on all of it are in."""
+    moving, planned = {entry.name for entry in extra}, {entry.name for entry in frameworks}
+    while True:
+        limits = list(_others_limits(moving, planned, case))
+        job = Job(case.job.settings, Request((*case.job.request.items, *frameworks, *extra, *limits)), installing=True)
+        job.damaged |= suspect
+        resolution = job.resolve()
+        added = {parse_entry(addition.requirement).name for addition in resolution.additions}
+        added |= resolution.required - case.distributions.keys()
+        if not any(_others_limits(added - moving, planned, case)):
+            return Repair(job, resolution)
+        moving |= added
+
+
+def _others_limits(names: set[str], planned: set[str], case: Case) -> Iterator[Entry]:
     """What the rest of the environment needs of packages that are about to change, which pip would ignore."""
     for other in case.distributions.values() if names else ():
-        if case.job.catalog.member(other.name):
+        if (member := case.job.catalog.member(other.name)) and member.package.name in planned:
             continue
         for need in active(other.metadata.requires, case.job.environment.markers):
             if canonicalize_name(need.name) in names and need.specifier:

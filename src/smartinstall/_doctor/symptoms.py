@@ -30,6 +30,7 @@ class Symptom:
     follows: str = ""
     requires: str = ""
     harmless: bool = False
+    unknown: bool = False
     in_program: bool = False
 
 
