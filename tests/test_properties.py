@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from packaging.metadata import parse_email
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
@@ -65,6 +65,7 @@ def assert_safe(text, content_type):
 
 
 @seeded
+@example(["a-1.0-py3-none-any.whl"], '<base href="file:///">')
 @given(st.lists(HREFS), made_of("<a ", "<base href=", ">", "'", '"', "<!--", "href="))
 def test_a_link_from_html_is_one_safe_word(hrefs, noise):
     assert_safe(noise + "".join(f'<a href="{href}">' for href in hrefs), "text/html")

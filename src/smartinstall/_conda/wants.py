@@ -13,6 +13,7 @@ from .._catalog.tag import accelerators, tag_of
 from .._errors import NoBuildError, UsageError
 from .._hardware.variant import CPU, Variant
 from .._machine.model import Gpu, Machine, Target
+from .._resolver.aim import with_no_gpu_in_sight
 from .._settings import Settings
 from .._text import listed, numbers
 from .recipes import CHANNEL, Recipe, Row, from_retired_channel, is_listed, is_retired, recipe_of, table
@@ -199,13 +200,9 @@ def _aim_unseen(want: Want, problem: Problem) -> Aim:
     if installed and installed != CPU:
         remark = f"No GPU is visible, so {want.recipe.lead} stays with CUDA; --machine cpu would replace it"
         return Aim(tag=want.written or Variant("cu", installed.version[:1]), remark=remark)
-    if around.container and want.written:
-        return Aim(tag=want.written, remark="No GPU is visible, but this is a container, so CUDA is kept")
-    if around.scheduler and not installed and not want.family.mostly_cpu:
-        raise NoBuildError(
-            f"no GPU is visible, but with {around.scheduler} on PATH this may be a cluster's login node",
-            ["Name the nodes that will run it, as in --machine h100 --driver 550.", ON_THE_CPU],
-        )
+    tag, remark = with_no_gpu_in_sight(around, want.written, bool(installed or want.family.mostly_cpu))
+    if tag:
+        return Aim(tag=tag, remark=remark)
     if around.container and not installed:
         return _on_cpu(want, "No GPU is visible in this container and --machine names none")
     return _on_cpu(want, "")

@@ -84,7 +84,7 @@ def cut_short(builds: Sequence[Build], case: Case) -> dict[str, str]:
 
     Slim images strip libraries on purpose, so this is a fault only once something fails.
     """
-    names = [build.name for build in builds]
+    names = [build.name for build in builds if build.name in case.distributions]  # conda's may have no record
     needs = [need for name in names for need in case.distributions[name].metadata.requires]
     names += [canonicalize_name(need.name) for need in active(needs, case.job.environment.markers)]
     names += filter(case.job.catalog.is_runtime, case.distributions if builds[0].variant.vendor else ())

@@ -190,7 +190,9 @@ def _wheel(hearing: Hearing) -> list[Finding]:
         return []
     settings = replace(job.settings, offline=True, mirror=())
     try:
-        Job(settings, Request.from_arguments([requirement, "--ignore-installed"]), installing=False).resolve()
+        afresh = Job(settings, Request.from_arguments([requirement]), installing=False)
+        afresh.installed = {}
+        afresh.resolve()
     except NoBuildError as refusal:
         if job.indexes().snapshot(DEFAULT_INDEX, member.package.name):
             reasons = anonymous(" ".join(refusal.hints))

@@ -41,13 +41,13 @@ def parse_page(text: str, url: str, content_type: str) -> Page:
 
 
 def _from_html(text: str, url: str) -> Page:
-    page = Page([], [])
+    page, local = Page([], []), url.startswith("file:")
     for tag, rest in _TAG.findall(_COMMENT.sub("", text)):
         attributes = {name.lower(): unescape(a or b or c) for name, a, b, c in _ATTRIBUTE.findall(rest)}
         href, _, fragment = attributes.get("href", "").strip().partition("#")
         if tag.lower() == "base":
             url = urljoin(url, href)
-        elif link := _link(url, href):
+        elif link := _link(url, href, local):
             digest = _SHA256.search(fragment)
             metadata = attributes.get("data-core-metadata", attributes.get("data-dist-info-metadata", "false"))
             python = attributes.get("data-requires-python", "")
@@ -72,7 +72,7 @@ def _from_json(text: str, url: str) -> Page:
             raise ValueError("it speaks a newer version of the index API")
         page = Page([], [str(project["name"]) for project in data.get("projects", ())])
         for file in () if "projects" in data else data["files"]:
-            if link := _link(url, file["url"].partition("#")[0]):
+            if link := _link(url, file["url"].partition("#")[0], local=False):
                 digest = _SHA256.search(f"sha256={file.get('hashes', {}).get('sha256')}")
                 metadata = bool(file.get("core-metadata", file.get("dist-info-metadata")))
                 python = str(file.get("requires-python") or "")
@@ -95,13 +95,13 @@ def is_distribution(filename: str) -> bool:
     return bool(_FILENAME.fullmatch(filename))
 
 
-def _link(base: str, href: str) -> tuple[str, str] | None:
+def _link(base: str, href: str, local: bool) -> tuple[str, str] | None:
     filename = unquote(href.partition("?")[0].rpartition("/")[2])
     if not is_distribution(filename):
         return None
     url = href if href.startswith(("https://", "http://")) else urljoin(base, href)
     # A remote page may not point at local files, and a URL may not hold what pip would read as syntax.
-    if not url.startswith(("https://", "http://", "file:" if base.startswith("file:") else "http://")):
+    if not (url.startswith(("https://", "http://")) or (local and url.startswith("file:"))):
         return None
     url = _UNSAFE_IN_URL.sub(_escaped, url)
     return (url, filename) if not ("[" in url or "]" in url) or is_well_formed(url) else None

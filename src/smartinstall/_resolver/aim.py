@@ -120,13 +120,16 @@ def choose_aim(problem: Problem, family: Family, wish: Wish, every_build: Callab
         served = open_ended or any(build.variant.same_major(tag) for build in every_build())
         return replace(aim, tag=tag) if served else aim
     cpu_will_do = bool(installed or family.mostly_cpu)
-    return _with_no_gpu_in_sight(aim, target.surroundings, written, cpu_will_do) if blind else aim
+    tag, remark = with_no_gpu_in_sight(target.surroundings, written, cpu_will_do) if blind else (None, "")
+    return replace(aim, tag=tag, remark=remark)
 
 
-def _with_no_gpu_in_sight(aim: Aim, around: Surroundings, written: Variant | None, cpu_will_do: bool) -> Aim:
-    """The machine that installs may not be the one that runs."""
+def with_no_gpu_in_sight(
+    around: Surroundings, written: Variant | None, cpu_will_do: bool
+) -> tuple[Variant | None, str]:
+    """The variant to take, if any, and what to say of it: the machine that installs may not be the one that runs."""
     if around.container and written:
-        return replace(aim, tag=written, remark=f"No GPU is visible, but this is a container, so {written} is kept")
+        return written, f"No GPU is visible, but this is a container, so {written} is kept"
     if around.scheduler and not cpu_will_do:
         raise NoBuildError(
             f"no GPU is visible, but {around.scheduler} is on PATH, so this may be a cluster's login node",
@@ -137,7 +140,7 @@ def _with_no_gpu_in_sight(aim: Aim, around: Surroundings, written: Variant | Non
             ],
         )
     remark = "No GPU is visible, so this is for the CPU; if the image will run on a GPU, name it with --machine"
-    return replace(aim, remark=remark) if around.container else aim
+    return None, remark if around.container else ""
 
 
 def _reach(
