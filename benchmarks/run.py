@@ -4,13 +4,13 @@ import argparse
 import json
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import venv
 from pathlib import Path
+from statistics import median
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
@@ -37,6 +37,11 @@ Http.get = counted
 main(sys.argv[1:])
 print(sum(sizes))
 """
+PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], capture_output=True, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 LIGHT_THE_TORCH = """
 import sys
 from light_the_torch import _cli, _patch
@@ -46,36 +51,35 @@ sys.exit(_cli.main())
 """
 
 
-def measure(command, env=PLAIN):
-    """Seconds, and the peak memory in MB."""
+def run(command, env=PLAIN):
+    done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"{command} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def seconds(command, env):
     start = time.perf_counter()
-    with tempfile.TemporaryFile() as output:
-        child = subprocess.Popen(command, env=os.environ | env, stdout=output, stderr=output)
-        _, status, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - start
-        if status:
-            output.seek(0)
-            sys.exit(f"{command} failed:\n{output.read().decode()}")
-    return seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    run(command, env)
+    return time.perf_counter() - start
+
+
+def megabytes(command):
+    """Peak memory, measured under a small parent: a child inherits its parent's peak."""
+    return int(run([sys.executable, "-c", PEAK, *command])) // (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def compare(title, target, ours, theirs, *, rounds=11, env=PLAIN, before=lambda: None, warm_up=True):
     """The two take turns, so that a busy moment slows both."""
-    pairs = []
+    times = [], []
     for _ in range(rounds + warm_up):
-        pair = []
-        for command in (ours, theirs):
+        for command, own in zip((ours, theirs), times, strict=True):
             before()
-            pair.append(measure(command, env))
-        pairs.append(pair)
-    pairs = pairs[warm_up:]
-    ratio = statistics.median(a[0] / b[0] for a, b in pairs)
-    (seconds, memory), (other_seconds, other_memory) = (
-        map(statistics.median, zip(*side, strict=True)) for side in zip(*pairs, strict=True)
-    )
-    verdict = "" if ratio <= target else ", missed"
-    cells = [title, f"{seconds:.2f} s, {memory:.0f} MB", f"{other_seconds:.2f} s, {other_memory:.0f} MB"]
-    print(f"| {' | '.join(cells)} | {ratio:.2f} | {target:.3g}{verdict} |", flush=True)
+            own.append(seconds(command, env))
+    our_times, their_times = (own[warm_up:] for own in times)
+    ratio = median(one / other for one, other in zip(our_times, their_times, strict=True))
+    cells = [title, f"{median(our_times):.2f} s", f"{median(their_times):.2f} s", f"{ratio:.2f}"]
+    print(f"| {' | '.join(cells)} | {target:.2f}{', missed' * (ratio > target)} |", flush=True)
 
 
 def clear(*folders):
@@ -108,15 +112,15 @@ def cold():
     for request in REQUESTS:
         ours, theirs = planning(request)
         empty()
-        counting = [sys.executable, "-c", COUNTING, *ours[1:]]
-        read = int(subprocess.run(counting, env=os.environ | PLAIN, capture_output=True, check=True).stdout.split()[-1])
-        title = f"Cold plan of `{request}` ({read / 1e6:.1f} MB read) / `uv pip compile`"
+        read = int(run([sys.executable, "-c", COUNTING, *ours[1:]]).split()[-1]) / 1e6
+        empty()
+        title = f"Cold plan of `{request}` ({read:.1f} MB read, {megabytes(ours)} MB of memory) / `uv pip compile`"
         compare(title, 4, ours, theirs, rounds=5, before=empty)
 
 
 def latency():
     python = new_environment("peer")
-    measure([UV, "pip", "install", "--python", python, "light-the-torch"])
+    run([UV, "pip", "install", "--python", python, "light-the-torch"])
     index = Index().start()
     world.stock(index)
     index.side_metadata = True
@@ -135,8 +139,7 @@ def install():
     local = [word for folder in os.environ.get("PIP_FIND_LINKS", "").split() for word in ("--find-links", folder)]
     for installer, target in (("uv", 1.1), ("pip", 1.05)):
         ours = [OURS, "--python", new_environment(), "--installer", installer, *local, "torch"]
-        plan = subprocess.run([*ours, "--dry-run", "--json"], env=os.environ | env, capture_output=True, check=True)
-        plan = json.loads(plan.stdout)
+        plan = json.loads(run([*ours, "--dry-run", "--json"], env))
         title = f"Install of torch {plan['packages'][0]['version']} / {installer} on the same wheels"
 
         def afresh():
@@ -144,7 +147,7 @@ def install():
             clear("uv-cache")()
 
         compare(title, target, [*ours, "--no-verify"], plan["command"], rounds=3, env=env, before=afresh, warm_up=False)
-    measure([sys.executable, "-m", "pip", "--python", "env", "install", "pip"], env)
+    run([sys.executable, "-m", "pip", "--python", "env", "install", "pip"], env)
     theirs = ["env/bin/python", "-m", "pip", "install", "torch"]
     compare("Nothing to do / `pip install`", 0.5, [OURS, "--python", "env", "torch"], theirs, env=env)
 
@@ -158,9 +161,12 @@ def scale():
         Path(f"{count}.txt").write_text("\n".join(f"app{count}x{number}" for number in range(count)))
         index.add(*(Wheel(f"long{count}", f"1.{number}", ["torch"]) for number in range(count * 50)))
     plan = [OURS, "--dry-run", "--machine", "cpu", *index.options]
-    options = {"rounds": 3, "before": clear("cache")}
-    compare("1,000 requirements / 100", 10, [*plan, "-r", "1000.txt"], [*plan, "-r", "100.txt"], **options)
-    compare("50,000 links on a page / 5,000", 10, [*plan, "long1000"], [*plan, "long100"], **options)
+    for title, large, small in (
+        ("1,000 requirements / 100", [*plan, "-r", "1000.txt"], [*plan, "-r", "100.txt"]),
+        ("50,000 links on a page / 5,000", [*plan, "long1000"], [*plan, "long100"]),
+    ):
+        memory = f"({megabytes(large)} MB / {megabytes(small)} MB of memory)"
+        compare(f"{title} {memory}", 10, large, small, rounds=3, before=clear("cache"))
     index.close()
 
 

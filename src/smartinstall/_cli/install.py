@@ -32,7 +32,6 @@ def run(arguments: list[str]) -> int:
         from . import conda
 
         return conda.run(settings, rest)
-    from .. import _workflow
     from .._job import Job
     from .._manifests.request import Request
     from .plans import show
@@ -45,6 +44,10 @@ def run(arguments: list[str]) -> int:
     with output.if_slow("Choosing builds ..."):
         resolution = job.resolve()
     show(job, resolution)
+    if not job.installing and not settings.json:
+        return 0
+    from .. import _workflow
+
     say = output.progress if settings.json else output.result
     try:
         if job.installing:

@@ -43,6 +43,8 @@ class Search:
         member = self.problem.catalog.member(need.name)
         if member is None or need.name in self.wishes.from_source:
             return None
+        if not need.entry and member.family.distributions[member.package.name] == [need.name]:
+            return member
         if need.parent and (need.entry or need.name not in member.family.distributions[member.package.name]):
             return None
         # On Apple silicon, tensorflow 2.13 to 2.15 is a shell around tensorflow-macos.
