@@ -147,7 +147,12 @@ def install():
             clear("uv-cache")()
 
         compare(title, target, [*ours, "--no-verify"], plan["command"], rounds=3, env=env, before=afresh, warm_up=False)
-    run([sys.executable, "-m", "pip", "--python", "env", "install", "pip"], env)
+
+
+def nothing():
+    env = {"SMARTINSTALL_MIRROR": "all=off"}
+    run([OURS, "--python", new_environment(), "torch", "--no-compile"], env)
+    run([OURS, "--python", "env", "pip"], env)  # with its bytecode, or it would start slowly
     theirs = ["env/bin/python", "-m", "pip", "install", "torch"]
     compare("Nothing to do / `pip install`", 0.5, [OURS, "--python", "env", "torch"], theirs, env=env)
 
@@ -171,7 +176,7 @@ def scale():
 
 
 def main():
-    benchmarks = {each.__name__: each for each in (start, warm, cold, latency, scale, install)}
+    benchmarks = {each.__name__: each for each in (start, nothing, warm, cold, latency, scale, install)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {' '.join(benchmarks)}")
     names = parser.parse_args().names or benchmarks

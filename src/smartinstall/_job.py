@@ -40,6 +40,7 @@ class Job:
         """Without `installing`, the plan may be for a machine that this environment does not match."""
         self.settings, self.request, self.installing = settings, request, installing
         self._unchosen = frozenset(unchosen)
+        self.untouched = False  # set where an install had nothing to do, so that `installed` still holds
 
     @cached_property
     def catalog(self) -> Catalog:

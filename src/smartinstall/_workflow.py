@@ -78,6 +78,7 @@ def install(job: Job, resolution: Resolution, announce: Callable[[Job, Resolutio
     except SmartinstallError:
         client.forget_pages()  # the index may have changed under them
         raise
+    job.untouched = not ran
     # A package that we could not read may have brought in a framework that nobody chose a build of.
     known = {*before, *(choice.name for choice in resolution.choices), *resolution.required}
     known |= {parse_entry(requirement).name for requirement in resolution.to_compile}
@@ -114,7 +115,7 @@ def verify(job: Job, resolution: Resolution) -> Iterator[str]:
         return
     target, python = resolution.target, job.environment.executable
     here = detect(job.environment.interpreter) if target.declared else target.machine
-    installed = job.distributions()
+    installed = job.installed if job.untouched else job.distributions()
     loaded = [
         each
         for name, each in installed.items()

@@ -92,7 +92,7 @@ def cut_short(builds: Sequence[Build], case: Case) -> dict[str, str]:
     for each in filter(None, map(case.distributions.get, dict.fromkeys(names))):
         sizes = {row[0]: int(row[2]) for row in each.record if row[2:] and row[2].isdecimal()}
         for file in filter(_LIBRARY.search, () if each.installer == "conda" else sizes):
-            if (state := each.stamps[file]) and state[1] < sizes[file]:
+            if (state := each.stamps.get(file)) and state[1] < sizes[file]:
                 messages[each.name] = f"{file} of {each} has only {state[1]} of its {sizes[file]} bytes."
     return messages
 

@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 from .._cache import stamp
 from .._metadata import Metadata, parse_metadata
 
-_LOADED = re.compile(r"\.(?:py|pyd|dll|dylib|so[.0-9]*)$")
+_LOADED = re.compile(r'^([^,"\n]*\.(?:py|pyd|dll|dylib|so[.0-9]*)),', re.M)
 
 
 class Distribution:
@@ -64,7 +64,8 @@ class Distribution:
     @cached_property
     def stamps(self) -> dict[str, list[int] | None]:
         """The state of each file that it loads; None for one that is gone."""
-        names = [row[0] for row in self.record if _LOADED.search(row[0])]
+        # Not through `record`: most of torch's 12,000 rows are headers, and this runs before every install.
+        names = _LOADED.findall(self._read("RECORD").decode(errors="replace"))
         folder = str(self.info.parent)
         return dict(zip(names, stamp(*(f"{folder}/{name}" for name in names)), strict=True))
 

@@ -19,7 +19,7 @@ from .._resolver.resolution import Resolution
 from .._text import listed
 from .base import Installer
 from .handoff import Handoff
-from .leftovers import Distributions, leftovers
+from .leftovers import Distributions, leftovers, overlaps
 
 _BUILD_TOOLS = ["setuptools", "wheel", "packaging", "ninja", "psutil"]
 _FORCE = ["--force-reinstall", "--no-deps"]
@@ -40,6 +40,9 @@ def apply(
 ) -> bool:
     """`look` lists what is installed, unless that cannot be seen. Returns whether anything ran."""
     before = look() if look else {}
+    ran = not (resolution.choices and resolution.satisfied) or resolution.request.has(*_ALWAYS_RUNS)
+    if not ran and not overlaps(before, catalog):
+        return False
     for distribution in before.values():
         _ = distribution.version  # read now: the installer is about to delete some of these
     with tempfile.TemporaryDirectory(prefix="smartinstall-") as folder:
@@ -72,7 +75,6 @@ def apply(
             if stale := [line for line in resolution.to_compile if parse_entry(line).name in before]:
                 installer.run("install", [*rebuild, *_FORCE, *stale])
             installer.run("install", [*rebuild, *pins, *resolution.to_compile])
-        ran = not (resolution.choices and resolution.satisfied) or resolution.request.has(*_ALWAYS_RUNS)
         if ran:
             installer.run("install", handoff.arguments())
         if look and resolution.choices:
