@@ -129,3 +129,7 @@ def test_the_api(index, venv, hardware, capfd, profile):
     assert venv.installed() == {"torch": "2.15.0+cpu"}
     assert smartinstall.detect(venv.path).python == smartinstall.detect().python
     assert all(getattr(smartinstall, name) for name in smartinstall.__all__)
+
+
+def test_a_dry_run_shows_where_each_build_is(install, index):
+    assert f"From     {index.url}/whl/cpu/torch-2.15.0%2Bcpu-" in install("--dry-run", "torch").out

@@ -30,6 +30,9 @@ def _show_table(job: Job, resolution: Resolution) -> None:
     rows = [(choice.name_with_extras, _version(choice), choice.note) for choice in resolution.choices]
     rows += [(addition.requirement, "", addition.reason) for addition in resolution.additions]
     show_rows(rows)
+    urls = [choice.link.url for choice in resolution.choices if choice.link and choice.link.url]
+    for row, url in enumerate(() if job.installing else urls):  # in an install, the installer shows them
+        output.result(f"{'' if row else 'From':<9}{url}")
     if job.settings.explain:
         output.result("Passed over:")
         for rejection in list(map(str, resolution.explain())) or ["nothing"]:
