@@ -36,10 +36,11 @@ def _newest_variant(gpus: tuple[Gpu, ...], machine: Machine) -> str | None:
     from .fit import lasting_obstacle
     from .model import facts_from
     from .schema import read_family
+    from .wheel_tags import platform_of
 
     folder = Path(__file__).parent
     torch = read_family(folder / "families" / "torch.toml", check_values=False)
-    rules = torch.rules_of("torch", "torch", f"{machine.os}-{machine.arch}", "pytorch")
+    rules = torch.rules_of("torch", "torch", platform_of(machine), "pytorch")
     level = cuda_level(machine) or ()
     ranked = []
     for name, latest in read_toml(folder / "published.toml")["latest_release"].items():

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from .._catalog.wheel_tags import platform_of
 from .._machine.detect import host
 from .._machine.model import Machine, Target, cuda_level
 from .._text import dotted, numbers
@@ -19,7 +20,7 @@ _CURRENT = {"glibc": "2.39", "macos": "15.0"}  # for a profile that leaves its s
 
 
 def subdir(machine: Machine) -> str:
-    platform = f"{machine.os}-{machine.arch}"
+    platform = platform_of(machine)
     return _SUBDIRS.get(platform, platform)
 
 

@@ -10,15 +10,15 @@ from typing import Any
 
 from .._cache import Cache, stamp
 from .._errors import UsageError
-from .._machine import macos, spelling
+from .._machine import macos
 from .._machine.detect import host
 from .._machine.model import Interpreter
+from .._machine.system import interpreter_arch
 from .._process import capture
 from . import probe_script
 from .installed import Distribution, find_distributions
 
 _TOOL_RECEIPTS = ("pipx_metadata.json", "uv-receipt.toml")
-_32_BIT = {"x86_64": "x86", "aarch64": "armv8l"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,11 +71,11 @@ def inspect(executable: str, cache: Cache) -> Environment:
         facts = _probe(executable, cache)
         paths = facts["paths"]
     ours = host()
-    raw = "x86" if facts["platform"] == "win32" else facts["platform"].removeprefix("win-")
-    arch = spelling.arch(raw if ours.os == "windows" else facts["markers"]["platform_machine"]) or raw
+    reported = facts["platform"].removeprefix("win-") if ours.os == "windows" else facts["markers"]["platform_machine"]
+    arch = interpreter_arch(reported, is_64_bit=facts["bits"] == 64)
     musl = "musl" in facts["host_type"] and not (ours.libc or "").startswith("musl")
     interpreter = Interpreter(
-        arch=arch if facts["bits"] == 64 else _32_BIT.get(arch, arch),
+        arch=arch,
         python=facts["markers"]["python_version"] + "t" * facts["free_threaded"],
         libc="musl 1.2" if musl else ours.libc,
         rosetta=ours.os == "macos" and arch == "x86_64" and macos.is_apple_silicon(),

@@ -67,11 +67,8 @@ def apply(
             # Their setup scripts import torch, so it comes first and the build is not isolated.
             pins = handoff.pins(resolution.choices)
             installer.run("install", [*handoff.options(), *pins, *_BUILD_TOOLS])
-            rebuild = [
-                *handoff.options(),
-                "--no-build-isolation",
-                "--no-cache-dir",
-            ]  # a cached wheel is another torch's
+            # A wheel in the installer's cache may have been built for another torch.
+            rebuild = [*handoff.options(), "--no-build-isolation", "--no-cache-dir"]
             if stale := [line for line in resolution.to_compile if parse_entry(line).name in before]:
                 installer.run("install", [*rebuild, *_FORCE, *stale])
             installer.run("install", [*rebuild, *pins, *resolution.to_compile])

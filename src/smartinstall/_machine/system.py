@@ -28,15 +28,19 @@ def interpreter(root: Path) -> Interpreter:
 
 
 def _arch() -> str:
-    """The interpreter's own, which on a 64-bit system may be the 32-bit one."""
     if sys.platform == "win32":
         import sysconfig
 
         raw = sysconfig.get_platform().removeprefix("win-")
     else:
         raw = os.uname().machine
-    arch = spelling.arch(raw) or raw
-    return arch if sys.maxsize > 2**32 else _32_BIT.get(arch, arch)
+    return interpreter_arch(raw, is_64_bit=sys.maxsize > 2**32)
+
+
+def interpreter_arch(reported: str, *, is_64_bit: bool) -> str:
+    """An interpreter's own architecture, which on a 64-bit system may be the 32-bit one."""
+    arch = spelling.arch(reported) or reported
+    return arch if is_64_bit else _32_BIT.get(arch, arch)
 
 
 def _glibc() -> str | None:
