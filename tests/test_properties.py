@@ -13,15 +13,15 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from support.wheels import torch
 
 from smartinstall import UsageError
-from smartinstall._hardware.buildinfo import read_build_files
-from smartinstall._hardware.variant import Variant
-from smartinstall._index import archives
-from smartinstall._index.pages import Link, is_distribution, parse_page
-from smartinstall._index.releases import releases_of
-from smartinstall._manifests.entry import parse_entry
-from smartinstall._manifests.options import Option, parse_arguments
-from smartinstall._metadata import parse_metadata
-from smartinstall._text import printable, without_credentials
+from smartinstall._formats.options import Option, parse_arguments
+from smartinstall._formats.requirement import parse_requirement
+from smartinstall._index.pages import is_distribution, parse_page
+from smartinstall._inspect import archives
+from smartinstall._inspect.build_info import read_build_files
+from smartinstall._model.metadata import parse_metadata
+from smartinstall._model.releases import Link, releases_of
+from smartinstall._model.text import printable, without_credentials
+from smartinstall._model.variant import Variant
 
 seeded = settings(
     max_examples=int(os.environ.get("SMARTINSTALL_TEST_EXAMPLES", "150")),
@@ -178,7 +178,7 @@ def test_options_pass_through_with_their_meaning(words):
 )
 def test_a_requirement_is_one_word_for_pip_or_a_usage_error(text):
     with suppress(UsageError):
-        entry = parse_entry(text)
+        entry = parse_requirement(text)
         assert entry.name and "\n" not in entry.text and not entry.text.startswith("-")
 
 

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from support import world
 
 from smartinstall._catalog import catalog as catalog_module
-from smartinstall._files import read_toml
+from smartinstall._system.files import read_toml
 
 pytestmark = pytest.mark.real
 

@@ -1,15 +1,15 @@
 """Install the newest build that really runs on this machine.
 
-The names in `__all__` are the whole public API; docs/api.md describes them.
+The names in `__all__` are the whole public API; docs/usage.md describes them.
 """
 
-from ._errors import NoBuildError, ProofError, SmartinstallError, UsageError
+from ._model.errors import NoBuildError, ProofError, SmartinstallError, UsageError
 
 TYPE_CHECKING = False  # importing typing would slow the command's start
 if TYPE_CHECKING:
     from ._api import detect, install, plan
     from ._machine.model import Gpu, Machine
-    from ._plan import Package, Plan
+    from ._operations.plan import Package, Plan
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,7 +29,7 @@ __all__ = [
 _HOMES = {
     "_api": ("detect", "install", "plan"),
     "_machine.model": ("Gpu", "Machine"),
-    "_plan": ("Package", "Plan"),
+    "_operations.plan": ("Package", "Plan"),
 }
 
 

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from typing import TypedDict
 
 from . import _workflow
-from ._cache import Cache
 from ._environment.interpreter import inspect, locate
-from ._errors import UsageError
+from ._formats.request import Request
 from ._job import Job
 from ._machine.detect import detect as detect_machine
 from ._machine.model import Machine
-from ._manifests.request import Request
-from ._plan import Plan
-from ._settings import Settings, load_settings
+from ._model.errors import UsageError
+from ._operations.plan import Plan
+from ._system.cache import Cache
+from ._system.settings import Settings, load_settings
 
 StrPath = str | os.PathLike[str]
 
@@ -79,9 +79,9 @@ def _install(job: Job) -> Plan:
 
 
 def _with_conda(settings: Settings, arguments: Sequence[str], *, installing: bool) -> Plan:
-    from ._conda import workflow
-    from ._conda.job import CondaJob
-    from ._conda.request import read_request
+    from ._backends.conda import workflow
+    from ._backends.conda.job import CondaJob
+    from ._backends.conda.request import read_request
 
     job = CondaJob(settings, read_request(arguments), installing=installing)
     solved = job.solve()

@@ -5,31 +5,31 @@ from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 
-from ._cache import Cache
+from ._backends.base import Installer
+from ._backends.pip import Pip, default_index
+from ._backends.projects import read_project
+from ._backends.uv import Uv
 from ._catalog.catalog import Catalog, load_catalog
 from ._catalog.wheel_tags import marker_environment
 from ._environment.installed import Distribution, find_distributions, find_stashed
 from ._environment.interpreter import Environment, inspect, locate
-from ._errors import NoBuildError, UsageError
+from ._formats.options import Option
+from ._formats.request import Request
+from ._formats.requirements_file import read_requirements
 from ._index.client import Client
 from ._index.indexes import Indexes
 from ._index.settings import IndexSettings, as_url
-from ._installers.base import Installer
-from ._installers.pip import Pip, default_index
-from ._installers.projects import read_project
-from ._installers.uv import Uv
 from ._machine.detect import host
 from ._machine.model import Target
-from ._manifests.options import Option
-from ._manifests.request import Request
-from ._manifests.requirements import read_requirements
-from ._resolver.planner import resolve
-from ._resolver.problem import Problem
-from ._resolver.resolution import Resolution
-from ._resolver.wishes import vendor_options
-from ._settings import Settings
-from ._target import find_target, held_to
-from ._text import listed, without_credentials
+from ._machine.target import find_target, restrict_to_environment
+from ._model.errors import NoBuildError, UsageError
+from ._model.text import listed, without_credentials
+from ._resolve.planner import resolve
+from ._resolve.problem import Problem
+from ._resolve.resolution import Resolution
+from ._resolve.wishes import vendor_options
+from ._system.cache import Cache
+from ._system.settings import Settings
 
 _OVERWRITING = ("--force-reinstall", "--ignore-installed")
 _OTHER_PLATFORM = ("--platform", "--python-version", "--python-platform", "--abi", "--implementation")
@@ -76,7 +76,7 @@ class Job:
         here = host(self.environment.interpreter)
         same_system = (target.machine.os, target.machine.arch) == (here.os, here.arch)
         return (
-            held_to(target, here)
+            restrict_to_environment(target, here)
             if target.declared and (self.installing or (self.settings.python and same_system))
             else target
         )
@@ -168,7 +168,7 @@ class Job:
             installed=self.installed,
             damaged=self.damaged,
             unchosen=self._unchosen,
-            standing_constraints=tuple(line.entry for line in lines if line.entry),
+            standing_constraints=tuple(line.requirement for line in lines if line.requirement),
             on_cpu=frozenset(member.family.name for member in on_cpu.values() if member),
             require_gpu=self.settings.require_gpu,
             upgrade=any(map(self.option, ("--upgrade", *_OVERWRITING))),

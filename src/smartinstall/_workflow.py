@@ -6,21 +6,21 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ._catalog.fit import gpu_obstacle
-from ._catalog.tag import tag_of
+from ._backends.apply import apply
+from ._backends.handoff import Handoff
+from ._catalog.fit import gpu_incompatibility
+from ._catalog.tag import machine_tag
 from ._doctor.proof import ProofMemory, hiding_mask, prove
-from ._errors import ProofError, SmartinstallError, UsageError
-from ._hardware.variant import CPU
-from ._installers.apply import apply
-from ._installers.handoff import Handoff
+from ._formats.request import Request
+from ._formats.requirement import parse_requirement
 from ._job import Job
 from ._machine.detect import detect
-from ._machine.model import Gpu, Machine
-from ._manifests.entry import parse_entry
-from ._manifests.request import Request
-from ._plan import Package, Plan
-from ._resolver.resolution import Resolution, Use
-from ._text import listed, without_credentials
+from ._machine.model import Gpu, Machine, architecture_of
+from ._model.errors import ProofError, SmartinstallError, UsageError
+from ._model.text import listed, without_credentials
+from ._model.variant import CPU
+from ._operations.plan import Package, Plan
+from ._resolve.resolution import Resolution, Use
 
 
 def describe(job: Job, resolution: Resolution) -> Plan:
@@ -37,7 +37,7 @@ def describe(job: Job, resolution: Resolution) -> Plan:
         for choice in resolution.choices
     ]
     return Plan(
-        tag=tag_of(resolution.target),
+        tag=machine_tag(resolution.target),
         machine=resolution.target.machine,
         packages=tuple(packages),
         constraints=tuple(dict.fromkeys(addition.requirement for addition in resolution.additions)),
@@ -81,13 +81,15 @@ def install(job: Job, resolution: Resolution, announce: Callable[[Job, Resolutio
     job.untouched = not ran
     # A package that we could not read may have brought in a framework that nobody chose a build of.
     known = {*before, *(choice.name for choice in resolution.choices), *resolution.required}
-    known |= {parse_entry(requirement).name for requirement in resolution.to_compile}
+    known |= {parse_requirement(requirement).name for requirement in resolution.to_compile}
     appeared = [name for name in job.distributions() if name not in known and job.catalog.member(name)]
     if not appeared or not visible or job.target_folder or job.request.hashed:
         return resolution, ran
     about_the_rest = ("--requirement", "--constraint", "--group", "--upgrade", "--force-reinstall")
     options = [option for option in job.request.options if option.name not in about_the_rest]
-    second = Job(job.settings, Request((*options, *map(parse_entry, appeared))), installing=True, unchosen=appeared)
+    second = Job(
+        job.settings, Request((*options, *map(parse_requirement, appeared))), installing=True, unchosen=appeared
+    )
     further = second.resolve()
     announce(second, further)
     apply(further, second.installer, job.catalog, client.credentials, second.distributions, second.damaged)
@@ -103,7 +105,6 @@ def install(job: Job, resolution: Resolution, announce: Callable[[Job, Resolutio
 
 def _import_what_a_second_plan_needs() -> None:
     """The installer may be about to replace the libraries that we run on."""
-    from ._index import archives, http  # noqa: F401
 
 
 def verify(job: Job, resolution: Resolution) -> Iterator[str]:
@@ -155,11 +156,13 @@ def _gpus_to_prove(use: Use, resolution: Resolution, here: Machine) -> tuple[Gpu
     """None where the plan is for another machine."""
     target = resolution.target
     if not target.declared:
-        return None if target.tag and use.for_tag else use.gpus
-    if target.tag == CPU:
+        return None if target.variant and use.for_tag else use.gpus
+    if target.variant == CPU:
         return ()
-    usable = tuple(gpu for gpu in here.gpus if not gpu_obstacle(use.builds[0], gpu, here))
-    if target.tag:
+    usable = tuple(gpu for gpu in here.gpus if not gpu_incompatibility(use.builds[0], gpu, here))
+    if target.variant:
         return usable or None
-    ours, theirs = ({gpu.target for gpu in machine.gpus if not gpu.integrated} for machine in (here, target.machine))
+    ours, theirs = (
+        {architecture_of(gpu) for gpu in machine.gpus if not gpu.integrated} for machine in (here, target.machine)
+    )
     return None if ours != theirs or (use.gpus and not usable) else usable

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from .._hardware.variant import Variant
-from .model import Facts, Family
+from .._model.variant import Variant
+from .family import Facts, Family
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,14 +35,14 @@ class Build:
         return f"{self.name}{extras} {self.version}" + ("" if told else f" ({self.variant})")
 
 
-class Obstacle(NamedTuple):
+class Incompatibility(NamedTuple):
     cause: str  # one of doctor's causes, or "request"
     reason: str  # completes a sentence that starts with the build
 
 
 class Rejection(NamedTuple):
     build: str
-    obstacle: Obstacle
+    incompatibility: Incompatibility
 
     def __str__(self) -> str:
-        return f"{self.build} {self.obstacle.reason}"
+        return f"{self.build} {self.incompatibility.reason}"

@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from .._errors import UsageError
-from .._files import read_toml
-from .model import Family, Package, Vendor, matches
+from .._model.errors import UsageError
+from .._system.files import read_toml
+from .family import Family, Package, Vendor, matches
 from .schema import read_family
 
 SHIPPED = Path(__file__).with_name("families")

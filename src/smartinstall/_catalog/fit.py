@@ -4,21 +4,22 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from .._hardware import cuda, facts
-from .._machine.model import Gpu, Machine, cuda_level
-from .._text import dotted, listed, numbers
-from .build import Build, Obstacle
-from .model import within
+from .._machine import cuda
+from .._machine.model import Gpu, Machine, architecture_of, cuda_level
+from .._machine.tables import hardware_table
+from .._model.text import dotted, listed, numbers
+from .build import Build, Incompatibility
+from .family import within
 
 _MAKERS = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel", "apple": "Apple"}
 
 
-def gpu_obstacle(build: Build, gpu: Gpu, machine: Machine) -> Obstacle | None:
+def gpu_incompatibility(build: Build, gpu: Gpu, machine: Machine) -> Incompatibility | None:
     """Why the build does not compute on this GPU as the machine stands."""
-    return lasting_obstacle(build, gpu, machine) or _setup_obstacle(build, gpu, machine)
+    return hardware_incompatibility(build, gpu, machine) or _setup_obstacle(build, gpu, machine)
 
 
-def lasting_obstacle(build: Build, gpu: Gpu, machine: Machine) -> Obstacle | None:
+def hardware_incompatibility(build: Build, gpu: Gpu, machine: Machine) -> Incompatibility | None:
     """Why it would not even with a repaired driver and the libraries that it wants."""
     variant, targets = build.variant, build.facts.gpus
     if gpu.vendor == "apple" and "apple" in targets:
@@ -26,30 +27,30 @@ def lasting_obstacle(build: Build, gpu: Gpu, machine: Machine) -> Obstacle | Non
     if variant.kind == "directml":
         return None
     if variant.kind == "cpu":
-        return Obstacle("cpu-build-on-gpu-machine", "is a CPU build")
+        return Incompatibility("cpu-build-on-gpu-machine", "is a CPU build")
     if variant.vendor != gpu.vendor:
-        return Obstacle("gpu-arch-unsupported", f"is for {_MAKERS[variant.vendor or '']} GPUs")
+        return Incompatibility("gpu-arch-unsupported", f"is for {_MAKERS[variant.vendor or '']} GPUs")
     if gpu.problem and not gpu.arch and gpu.vendor != "intel":
         return None  # only the driver could tell
     if gpu.vendor == "nvidia":
         return _cuda_kernel_obstacle(build, gpu, machine) or _driver_obstacle(build, gpu, machine)
     if gpu.vendor == "amd":
         return _rocm_obstacle(build, gpu, machine)
-    return None if gpu.target and (gpu.target in targets or "any" in targets) else _no_kernels(gpu)
+    return None if architecture_of(gpu) and (architecture_of(gpu) in targets or "any" in targets) else _no_kernels(gpu)
 
 
-def _no_kernels(gpu: Gpu, detail: str = "") -> Obstacle:
-    return Obstacle("gpu-arch-unsupported", f"has no kernels for the {gpu}{detail}")
+def _no_kernels(gpu: Gpu, detail: str = "") -> Incompatibility:
+    return Incompatibility("gpu-arch-unsupported", f"has no kernels for the {gpu}{detail}")
 
 
-def _apple_obstacle(build: Build, machine: Machine) -> Obstacle | None:
+def _apple_obstacle(build: Build, machine: Machine) -> Incompatibility | None:
     floor = build.facts.gpu_needs_macos
     if floor and machine.os_version and (*numbers(machine.os_version), 0) < numbers(floor):
-        return Obstacle("os-too-old", f"needs macOS {floor} to use the GPU")
+        return Incompatibility("os-too-old", f"needs macOS {floor} to use the GPU")
     return None
 
 
-def _cuda_kernel_obstacle(build: Build, gpu: Gpu, machine: Machine) -> Obstacle | None:
+def _cuda_kernel_obstacle(build: Build, gpu: Gpu, machine: Machine) -> Incompatibility | None:
     targets, level = build.facts.gpus, cuda_level(machine)
     if "any" in targets or not gpu.arch:
         return None
@@ -66,12 +67,12 @@ def _cuda_kernel_obstacle(build: Build, gpu: Gpu, machine: Machine) -> Obstacle 
     return _no_kernels(gpu, f": it has {listed(map(dotted, built))}" if built else "")
 
 
-def _driver_obstacle(build: Build, gpu: Gpu, machine: Machine) -> Obstacle | None:
+def _driver_obstacle(build: Build, gpu: Gpu, machine: Machine) -> Incompatibility | None:
     wanted, level, driver = build.variant.version, cuda_level(machine), machine.nvidia_driver
     if level is None and driver is None:
-        return None if gpu.problem else Obstacle("driver-broken", "needs an NVIDIA driver")
+        return None if gpu.problem else Incompatibility("driver-broken", "needs an NVIDIA driver")
     if driver and _is_older(driver, build.facts.driver):
-        return Obstacle("driver-too-old", f"needs driver {build.facts.driver} or later, and this is {driver}")
+        return Incompatibility("driver-too-old", f"needs driver {build.facts.driver} or later, and this is {driver}")
     if not wanted or (level and level >= wanted):
         return None
     floor = cuda.driver_floor(wanted, "windows" if machine.wsl else machine.os)
@@ -80,7 +81,9 @@ def _driver_obstacle(build: Build, gpu: Gpu, machine: Machine) -> Obstacle | Non
     if level and level[0] == wanted[0] >= 11 and (machine.jetson_l4t or not driver or not floor):
         return None
     needed = f"driver {floor} or later" if floor else f"a driver for CUDA {wanted[0]}"
-    return Obstacle("driver-too-old", f"needs {needed}, and this is {driver or f'for CUDA {dotted(level or ())}'}")
+    return Incompatibility(
+        "driver-too-old", f"needs {needed}, and this is {driver or f'for CUDA {dotted(level or ())}'}"
+    )
 
 
 def _is_older(driver: str, floor: str) -> bool:
@@ -88,8 +91,8 @@ def _is_older(driver: str, floor: str) -> bool:
     return numbers(driver) < numbers(floor)[: len(numbers(driver))]
 
 
-def _rocm_obstacle(build: Build, gpu: Gpu, machine: Machine) -> Obstacle | None:
-    retired = facts("amd")["retired"]["from_rocm"].get(gpu.arch)
+def _rocm_obstacle(build: Build, gpu: Gpu, machine: Machine) -> Incompatibility | None:
+    retired = hardware_table("amd")["retired"]["from_rocm"].get(gpu.arch)
     if retired and build.variant.version >= numbers(retired):
         return _no_kernels(gpu, f": ROCm dropped it in {retired}")
     runs = {gpu.arch, "any"}.intersection(build.facts.gpus) or hsa_override(build, gpu, machine)
@@ -100,46 +103,46 @@ def hsa_override(build: Build, gpu: Gpu, machine: Machine) -> str | None:
     """The HSA_OVERRIDE_GFX_VERSION under which an AMD card runs a close relative's code."""
     if gpu.vendor != "amd" or machine.os != "linux" or gpu.arch in build.facts.gpus:
         return None
-    relative = facts("amd")["overrides"]["runs_as"].get(gpu.arch)
+    relative = hardware_table("amd")["overrides"]["runs_as"].get(gpu.arch)
     return f"{relative[3:-2]}.{relative[-2]}.{relative[-1]}" if relative in build.facts.gpus else None
 
 
-def _setup_obstacle(build: Build, gpu: Gpu, machine: Machine) -> Obstacle | None:
+def _setup_obstacle(build: Build, gpu: Gpu, machine: Machine) -> Incompatibility | None:
     if gpu.problem:
-        return Obstacle("driver-broken", f"cannot reach the {gpu}: {gpu.problem}")
+        return Incompatibility("driver-broken", f"cannot reach the {gpu}: {gpu.problem}")
     toolkit = machine.cuda_toolkit
     if build.facts.toolkit and not (toolkit and within(Version(toolkit), build.facts.toolkit)):
         found = f"this system has CUDA {toolkit}" if toolkit else "none were found"
-        return Obstacle(
+        return Incompatibility(
             "missing-cuda-library",
             f"loads the system's CUDA {dotted(build.variant.version)} libraries, and {found}",
         )
     return None
 
 
-def system_obstacle(build: Build, machine: Machine) -> Obstacle | None:
+def system_incompatibility(build: Build, machine: Machine) -> Incompatibility | None:
     """Why a build whose wheel installs here would still not load."""
     needs = build.facts
     if not within(Version(machine.python.rstrip("t")), needs.python):
-        return Obstacle("no-wheel-for-platform", f"does not work on Python {machine.python}: {needs.reason}")
+        return Incompatibility("no-wheel-for-platform", f"does not work on Python {machine.python}: {needs.reason}")
     if needs.glibc and machine.libc and numbers(machine.libc) < numbers(needs.glibc):
-        return Obstacle("os-too-old", f"needs glibc {needs.glibc}, and this is {machine.libc}")
+        return Incompatibility("os-too-old", f"needs glibc {needs.glibc}, and this is {machine.libc}")
     if machine.cpu_features is not None and (missing := set(needs.cpu_features) - set(machine.cpu_features)):
-        return Obstacle("missing-cpu-feature", f"needs a CPU with {listed(sorted(missing)).upper()}")
+        return Incompatibility("missing-cpu-feature", f"needs a CPU with {listed(sorted(missing)).upper()}")
     return None
 
 
-def pairing_obstacle(companion: Build, lead: Build) -> Obstacle | None:
+def pairing_incompatibility(companion: Build, lead: Build) -> Incompatibility | None:
     """Why the two do not load together, versions aside."""
     ours, theirs, pairs = companion.variant, lead.variant, companion.facts.pairs
     if ours.agrees_with(theirs) or (pairs != "variant" and ours.same_major(theirs)):
         return None
     if pairs == "any" and ours.kind == "cpu":
         return None
-    return Obstacle("family-mismatch", f"is a {ours} build, and {lead.name} is {theirs}")
+    return Incompatibility("family-mismatch", f"is a {ours} build, and {lead.name} is {theirs}")
 
 
-def weaknesses(build: Build, gpu: Gpu, machine: Machine) -> Iterator[str]:
+def gpu_warnings(build: Build, gpu: Gpu, machine: Machine) -> Iterator[str]:
     """What may go wrong although the build computes on the GPU."""
     kind, version = build.variant
     if kind == "cu" and gpu.arch:
@@ -154,6 +157,6 @@ def weaknesses(build: Build, gpu: Gpu, machine: Machine) -> Iterator[str]:
     if kind == "rocm":
         if override := hsa_override(build, gpu, machine):
             yield f"{build} runs on the {gpu} only with HSA_OVERRIDE_GFX_VERSION={override} in the environment"
-        stable = facts("amd")["unstable"]["before_rocm"].get(gpu.arch)
+        stable = hardware_table("amd")["unstable"]["before_rocm"].get(gpu.arch)
         if stable and version < numbers(stable)[: len(version)]:
             yield f"ROCm before {stable}, as in {build}, is known to crash on the {gpu}"

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from .._hardware.variant import CPU, Variant
+from .._model.variant import CPU, Variant
 from .build import Build
-from .model import Facts, Family, Offer, Rule, facts_from
+from .family import Facts, Family, Offer, Rule, facts_from
 
 _CUDA_SUFFIX = re.compile(r"(?:nvidia-.*-cu|jax-cuda)([0-9]{2})(?:-plugin)?")
 _VERSIONED_AS_CUDA = ("cuda-toolkit", "nvidia-cuda-runtime", "nvidia-cuda-nvrtc")

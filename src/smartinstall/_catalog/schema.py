@@ -11,11 +11,11 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from .._errors import UsageError
-from .._files import read_toml
-from .._hardware.variant import Variant
-from .._text import listed
-from .model import Family, Offer, Package, Rule, Vendor, Words
+from .._model.errors import UsageError
+from .._model.text import listed
+from .._model.variant import Variant
+from .._system.files import read_toml
+from .family import Family, Offer, Package, Rule, Vendor, Words
 
 FORMAT = 1
 PAGE_FIELDS = ("project", "version", "variant", "lead_version", "lead_line")

@@ -5,7 +5,7 @@ from .._machine.model import Gpu, Machine, Target, cuda_level
 _VENDOR_ORDER = ("nvidia", "amd", "intel", "apple")
 
 
-def accelerators(machine: Machine) -> list[tuple[Gpu, ...]]:
+def gpu_groups(machine: Machine) -> list[tuple[Gpu, ...]]:
     """The groups of GPUs that one build could serve, best first."""
     order = sorted({(gpu.integrated, _VENDOR_ORDER.index(gpu.vendor)) for gpu in machine.gpus})
     return [
@@ -14,13 +14,13 @@ def accelerators(machine: Machine) -> list[tuple[Gpu, ...]]:
     ]
 
 
-def tag_of(target: Target) -> str:
+def machine_tag(target: Target) -> str:
     machine = target.machine
     if machine.os == "macos":
         return "osx-arm64" if machine.arch == "aarch64" else "osx-x86_64"
-    if target.tag:
-        return str(target.tag)
-    return next(filter(None, (_newest_variant(gpus, machine) for gpus in accelerators(machine))), "cpu")
+    if target.variant:
+        return str(target.variant)
+    return next(filter(None, (_newest_variant(gpus, machine) for gpus in gpu_groups(machine))), "cpu")
 
 
 def _newest_variant(gpus: tuple[Gpu, ...], machine: Machine) -> str | None:
@@ -30,11 +30,11 @@ def _newest_variant(gpus: tuple[Gpu, ...], machine: Machine) -> str | None:
 
     from packaging.version import Version
 
-    from .._files import read_toml
-    from .._hardware.variant import Variant
+    from .._model.variant import Variant
+    from .._system.files import read_toml
     from .build import Build
-    from .fit import lasting_obstacle
-    from .model import facts_from
+    from .family import facts_from
+    from .fit import hardware_incompatibility
     from .schema import read_family
     from .wheel_tags import platform_of
 
@@ -48,7 +48,7 @@ def _newest_variant(gpus: tuple[Gpu, ...], machine: Machine) -> str | None:
         if variant and variant.vendor == gpus[0].vendor and (variant.kind != "cu" or level):
             facts = facts_from(rules, version, variant)
             build = Build(family=torch, package="torch", name="torch", version=version, variant=variant, facts=facts)
-            served = sum(not lasting_obstacle(build, gpu, machine) for gpu in gpus) if facts.gpus else 0
+            served = sum(not hardware_incompatibility(build, gpu, machine) for gpu in gpus) if facts.gpus else 0
             above = variant.kind == "cu" and variant.version > level
             ranked.append((served, not above, tuple(-n if above else n for n in variant.version), name))
     served, *_, best = max(ranked, default=(0, False, (), ""))

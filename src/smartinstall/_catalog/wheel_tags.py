@@ -7,8 +7,8 @@ from functools import cache
 from packaging import tags
 
 from .._machine.model import Machine
-from .._text import dotted, listed, numbers
-from .build import Obstacle
+from .._model.text import dotted, listed, numbers
+from .build import Incompatibility
 
 _CURRENT = {"glibc": "2.50", "macos": "30"}  # stands for "any" where a profile gives no version
 _OLD_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
@@ -74,11 +74,11 @@ class WheelTags:
         """Whether it would install under some Python."""
         return self._platform_rank(ending) is not None
 
-    def obstacle(self, endings: list[str]) -> Obstacle:
+    def incompatibility(self, endings: list[str]) -> Incompatibility:
         """Why none of a release's wheels installs."""
         machine, arch = self._machine, _own_arch(self._machine)
         if pythons := pythons_of([ending for ending in endings if self.suits_system(ending)]):
-            return Obstacle(
+            return Incompatibility(
                 "no-wheel-for-platform",
                 f"has no wheel for Python {machine.python}, only for {listed(pythons)}",
             )
@@ -86,8 +86,8 @@ class WheelTags:
         floors = [numbers(found) for ending in endings for found in re.findall(rf"{prefix}_(\d+_\d+)_{arch}", ending)]
         if floors and machine.os != "windows" and not (machine.libc or "").startswith("musl"):
             here = machine.libc or f"macOS {machine.os_version}"
-            return Obstacle("os-too-old", f"needs {system} {dotted(min(floors))}, and this is {here}")
-        return Obstacle("no-wheel-for-platform", f"has no wheel for {_system(machine)}")
+            return Incompatibility("os-too-old", f"needs {system} {dotted(min(floors))}, and this is {here}")
+        return Incompatibility("no-wheel-for-platform", f"has no wheel for {_system(machine)}")
 
 
 def pythons_of(endings: list[str]) -> list[str]:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from .._errors import SmartinstallError, UsageError
+from .._model.errors import SmartinstallError, UsageError
 from . import output
 from .commands import split_command
 

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from .._errors import UsageError
+from .._model.errors import UsageError
 
 COMMANDS = {
     "install": "install requirements with the builds that run here (the default)",

@@ -1,12 +1,12 @@
 """smartinstall [install], with conda, mamba or micromamba"""
 
 from .. import _workflow
-from .._catalog.tag import tag_of
-from .._conda import workflow
-from .._conda.job import CondaJob, Solved
-from .._conda.program import without_tokens
-from .._conda.request import read_request
-from .._settings import Settings
+from .._backends.conda import workflow
+from .._backends.conda.job import CondaJob, Solved
+from .._backends.conda.program import without_tokens
+from .._backends.conda.request import read_request
+from .._catalog.tag import machine_tag
+from .._system.settings import Settings
 from . import output
 from .plans import shortened, show, show_rows
 
@@ -53,7 +53,7 @@ def run(settings: Settings, arguments: list[str]) -> int:
 def _show(job: CondaJob, solved: Solved) -> None:
     python = workflow.python_of(solved)
     place = shortened(solved.prefix) if solved.prefix else "a new environment"
-    output.result(f"Machine  {job.target.machine} -> {tag_of(job.target)}")
+    output.result(f"Machine  {job.target.machine} -> {machine_tag(job.target)}")
     output.result(f"Into     {place}" + f" (Python {python})" * bool(python))
     output.result(f"Specs    {without_tokens(' '.join(repr(str(spec)) for spec in solved.specs))}")
     names = [name for want in solved.attempt.wants for name in want.recipe.packages]

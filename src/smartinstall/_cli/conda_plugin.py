@@ -53,8 +53,8 @@ def health_check(prefix: str, verbose: bool) -> None:
 def _report(prefix: str, verbose: bool) -> Iterator[str]:
     import json
 
-    from .._conda.workflow import activated
-    from .._process import capture
+    from .._backends.conda.workflow import activated
+    from .._system.process import capture
 
     if not any(Path(prefix, "conda-meta").glob("python-[0-9]*.json")):
         yield "smartinstall: this environment has no Python, and so no framework to check."

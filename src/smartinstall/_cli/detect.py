@@ -19,19 +19,19 @@ def run(arguments: list[str]) -> int:
     given = parser().parse_args(arguments)
     if given.format and given.json:
         parser().error("give --json or --format, not both")
-    from .._catalog.tag import tag_of
+    from .._catalog.tag import machine_tag
     from .._machine.profile import to_profile
-    from .._settings import load_settings
-    from .._target import find_target
+    from .._machine.target import find_target
+    from .._system.settings import load_settings
 
     settings, interpreter = load_settings(vars(given)), None
     if settings.python:
-        from .._cache import Cache
         from .._environment.interpreter import inspect, locate
+        from .._system.cache import Cache
 
         interpreter = inspect(locate(settings.python), Cache(settings.cache_folder())).interpreter
     target = find_target(settings, interpreter)
-    tag, gpus = tag_of(target), dict.fromkeys(target.machine.gpus)
+    tag, gpus = machine_tag(target), dict.fromkeys(target.machine.gpus)
     for line in target.assumptions:
         output.warning(line)
     for gpu in gpus:

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._errors import ProofError, UsageError
+from .._model.errors import ProofError, UsageError
 from . import output
 from .commands import PLANNING_OPTIONS, Parser
 
@@ -32,14 +32,14 @@ def run(arguments: list[str]) -> int:
     given, rest = parser().parse_known_args(arguments)
     from .._doctor.case import Case
     from .._doctor.diagnosis import explain_log
+    from .._formats.options import is_known
+    from .._formats.request import Request
     from .._job import Job
     from .._machine.profile import to_profile
-    from .._manifests.options import is_known
-    from .._manifests.request import Request
-    from .._settings import load_settings
+    from .._system.settings import load_settings
 
     settings, request = load_settings(vars(given)), Request.from_arguments(rest)
-    if request.entries:
+    if request.requirements:
         raise UsageError("doctor takes no requirement; name a log with --error, or an environment with --python")
     if unknown := next((option for option in request.options if not is_known(option)), None):
         parser().error(f"no such option: {unknown.name}")
@@ -73,7 +73,7 @@ def run(arguments: list[str]) -> int:
 
 def _read(source: str) -> "Log":
     from .._doctor.logs import LIMIT, read_log
-    from .._files import read_bytes
+    from .._system.files import read_bytes
 
     if source != "-":
         return read_log(read_bytes(Path(source), LIMIT), source)

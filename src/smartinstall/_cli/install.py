@@ -1,7 +1,7 @@
 """smartinstall [install]"""
 
 from .. import __version__
-from .._errors import UsageError
+from .._model.errors import UsageError
 from . import output
 from .commands import COMMANDS, PLANNING_OPTIONS, Parser
 
@@ -25,19 +25,23 @@ def parser() -> Parser:
 def run(arguments: list[str]) -> int:
     given, rest = parser().parse_known_args(arguments)
     # Imported after parsing, so that --help is quick.
-    from .._settings import load_settings
+    from .._system.settings import load_settings
 
     settings = load_settings(vars(given))
     if settings.is_for_conda(rest):
         from . import conda
 
         return conda.run(settings, rest)
+    from .._formats.request import Request
     from .._job import Job
-    from .._manifests.request import Request
     from .plans import show
 
     request = Request.from_arguments(rest)
-    if not request.entries and not request.has("--group", "--requirements-from-script") and not any(request.lines()):
+    if (
+        not request.requirements
+        and not request.has("--group", "--requirements-from-script")
+        and not any(request.lines())
+    ):
         raise UsageError("nothing to install; try `smartinstall torch`, or see `smartinstall --help`")
     job = Job(settings, request, installing=not settings.dry_run)
     job.installing &= not job.option("--dry-run")  # as pip's own setting
@@ -61,6 +65,8 @@ def run(arguments: list[str]) -> int:
         if settings.json:
             plan = _workflow.describe(job, resolution).to_dict()
             if settings.explain:
-                plan["rejected"] = [{"build": build, **obstacle._asdict()} for build, obstacle in resolution.explain()]
+                plan["rejected"] = [
+                    {"build": build, **incompatibility._asdict()} for build, incompatibility in resolution.explain()
+                ]
             output.result_json(plan)
     return 0

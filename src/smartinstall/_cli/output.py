@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._errors import SmartinstallError
-from .._text import printable, without_credentials
+from .._model.errors import SmartinstallError
+from .._model.text import printable, without_credentials
 
 
 def set_up() -> None:

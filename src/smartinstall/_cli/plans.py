@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from .._catalog.tag import tag_of
+from .._catalog.tag import machine_tag
 from .._job import Job
-from .._resolver.resolution import Choice, Resolution
+from .._resolve.resolution import Choice, Resolution
 from . import output
 
 
@@ -24,7 +24,7 @@ def _show_table(job: Job, resolution: Resolution) -> None:
         )
         return
     machine = resolution.target.machine
-    output.result(f"Machine  {machine} -> {tag_of(resolution.target)}")
+    output.result(f"Machine  {machine} -> {machine_tag(resolution.target)}")
     place = shortened(job.target_folder or job.environment.prefix) if job.is_for_environment else "a new environment"
     output.result(f"Into     {place} (Python {machine.python})")
     rows = [(choice.name_with_extras, _version(choice), choice.note) for choice in resolution.choices]

@@ -4,14 +4,14 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._errors import SmartinstallError, UsageError
-from .._text import printable
+from .._model.errors import SmartinstallError, UsageError
+from .._model.text import printable
 from . import output
 from .commands import PLANNING_OPTIONS, Parser
 
 if TYPE_CHECKING:
     from .._rewrite.result import Rewritten
-    from .._settings import Settings
+    from .._system.settings import Settings
 
 # What a computer's own settings must not decide under --check.
 _UNSET = {"machine": (), "driver": "", "python": "", "on_cpu": (), "require_gpu": False}
@@ -34,9 +34,9 @@ def parser() -> Parser:
 
 def run(arguments: list[str]) -> int:
     given, rest = parser().parse_known_args(arguments)
-    from .._files import write_atomically
-    from .._manifests.options import Option, parse_arguments
-    from .._settings import load_settings
+    from .._formats.options import Option, parse_arguments
+    from .._system.files import write_atomically
+    from .._system.settings import load_settings
 
     words = parse_arguments(rest)
     names = [word for word in words if isinstance(word, str)]
@@ -67,7 +67,7 @@ def run(arguments: list[str]) -> int:
 
 
 def _refuse_misuse(names: list[str], options: list[str], *, check: bool, in_place: bool) -> None:
-    from .._manifests.options import Option, is_known
+    from .._formats.options import Option, is_known
 
     if unknown := [word for word in options if not is_known(Option(word.partition("=")[0]))]:
         parser().error(f"no such option: {unknown[0]}")
@@ -78,8 +78,8 @@ def _refuse_misuse(names: list[str], options: list[str], *, check: bool, in_plac
 
 
 def _read(name: str) -> tuple[Path, bytes]:
-    from .._files import read_bytes
-    from .._manifests.requirements import SIZE_LIMIT
+    from .._formats.requirements_file import SIZE_LIMIT
+    from .._system.files import read_bytes
 
     if name != "-":
         return Path(name), read_bytes(Path(name), SIZE_LIMIT)
@@ -95,7 +95,7 @@ def _is_conda(path: Path) -> bool:
 
 def _rewrite(path: Path, data: bytes, settings: "Settings", options: list[str], destination: Path) -> "Rewritten":
     if _is_conda(path):
-        from .._conda.rewrite import rewrite_environment
+        from .._backends.conda.rewrite import rewrite_environment
 
         return rewrite_environment(path, data, settings, options, destination)
     from .._rewrite.requirements import rewrite_requirements
@@ -114,7 +114,7 @@ def _would_change(name: str, settings: "Settings", options: list[str]) -> bool:
 
 def _show(data: bytes) -> None:
     """A file or a pipe gets every byte. A terminal gets text that cannot steer it."""
-    from .._files import encoding_of
+    from .._system.files import encoding_of
 
     if sys.stdout.isatty():
         for line in data.decode(encoding_of(data), "replace").removeprefix("\ufeff").splitlines():

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from .._errors import UsageError
+from .._model.errors import UsageError
 from . import output
 from .commands import Parser
 
@@ -21,20 +21,20 @@ def parser() -> Parser:
 
 def run(arguments: list[str]) -> int:
     given, rest = parser().parse_known_args(arguments)
-    from .._files import write_atomically
+    from .._formats.request import Request
     from .._index.recorder import record_family
     from .._job import Job
-    from .._manifests.request import Request
-    from .._settings import load_settings
+    from .._system.files import write_atomically
+    from .._system.settings import load_settings
 
     job = Job(
         load_settings({**vars(given), "snapshots": given.output}),
         Request.from_arguments(rest),
         installing=False,
     )
-    if job.request.entries:
+    if job.request.requirements:
         raise UsageError(
-            f"snapshot takes no requirement; for one framework, say --family {job.request.entries[0].name}"
+            f"snapshot takes no requirement; for one framework, say --family {job.request.requirements[0].name}"
         )
     names = given.family or list(job.catalog.families)
     if unknown := set(names) - job.catalog.families.keys():

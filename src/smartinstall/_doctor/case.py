@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from .._catalog.build import Build
-from .._catalog.fit import gpu_obstacle
-from .._catalog.model import Family
+from .._catalog.family import Family
+from .._catalog.fit import gpu_incompatibility
 from .._catalog.wheel_tags import platform_of
 from .._environment.frameworks import installed_builds
 from .._environment.installed import Distribution
@@ -59,7 +59,7 @@ class Case:
         return CondaRecords(self.job.environment.prefix)
 
     def driven(self, build: Build) -> list[Gpu]:
-        return [gpu for gpu in self.machine.gpus if not gpu_obstacle(build, gpu, self.machine)]
+        return [gpu for gpu in self.machine.gpus if not gpu_incompatibility(build, gpu, self.machine)]
 
     def module(self, build: Build) -> str:
         """The name to import it by, which is where most of its code lies: paddle for paddlepaddle."""

@@ -5,11 +5,11 @@ from dataclasses import replace
 from packaging.utils import canonicalize_name
 
 from .._catalog.build import Build
-from .._catalog.fit import gpu_obstacle, pairing_obstacle, system_obstacle
-from .._catalog.tag import accelerators
-from .._metadata import active
-from .._resolver.warnings import ROSETTA
-from .._text import listed
+from .._catalog.fit import gpu_incompatibility, pairing_incompatibility, system_incompatibility
+from .._catalog.tag import gpu_groups
+from .._model.metadata import applicable
+from .._model.text import listed
+from .._resolve.warnings import ROSETTA
 from .case import Case
 from .file_checks import check_files
 from .finding import Finding, Results, sentence
@@ -42,7 +42,7 @@ def _machine_faults(case: Case) -> Results:
             yield Finding(cause="driver-broken", message=message, reinstall_helps=False, fix=sentence(gpu.problem))
         elif gpu.problem:
             yield f"{message} {sentence(gpu.problem)}"
-    for gpus in () if case.job.target.declared else accelerators(machine):
+    for gpus in () if case.job.target.declared else gpu_groups(machine):
         if not gpus[0].integrated and (mask := hiding_mask(gpus)):
             yield Finding(
                 cause="other",
@@ -60,23 +60,26 @@ def _machine_faults(case: Case) -> Results:
 
 
 def _system(build: Build, case: Case) -> Results:
-    obstacle = system_obstacle(build, case.machine)
-    if not obstacle or case.is_condas(build.name):  # conda's builds have floors of their own
+    incompatibility = system_incompatibility(build, case.machine)
+    if not incompatibility or case.is_condas(build.name):  # conda's builds have floors of their own
         return
-    finding = case.reinstall(obstacle.cause, f"{build} {obstacle.reason}.", build)
+    finding = case.reinstall(incompatibility.cause, f"{build} {incompatibility.reason}.", build)
     fix = {
         "missing-cpu-feature": "Use a native Python and not an emulated one, or have the virtual machine "
         "pass the CPU's features through; otherwise it has to be compiled for this CPU.",
         "no-wheel-for-platform": "Make a new environment with a Python that it supports.",
-    }.get(obstacle.cause)
+    }.get(incompatibility.cause)
     yield replace(finding, fix=fix, reinstall_helps=False, repairable=False) if fix else finding
 
 
 def _companion(build: Build, lead: Build, case: Case) -> Results:
     own_code = case.driven(lead) if build.variant.vendor and build.facts.gpus else ()
-    obstacles = (pairing_obstacle(build, lead), *(gpu_obstacle(build, gpu, case.machine) for gpu in own_code))
-    if obstacle := next(filter(None, obstacles), None):
-        yield case.reinstall(obstacle.cause, f"{build.name} {build.version} {obstacle.reason}.", build)
+    incompatibilities = (
+        pairing_incompatibility(build, lead),
+        *(gpu_incompatibility(build, gpu, case.machine) for gpu in own_code),
+    )
+    if incompatibility := next(filter(None, incompatibilities), None):
+        yield case.reinstall(incompatibility.cause, f"{build.name} {build.version} {incompatibility.reason}.", build)
 
 
 def _requirements(build: Build, case: Case) -> Results:
@@ -84,7 +87,7 @@ def _requirements(build: Build, case: Case) -> Results:
     catalog, markers = case.job.catalog, case.job.environment.markers
     declared = () if case.is_condas(build.name) else case.distributions[build.name].metadata.requires
     absent = []
-    for need in active((*build.facts.requires, *declared), markers, build.extras):
+    for need in applicable((*build.facts.requires, *declared), markers, build.extras):
         name = canonicalize_name(need.name)
         member = catalog.member(name)
         stand_in = case.builds.get(member.package.name) if member else None

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from .._hardware.variant import Variant
+from .._model.variant import Variant
 
 
 class Record(NamedTuple):

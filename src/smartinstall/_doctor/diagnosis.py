@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from .._catalog.fit import gpu_obstacle
+from .._catalog.fit import gpu_incompatibility
 from .._job import Job
-from .._target import find_target
+from .._machine.target import find_target
 from .case import Case
 from .checks import check
 from .file_checks import cut_short, shadowed_libraries, shadowing
@@ -27,7 +27,7 @@ def examine(case: Case) -> Report:
         lead = builds[0]
         if lead.package != family.lead or not family.packages[lead.package].proof:
             continue
-        gpus = [gpu for gpu in here.gpus if not gpu_obstacle(lead, gpu, here)]
+        gpus = [gpu for gpu in here.gpus if not gpu_incompatibility(lead, gpu, here)]
         gpus = [] if hiding_mask(gpus) else gpus
         if lead.facts.needs_gpu and not gpus:
             report.tests.append(f"{lead.package} was not tested: it needs a GPU that it can use")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from .._catalog.model import within
-from .._text import listed, numbers
+from .._catalog.family import within
+from .._model.text import listed, numbers
 from .case import Case
 from .finding import Finding
 from .logs import Log

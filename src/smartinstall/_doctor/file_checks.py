@@ -7,11 +7,11 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from .._backends.leftovers import overlaps
 from .._catalog.build import Build
 from .._environment.installed import Distribution
-from .._installers.leftovers import overlaps
-from .._metadata import active
-from .._text import listed
+from .._model.metadata import applicable
+from .._model.text import listed
 from .case import Case
 from .finding import Finding, Results
 
@@ -86,7 +86,7 @@ def cut_short(builds: Sequence[Build], case: Case) -> dict[str, str]:
     """
     names = [build.name for build in builds if build.name in case.distributions]  # conda's may have no record
     needs = [need for name in names for need in case.distributions[name].metadata.requires]
-    names += [canonicalize_name(need.name) for need in active(needs, case.job.environment.markers)]
+    names += [canonicalize_name(need.name) for need in applicable(needs, case.job.environment.markers)]
     names += filter(case.job.catalog.is_runtime, case.distributions if builds[0].variant.vendor else ())
     messages = {}
     for each in filter(None, map(case.distributions.get, dict.fromkeys(names))):

@@ -3,9 +3,9 @@
 from packaging.utils import canonicalize_name
 
 from .._catalog.build import Build
-from .._catalog.fit import gpu_obstacle, lasting_obstacle, weaknesses
-from .._hardware.variant import CPU
-from .._machine.model import Gpu
+from .._catalog.fit import gpu_incompatibility, gpu_warnings, hardware_incompatibility
+from .._machine.model import Gpu, architecture_of
+from .._model.variant import CPU
 from .case import Case
 from .finding import Finding, Results
 from .outlook import WAYS_OUT, outlook, possible_builds
@@ -13,10 +13,10 @@ from .outlook import WAYS_OUT, outlook, possible_builds
 
 def gpu_use(lead: Build, case: Case) -> Results:
     machine, target, family = case.machine, case.job.target, lead.family
-    if target.declared and target.tag and target.tag != CPU and not lead.variant.same_major(target.tag):
-        if any(build.variant.same_major(target.tag) for build in possible_builds(family, machine)):
+    if target.declared and target.variant and target.variant != CPU and not lead.variant.same_major(target.variant):
+        if any(build.variant.same_major(target.variant) for build in possible_builds(family, machine)):
             cause = "cpu-build-on-gpu-machine" if lead.variant == CPU else "gpu-arch-unsupported"
-            yield case.reinstall(cause, f"{lead} is not a build for {target.tag}.", lead)
+            yield case.reinstall(cause, f"{lead} is not a build for {target.variant}.", lead)
         return
     served = case.driven(lead)
     on_cpu = [case.job.catalog.member(canonicalize_name(name)) for name in case.job.settings.on_cpu]
@@ -24,8 +24,8 @@ def gpu_use(lead: Build, case: Case) -> Results:
         return
     for gpu in dict.fromkeys(machine.gpus):
         if gpu in served:
-            yield from (f"{line}." for line in weaknesses(lead, gpu, machine))
-        elif gpu.target or gpu.vendor == "nvidia":
+            yield from (f"{line}." for line in gpu_warnings(lead, gpu, machine))
+        elif architecture_of(gpu) or gpu.vendor == "nvidia":
             yield from _unused_gpu(lead, gpu, served, case)
     if lead.variant.vendor not in (None, *(gpu.vendor for gpu in machine.gpus)) and not served:
         yield from _idle_build(lead, case)
@@ -33,24 +33,24 @@ def gpu_use(lead: Build, case: Case) -> Results:
 
 def _unused_gpu(lead: Build, gpu: Gpu, served: list[Gpu], case: Case) -> Results:
     machine, family = case.machine, lead.family
-    obstacle = (lasting_obstacle if gpu.problem else gpu_obstacle)(lead, gpu, machine)
-    if obstacle is None:
+    incompatibility = (hardware_incompatibility if gpu.problem else gpu_incompatibility)(lead, gpu, machine)
+    if incompatibility is None:
         return  # the driver's fault is reported once
-    named = str(gpu) in obstacle.reason
-    message = f"{lead} {obstacle.reason}{'' if named else f', so the {gpu} is unused'}."
+    named = str(gpu) in incompatibility.reason
+    message = f"{lead} {incompatibility.reason}{'' if named else f', so the {gpu} is unused'}."
     limit = outlook(family, gpu, machine)
     meant_for_it = lead.variant.vendor == gpu.vendor
     one_serves_all = any(
-        not any(gpu_obstacle(build, each, machine) for each in (gpu, *served))
+        not any(gpu_incompatibility(build, each, machine) for each in (gpu, *served))
         for build in possible_builds(family, machine)
     )
     optional = (gpu.integrated and not meant_for_it) or (family.mostly_cpu and lead.variant == CPU)
     if one_serves_all and not optional:
-        yield case.reinstall(obstacle.cause, message, lead)
+        yield case.reinstall(incompatibility.cause, message, lead)
     elif limit and meant_for_it and not served and not family.mostly_cpu:
-        advice = lead.facts.advice if obstacle.cause == "missing-cuda-library" else ""
+        advice = lead.facts.advice if incompatibility.cause == "missing-cuda-library" else ""
         yield Finding(
-            cause=obstacle.cause,
+            cause=incompatibility.cause,
             message=f"{message} {limit.reason}" if limit.cause == "gpu-arch-unsupported" else message,
             reinstall_helps=False,
             fix=advice or WAYS_OUT[limit.cause].format(command=case.command(lead.package)),
@@ -67,7 +67,7 @@ def _unused_gpu(lead: Build, gpu: Gpu, served: list[Gpu], case: Case) -> Results
 def _idle_build(lead: Build, case: Case) -> Results:
     """A GPU build with no GPU for it."""
     target = case.job.target
-    if (target.tag and target.tag != CPU) or target.surroundings.scheduler:
+    if (target.variant and target.variant != CPU) or target.hints.scheduler:
         yield f"No GPU is visible here; run doctor again where {lead.package} is to compute."
         return
     command = f"`smartinstall --machine cpu {lead.package}`"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .._catalog.model import Family, matches
+from .._catalog.family import Family, matches
 from .._machine.model import Gpu, Machine
 from .case import Case
 from .finding import Finding

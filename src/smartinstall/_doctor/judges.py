@@ -5,13 +5,13 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from .._errors import NoBuildError, SmartinstallError
-from .._hardware.variant import CPU
+from .._formats.request import Request
 from .._index.snapshots import DEFAULT_INDEX
 from .._job import Job
-from .._machine.model import Gpu, Machine
-from .._manifests.request import Request
-from .._text import dotted, listed
+from .._machine.model import Gpu, Machine, architecture_of
+from .._model.errors import NoBuildError, SmartinstallError
+from .._model.text import dotted, listed
+from .._model.variant import CPU
 from . import djl
 from .file_checks import shadowed_libraries, shadowing
 from .finding import Finding, sentence
@@ -33,7 +33,7 @@ def _plain(hearing: Hearing) -> list[Finding]:
 def _gpu(hearing: Hearing) -> list[Finding]:
     """The program looked for a GPU and got none."""
     case, symptom = hearing.case, hearing.clue.symptom
-    machine, tag, family = case.machine, case.job.target.tag, hearing.family
+    machine, tag, family = case.machine, case.job.target.variant, hearing.family
     asked = [gpu for gpu in machine.gpus if gpu.vendor == symptom.vendor]
     # ROCm builds answer to the name "cuda".
     radeons = [
@@ -85,14 +85,14 @@ def _without_gpu(hearing: Hearing) -> Finding:
             fix="Nothing needs doing.",
             harmless=True,
         )
-    others = [gpu.vendor for gpu in machine.gpus if gpu.target]
+    others = [gpu.vendor for gpu in machine.gpus if architecture_of(gpu)]
     passed = " In a container, the GPU must be passed in: docker run --gpus all."
     return Finding(
         cause=NO_GPU,
         message=f"The program asks for an {maker} GPU, and this machine has none. "
         "No build and no CUDA toolkit can change that.",
         reinstall_helps=False,
-        fix=hearing.on_device(*others[:1]) + passed * hearing.case.job.target.surroundings.container,
+        fix=hearing.on_device(*others[:1]) + passed * hearing.case.job.target.hints.container,
     )
 
 
@@ -173,7 +173,7 @@ def _libraries(hearing: Hearing) -> list[Finding]:
         return [replace(shadowing(shadowed), cause=finding.cause)]
     if seen := hearing.seen("missing-cuda-library", "clobbered-distributions", "family-mismatch"):
         return seen
-    if finding.reinstall_helps and not case.machine.gpus and case.job.target.tag in (None, CPU):
+    if finding.reinstall_helps and not case.machine.gpus and case.job.target.variant in (None, CPU):
         command = f"`smartinstall --machine cpu {hearing.package or 'PACKAGE'}`"
         fix = f"This machine has no GPU, so take the CPU build, if there is one: {command}."
         return [replace(finding, fix=fix)]

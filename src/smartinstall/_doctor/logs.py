@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from .._errors import UsageError
-from .._files import encoding_of
-from .._text import without_credentials
+from .._model.errors import UsageError
+from .._model.text import without_credentials
+from .._system.files import encoding_of
 
 LIMIT = 2**28
 _KEPT = 2**20  # of each end: warnings come at start-up, and the failure mostly last

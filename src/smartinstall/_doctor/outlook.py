@@ -6,12 +6,12 @@ from functools import cache
 
 from packaging.version import Version
 
-from .._catalog.build import Build, Obstacle
-from .._catalog.fit import gpu_obstacle
-from .._catalog.model import Facts, Family, Offer, Rule, facts_from, matches, within
+from .._catalog.build import Build, Incompatibility
+from .._catalog.family import Facts, Family, Offer, Rule, facts_from, matches, within
+from .._catalog.fit import gpu_incompatibility
 from .._catalog.wheel_tags import platform_of
-from .._hardware.variant import CPU, Variant
-from .._machine.model import Gpu, Machine
+from .._machine.model import Gpu, Machine, architecture_of
+from .._model.variant import CPU, Variant
 
 _NEAREST_FIRST = ("missing-cuda-library", "driver-broken", "driver-too-old", "os-too-old")
 
@@ -22,7 +22,7 @@ def possible_builds(family: Family, machine: Machine) -> list[Build]:
     platform = platform_of(machine)
     builds = {}
     for offer in family.offers_of(family.lead):
-        wanted = not offer.for_gpus or any(matches(gpu.target or "", offer.for_gpus) for gpu in machine.gpus)
+        wanted = not offer.for_gpus or any(matches(architecture_of(gpu) or "", offer.for_gpus) for gpu in machine.gpus)
         wanted &= within(Version(machine.cuda_toolkit or "0"), offer.for_toolkit)
         if offer.on_request or not wanted or not matches(platform, offer.platforms):
             continue
@@ -59,19 +59,21 @@ def _variants(offer: Offer, facts: Facts) -> list[Variant]:
     return list(filter(None, map(Variant.parse, offer.folders or [facts.unlabelled]))) or [stated or CPU]
 
 
-def outlook(family: Family, gpu: Gpu, machine: Machine) -> Obstacle | None:
+def outlook(family: Family, gpu: Gpu, machine: Machine) -> Incompatibility | None:
     """What stops even the best build, as a whole sentence; None if some build computes on the GPU."""
-    obstacles = []
+    incompatibilities = []
     for build in possible_builds(family, machine):
         if build.variant.kind != "directml":  # it serves any GPU, but no program that asks for CUDA
-            if not (obstacle := gpu_obstacle(build, gpu, machine)):
+            if not (incompatibility := gpu_incompatibility(build, gpu, machine)):
                 return None
-            obstacles.append(obstacle)
+            incompatibilities.append(incompatibility)
     for cause in _NEAREST_FIRST:
-        if near := [obstacle.reason for obstacle in obstacles if obstacle.cause == cause]:
+        if near := [incompatibility.reason for incompatibility in incompatibilities if incompatibility.cause == cause]:
             reason = near[0 if cause == "missing-cuda-library" else -1]  # the oldest build asks the least
-            return Obstacle(cause, f"The nearest build of {family.lead} for the {gpu} {reason}.")
-    return Obstacle("gpu-arch-unsupported", f"No published build of {family.lead} can use the {gpu} on this system.")
+            return Incompatibility(cause, f"The nearest build of {family.lead} for the {gpu} {reason}.")
+    return Incompatibility(
+        "gpu-arch-unsupported", f"No published build of {family.lead} can use the {gpu} on this system."
+    )
 
 
 # What the user can do about an obstacle that no build avoids.

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .._cache import Cache
 from .._catalog.build import Build
 from .._catalog.fit import hsa_override
 from .._environment.installed import Distribution
 from .._machine.model import Gpu, Machine
-from .._process import capture
-from .._text import listed
+from .._model.text import listed
+from .._system.cache import Cache
+from .._system.process import capture
 from . import proof_script
 
 MASKS = {

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
+from .._backends.leftovers import overlaps
 from .._catalog.build import Build
-from .._errors import NoBuildError
-from .._installers.leftovers import overlaps
+from .._formats.request import Request
+from .._formats.requirement import InstallRequirement, parse_requirement
 from .._job import Job
-from .._manifests.entry import Entry, parse_entry
-from .._manifests.request import Request
-from .._metadata import active
-from .._resolver.resolution import Resolution
-from .._text import listed
+from .._model.errors import NoBuildError
+from .._model.metadata import applicable
+from .._model.text import listed
+from .._resolve.resolution import Resolution
 from .case import Case
 from .finding import Finding
 
@@ -27,7 +27,7 @@ def plan_repair(case: Case, findings: Sequence[Finding]) -> Repair:
     """`findings` are repairable ones. Raises NoBuildError if nothing fits."""
     families = {finding.family for finding in findings}
     builds = [build for build in case.builds.values() if build.family.name in families]
-    extra = [parse_entry(line) for finding in findings for line in finding.requires]
+    extra = [parse_requirement(line) for finding in findings for line in finding.requires]
     damaged = frozenset(name for finding in findings for name in finding.damaged)
     repair = _least_change(case, builds, extra, damaged)
     if repair.resolution.satisfied and not damaged and not overlaps(case.distributions, case.job.catalog):
@@ -37,12 +37,14 @@ def plan_repair(case: Case, findings: Sequence[Finding]) -> Repair:
     return repair
 
 
-def _least_change(case: Case, builds: Sequence[Build], extra: Sequence[Entry], suspect: frozenset[str]) -> Repair:
+def _least_change(
+    case: Case, builds: Sequence[Build], extra: Sequence[InstallRequirement], suspect: frozenset[str]
+) -> Repair:
     """Keep every version, else the leads', else none; but never a version at the cost of a GPU."""
     leads = frozenset(build.package for build in builds if build.package == build.family.lead)
     repairs, refusals = [], []
     for pinned in dict.fromkeys([frozenset(build.package for build in builds), leads, frozenset()]):
-        entries = [parse_entry(b.package + f"=={b.release}" * (b.package in pinned)) for b in builds]
+        entries = [parse_requirement(b.package + f"=={b.release}" * (b.package in pinned)) for b in builds]
         try:
             repairs.append(_resolve(case, entries, extra, suspect))
         except NoBuildError as refusal:
@@ -55,7 +57,9 @@ def _least_change(case: Case, builds: Sequence[Build], extra: Sequence[Entry], s
     return max(repairs, key=lambda repair: sum(len(use.gpus) for use in repair.resolution.uses))
 
 
-def _resolve(case: Case, frameworks: Sequence[Entry], extra: Sequence[Entry], suspect: frozenset[str]) -> Repair:
+def _resolve(
+    case: Case, frameworks: Sequence[InstallRequirement], extra: Sequence[InstallRequirement], suspect: frozenset[str]
+) -> Repair:
     """Only a plan shows what else will be installed, so plan again until others' limits on all of it are in."""
     moving, planned = {entry.name for entry in extra}, {entry.name for entry in frameworks}
     while True:
@@ -63,33 +67,33 @@ def _resolve(case: Case, frameworks: Sequence[Entry], extra: Sequence[Entry], su
         job = Job(case.job.settings, Request((*case.job.request.items, *frameworks, *extra, *limits)), installing=True)
         job.damaged |= suspect
         resolution = job.resolve()
-        added = {parse_entry(addition.requirement).name for addition in resolution.additions}
+        added = {parse_requirement(addition.requirement).name for addition in resolution.additions}
         added |= resolution.required - case.distributions.keys()
         if not any(_others_limits(added - moving, planned, case)):
             return Repair(job, resolution)
         moving |= added
 
 
-def _others_limits(names: set[str], planned: set[str], case: Case) -> Iterator[Entry]:
+def _others_limits(names: set[str], planned: set[str], case: Case) -> Iterator[InstallRequirement]:
     """What the rest of the environment needs of packages that are about to change, which pip would ignore."""
     for other in case.distributions.values() if names else ():
         if (member := case.job.catalog.member(other.name)) and member.package.name in planned:
             continue
-        for need in active(other.metadata.requires, case.job.environment.markers):
+        for need in applicable(other.metadata.requires, case.job.environment.markers):
             if canonicalize_name(need.name) in names and need.specifier:
-                yield parse_entry(f"{need.name}{need.specifier}", origin=f"required by the installed {other}")
+                yield parse_requirement(f"{need.name}{need.specifier}", origin=f"required by the installed {other}")
 
 
-def _spare_conda(resolution: Resolution, extra: Sequence[Entry], case: Case) -> None:
+def _spare_conda(resolution: Resolution, extra: Sequence[InstallRequirement], case: Case) -> None:
     """Refuse a plan in which pip would write over conda's files."""
     replaced = [
         case.builds[choice.build.package].name
         for choice in resolution.choices
         if choice.build and not choice.installed and choice.build.package in case.builds
     ]
-    for entry in (*extra, *(parse_entry(addition.requirement) for addition in resolution.additions)):
+    for entry in (*extra, *(parse_requirement(addition.requirement) for addition in resolution.additions)):
         found = case.distributions.get(entry.name)
-        if found and not entry.requirement.specifier.contains(found.version, prereleases=True):
+        if found and not entry.req.specifier.contains(found.version, prereleases=True):
             replaced.append(entry.name)
     if condas := list(filter(case.is_condas, replaced)):
         raise NoBuildError(

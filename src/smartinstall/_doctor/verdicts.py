@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .._catalog.model import matches
+from .._catalog.family import matches
 from .case import Case
 from .finding import Finding
 from .hearing import Hearing

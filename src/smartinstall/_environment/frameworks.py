@@ -9,11 +9,11 @@ from packaging.utils import canonicalize_name
 
 from .._catalog.build import Build
 from .._catalog.catalog import Catalog, Member
+from .._catalog.family import Offer, matches, within
 from .._catalog.identify import Evidence, identify
-from .._catalog.model import Offer, matches, within
-from .._hardware.buildinfo import BUILD_FILES, read_build_files
-from .._hardware.variant import CPU, Variant
-from .._metadata import active
+from .._inspect.build_info import BUILD_FILES, read_build_files
+from .._model.metadata import applicable
+from .._model.variant import CPU, Variant
 from .installed import Distribution
 
 
@@ -57,7 +57,7 @@ def _offer(
     requires = distribution.metadata.requires
 
     def has_extras(offer: Offer) -> bool:
-        added = set(active(requires, markers, offer.extras)) - set(active(requires, markers))
+        added = set(applicable(requires, markers, offer.extras)) - set(applicable(requires, markers))
         return not offer.extras or (bool(added) and all(canonicalize_name(need.name) in others for need in added))
 
     offers = [
@@ -94,7 +94,7 @@ def _build(
         with suppress(OSError):
             files.append((distribution.info.parent / member.package.module / name).read_bytes())
     variant, gpus = read_build_files(files)
-    evidence = Evidence(variant, gpus, tuple(active(distribution.metadata.requires, markers, offer.extras)))
+    evidence = Evidence(variant, gpus, tuple(applicable(distribution.metadata.requires, markers, offer.extras)))
     told = Variant.mentioned_in(distribution.version.local or "") or Variant.parse(variant)
     compiled_here = lead is not None and (member.package.compiles or distribution.installer == "conda") and not told
     build = identify(

@@ -11,8 +11,8 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from .._cache import stamp
-from .._metadata import Metadata, parse_metadata
+from .._model.metadata import Metadata, parse_metadata
+from .._system.cache import stamp
 
 _LOADED = re.compile(r'^([^,"\n]*\.(?:py|pyd|dll|dylib|so[.0-9]*)),', re.M)
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .._cache import Cache, stamp
-from .._errors import UsageError
 from .._machine import macos
 from .._machine.detect import host
 from .._machine.model import Interpreter
 from .._machine.system import interpreter_arch
-from .._process import capture
+from .._model.errors import UsageError
+from .._system.cache import Cache, stamp
+from .._system.process import capture
 from . import probe_script
 from .installed import Distribution, find_distributions
 

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from .._cache import Cache, stamp
-from .._metadata import parse_metadata
+from .._model.metadata import parse_metadata
+from .._model.releases import Link
+from .._system.cache import Cache, stamp
 from .contents import Contents
 from .credentials import Credentials
 from .errors import Damaged, Forbidden, IndexFailure, NotCached, TooLarge
 from .memo import Memo
-from .pages import Link, Page, is_distribution, parse_page
+from .pages import Page, is_distribution, parse_page
 from .settings import IndexSettings
 
 if TYPE_CHECKING:
@@ -106,7 +107,7 @@ class Client:
                     return Contents.from_json(kept) if kept else None
         if not link.url:
             raise NotCached(link.filename)
-        from . import archives
+        from .._inspect import archives
 
         try:
             contents = self._read_local(path, build) if path else self._read_remote(link, build)
@@ -120,7 +121,7 @@ class Client:
         return contents
 
     def _read_local(self, path: Path, build: bool) -> Contents | None:
-        from . import archives
+        from .._inspect import archives
 
         with path.open("rb") as file:
             return (
@@ -130,7 +131,7 @@ class Client:
             )
 
     def _read_remote(self, link: Link, build: bool) -> Contents | None:
-        from . import archives
+        from .._inspect import archives
 
         url = self.credentials.take_from(link.url)
         if link.has_metadata and not build and (found := self._side_metadata(url)):

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from .._metadata import Metadata
+from .._model.metadata import Metadata
 
 
 class Contents(NamedTuple):

@@ -4,7 +4,7 @@ from contextlib import suppress
 from itertools import takewhile
 from urllib.parse import quote, unquote, urlsplit
 
-from .._process import capture
+from .._system.process import capture
 
 Login = tuple[str, str]
 

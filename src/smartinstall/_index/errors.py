@@ -1,7 +1,7 @@
 """An index that fails, which is never the same as an index that is empty."""
 
-from .._errors import SmartinstallError
-from .._text import without_credentials
+from .._model.errors import SmartinstallError
+from .._model.text import without_credentials
 
 
 class IndexFailure(SmartinstallError):

@@ -15,7 +15,7 @@ import urllib3
 from requests.adapters import HTTPAdapter
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
-from .._errors import UsageError
+from .._model.errors import UsageError
 from .credentials import Credentials
 from .errors import IndexFailure, TooLarge
 from .memo import Memo

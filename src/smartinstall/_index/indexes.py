@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from .._hardware.variant import Variant
+from .._model.releases import Link, Releases, releases_of
+from .._model.variant import Variant
 from . import snapshots
 from .client import Client
 from .contents import Contents
 from .errors import Forbidden, IndexFailure, NotCached, VendorDown
-from .pages import Link, Page
-from .releases import Releases, releases_of
+from .pages import Page
 
 
 class Indexes:

@@ -6,6 +6,8 @@ from html import unescape
 from typing import NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
+from .._model.releases import Link
+
 # Patterns, not html.parser, which is eight times slower on the vendor's 3,000-link pages.
 _COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.S)
 _TAG = re.compile(r"""<(a|base)\s((?:[^<>"']|"[^"]{0,4096}"|'[^']{0,4096}'){0,512})>""", re.I)
@@ -14,15 +16,6 @@ _SHA256 = re.compile(r"(?:^|&)sha256=([0-9a-fA-F]{64})(?:&|$)")
 _FILENAME = re.compile(r"[A-Za-z0-9][\w.+!-]{0,250}\.(?:whl|tar\.gz|zip)", re.A)
 _UNSAFE_IN_URL = re.compile(r"""[^\x21-\x7e]|["'<>\\^`{|};$]""")
 _LOGIN = re.compile(r"<(?:form|input)\b|http-equiv=.?refresh|\b(?:log|sign)[ -]?(?:in|on)\b", re.I)
-
-
-class Link(NamedTuple):
-    url: str  # without its fragment; empty for a file that a snapshot knows by name alone
-    filename: str
-    sha256: str = ""
-    requires_python: str = ""
-    yanked: bool = False
-    has_metadata: bool = False  # PEP 658
 
 
 class Page(NamedTuple):

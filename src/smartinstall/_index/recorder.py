@@ -6,11 +6,10 @@ from datetime import date
 from functools import partial
 from urllib.parse import unquote
 
-from .._catalog.model import Family, within
+from .._catalog.family import Family, within
+from .._model.releases import Link, Releases, wheel_tag
 from .errors import Damaged
 from .indexes import Indexes
-from .pages import Link
-from .releases import Releases, tags_of
 from .snapshots import DEFAULT_INDEX, Snapshot, build_key
 
 
@@ -47,7 +46,7 @@ def record_family(family: Family, indexes: Indexes) -> Iterator[tuple[str, str, 
 
 def _stable_wheels(releases: Releases, versions: str) -> list[Link]:
     wanted = [version for version in releases if within(version, versions) and not version.is_prerelease]
-    return [link for version in wanted for link in releases[version] if tags_of(link)]
+    return [link for version in wanted for link in releases[version] if wheel_tag(link)]
 
 
 def _folder(link: Link, base: str) -> str:

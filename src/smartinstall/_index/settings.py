@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._errors import UsageError
-from .._text import without_credentials
+from .._model.errors import UsageError
+from .._model.text import without_credentials
 from .pages import is_well_formed
 
 

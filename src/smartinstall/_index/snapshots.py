@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
-from .._errors import UsageError
-from .._metadata import Metadata
+from .._model.errors import UsageError
+from .._model.metadata import Metadata
+from .._model.releases import Link, wheel_tag
 from .contents import Contents
-from .pages import Link
-from .releases import tags_of
 
 FORMAT = 1
 DEFAULT_INDEX = "pypi"  # the folder for the index that pip takes by default
@@ -23,7 +22,7 @@ if not SHIPPED.is_dir():
 
 def build_key(link: Link) -> str:
     """What one release's wheels for all Pythons have in common: `2.7.1 linux_x86_64`."""
-    platform = (tags_of(link) or "").rpartition("-")[2]
+    platform = (wheel_tag(link) or "").rpartition("-")[2]
     system = next((name for name in ("linux", "macosx", "win") if name in platform), "any")
     arch = next((name for name in ("x86_64", "aarch64", "arm64", "amd64") if platform.endswith(name)), platform)
     return f"{link.filename.split('-')[1]} {system}_{arch}"

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from .._hardware import products
+from . import products
 from .model import Gpu, Machine
 from .pci import Bus, Card
 from .sources import fields, find, read

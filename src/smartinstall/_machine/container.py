@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from .._hardware.variant import Variant
+from .._model.variant import Variant
 from .sources import find, read
 
 _MARKER_FILES = (".dockerenv", "run/.containerenv", ".singularity.d")

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from .._errors import UsageError
-from .._hardware import cuda, products
-from .._hardware.products import Product
-from .._hardware.variant import CPU, Variant
-from .._text import listed, numbers
-from . import fleet, spelling
+from .._model.errors import UsageError
+from .._model.text import listed, numbers
+from .._model.variant import CPU, Variant
+from . import cuda, fleet, products, spelling
 from .model import Gpu, Machine, Target
+from .products import Product
 from .profile import read_profile
 
 _MACS = {"osx-arm64": "aarch64", "osx-x86_64": "x86_64"}
@@ -37,7 +36,7 @@ def _member(value: str, base: Machine) -> Target:
         gpus = (Gpu(vendor="apple", name="Apple silicon"),) if word == "osx-arm64" else ()
         return Target(machine=Machine(os="macos", arch=_MACS[word], python=base.python, gpus=gpus), declared=True)
     if tag := _tag(word):
-        return Target(machine=base, tag=CPU, declared=True) if tag == CPU else replace(_gpu_host(base), tag=tag)
+        return Target(machine=base, variant=CPU, declared=True) if tag == CPU else replace(_gpu_host(base), variant=tag)
     if product := _product(value):
         return _with_product(product, base)
     if word.endswith(".json") or "/" in value or os.sep in value or os.path.exists(value):  # noqa: PTH110
@@ -102,7 +101,7 @@ def _nvidia_gpus(target: Target) -> list[Gpu]:
 
 def _accepts_driver(target: Target) -> bool:
     # `detect --format env` sets a driver beside these tags, where it is ignored.
-    return bool(_nvidia_gpus(target) or (target.tag and target.tag.kind in ("cu", "cpu")))
+    return bool(_nvidia_gpus(target) or (target.variant and target.variant.kind in ("cu", "cpu")))
 
 
 def _with_driver(target: Target, driver: str | None) -> Target:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from . import amd, container, intel, linux, macos, nvidia, pci, system, toolkit, windows
-from .model import Interpreter, Machine, Surroundings
+from .model import HostHints, Interpreter, Machine
 from .sources import ROOT
 
 _SCHEDULERS = ("sbatch", "qsub", "bsub", "condor_submit", "oarsub", "pjsub")
@@ -36,10 +36,10 @@ def detect(interpreter: Interpreter | None = None, *, root: Path = ROOT) -> Mach
     return machine
 
 
-def surroundings(*, root: Path = ROOT) -> Surroundings:
+def surroundings(*, root: Path = ROOT) -> HostHints:
     from shutil import which
 
-    return Surroundings(
+    return HostHints(
         container=container.is_inside(root),
         image_variant=container.image_variant(root),
         scheduler=next(filter(which, _SCHEDULERS), None),

@@ -4,25 +4,25 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
 
-from .._errors import NoBuildError
-from .._hardware.variant import CPU
-from .._text import dotted, listed, numbers, printable
+from .._model.errors import NoBuildError
+from .._model.text import dotted, listed, numbers, printable
+from .._model.variant import CPU
 from .model import Machine, Target, cuda_level
 
 
 def merge(members: Mapping[str, Target]) -> Target:
     """`members` by the --machine values that gave them."""
     # A GPU build runs on a CPU too, so `cpu` asks for nothing that the others do not.
-    demanding = {value: member for value, member in members.items() if member.tag != CPU} or members
+    demanding = {value: member for value, member in members.items() if member.variant != CPU} or members
     for one, other in combinations(demanding, 2):
         if difference := _difference(demanding[one], demanding[other]):
             message = printable(f"no one build serves both {one} and {other}: they differ in {difference}")
             raise NoBuildError(message, ["Plan for each of them separately."])
     targets = demanding.values()
-    tags = [target.tag for target in targets if target.tag]
+    tags = [target.variant for target in targets if target.variant]
     return Target(
         machine=_weakest([target.machine for target in targets]),
-        tag=min(tags, key=lambda tag: (*tag.version, math.inf), default=None),  # cu12 yields to cu126
+        variant=min(tags, key=lambda tag: (*tag.version, math.inf), default=None),  # cu12 yields to cu126
         declared=True,
         gpu_named=any(target.gpu_named for target in targets),
         fleet=tuple(members.items()),
@@ -46,7 +46,7 @@ def _traits(target: Target) -> dict[str, set[str]]:
         "CPU architecture": {machine.arch},
         "Python": {machine.python},
         "C library": {(machine.libc or "glibc").split()[0]},
-        "GPU vendor": {target.tag.vendor} if target.tag and target.tag.vendor else vendors,
+        "GPU vendor": {target.variant.vendor} if target.variant and target.variant.vendor else vendors,
     }
 
 

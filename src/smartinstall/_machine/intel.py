@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from .._hardware.intel import supported
 from . import sources
 from .model import Gpu, Machine
 from .pci import Bus, Card
+from .products import supported_intel_gpu
 
 _NO_DRIVER = "Intel's driver is not running it; install the driver (on Linux, a newer kernel), then reboot"
 _NO_RUNTIME = "Intel's compute driver is missing; install it (libze1 and libze-intel-gpu1 on Ubuntu)"
@@ -22,7 +22,7 @@ def _withheld(card: Card, bus: Bus) -> bool:
 
 
 def _gpu(card: Card, os: str) -> Gpu:
-    known = supported(card.pci_id)
+    known = supported_intel_gpu(card.pci_id)
     name = card.name or (known.name if known else "Intel graphics")
     return Gpu(vendor="intel", name=name, pci_id=card.pci_id, problem=_problem(card, os) if known else None)
 

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._hardware import cuda, facts, intel
-from .._hardware.variant import Variant
-from .._text import numbers
+from .._model.text import numbers
+from .._model.variant import Variant
+from . import cuda, products
+from .tables import hardware_table
 
 _SYSTEM_NAMES = {"linux": "Linux", "windows": "Windows", "macos": "macOS"}
 _ARCH_NAMES = {"x86_64": "x86-64", "aarch64": "Arm64", "x86": "32-bit x86"}
@@ -32,16 +33,14 @@ class Gpu:
 
     @property
     def target(self) -> str | None:
-        """The name by which builds list this GPU."""
-        if self.vendor == "intel":
-            return known.target if (known := intel.supported(self.pci_id)) else None
-        return "apple" if self.vendor == "apple" else self.arch
+        """The released name of `architecture_of`. Everywhere else, a target is the machine that a plan is for."""
+        return architecture_of(self)
 
     @property
     def integrated(self) -> bool:
         if self.vendor == "intel":
-            return not ((known := intel.supported(self.pci_id)) and known.discrete)
-        return self.vendor == "amd" and self.arch in facts("amd")["integrated"]["targets"]
+            return not ((known := products.supported_intel_gpu(self.pci_id)) and known.discrete)
+        return self.vendor == "amd" and self.arch in hardware_table("amd")["integrated"]["targets"]
 
     def __str__(self) -> str:
         detail = self.arch or self.pci_id
@@ -76,7 +75,7 @@ class Machine:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Surroundings:
+class HostHints:
     """Signs that the machine which installs is not the one that will run."""
 
     container: bool = False
@@ -89,11 +88,11 @@ class Target:
     """What a plan is for. A fleet is one machine with every member's GPUs and the lowest of each limit."""
 
     machine: Machine
-    tag: Variant | None = None  # the variant to take, where no GPU is known
+    variant: Variant | None = None  # the variant to take, where no GPU is known
     declared: bool = False  # given by --machine, not detected
     gpu_named: bool = False  # --machine was a GPU's tag or name, which overrules a written +cpu
     fleet: tuple[tuple[str, "Target"], ...] = ()  # each of several --machine values, as written
-    surroundings: Surroundings = Surroundings()
+    hints: HostHints = HostHints()
     assumptions: tuple[str, ...] = ()  # what was filled in, to tell the user
 
 
@@ -106,3 +105,11 @@ def cuda_level(machine: Machine) -> cuda.Release | None:
     if machine.nvidia_driver:
         return cuda.level_of_driver(machine.nvidia_driver, "windows" if machine.wsl else machine.os)
     return None
+
+
+def architecture_of(gpu: Gpu) -> str | None:
+    """The name by which builds list this GPU, such as `8.6`, `gfx1100`, `dg2` or `apple`."""
+    if gpu.vendor == "intel":
+        known = products.supported_intel_gpu(gpu.pci_id)
+        return known.target if known else None
+    return "apple" if gpu.vendor == "apple" else gpu.arch

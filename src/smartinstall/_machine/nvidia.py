@@ -4,8 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from .._hardware import products
-from . import sources, spelling
+from . import products, sources, spelling
 from .model import Gpu, Machine
 from .nvidia_tools import Fault, Report, ask_nvml, ask_smi, gpu
 from .pci import Bus, Card

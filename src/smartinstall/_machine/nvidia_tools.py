@@ -8,9 +8,8 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._hardware import products
-from .._text import dotted
-from . import sources, spelling
+from .._model.text import dotted
+from . import products, sources, spelling
 from .model import Gpu
 
 

@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from .._hardware import products
-from . import container, spelling
+from . import container, products, spelling
 from .sources import fields, find, read
 
 # Servers' console chips and hypervisors' display adapters are nearly all from other vendors.

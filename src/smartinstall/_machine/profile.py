@@ -6,11 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .._errors import UsageError
-from .._files import read_bytes
-from .._hardware import products
-from .._text import printable
-from . import spelling
+from .._model.errors import UsageError
+from .._model.text import printable
+from .._system.files import read_bytes
+from . import products, spelling
 from .model import Gpu, Machine
 
 FORMAT = 1

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .._process import Outcome
+    from .._system.process import ProcessResult
 
 ROOT = Path("/")
 TIME_LIMIT = 5.0
@@ -32,13 +32,16 @@ def fields(text: str, separator: str = ":") -> dict[str, str]:
     return {name.strip(): value.strip() for name, _, value in pairs}
 
 
-def ask(*command: str, env: dict[str, str] | None = None) -> "Outcome":
-    from .._process import Outcome, capture  # most machines start no child, and subprocess is slow to import
+def ask(*command: str, env: dict[str, str] | None = None) -> "ProcessResult":
+    from .._system.process import (  # most machines start no child, and subprocess is slow to import
+        ProcessResult,
+        capture,
+    )
 
     try:
         return capture(command, timeout=TIME_LIMIT, env=env)
     except OSError:
-        return Outcome(127, "", "")
+        return ProcessResult(127, "", "")
 
 
 def has_library(name: str) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 
-from .._text import dotted
+from .._model.text import dotted
 
 _SYSTEMS = {
     "linux": "linux",

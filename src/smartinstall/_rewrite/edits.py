@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from .._errors import UsageError
-from .._manifests.marks import Added
-from .._manifests.options import Option
-from .._manifests.requirements import Line, RequirementsFile, option_text, quoted, unexpanded
-from .._resolver.fate import address, is_stale, kept_options, must_change
-from .._resolver.resolution import Choice, Resolution
-from .._text import without_credentials
+from .._formats.options import Option
+from .._formats.requirements_file import Line, RequirementsFile, option_text, quoted, unexpanded
+from .._formats.rewrite_header import AddedLine
+from .._model.errors import UsageError
+from .._model.text import without_credentials
+from .._resolve.fate import address, is_stale, kept_options, must_change
+from .._resolve.resolution import Choice, Resolution
 
 _LOGIN_FROM_VARIABLE = re.compile(r"(\w+://)((?:[^/\s:@]*:)?\$\{\w+\}:?@)([^/\s]+/)")
 _SHORTEST_SECRET = 8  # a shorter value turns up in addresses by chance
@@ -49,34 +49,34 @@ class Edits:
         self.replaced = {line: list(self._instead(line)) for line in file.lines if self._is_replaced(line)}
         self.added = [
             *map(self._build, list(self._unwritten.values())),
-            *(Added(*addition) for addition in resolution.additions),
+            *(AddedLine(*addition) for addition in resolution.additions),
         ]
 
     def _choice_for(self, line: Line) -> Choice | None:
-        choice = self._resolution.translated.get(line.entry) if line.entry else None
+        choice = self._resolution.translated.get(line.requirement) if line.requirement else None
         return choice if choice and not choice.given else None
 
     def _is_replaced(self, line: Line) -> bool:
         return self._choice_for(line) is not None or must_change(line, self._resolution)
 
-    def _instead(self, line: Line) -> Iterator[Added]:
+    def _instead(self, line: Line) -> Iterator[AddedLine]:
         dropped, choice = self._resolution.dropped, self._choice_for(line)
-        if line.entry is None:
+        if line.requirement is None:
             yield from self._options(line, "the rest of the line")
-            yield from (Added("", f"not needed, as {dropped[o]}") for o in line.options if o in dropped)
+            yield from (AddedLine("", f"not needed, as {dropped[o]}") for o in line.options if o in dropped)
         elif choice is None:
-            yield Added("", f"{line.entry.name} is left out, as {dropped[line.entry]}")
-        elif choice.name in self._unwritten and not line.entry.constraint:
-            marker = line.entry.requirement.marker
+            yield AddedLine("", f"{line.requirement.name} is left out, as {dropped[line.requirement]}")
+        elif choice.name in self._unwritten and not line.requirement.constraint:
+            marker = line.requirement.req.marker
             yield self._build(choice, f" ; {marker}" if marker else "")
 
-    def _build(self, choice: Choice, marker: str = "") -> Added:
+    def _build(self, choice: Choice, marker: str = "") -> AddedLine:
         del self._unwritten[choice.name]
         url = self._screened(address(choice))
         code = f"{choice.name_with_extras} @ {url}" if url else choice.pin
         reasons = [f"the {choice.variant} build", choice.needed_by and f"for {choice.needed_by}"]
         reason = " ".join(filter(None, reasons)) + (f"; {choice.note}" if choice.note else "")
-        return Added(code + marker, unexpanded(without_credentials(reason), self._variables, _SHORTEST_SECRET))
+        return AddedLine(code + marker, unexpanded(without_credentials(reason), self._variables, _SHORTEST_SECRET))
 
     def _screened(self, url: str) -> str:
         """Without secrets, but with the ${VARIABLES} by which the file supplies them."""
@@ -86,7 +86,7 @@ class Edits:
                 url = scheme + login + url.removeprefix(scheme)
         return unexpanded(url, self._variables, _SHORTEST_SECRET)
 
-    def _options(self, line: Line, reason: str) -> Iterator[Added]:
+    def _options(self, line: Line, reason: str) -> Iterator[AddedLine]:
         beside = {str(path.resolve()): _relative(path, self._folder) for path in line.paths.values()}
         for option in kept_options(line, self._resolution):
             placed = option._replace(value=beside.get(option.value or "", option.value))
@@ -96,25 +96,25 @@ class Edits:
                 yield from self._inlined(file)
             else:
                 option = Option("-c" if file.constraints else "-r", _relative(file.path, self._folder))
-                yield Added(option_text(option), reason)
+                yield AddedLine(option_text(option), reason)
 
-    def _inlined(self, file: RequirementsFile) -> Iterator[Added]:
+    def _inlined(self, file: RequirementsFile) -> Iterator[AddedLine]:
         reason = f"from {_relative(file.path, self._folder)}"
         self.inlines_constraints |= file.constraints
         for line in file.lines:
-            if line.entry is None:
+            if line.requirement is None:
                 yield from self._options(line, reason)
             elif self._is_replaced(line):
                 yield from self._instead(line)
             # Here a constraint is a requirement, so it may only name what is installed anyway.
-            elif not file.constraints or line.entry.name in self._resolution.required:
+            elif not file.constraints or line.requirement.name in self._resolution.required:
                 yield self._copied(line.code, line, reason)
 
-    def _copied(self, code: str, line: Line, reason: str) -> Added:
+    def _copied(self, code: str, line: Line, reason: str) -> AddedLine:
         bare = re.sub(r"\?\S*\$\{\w+\}", "", _LOGIN_FROM_VARIABLE.sub(r"\1\3", f"{code}/"))
         if bare != without_credentials(bare):
             raise UsageError(
                 f"{line.origin}: this line would have to be copied, and its URL may hold a secret",
                 ["Write the secret as ${VARIABLE}, which pip and uv take from the environment."],
             )
-        return Added(code, reason)
+        return AddedLine(code, reason)

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 from .._catalog.catalog import Catalog
 from .._catalog.wheel_tags import marker_environment
-from .._errors import NoBuildError
+from .._formats.request import Request
+from .._formats.rewrite_header import RewriteHeader
 from .._index.indexes import Indexes
 from .._job import Job
 from .._machine.model import Target
-from .._manifests.marks import Marks
-from .._manifests.request import Request
-from .._resolver.problem import Problem
-from .._resolver.resolution import Resolution
-from .._settings import Settings
+from .._model.errors import NoBuildError
+from .._resolve.problem import Problem
+from .._resolve.resolution import Resolution
+from .._system.settings import Settings
 
 
 class _OpenCatalog(Catalog):
@@ -23,7 +23,7 @@ class _OpenCatalog(Catalog):
 class RewriteJob(Job):
     """For a new environment on `target`, whatever is installed here."""
 
-    earlier: Marks | None = None  # their choices stay, unless the request now rules them out
+    earlier: RewriteHeader | None = None  # their choices stay, unless the request now rules them out
 
     def __init__(self, settings: Settings, request: Request, target: Target | None = None) -> None:
         super().__init__(settings, request, installing=False)

@@ -5,21 +5,21 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from .._catalog.tag import tag_of
-from .._errors import NoBuildError, UsageError
+from .._catalog.tag import machine_tag
+from .._formats import rewrite_header
+from .._formats.options import Option
+from .._formats.request import Request
+from .._formats.requirements_file import RequirementsFile, read_requirements
 from .._machine.model import Machine, Target
-from .._manifests import marks
-from .._manifests.options import Option
-from .._manifests.request import Request
-from .._manifests.requirements import RequirementsFile, read_requirements
-from .._resolver.fate import address
-from .._resolver.resolution import Resolution
-from .._resolver.wishes import hardware_digest
-from .._settings import Settings
-from .._text import listed
+from .._model.errors import NoBuildError, UsageError
+from .._model.text import listed
+from .._resolve.fate import address
+from .._resolve.resolution import Resolution
+from .._resolve.wishes import hardware_digest
+from .._system.settings import Settings
 from .edits import Edits, moved
 from .job import RewriteJob
-from .result import Rewritten, standing_target, target_record
+from .result import Rewritten, recorded_target, target_record
 
 # Enough to learn whether a file that records no target holds anything bound to hardware.
 _ANY_MACHINE = Target(machine=Machine(os="linux", arch="x86_64", python="3.12"), declared=True)
@@ -38,7 +38,7 @@ def rewrite_requirements(
         return Rewritten(data)
     job = RewriteJob(settings, request, target)
     if not request.has("--upgrade"):
-        job.earlier = file.marks if target else _marks_at(destination, job.target)
+        job.earlier = file.header if target else _marks_at(destination, job.target)
     resolution = job.resolve()
     if request.hashed:  # its builds suit the machine, or there would have been a refusal
         text = "".join(moved(line, file, destination.parent) for line in file.lines)
@@ -54,15 +54,15 @@ def rewrite_requirements(
 def would_change(path: Path, data: bytes, settings: Settings, arguments: list[str]) -> bool:
     """A rewritten file answers for itself, so no computer and no index has a say."""
     file, request = _read(path, data, arguments)
-    if file.marks and not request.has("--upgrade"):
+    if file.header and not request.has("--upgrade"):
         target, settings = _standing(file, settings, request)
         return not (target and _is_current(file, settings, request))
-    if file.marks or settings.machine:
+    if file.header or settings.machine:
         return rewrite_requirements(path, data, settings, arguments, path).data != data
     if request.hashed:
         return False  # it is never changed, and only --machine could say what it has to suit
     job = RewriteJob(settings, request, _ANY_MACHINE)
-    if not any(job.catalog.member(entry.name) for entry in request.entries if not entry.constraint):
+    if not any(job.catalog.member(entry.name) for entry in request.requirements if not entry.constraint):
         with suppress(NoBuildError):
             edits = Edits(job.resolve(), file, path.parent)
             return bool(edits.replaced or edits.added)
@@ -75,22 +75,22 @@ def _read(path: Path, data: bytes, arguments: list[str]) -> tuple[RequirementsFi
         raise UsageError("rewrite takes one file; put further requirements, -r and -c into it")
     file = read_requirements(path, data=data)
     for line in file.lines:
-        marks.refuse_stray_marks(enumerate(marks.physical_lines(line.raw), line.number), str(path))
+        rewrite_header.refuse_stray_marks(enumerate(rewrite_header.physical_lines(line.raw), line.number), str(path))
     return file, Request((*options, file))
 
 
-def _marks_at(destination: Path, target: Target) -> marks.Marks | None:
+def _marks_at(destination: Path, target: Target) -> rewrite_header.RewriteHeader | None:
     """Those of the file that is about to be replaced, if it is for the same hardware."""
     with suppress(UsageError):
-        found = read_requirements(destination).marks if destination.is_file() else None
+        found = read_requirements(destination).header if destination.is_file() else None
         return found if found and found.record.get("hardware") == hardware_digest(target) else None
     return None
 
 
 def _standing(file: RequirementsFile, settings: Settings, request: Request) -> tuple[Target | None, Settings]:
     """The recorded target, if it still holds, with the settings that it was recorded under."""
-    target = standing_target(file.marks, settings)
-    if not target or not file.marks:
+    target = recorded_target(file.header, settings)
+    if not target or not file.header:
         return None, settings
     if settings.python and RewriteJob(settings, request).target.machine.python != target.machine.python:
         if settings.machine:
@@ -100,8 +100,8 @@ def _standing(file: RequirementsFile, settings: Settings, request: Request) -> t
         )
     return target, replace(
         settings,
-        on_cpu=settings.on_cpu or file.marks.words("on_cpu"),
-        require_gpu=settings.require_gpu or bool(file.marks.record.get("require_gpu")),
+        on_cpu=settings.on_cpu or file.header.words("on_cpu"),
+        require_gpu=settings.require_gpu or bool(file.header.record.get("require_gpu")),
     )
 
 
@@ -110,38 +110,38 @@ def _terms(settings: Settings) -> dict[str, object]:
 
 
 def _is_current(file: RequirementsFile, settings: Settings, request: Request) -> bool:
-    record = file.marks.record if file.marks else {}
+    record = file.header.record if file.header else {}
     same_terms = all(record.get(key) == value for key, value in _terms(settings).items())
     return same_terms and file.asks_as_recorded and not _was_edited(file) and not request.has("--upgrade")
 
 
 def _was_edited(file: RequirementsFile) -> bool:
     """Whether someone changed the lines that we added."""
-    return bool(file.marks and file.marks.record.get("added") != _digest(file.marks.added))
+    return bool(file.header and file.header.record.get("added") != _digest(file.header.added))
 
 
-def _digest(lines: Iterable[marks.Added]) -> str:
-    return marks.digest(*(line.code for line in lines if line.code))
+def _digest(lines: Iterable[rewrite_header.AddedLine]) -> str:
+    return rewrite_header.digest(*(line.code for line in lines if line.code))
 
 
 def _render(file: RequirementsFile, edits: Edits, resolution: Resolution, job: RewriteJob, folder: Path) -> str:
     # While an earlier choice stays, so does the reason for which it was made.
     reasons = dict(job.earlier.added if job.earlier else ())
 
-    def explained(lines: list[marks.Added]) -> list[marks.Added]:
-        return [marks.Added(code, reasons.get(code, why) if " @ " in code else why) for code, why in lines]
+    def explained(lines: list[rewrite_header.AddedLine]) -> list[rewrite_header.AddedLine]:
+        return [rewrite_header.AddedLine(code, reasons.get(code, why) if " @ " in code else why) for code, why in lines]
 
-    end, parts = marks.line_end("".join(line.raw for line in file.lines)), []
+    end, parts = rewrite_header.line_end("".join(line.raw for line in file.lines)), []
     for line in file.lines:
         raw = moved(line, file, folder)
         if line in edits.replaced:
-            parts += [*(f"{added}{end}" for added in explained(edits.replaced[line])), marks.set_aside(raw)]
+            parts += [*(f"{added}{end}" for added in explained(edits.replaced[line])), rewrite_header.set_aside(raw)]
         else:
             parts.append(raw)
     if not edits.replaced and not edits.added:
         return "".join(parts)
     record = {
-        "tag": tag_of(resolution.target),
+        "tag": machine_tag(resolution.target),
         "target": target_record(resolution.target),
         **{key: value for key, value in _terms(job.settings).items() if value},
         "chosen": [f"{choice.name}=={choice.version}" for choice in resolution.choices if not choice.given],
@@ -149,11 +149,11 @@ def _render(file: RequirementsFile, edits: Edits, resolution: Resolution, job: R
         "asked": file.digest(),
         "added": _digest([*edits.added, *(added for own in edits.replaced.values() for added in own)]),
     }
-    return marks.with_record("".join(parts), record, explained(edits.added))
+    return rewrite_header.with_record("".join(parts), record, explained(edits.added))
 
 
 def _caveats(file: RequirementsFile, edits: Edits, resolution: Resolution) -> Iterator[str]:
-    if file.marks and "added" in file.marks.record and _was_edited(file):
+    if file.header and "added" in file.header.record and _was_edited(file):
         yield "Edits to `smartinstall added` lines are undone; make them in the `smartinstall was` lines"
     if resolution.to_compile:
         names = " ".join(f'"{requirement}"' for requirement in resolution.to_compile)

@@ -1,16 +1,16 @@
-"""What a rewrite gives, and the target that it records. `_manifests.marks` reads and writes the comments."""
+"""What a rewrite gives, and the target that it records. `_manifests.header` reads and writes the comments."""
 
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from .._hardware.variant import Variant
+from .._formats.rewrite_header import RewriteHeader, damaged
 from .._machine.declared import declare
 from .._machine.fleet import merge
-from .._machine.model import Machine, Surroundings, Target
+from .._machine.model import HostHints, Machine, Target
 from .._machine.profile import from_profile, to_profile
-from .._manifests.marks import Marks, damaged
-from .._settings import Settings
+from .._model.variant import Variant
+from .._system.settings import Settings
 
 
 class Rewritten(NamedTuple):
@@ -25,15 +25,15 @@ def target_record(target: Target) -> dict[str, Any]:
         return {"fleet": [[PurePath(name).name, target_record(member)] for name, member in target.fleet]}
     profile = {key: value for key, value in to_profile(target.machine).items() if key != "format"}
     stated = {
-        "tag": target.tag and str(target.tag),
+        "tag": target.variant and str(target.variant),
         "gpu_named": target.gpu_named,
         "detected": not target.declared,
-        "container": target.surroundings.container,
+        "container": target.hints.container,
     }
     return profile | {key: value for key, value in stated.items() if value}
 
 
-def standing_target(marks: Marks | None, settings: Settings) -> Target | None:
+def recorded_target(marks: RewriteHeader | None, settings: Settings) -> Target | None:
     """The recorded target, unless --machine names another."""
     if marks is None or "target" not in marks.record:
         return None
@@ -65,8 +65,8 @@ def _target_from(record: Any, origin: str) -> Target:
         return replace(merge(unique), fleet=tuple(members))
     return Target(
         machine=from_profile(record, origin),
-        tag=Variant.parse(record.get("tag", "")),
+        variant=Variant.parse(record.get("tag", "")),
         declared=not record.get("detected"),
         gpu_named=bool(record.get("gpu_named")),
-        surroundings=Surroundings(container=bool(record.get("container"))),
+        hints=HostHints(container=bool(record.get("container"))),
     )

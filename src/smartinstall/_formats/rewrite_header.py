@@ -1,0 +1,128 @@
+"""The comments that `rewrite` leaves, from which the user's own text comes back byte for byte.
+
+    # smartinstall format 1: {...}            the record
+    numpy<2  # smartinstall added: REASON     a line of ours
+    # smartinstall was: torch==2.0.1+cu117    a line of the user's, set aside
+
+They work on physical lines and keep indentation, so they serve pip's format and YAML alike.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from .._model.errors import UsageError
+from .._model.text import printable
+from .requirement import InstallRequirement, parse_requirement
+
+FORMAT = 1
+
+_PHYSICAL_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_RECORD = re.compile(r"[ \t]*# smartinstall format ([0-9]{1,9})\b:?(.*)")
+_WAS = re.compile(r"^([ \t]*)# smartinstall was: ?")
+_ADDED = re.compile(r"(?:^|\s)# smartinstall added:")
+_CODING = re.compile(r"#.*coding[:=]")
+
+
+class AddedLine(NamedTuple):
+    """A line that `rewrite` writes. With no code, it is just a remark."""
+
+    code: str
+    reason: str
+
+    def __str__(self) -> str:
+        reason = printable(self.reason).encode("ascii", "backslashreplace").decode().rstrip("\\")
+        return f"{self.code}{'  ' * bool(self.code.strip())}# smartinstall added: {reason}"
+
+
+class RewriteHeader(NamedTuple):
+    """What an earlier `rewrite` left in a file."""
+
+    record: dict[str, Any]
+    added: tuple[AddedLine, ...]
+    origin: str  # FILE:LINE of the record
+
+    def words(self, key: str) -> tuple[str, ...]:
+        """A list in the record, which people can edit."""
+        value = self.record.get(key, [])
+        if not isinstance(value, list) or not all(isinstance(word, str) for word in value):
+            raise damaged(self.origin)
+        return tuple(value)
+
+    def choices(self) -> list[InstallRequirement]:
+        """The versions that were chosen, as pins."""
+        return [parse_requirement(pin, origin=f"{self.origin}; -U chooses again") for pin in self.words("chosen")]
+
+
+def physical_lines(text: str) -> list[str]:
+    """With their ends."""
+    return _PHYSICAL_LINE.findall(text)
+
+
+def line_end(text: str) -> str:
+    return "\r\n" if "\r\n" in text else "\n"
+
+
+def set_aside(raw: str) -> str:
+    """Whole lines of the user's, as comments."""
+    return "".join(re.sub(r"^[ \t]*", r"\g<0># smartinstall was: ", line) for line in physical_lines(raw))
+
+
+def with_record(text: str, record: Mapping[str, object], added: Iterable[AddedLine] = ()) -> str:
+    """`text` below the record and `added`. pip looks for a declared encoding in the first two lines only."""
+    lines = physical_lines(text)
+    place = max((number for number, line in enumerate(lines[:-1][:2], 1) if _CODING.match(line)), default=0)
+    ours = [f"# smartinstall format {FORMAT}: {json.dumps(record)}", *map(str, added)]
+    return "".join([*lines[:place], *(line + line_end(text) for line in ours), *lines[place:]])
+
+
+def restore(text: str, name: str) -> tuple[list[tuple[int, str]], RewriteHeader | None]:
+    """The user's own lines, each with its number in `text`, and the marks if it was rewritten."""
+    lines = list(enumerate(physical_lines(text), 1))
+    records = {number: found for number, line in lines if (found := _RECORD.match(line))}
+    if not records:
+        return lines, None
+    read = [_record(found, f"{name}:{number}") for number, found in records.items()]
+    own, added = [], []
+    for number, line in lines:
+        if _WAS.match(line):
+            own.append((number, _WAS.sub(r"\1", line)))
+        elif found := _ADDED.search(line):
+            added.append(AddedLine(line[: found.start()].strip(), line[found.end() :].strip()))
+        elif number not in records:
+            own.append((number, line))
+    return own, RewriteHeader(read[0], tuple(added), f"{name}:{min(records)}")
+
+
+def _record(found: re.Match[str], origin: str) -> dict[str, Any]:
+    if int(found[1]) > FORMAT:
+        raise UsageError(f"{origin}: it was rewritten in format {found[1]}, which needs a newer smartinstall")
+    try:
+        record = json.loads(found[2])
+    except (ValueError, RecursionError):
+        record = None
+    if not isinstance(record, dict):
+        raise damaged(origin)
+    return record
+
+
+def damaged(origin: str) -> UsageError:
+    hint = f"Make that line `# smartinstall format {FORMAT}: {{}}`, and rewrite the file with --machine."
+    return UsageError(f"{origin}: smartinstall's record is damaged", [hint])
+
+
+def refuse_stray_marks(lines: Iterable[tuple[int, str]], name: str) -> None:
+    """Before rewriting: the user's own lines must not look like ours, or the next run would drop them."""
+    for number, line in lines:
+        if _WAS.match(line) or _ADDED.search(line):
+            raise UsageError(
+                f"{name}:{number}: this comment is smartinstall's, but the file has lost its record",
+                [f"Remove the comment, or put `# smartinstall format {FORMAT}: {{}}` back at the top."],
+            )
+
+
+def digest(*facts: object) -> str:
+    """A short fingerprint for a record, by which a change is noticed with no request."""
+    return sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:12]

@@ -1,0 +1,115 @@
+"""From a GPU's name or PCI id to its architecture, for when no driver can say."""
+
+import re
+from functools import cache
+from typing import NamedTuple
+
+from .tables import hardware_table
+
+_BRANDS = re.compile(r"\((?:r|tm)\)|nvidia|geforce|tesla|agx|amd|radeon(?![ _-]?vii)|instinct|intel|\bai\b")
+_SERIES = re.compile(r"^(?:Quadro|Jetson|Radeon|Arc|PRO|RTX|GTX|RX) (?=[A-Za-z])")
+_TRIMS = re.compile(
+    r"(?:ti|super|xt|gre|nx|nano|nvl|pcie|sxm[0-9]?|hbm[0-9]e?|[0-9]{1,3}gb?|laptop|mobile|gpu|graphics"
+    r"|maxq|generation|blackwell|server|workstation|edition|[acdgmsx]){0,8}"
+)
+
+
+class Product(NamedTuple):
+    vendor: str
+    name: str
+    arch: str | None = None
+    pci_id: str | None = None
+
+
+class Jetson(NamedTuple):
+    arch: str
+    chip: str
+    name: str
+    l4t: str  # the newest release that serves it
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z]+|[0-9]+|[^\s_()-]", _BRANDS.sub(" ", name.lower()))
+
+
+def _key(name: str) -> str:
+    return "".join(_words(name))
+
+
+@cache
+def _by_key() -> dict[str, list[Product]]:
+    products = {
+        name: Product(vendor, name, pci_id=code) if vendor == "intel" else Product(vendor, name, code)
+        for vendor in ("nvidia", "amd", "intel")
+        for code, names in hardware_table("products")["names"][vendor].items()
+        for name in re.split(r",\s+", names)
+    }
+    ambiguous = hardware_table("products")["ambiguous"]["choices"]
+    return {
+        **{_key(_SERIES.sub("", name)): [product] for name, product in products.items()},
+        **{_key(name): [product] for name, product in products.items()},
+        **{_key(name): [products[choice] for choice in choices] for name, choices in ambiguous.items()},
+    }
+
+
+def _longest_match(name: str) -> tuple[list[Product], list[str]]:
+    """The products that `name` begins with, and the rest of it."""
+    words = _words(name[:100])
+    for end in range(len(words), 0, -1):
+        if found := _by_key().get("".join(words[:end])):
+            return found, words[end:]
+    return [], []
+
+
+def spellings() -> list[str]:
+    """Every name, as a user would type it."""
+    return list(_by_key())
+
+
+def meant_by(typed: str) -> list[Product]:
+    """What a user may mean. Only a trim may follow the name, so that no part of a typo is dropped."""
+    found, rest = _longest_match(typed)
+    if not _TRIMS.fullmatch("".join(rest)):
+        return []
+    if len(found) != 1:
+        return found
+    return [found[0]._replace(name=found[0].name + "".join(map(_as_suffix, rest)))]
+
+
+def _as_suffix(word: str) -> str:
+    """As in GTX 1080 Ti, MI300X and RX 7900 XTX."""
+    return " Ti" if word == "ti" else word.upper() if len(word) == 1 else f" {word.upper()}"
+
+
+def identify(vendor: str, name: str = "", pci_id: str | None = None) -> str | None:
+    """The architecture of a card, by its PCI id or else by the name that its driver gives it."""
+    for arch, spans in hardware_table("products")["pci_ids"].get(vendor, {}).items():
+        if pci_id and any(span[:4] <= pci_id <= span[-4:] for span in spans.split()):
+            return str(arch)
+    found, _ = _longest_match(name)
+    return found[0].arch if len(found) == 1 and found[0].vendor == vendor else None
+
+
+def jetsons() -> list[Jetson]:
+    return [Jetson(arch, **entry) for arch, entry in hardware_table("products")["arm"]["jetsons"].items()]
+
+
+def is_superchip(product: Product) -> bool:
+    return product.name.startswith(tuple(hardware_table("products")["arm"]["superchips"]))
+
+
+def is_console(vendor: str, pci_id: str) -> bool:
+    return pci_id in hardware_table("products")["consoles"].get(vendor, ())
+
+
+class IntelGpu(NamedTuple):
+    target: str
+    name: str
+    discrete: bool
+
+
+def supported_intel_gpu(pci_id: str | None) -> IntelGpu | None:
+    for target, entry in hardware_table("intel")["supported"]["targets"].items():
+        if pci_id and any(span[:4] <= pci_id <= span[-4:] for span in entry["ids"].split()):
+            return IntelGpu(target, entry["name"], entry["discrete"])
+    return None

@@ -1,0 +1,55 @@
+"""The kind of hardware that a build is for, as in `cu126` or `rocm6.4`."""
+
+import re
+from typing import NamedTuple
+
+from .text import dotted, numbers
+
+_VENDORS = {"cu": "nvidia", "rocm": "amd", "xpu": "intel", "metal": "apple"}
+_FORM = re.compile(r"cpu|xpu|metal|directml|cu[0-9]{2,3}|rocm[0-9]{1,2}(?:\.[0-9]{1,2}){0,2}")
+_MENTION = re.compile(rf"(?<![a-z])(?:{_FORM.pattern}|gpu|rocm|cuda)")
+
+
+class Variant(NamedTuple):
+    kind: str  # cpu, cu, rocm, xpu, metal or directml
+    version: tuple[int, ...] = ()  # a major alone, as in cu12, stands for any of its minors
+
+    @classmethod
+    def parse(cls, text: str) -> "Variant | None":
+        if not _FORM.fullmatch(text):
+            return None
+        kind = text.rstrip("0123456789.")
+        digits = text.removeprefix(kind)
+        if kind == "cu" and not 10 <= int(digits) < 20:
+            return cls(kind, divmod(int(digits), 10))
+        return cls(kind, numbers(digits))
+
+    @classmethod
+    def mentioned_in(cls, text: str) -> "Variant | None":
+        """The variant in a label, name or extra: `pt23cu121`, `cupy-cuda12x`, `faiss-gpu`."""
+        found = _MENTION.search(re.sub(r"cuda(?=[0-9])", "cu", text))
+        return found and (cls.parse(found[0]) or cls("rocm" if found[0] == "rocm" else "cu"))
+
+    @property
+    def vendor(self) -> str | None:
+        return _VENDORS.get(self.kind)
+
+    @property
+    def cuda_major(self) -> int | None:
+        return self.version[0] if self.kind == "cu" and self.version else None
+
+    def same_major(self, other: "Variant") -> bool:
+        return (self.kind, self.version[:1]) == (other.kind, other.version[:1])
+
+    def agrees_with(self, other: "Variant") -> bool:
+        """Equal as far as both go: cu12 agrees with cu126, and rocm6.2 with rocm6.2.4."""
+        shared = min(len(self.version), len(other.version))
+        return (self.kind, self.version[:shared]) == (other.kind, other.version[:shared])
+
+    def __str__(self) -> str:
+        if self == ("cu", ()):
+            return "cuda"
+        return self.kind + ("".join(map(str, self.version)) if self.kind == "cu" else dotted(self.version))
+
+
+CPU = Variant("cpu")

@@ -1,0 +1,1 @@
+"""What smartinstall does, one function for each command. The command line, the API and conda's plugin call these."""

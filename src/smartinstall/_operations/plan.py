@@ -1,0 +1,56 @@
+"""The plan as the public API and --json show it."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from .._machine.model import Machine
+from .._machine.profile import to_profile
+
+
+@dataclass(frozen=True, kw_only=True)
+class Package:
+    """One hardware-bound distribution of a plan."""
+
+    name: str
+    version: str
+    extras: tuple[str, ...]
+    variant: str
+    url: str | None  # None if it is installed already, or known only from a snapshot
+    sha256: str | None
+    installed: bool  # it is there already, and stays
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """The builds that run on a machine, and the command that installs them."""
+
+    tag: str
+    machine: Machine
+    packages: tuple[Package, ...]
+    constraints: tuple[str, ...]
+    warnings: tuple[str, ...]
+    command: tuple[str, ...]
+    specs: tuple[str, ...] = ()  # conda's match specs
+    overrides: tuple[tuple[str, str], ...] = ()  # the environment variables that conda's command needs
+
+    def including(self, other: "Plan") -> "Plan":
+        """conda's plan, with the packages of the one for its `pip:` lists."""
+        return replace(
+            self,
+            packages=self.packages + other.packages,
+            constraints=self.constraints + other.constraints,
+            warnings=tuple(dict.fromkeys(self.warnings + other.warnings)),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form, format 1."""
+        return {
+            "format": 1,
+            "tag": self.tag,
+            "machine": to_profile(self.machine),
+            "packages": [asdict(package) | {"extras": list(package.extras)} for package in self.packages],
+            "constraints": list(self.constraints),
+            "warnings": list(self.warnings),
+            "command": list(self.command),
+            **({"specs": list(self.specs), "overrides": dict(self.overrides)} if self.specs else {}),
+        }

@@ -1,0 +1,1 @@
+"""Files, child processes, the cache folder and smartinstall's own settings."""

@@ -1,0 +1,58 @@
+"""Reading the files that users save, and writing files whole or not at all."""
+
+import codecs
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from .._model.errors import UsageError
+
+_MARKED_ENCODINGS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """A user's file, which may be a pipe or a device and so is measured by reading it."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > limit:
+        raise UsageError(f"{path} is larger than the limit of {limit // 2**20} MB")
+    return data
+
+
+def encoding_of(data: bytes) -> str:
+    """The codec that a byte-order mark names. It leaves the mark in the text, so files round-trip."""
+    return next((name for mark, name in _MARKED_ENCODINGS.items() if data.startswith(mark)), "utf-8")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    data = read_bytes(path, 2**22)
+    try:
+        return tomllib.loads(data.decode(encoding_of(data)).removeprefix("\ufeff"))
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Replace the file behind `path`, keeping its permissions."""
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    try:
+        draft.write_bytes(data)
+        if path.exists():
+            draft.chmod(path.stat().st_mode)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

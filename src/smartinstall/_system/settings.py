@@ -1,0 +1,116 @@
+"""smartinstall's own options: from the system's file, the user's, the environment, then the caller."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from .._model.errors import UsageError
+from .._model.text import listed
+from .files import read_toml
+
+CONDAS = ("conda", "mamba", "micromamba")
+INSTALLERS = ("pip", "uv", *CONDAS)
+_TRUTH = {
+    "1": True,
+    "true": True,
+    "yes": True,
+    "on": True,
+    "0": False,
+    "false": False,
+    "no": False,
+    "off": False,
+}
+_ADDED_UP = ("mirror", "catalog")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    machine: tuple[str, ...] = ()
+    driver: str = ""
+    python: str = ""
+    installer: str = "pip"
+    mirror: tuple[str, ...] = ()
+    catalog: tuple[str, ...] = ()
+    snapshots: str = ""
+    on_cpu: tuple[str, ...] = ()
+    offline: bool = False
+    require_gpu: bool = False
+    no_verify: bool = False
+    verify_timeout: int = 300  # a first start may compile kernels
+    dry_run: bool = False
+    json: bool = False
+    explain: bool = False
+    cache_dir: str = ""
+
+    def is_for_conda(self, arguments: Sequence[str]) -> bool:
+        """An environment file needs conda, whichever installer is named for the rest."""
+        words = [part for word in arguments for part in word.split("=", 1)]
+        files = [path for option, path in pairwise(words) if option in ("-r", "--requirement", "--file")]
+        return self.installer in CONDAS or any(map(is_environment_file, map(Path, files)))
+
+    def cache_folder(self) -> Path:
+        import platformdirs
+
+        return Path(self.cache_dir or platformdirs.user_cache_dir("smartinstall", appauthor=False))
+
+
+_DEFAULTS = {field.name: field.default for field in fields(Settings)}
+
+
+def load_settings(given: Mapping[str, object]) -> Settings:
+    """`given` may hold other keys, and None for what was not given."""
+    settings = Settings()
+    for file in filter(Path.is_file, config_files()):
+        table = read_toml(file)
+        if table.pop("format", 1) != 1:
+            raise UsageError(f"{file}: its format needs a newer smartinstall")
+        values = {key.lower().replace("-", "_"): value for key, value in table.items()}
+        if unknown := values.keys() - _DEFAULTS.keys():
+            raise UsageError(f"{file}: no such option: {listed(sorted(unknown))}")
+        settings = _layer(settings, ((name, value, f"{file}: {name}") for name, value in values.items()))
+    variables = {name: f"SMARTINSTALL_{name.upper()}" for name in _DEFAULTS}
+    settings = _layer(settings, ((name, os.environ.get(key) or None, key) for name, key in variables.items()))
+    if given.get("machine") and not given.get("driver"):
+        settings = replace(settings, driver="")  # it belonged to the machine that is being overruled
+    settings = _layer(settings, ((name, given.get(name), f"--{name.replace('_', '-')}") for name in _DEFAULTS))
+    if settings.installer not in INSTALLERS:
+        raise UsageError(f"the installer must be {listed(INSTALLERS, 'or')}, not {settings.installer!r}")
+    if settings.driver and not settings.machine:
+        raise UsageError("--driver needs a GPU to go with it, as in --machine h100 --driver 550")
+    return settings
+
+
+def is_environment_file(path: Path) -> bool:
+    return path.suffix.lower() in (".yml", ".yaml")
+
+
+def config_files() -> list[Path]:
+    if chosen := os.environ.get("SMARTINSTALL_CONFIG_FILE"):
+        return [Path(chosen)]
+    import platformdirs
+
+    folders = platformdirs.PlatformDirs("smartinstall", appauthor=False)
+    return [folders.site_config_path / "config.toml", folders.user_config_path / "config.toml"]
+
+
+def _layer(settings: Settings, values: Iterable[tuple[str, object, str]]) -> Settings:
+    changes = {name: _typed(name, value, where) for name, value, where in values if value is not None}
+    return replace(settings, **changes | {name: getattr(settings, name) + changes.get(name, ()) for name in _ADDED_UP})
+
+
+def _typed(name: str, value: object, where: str) -> Any:
+    default = _DEFAULTS[name]
+    if isinstance(default, bool):
+        if (truth := _TRUTH.get(str(value).lower())) is None:
+            raise UsageError(f"{where} must be true or false, not {value!r}")
+        return truth
+    if isinstance(default, int):
+        if not str(value).isdecimal() or not 0 < int(str(value)) < 10**6:
+            raise UsageError(f"{where} must be a number of seconds, not {value!r}")
+        return int(str(value))
+    if isinstance(default, tuple):
+        return tuple(map(str, value)) if isinstance(value, list | tuple) else tuple(str(value).split())
+    return str(value)

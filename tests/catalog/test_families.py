@@ -1,0 +1,367 @@
+"""The families beyond torch. PyPI's side is its shipped snapshot or generated wheels; vendors are stand-ins."""
+
+import re
+
+import pytest
+from support import ROOT
+from support.projects import sdist
+from support.wheels import LINUX, WINDOWS, Wheel, torch
+from support.world import A100, CPU, H100, PASCAL, mac, machine
+
+from smartinstall._catalog.catalog import SHIPPED, load_catalog
+from smartinstall._catalog.schema import read_family
+
+DOCS = ROOT / "docs"
+RTX_ON_WINDOWS = machine("8.6", driver="581.57", os="windows")
+
+
+def rtx(**changes):
+    return machine("8.6", driver="535.54.03", **{"python": "3.10", **changes})
+
+
+@pytest.fixture
+def recorded(cli, profile):
+    """Plan from the snapshot of PyPI."""
+    return lambda target, *request: cli("--dry-run", "--json", "--offline", "--machine", profile(target), *request)
+
+
+@pytest.mark.parametrize(
+    ("target", "request_", "build", "warning"),
+    [
+        (machine(python="3.11"), "mxnet", "mxnet 1.9.1 cpu", ""),
+        (rtx(cuda_toolkit="11.7"), "mxnet", "mxnet-cu117 1.9.1 cu117", "libnccl.so.2"),
+        (rtx(cuda_toolkit="11.3"), "mxnet-cu102", "mxnet-cu113 1.9.1 cu113", "names cu102"),
+        (
+            H100 | {"python": "3.11", "cuda_toolkit": "11.8"},
+            "mxnet",
+            "mxnet 1.9.1 cpu",
+            "(9.0) is left unused",
+        ),
+        (CPU, "jax[cuda12]==0.12.1", "jax 0.12.1 cpu", "names cu12"),
+        (H100, "jax==0.12.1", "jax[cuda13] 0.12.1 cu13", ""),
+        (PASCAL, "jax==0.12.1", "jax[cuda12] 0.12.1 cu12", ""),
+        (H100 | {"python": "3.10"}, "jax", "jax[cuda12] 0.6.2 cu12", ""),
+        (H100, "jax[cuda12_local]==0.12.1", "jax[cuda12-local] 0.12.1 cu12", ""),
+        (machine("gfx942"), "jax==0.12.0", "jax[rocm7-local] 0.12.0 rocm7", "system's ROCm"),
+        (RTX_ON_WINDOWS, "jax==0.12.1", "jax 0.12.1 cpu", "WSL 2"),
+        (CPU, "tensorflow-gpu==2.22.0", "tensorflow-cpu 2.22.0 cpu", "names cuda"),
+        (machine(arch="aarch64"), "tensorflow-cpu==2.22.0", "tensorflow 2.22.0 cpu", ""),
+        (H100, "tensorflow==2.22.0", "tensorflow[and-cuda] 2.22.0 cu12", ""),
+        (mac("15.5"), "tensorflow-macos==2.22.0", "tensorflow 2.22.0 cpu", ""),
+        (RTX_ON_WINDOWS, "tensorflow==2.22.0", "tensorflow-cpu 2.22.0 cpu", "WSL 2"),
+        (rtx(os="windows", cuda_toolkit="11.2"), "tensorflow", "tensorflow 2.10.1 cu112", "cuDNN 8"),
+        (A100, "cupy-cuda13x==14.2.0", "cupy-cuda12x[ctk] 14.2.0 cu12", "names cu13"),
+        (H100, "cupy==14.2.0", "cupy-cuda13x[ctk] 14.2.0 cu13", ""),
+        (PASCAL, "onnxruntime", "onnxruntime-gpu[cuda,cudnn] 1.26.0 cu12", ""),
+        (CPU, "onnxruntime-gpu==1.32.0", "onnxruntime 1.32.0 cpu", ""),
+        (A100, "onnxruntime==1.32.0", "onnxruntime 1.32.0 cpu", "left unused"),
+        (machine("gfx1100", os="windows"), "onnxruntime==1.24.4", "onnxruntime-directml 1.24.4 directml", ""),
+        (CPU, "xgboost==3.4.1", "xgboost-cpu 3.4.1 cpu", ""),
+        (A100, "xgboost==3.4.1", "xgboost-cu12 3.4.1 cu12", ""),
+        (PASCAL, "xgboost", "xgboost 3.2.0 cu12", ""),
+        (A100, "faiss==1.15.1", "faiss-gpu 1.15.1 cu12", ""),
+        (A100, "faiss-cpu==1.15.1", "faiss-cpu 1.15.1 cpu", "left unused"),
+        (H100, "cudf==26.10.2", "cudf-cu13 26.10.2 cu13", ""),
+        (A100, "vllm", "vllm 0.19.1 cu129", ""),
+        (H100, "torch tensorflow", "torch 2.10.0 cu128", ""),
+        (H100, "torch==2.15.0 tensorflow --on-cpu tensorflow", "torch 2.15.0 cu132", "on the CPU"),
+    ],
+)
+def test_each_family_gets_its_build(recorded, target, request_, build, warning):
+    run = recorded(target, *request_.split())
+    assert build in run.builds and warning in run.err, run.err
+
+
+@pytest.mark.parametrize(
+    ("target", "request_", "words"),
+    [
+        (rtx(), "mxnet", ["libcudart.so.11.0", "libcudnn.so.8", "conda install", "--machine cpu"]),
+        (rtx(cuda_toolkit="12.2"), "mxnet", ["this system has CUDA 12.2"]),
+        (CPU, "mxnet", ["NumPy below 1.24", "with Python 3.11"]),
+        (mac("15.5", python="3.11"), "mxnet", ["Apple silicon"]),
+        (machine(cpu_features=["sse4_2"]), "tensorflow", ["AVX"]),
+        (A100, "onnxruntime-gpu==1.32.0", ["needs driver 580", "1.26.0"]),
+        (CPU, "cupy", ["only on an NVIDIA or AMD GPU"]),
+        (PASCAL, "cudf", ["7.0 or later"]),
+        (H100, "torch==2.15.0 tensorflow", ["share no CUDA major", "--on-cpu tensorflow"]),
+        (H100, "torch==2.5.1 tensorflow==2.18.0", ["required by torch 2.5.1", "--on-cpu"]),
+    ],
+)
+def test_refusals(recorded, target, request_, words):
+    run = recorded(target, *request_.split())
+    assert run.code == 3 and [word for word in words if word not in run.err] == [], run.err
+
+
+def test_mxnet_gets_old_numpy(recorded):
+    assert recorded(machine(python="3.11"), "mxnet").json["constraints"] == ["numpy<1.24"]
+
+
+def test_a_newer_release_is_judged_from_its_metadata_or_flagged(plan, index):
+    index.add(Wheel("tensorflow", "2.40.0", ['nvidia-cudnn-cu13; extra == "and-cuda"'], LINUX))
+    index.add(Wheel("tensorflow", "2.22.0", ['nvidia-cudnn-cu12; extra == "and-cuda"'], LINUX))
+    run = plan(H100, "tensorflow")
+    assert (run.builds, run.err) == (["tensorflow[and-cuda] 2.40.0 cu13"], "")
+    assert plan(PASCAL, "tensorflow").builds == ["tensorflow[and-cuda] 2.22.0 cu12"]
+    index.add(Wheel("xgboost", "9.0", tag=LINUX))
+    assert "xgboost 9.0 (cu13) is unchecked" in plan(H100, "xgboost").err
+
+
+def test_an_extra_that_a_release_lacks_does_not_count(plan, index):
+    index.add(Wheel("jax", "0.12.1"), Wheel("jax", "0.12.0", ['nvidia-cudnn-cu12; extra == "cuda12"']))
+    assert plan(A100, "jax").builds == ["jax[cuda12] 0.12.0 cu12"]
+
+
+def test_another_packages_cudnn_sets_the_major(plan, index):
+    index.add(Wheel("speech", "1.0", ["nvidia-cudnn-cu12"]))
+    assert plan(H100, "torch", "speech").builds == ["torch 2.14.0 cu126"]
+
+
+def runtime(name, flavour, *requires):
+    return Wheel(name, "1.26.0", list(requires), LINUX, {"onnxruntime/__init__.py": f"FLAVOUR = {flavour!r}"})
+
+
+@pytest.fixture
+def embedder(index):
+    extras = ['nvidia-cudnn-cu12; extra == "cudnn"', 'plain; extra == "cuda"']
+    index.add(
+        runtime("onnxruntime", "cpu"),
+        runtime("onnxruntime-gpu", "gpu", *extras),
+        Wheel("embedder", "1.0", ["onnxruntime"]),
+    )
+
+
+def test_a_name_that_only_a_dependency_asks_for_is_kept(plan, embedder):
+    run = plan(A100, "embedder")
+    assert run.builds == ["onnxruntime 1.26.0 cpu"] and "Add onnxruntime to the request" in run.err
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_a_name_that_the_user_asks_for_is_replaced_everywhere(install, hardware, venv, index, embedder, installer):
+    hardware(A100)
+    request = ["--installer", installer, "--no-verify", "embedder"]
+    run = install(*request, "onnxruntime")
+    assert run.code == 0 and "pip check" in run.err
+    assert "onnxruntime" not in venv.installed()
+    assert venv.run("import onnxruntime; print(onnxruntime.FLAVOUR)") == "gpu"
+    index.requests.clear()
+    assert "Nothing to install" in install(*request, "onnxruntime").out
+    assert "Nothing to install" in install(*request).out
+    assert index.requests == []
+
+
+def test_an_installed_framework_shares_the_major_and_changes_only_with_upgrade(install, hardware, venv, index):
+    hardware(H100)
+    index.add(Wheel("tensorflow", "2.22.0", ['nvidia-cudnn-cu12; extra == "and-cuda"'], LINUX))
+    quick = ["--installer", "uv", "--no-verify"]
+    assert install(*quick, "torch").code == 0
+    refused = install(*quick, "tensorflow")
+    assert refused.code == 3 and "-U" in refused.err
+    assert install(*quick, "-U", "tensorflow").code == 0
+    assert venv.installed() == {
+        "torch": "2.14.0+cu126",
+        "tensorflow": "2.22.0",
+        "nvidia-cudnn-cu12": "9.1",
+        "triton": "3.1.0",
+    }
+
+
+def mirror(index, name):
+    return "--mirror", f"{name}={index.url}/{name}"
+
+
+def test_torch_steps_back_to_where_an_extension_has_a_wheel(plan, index):
+    wheel = Wheel("torch-scatter", "2.1.2+pt27cu126", tag=LINUX)
+    index.publish("/pyg/files", wheel, "/pyg/torch-2.7.0+cu126.html")
+    run = plan(H100, *mirror(index, "pyg"), "torch", "torch-scatter")
+    assert run.builds == ["torch 2.7.1 cu126", "torch-scatter 2.1.2 cu126"]
+    run = plan(H100, *mirror(index, "pyg"), "torch>=2.14", "torch-scatter")
+    assert run.builds == ["torch 2.15.0 cu132"] and "a compile follows" in run.err
+
+
+def test_mmcv_comes_from_the_page_for_the_chosen_torch(plan, index):
+    for variant in ("cu118", "cpu"):
+        index.publish(
+            f"/openmmlab/{variant}/torch2.0.0",
+            Wheel("mmcv", "2.2.0", tag=LINUX),
+            f"/openmmlab/{variant}/torch2.0.0/index.html",
+        )
+    run = plan(A100, *mirror(index, "openmmlab"), "mmcv")
+    assert run.builds == ["torch 2.0.1 cu118", "mmcv 2.2.0 cu118"]
+    assert any(word.startswith(f"mmcv @ {index.url}/openmmlab/cu118/") for word in run.json["command"])
+
+
+def test_flash_attn_matches_torchs_line_major_and_abi(install, hardware, index, venv):
+    hardware(H100)
+    for label in ("cu12torch2.7cxx11abiFALSE", "cu12torch2.7cxx11abiTRUE", "cu11torch2.14cxx11abiTRUE"):
+        wheel = Wheel("flash-attn", "2.8.3", ["torch"], LINUX, {"flash_attn/__init__.py": f"LABEL = {label!r}"})
+        wheel.filename = f"flash_attn-2.8.3+{label}-{LINUX}.whl"  # as in the real ones, only the name has the label
+        index.publish("/flash-attn/download/v2.8.3", wheel, "/flash-attn/expanded_assets/v2.8.3")
+    index.add(Wheel("flash-attn", "2.8.3", tag="py3-none-nowhere"))
+    run = install("--no-verify", *mirror(index, "flash-attn"), "flash-attn")
+    assert run.code == 0, run.err
+    assert (
+        venv.run("import flash_attn, torch; print(flash_attn.LABEL, torch.__version__)")
+        == "cu12torch2.7cxx11abiTRUE 2.7.1+cu128"
+    )
+
+
+def test_an_extension_with_no_wheel_is_compiled_once_torch_is_there(install, index, venv, tmp_path):
+    sdist(tmp_path, "torch-scatter", [], guard="import torch")
+    index.add(*(Wheel(name, "1.0") for name in ("setuptools", "wheel", "packaging", "ninja", "psutil")))
+    run = install("--find-links", tmp_path, "torch-scatter")
+    assert run.code == 0, run.err
+    assert venv.installed()["torch-scatter"] == "1.0"
+
+
+def test_vllm_on_a_cpu_is_its_makers_wheel(plan, index):
+    index.add(Wheel("vllm", "0.33.0", ["torch==2.14.0"], LINUX))
+    assert plan(CPU, "vllm").code == 3
+    index.publish(
+        "/vllm/download",
+        Wheel("vllm", "0.33.0+cpu", ["torch==2.14.0+cpu"], LINUX),
+        "/vllm/expanded_assets/v0.33.0",
+    )
+    assert plan(CPU, *mirror(index, "vllm"), "vllm").builds == ["vllm 0.33.0 cpu", "torch 2.14.0 cpu"]
+
+
+@pytest.mark.parametrize(
+    ("vendor", "project", "request_"),
+    [("paddle", "paddlepaddle-gpu", "paddlepaddle"), ("llama-cpp", "llama-cpp-python", "llama-cpp-python")],
+)
+def test_an_index_for_each_variant(install, hardware, index, venv, vendor, project, request_):
+    for variant in ("cu118", "cu130"):
+        index.add_vendor(
+            variant,
+            Wheel(project, "3.2.0", tag=LINUX, files={"which.py": f"print({variant!r})"}),
+            base=f"/{vendor}",
+        )
+    index.add(Wheel("setuptools", "1.0"))
+    for target, variant in ((H100, "cu130"), (PASCAL, "cu118")):
+        hardware(target)
+        run = install("--no-verify", *mirror(index, vendor), request_)
+        assert run.code == 0 and venv.run("import which") == variant, run.err
+    assert "Nothing to install" in install("--no-verify", *mirror(index, vendor), request_).out
+
+
+def test_llama_cpp_with_no_wheel_is_left_to_compile(plan):
+    run = plan(H100, "llama-cpp-python")
+    assert run.builds == [] and "-DGGML_CUDA=on" in run.err
+
+
+def test_jetson_has_an_index_of_its_own(plan, index):
+    arm = "cp310-cp310-linux_aarch64"
+    index.publish("/jetson/f", torch("2.8.0", "cu126", "8.7", labelled=False, tag=arm), "/jetson/jp6/cu126/torch/")
+    index.add_vendor("cu126", torch("2.14.0", "cu126", "8.0 9.0", tag=arm))
+    orin = machine("8.7", arch="aarch64", python="3.10", jetson_l4t="36.4")
+    assert plan(orin, *mirror(index, "jetson"), "torch").builds == ["torch 2.8.0 cu126"]
+    index.requests.clear()
+    assert plan(H100, *mirror(index, "jetson"), "torch").code == 0 and not index.asked_for("^/jetson")
+
+
+def test_amds_index_serves_windows_with_the_cards_own_extra(plan, index):
+    needs = ["rocm[libraries]==10.2.0", 'amd-torch-device-gfx1201; extra == "device-gfx1201"']
+    for wheel in (
+        torch("2.15.0", "rocm10.2.0", tag=WINDOWS, requires=needs),
+        Wheel("torchaudio", "2.11.1+rocm10.2.0", ["torch"], WINDOWS),
+        Wheel("rocm", "10.2.0", ['rocm-sdk-libraries; extra == "libraries"']),
+        Wheel("rocm-sdk-libraries", "10.2.0"),
+        Wheel("amd-torch-device-gfx1201", "2.15.0"),
+    ):
+        index.publish("/amd/f", wheel, f"/amd/{wheel.name}/")
+    index.add(Wheel("rocm", "10.2.0"))
+    run = plan(machine("gfx1201", os="windows"), *mirror(index, "amd"), "torchaudio")
+    assert run.builds[:2] == ["torch[device-gfx1201] 2.15.0 rocm10.2.0", "torchaudio 2.11.1 rocm10.2.0"]
+    assert len(run.builds) == 5 and all("/amd/" in package["url"] for package in run.json["packages"])
+
+
+@pytest.mark.parametrize("path", sorted(SHIPPED.glob("*.toml")), ids=lambda path: path.stem)
+def test_the_shipped_data_is_valid_and_sourced(path):
+    family = read_family(path)
+    assert family.name == path.stem and family.tried
+    assert all(row.source for row in (*family.offers, *family.rules, *family.vendors.values()))
+    for package in family.packages.values():
+        compile(package.proof, package.name, "exec")
+
+
+def documented_family():
+    return re.search(r"```toml\n(.*?)```", (DOCS / "catalog.md").read_text(encoding="utf-8"), re.S)[1]
+
+
+def test_the_documented_family_of_ones_own(install, hardware, index, venv, tmp_path):
+    (tmp_path / "acme.toml").write_text(documented_family(), encoding="utf-16", newline="\r\n")
+    code = "def add(a, b, device): return a + b"
+    for variant in ("cpu", "cu126", "cu130"):
+        index.add_vendor(
+            variant,
+            Wheel("acme-kernels", f"1.4+{variant}", tag=LINUX, files={"acme_kernels.py": code}),
+            base="/acme",
+        )
+    hardware(PASCAL)
+    run = install("--catalog", "acme.toml", *mirror(index, "acme"), "acme_kernels")
+    assert "Verified: acme-kernels computed on the GPU" in run.out, run.err
+    assert venv.installed() == {"acme-kernels": "1.4+cu126"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("format = 1", "format = 2", "format: must be 1"),
+        ("gpus =", "gpu =", "rules[0].gpu: unknown key"),
+        ('"6.0 7.0', '"6,0 7.0', "rules[0].gpus: '6,0' is not a GPU target"),
+        ('vendor = "acme"', 'vendor = "acne"', "offers[0].vendor: acne is not in [vendors]"),
+        ("url =", "# url =", "vendors.acme.url: is required"),
+        ("[[offers]]", "[[offers", "not valid TOML"),
+    ],
+)
+def test_a_broken_family_file_names_the_key(cli, tmp_path, old, new, message):
+    (tmp_path / "acme.toml").write_text(documented_family().replace(old, new, 1))
+    run = cli("--dry-run", "--catalog", "acme.toml", "torch")
+    assert run.code == 2 and message in run.err and run.err.count("\n") == 1
+
+
+def support_table():
+    rows = [
+        "| Family | Packages | Builds | Other indexes | Checked to | Tried |",
+        "|---|---|---|---|---|---|",
+    ]
+    for family in load_catalog().families.values():
+        stated = [offer.stated_variant for offer in family.offers if offer.stated_variant]
+        patterns = [pattern for rule in family.rules for pattern in rule.variants] + [
+            rule.unlabelled for rule in family.rules
+        ]
+        kinds = {variant.kind for variant in stated} | {
+            kind for kind in KINDS for word in patterns if word.startswith(kind)
+        }
+        kinds |= {"metal" for rule in family.rules if "apple" in rule.gpus}
+        builds = ", ".join(name for kind, name in KINDS.items() if kind in kinds)
+        cells = [
+            family.name,
+            ", ".join(family.packages),
+            builds,
+            ", ".join(family.vendors),
+            family.checked_up_to,
+            family.tried,
+        ]
+        rows.append(f"| {' | '.join(cells)} |")
+    return "\n".join(rows)
+
+
+KINDS = {"cpu": "CPU", "cu": "CUDA", "rocm": "ROCm", "xpu": "XPU", "metal": "Apple", "directml": "DirectML"}
+
+
+def test_the_support_table_is_generated_from_the_catalog():
+    assert support_table() in (DOCS / "frameworks.md").read_text(encoding="utf-8"), f"paste this:\n{support_table()}"
+
+
+def test_a_shell_distribution_and_what_it_wraps_are_no_rivals(install, index, venv):
+    index.add(Wheel("tensorflow", "2.13.0", ["tensorflow-macos==2.13.0"]), Wheel("tensorflow-macos", "2.13.0"))
+    run = install("--installer", "uv", "--no-verify", "tensorflow")
+    assert (run.code, run.err.count("warning")) == (0, 0)
+    assert venv.installed() == {"tensorflow": "2.13.0", "tensorflow-macos": "2.13.0"}
+
+
+def test_a_vendors_own_library_is_taken_in_the_leads_variant(plan, index):
+    index.add(Wheel("xformers", "0.0.36", ["torch", "mslk"]))
+    for variant in ("cu126", "rocm7.2"):
+        index.add_vendor(variant, Wheel("mslk", f"1.1+{variant}"))
+    assert plan(H100, "xformers").builds == ["torch 2.14.0 cu126", "xformers 0.0.36 cu126", "mslk 1.1 cu126"]
