@@ -218,7 +218,7 @@ def test_every_table_has_a_source():
 def test_every_listed_name_leads_to_its_own_entry(vendor):
     for code, names in hardware_table("products")["names"][vendor].items():
         for name in re.split(r",\s+", names):
-            found = [product.arch or product.pci_id for product in products.meant_by(name)]
+            found = [product.arch or product.pci_id for product in products.find_by_name(name)]
             assert found == [code], name
         assert vendor != "intel" or products.supported_intel_gpu(code)
 

@@ -5,13 +5,15 @@ import platform
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
-from smartinstall._machine import amd, macos, nvidia, sources, system, windows
+import smartinstall
+from smartinstall._machine import amd, nvidia, pci, probes, system
 from smartinstall._machine.detect import detect, host, surroundings
 from smartinstall._machine.model import Interpreter
-from smartinstall._machine.nvidia_tools import Fault
+from smartinstall._machine.nvidia import DriverFault
 from smartinstall._machine.profile import from_profile, to_profile
 from smartinstall._system.process import ProcessResult
 
@@ -101,7 +103,7 @@ def computer(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "python"))
     monkeypatch.setattr(system, "name", lambda: "linux")
-    monkeypatch.setattr(sources, "has_library", computer.libraries.__contains__)
+    monkeypatch.setattr(probes, "has_library", computer.libraries.__contains__)
     return computer
 
 
@@ -113,12 +115,13 @@ def test_the_running_interpreter():
 
 def test_a_machine_without_gpus_starts_no_child_and_reads_no_table(computer):
     code = (
-        "import pathlib, sys; from smartinstall._machine import detect, sources, system;"
-        "sources.has_library = lambda name: False; system.name = lambda: 'linux';"
+        "import pathlib, sys; from smartinstall._machine import detect, probes, system;"
+        "probes.has_library = lambda name: False; system.name = lambda: 'linux';"
         f"detect.detect({tuple(X86)}, root=pathlib.Path(sys.argv[1]));"
         "print({'subprocess', 'tomllib', 'tomli', 'pynvml'} & set(sys.modules))"
     )
-    assert subprocess.check_output([sys.executable, "-c", code, computer.root], text=True) == "set()\n"
+    source = Path(smartinstall.__file__).parents[1]
+    assert subprocess.check_output([sys.executable, "-c", code, computer.root], cwd=source, text=True) == "set()\n"
 
 
 def test_musl_and_a_32_bit_python(computer, monkeypatch):
@@ -148,7 +151,7 @@ def test_nvml_comes_first(computer):
 
 
 @pytest.mark.parametrize(
-    ("error", "others"), [("GPU is lost", [(None, Fault.LOST.value)]), ("Insufficient Permissions", [])]
+    ("error", "others"), [("GPU is lost", [(None, DriverFault.LOST.value)]), ("Insufficient Permissions", [])]
 )
 def test_one_gpu_that_nvml_cannot_open(computer, error, others):
     computer.nvml(handle=f"fail({error!r}) if index else 0")
@@ -190,9 +193,9 @@ def test_nvidia_smi_is_believed_even_in_a_container(computer, driver, capability
 @pytest.mark.parametrize(
     ("message", "fault"),
     [
-        (MISMATCH, Fault.MISMATCH),
-        (NOT_LOADED, Fault.NOT_LOADED),
-        ("Failed to initialize NVML: Unknown Error", Fault.OTHER),
+        (MISMATCH, DriverFault.MISMATCH),
+        (NOT_LOADED, DriverFault.NOT_LOADED),
+        ("Failed to initialize NVML: Unknown Error", DriverFault.OTHER),
         ("No devices were found", None),
         ("NVIDIA-SMI couldn't find libnvidia-ml.so library in your system.", None),
     ],
@@ -205,13 +208,13 @@ def test_errors_from_nvidia_smi(computer, message, fault):
 
 @pytest.mark.parametrize("with_nvml", [False, True])
 def test_a_hanging_driver(computer, monkeypatch, with_nvml):
-    monkeypatch.setattr(sources, "TIME_LIMIT", 0.3)
+    monkeypatch.setattr(probes, "TIME_LIMIT", 0.3)
     computer.card("10de:2330", "nvidia")
     computer.program("bin/nvidia-smi", "import time; time.sleep(60)")
     if with_nvml:
         computer.nvml(init="time.sleep(60)")
     start = time.monotonic()
-    assert computer.gpus() == [("9.0", Fault.HANG.value)]
+    assert computer.gpus() == [("9.0", DriverFault.HANG.value)]
     assert time.monotonic() - start < 10
 
 
@@ -222,15 +225,15 @@ def test_the_kernel_describes_a_card_whose_driver_is_mismatched(computer):
     computer.write("proc/driver/nvidia/version", "NVRM version: Open Kernel Module for x86_64  580.178.04  Release")
     machine = computer.detect()
     assert str(machine) == "Linux x86-64, H100 PCIe (9.0), driver 580.178.04"
-    assert machine.gpus[0].problem == Fault.MISMATCH.value
+    assert machine.gpus[0].problem == DriverFault.MISMATCH.value
 
 
 @pytest.mark.parametrize(
     ("driver", "libraries", "fault"),
     [
-        (None, [], Fault.NOT_LOADED),
-        ("nouveau", [], Fault.NOUVEAU),
-        ("nvidia", [], Fault.NO_LIBRARIES),
+        (None, [], DriverFault.NOT_LOADED),
+        ("nouveau", [], DriverFault.NOUVEAU),
+        ("nvidia", [], DriverFault.NO_LIBRARIES),
         ("nvidia", [LIBCUDA], None),
     ],
 )
@@ -244,7 +247,7 @@ def test_a_card_too_old_for_the_working_driver(computer):
     computer.smi(name="NVIDIA L4", driver_version="580.95.05")
     computer.card("10de:27b8", "nvidia")
     computer.card("10de:128b")
-    assert computer.gpus() == [("8.9", None), ("3.5", Fault.UNLISTED.value)]
+    assert computer.gpus() == [("8.9", None), ("3.5", DriverFault.UNLISTED.value)]
 
 
 def test_a_driver_installed_on_a_machine_with_no_card(computer):
@@ -290,7 +293,7 @@ def test_wsl(computer):
     computer.smi(folder="usr/lib/wsl/lib", name="NVIDIA GeForce RTX 4060 Laptop GPU", driver_version="566.03")
     assert (computer.detect().wsl, computer.gpus()) == (True, [("8.9", None)])
     computer.failing_smi(NOT_LOADED)
-    assert computer.gpus() == [(None, Fault.WSL.value)]
+    assert computer.gpus() == [(None, DriverFault.WSL.value)]
 
 
 def test_jetson(computer):
@@ -340,7 +343,7 @@ def test_intel_needs_its_compute_driver_only_where_it_is_supported(computer):
 
 
 def test_a_failing_probe_does_not_end_detection(computer, monkeypatch):
-    monkeypatch.setattr(nvidia, "ask_nvml", lambda system: int("garbage"))
+    monkeypatch.setattr(nvidia, "_query_nvml", lambda system: int("garbage"))
     computer.card("8086:9a49", "i915")
     assert computer.gpus() == [("9a49", None)]
 
@@ -357,11 +360,11 @@ def test_windows(computer, monkeypatch):
         {},
     ]
     monkeypatch.setattr(system, "name", lambda: "windows")
-    monkeypatch.setattr(windows, "_devices", lambda: devices)
-    monkeypatch.setattr(windows, "_has_processor_feature", lambda code: code < 40)
+    monkeypatch.setattr(pci, "_windows_devices", lambda: devices)
+    monkeypatch.setattr(system, "_has_processor_feature", lambda code: code < 40)
     machine = computer.detect()
     assert str(machine) == "Windows x86-64, NVIDIA GPU (8.9), RX 7900 (gfx1100)"
-    assert [gpu.problem for gpu in machine.gpus] == [Fault.NOT_LOADED.value, None]
+    assert [gpu.problem for gpu in machine.gpus] == [DriverFault.NOT_LOADED.value, None]
     assert machine.cpu_features == ("sse4_2", "avx")
 
 
@@ -380,8 +383,8 @@ def test_an_x86_python_on_a_mac(computer, monkeypatch, sysctl, shown, features):
     answer = ProcessResult(1, f"kern.osproductversion: 14.6.1\n{sysctl}\n", "sysctl: unknown oid")
     monkeypatch.setattr(system, "name", lambda: "macos")
     monkeypatch.setattr(system, "_arch", lambda: "x86_64")
-    monkeypatch.setattr(sources, "ask", lambda *command, env: answer)
-    monkeypatch.setattr(macos, "_sysctl", macos._sysctl.__wrapped__)
+    monkeypatch.setattr(probes, "run_probe", lambda *command, env: answer)
+    monkeypatch.setattr(system, "_sysctl", system._sysctl.__wrapped__)
     machine = computer.detect(None)
     assert (str(machine), machine.cpu_features) == (f"macOS 14.6.1 x86-64{shown}", features)
 

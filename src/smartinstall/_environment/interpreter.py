@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .._machine import macos
 from .._machine.detect import host
 from .._machine.model import Interpreter
-from .._machine.system import interpreter_arch
+from .._machine.system import interpreter_arch, is_apple_silicon
 from .._model.errors import UsageError
 from .._system.cache import Cache, stamp
 from .._system.process import capture
@@ -78,7 +77,7 @@ def inspect(executable: str, cache: Cache) -> Environment:
         arch=arch,
         python=facts["markers"]["python_version"] + "t" * facts["free_threaded"],
         libc="musl 1.2" if musl else ours.libc,
-        rosetta=ours.os == "macos" and arch == "x86_64" and macos.is_apple_silicon(),
+        rosetta=ours.os == "macos" and arch == "x86_64" and is_apple_silicon(),
     )
     return Environment(
         executable=facts["executable"],

@@ -10,8 +10,9 @@ Release = tuple[int, ...]
 
 
 def _drivers(os: str) -> dict[Release, str]:
+    """The driver that came with each CUDA release."""
     releases = hardware_table("cuda")["drivers"]["releases"]
-    return {numbers(cuda): drivers[os == "windows"] for cuda, drivers in releases.items()}
+    return {numbers(cuda): windows if os == "windows" else linux for cuda, (linux, windows) in releases.items()}
 
 
 def releases() -> list[Release]:
@@ -21,12 +22,13 @@ def releases() -> list[Release]:
 
 @cache
 def level_of_driver(driver: str, os: str) -> Release | None:
-    """The CUDA release that `nvidia-smi` shows for this driver. A branch alone means all of it."""
+    """The CUDA release that `nvidia-smi` shows for this driver. A bare branch, such as 550, means its newest driver."""
     own = numbers(driver)
     return max((cuda for cuda, first in _drivers(os).items() if numbers(first)[: len(own)] <= own), default=None)
 
 
 def level_of_jetson(l4t: str) -> Release | None:
+    """The CUDA release that comes with this release of L4T, the Jetsons' system."""
     levels = hardware_table("cuda")["jetson"]["levels"]
     return max((numbers(cuda) for first, cuda in levels.items() if numbers(first) <= numbers(l4t)), default=None)
 
@@ -50,39 +52,54 @@ def last_driver(capability: str) -> str | None:
 
 
 def first_cuda(capability: str) -> Release:
+    """The first CUDA release that knows this compute capability; empty if the table does not list it."""
     return numbers(hardware_table("cuda")["capabilities"]["first_cuda"].get(capability, ""))
 
 
 @cache
 def oldest_capability(cuda: Release) -> Release:
+    """The lowest compute capability that this CUDA release compiles for."""
     floors = hardware_table("cuda")["oldest_gpus"]["from_major"]
     return max((numbers(floor) for major, floor in floors.items() if numbers(major) <= cuda), default=())
 
 
-def covers(targets: Iterable[str], capability: str, cuda: Release, *, compiles_ptx: bool) -> bool:
-    """Whether code for `targets` (`8.6`, `9.0a`, `12.0+PTX`) runs on a GPU.
+def covers(architectures: Iterable[str], capability: str, cuda: Release, *, compiles_ptx: bool) -> bool:
+    """Whether a build for `architectures` (`8.6`, `9.0a`, `12.0+PTX`, `7.5+`) runs on a GPU of this capability.
 
-    PTX, and `7.5+`, stand for every later GPU that the CUDA release knows. On one that it does not know,
-    the driver would compile the PTX, but cuBLAS and cuDNN would still have no kernels.
+    `+PTX`, and a bare `+`, stand for every later GPU that the build's CUDA release knows. On one that it does not
+    know, the driver would compile the PTX, but cuBLAS and cuDNN would still have no kernels. `+PTX` counts only
+    with `compiles_ptx`.
     """
     if numbers(capability) < oldest_capability(cuda):
         return False
-    tegra, own = hardware_table("cuda")["tegra"], numbers(capability)
-    exception = tegra["also_runs"].get(capability)
-    accepted = [
-        capability,
-        *(exception["code"] if exception and cuda >= numbers(exception["from_cuda"]) else ()),
-    ]
-    known = cuda >= first_cuda(capability)[: len(cuda)]
-    for target in targets:
-        code, built = target.removesuffix("+PTX"), numbers(target)
-        if target.endswith("+"):
-            if known and built <= own and capability not in tegra["capabilities"]:
+    cuda_knows_gpu = cuda >= first_cuda(capability)[: len(cuda)]
+    for architecture in architectures:
+        reaches_gpu = cuda_knows_gpu and numbers(architecture) <= numbers(capability)
+        if architecture.endswith("+"):
+            if reaches_gpu and not _is_tegra(capability):
                 return True
             continue
-        if code.rstrip("af") in accepted or (compiles_ptx and known and code != target and built <= own):
+        if _binary_runs_on(architecture.removesuffix("+PTX"), capability, cuda):
             return True
-        exact_only = code.endswith("a") or code in tegra["capabilities"] or capability in tegra["capabilities"]
-        if not exact_only and built[0] == own[0] and built <= own:
+        if architecture.endswith("+PTX") and compiles_ptx and reaches_gpu:
             return True
     return False
+
+
+def _binary_runs_on(architecture: str, capability: str, cuda: Release) -> bool:
+    """Machine code runs on its own capability and on later ones of the same major, except `9.0a` code and Jetsons'."""
+    accepted = [capability]
+    exception = hardware_table("cuda")["tegra"]["also_runs"].get(capability)
+    if exception and cuda >= numbers(exception["from_cuda"]):
+        accepted += exception["code"]
+    if architecture.rstrip("af") in accepted:
+        return True
+    if architecture.endswith("a") or _is_tegra(architecture) or _is_tegra(capability):
+        return False
+    built, gpu = numbers(architecture), numbers(capability)
+    return built[0] == gpu[0] and built <= gpu
+
+
+def _is_tegra(capability: str) -> bool:
+    """Whether it is the capability of a Jetson's GPU."""
+    return capability in hardware_table("cuda")["tegra"]["capabilities"]

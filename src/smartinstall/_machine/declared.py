@@ -8,7 +8,7 @@ from pathlib import Path
 from .._model.errors import UsageError
 from .._model.text import listed, numbers
 from .._model.variant import CPU, Variant
-from . import cuda, fleet, products, spelling
+from . import cuda, fleet, normalize, products
 from .model import Gpu, Machine, Target
 from .products import Product
 from .profile import read_profile
@@ -19,44 +19,50 @@ _MAJORS = {"cu": range(8, 17), "rocm": range(3, 20)}
 
 
 def declare(values: Sequence[str], driver: str | None, base: Machine) -> Target:
-    """One target for all of `values`. What they leave open comes from `base`."""
-    if driver and not spelling.driver(driver):
+    """One target for all the --machine `values`. What they leave open, such as the Python, comes from `base`."""
+    if driver and not normalize.driver(driver):
         raise UsageError(f"--driver {driver!r} is not an NVIDIA driver version such as 580 or 550.54.15")
-    members = {value: _member(value.strip(), base) for value in values}
+    members = {value: _parse_machine(value.strip(), base) for value in values}
     if driver and not any(map(_accepts_driver, members.values())):
         raise UsageError("--driver is an NVIDIA driver's version, but --machine names no NVIDIA GPU")
     members = {value: _with_driver(member, driver) for value, member in members.items()}
     return fleet.merge(members) if len(members) > 1 else members[values[0]]
 
 
-def _member(value: str, base: Machine) -> Target:
-    """Tags and names come before files, so that a stray file called `cpu` changes nothing."""
+def _parse_machine(value: str, base: Machine) -> Target:
+    """Parse one --machine value. Tags and names come before files, so a stray file called `cpu` changes nothing."""
     word = value.lower()
     if word in _MACS:
         gpus = (Gpu(vendor="apple", name="Apple silicon"),) if word == "osx-arm64" else ()
         return Target(machine=Machine(os="macos", arch=_MACS[word], python=base.python, gpus=gpus), declared=True)
-    if tag := _tag(word):
-        return Target(machine=base, variant=CPU, declared=True) if tag == CPU else replace(_gpu_host(base), variant=tag)
-    if product := _product(value):
+    tag = _parse_tag(word)
+    if tag == CPU:
+        return Target(machine=base, variant=CPU, declared=True)
+    if tag:
+        return replace(_gpu_host(base), variant=tag)
+    product = _parse_product(value)
+    if product:
         return _with_product(product, base)
     if word.endswith(".json") or "/" in value or os.sep in value or os.path.exists(value):  # noqa: PTH110
         return Target(machine=read_profile(Path(value)), declared=True)
     raise UsageError(f"--machine {value!r} is not a tag, a known GPU or a profile file; {_suggestion(word)}")
 
 
-def _tag(word: str) -> Variant | None:
+def _parse_tag(word: str) -> Variant | None:
     tag = Variant.parse(word)
     if tag and tag.kind in _MAJORS:
         return tag if tag.version[0] in _MAJORS[tag.kind] else None
     return tag if word in ("cpu", "xpu") else None
 
 
-def _product(value: str) -> Product | None:
-    if capability := spelling.capability(value):
+def _parse_product(value: str) -> Product | None:
+    capability = normalize.capability(value)
+    if capability:
         return Product("nvidia", "NVIDIA GPU", capability)
-    if gfx := spelling.gfx(value):
+    gfx = normalize.gfx(value)
+    if gfx:
         return Product("amd", "AMD GPU", gfx)
-    found = products.meant_by(value)
+    found = products.find_by_name(value)
     if len(found) > 1:
         choices = listed((product.name.lower().replace(" ", "-") for product in found), "or")
         raise UsageError(f"--machine {value!r} could be several GPUs: say {choices}")
@@ -67,15 +73,16 @@ def _suggestion(word: str) -> str:
     from difflib import get_close_matches
 
     cuda_tags = [str(Variant("cu", release)) for release in cuda.releases()]
-    known = ["cpu", "xpu", *_MACS, *cuda_tags, "rocm6.4", "rocm7.2", *products.spellings()]
+    known = ["cpu", "xpu", *_MACS, *cuda_tags, "rocm6.4", "rocm7.2", *products.known_names()]
     endings = [name for name in known if len(word) > 3 and name.endswith(word)]  # 4090
-    if close := endings or get_close_matches(word[:100], known, n=1, cutoff=0.76):
+    close = endings or get_close_matches(word[:100], known, n=1, cutoff=0.76)
+    if close:
         return f"did you mean {close[0]}?"
     return "examples are cpu, cu126, rocm6.4, h100, sm_86, gfx1100 and node.json"
 
 
 def _gpu_host(base: Machine, *, arm: bool = False) -> Target:
-    """The system around a named GPU: `base`, unless the GPU cannot be in it."""
+    """A target to put a named GPU in: `base`, or Linux if that GPU cannot be in such a system."""
     if arm and (base.os, base.arch) != ("linux", "aarch64"):
         machine = Machine(os="linux", arch="aarch64", python=base.python)
     elif base.os == "macos":
@@ -90,9 +97,10 @@ def _with_product(product: Product, base: Machine) -> Target:
     l4t = next((jetson.l4t for jetson in products.jetsons() if jetson.arch == product.arch), None)
     host = _gpu_host(base, arm=bool(l4t) or products.is_superchip(product))
     gpu = Gpu(vendor=product.vendor, name=product.name, arch=product.arch, pci_id=product.pci_id)
-    assumed = [f"Assuming L4T {l4t}, the newest for the {gpu}; a profile can name another"] if l4t else []
-    machine = replace(host.machine, gpus=(gpu,), jetson_l4t=l4t)
-    return replace(host, machine=machine, assumptions=(*host.assumptions, *assumed))
+    assumptions = host.assumptions
+    if l4t:
+        assumptions += (f"Assuming L4T {l4t}, the newest for the {gpu}; a profile can name another",)
+    return replace(host, machine=replace(host.machine, gpus=(gpu,), jetson_l4t=l4t), assumptions=assumptions)
 
 
 def _nvidia_gpus(target: Target) -> list[Gpu]:
@@ -105,6 +113,7 @@ def _accepts_driver(target: Target) -> bool:
 
 
 def _with_driver(target: Target, driver: str | None) -> Target:
+    """Set the NVIDIA driver that --driver names, or assume one where the target needs one and has none."""
     machine, cards = target.machine, _nvidia_gpus(target)
     if cards and driver:
         # A profile's CUDA level and problems belong to the driver that this one replaces.
@@ -120,8 +129,11 @@ def _with_driver(target: Target, driver: str | None) -> Target:
 
 
 def _likely_driver(machine: Machine, gpus: Sequence[Gpu]) -> tuple[str | None, str]:
-    if machine.cuda_level and (driver := cuda.first_driver(numbers(machine.cuda_level), machine.os)):
-        return driver, f"which came with CUDA {machine.cuda_level}"
+    """The driver to assume, and the reason to give the user."""
+    if machine.cuda_level:
+        driver = cuda.first_driver(numbers(machine.cuda_level), machine.os)
+        if driver:
+            return driver, f"which came with CUDA {machine.cuda_level}"
     newest = cuda.first_driver(cuda.releases()[-1], machine.os)
     last = filter(None, (cuda.last_driver(gpu.arch) for gpu in gpus if gpu.arch))
     return min(last, key=numbers, default=newest), f"the newest for the {listed(gpus)}"

@@ -1,46 +1,80 @@
-"""The machine that we are running on. `root` stands in for `/`, so that tests can lay out a Linux system."""
+"""Detect the machine that we are running on. `root` stands in for `/`, so that tests can lay out a Linux system."""
 
-from collections.abc import Callable
+import os
+import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from . import amd, container, intel, linux, macos, nvidia, pci, system, toolkit, windows
+from .._model.variant import Variant
+from . import amd, intel, nvidia, pci, system
 from .model import HostHints, Interpreter, Machine
-from .sources import ROOT
+from .probes import ROOT, find, read
 
 _SCHEDULERS = ("sbatch", "qsub", "bsub", "condor_submit", "oarsub", "pjsub")
+_CONTAINER_FILES = (".dockerenv", "run/.containerenv", ".singularity.d")
+_CONTAINER_VARIABLES = ("container", "KUBERNETES_SERVICE_HOST")
+_CONTAINER_RUNTIMES = re.compile(r"docker|buildkit|buildah|containerd|containers/storage|libpod|kubepods")
+# A user's shell may set CUDA_VERSION, but only NVIDIA's images set these.
+_CUDA_IMAGE_VARIABLES = ("NV_CUDA_CUDART_VERSION", "NVIDIA_REQUIRE_CUDA")
 
 
 def host(interpreter: Interpreter | None = None, *, root: Path = ROOT) -> Machine:
-    """The system under `interpreter` (by default the running one), without its hardware."""
+    """The operating system and Python of `interpreter` (by default the running one), without the hardware."""
     name = system.name()
-    arch, python, libc, rosetta = interpreter or system.interpreter(root)
-    os_version = macos.version() if name == "macos" else None
+    arch, python, libc, rosetta = interpreter or system.running_interpreter(root)
+    os_version = system.macos_version() if name == "macos" else None
     return Machine(os=name, arch=arch, python=python, libc=libc, os_version=os_version, rosetta=rosetta)
 
 
 def detect(interpreter: Interpreter | None = None, *, root: Path = ROOT) -> Machine:
+    """`host`, with the CPU's features, the GPUs, their driver and the system's CUDA libraries."""
     machine = host(interpreter, root=root)
     if machine.os == "macos":
-        return macos.with_hardware(machine)
+        return system.with_macos_details(machine)
     if machine.os == "windows":
-        machine, bus = windows.with_cpu(machine), windows.bus(root)
+        machine = system.with_windows_details(machine)
+        bus = pci.read_windows_bus(root)
     else:
-        machine, bus = linux.with_cpu_and_kernel(machine, root), pci.bus(root)
-    machine = replace(machine, cuda_toolkit=toolkit.release(root))
-    probes: list[Callable[[Machine, pci.Bus], Machine]] = [nvidia.with_gpus, amd.with_gpus, intel.with_gpus]
-    for probe in probes:
+        machine = system.with_linux_details(machine, root)
+        bus = pci.read_linux_bus(root, in_container=_in_container(root))
+    machine = replace(machine, cuda_toolkit=nvidia.toolkit_release(root))
+    for with_gpus in (nvidia.with_gpus, amd.with_gpus, intel.with_gpus):
         with suppress(OSError, ValueError):  # one vendor's odd files must not hide another's GPU
-            machine = probe(machine, bus)
+            machine = with_gpus(machine, bus)
     return machine
 
 
 def surroundings(*, root: Path = ROOT) -> HostHints:
+    """Look for signs of an image build or a cluster's login node, where the GPUs to plan for are not visible."""
     from shutil import which
 
+    in_container = _in_container(root)
+    in_image = in_container or any(os.environ.get(name) for name in _CUDA_IMAGE_VARIABLES)
     return HostHints(
-        container=container.is_inside(root),
-        image_variant=container.image_variant(root),
+        container=in_container,
+        image_variant=_image_variant(root) if in_image else None,
         scheduler=next(filter(which, _SCHEDULERS), None),
     )
+
+
+def _in_container(root: Path) -> bool:
+    if any(os.environ.get(name) for name in _CONTAINER_VARIABLES):
+        return True
+    if any(find(root, name) for name in _CONTAINER_FILES):
+        return True
+    # BuildKit leaves no marker, but the root file system is mounted from its store.
+    mounts = read(root / "proc/self/mountinfo").splitlines()
+    root_mounts = [mount for mount in mounts if mount.split()[4:5] == ["/"]]
+    return any(_CONTAINER_RUNTIMES.search(text) for text in (*root_mounts, read(root / "proc/1/cgroup")))
+
+
+def _image_variant(root: Path) -> Variant | None:
+    """The CUDA or ROCm release that a container's base image was made with."""
+    versions = [("cu", os.environ.get(name, "")) for name in ("CUDA_VERSION", *_CUDA_IMAGE_VARIABLES)]
+    versions += [("rocm", os.environ.get("ROCM_VERSION", "")), ("rocm", read(root / "opt/rocm/.info/version"))]
+    for kind, text in versions:
+        found = re.match(r"(?:cuda>=)?([0-9]{1,2})\.([0-9]{1,2})\b", text)
+        if found:
+            return Variant(kind, (int(found[1]), int(found[2])))
+    return None

@@ -1,4 +1,4 @@
-"""Several machines as one target, for one build that runs on them all."""
+"""Merge a fleet (several --machine values) into one target, so that one build runs on every member."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,11 +11,12 @@ from .model import Machine, Target, cuda_level
 
 
 def merge(members: Mapping[str, Target]) -> Target:
-    """`members` by the --machine values that gave them."""
+    """A target with every member's GPUs and the lowest of each version. `members` is keyed by --machine value."""
     # A GPU build runs on a CPU too, so `cpu` asks for nothing that the others do not.
     demanding = {value: member for value, member in members.items() if member.variant != CPU} or members
     for one, other in combinations(demanding, 2):
-        if difference := _difference(demanding[one], demanding[other]):
+        difference = _difference(demanding[one], demanding[other])
+        if difference:
             message = printable(f"no one build serves both {one} and {other}: they differ in {difference}")
             raise NoBuildError(message, ["Plan for each of them separately."])
     targets = demanding.values()
@@ -31,6 +32,7 @@ def merge(members: Mapping[str, Target]) -> Target:
 
 
 def _difference(one: Target, other: Target) -> str | None:
+    """The first trait that keeps one build from serving both, in words."""
     for trait, ours in _traits(one).items():
         theirs = _traits(other)[trait]
         if ours and theirs and ours.isdisjoint(theirs):
@@ -41,19 +43,19 @@ def _difference(one: Target, other: Target) -> str | None:
 def _traits(target: Target) -> dict[str, set[str]]:
     machine = target.machine
     vendors = {gpu.vendor for gpu in machine.gpus if not gpu.integrated}
+    if target.variant and target.variant.vendor:
+        vendors = {target.variant.vendor}
     return {
         "operating system": {machine.os},
         "CPU architecture": {machine.arch},
         "Python": {machine.python},
         "C library": {(machine.libc or "glibc").split()[0]},
-        "GPU vendor": {target.variant.vendor} if target.variant and target.variant.vendor else vendors,
+        "GPU vendor": vendors,
     }
 
 
 def _weakest(machines: Sequence[Machine]) -> Machine:
     first = machines[0]
-    features = [machine.cpu_features for machine in machines if machine.cpu_features is not None]
-    shared = tuple(name for name in features[0] if all(name in own for own in features)) if features else None
     return Machine(
         os=first.os,
         arch=first.arch,
@@ -64,11 +66,18 @@ def _weakest(machines: Sequence[Machine]) -> Machine:
         nvidia_driver=_lowest(machine.nvidia_driver for machine in machines),
         cuda_level=_lowest(dotted(cuda_level(machine) or ()) for machine in machines),
         cuda_toolkit=_lowest(machine.cuda_toolkit for machine in machines),
-        cpu_features=shared,
+        cpu_features=_shared_cpu_features(machines),
         rosetta=any(machine.rosetta for machine in machines),
         wsl=all(machine.wsl for machine in machines),
         jetson_l4t=_lowest(machine.jetson_l4t for machine in machines),
     )
+
+
+def _shared_cpu_features(machines: Sequence[Machine]) -> tuple[str, ...] | None:
+    known = [machine.cpu_features for machine in machines if machine.cpu_features is not None]
+    if not known:
+        return None
+    return tuple(name for name in known[0] if all(name in features for features in known))
 
 
 def _lowest(versions: Iterable[str | None]) -> str | None:

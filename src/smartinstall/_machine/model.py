@@ -1,5 +1,6 @@
 """The values that describe a machine. Nothing here looks at the system."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,14 +34,17 @@ class Gpu:
 
     @property
     def target(self) -> str | None:
-        """The released name of `architecture_of`. Everywhere else, a target is the machine that a plan is for."""
+        """The name by which builds list this GPU's architecture, such as `8.6`, `gfx1100`, `dg2` or `apple`."""
+        # A public name. Internal code calls architecture_of, and keeps "target" for the machine that a plan is for.
         return architecture_of(self)
 
     @property
     def integrated(self) -> bool:
+        """Whether it is graphics built into an AMD or Intel CPU. Intel GPUs that no framework supports count too."""
         if self.vendor == "intel":
-            return not ((known := products.supported_intel_gpu(self.pci_id)) and known.discrete)
-        return self.vendor == "amd" and self.arch in hardware_table("amd")["integrated"]["targets"]
+            supported = products.supported_intel_gpu(self.pci_id)
+            return not (supported and supported.discrete)
+        return self.vendor == "amd" and self.arch in hardware_table("amd")["integrated"]["architectures"]
 
     def __str__(self) -> str:
         detail = self.arch or self.pci_id
@@ -66,12 +70,18 @@ class Machine:
     jetson_l4t: str | None = None
 
     def __str__(self) -> str:
-        version = self.os_version if self.os == "macos" else None
-        system = " ".join(filter(None, [_SYSTEM_NAMES[self.os], version, _ARCH_NAMES.get(self.arch, self.arch)]))
-        names = [str(gpu) for gpu in self.gpus]
-        gpus = [f"{names.count(name)} x {name}".removeprefix("1 x ") for name in dict.fromkeys(names)]
-        driver = [f"driver {self.nvidia_driver}"] if self.nvidia_driver else []
-        return ", ".join([system + " under Rosetta" * self.rosetta, *gpus, *driver])
+        system = _SYSTEM_NAMES[self.os]
+        if self.os == "macos" and self.os_version:
+            system += f" {self.os_version}"
+        system += f" {_ARCH_NAMES.get(self.arch, self.arch)}"
+        if self.rosetta:
+            system += " under Rosetta"
+        parts = [system]
+        for name, count in Counter(map(str, self.gpus)).items():
+            parts.append(name if count == 1 else f"{count} x {name}")
+        if self.nvidia_driver:
+            parts.append(f"driver {self.nvidia_driver}")
+        return ", ".join(parts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,13 +95,13 @@ class HostHints:
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """What a plan is for. A fleet is one machine with every member's GPUs and the lowest of each limit."""
+    """The machine that a plan is for, and how we came to know it. `fleet.merge` makes one of several."""
 
     machine: Machine
-    variant: Variant | None = None  # the variant to take, where no GPU is known
+    variant: Variant | None = None  # the kind of build to take where no GPU is known, as with --machine cu126
     declared: bool = False  # given by --machine, not detected
-    gpu_named: bool = False  # --machine was a GPU's tag or name, which overrules a written +cpu
-    fleet: tuple[tuple[str, "Target"], ...] = ()  # each of several --machine values, as written
+    gpu_named: bool = False  # --machine named a GPU or a GPU tag, which overrules +cpu in a requirement
+    fleet: tuple[tuple[str, "Target"], ...] = ()  # if --machine was repeated: each value, and its own target
     hints: HostHints = HostHints()
     assumptions: tuple[str, ...] = ()  # what was filled in, to tell the user
 
@@ -110,6 +120,6 @@ def cuda_level(machine: Machine) -> cuda.Release | None:
 def architecture_of(gpu: Gpu) -> str | None:
     """The name by which builds list this GPU, such as `8.6`, `gfx1100`, `dg2` or `apple`."""
     if gpu.vendor == "intel":
-        known = products.supported_intel_gpu(gpu.pci_id)
-        return known.target if known else None
+        supported = products.supported_intel_gpu(gpu.pci_id)
+        return supported.architecture if supported else None
     return "apple" if gpu.vendor == "apple" else gpu.arch

@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 from .tables import hardware_table
 
+# Words that do not tell one GPU from another, and are ignored.
 _BRANDS = re.compile(r"\((?:r|tm)\)|nvidia|geforce|tesla|agx|amd|radeon(?![ _-]?vii)|instinct|intel|\bai\b")
+# A series that may be left out when a word follows it: "A6000" for "RTX A6000".
 _SERIES = re.compile(r"^(?:Quadro|Jetson|Radeon|Arc|PRO|RTX|GTX|RX) (?=[A-Za-z])")
-_TRIMS = re.compile(
+# Endings that name an edition of a card with the same architecture, as in "RTX 4070 Ti SUPER".
+_EDITIONS = re.compile(
     r"(?:ti|super|xt|gre|nx|nano|nvl|pcie|sxm[0-9]?|hbm[0-9]e?|[0-9]{1,3}gb?|laptop|mobile|gpu|graphics"
     r"|maxq|generation|blackwell|server|workstation|edition|[acdgmsx]){0,8}"
 )
@@ -28,6 +31,12 @@ class Jetson(NamedTuple):
     l4t: str  # the newest release that serves it
 
 
+class IntelGpu(NamedTuple):
+    architecture: str
+    name: str
+    discrete: bool
+
+
 def _words(name: str) -> list[str]:
     return re.findall(r"[a-z]+|[0-9]+|[^\s_()-]", _BRANDS.sub(" ", name.lower()))
 
@@ -38,6 +47,7 @@ def _key(name: str) -> str:
 
 @cache
 def _by_key() -> dict[str, list[Product]]:
+    """The products that each name may mean. A full name outranks one without its series."""
     products = {
         name: Product(vendor, name, pci_id=code) if vendor == "intel" else Product(vendor, name, code)
         for vendor in ("nvidia", "amd", "intel")
@@ -56,20 +66,21 @@ def _longest_match(name: str) -> tuple[list[Product], list[str]]:
     """The products that `name` begins with, and the rest of it."""
     words = _words(name[:100])
     for end in range(len(words), 0, -1):
-        if found := _by_key().get("".join(words[:end])):
+        found = _by_key().get("".join(words[:end]))
+        if found:
             return found, words[end:]
     return [], []
 
 
-def spellings() -> list[str]:
+def known_names() -> list[str]:
     """Every name, as a user would type it."""
     return list(_by_key())
 
 
-def meant_by(typed: str) -> list[Product]:
-    """What a user may mean. Only a trim may follow the name, so that no part of a typo is dropped."""
+def find_by_name(typed: str) -> list[Product]:
+    """The products that a user may mean. Only an edition may follow the name, so that no part of a typo is dropped."""
     found, rest = _longest_match(typed)
-    if not _TRIMS.fullmatch("".join(rest)):
+    if not _EDITIONS.fullmatch("".join(rest)):
         return []
     if len(found) != 1:
         return found
@@ -78,16 +89,23 @@ def meant_by(typed: str) -> list[Product]:
 
 def _as_suffix(word: str) -> str:
     """As in GTX 1080 Ti, MI300X and RX 7900 XTX."""
-    return " Ti" if word == "ti" else word.upper() if len(word) == 1 else f" {word.upper()}"
+    if word == "ti":
+        return " Ti"
+    return word.upper() if len(word) == 1 else f" {word.upper()}"
 
 
-def identify(vendor: str, name: str = "", pci_id: str | None = None) -> str | None:
+def find_architecture(vendor: str, name: str = "", pci_id: str | None = None) -> str | None:
     """The architecture of a card, by its PCI id or else by the name that its driver gives it."""
     for arch, spans in hardware_table("products")["pci_ids"].get(vendor, {}).items():
-        if pci_id and any(span[:4] <= pci_id <= span[-4:] for span in spans.split()):
+        if _is_among(pci_id, spans):
             return str(arch)
     found, _ = _longest_match(name)
     return found[0].arch if len(found) == 1 and found[0].vendor == vendor else None
+
+
+def _is_among(pci_id: str | None, spans: str) -> bool:
+    """Whether an id is in a list such as `0b69 0bd4-0bdb`."""
+    return pci_id is not None and any(span[:4] <= pci_id <= span[-4:] for span in spans.split())
 
 
 def jetsons() -> list[Jetson]:
@@ -95,21 +113,18 @@ def jetsons() -> list[Jetson]:
 
 
 def is_superchip(product: Product) -> bool:
+    """Whether the GPU comes joined to an Arm CPU, as the GH200 does."""
     return product.name.startswith(tuple(hardware_table("products")["arm"]["superchips"]))
 
 
-def is_console(vendor: str, pci_id: str) -> bool:
+def is_console_chip(vendor: str, pci_id: str) -> bool:
+    """Whether the chip only draws a server's console."""
     return pci_id in hardware_table("products")["consoles"].get(vendor, ())
 
 
-class IntelGpu(NamedTuple):
-    target: str
-    name: str
-    discrete: bool
-
-
 def supported_intel_gpu(pci_id: str | None) -> IntelGpu | None:
-    for target, entry in hardware_table("intel")["supported"]["targets"].items():
-        if pci_id and any(span[:4] <= pci_id <= span[-4:] for span in entry["ids"].split()):
-            return IntelGpu(target, entry["name"], entry["discrete"])
+    """The Intel GPU with this id, if frameworks support it."""
+    for architecture, entry in hardware_table("intel")["supported"]["architectures"].items():
+        if _is_among(pci_id, entry["ids"]):
+            return IntelGpu(architecture, entry["name"], entry["discrete"])
     return None

@@ -9,29 +9,29 @@ from typing import Any, NoReturn
 from .._model.errors import UsageError
 from .._model.text import printable
 from .._system.files import read_bytes
-from . import products, spelling
+from . import normalize, products
 from .model import Gpu, Machine
 
 FORMAT = 1
 _SIZE_LIMIT = 2**20
 
-_Spelling = Callable[[str], str | None]
-_GPU_ARCHS: dict[str, tuple[_Spelling, str]] = {
-    "nvidia": (spelling.capability, 'a compute capability such as "8.6"'),
-    "amd": (spelling.gfx, 'a target such as "gfx1100"'),
+_Normalizer = Callable[[str], str | None]
+_GPU_ARCHS: dict[str, tuple[_Normalizer, str]] = {
+    "nvidia": (normalize.capability, 'a compute capability such as "8.6"'),
+    "amd": (normalize.gfx, 'a target such as "gfx1100"'),
 }
 
 
 def to_profile(machine: Machine) -> dict[str, Any]:
-    profile = {"format": FORMAT, **_stated(asdict(machine))}
+    profile = {"format": FORMAT, **_without_empty(asdict(machine))}
     if machine.gpus:
-        profile["gpus"] = [_stated(asdict(gpu)) for gpu in machine.gpus]
+        profile["gpus"] = [_without_empty(asdict(gpu)) for gpu in machine.gpus]
     if machine.cpu_features is not None:  # even if empty: an absent list means a current CPU
         profile["cpu_features"] = list(machine.cpu_features)
     return profile
 
 
-def _stated(fields: dict[str, Any]) -> dict[str, Any]:
+def _without_empty(fields: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value}
 
 
@@ -47,23 +47,20 @@ def from_profile(data: object, origin: str) -> Machine:
     """The machine in decoded JSON. Errors name `origin` and the field."""
     profile = _Field(data, origin)
     _check_format(profile["format"])
-    features = profile["cpu_features"]
     return Machine(
-        os=profile["os"].required(spelling.system, '"linux", "windows" or "macos"'),
-        arch=profile["arch"].required(spelling.arch, 'an architecture such as "x86_64" or "aarch64"'),
-        python=profile["python"].required(spelling.python, 'a version such as "3.12"'),
-        libc=profile["libc"].optional(spelling.libc, 'a library such as "glibc 2.35" or "musl 1.2"'),
-        os_version=profile["os_version"].optional(spelling.version, 'a version such as "14.6"'),
+        os=profile["os"].required(normalize.system, '"linux", "windows" or "macos"'),
+        arch=profile["arch"].required(normalize.arch, 'an architecture such as "x86_64" or "aarch64"'),
+        python=profile["python"].required(normalize.python, 'a version such as "3.12"'),
+        libc=profile["libc"].optional(normalize.libc, 'a library such as "glibc 2.35" or "musl 1.2"'),
+        os_version=profile["os_version"].optional(normalize.version, 'a version such as "14.6"'),
         gpus=tuple(map(_gpu, profile["gpus"].items())),
-        nvidia_driver=profile["nvidia_driver"].optional(spelling.driver, 'a version such as "580.95.05"'),
-        cuda_level=profile["cuda_level"].optional(spelling.cuda_release, 'a release such as "12.6"'),
-        cuda_toolkit=profile["cuda_toolkit"].optional(spelling.cuda_release, 'a release such as "11.7"'),
-        cpu_features=None
-        if features.value is None
-        else tuple(item.required(spelling.cpu_feature, 'a name such as "avx2"') for item in features.items()),
+        nvidia_driver=profile["nvidia_driver"].optional(normalize.driver, 'a version such as "580.95.05"'),
+        cuda_level=profile["cuda_level"].optional(normalize.cuda_release, 'a release such as "12.6"'),
+        cuda_toolkit=profile["cuda_toolkit"].optional(normalize.cuda_release, 'a release such as "11.7"'),
+        cpu_features=_cpu_features(profile["cpu_features"]),
         rosetta=profile["rosetta"].flag(),
         wsl=profile["wsl"].flag(),
-        jetson_l4t=profile["jetson_l4t"].optional(spelling.version, 'a version such as "36.4"'),
+        jetson_l4t=profile["jetson_l4t"].optional(normalize.version, 'a version such as "36.4"'),
     )
 
 
@@ -71,57 +68,68 @@ def _check_format(field: "_Field") -> None:
     if field.value is None:
         return
     if type(field.value) is not int or field.value < 1:
-        field.refuse(str(FORMAT))
+        field.reject(str(FORMAT))
     if field.value > FORMAT:
-        field.refuse(str(FORMAT), "; upgrade smartinstall to read a newer profile")
+        field.reject(str(FORMAT), "; upgrade smartinstall to read a newer profile")
+
+
+def _cpu_features(field: "_Field") -> tuple[str, ...] | None:
+    if field.value is None:
+        return None
+    return tuple(item.required(normalize.cpu_feature, 'a name such as "avx2"') for item in field.items())
 
 
 def _gpu(entry: "_Field") -> Gpu:
-    vendor = entry["vendor"].required(spelling.vendor, '"nvidia", "amd", "intel" or "apple"')
-    name = entry["name"].optional(spelling.prose, "a short line of text") or f"{vendor.upper()} GPU"
-    pci_id = entry["pci_id"].optional(spelling.pci_id, 'four hex digits such as "56a0"')
+    vendor = entry["vendor"].required(normalize.vendor, '"nvidia", "amd", "intel" or "apple"')
+    name = entry["name"].optional(normalize.printable_line, "a short line of text") or f"{vendor.upper()} GPU"
+    pci_id = entry["pci_id"].optional(normalize.pci_id, 'four hex digits such as "56a0"')
     arch = None
     if vendor in _GPU_ARCHS:
-        arch = entry["arch"].optional(*_GPU_ARCHS[vendor]) or products.identify(vendor, name, pci_id)
+        arch = entry["arch"].optional(*_GPU_ARCHS[vendor]) or products.find_architecture(vendor, name, pci_id)
     elif vendor == "intel" and not pci_id:
-        pci_id = next((product.pci_id for product in products.meant_by(name)), None)
-    problem = entry["problem"].optional(spelling.prose, "a short line of text")
+        pci_id = next((product.pci_id for product in products.find_by_name(name)), None)
+    problem = entry["problem"].optional(normalize.printable_line, "a short line of text")
     return Gpu(vendor=vendor, name=name, arch=arch, pci_id=pci_id, problem=problem)
 
 
 class _Field:
-    """A JSON value that knows its place, so that a refusal can name it. Null is the same as absent."""
+    """A JSON value with its key path, such as `gpus[0].arch`, for errors to name. Null is the same as absent."""
 
-    def __init__(self, value: object, origin: str, place: str = "") -> None:
-        self.value, self._origin, self._place = value, origin, place
+    def __init__(self, value: object, origin: str, key_path: str = "") -> None:
+        self.value, self._origin, self._key_path = value, origin, key_path
 
     def __getitem__(self, key: str) -> "_Field":
         if not isinstance(self.value, dict):
-            self.refuse("an object")
-        return _Field(self.value.get(key), self._origin, f"{self._place}.{key}".lstrip("."))
+            self.reject("an object")
+        return _Field(self.value.get(key), self._origin, f"{self._key_path}.{key}".lstrip("."))
 
     def items(self) -> list["_Field"]:
         if not isinstance(self.value, list | None):
-            self.refuse("a list")
-        return [_Field(item, self._origin, f"{self._place}[{n}]") for n, item in enumerate(self.value or ())]
+            self.reject("a list")
+        return [_Field(item, self._origin, f"{self._key_path}[{n}]") for n, item in enumerate(self.value or ())]
 
     def flag(self) -> bool:
         if not isinstance(self.value, bool | None):
-            self.refuse("true or false")
+            self.reject("true or false")
         return bool(self.value)
 
-    def required(self, spell: _Spelling, expected: str) -> str:
-        # Numbers are refused because JSON reads Python 3.10 as 3.1.
-        text = spell(self.value) if isinstance(self.value, str) else None
-        return text or self.refuse(expected, "; put it in quotes" if type(self.value) in (int, float) else "")
+    def required(self, normalizer: _Normalizer, expected: str) -> str:
+        if type(self.value) in (int, float):  # JSON reads Python 3.10 as 3.1
+            self.reject(expected, "; put it in quotes")
+        text = normalizer(self.value) if isinstance(self.value, str) else None
+        return text or self.reject(expected)
 
-    def optional(self, spell: _Spelling, expected: str) -> str | None:
-        return None if self.value in (None, "") else self.required(spell, expected)
+    def optional(self, normalizer: _Normalizer, expected: str) -> str | None:
+        return None if self.value in (None, "") else self.required(normalizer, expected)
 
-    def refuse(self, expected: str, advice: str = "") -> NoReturn:
-        if isinstance(self.value, dict | list):
-            found = "an object" if isinstance(self.value, dict) else "a list"
+    def reject(self, expected: str, advice: str = "") -> NoReturn:
+        if self.value is None:
+            found = "missing"
+        elif isinstance(self.value, dict):
+            found = "an object"
+        elif isinstance(self.value, list):
+            found = "a list"
         else:
-            found = "missing" if self.value is None else json.dumps(self.value)[:60]
-        subject = self._place or "the profile"
+            found = json.dumps(self.value)[:60]
+        subject = self._key_path or "the profile"
         raise UsageError(printable(f"{self._origin}: {subject} must be {expected}, but is {found}{advice}"))

@@ -1,4 +1,4 @@
-"""Where probes get their facts. A source that is missing or unreadable is silent, never an error."""
+"""Read files, run programs and look for libraries during detection. What is missing reads as empty, not as an error."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,17 +26,16 @@ def find(folder: Path, pattern: str) -> list[Path]:
         return []
 
 
-def fields(text: str, separator: str = ":") -> dict[str, str]:
-    """Lines of `name: value`."""
+def parse_fields(text: str, separator: str = ":") -> dict[str, str]:
+    """Parse lines of `name: value`."""
     pairs = (line.partition(separator) for line in text.splitlines())
     return {name.strip(): value.strip() for name, _, value in pairs}
 
 
-def ask(*command: str, env: dict[str, str] | None = None) -> "ProcessResult":
-    from .._system.process import (  # most machines start no child, and subprocess is slow to import
-        ProcessResult,
-        capture,
-    )
+def run_probe(*command: str, env: dict[str, str] | None = None) -> "ProcessResult":
+    """Run a program under the time limit. One that cannot start gives exit code 127, as in a shell."""
+    # Most machines start no child, and subprocess is slow to import.
+    from .._system.process import ProcessResult, capture
 
     try:
         return capture(command, timeout=TIME_LIMIT, env=env)
@@ -45,7 +44,7 @@ def ask(*command: str, env: dict[str, str] | None = None) -> "ProcessResult":
 
 
 def has_library(name: str) -> bool:
-    """Whether the loader finds a library. Loading one does not yet talk to a GPU, so it cannot hang."""
+    """Whether the loader finds a shared library. Loading one does not yet talk to a GPU, so it cannot hang."""
     import ctypes
 
     try:

@@ -1,4 +1,7 @@
-"""The one spelling of each value in a machine. Each function gives None for text of another shape."""
+"""Turn the common spellings of a machine's values into one: `AMD64` into `x86_64`, `sm_86` into `8.6`.
+
+Each function returns None for text that is not such a value.
+"""
 
 import re
 
@@ -22,7 +25,8 @@ def _match(pattern: str, text: str) -> re.Match[str] | None:
 
 
 def _first_group(pattern: str, text: str) -> str | None:
-    return found[1] if (found := _match(pattern, text)) else None
+    found = _match(pattern, text)
+    return found[1] if found else None
 
 
 def _alias(table: dict[str, str], text: str) -> str | None:
@@ -82,7 +86,7 @@ def cpu_feature(text: str) -> str | None:
     return _first_group(r"(\w{1,32})", text.replace(".", "_"))
 
 
-def prose(text: str) -> str | None:
-    """A line that is safe to show."""
+def printable_line(text: str) -> str | None:
+    """A short line, such as a GPU's name, that is safe to show on a terminal."""
     line = " ".join(text.split())
     return line if 0 < len(line) <= 500 and line.isprintable() else None
