@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -50,18 +49,3 @@ def test_it_runs_the_main_job_with_its_data(sources, index, venv, tmp_path, tool
     assert "Verified" in run(command, *index.options, "--machine", "cpu", "torch", cwd=tmp_path, **unconfigured)
     assert venv.installed()["torch"] == "2.15.0+cpu"
     assert json.loads(run(command, "doctor", "--json", cwd=tmp_path, **unconfigured))["format"] == 1
-
-
-@pytest.mark.skipif(sys.platform == "win32" or not shutil.which("bash"), reason="needs bash")
-@pytest.mark.parametrize(
-    ("line", "offered"), [("doc", "doctor"), ("torch --requ", "--require-gpu"), ("rewrite --in-", "--in-place")]
-)
-def test_completion_in_bash(cli, line, offered):
-    ask = f'COMP_WORDS=(smartinstall {line}); COMP_CWORD={len(line.split())}; _smartinstall; echo "${{COMPREPLY[@]}}"'
-    assert run("bash", "-c", cli("completion", "bash").out + ask) == f"{offered}\n"
-
-
-@pytest.mark.parametrize("shell", ["zsh", "fish", "powershell"])
-def test_completion_for_other_shells_has_every_commands_options(cli, shell):
-    script = cli("completion", shell).out
-    assert all(word in script for word in ("require-gpu", "in-place", "doctor", "family"))

@@ -1,9 +1,34 @@
-"""smartinstall completion"""
+"""smartinstall completion
 
+shtab writes the scripts from the commands' parsers. It knows neither that `install` may be left out, nor that the
+words which we pass on to pip may be files, so a few lines of shell are added for those.
+"""
+
+import argparse
 from importlib import import_module
 
 from . import output
 from .commands import COMMANDS, Parser
+
+# Offer files wherever nothing else fits, as for `smartinstall ./project`.
+_FILE_FALLBACK = {
+    "bash": "complete -o bashdefault -o default -F _shtab_smartinstall smartinstall",
+    "fish": "complete -c smartinstall --force-files",
+}
+# This returns before shtab's own registration, which works only under `eval` and after the user's own compinit.
+_ZSH_PREAMBLE = """\
+_smartinstall() {
+  local -A opt_args
+  if [[ $words[2] == -* ]] || { (( CURRENT > 2 )) && [[ $words[2] != (%s) ]] }; then
+    words[1]=($words[1] install)
+    (( CURRENT++ ))
+  fi
+  _shtab_smartinstall
+  (( compstate[nmatches] )) || _files
+}
+(( $+functions[compdef] )) || { autoload -U compinit && compinit }
+compdef _smartinstall smartinstall
+return"""
 
 
 def parser() -> Parser:
@@ -13,65 +38,39 @@ def parser() -> Parser:
         usage="smartinstall completion SHELL",
         description='Print a completion script, as for: eval "$(smartinstall completion bash)"',
     )
-    made.add_argument("shell", choices=list(_SCRIPTS))
+    made.add_argument("shell", choices=["bash", "zsh", "fish", "powershell"])
     return made
 
 
 def run(arguments: list[str]) -> int:
-    shell = parser().parse_args(arguments).shell
-    for line in _SCRIPTS[shell]({command: _options(command) for command in COMMANDS}):
+    for line in _script(parser().parse_args(arguments).shell).splitlines():
         output.result(line)
     return 0
 
 
-def _options(command: str) -> list[str]:
-    actions = import_module(f".{command}", __package__).parser()._actions
-    return [name for action in actions for name in action.option_strings if name.startswith("--")]
+def _script(shell: str) -> str:
+    import shtab
+
+    root = argparse.ArgumentParser("smartinstall", parents=[_parser_of("install")], add_help=False)
+    subparsers = root.add_subparsers()
+    for command, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(command, help=summary, parents=[_parser_of(command)], add_help=False)
+        _offer_files(subparser, shtab.FILE)
+    if shell == "zsh":
+        script = shtab.complete(root, shell, preamble=_ZSH_PREAMBLE % "|".join(COMMANDS))
+        return f"() {{\n{script}}}"  # an anonymous function, for the preamble to return from
+    _offer_files(root, shtab.FILE)
+    return f"{shtab.complete(root, shell)}\n{_FILE_FALLBACK.get(shell, '')}"
 
 
-def _bash(options: dict[str, list[str]]) -> list[str]:
-    return [
-        "_smartinstall() {",
-        '  local word="${COMP_WORDS[COMP_CWORD]}" words',
-        '  case "${COMP_WORDS[1]}" in',
-        *(f'    {command}) words="{" ".join(names)}" ;;' for command, names in options.items()),
-        f'    *) words="{" ".join(options["install"])}" ;;',
-        "  esac",
-        f'  if [[ $word != -* ]]; then words=""; ((COMP_CWORD == 1)) && words="{" ".join(options)}"; fi',
-        '  COMPREPLY=($(compgen -W "$words" -- "$word"))',
-        "}",
-        "complete -o default -F _smartinstall smartinstall",
-    ]
+def _parser_of(command: str) -> Parser:
+    command_parser: Parser = import_module(f".{command}", __package__).parser()
+    return command_parser
 
 
-def _zsh(options: dict[str, list[str]]) -> list[str]:
-    return ["autoload -U +X compinit bashcompinit && compinit && bashcompinit", *_bash(options)]
-
-
-def _fish(options: dict[str, list[str]]) -> list[str]:
-    others = " ".join(command for command in options if command != "install")
-    lines = [f"complete -c smartinstall -n __fish_use_subcommand -a '{' '.join(options)}'"]
-    for command, names in options.items():
-        seen = (
-            f"not __fish_seen_subcommand_from {others}"
-            if command == "install"
-            else f"__fish_seen_subcommand_from {command}"
-        )
-        lines += [f"complete -c smartinstall -n '{seen}' -l {name[2:]}" for name in names]
-    return lines
-
-
-def _powershell(options: dict[str, list[str]]) -> list[str]:
-    return [
-        "Register-ArgumentCompleter -Native -CommandName smartinstall -ScriptBlock {",
-        "  param($word, $line)",
-        '  $words = switch ("$($line.CommandElements[1])") {',
-        *(f"    '{command}' {{ '{' '.join(names)}' }}" for command, names in options.items()),
-        f"    default {{ '{' '.join([*options, *options['install']])}' }}",
-        "  }",
-        '  $words.Split() | Where-Object { $_ -like "$word*" }',
-        "}",
-    ]
-
-
-_SCRIPTS = {"bash": _bash, "zsh": _zsh, "fish": _fish, "powershell": _powershell}
+def _offer_files(command_parser: argparse.ArgumentParser, files: object) -> None:
+    """Complete file names for the words that go to pip, and for each option's value that is not one of a list."""
+    command_parser.add_argument("file", nargs="*")
+    for action in command_parser._actions:
+        if action.nargs != 0 and not action.choices:
+            action.complete = files  # type: ignore[attr-defined]
