@@ -1,11 +1,11 @@
-"""HTTP as the installer is configured, with a bound on every wait and every size."""
+"""HTTP with the installer's settings, and with a bound on every wait and every size."""
 
 import os
-import re
 import ssl
+import sys
+import threading
 import time
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -14,17 +14,23 @@ import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
+from urllib3.exceptions import InvalidHeader, MaxRetryError, NameResolutionError, NewConnectionError
 
 from .._model.errors import UsageError
 from .credentials import Credentials
 from .errors import IndexFailure, TooLarge
-from .memo import Memo
 from .settings import IndexSettings
 
 CONNECTIONS = 16
 _CONNECT_SECONDS = 5
 _STALL_SECONDS = 30  # a longer --timeout is meant for the installer's downloads
-_TRANSIENT = {429, 500, 502, 503, 504, 520, 527}
+_RETRY_AFTER_SECONDS = 5
+_TRANSIENT_STATUSES = {429, 500, 502, 503, 504, 520, 527}
+_BROKEN_CONNECTION = "the connection broke"
+
+# On other systems truststore only loads OpenSSL's default authorities, as the standard library does,
+# but it parses them again for every connection, which takes 36 ms with OpenSSL 3.0.
+_USE_TRUSTSTORE = sys.platform in ("darwin", "win32")
 
 
 class Response(NamedTuple):
@@ -34,43 +40,12 @@ class Response(NamedTuple):
     body: bytes
 
 
-def _tls_context(settings: IndexSettings) -> ssl.SSLContext:
-    """Trusts what pip trusts: `--cert`, or else both the system's authorities and certifi's."""
-    cert = settings.cert or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
-    try:
-        if cert and Path(cert).is_dir():
-            context = ssl.create_default_context(capath=cert)
-        else:
-            context = ssl.create_default_context(cafile=cert)
-        if not cert:
-            context.load_verify_locations(DEFAULT_CA_BUNDLE_PATH)
-        if settings.client_cert:
-            context.load_cert_chain(settings.client_cert)
-    except OSError as error:
-        raise UsageError(f"cannot load the certificate {settings.client_cert or cert}: {error}") from None
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # company authorities often fail it
-    return context
-
-
-class _TlsAdapter(HTTPAdapter):
-    """Loads the authorities once, and only when a connection needs them."""
-
-    def __init__(self, settings: IndexSettings) -> None:
-        super().__init__(pool_maxsize=CONNECTIONS)
-        self._context = partial(Memo().get, "context", partial(_tls_context, settings))
-
-    def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
-        host, pool = super().build_connection_pool_key_attributes(request, bool(verify), cert)
-        return host, ({**pool, "ssl_context": self._context()} if verify else pool)
-
-    def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
-        """The context has done it."""
-
-
 class Http:
+    """A session that several threads may share."""
+
     def __init__(self, settings: IndexSettings, credentials: Credentials) -> None:
         self._settings, self._credentials = settings, credentials
-        self._patience = min(settings.timeout, _STALL_SECONDS)
+        self._stall_seconds = min(settings.timeout, _STALL_SECONDS)
         self._session = requests.Session()
         self._session.headers["User-Agent"] = "smartinstall"
         self._session.max_redirects = 10
@@ -80,69 +55,146 @@ class Http:
             urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
 
     def get(self, url: str, headers: Mapping[str, str], limit: int) -> Response:
-        """Any answer but a transient error, which is retried and then raised as IndexFailure."""
-        attempts = 0
+        """Fetch at most `limit` bytes. A 404 or the like is returned; no usable answer raises IndexFailure."""
+        # Retry is not mounted on the adapters. There it would miss a connection that breaks
+        # within the body, and would read an error's body with no limit on size or time.
+        retry = _Retry(total=self._settings.retries, status_forcelist=_TRANSIENT_STATUSES, backoff_factor=0.3)
         while True:
+            deadline = time.monotonic() + 4 * self._stall_seconds
             try:
-                response = self._get_once(url, headers, limit)
+                with self._send(url, headers) as answer:
+                    body = _read_body(answer, url, limit, deadline)
             except (requests.RequestException, urllib3.exceptions.HTTPError, OSError, ValueError) as error:
-                reason, transient = _diagnose(error)
-                pause = 0.2
+                reason, error_response = _describe(error), None
+                if reason != _BROKEN_CONNECTION:
+                    raise IndexFailure(url, reason) from None
             else:
-                if response.status == 401 and self._credentials.ask_keyring(url):
+                if answer.status_code == 401 and self._credentials.ask_keyring(url):
                     continue
-                if response.status not in _TRANSIENT:
-                    return response
-                reason, transient = f"HTTP {response.status}", True
-                asked = response.headers.get("Retry-After", "")
-                pause = min(int(asked), 5) if re.fullmatch("[0-9]{1,9}", asked) else 0.2
-            attempts += 1
-            if not transient or attempts > self._settings.retries:
-                raise IndexFailure(url, reason)
-            time.sleep(pause * attempts)
+                if not retry.is_retry("GET", answer.status_code):
+                    return Response(answer.status_code, answer.url, answer.headers, body)
+                reason, error_response = f"HTTP {answer.status_code}", answer.raw
+            try:
+                retry = retry.increment("GET", url, error_response)
+            except MaxRetryError:
+                raise IndexFailure(url, reason) from None
+            retry.sleep(error_response)
 
-    def _get_once(self, url: str, headers: Mapping[str, str], limit: int) -> Response:
+    def _send(self, url: str, headers: Mapping[str, str]) -> requests.Response:
+        """Send a request and read the headers of its answer."""
         settings, parts = self._settings, urlsplit(url)
         login = self._credentials.login(url)
-        deadline = time.monotonic() + 4 * self._patience
-        with self._session.get(
+        return self._session.get(
             url,
             headers=headers,
+            # As bytes, or requests would encode a password as Latin-1.
             auth=login and (login[0].encode(), login[1].encode()),  # type: ignore[arg-type]
             proxies=dict.fromkeys(("http", "https"), settings.proxy) if settings.proxy else None,
             verify={parts.netloc, parts.hostname}.isdisjoint(settings.trusted_hosts),
-            timeout=(min(_CONNECT_SECONDS, self._patience), self._patience),
+            timeout=(min(_CONNECT_SECONDS, self._stall_seconds), self._stall_seconds),
             stream=True,
-        ) as response:
-            if int(response.headers.get("Content-Length", 0)) > limit:
-                raise TooLarge(url, limit)
-            body = bytearray()
-            # read1 returns what has arrived, so a server that drips cannot outlast the deadline.
-            while chunk := response.raw.read1(2**16, decode_content=True):
-                body += chunk
-                if len(body) > limit:
-                    raise TooLarge(url, limit)
-                if time.monotonic() > deadline:
-                    raise IndexFailure(url, "it answers too slowly")
-            response.raw.release_conn()
-            return Response(response.status_code, response.url, response.headers, bytes(body))
+        )
 
 
-def _diagnose(error: Exception) -> tuple[str, bool]:
-    """A short reason, and whether asking again may help."""
-    text = str(error)
+def _read_body(answer: requests.Response, url: str, limit: int, deadline: float) -> bytes:
+    if int(answer.headers.get("Content-Length", 0)) > limit:
+        raise TooLarge(url, limit)
+    body = bytearray()
+    # read1 returns what has arrived, so a server that drips cannot outlast the deadline.
+    while chunk := answer.raw.read1(2**16, decode_content=True):
+        body += chunk
+        if len(body) > limit:
+            raise TooLarge(url, limit)
+        if time.monotonic() > deadline:
+            raise IndexFailure(url, "it answers too slowly")
+    answer.raw.release_conn()
+    return bytes(body)
+
+
+def _describe(error: Exception) -> str:
+    """Why a request failed, in a few words for the user."""
     if isinstance(error, requests.Timeout | urllib3.exceptions.TimeoutError | TimeoutError):
-        return "timed out", False
+        return "timed out"
     if isinstance(error, requests.TooManyRedirects):
-        return "it redirects in a loop", False
+        return "it redirects in a loop"
     if isinstance(error, requests.exceptions.SSLError):
-        return "its TLS certificate was not accepted; see --cert", False
+        return "its TLS certificate was not accepted; see --cert"
     if isinstance(error, requests.exceptions.ProxyError):
-        return "the proxy failed", False
-    if "NameResolutionError" in text:
-        return "its host name is unknown", False
-    if "NewConnectionError" in text:
-        return "no connection", False
+        return "the proxy failed"
     if isinstance(error, ValueError):
-        return "its address or answer is malformed", False
-    return "the connection broke", True
+        return "its address or answer is malformed"
+    wrapped = error.args[0] if error.args else None  # requests wraps urllib3's error, which holds the cause
+    cause = wrapped.reason if isinstance(wrapped, MaxRetryError) else None
+    if isinstance(cause, NameResolutionError):
+        return "its host name is unknown"
+    if isinstance(cause, NewConnectionError):
+        return "no connection"
+    return _BROKEN_CONNECTION
+
+
+class _Retry(urllib3.Retry):
+    def parse_retry_after(self, retry_after: str) -> float:
+        """Do not wait as long as a server may ask, which can be a day, and ignore a malformed request."""
+        try:
+            return min(super().parse_retry_after(retry_after), _RETRY_AFTER_SECONDS)
+        except (InvalidHeader, ValueError, OverflowError):
+            return 0
+
+
+class _TlsAdapter(HTTPAdapter):
+    """Verifies servers with our TLS context, which is made only when a connection needs it."""
+
+    def __init__(self, settings: IndexSettings) -> None:
+        # There is a pool for each host and context.
+        super().__init__(pool_connections=10 * CONNECTIONS, pool_maxsize=CONNECTIONS)
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._shared_context: ssl.SSLContext | None = None
+        self._this_thread = threading.local()
+
+    def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(request, bool(verify), cert)
+        if verify:
+            pool["ssl_context"] = self._context()
+        return host, pool
+
+    def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
+        """Do nothing: requests would have every new connection load certifi's authorities again."""
+
+    def _context(self) -> ssl.SSLContext:
+        if _USE_TRUSTSTORE:
+            # truststore changes a context during each handshake, so threads cannot shake hands through one at once.
+            if not hasattr(self._this_thread, "context"):
+                self._this_thread.context = _make_tls_context(self._settings)
+            context: ssl.SSLContext = self._this_thread.context
+            return context
+        with self._lock:
+            if self._shared_context is None:
+                self._shared_context = _make_tls_context(self._settings)
+            return self._shared_context
+
+
+def _make_tls_context(settings: IndexSettings) -> ssl.SSLContext:
+    """Trust what pip trusts: the system's authorities, certifi's, and those of `--cert`."""
+    context: ssl.SSLContext
+    if _USE_TRUSTSTORE:
+        import truststore
+
+        context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    else:
+        context = ssl.create_default_context()
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # company authorities often fail it
+    cert = settings.cert or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
+    if not _USE_TRUSTSTORE and cert == ssl.get_default_verify_paths().cafile:
+        cert = None  # it is loaded already, and parsing a bundle is slow
+    try:
+        context.load_verify_locations(DEFAULT_CA_BUNDLE_PATH)
+        if cert and Path(cert).is_dir():
+            context.load_verify_locations(capath=cert)
+        elif cert:
+            context.load_verify_locations(cafile=cert)
+        if settings.client_cert:
+            context.load_cert_chain(settings.client_cert)
+    except OSError as error:
+        raise UsageError(f"cannot load the certificate {settings.client_cert or cert}: {error}") from None
+    return context

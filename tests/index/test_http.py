@@ -1,0 +1,196 @@
+"""Retries, limits and certificates, against a server on loopback."""
+
+import shutil
+import socket
+import ssl
+import subprocess
+import time
+import types
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import urllib3
+from support.server import Index
+
+from smartinstall import UsageError
+from smartinstall._index import http
+from smartinstall._index.credentials import Credentials
+from smartinstall._index.errors import IndexFailure, TooLarge
+from smartinstall._index.settings import IndexSettings
+
+
+def get(url, credentials=None, **settings):
+    return http.Http(IndexSettings(**settings), credentials or Credentials()).get(url, {}, 1000)
+
+
+def failure(url, **settings):
+    with pytest.raises(IndexFailure) as raised:
+        get(url, **settings)
+    return raised.value.reason
+
+
+def answer(status, headers=None):
+    return lambda handler: handler.send(status, b"body", headers)
+
+
+def hang_up(handler):
+    handler.close_connection = True
+
+
+def cut_short(handler):
+    handler.send(200, b"body", {"Content-Length": 100})
+    hang_up(handler)
+
+
+def stall(handler):
+    handler.server.index.closing.wait(60)
+
+
+def drip(handler):
+    handler.send(503, headers={"Content-Length": 999})
+    while not handler.server.index.closing.wait(0.05):
+        handler.wfile.write(b" ")
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    pauses = []
+    monkeypatch.setattr(urllib3.util.retry, "time", types.SimpleNamespace(sleep=pauses.append, time=time.time))
+    return pauses
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason", "requests"),
+    [
+        (answer(429), "HTTP 429", 3),
+        (answer(503), "HTTP 503", 3),
+        (hang_up, "the connection broke", 3),
+        (cut_short, "the connection broke", 3),
+        (stall, "timed out", 1),
+        (drip, "it answers too slowly", 1),
+        (answer(200, {"Content-Length": "many"}), "its address or answer is malformed", 1),
+        (answer(302, {"Location": "/"}), "it redirects in a loop", 11),
+    ],
+)
+def test_what_is_tried_again(empty_index, pauses, fault, reason, requests):
+    empty_index.faults["/"] = fault
+    assert failure(empty_index.url, timeout=0.5 if fault in (stall, drip) else 15) == reason
+    assert len(empty_index.requests) == requests
+
+
+@pytest.mark.parametrize("status", [200, 403, 404, 413, 501])
+def test_a_lasting_answer_is_returned_at_once(empty_index, status):
+    empty_index.faults["/"] = answer(status, {"Retry-After": 1})
+    assert (get(empty_index.url).status, len(empty_index.requests)) == (status, 1)
+
+
+def test_faults_of_different_kinds_share_the_tries(empty_index, pauses):
+    faults = [cut_short, answer(500), answer(200)]
+    empty_index.faults["/"] = lambda handler: faults[(len(empty_index.requests) - 1) % 3](handler)
+    assert get(empty_index.url).body == b"body"
+    assert failure(empty_index.url, retries=1) == "HTTP 500"
+
+
+@pytest.mark.parametrize(("asked", "waited"), [(2, [2, 2]), (86400, [5, 5]), ("soon", [0.6])])
+def test_retry_after(empty_index, pauses, asked, waited):
+    empty_index.faults["/"] = answer(429, {"Retry-After": asked})
+    assert (failure(empty_index.url), pauses) == ("HTTP 429", waited)
+
+
+def test_no_connection_is_not_tried_again(pauses, empty_index, monkeypatch):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        closed = f"http://127.0.0.1:{unused.getsockname()[1]}"
+        assert failure(closed) == "no connection"
+        assert failure(empty_index.url, proxy=closed) == "the proxy failed"
+
+    def unknown(*arguments):
+        raise socket.gaierror
+
+    monkeypatch.setattr(socket, "getaddrinfo", unknown)
+    assert (failure(empty_index.url), pauses) == ("its host name is unknown", [])
+
+
+@pytest.mark.parametrize("header", [b"Content-Length: 1001\r\n", b""])
+def test_the_size_limit(empty_index, header):
+    def large(handler):
+        handler.wfile.write(b"HTTP/1.0 200 OK\r\n" + header + b"\r\n" + bytes(1001))
+        hang_up(handler)
+
+    empty_index.faults["/"] = large
+    with pytest.raises(TooLarge):
+        get(empty_index.url)
+
+
+def test_a_401_is_asked_again_with_the_keyrings_login(empty_index):
+    class Keyring(Credentials):
+        def ask_keyring(self, url):
+            return bool(self.take_from(url.replace("//", "//a:b@")))
+
+    empty_index.login = "Basic YTpi"
+    assert get(empty_index.url).status == 401
+    assert get(empty_index.url, Keyring(), retries=0).status == 404
+
+
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory):
+    """Two unrelated certificates for loopback, each in one file with its key."""
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl")
+    folder = tmp_path_factory.mktemp("certificates")
+    for name in ("server", "other"):
+        command = f"openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN={name}".split()
+        subprocess.run(
+            [*command, "-addext", "subjectAltName=IP:127.0.0.1"], cwd=folder, check=True, capture_output=True
+        )
+        (folder / name).write_text((folder / "key").read_text() + (folder / "cert").read_text())
+    return str(folder / "server"), str(folder / "other")
+
+
+@pytest.fixture(params=["ssl", "truststore"])
+def secure(request, certificates, monkeypatch):
+    """The URL of a TLS server, and its context."""
+    pytest.importorskip(request.param)
+    monkeypatch.setattr(http, "_USE_TRUSTSTORE", request.param == "truststore")
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        monkeypatch.delenv(name, raising=False)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificates[0])
+    index = Index().start(context)
+    yield index.url, context
+    index.close()
+
+
+def test_which_certificates_are_accepted(secure, certificates, tmp_path, monkeypatch):
+    (url, _), (own, other) = secure, certificates
+    for cert in (None, other, str(tmp_path)):
+        assert "certificate" in failure(url, cert=cert)
+    assert get(url, cert=own).status == get(url, trusted_hosts=("127.0.0.1",)).status == 404
+    with pytest.raises(UsageError, match="cannot load"):
+        get(url, cert=str(tmp_path / "absent"))
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", own)
+    assert get(url).status == 404
+
+
+def test_a_certificate_for_another_name_is_refused(secure, certificates, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "localhost")
+    assert "certificate" in failure(secure[0].replace("127.0.0.1", "localhost"), cert=certificates[0])
+
+
+def test_cert_adds_to_the_other_authorities(secure, certificates, monkeypatch):
+    monkeypatch.setattr(http, "DEFAULT_CA_BUNDLE_PATH", certificates[0])
+    assert get(secure[0], cert=certificates[1]).status == 404
+
+
+def test_a_client_certificate(secure, certificates):
+    (url, server), (own, other) = secure, certificates
+    server.verify_mode = ssl.CERT_REQUIRED
+    server.load_verify_locations(other)
+    assert get(url, cert=own, client_cert=other).status == 404
+    assert failure(url, cert=own, retries=0)
+
+
+def test_threads_share_a_session(secure, certificates):
+    session = http.Http(IndexSettings(cert=certificates[0]), Credentials())
+    with ThreadPoolExecutor(4) as threads:
+        assert set(threads.map(lambda _: session.get(secure[0], {}, 1000).status, range(12))) == {404}
