@@ -1,4 +1,4 @@
-"""Keep each password apart from its URL, and give it back only for its own host."""
+"""Take logins out of URLs, so that they are never shown or cached, and supply each to its own host only."""
 
 from contextlib import suppress
 from itertools import takewhile
@@ -6,7 +6,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from .._system.process import capture
 
-Login = tuple[str, str]
+Login = tuple[str, str]  # user and password
 
 
 def _origin(url: str) -> tuple[str, str]:
@@ -15,6 +15,7 @@ def _origin(url: str) -> tuple[str, str]:
 
 
 def _shared_folders(one: str, other: str) -> int:
+    """How many leading folders two paths have in common."""
     pairs = zip(one.split("/"), other.split("/"), strict=False)
     return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
@@ -26,27 +27,34 @@ class Credentials:
 
     def take_from(self, url: str) -> str:
         """Remember the login in `url`, and return the URL without it."""
-        if "@" not in url or "@" not in (parts := urlsplit(url)).netloc:
+        if "@" not in url:
             return url
-        self._keep(url, (unquote(parts.username or ""), unquote(parts.password or "")))
+        parts = urlsplit(url)
+        if "@" not in parts.netloc:
+            return url
+        self._remember(url, (unquote(parts.username or ""), unquote(parts.password or "")))
         return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
 
-    def _keep(self, url: str, login: Login) -> None:
+    def _remember(self, url: str, login: Login) -> None:
+        # A new dictionary, since another thread may be reading the old one.
         self._logins[_origin(url)] = {**self._logins.get(_origin(url), {}), urlsplit(url).path: login}
 
     def login(self, url: str) -> Login | None:
-        """Of several on one host, as with a token for each project, the one whose path is nearest."""
+        """The login for `url`. If its host has several, as with a token for each project, the nearest path's."""
         logins, path = self._logins.get(_origin(url), {}), urlsplit(url).path
         nearest = max(logins, key=lambda own: (_shared_folders(own, path), -len(own)), default=None)
         return None if nearest is None else logins[nearest]
 
     def put_into(self, url: str) -> str:
-        """`url` with its host's login, for the installer's eyes only."""
+        """`url` with its login, to hand to the installer. It must not be shown or stored."""
         login = self.login(url)
-        return url.replace("://", f"://{':'.join(quote(part, safe='') for part in login)}@", 1) if login else url
+        if not login:
+            return url
+        user, password = (quote(part, safe="") for part in login)
+        return url.replace("://", f"://{user}:{password}@", 1)
 
     def ask_keyring(self, url: str) -> bool:
-        """After a 401, look where pip would. Returns whether that gave a new login."""
+        """After a 401, look for a password in the keyring, as pip does. Returns whether one was found."""
         user, password = self.login(url) or ("", "")
         if password or self._keyring == "disabled":
             return False
@@ -61,5 +69,5 @@ class Credentials:
                 found = keyring.get_credential(host, user or None)
                 user, password = found.username, found.password
         if password:
-            self._keep(url, (user, password))
+            self._remember(url, (user, password))
         return bool(password)

@@ -2,15 +2,17 @@
 
 import json
 import re
+from collections.abc import Iterator
 from html import unescape
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
 from .._model.releases import Link
 
-# Patterns, not html.parser, which is eight times slower on the vendor's 3,000-link pages.
+# Patterns, not html.parser, which adds 15 to 20% to a cold plan that reads PyTorch's pages of 3,000 links and more.
+# tests/index/test_pages.py checks that the two agree.
 _COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.S)
-_TAG = re.compile(r"""<(a|base)\s((?:[^<>"']|"[^"]{0,4096}"|'[^']{0,4096}'){0,512})>""", re.I)
+_ELEMENT = re.compile(r"""<(a|base)\s((?:[^<>"']|"[^"]{0,4096}"|'[^']{0,4096}'){0,512})>""", re.I)
 _ATTRIBUTE = re.compile(r"""([\w-]+)(?:\s*=\s*(?:"([^"]*)"|'([^']*)'|(\S+)))?""")
 _SHA256 = re.compile(r"(?:^|&)sha256=([0-9a-fA-F]{64})(?:&|$)")
 _FILENAME = re.compile(r"[A-Za-z0-9][\w.+!-]{0,250}\.(?:whl|tar\.gz|zip)", re.A)
@@ -28,31 +30,40 @@ def parse_page(text: str, url: str, content_type: str) -> Page:
     if "json" in content_type:
         return _from_json(text, url)
     page = _from_html(text, url)
+    # A proxy may answer 200 with its own login form, which must not pass for a project with no files.
     if not page.links and _LOGIN.search(text) and len(page.folders) < 20:
         raise ValueError("it answered with a login page")
     return page
 
 
+def _elements(text: str) -> Iterator[tuple[str, dict[str, str]]]:
+    """The name and attributes of each `<a>` and `<base>`."""
+    for name, rest in _ELEMENT.findall(_COMMENT.sub("", text)):
+        attributes = {
+            key.lower(): unescape(double_quoted or single_quoted or bare)
+            for key, double_quoted, single_quoted, bare in _ATTRIBUTE.findall(rest)
+        }
+        yield name.lower(), attributes
+
+
 def _from_html(text: str, url: str) -> Page:
-    page, local = Page([], []), url.startswith("file:")
-    for tag, rest in _TAG.findall(_COMMENT.sub("", text)):
-        attributes = {name.lower(): unescape(a or b or c) for name, a, b, c in _ATTRIBUTE.findall(rest)}
+    page, is_local = Page([], []), url.startswith("file:")
+    for name, attributes in _elements(text):
         href, _, fragment = attributes.get("href", "").strip().partition("#")
-        if tag.lower() == "base":
+        if name == "base":
             url = urljoin(url, href)
-        elif link := _link(url, href, local):
-            digest = _SHA256.search(fragment)
+            continue
+        file = _url_and_filename(url, href, is_local=is_local)
+        if file:
             metadata = attributes.get("data-core-metadata", attributes.get("data-dist-info-metadata", "false"))
-            python = attributes.get("data-requires-python", "")
-            page.links.append(
-                Link(
-                    *link,
-                    digest[1].lower() if digest else "",
-                    python,
-                    "data-yanked" in attributes,
-                    metadata != "false",
-                )
+            link = Link(
+                *file,
+                sha256=_sha256(fragment),
+                requires_python=attributes.get("data-requires-python", ""),
+                yanked="data-yanked" in attributes,
+                has_metadata=metadata != "false",
             )
+            page.links.append(link)
         elif href:
             page.folders.append(unquote(href.removesuffix("index.html").rstrip("/").rpartition("/")[2]))
     return page
@@ -63,18 +74,30 @@ def _from_json(text: str, url: str) -> Page:
         data = json.loads(text)
         if not str(data.get("meta", {}).get("api-version", "1.")).startswith("1."):
             raise ValueError("it speaks a newer version of the index API")
-        page = Page([], [str(project["name"]) for project in data.get("projects", ())])
-        for file in () if "projects" in data else data["files"]:
-            if link := _link(url, file["url"].partition("#")[0], local=False):
-                digest = _SHA256.search(f"sha256={file.get('hashes', {}).get('sha256')}")
-                metadata = bool(file.get("core-metadata", file.get("dist-info-metadata")))
-                python = str(file.get("requires-python") or "")
-                page.links.append(
-                    Link(*link, digest[1].lower() if digest else "", python, bool(file.get("yanked")), metadata)
-                )
+        if "projects" in data:
+            return Page([], [str(project["name"]) for project in data["projects"]])
+        links = (_link_from_json(entry, url) for entry in data["files"])
+        return Page([link for link in links if link], [])
     except (AttributeError, KeyError, TypeError, RecursionError, json.JSONDecodeError):
         raise ValueError("its answer is not an index page") from None
-    return page
+
+
+def _link_from_json(entry: dict[str, Any], base: str) -> Link | None:
+    file = _url_and_filename(base, entry["url"].partition("#")[0], is_local=False)
+    if not file:
+        return None
+    return Link(
+        *file,
+        sha256=_sha256(f"sha256={entry.get('hashes', {}).get('sha256')}"),
+        requires_python=str(entry.get("requires-python") or ""),
+        yanked=bool(entry.get("yanked")),
+        has_metadata=bool(entry.get("core-metadata", entry.get("dist-info-metadata"))),
+    )
+
+
+def _sha256(fragment: str) -> str:
+    found = _SHA256.search(fragment)
+    return found[1].lower() if found else ""
 
 
 def is_well_formed(url: str) -> bool:
@@ -88,16 +111,19 @@ def is_distribution(filename: str) -> bool:
     return bool(_FILENAME.fullmatch(filename))
 
 
-def _link(base: str, href: str, local: bool) -> tuple[str, str] | None:
+def _url_and_filename(base: str, href: str, *, is_local: bool) -> tuple[str, str] | None:
+    """Where a link leads; None unless that is a wheel or a source archive that is safe to pass to pip."""
     filename = unquote(href.partition("?")[0].rpartition("/")[2])
     if not is_distribution(filename):
         return None
     url = href if href.startswith(("https://", "http://")) else urljoin(base, href)
     # A remote page may not point at local files, and a URL may not hold what pip would read as syntax.
-    if not (url.startswith(("https://", "http://")) or (local and url.startswith("file:"))):
+    if not (url.startswith(("https://", "http://")) or (is_local and url.startswith("file:"))):
         return None
     url = _UNSAFE_IN_URL.sub(_escaped, url)
-    return (url, filename) if not ("[" in url or "]" in url) or is_well_formed(url) else None
+    if ("[" in url or "]" in url) and not is_well_formed(url):  # urlsplit raises on brackets that are not IPv6
+        return None
+    return url, filename
 
 
 def _escaped(found: re.Match[str]) -> str:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-# Not packaging.metadata: it rejects real wheels, and importing it costs more than a warm plan's parsing.
-_FIELD = re.compile(r"^(name|version|requires-dist|requires-python|provides-extra):(.*(?:\n[ \t].*)*)", re.I | re.M)
+# The start of a line that neither begins a field nor continues one.
+_STRAY_LINE = re.compile(r"^(?![ \t]|[!-9;-~]+:)", re.M)
 _EXTRA = re.compile(r"""\bextra\s*==\s*["']([^"']*)""")
 
 
@@ -22,17 +22,37 @@ class Metadata(NamedTuple):
 
 
 def parse_metadata(data: bytes) -> Metadata:
-    header = f"\n{data.decode(errors='replace')}".replace("\r\n", "\n").partition("\n\n")[0]
-    fields: dict[str, list[str]] = {}
-    for key, value in _FIELD.findall(header):
-        fields.setdefault(key.lower(), []).append(" ".join(value.split()))
-    name, version, python = (fields.get(key, [""])[0] for key in ("name", "version", "requires-python"))
-    extras = tuple(map(canonicalize_name, fields.get("provides-extra", ())))
-    return Metadata(canonicalize_name(name), version, tuple(fields.get("requires-dist", ())), python, extras)
+    """Read METADATA or PKG-INFO leniently. Of a field that should not be repeated, the first value counts."""
+    # Slow to import, and a plan from the cache may parse nothing. Metadata.from_email would reject real wheels.
+    from packaging.metadata import parse_email
+
+    fields, repeated = parse_email(_header(data))
+    name = fields.get("name") or repeated.get("name", [""])[0]
+    version = fields.get("version") or repeated.get("version", [""])[0]
+    requires_python = fields.get("requires_python") or repeated.get("requires-python", [""])[0]
+    return Metadata(
+        name=canonicalize_name(_unfolded(name)),
+        version=_unfolded(version),
+        requires=tuple(map(_unfolded, fields.get("requires_dist", ()))),
+        requires_python=_unfolded(requires_python),
+        extras=tuple(canonicalize_name(_unfolded(extra)) for extra in fields.get("provides_extra", ())),
+    )
+
+
+def _header(data: bytes) -> str:
+    """The fields, without the long description that follows the first blank line."""
+    text = data.decode(errors="replace").replace("\r\n", "\n").replace("\r", " ")
+    header = f"\n{text}".partition("\n\n")[0][1:]
+    # The email parser would drop every field after a byte-order mark, or after a summary that runs over two lines.
+    return _STRAY_LINE.sub("Stray-Line: ", header)
+
+
+def _unfolded(value: str) -> str:
+    return " ".join(value.split())
 
 
 @cache
-def _parsed(line: str) -> Requirement | None:
+def _parse_requirement(line: str) -> Requirement | None:
     try:
         return Requirement(line)
     except InvalidRequirement:
@@ -40,6 +60,7 @@ def _parsed(line: str) -> Requirement | None:
 
 
 def applies(requirement: Requirement, markers: Mapping[str, str], extras: Iterable[str] = ()) -> bool:
+    """Whether its marker holds in an environment, with no extra or with any one of `extras`."""
     marker = requirement.marker
     try:
         return not marker or any(marker.evaluate({**markers, "extra": extra}) for extra in ("", *extras))
@@ -48,12 +69,13 @@ def applies(requirement: Requirement, markers: Mapping[str, str], extras: Iterab
 
 
 def applicable(lines: Iterable[str], markers: Mapping[str, str], extras: Iterable[str] = ()) -> Iterator[Requirement]:
-    """The requirements among `lines` that hold for a target and a set of extras."""
+    """The requirements among `lines` that apply in an environment, given the extras that were asked for."""
     wanted = set(extras)
     for line in lines:
         # Most lines belong to extras that nobody asked for, and parsing them is most of the work.
         named = _EXTRA.findall(line)
         if named and " or " not in line and wanted.isdisjoint(map(canonicalize_name, named)):
             continue
-        if (requirement := _parsed(line)) and applies(requirement, markers, wanted):
+        requirement = _parse_requirement(line)
+        if requirement and applies(requirement, markers, wanted):
             yield requirement

@@ -1,4 +1,4 @@
-"""Wording, and making other people's text safe to show."""
+"""Small helpers for text: lists in messages, dotted versions, and making untrusted text safe to show."""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""A folder of JSON values that can be lost, broken or shared at any time without harm."""
+"""A cache of JSON values, one to a file. A missing or damaged file is a miss, and a failed write is ignored."""
 
 import json
 import os
@@ -24,27 +24,34 @@ class Cache:
 
     def get(self, kind: str, key: object) -> Any:
         """The stored value, or None."""
-        with suppress(OSError, ValueError):
-            if path := self.path(kind, key):
-                checksum, _, body = path.read_bytes().partition(b"\n")
-                return json.loads(body) if int(checksum) == zlib.crc32(body) else None
-        return None
+        path = self.path(kind, key)
+        if path is None:
+            return None
+        try:
+            checksum, _, body = path.read_bytes().partition(b"\n")
+            return json.loads(body) if int(checksum) == zlib.crc32(body) else None
+        except (OSError, ValueError):
+            return None
 
     def put(self, kind: str, key: object, value: object) -> None:
+        path = self.path(kind, key)
+        if path is None:
+            return
+        body = json.dumps(value, separators=(",", ":")).encode()
         with suppress(OSError):
-            if path := self.path(kind, key):
-                body = json.dumps(value, separators=(",", ":")).encode()
-                path.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(path, b"%d\n%b" % (zlib.crc32(body), body))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, b"%d\n%b" % (zlib.crc32(body), body))
 
     def drop(self, kind: str, key: object) -> None:
+        path = self.path(kind, key)
+        if path is None:
+            return
         with suppress(OSError):
-            if path := self.path(kind, key):
-                path.unlink()
+            path.unlink()
 
 
 def stamp(*paths: str | Path) -> list[list[int] | None]:
-    """A value that changes when any of these files, or the list of a folder, does."""
+    """Each path's time, size and inode, or None if it is missing: a cache key that changes when the files do."""
     stamps: list[list[int] | None] = []
     for path in paths:
         try:

@@ -16,7 +16,7 @@ _MARKED_ENCODINGS = {
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
-    """A user's file, which may be a pipe or a device and so is measured by reading it."""
+    """Read a user's file of at most `limit` bytes. It may be a pipe or a device, so its stated size is not used."""
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -46,13 +46,13 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """Replace the file behind `path`, keeping its permissions."""
+    """Replace a file in one step, keeping its permissions. A symbolic link is followed, not replaced."""
     path = path.resolve()
-    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     try:
-        draft.write_bytes(data)
+        temporary.write_bytes(data)
         if path.exists():
-            draft.chmod(path.stat().st_mode)
-        draft.replace(path)
+            temporary.chmod(path.stat().st_mode)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

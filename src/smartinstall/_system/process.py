@@ -17,19 +17,19 @@ class ProcessResult(NamedTuple):
     stderr: str
 
 
-def _with(changes: Mapping[str, str | None] | None) -> dict[str, str]:
+def _environment_with(changes: Mapping[str, str | None] | None) -> dict[str, str]:
     """Our environment with `changes`, in which None removes a variable."""
     return {name: value for name, value in {**os.environ, **(changes or {})}.items() if value is not None}
 
 
 def capture(command: Sequence[str], *, timeout: float, env: Mapping[str, str | None] | None = None) -> ProcessResult:
-    """Run `command` with `env` added to ours. Raises OSError if it cannot start."""
+    """Run `command` and collect its output. `env` changes our environment. Raises OSError if it cannot start."""
     child = subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        env=_with(env),
+        env=_environment_with(env),
         encoding="utf-8",
         errors="replace",
         start_new_session=True,
@@ -45,6 +45,7 @@ def capture(command: Sequence[str], *, timeout: float, env: Mapping[str, str | N
 
 
 def _kill(child: "subprocess.Popen[str]") -> tuple[str, str]:
+    """Kill a child and, where there are process groups, its children. Returns what it had printed."""
     with suppress(OSError):
         if sys.platform == "win32":
             child.kill()
@@ -58,7 +59,7 @@ def _kill(child: "subprocess.Popen[str]") -> tuple[str, str]:
 
 def run(command: Sequence[str], *, env: Mapping[str, str | None] | None = None) -> int:
     """Run `command` on the user's terminal. Its output is progress, so it goes to standard error."""
-    with subprocess.Popen(command, stdout=2, env=_with(env)) as child:
+    with subprocess.Popen(command, stdout=2, env=_environment_with(env)) as child:
         try:
             return child.wait()
         except BaseException:

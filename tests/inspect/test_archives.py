@@ -1,0 +1,37 @@
+"""Properties of the readers of wheels and of the build files in them."""
+
+import io
+
+from hypothesis import given
+from hypothesis import strategies as st
+from support.properties import made_of, seeded
+from support.wheels import torch
+
+from smartinstall._inspect import archives
+from smartinstall._inspect.build_info import read_build_files
+from smartinstall._model.variant import Variant
+
+WHEEL = torch("2.7.1", "cu126", "7.5 9.0").data
+
+
+@seeded
+@given(st.integers(0, len(WHEEL)), st.binary(max_size=8), st.integers(22, len(WHEEL)))
+def test_a_wheel_reads_the_same_by_ranges_and_a_damaged_one_is_a_known_error(place, noise, tail):
+    def read(file):
+        try:
+            return archives.read_wheel(file, build=True)
+        except archives.BROKEN:
+            return None
+
+    data = WHEEL[:place] + noise + WHEEL[place + len(noise) :]
+    whole = read(io.BytesIO(data))
+    assert whole is None or whole == read(
+        archives.RangeFile(len(data), data[-tail:], lambda start, end: data[start:end])
+    )
+
+
+@seeded
+@given(made_of("__version__ = '1+", "cu126", "\ncuda = '", "12.6", "9999", "code=sm_", "90a", '"cuda": ', "\nhip = '"))
+def test_build_files_give_a_variant_or_nothing(text):
+    variant, gpus = read_build_files([text.encode(errors="replace")])
+    assert (not variant or Variant.mentioned_in(variant)) and all(gpu[0].isdigit() for gpu in gpus)
