@@ -1,0 +1,636 @@
+"""What the commands print, held to the transcripts in outputs/, which began as the output of release 0.1.0.
+
+Each case is its command line, its exit code, its standard output and, after `!`, its standard error. JSON is folded
+to one key or entry a line, and what varies between runs or computers is replaced by a <name>.
+
+After a change that is meant, SMARTINSTALL_TEST_SAVE=1 rewrites the saved files; review their diff. The hardware, the
+indexes and the frameworks are stand-ins, and the logs are written for these tests in the frameworks' manner.
+"""
+
+import difflib
+import io
+import json
+import os
+import platform
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import pytest
+from support import channel, world
+from support.wheels import LINUX, MAC, WINDOWS, Wheel, cudnn, torch, torchvision
+from support.world import mac, machine
+
+SAVE = os.environ.get("SMARTINSTALL_TEST_SAVE") == "1"  # read now, as the fixtures clear such variables
+OUTPUTS = Path(__file__).with_name("outputs")
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+ONLY_IF_SLOW = re.compile(r"^(Choosing builds|Solving with \w+|Running .* computations?|Reading the indexes) \.\.\.$")
+
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux" or platform.machine() != "x86_64", reason="the outputs were saved on Linux x86-64"
+)
+
+MACHINES = {
+    "cpu": world.CPU,
+    "no-avx": machine(cpu_features=["sse4_2"]),
+    "kepler": machine("3.5", driver="470.256.02"),
+    "pascal": world.PASCAL,
+    "t4-470": machine("7.5", driver="470.256.02"),
+    "a100": world.A100,
+    "rtx-cuda11": machine("8.6", driver="535.54.03", cuda_toolkit="11.7"),
+    "rtx": machine("8.6", driver="535.54.03"),
+    "h100": world.H100,
+    "blackwell": world.BLACKWELL,
+    "blackwell-470": machine("12.0", driver="470.82"),
+    "two-gpus": machine("6.1", "9.0", driver="580.95.05"),
+    "far-apart": machine("6.1", "12.0", driver="580.95.05"),
+    "unloaded": machine({"vendor": "nvidia", "name": "Card", "arch": "8.6", "problem": "not loaded; reboot"}),
+    "radeon": machine("gfx1100"),
+    "old-radeon": machine("gfx803"),
+    "mi300": machine("gfx942"),
+    "arc": machine({"vendor": "intel", "name": "Arc A770", "pci_id": "56a0"}),
+    "mac": mac("15.5"),
+    "intel-mac": machine(os="macos", os_version="11.6"),
+    "windows": machine(os="windows"),
+    "windows-32": machine(os="windows", arch="x86"),
+    "windows-rtx": machine("8.6", driver="581.57", os="windows"),
+    "windows-radeon": machine("gfx1100", os="windows"),
+    "wsl": machine("8.9", driver="560.94", wsl=True),
+    "musl": machine(libc="musl 1.2"),
+    "centos7": machine("8.0", driver="550.144.03", libc="glibc 2.17"),
+}
+# A profile with this computer's Python would be planned against the environment that runs the tests.
+MACHINES = {name: profile | {"python": "3.9"} for name, profile in MACHINES.items()} | {
+    "free-threaded": machine(python="3.13t"),
+    "orin": machine("8.7", arch="aarch64", python="3.10", jetson_l4t="36.4"),
+}
+
+
+def stock_frameworks(index):
+    def release(name, version, *requires, tags=(LINUX, WINDOWS)):
+        index.add(*(Wheel(name, version, list(requires), tag) for tag in tags))
+
+    def cudnn_for(major, extra):
+        return f'nvidia-cudnn-cu{major}; extra == "{extra}"'
+
+    everywhere, pure = (LINUX, WINDOWS, MAC), ["py3-none-any"]
+    for version, majors in (("0.6.2", [12]), ("0.12.1", [12, 13])):
+        extras = [cudnn_for(major, f"cuda{major}") for major in majors]
+        extras += [f'plain; extra == "{extra}"' for extra in ("cuda12-local", "rocm7-local")]
+        release("jax", version, f"jaxlib=={version}", *extras, tags=pure)
+        release("jaxlib", version, tags=everywhere)
+    release("tensorflow", "2.22.0", cudnn_for(12, "and-cuda"), tags=everywhere)
+    release("tensorflow-cpu", "2.22.0")
+    for version, major in (("1.26.0", 12), ("1.32.0", 13)):
+        release("onnxruntime", version, tags=everywhere)
+        release("onnxruntime-gpu", version, cudnn_for(major, "cudnn"), 'plain; extra == "cuda"')
+    release("onnxruntime-directml", "1.24.4", tags=[WINDOWS])
+    for major in (12, 13):
+        release(f"cupy-cuda{major}x", "14.2.0", 'plain; extra == "ctk"')
+    release("cupy-cuda11x", "13.6.0")
+    for version in ("3.2.0", "3.4.1"):
+        release("xgboost", version, tags=everywhere)
+        release("xgboost-cpu", version)
+    release("xgboost-cu12", "3.4.1", tags=[LINUX])
+    for name in ("mxnet", "mxnet-cu102", "mxnet-cu117"):
+        release(name, "1.9.1", "numpy<2", tags=[LINUX])
+    release("vllm", "0.33.0", "torch==2.14.0", tags=[LINUX])
+    release("speech", "1.0", "nvidia-cudnn-cu12", tags=pure)
+    release("embedder", "1.0", "onnxruntime", tags=pure)
+    index.publish("/pyg/files", Wheel("torch-scatter", "2.1.2+pt27cu126", tag=LINUX), "/pyg/torch-2.7.0+cu126.html")
+    orin = torch("2.8.0", "cu126", "8.7", labelled=False, tag="cp310-cp310-linux_aarch64")
+    index.publish("/jetson/f", orin, "/jetson/jp6/cu126/torch/")
+
+
+def folded(text):
+    """JSON in few lines. Whatever is not laid out as the commands lay JSON out stays as it is."""
+    try:
+        data = json.loads(text)
+    except ValueError:
+        return text
+    if text != json.dumps(data, indent=2) + "\n":
+        return text
+    lines = []
+    for key, value in data.items():
+        long = isinstance(value, list) and value and (key == "warnings" or isinstance(value[0], dict))
+        entries = "".join(f"\n    {json.dumps(entry)}" for entry in value) if long else f" {json.dumps(value)}"
+        lines.append(f"  {json.dumps(key)}:{entries}\n")
+    return f"{{\n{''.join(lines)}}}\n"
+
+
+def with_snapshots_sorted(text):
+    """The indexes are read at once, so their warnings come in any order."""
+    lines = text.splitlines(keepends=True)
+    notes = iter(sorted(line for line in lines if "rests on the snapshot" in line))
+    return "".join(next(notes) if "rests on the snapshot" in line else line for line in lines)
+
+
+class Transcript:
+    def __init__(self, cli, names):
+        self.cli, self.names, self.parts = cli, names, []
+
+    def note(self, text):
+        self.parts.append(f"# {text}\n")
+
+    def write(self, name, text):
+        Path(name).write_bytes(text.encode())
+        self.show(name)
+
+    def show(self, name, *, here=False):
+        text = Path(name).read_bytes().decode().replace("\r", "<CR>")
+        self.parts.append(self.normalised(f"$ cat {name}\n{text}\n", here))
+
+    def run(self, lines, *, here=False):
+        """A command a line. `here` says that this computer's Python and libc may show in the output."""
+        for line in filter(None, map(str.strip, lines.splitlines())):
+            done = self.cli(*shlex.split(line))
+            errors = "".join(f"! {said}\n" for said in done.err.splitlines() if not ONLY_IF_SLOW.match(said))
+            output = with_snapshots_sorted(folded(done.out)) + with_snapshots_sorted(errors)
+            self.parts.append(self.normalised(f"$ smartinstall {line}\n[exit {done.code}]\n{output}\n", here))
+
+    def normalised(self, text, here):
+        for value, name in self.names.items():
+            text = text.replace(str(value), name)
+        patterns = {
+            r"127\.0\.0\.1(:\d+)?": "<index>",
+            rf"{re.escape(tempfile.gettempdir())}/smartinstall-\w+": "<scratch>",
+            r"\b[0-9a-f]{64}\b": "<sha256>",
+            r"\b[0-9a-f]{12,32}\b": "<digest>",
+            r"(snapshot of \w+ of )\d{4}-\d\d-\d\d": r"\1<date>",
+            r'"[^"]*/(uv|micromamba)"': r'"<\1>"',
+        }
+        if here:
+            libc = re.escape(os.confstr("CS_GNU_LIBC_VERSION"))
+            patterns |= {rf'(Python |"python": "|python[= ]?){re.escape(PYTHON)}\b': r"\1<3.x>", libc: "<libc>"}
+        for pattern, name in patterns.items():
+            text = re.sub(pattern, name, text)
+        return text
+
+    def check(self, name):
+        path, text = OUTPUTS / f"{name}.txt", "".join(self.parts).rstrip("\n") + "\n"
+        if SAVE:
+            path.write_bytes(text.encode())
+        saved = path.read_bytes().decode()
+        if text != saved:
+            changes = difflib.unified_diff(saved.splitlines(), text.splitlines(), path.name, "now", n=8, lineterm="")
+            pytest.fail("\n".join(changes), pytrace=False)
+
+
+@pytest.fixture
+def book(cli, index, hardware, tmp_path, monkeypatch):
+    """A transcript, in a folder with a profile of each machine, and with the stand-ins as the only indexes."""
+    stock_frameworks(index)
+    for name, profile in MACHINES.items():
+        Path(f"{name}.json").write_text(json.dumps(profile))
+    # Empty snapshots hide the shipped ones, which change every week.
+    empty = {"format": 1, "recorded": "2000-01-01", "origin": "", "partial": False, "builds": {}, "files": {}}
+    for folder in ("pypi", "pytorch"):
+        Path("snapshots", folder).mkdir(parents=True)
+        for name in {wheel.name for wheel in index.files.values()}:
+            Path("snapshots", folder, f"{name}.json").write_text(json.dumps(empty))
+    monkeypatch.setenv("SMARTINSTALL_SNAPSHOTS", "snapshots")
+    mirrors = {"pytorch": "whl", "pyg": "pyg", "jetson": "jetson"}
+    moved = " ".join(f"{name}={index.url}/{folder}" for name, folder in mirrors.items())
+    monkeypatch.setenv("SMARTINSTALL_MIRROR", f"all=off {moved}")
+    monkeypatch.setenv("PIP_INDEX_URL", f"{index.url}/simple")
+    monkeypatch.setenv("UV_INDEX_URL", f"{index.url}/simple")
+    monkeypatch.setenv("SMARTINSTALL_CACHE_DIR", str(tmp_path / "cache"))
+    for name in ("LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH", *(name for name in os.environ if "CONDA" in name)):
+        monkeypatch.delenv(name, raising=False)
+    return Transcript(cli, {sys.executable: "<python>", tmp_path: "<tmp>"})
+
+
+@pytest.fixture
+def own_snapshots(book, cli):
+    """Snapshots of the stand-ins' torch family."""
+    assert cli("snapshot", "-o", "snapshots", "--family", "torch", "--mirror", "jetson=off", "--no-cache-dir").code == 0
+
+
+@pytest.fixture
+def holding(book, venv, hardware):
+    """Make the environment hold just these wheels, unpacked over one another, on this machine."""
+    site = venv.site
+
+    def arrange(name, *wheels, **surroundings):
+        hardware(MACHINES[name], **surroundings)
+        shutil.rmtree(site)
+        site.mkdir()
+        for wheel in wheels:
+            zipfile.ZipFile(io.BytesIO(wheel.data)).extractall(site)
+        around = "".join(f", {key}={value}" for key, value in surroundings.items())
+        book.note(f"On {name}{around}, with {', '.join(wheel.stem for wheel in wheels) or 'nothing'} installed")
+        return site
+
+    return arrange
+
+
+def cuda_torch(release="2.14.0", variant="cu130", gpus=world.NEW):
+    return torch(release, variant, gpus), cudnn(variant[2:4]), Wheel("triton", "3.1.0")
+
+
+def dry_runs(table, options=""):
+    """From rows of `machine[+machine]: request`."""
+    rows = (row.strip().partition(": ") for row in table.strip().splitlines())
+    return "\n".join(
+        " ".join(["--dry-run", *options.split(), *(f"--machine {name}.json" for name in names.split("+")), request])
+        for names, _, request in rows
+    )
+
+
+def test_torch_plans(book):
+    book.run(dry_runs("\n".join(f"{name}: torch torchvision" for name in MACHINES)))
+    as_json = """
+        cpu: torch
+        pascal: torch torchvision
+        rtx-cuda11: torch==2.0.1
+        radeon: torchvision
+        arc: torch
+        mac: detector
+        windows-rtx: engine
+        h100: plain
+        h100: --installer uv torch torchvision plain
+        h100: --no-deps --pre --no-cache-dir torch
+        pascal+h100: torch
+        a100+cpu: torch
+    """
+    book.run(dry_runs(as_json, "--json"))
+    as_text = """
+        h100: plain
+        pascal: engine
+        h100: detector
+        h100: torch speech
+        h100: torch==2.7.1+cu118
+        blackwell: torch==2.7.1+cu118
+        cpu: torch==2.7.1+cu128
+        h100: torch==2.7.1+cpu
+        h100: torchvision==0.22.1
+        h100: --on-cpu torch torch
+        h100: torch --extra-index-url https://download.pytorch.org/whl/cu126
+        h100: --driver 535 torch
+        h100: --mirror pytorch=off torch
+        cpu: --mirror pytorch=off torch
+        h100: torch torch-scatter
+        h100: 'torch>=2.14' torch-scatter
+        h100: 'torch; sys_platform == "win32"' plain
+    """
+    book.run(dry_runs(as_text))
+    book.write("frozen.txt", "torch==2.14.0+cu130\nnvidia-cudnn-cu13==9.1\ntriton==3.1.0\nnumpy==2.2.6\n")
+    book.write("limits.txt", "torch<2.8\n")
+    book.run(dry_runs("pascal: -r frozen.txt\nmac: -r frozen.txt\nh100: -c limits.txt detector", "--json"))
+    book.check("torch")
+
+
+def test_other_frameworks(book):
+    as_text = """
+        h100: jax
+        cpu: jax[cuda12]
+        h100: jax[cuda12_local]
+        mi300: jax
+        windows-rtx: jax
+        mac: jax tensorflow onnxruntime xgboost
+        cpu: tensorflow-gpu
+        windows-rtx: tensorflow
+        pascal: onnxruntime
+        cpu: onnxruntime-gpu
+        a100: onnxruntime==1.32.0
+        a100: embedder
+        windows-radeon: onnxruntime
+        a100: cupy-cuda13x
+        rtx-cuda11: cupy<14
+        cpu: xgboost
+        pascal: xgboost
+        a100: xgboost
+        cpu: mxnet
+        rtx-cuda11: mxnet-cu102
+        h100: llama-cpp-python
+        h100: torch==2.15.0 tensorflow --on-cpu tensorflow
+        pascal+h100: torch jax cupy
+    """
+    book.run(dry_runs(as_text))
+    as_json = """
+        pascal: jax
+        h100: tensorflow
+        h100: cupy
+        h100: xgboost
+        rtx-cuda11: mxnet
+        a100: embedder onnxruntime
+        h100: vllm
+        h100: llama-cpp-python
+        h100: torch jax onnxruntime
+        h100: torch jax tensorflow onnxruntime cupy xgboost
+    """
+    book.run(dry_runs(as_json, "--json"))
+    book.check("frameworks")
+
+
+def test_explanations(book):
+    table = """
+        pascal: torch torchvision
+        a100: engine
+        radeon: torch
+        windows-rtx: torch
+        h100: torch tensorflow
+        pascal: onnxruntime xgboost
+    """
+    book.run(dry_runs(f"{table}cpu: torch\nmac: torch\nblackwell: torch\nh100: torch torch-scatter", "--explain"))
+    book.run(dry_runs(table, "--explain --json"))
+    book.check("explain")
+
+
+def test_refusals(book):
+    table = """
+        pascal: torch==2.15.0
+        pascal: engine==2.0
+        a100: torch==2.15.0
+        blackwell: torch==2.0.1
+        pascal+blackwell: torch
+        h100+radeon: torch
+        h100+windows-rtx: torch
+        cpu+free-threaded+h100: torch
+        cpu: --require-gpu torch
+        old-radeon: --require-gpu torch
+        a100: --require-gpu onnxruntime==1.32.0
+        pascal: --mirror pytorch=off torch>=2.14
+        h100: torch==9.9
+        h100: torch==2.7.1 torchvision==0.29.0
+        h100: torch==2.14.0 engine
+        h100: torch==2.0.1 numpy>=2
+        h100: torch==2.15.0 tensorflow
+        h100: torch==2.15.0 speech
+        h100: --json --explain torch==2.15.0 tensorflow
+        h100: torch nonesuch
+        rtx: mxnet
+        free-threaded: mxnet
+        mac: mxnet
+        no-avx: tensorflow
+        no-avx: jax
+        a100: onnxruntime-gpu==1.32.0
+        cpu: cupy
+        mac: cupy
+        cpu: vllm
+        cpu: --driver 550 torch
+        cpu: --on-cpu nonesuch torch
+        cpu: --mirror nonesuch=off torch
+        cpu: --installer poetry torch
+        cpu: -r absent.txt
+        cpu: torch===
+        absent: torch
+    """
+    book.run(dry_runs(table))
+    book.run("uninstall torch\ndoctr\n--dry-run\n--dry-run --driver 550 torch\n--dry-run --machine rtx6000 torch")
+    book.check("refusals")
+
+
+def test_named_machines(book, venv, monkeypatch):
+    monkeypatch.setenv("SMARTINSTALL_PYTHON", "venv")
+    for name in ("cpu", "cu118", "cu12", "cu121", "rocm6.3", "xpu", "osx-arm64", "gtx1080ti", "sm_120", "mi300x"):
+        book.run(f"--dry-run --machine {name} torch", here=True)
+    lines = """
+        --dry-run --json --machine cu126 torch jax
+        --dry-run --json --machine 'RTX 4090' --driver 550 torch
+        --dry-run --machine gtx1080 --machine h100 --driver 580 torch
+        --dry-run --machine cu118 --machine cu126 torch
+        --dry-run --machine cu118 torch==2.15.0
+    """
+    book.run(lines, here=True)
+    book.check("named-machines")
+
+
+def test_plans_for_an_environment(book, holding):
+    def plan(*requests):
+        book.run("\n".join(f"--dry-run --python venv {request}" for request in requests), here=True)
+
+    holding("cpu", container=True)
+    plan("torch", "torch==2.7.1+cu126")
+    holding("cpu", scheduler="sbatch")
+    plan("torch")
+    holding("unloaded")
+    plan("torch")
+    holding("cpu", *cuda_torch(), scheduler="sbatch")
+    plan("torchvision")
+    holding("cpu", *cuda_torch())
+    plan("torch", "--machine windows.json torch")
+    holding("h100", *cuda_torch())
+    plan("torch", "--json torchvision", "-U torch", "--force-reinstall torch", "--explain torch", "engine==1.0")
+    plan("tensorflow", "-U --json tensorflow", "jax", "plain")
+    book.run("--python venv --no-verify torch\n--python venv torch", here=True)
+    holding("pascal", *cuda_torch(), torchvision("0.29.0", "cu130", "==2.14.0"), Wheel("numpy", "2.2.6"))
+    plan("torch", "--json torch", "--json --installer uv torch", "detector")
+    holding("h100", torch("2.7.1", "cpu"))
+    plan("torch", "--on-cpu torch torch")
+    holding("h100", *cuda_torch("2.7.1", "cu126", world.OLD), Wheel("engine", "1.0", ["torch==2.7.1"]))
+    plan("-U torch", "torch==2.15.0", "-U engine")
+    site = holding("h100", *cuda_torch())
+    (site / "torch/version.py").write_bytes(b"\0" * 9)
+    book.note("torch/version.py is corrupt")
+    plan("--json torch")
+    holding("h100", *cuda_torch(), cudnn(12))
+    plan("--json torch")
+    holding("a100", Wheel("onnxruntime", "1.26.0"), Wheel("embedder", "1.0", ["onnxruntime"]))
+    plan("--json onnxruntime")
+    book.check("environments")
+
+
+def test_an_index_that_is_down(book, own_snapshots, index):
+    table = "pascal: torch torchvision\nh100: --json torch\nh100: torch plain\nh100: torch==9"
+    book.run(dry_runs(table, "--offline --no-cache-dir"))
+    for page in ("^/whl", "^/simple"):
+        index.faults = {page: lambda handler: handler.send(500)}
+        book.note(f"{page} answers 500")
+        table = "h100: torch\ncpu: torch\npascal: --json torch==2.14.0\nradeon: torch\npascal: torch==2.15.0"
+        book.run(dry_runs(table if page == "^/whl" else "h100: torch", "--no-cache-dir --retries 0"))
+    book.check("outages")
+
+
+REQUIREMENTS = {
+    "plain": "# models\ntorch>=2  # any\ntorchvision\nplain == 1.0 \n",
+    "frozen": "--extra-index-url https://download.pytorch.org/whl/cu117\r\ntorch==2.0.1+cu117\r\n"
+    "nvidia-cudnn-cu11==9.1\r\ntriton==3.1.0\r\n",
+    "indirect": "-r base.txt\ndetector\njax[cuda12]; sys_platform == 'linux'\nonnxruntime-gpu",
+}
+
+
+def test_rewritten_requirements(book):
+    book.write("base.txt", "torch<2.15\n")
+    for name, text in REQUIREMENTS.items():
+        file = f"{name}.txt"
+        book.write(file, text)
+        book.run(f"rewrite --check {file} --machine pascal.json\nrewrite {file} --in-place --machine pascal.json")
+        book.show(file)
+        first = Path(file).read_bytes()
+        book.run(f"rewrite {file} --in-place\nrewrite --check {file}\nrewrite --check {file} --machine h100.json")
+        assert Path(file).read_bytes() == first
+        book.run(f"rewrite {file} -o mac.txt --machine mac.json")
+        book.show("mac.txt")
+        Path("mac.txt").unlink()
+    book.run("--dry-run -r plain.txt --machine h100.json\nrewrite --check -U plain.txt")
+    Path("plain.txt").write_text(Path("plain.txt").read_text().replace("torch>=2", "torch<2.8"))
+    book.note("torch>=2 is edited to torch<2.8")
+    book.run("rewrite --check plain.txt\nrewrite plain.txt")
+    for text, machines in (
+        ("plain\n", "h100"),
+        ("torch\n", "pascal.json --machine h100"),
+        ("torch>=2.14\ntorch-scatter\n", "h100"),
+        ("torch==2.15.0\n", "pascal"),
+        (f"torch==2.15.0 --hash=sha256:{'0' * 64}\n", "pascal"),
+        ("torch ~~ 2\n", "cpu"),
+    ):
+        book.write("r.txt", text)
+        book.run(f"rewrite r.txt --machine {machines}.json")
+    book.check("rewrite-requirements")
+
+
+ENVIRONMENTS = {
+    "name: demo  # mine\nchannels:\n  - pytorch\n  - defaults\ndependencies:\n  - python=3.10\n"
+    "  - pytorch::pytorch=2.4   # pinned\n  - pytorch-cuda=12.1\n  - numpy\n": "pascal cpu blackwell",
+    "channels: [pytorch]\ndependencies:\n- pytorch=1.8\n- cudatoolkit=10.2\n": "a100 cpu",
+    "channels: [conda-forge]\ndependencies:\n- jax\n- tensorflow-gpu\n- xgboost\n- faiss\n": "h100 mac",
+    "channels: [conda-forge]\ndependencies:\n- pytorch=2.10.0=cuda129_mkl_303\n- nccl=2.27=h0_0\n": "cpu",
+    "channels: [conda-forge]\ndependencies:\n- lightning\n- pip:\n  - torchvision\n  - plain\n": "windows-rtx radeon",
+    "dependencies:\n- python=3.9\n- pip:\n  - torch==2.7.1+cu118\n": "blackwell",
+    "dependencies:\n- cupy\n": "cpu",
+    "dependencies:\n- mxnet\n": "h100",
+    "dependencies:\n- numpy\n": "h100",
+}
+
+
+def test_rewritten_environment_files(book):
+    for text, machines in ENVIRONMENTS.items():
+        first, *others = machines.split()
+        book.write("e.yml", text)
+        book.run(f"rewrite e.yml --in-place --machine {first}.json")
+        rewritten = Path("e.yml").read_bytes()
+        if rewritten != text.encode():
+            book.show("e.yml")
+            book.run("rewrite e.yml --in-place\nrewrite --check e.yml")
+            assert Path("e.yml").read_bytes() == rewritten
+        for other in others:
+            book.run(f"rewrite e.yml --machine {other}.json")
+    book.write("e.yml", "dependencies:\n- pytorch\n")
+    book.run("rewrite --check e.yml --machine h100.json")
+    book.check("rewrite-conda")
+
+
+@pytest.mark.skipif(not shutil.which("micromamba"), reason="micromamba is not on PATH")
+def test_conda_plans(book, tmp_path, monkeypatch):
+    monkeypatch.delenv("MAMBA_EXE", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("MAMBA_ROOT_PREFIX", str(tmp_path / "root"))
+    monkeypatch.setenv("CONDA_PKGS_DIRS", str(tmp_path / "pkgs"))
+    options = f"--dry-run --installer micromamba -c {channel.publish(tmp_path / 'channel')} --override-channels"
+    requests = """
+        torch
+        --machine gtx1080 --driver 580 torchvision
+        --machine gtx1080 --driver 580 --json -p env torchvision
+        --machine gtx1080 --driver 580 --explain pytorch
+        --machine a100 --driver 470 --explain --json pytorch
+        --machine cu126 pytorch
+        --machine h100 --driver 580 trainer
+        --machine h100 --driver 580 legacy pytorch cuda-version=13.0
+        --machine h100 --driver 580 --on-cpu torch pytorch
+        --machine h100 --driver 580 faiss
+        --machine h100 --driver 580 --require-gpu faiss
+        --machine h100 --driver 580 pytorch=2.14
+        --machine a100 --driver 470 pytorch=2.13
+        --machine gfx1100 pytorch
+        --json plain
+        mxnet
+        cupy
+    """
+    book.run("\n".join(f"{options} {request.strip()}" for request in requests.strip().splitlines()), here=True)
+    book.check("conda")
+
+
+def test_doctor_on_environments(book, holding, monkeypatch):
+    def doctor(*options):
+        book.run("\n".join(f"doctor --python venv {words}" for words in options or [""]), here=True)
+
+    holding("cpu")
+    doctor()
+    holding("h100", *cuda_torch())
+    doctor("", "--json")
+    for variable, value in (("CUDA_VISIBLE_DEVICES", "-1"), ("FAKE_TORCH", "Error 802: system not yet initialized")):
+        with monkeypatch.context() as patch:
+            patch.setenv(variable, value)
+            book.note(f"{variable}={value}")
+            doctor()
+    holding("h100", torch("2.14.0", "cpu"))
+    doctor("", "--json", "--fix --dry-run")
+    holding("pascal", *cuda_torch("2.15.0", "cu132"))
+    doctor("--json", "--fix --dry-run")
+    holding("cpu", torch("2.0.1", "cpu"), Wheel("numpy", "2.2.6"))
+    doctor("--json", "--fix --dry-run")
+    for name in ("two-gpus", "radeon", "kepler", "a100", "unloaded", "cpu"):
+        holding(name, *cuda_torch())
+        doctor()
+    for name, *wheels in (
+        ("h100", torch("2.14.0", "cu130", world.NEW), Wheel("triton", "3.1.0")),
+        ("h100", *cuda_torch(), cudnn(12)),
+        ("cpu", torch("2.14.0", "cpu"), torchvision("0.22.1", "cpu", "==2.7.1")),
+        ("cpu", torchvision("0.22.1", "cpu", "==2.7.1")),
+        ("h100", Wheel("onnxruntime", "1.22.0"), Wheel("onnxruntime-gpu", "1.22.0")),
+        ("cpu", Wheel("paddlepaddle", "3.0.0", files={"paddle/__init__.py": "raise KeyError(1)"})),
+    ):
+        holding(name, *wheels)
+        doctor()
+    book.check("doctor-environments")
+
+
+def traceback(exception, *files):
+    frames = "".join(f'  File "{file}", line 12, in f\n' for file in ["/home/ada/train.py", *files])
+    return f"Traceback (most recent call last):\n{frames}{exception}"
+
+
+LOGS = {
+    traceback("AssertionError: Torch not compiled with CUDA enabled"): "h100 cpu mac radeon kepler unloaded",
+    "resource.cc:70: GPU is not enabled": "rtx-cuda11 h100 a100",
+    "RuntimeError: Unknown backend: 'gpu' requested": "h100 windows-rtx",
+    "RuntimeError: No CUDA GPUs are available": "cpu h100 mi300",
+    "The NVIDIA driver on your system is too old (found version 11060)": "cpu a100",
+    "Error 804: forward compatibility was attempted on non supported HW": "h100",
+    "RuntimeError: CUDA error: no kernel image is available for execution on the device": "pascal kepler cpu",
+    "hipErrorNoBinaryForGpu: Unable to find code object": "old-radeon",
+    "Attempting to deserialize object on a CUDA device": "cpu h100",
+    "flash_attn_2_cuda.so: undefined symbol: _ZN3c104cuda9SetDeviceEi": "h100",
+    "RuntimeError: operator torchvision::nms does not exist": "cpu",
+    "ValueError: numpy.dtype size changed, may indicate binary incompatibility": "cpu",
+    traceback("AttributeError: module 'numpy' has no attribute 'float'.", "/v/site-packages/numpy/__init__.py"): "cpu",
+    "libcudnn.so.8: cannot open shared object file": "h100 cpu",
+    "libc.so.6: version `GLIBC_2.32' not found": "centos7",
+    "Illegal instruction (core dumped)": "no-avx mac",
+    "[WinError 193] %1 is not a valid Win32 application": "windows",
+    "ImportError: DLL load failed while importing _C": "windows",
+    "module 'onnxruntime' has no attribute 'SessionOptions'": "cpu",
+    "ERROR: No matching distribution found for torch==2.7.1": "cpu windows-32 musl",
+    "torch.OutOfMemoryError: CUDA out of memory.": "h100",
+    "Could not find cuda drivers on your machine, GPU will not be used.": "cpu h100",
+    "ai.djl.engine.EngineException: Failed to load PyTorch native library": "intel-mac windows",
+    "OSError: CUDA_HOME environment variable is not set.": "h100 cpu",
+    "UserWarning: Found no NVIDIA driver on your system.\n" + traceback("KeyError: 'label'"): "cpu",
+    "": "cpu",
+}
+
+
+def test_doctor_on_logs(book, own_snapshots):
+    for number, (log, machines) in enumerate(LOGS.items()):
+        book.write("log", f"{log}\n")
+        for place, name in enumerate(machines.split()):
+            book.run(f"doctor --error log --machine {name}.json" + " --json" * ((number + place) % 4 == 1))
+    book.check("doctor-logs")
+
+
+def test_detect(book, hardware):
+    for name in ("cpu", "kepler", "pascal", "unloaded", "radeon", "arc", "mac", "orin"):
+        book.run(f"detect --machine {name}.json --format env")
+    for name in ("h100", "windows-rtx", "mac", "orin"):
+        book.run(f"detect --machine {name}.json --json")
+    book.run("detect --machine pascal.json --machine blackwell.json\ndetect --json --format env")
+    book.run("detect --machine gh200\ndetect --machine t4 --driver 535 --json", here=True)
+    hardware(MACHINES["two-gpus"])
+    book.note("On two-gpus")
+    book.run("detect\ndetect --json\ndetect --format env", here=True)
+    book.check("detect")

@@ -1,0 +1,127 @@
+"""What users store opens in every later release. The files in files/ are as 0.1.0 wrote or accepted them.
+
+Never regenerate them: a new format gets new files beside these. The snapshot is of stand-in wheels.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support.wheels import LINUX, Wheel
+from support.world import machine
+
+FILES = Path(__file__).with_name("files")
+OFFLINE = ("--offline", "--snapshots", "snapshots")
+VENDOR = "https://download.pytorch.org/whl"
+
+
+def on(*gpus, **changes):
+    """With a Python that is not the tests' own, so that their environment has no say."""
+    return machine(*gpus, python="3.9", **changes)
+
+
+H100 = on("9.0", driver="580.95.05")
+
+
+@pytest.fixture(autouse=True)
+def copies(cli, tmp_path, monkeypatch):
+    shutil.copytree(FILES, tmp_path, dirs_exist_ok=True)
+    monkeypatch.setenv("SMARTINSTALL_MIRROR", f"all=off pytorch={VENDOR}")  # only ever used offline
+
+
+def test_a_profile(cli, plan):
+    saved = json.loads((FILES / "profile.json").read_bytes())
+    assert saved.items() <= cli("detect", "--json", "--machine", "profile.json").json.items()
+    assert plan("profile.json", "torch").builds == ["torch 2.14.0 cu126"]
+
+
+@pytest.mark.parametrize("name", ["requirements.txt", "environment.yml"])
+@pytest.mark.parametrize("target", [(), ("--machine", "profile.json")], ids=["recorded", "named"])
+def test_a_rewritten_file_is_current_and_stays(cli, name, target):
+    checked = cli("rewrite", "--check", name, "--offline", *target)
+    assert (checked.code, checked.err) == (0, "")
+    assert cli("rewrite", name, "--in-place", *OFFLINE, *target).code == 0
+    assert Path(name).read_bytes() == (FILES / name).read_bytes()
+
+
+@pytest.mark.parametrize(("name", "line"), [("requirements.txt", b"pillow>=9"), ("environment.yml", b"torch>=2")])
+def test_an_edit_to_a_rewritten_file_is_noticed(cli, name, line):
+    Path(name).write_bytes((FILES / name).read_bytes().replace(line, line + b".1"))
+    assert cli("rewrite", "--check", name, "--offline").code == 1
+
+
+def test_a_rewritten_requirements_file_is_planned_from_the_users_lines(cli, profile):
+    run = cli("--dry-run", "--json", *OFFLINE, "--machine", profile(on()), "-r", "requirements.txt")
+    assert run.builds == ["torch 2.0.1 cpu", "torchvision 0.15.2 cpu"]
+
+
+def test_a_rewritten_environment_file_goes_to_another_machine(cli, profile):
+    run = cli("rewrite", "environment.yml", *OFFLINE, "--machine", profile(on()))
+    assert "- jaxlib * *cpu*" in run.out and f"torch @ {VENDOR}/cpu/torch-2.14.0%2Bcpu-" in run.out
+    assert "cuda-version" not in run.out
+
+
+def test_a_snapshot(cli, profile):
+    run = cli("--dry-run", "--json", *OFFLINE, "--machine", "profile.json", "torch", "torchvision")
+    assert run.builds == ["torch 2.14.0 cu126", "torchvision 0.29.0 cu126"]  # 2.14.1 is yanked
+    recorded = json.loads((FILES / "snapshots/pytorch/torch.json").read_bytes())
+    lead = run.json["packages"][0]
+    assert lead["url"] == f"{VENDOR}/cu126/torch-2.14.0%2Bcu126-{LINUX}.whl"
+    assert lead["sha256"] == recorded["files"]["cu126/torch-2.14.0+cu126"][LINUX]
+    assert f"snapshot of pytorch of {recorded['recorded']}" in run.err
+    alone = cli("--dry-run", "--json", *OFFLINE, "--mirror", "all=off", "--machine", "profile.json", "torch")
+    assert alone.builds == ["torch 2.7.1 cu126"]  # told by the recorded contents, as the file has no label
+
+
+@pytest.fixture
+def acme(plan, index):
+    for variant in ("cpu", "cu126", "cu130"):
+        index.add_vendor(variant, Wheel("acme-kernels", f"1.4+{variant}", tag=LINUX), base="/acme")
+    index.publish("/acme/f", Wheel("acme-ops", "0.3+acme14cu126", tag=LINUX), "/acme/ops/1.4/cu126.html")
+    index.add(Wheel("acme-kernels-rocm", "1.4", ['plain; extra == "device-gfx942"'], LINUX))
+    return lambda target, *request: plan(
+        target, "--catalog", "acme.toml", "--mirror", f"acme={index.url}/acme", *request
+    )
+
+
+@pytest.mark.parametrize(
+    ("target", "request_", "builds", "constraints", "warning"),
+    [
+        (H100, "acme-kernels", ["acme-kernels 1.4 cu130"], ["numpy<2"], ""),
+        (on(), "acme-kernels[gpu]", ["acme-kernels 1.4 cpu"], ["numpy<2"], ""),
+        (on("6.1", driver="580.95.05"), "acme", ["acme-kernels 1.4 cu126"], ["numpy<2"], ""),
+        (on("9.0", driver="580.10"), "acme", ["acme-kernels 1.4 cu126"], ["numpy<2"], ""),
+        (H100, "acme-ops", ["acme-kernels 1.4 cu126", "acme-ops 0.3 cu126"], ["numpy<2"], ""),
+        (on("gfx942"), "acme", ["acme-kernels-rocm[device-gfx942] 1.4 rocm7"], ["plain>=1"], "It is experimental"),
+    ],
+)
+def test_a_family_file(acme, target, request_, builds, constraints, warning):
+    run = acme(target, request_)
+    assert (run.builds, run.json["constraints"]) == (builds, constraints) and warning in run.err
+
+
+@pytest.mark.parametrize(
+    ("target", "said"),
+    [(on(libc="glibc 2.28"), "2.31"), (on(cpu_features=["avx"]), "AVX2"), (on(os="windows"), "for Linux only")],
+)
+def test_a_family_files_limits(acme, target, said):
+    run = acme(target, "acme-kernels")
+    assert run.code == 3 and said in run.err, run.err
+
+
+def test_a_family_file_replaces_the_shipped_one(plan):
+    run = plan(H100, "--catalog", "torch.toml", "torch")
+    assert run.builds == ["torch 2.7.1 cu128"] and "Our site supports only this release" in run.err
+    assert plan(on("8.0", driver="580.95.05"), "--catalog", "torch.toml", "torch").builds == ["torch 2.7.1 cpu"]
+
+
+def test_a_configuration(cli, monkeypatch):
+    monkeypatch.setenv("SMARTINSTALL_CONFIG_FILE", "config.toml")
+    for name in ("SMARTINSTALL_MIRROR", "SMARTINSTALL_CACHE_DIR"):
+        monkeypatch.delenv(name)
+    run = cli("--offline", "torch")  # said here too, so that no request is made if the file is not read
+    assert (run.builds, run.json["machine"]["cuda_toolkit"]) == (["torch 2.14.0 cpu"], "12.4")
+    assert run.json["packages"][0]["url"].startswith("https://mirror.example.com/pytorch-wheels/cpu/")
+    assert Path(run.json["command"][0]).stem == "uv" and Path("kept").is_dir()
+    assert "Acme builds for Linux only" in cli("--offline", "acme").err
