@@ -10,7 +10,6 @@ import pytest
 from support import world
 from support.server import Index
 
-from smartinstall import _workflow
 from smartinstall._cli import main
 from smartinstall._machine import target as _target
 from smartinstall._machine.model import HostHints
@@ -124,7 +123,6 @@ def hardware(monkeypatch):
             )
 
         monkeypatch.setattr(_target, "detect", detect)
-        monkeypatch.setattr(_workflow, "detect", detect)
         monkeypatch.setattr(_target, "surroundings", lambda: HostHints(**surroundings))
         monkeypatch.setenv("FAKE_GPUS", ",".join(gpu.name for gpu in found.gpus))
 

@@ -99,7 +99,7 @@ def test_uv_accepts_the_plan_and_finds_one_cudnn_and_one_nccl(cli, profile, monk
 
 
 def test_the_plain_packages_bring_in_no_framework(tmp_path):
-    names = read_toml(catalog_module.SHIPPED.with_name("ecosystem.toml"))["plain"]["names"].split()
+    names = read_toml(catalog_module.SHIPPED.with_name("ecosystem.toml"))["plain"].split()
     command = [
         sys.executable,
         "-m",

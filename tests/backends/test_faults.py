@@ -254,6 +254,6 @@ def test_text_from_a_wheel_or_a_proof_is_not_run_and_cannot_steer_the_terminal(
 
 
 def test_a_huge_archive_member_is_refused(plan, index, monkeypatch):
-    monkeypatch.setattr("smartinstall._index.archives.MEMBER_LIMIT", 10)
+    monkeypatch.setattr("smartinstall._inspect.archives.MEMBER_LIMIT", 10)
     run = plan(CPU, "detector")
     assert run.code == 1 and "larger than" in run.err

@@ -8,8 +8,7 @@ from support.projects import sdist
 from support.wheels import LINUX, WINDOWS, Wheel, torch
 from support.world import A100, CPU, H100, PASCAL, mac, machine
 
-from smartinstall._catalog.catalog import SHIPPED, load_catalog
-from smartinstall._catalog.schema import read_family
+from smartinstall._catalog.catalog import SHIPPED, load_catalog, read_family
 
 DOCS = ROOT / "docs"
 RTX_ON_WINDOWS = machine("8.6", driver="581.57", os="windows")
@@ -278,9 +277,9 @@ def test_amds_index_serves_windows_with_the_cards_own_extra(plan, index):
 def test_the_shipped_data_is_valid_and_sourced(path):
     family = read_family(path)
     assert family.name == path.stem and family.tried
-    assert all(row.source for row in (*family.offers, *family.rules, *family.vendors.values()))
+    assert all(row.source for row in (*family.offers, *family.rules, *family.vendor_indexes.values()))
     for package in family.packages.values():
-        compile(package.proof, package.name, "exec")
+        compile(package.smoke_test, package.name, "exec")
 
 
 def documented_family():
@@ -338,7 +337,7 @@ def support_table():
             family.name,
             ", ".join(family.packages),
             builds,
-            ", ".join(family.vendors),
+            ", ".join(family.vendor_indexes),
             family.checked_up_to,
             family.tried,
         ]

@@ -18,6 +18,7 @@ from support.world import CPU, H100, PASCAL
 
 from smartinstall._backends.pip import Pip, default_index
 from smartinstall._environment.interpreter import inspect
+from smartinstall._formats.options import InstallOptions
 from smartinstall._index import client
 from smartinstall._index.pages import parse_page
 from smartinstall._system.cache import Cache
@@ -187,7 +188,7 @@ def test_pips_configuration_is_read_as_pip_reads_it(tmp_path, monkeypatch):
     )
     monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
     monkeypatch.setenv("PIP_DEFAULT_TIMEOUT", "7")
-    options = Pip(inspect(sys.executable, Cache(None)), []).configuration()
+    options = Pip(inspect(sys.executable, Cache(None)), InstallOptions()).read_configuration()
     ours = {
         ("--index-url", "http://127.0.0.1:9/install"),
         ("--find-links", "one"),

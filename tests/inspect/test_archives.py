@@ -7,11 +7,14 @@ from hypothesis import strategies as st
 from support.properties import made_of, seeded
 from support.wheels import torch
 
+from smartinstall._catalog.catalog import load_catalog
 from smartinstall._inspect import archives
-from smartinstall._inspect.build_info import read_build_files
+from smartinstall._inspect.build_info import inspect_files
+from smartinstall._model.metadata import Metadata
 from smartinstall._model.variant import Variant
 
 WHEEL = torch("2.7.1", "cu126", "7.5 9.0").data
+RULES = load_catalog().reference_family.inspection
 
 
 @seeded
@@ -19,8 +22,8 @@ WHEEL = torch("2.7.1", "cu126", "7.5 9.0").data
 def test_a_wheel_reads_the_same_by_ranges_and_a_damaged_one_is_a_known_error(place, noise, tail):
     def read(file):
         try:
-            return archives.read_wheel(file, build=True)
-        except archives.BROKEN:
+            return archives.inspect_wheel(file, RULES)
+        except archives.ARCHIVE_ERRORS:
             return None
 
     data = WHEEL[:place] + noise + WHEEL[place + len(noise) :]
@@ -33,5 +36,5 @@ def test_a_wheel_reads_the_same_by_ranges_and_a_damaged_one_is_a_known_error(pla
 @seeded
 @given(made_of("__version__ = '1+", "cu126", "\ncuda = '", "12.6", "9999", "code=sm_", "90a", '"cuda": ', "\nhip = '"))
 def test_build_files_give_a_variant_or_nothing(text):
-    variant, gpus = read_build_files([text.encode(errors="replace")])
+    _, variant, gpus = inspect_files(Metadata(), [(rule.file, text.encode(errors="replace")) for rule in RULES], RULES)
     assert (not variant or Variant.mentioned_in(variant)) and all(gpu[0].isdigit() for gpu in gpus)

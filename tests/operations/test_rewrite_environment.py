@@ -12,7 +12,7 @@ from support import world
 from smartinstall._backends.conda.recipes import recipes
 from smartinstall._backends.conda.spec import parse_spec
 from smartinstall._catalog.catalog import load_catalog
-from smartinstall._formats.rewrite_header import restore
+from smartinstall._formats.rewrite_header import undo_rewrite
 
 PASCAL, AMPERE, BLACKWELL = (f"{gpu} --driver 580" for gpu in ("gtx1080", "rtx3090", "rtx5090"))
 SAMPLE = """\
@@ -74,7 +74,7 @@ def test_every_recipe_is_of_a_family_with_a_proof():
         family = families[recipe.family]
         assert next(iter(recipe.packages.values())) == family.lead
         assert set(recipe.packages.values()) <= family.packages.keys()
-        assert family.packages[family.lead].proof
+        assert family.packages[family.lead].smoke_test
         assert list(recipe.builds) == sorted(recipe.builds, key=lambda row: row.cuda)
 
 
@@ -266,5 +266,5 @@ def test_lossless_and_idempotent(rewrite, items, indent, head, end, machine):
     text = head + "dependencies:\n" + "\n".join(f"{indent}- {item}" for item in items) + end
     done = rewrite(text, machine)
     assert loaded(done)["dependencies"]
-    assert "".join(line for _, line in restore(done.data.decode(), "")[0]) == text
+    assert "".join(line for _, line in undo_rewrite(done.data.decode(), "")[0]) == text
     assert rewrite(done.data, machine, "-U").data == done.data

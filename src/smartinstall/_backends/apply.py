@@ -1,127 +1,141 @@
-"""Carry a resolution out. New files go in before old ones come out, so an interruption breaks nothing more."""
+"""Carry a resolution out with pip or uv.
+
+New files go in before old ones come out, so that an interruption leaves the environment no worse than it was.
+"""
 
 import csv
 import io
-import tempfile
-from collections.abc import Callable, Collection
-from pathlib import Path
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
+from packaging.utils import canonicalize_name
+
+from .._catalog.build import Build
 from .._catalog.catalog import Catalog
-from .._catalog.wheel_tags import platform_of
-from .._environment.frameworks import installed_builds
-from .._environment.installed import Distribution
-from .._formats.options import Option
-from .._formats.requirement import parse_requirement
-from .._index.credentials import Credentials
+from .._environment.distributions import Distribution
+from .._environment.installed import installed_builds
+from .._formats.options import Effect
 from .._model.errors import SmartinstallError
 from .._model.text import listed
-from .._resolve.resolution import Resolution
+from .._resolve.resolution import Pin, Resolution
 from .._system.files import write_atomically
-from .base import Installer
-from .handoff import Handoff
-from .leftovers import Distributions, leftovers, overlaps
+from .arguments import InstallArguments
+from .cleanup import Distributions, overlaps, plan_cleanup
+from .installer import Installer
 
-_BUILD_TOOLS = ["setuptools", "wheel", "packaging", "ninja", "psutil"]
-_FORCE = ["--force-reinstall", "--no-deps"]
-# With one of these, the installer has work even if every requirement is met.
-_ALWAYS_RUNS = (
-    "--upgrade", "--force-reinstall", "--ignore-installed", "--report", "--group", "--requirements-from-script",
-    "--prefix", "--root", "--exact", "--upgrade-package", "--reinstall-package",
-)  # fmt: skip
+_FORCE = ("--force-reinstall", "--no-deps")
 
 
-def apply(
-    resolution: Resolution,
-    installer: Installer,
-    catalog: Catalog,
-    credentials: Credentials,
-    look: Callable[[], Distributions] | None,
-    damaged: Collection[str],
-) -> bool:
-    """`look` lists what is installed, unless that cannot be seen. Returns whether anything ran."""
-    before = look() if look else {}
-    ran = not (resolution.choices and resolution.satisfied) or resolution.request.has(*_ALWAYS_RUNS)
-    if not ran and not overlaps(before, catalog):
-        return False
-    for distribution in before.values():
-        _ = distribution.version  # read now: the installer is about to delete some of these
-    with tempfile.TemporaryDirectory(prefix="smartinstall-") as folder:
-        handoff = Handoff(resolution, Path(folder), credentials)
+@dataclass(frozen=True, kw_only=True)
+class Transaction:
+    """The installer's commands for one resolution. Most need only the main install."""
 
-        def reinstall(names: Collection[str], installed: Distributions) -> None:
-            choices = [choice for choice in resolution.choices if choice.name in names]
-            others = [
-                f"{name}==={installed[name].version}"
-                for name in names
-                if name not in {choice.name for choice in choices}
-            ]
-            if names:
-                installer.run("install", [*handoff.options(), *_FORCE, *handoff.pins(choices), *others])
+    resolution: Resolution
+    installer: Installer
+    catalog: Catalog
+    arguments: InstallArguments
+    damaged: frozenset[str]  # the installed distributions whose files are not whole
 
-        # With -I, the installer would write a new build over the old one without removing that.
-        overwritten = before.keys() if resolution.request.has("--ignore-installed") else ()
-        twins = [c.name for c in resolution.choices if c.twin or (c.name in overwritten and not c.installed)]
-        libraries = [name for name in damaged if name in resolution.required and name not in twins]
-        reinstall([*twins, *(name for name in libraries if not catalog.vendor_of(name))], before)
+    def run(self, before: Distributions) -> bool:
+        """`before` is what is installed now. Returns whether there was anything to do."""
+        resolution, options = self.resolution, self.resolution.request.options
+        is_visible = not self.installer.options.with_effect(Effect.INSTALLS_ELSEWHERE)
+        if not is_visible:
+            before = {}
+        has_work = bool(not resolution.pins or not resolution.satisfied or options.with_effect(Effect.ALWAYS_RUNS))
+        if not has_work and not overlaps(before, self.catalog):
+            return False
+
+        forced = self._pins_to_force(before)
+        self._reinstall([*forced, *self._damaged_libraries(forced)], before)
         if resolution.to_compile:
-            # Their setup scripts import torch, so it comes first and the build is not isolated.
-            pins = handoff.pins(resolution.choices)
-            installer.run("install", [*handoff.options(), *pins, *_BUILD_TOOLS])
-            # A wheel in the installer's cache may have been built for another torch.
-            rebuild = [*handoff.options(), "--no-build-isolation", "--no-cache-dir"]
-            if stale := [line for line in resolution.to_compile if parse_requirement(line).name in before]:
-                installer.run("install", [*rebuild, *_FORCE, *stale])
-            installer.run("install", [*rebuild, *pins, *resolution.to_compile])
-        if ran:
-            installer.run("install", handoff.arguments())
-        if look and resolution.choices:
-            after = look()
-            remove, restore = leftovers(before, after, resolution, catalog, installer.environment.markers)
-            reinstall([name for name in restore if name not in twins and (ran or remove)], after)
-            _remove(remove, look(), installer)
-            _check(resolution, look(), catalog, installer)
-            ran = ran or bool(remove)
-    return ran
+            self._compile(before)
+        if has_work:
+            self.installer.install(*self.arguments.for_request())
+        if not is_visible or not resolution.pins:
+            return has_work
+
+        after = self.installer.read_distributions()
+        cleanup = plan_cleanup(before, after, resolution, self.catalog, self.installer.environment.markers)
+        changed = has_work or bool(cleanup.uninstall)
+        if changed:
+            self._reinstall([name for name in cleanup.reinstall if name not in forced], after)
+        if cleanup.uninstall:
+            self._uninstall(cleanup.uninstall)
+        self._check_result()
+        return changed
+
+    def _pins_to_force(self, installed: Distributions) -> list[str]:
+        """Those that the main install would skip, or with -I would write over the old build without removing it."""
+        overwrites = self.resolution.request.options.has("--ignore-installed")
+        return [
+            pin.name
+            for pin in self.resolution.pins
+            if pin.needs_force_reinstall or (overwrites and pin.name in installed and not pin.installed)
+        ]
+
+    def _damaged_libraries(self, forced: Collection[str]) -> list[str]:
+        """The builds need these, and the installer would take them for whole. A vendor index's libraries are pins."""
+        needed = sorted(self.damaged & self.resolution.required)
+        return [name for name in needed if name not in forced and not self.catalog.required_index(name)]
+
+    def _reinstall(self, names: Collection[str], installed: Distributions) -> None:
+        """Each as it is pinned, or else in the version that is installed."""
+        if not names:
+            return
+        pins = {pin.name: pin for pin in self.resolution.pins if pin.name in names}
+        others = [f"{name}==={installed[name].version}" for name in names if name not in pins]
+        options = self.arguments.follow_up_options()
+        self.installer.install(*options, *_FORCE, *self.arguments.for_pins(pins.values()), *others)
+
+    def _compile(self, installed: Distributions) -> None:
+        """Such packages import their framework to build, so it comes first and the build is not isolated."""
+        requirements = self.resolution.to_compile
+        options, pins = self.arguments.follow_up_options(), self.arguments.for_pins(self.resolution.pins)
+        members = (self.catalog.member(canonicalize_name(requirement.name)) for requirement in requirements)
+        tools = [tool for member in members if member for tool in self.catalog.build_requires(member.family)]
+        self.installer.install(*options, *pins, *dict.fromkeys(tools))
+        # A wheel in the installer's cache, like an installed one, may have been built for another framework release.
+        options += ["--no-build-isolation", "--no-cache-dir"]
+        if stale := [requirement for requirement in requirements if canonicalize_name(requirement.name) in installed]:
+            self.installer.install(*options, *_FORCE, *map(str, stale))
+        self.installer.install(*options, *pins, *map(str, requirements))
+
+    def _uninstall(self, names: Sequence[str]) -> None:
+        installed = self.installer.read_distributions()
+        staying = {row[0] for name, other in installed.items() if name not in names for row in other.read_record()}
+        for name in names:
+            _remove_from_record(installed[name], staying)
+        self.installer.uninstall(*names)
+
+    def _check_result(self) -> None:
+        installed, machine = self.installer.read_distributions(), self.resolution.target.machine
+        builds = installed_builds(installed, self.catalog, machine, self.installer.environment.markers)
+        wrong = []
+        for pin in self.resolution.pins:
+            found = installed.get(pin.name)
+            if found is None:
+                wrong.append(f"{pin.name} {pin.version} (missing)")
+            elif found.version != pin.metadata_version or _is_another_variant(pin, builds):
+                wrong.append(f"{pin.name} {pin.version} (it has {found.version})")
+        if wrong:
+            message = f"{self.installer.name} finished, but the environment does not hold {listed(wrong)}"
+            raise SmartinstallError(message)
 
 
-def _remove(names: list[str], installed: Distributions, installer: Installer) -> None:
-    if not names:
-        return
-    staying = {row[0] for name, other in installed.items() if name not in names for row in other.record}
-    for name in names:
-        _disown(installed[name], staying)
-    passed = [Option("--break-system-packages"), *([Option("--system")] if installer.name == "uv" else [])]
-    kept = [o.argument for o in installer.options if o in passed or (o.name == "--target" and installer.name == "uv")]
-    installer.run("uninstall", [*kept, *names])
+def _is_another_variant(pin: Pin, builds: Mapping[str, Build]) -> bool:
+    """The right version may be the wrong build. That shows only if the installed lead states its own GPUs."""
+    if not pin.needs_url or not pin.build or not pin.build.is_lead:
+        return False
+    build = builds.get(pin.build.package)
+    return bool(build and build.facts.gpus and not build.variant.agrees_with(pin.variant))
 
 
-def _disown(distribution: Distribution, files: set[str]) -> None:
-    """Take shared files off its RECORD, or uninstalling it would delete them from under their new owner."""
-    own = [row for row in distribution.record if row[0] not in files]
-    if len(own) < len(distribution.record):
+def _remove_from_record(distribution: Distribution, shared_files: set[str]) -> None:
+    """Otherwise, uninstalling it would delete those files from under the distribution that stays."""
+    rows = distribution.read_record()
+    own = [row for row in rows if row[0] not in shared_files]
+    if len(own) < len(rows):
         text = io.StringIO()
         csv.writer(text).writerows(own)
         write_atomically(distribution.info / "RECORD", text.getvalue().encode())
-
-
-def _check(resolution: Resolution, installed: Distributions, catalog: Catalog, installer: Installer) -> None:
-    builds = installed_builds(installed, catalog, platform_of(resolution.target.machine), installer.environment.markers)
-    wrong = []
-    for choice in resolution.choices:
-        found = installed.get(choice.name)
-        build = (
-            builds.get(choice.build.package)
-            if choice.build and choice.build.package == choice.build.family.lead
-            else None
-        )
-        # Only a build that names its own variant can be caught with the right version and the wrong code.
-        other_code = (
-            build
-            and choice.ambiguous
-            and build.build.facts.gpus
-            and not build.build.variant.agrees_with(choice.variant)
-        )
-        if found is None or found.version != choice.stated_version or other_code:
-            wrong.append(f"{choice.name} {choice.version} ({'it has ' + str(found.version) if found else 'missing'})")
-    if wrong:
-        raise SmartinstallError(f"{installer.name} finished, but the environment does not hold {listed(wrong)}")

@@ -1,29 +1,114 @@
-"""What the rest of smartinstall needs of an installer."""
+"""What every back end has in common: the context that it runs in, the events that it reports, and its methods."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
 
-from .._environment.interpreter import Environment
-from .._formats.options import Option
-from .._model.errors import SmartinstallError
-from .._system.process import run
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from packaging.utils import canonicalize_name
+
+from .. import TYPE_CHECKING
+from .._catalog.catalog import Catalog, load_catalog
+from .._formats.options import InstallOptions
+from .._model.errors import UsageError
+from .._model.text import listed
+from .._resolve.resolution import Resolution
+from .._system.cache import Cache
+from .._system.settings import Settings
+
+if TYPE_CHECKING:
+    from .wheels import WheelBackend
 
 
-class Installer(ABC):
-    name: str
-    variables: Mapping[str, str | None] = {}
+class Backend(Protocol):
+    """One request, for one installer and one environment."""
 
-    def __init__(self, environment: Environment, options: Sequence[Option]) -> None:
-        self.environment, self.options = environment, options
+    @property
+    def name(self) -> str:
+        """The installer's: pip, uv, conda, mamba or micromamba."""
 
-    @abstractmethod
-    def configuration(self) -> list[Option]:
-        """The options that its configuration files and variables stand for."""
+    @property
+    def dry_run(self) -> bool:
+        """Whether the plan is only shown. It may then be for a machine that the environment does not match."""
 
-    @abstractmethod
-    def command(self, verb: str) -> list[str]:
-        """How to start `install`, or an `uninstall` that asks nothing."""
+    def resolve(self) -> Resolution:
+        """Choose the builds, and change nothing. Raises NoBuildError where none fits."""
 
-    def run(self, verb: str, arguments: Sequence[str]) -> None:
-        if code := run([*self.command(verb), *arguments], env=self.variables):
-            raise SmartinstallError(f"{self.name} {verb} failed with exit code {code}; its own message is above")
+    def destination(self, resolution: Resolution) -> Path | None:
+        """The folder that would change; None for an environment that does not exist."""
+
+    def command(self, resolution: Resolution) -> list[str]:
+        """The installer's command line, with no secret in it, for the user to run later."""
+
+    def install(self, resolution: Resolution) -> Installation:
+        """Run the installer, and check that it installed what was chosen."""
+
+
+class Installation(NamedTuple):
+    resolution: Resolution  # the one that the environment now follows
+    changed: bool  # the installer had something to do
+    environment: WheelBackend  # as it is now, which is what verification tests
+
+
+class Started(NamedTuple):
+    """Work has begun that may take a while. It ends with the next event."""
+
+    activity: str
+
+
+class Resolved(NamedTuple):
+    """The builds are chosen, and are installed next unless this is a dry run."""
+
+    backend: Backend
+    resolution: Resolution
+
+
+class Progress(NamedTuple):
+    """Something is done, such as a test computation."""
+
+    message: str
+
+
+class Finished(NamedTuple):
+    """An install is over, whether or not it worked."""
+
+    steps: Sequence[Resolved]  # one for each installer that got as far as a plan
+
+
+Event = Started | Resolved | Progress | Finished
+
+
+def _ignore(event: Event) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Context:
+    """What holds for a whole command."""
+
+    settings: Settings
+    catalog: Catalog
+    on_event: Callable[[Event], None] = _ignore
+
+    @classmethod
+    def load(cls, settings: Settings, on_event: Callable[[Event], None] = _ignore) -> Context:
+        return cls(settings, load_catalog(map(Path, settings.catalog)), on_event)
+
+    def with_settings(self, **changes: Any) -> Context:
+        return replace(self, settings=replace(self.settings, **changes))
+
+    def cache(self, options: InstallOptions) -> Cache:
+        """The installer's --no-cache-dir turns ours off too."""
+        return Cache(None if options.no_cache else self.settings.cache_folder())
+
+    def families_on_cpu(self) -> frozenset[str]:
+        """The names of those that --on-cpu means."""
+        families = set()
+        for name in self.settings.on_cpu:
+            member = self.catalog.member(canonicalize_name(name))
+            if member is None:
+                raise UsageError(f"--on-cpu {name}: the frameworks are {listed(sorted(self.catalog.families))}")
+            families.add(member.family.name)
+        return frozenset(families)

@@ -1,29 +1,27 @@
 """pip, through its command line only."""
 
 import configparser
+import importlib.util
 import os
 import re
 import sys
-from functools import cached_property
-from importlib.util import find_spec
 from pathlib import Path
 
 import platformdirs
 
-from .._environment.installed import find_distributions
-from .._formats.options import Option, parse_arguments, takes_value
+from .._environment.distributions import find_distributions
+from .._formats.options import Command, Option, find_spec
 from .._model.errors import SmartinstallError, UsageError
 from .._model.releases import python_allowed
 from .._system.cache import Cache, stamp
 from .._system.process import capture
-from .base import Installer
+from .installer import Installer
 
-_LISTS = ("--extra-index-url", "--find-links", "--trusted-host", "--constraint")
 _CONFIG = "pip.ini" if sys.platform == "win32" else "pip.conf"
 
 
 def _our_pip() -> Path:
-    spec = find_spec("pip")
+    spec = importlib.util.find_spec("pip")
     if spec is None or spec.origin is None:
         raise SmartinstallError("pip is missing beside smartinstall; install smartinstall again")
     return Path(spec.origin).parent
@@ -45,10 +43,11 @@ def default_index(cache: Cache) -> str:
 
 class Pip(Installer):
     name = "pip"
+    uninstall_command = Command.PIP_UNINSTALL
 
-    def configuration(self) -> list[Option]:
+    def read_configuration(self) -> list[Option]:
         # Read here, as pip documents it: `pip config list` takes longer than a warm plan.
-        isolated = Option("--isolated") in self.options
+        isolated = self.options.has("--isolated")
         sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
         for file in self._config_files(isolated):
             parser = configparser.RawConfigParser()
@@ -58,36 +57,36 @@ class Pip(Installer):
                 raise UsageError(f"cannot read pip's configuration in {file}: {type(error).__name__}") from None
             for section in sections.keys() & parser.sections():
                 sections[section] |= {_option_name(key): value for key, value in parser.items(section)}
-        variables = {
-            _option_name(key[4:]): value for key, value in os.environ.items() if key.startswith("PIP_") and not isolated
-        }
-        merged = {name: value for layer in (*sections.values(), variables) for name, value in layer.items() if value}
-        options = []
-        for name, value in merged.items():
-            if takes_value(name):
-                options += [Option(name, word) for word in (value.split() if name in _LISTS else [value])]
-            elif name == "--no-cache-dir" or value.lower() in ("1", "true", "yes", "on", "y", "t"):
-                options.append(Option(name))
-        return options
+        layers = list(sections.values())
+        if not isolated:
+            layers.append({_option_name(key[4:]): value for key, value in os.environ.items() if key.startswith("PIP_")})
+        merged = {name: value for layer in layers for name, value in layer.items() if value}
+        return [option for name, value in merged.items() for option in _as_options(name, value)]
 
     def _config_files(self, isolated: bool) -> list[Path]:
         chosen = os.environ.get("PIP_CONFIG_FILE")
         if chosen == os.devnull:
             return []
         folders = platformdirs.PlatformDirs("pip", appauthor=False, roaming=True, multipath=True)
-        system = folders.site_config_dir.split(os.pathsep) + ["/etc"] * (sys.platform == "linux")
+        system = [Path(folder) for folder in folders.site_config_dir.split(os.pathsep)]
+        if sys.platform == "linux":
+            system.append(Path("/etc"))
         user = [Path.home() / ("pip" if sys.platform == "win32" else ".pip"), folders.user_config_path]
         if sys.platform == "darwin" and not folders.user_config_path.is_dir():
             user.append(Path.home() / ".config" / "pip")
         if isolated or (chosen and Path(chosen).exists()):
             user = []
-        places = [*map(Path, system), *user, self.environment.prefix]
-        return [*(place / _CONFIG for place in places), *([Path(chosen)] if chosen else [])]
+        files = [folder / _CONFIG for folder in (*system, *user, self.environment.prefix)]
+        if chosen:
+            files.append(Path(chosen))
+        return files
 
     def command(self, verb: str) -> list[str]:
-        return [*self._program, verb, *["--yes"] * (verb == "uninstall")]
+        command = [*self._program(), verb]
+        if verb == "uninstall":
+            command.append("--yes")
+        return command
 
-    @cached_property
     def _program(self) -> list[str]:
         """The environment's own pip, or ours, or for a Python too old for ours the one that it bundles."""
         python = self.environment.executable
@@ -105,6 +104,18 @@ class Pip(Installer):
 
 
 def _option_name(key: str) -> str:
-    name = f"--{key.lower().replace('_', '-').removeprefix('--')}"
-    option = parse_arguments([f"{name}="])[0]
-    return option.name if isinstance(option, Option) and len(option.name) <= len(name) else name
+    """`--index-url` for `INDEX_URL`."""
+    spelling = f"--{key.lower().replace('_', '-').removeprefix('--')}"
+    spec = find_spec(spelling)
+    return spec.name if spec and len(spec.name) <= len(spelling) else spelling
+
+
+def _as_options(name: str, value: str) -> list[Option]:
+    spec = Option(name).spec
+    if spec.is_list:
+        return [Option(name, word) for word in value.split()]
+    if spec.takes_value:
+        return [Option(name, value)]
+    # pip turns its cache off for any value of this one, even "false".
+    is_set = name == "--no-cache-dir" or value.lower() in ("1", "true", "yes", "on", "y", "t")
+    return [Option(name)] if is_set else []

@@ -1,48 +1,178 @@
-"""One build of a hardware-bound package, and the reason why one is passed over."""
+"""One build of a hardware-bound package, and working out which build a file or an installed distribution is."""
 
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from packaging.version import Version
 
-from .._model.variant import Variant
-from .family import Facts, Family
+from .._model.metadata import Metadata, applicable
+from .._model.variant import CPU, Variant
+from .catalog import Catalog, Member
+from .family import BuildFacts, Family, Offer, Rule, facts_from, rules_for
 
 
 @dataclass(frozen=True, kw_only=True)
 class Build:
+    """One release of a package, in one variant: torch 2.7.1+cu126."""
+
     family: Family = field(repr=False)
-    package: str
-    name: str  # the distribution
-    version: Version  # as in the file name, so with a local part only if it is labelled
+    package: str  # as users ask for it: cupy
+    name: str  # of the distribution: cupy-cuda12x
+    version: Version  # as in the file name, so with a label (the local version) only if the file has one
     variant: Variant
     extras: tuple[str, ...] = ()  # those that select the variant
-    facts: Facts = field(default=Facts(), repr=False, compare=False)
-    origin: str = ""  # its vendor's name; empty for the default indexes
-    unchecked: bool = False  # its variant or GPUs are taken from an earlier release
+    facts: BuildFacts = field(default=BuildFacts(), repr=False, compare=False)
+    vendor_index: str = ""  # where it is published; empty for the installer's own indexes
+    unchecked: bool = False  # its variant or its GPUs are assumed from an earlier release
 
     @property
     def release(self) -> Version:
+        """The version without its label."""
         return Version(self.version.public) if self.version.local else self.version
 
     @property
+    def is_lead(self) -> bool:
+        return self.package == self.family.lead
+
+    @property
     def shared_cuda_major(self) -> int | None:
+        """The CUDA major that the other builds in its environment must have too."""
         return None if self.facts.self_contained else self.variant.cuda_major
+
+    def is_same_as(self, other: "Build") -> bool:
+        """Whether a user would call them one build. They may still come from different indexes."""
+        same_name = (self.name, self.extras, self.version) == (other.name, other.extras, other.version)
+        return same_name and self._unspoken_variant == other._unspoken_variant
+
+    @property
+    def _unspoken_variant(self) -> Variant | None:
+        """A GPU variant that neither the name nor the version shows."""
+        if self.version.local or self.variant == CPU or str(self.variant) in self.name:
+            return None
+        return self.variant
 
     def __str__(self) -> str:
         extras = f"[{','.join(self.extras)}]" if self.extras else ""
-        told = self.version.local or self.variant.kind == "cpu" or str(self.variant) in self.name
-        return f"{self.name}{extras} {self.version}" + ("" if told else f" ({self.variant})")
+        variant = f" ({self._unspoken_variant})" if self._unspoken_variant else ""
+        return f"{self.name}{extras} {self.version}{variant}"
 
 
-class Incompatibility(NamedTuple):
-    cause: str  # one of doctor's causes, or "request"
-    reason: str  # completes a sentence that starts with the build
+class BuildInfo(NamedTuple):
+    """What the inside of a wheel, or an installed distribution, says of itself."""
+
+    metadata: Metadata = Metadata()
+    variant: str = ""  # empty where it does not say
+    gpus: tuple[str, ...] = ()
 
 
-class Rejection(NamedTuple):
-    build: str
-    incompatibility: Incompatibility
+class Identifier:
+    """Tells which build a distribution is, on one platform.
 
-    def __str__(self) -> str:
-        return f"{self.build} {self.incompatibility.reason}"
+    The catalog's rules answer for the releases that they were checked against. A newer release, or one that no rule
+    covers, is inspected. If that tells nothing either, it is assumed to be like the last known one, and is `unchecked`.
+    """
+
+    def __init__(
+        self, catalog: Catalog, platform: str, markers: Mapping[str, str], gpu_vendors: Collection[str] | None = None
+    ) -> None:
+        """With `gpu_vendors`, builds for other vendors' GPUs are not inspected just to learn their GPUs."""
+        self._catalog, self._platform, self._markers, self._gpu_vendors = catalog, platform, markers, gpu_vendors
+
+    def identify(
+        self,
+        member: Member,
+        offer: Offer,
+        version: Version,
+        *,
+        declared_variant: Variant | None,
+        lead_variant: Variant | None,
+        inspect: Callable[[], BuildInfo],
+    ) -> Build:
+        """`declared_variant` is what its label or its folder says, and `lead_variant` is given for a companion.
+
+        `inspect` may cost requests, so it is the last resort.
+        """
+        family, package = member
+        name = offer.distribution_of(package.name)
+        rules = rules_for(family, package.name, name, self._platform, offer.vendor_index)
+        last_checked = Version(family.checked_up_to) if family.checked_up_to and member.is_lead else version
+        last_known = min(version, last_checked)
+
+        unchecked = False
+        if offer.variant == "lead":
+            variant = lead_variant or CPU
+        elif offer.stated_variant and offer.variant != "cuda":
+            variant = offer.stated_variant
+        else:
+            found = declared_variant or self._unlabelled_variant(rules, version, offer, lead_variant, inspect)
+            if found is None and lead_variant is None:
+                found = Variant.parse(_latest_facts_with("unlabelled", rules, last_known, None).unlabelled)
+                unchecked = found is not None
+            variant = found or CPU
+            if offer.variant == "cuda" and variant.kind != "cu":
+                variant, unchecked = Variant("cu"), True
+
+        facts = facts_from(rules, version, variant)
+        rules_know_gpus = facts.gpus and version.release[:2] <= last_checked.release[:2]
+        if offer.for_gpus:
+            facts = replace(facts, gpus=offer.for_gpus)
+        elif not member.is_lead:
+            if variant.vendor and not facts.gpus:  # a companion runs wherever its lead does
+                facts = replace(facts, gpus=("any",))
+        elif self._gpus_matter(variant) and not rules_know_gpus:
+            info = inspect()
+            gpus = info.gpus or facts.gpus or _latest_facts_with("gpus", rules, last_known, variant).gpus
+            if not gpus and variant.kind == "cu":
+                gpus = ("3.5+",)  # with nothing to go by, every GPU that its CUDA release knows
+            facts = replace(facts, gpus=gpus)
+            confirmed = info.gpus or (offer.variant and self._variant_required_by(info, offer))
+            unchecked = unchecked or not confirmed
+
+        if package.built_for and (found_lead := re.search(package.built_for, version.local or "")):
+            facts = replace(facts, requires=(*facts.requires, f"{family.lead}=={'.'.join(found_lead.groups())}.*"))
+        return Build(
+            family=family,
+            package=package.name,
+            name=name,
+            version=version,
+            variant=variant,
+            extras=offer.extras,
+            vendor_index=offer.vendor_index,
+            facts=facts,
+            unchecked=unchecked,
+        )
+
+    def _gpus_matter(self, variant: Variant) -> bool:
+        return variant.vendor is not None and (self._gpu_vendors is None or variant.vendor in self._gpu_vendors)
+
+    def _unlabelled_variant(
+        self,
+        rules: list[Rule],
+        version: Version,
+        offer: Offer,
+        lead_variant: Variant | None,
+        inspect: Callable[[], BuildInfo],
+    ) -> Variant | None:
+        """The variant of a file with no label: from the rules, else from inside the file."""
+        by_rule = facts_from(rules, version, None).unlabelled
+        if by_rule == "lead":
+            return lead_variant or CPU
+        if variant := Variant.parse(by_rule):
+            return variant
+        info = inspect()
+        return Variant.parse(info.variant) or self._variant_required_by(info, offer)
+
+    def _variant_required_by(self, info: BuildInfo, offer: Offer) -> Variant | None:
+        major = self._catalog.cuda_major_required_by(applicable(info.metadata.requires, self._markers, offer.extras))
+        return Variant("cu", (major,)) if major else None
+
+
+def _latest_facts_with(fact: str, rules: list[Rule], version: Version, variant: Variant | None) -> BuildFacts:
+    """The facts of the latest minor release, up to this one, for which the rules state `fact`."""
+    for minor in range(min(version.minor, 200), -1, -1):
+        facts = facts_from(rules, Version(f"{version.major}.{minor}"), variant)
+        if getattr(facts, fact):
+            return facts
+    return BuildFacts()

@@ -1,85 +1,234 @@
 """Every family, shipped or the user's own, looked up by the names that people write."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import translate
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from .._model.errors import UsageError
-from .._system.files import read_toml
-from .family import Family, Package, Vendor, matches
-from .schema import read_family
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
+from .._model.errors import UsageError
+from .._model.text import listed
+from .._model.variant import Variant
+from .._system.files import read_toml
+from .family import (
+    Family,
+    FamilyPackage,
+    InspectionRule,
+    Offer,
+    Pattern,
+    Rule,
+    RuntimeLibraries,
+    VendorIndex,
+    matches,
+)
+from .schema import SchemaError, Words, read_table
+
+FORMAT = 1
 SHIPPED = Path(__file__).with_name("families")
+# A user's file that replaces a shipped family keeps these tables of it, unless it has its own.
+_INHERITED = ("build_requires", "runtime", "inspection")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ecosystem:
+    """ecosystem.toml: what is true for all families. The file explains each key."""
+
+    abi_packages: Words
+    special_edition_folders: Pattern
+    plain: Words
+    runtime: RuntimeLibraries
 
 
 class Member(NamedTuple):
+    """A package of the catalog, with its family."""
+
     family: Family
-    package: Package
+    package: FamilyPackage
+
+    @property
+    def is_lead(self) -> bool:
+        return self.package.name == self.family.lead
 
 
-def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(map(translate, patterns)))
+def _any_of(patterns: Iterable[Words]) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, chain.from_iterable(patterns))))
 
 
 class Catalog:
-    def __init__(self, families: Iterable[Family]) -> None:
+    """Names given to its methods are normalised ones."""
+
+    def __init__(self, families: Sequence[Family], ecosystem: Ecosystem) -> None:
+        """Of two families with one name, the later replaces the earlier."""
         self.families = {family.name: family for family in families}
-        self.vendors = {name: vendor for family in self.families.values() for name, vendor in family.vendors.items()}
+        self.ecosystem = ecosystem
+        # torch, as shipped. Its variants name a machine's tag, and it supplies what other families leave out.
+        self.reference_family = next(family for family in reversed(families) if family.tag)
+        self.vendor_indexes: dict[str, VendorIndex] = {}
         self._members: dict[str, Member] = {}
         for family in self.families.values():
+            self.vendor_indexes |= family.vendor_indexes
             for name, package in family.packages.items():
-                distributions = family.distributions[name]
-                self._members |= dict.fromkeys([name, *package.names, *distributions], Member(family, package))
-        self._patterns = [name for name in self._members if "*" in name]
-        ecosystem = read_toml(Path(__file__).with_name("ecosystem.toml"))
-        self._runtime = _any_of(ecosystem["runtime"]["names"])
-        self._leaves = _any_of(ecosystem["runtime"]["leaves"])
-        self._plain = frozenset(ecosystem["plain"]["names"].split())
-        self._exclusive: dict[str, list[str]] = ecosystem["exclusive"]["groups"]
+                spellings = [name, *package.names, *family.distributions[name]]
+                self._members |= dict.fromkeys(spellings, Member(family, package))
+        self._name_patterns = [name for name in self._members if "*" in name]
+        self._runtimes = [ecosystem.runtime, *(family.runtime for family in self.families.values() if family.runtime)]
+        self._runtime_names = _any_of(runtime.names for runtime in self._runtimes)
+        self._runtime_leaves = _any_of(runtime.leaves for runtime in self._runtimes)
+        self._plain = frozenset(ecosystem.plain)
         # The resolver asks about the same few names many thousands of times.
-        self.member, self.overlap, self.vendor_of = cache(self._member), cache(self._overlap), cache(self._vendor_of)
+        self.member = cache(self._member)
+        self.overlap_group = cache(self._overlap_group)
+        self.required_index = cache(self._required_index)
+        self.cuda_major_in = cache(self._cuda_major_in)
 
     def _member(self, name: str) -> Member | None:
-        """The package that a normalised name asks for."""
-        pattern = (pattern for pattern in self._patterns if name[:4] == pattern[:4] and matches(name, [pattern]))
-        return self._members.get(name) or self._members.get(next(pattern, ""))
+        """The package that a name asks for, if it is in the catalog."""
+        if name in self._members:
+            return self._members[name]
+        for pattern in self._name_patterns:
+            if name[:4] == pattern[:4] and matches(name, [pattern]):  # most patterns need never be compiled
+                return self._members[pattern]
+        return None
 
-    def is_runtime(self, name: str) -> bool:
-        """Whether this is a library that comes with a GPU build."""
-        return bool(self._runtime.match(name))
+    def inspection_rules(self, family: Family) -> tuple[InspectionRule, ...]:
+        return family.inspection or self.reference_family.inspection
+
+    def build_requires(self, family: Family) -> Words:
+        return family.build_requires or self.reference_family.build_requires
 
     def is_plain(self, name: str) -> bool:
-        """Whether nothing below this package can affect the choice of a build."""
-        return name in self._plain or name.startswith("types-") or bool(self._leaves.match(name))
+        """Whether nothing that this package requires can affect the choice of a build."""
+        return name in self._plain or name.startswith("types-") or bool(self._runtime_leaves.match(name))
 
-    def _overlap(self, name: str) -> str | None:
-        """What a distribution writes that others write too. An environment holds one writer of each."""
+    def is_runtime(self, name: str) -> bool:
+        """Whether this is a library that comes with a GPU build, such as cuDNN."""
+        return bool(self._runtime_names.match(name))
+
+    def is_hardware_bound(self, name: str) -> bool:
+        return self.member(name) is not None or self.is_runtime(name)
+
+    def is_variant_specific(self, requirement: str) -> bool:
+        """Whether another variant of the same release may lack this line of a build's metadata."""
+        return any(matches(requirement, runtime.variant_specific) for runtime in self._runtimes)
+
+    def allows_one_cuda_major(self, name: str) -> bool:
+        """Whether this library's wheels for two CUDA majors would overwrite each other."""
+        return any(matches(name, runtime.one_cuda_major) for runtime in self._runtimes)
+
+    def _cuda_major_in(self, name: str) -> int | None:
+        """The CUDA major in a runtime library's name: 12 for nvidia-cudnn-cu12."""
+        for runtime in self._runtimes:
+            for pattern in runtime.cuda_major_in_name:
+                if found := re.fullmatch(pattern, name):
+                    return int(found[1])
+        return None
+
+    def cuda_major_required_by(self, requirements: Iterable[Requirement]) -> int | None:
+        """The CUDA major of the libraries that a build requires, if they agree on one."""
+        majors = set()
+        for requirement in requirements:
+            name = canonicalize_name(requirement.name)
+            variants = filter(None, map(Variant.parse, requirement.extras))
+            in_extras = {variant.cuda_major for variant in variants if variant.cuda_major}
+            if major := self.cuda_major_in(name):
+                majors.add(major)
+            elif in_extras:
+                majors |= in_extras
+            elif any(matches(name, runtime.versioned_as_cuda) for runtime in self._runtimes):
+                floors = [spec.version for spec in requirement.specifier if spec.operator in ("==", "~=", ">=")]
+                if floors:
+                    majors.add(int(floors[0].partition(".")[0]))
+        return majors.pop() if len(majors) == 1 else None
+
+    def _overlap_group(self, name: str) -> str | None:
+        """The group of distributions that write the same files as this one. An environment may hold one of each."""
         if member := self.member(name):
             return member.package.name
-        groups = {family.lead: family.overlapping for family in self.families.values()} | self._exclusive
+        groups = {family.lead: family.overlapping for family in self.families.values()}
+        for runtime in self._runtimes:
+            groups |= runtime.overlaps
         return next((group for group, patterns in groups.items() if matches(name, patterns)), None)
 
-    def _vendor_of(self, name: str, asked_from: str = "") -> Vendor | None:
-        """The vendor that must supply `name`, as a requirement of a build from vendor `asked_from`."""
-        own = self.vendors.get(asked_from)
+    def _required_index(self, name: str, dependent_index: str = "") -> VendorIndex | None:
+        """The vendor index that `name` must come from, when a build from `dependent_index` requires it."""
+        own = self.vendor_indexes.get(dependent_index)
         if own and matches(name, own.only_here + own.also_here):
             return own
-        return next((vendor for vendor in self.vendors.values() if matches(name, vendor.only_here)), None)
+        return next((index for index in self.vendor_indexes.values() if matches(name, index.only_here)), None)
+
+
+def load_catalog(paths: Iterable[Path] = ()) -> Catalog:
+    """The shipped families, and the user's own from these files or folders."""
+    shipped, ecosystem = _load_shipped()
+    families = list(shipped.values())
+    for path in paths:
+        for file in sorted(path.glob("*.toml")) if path.is_dir() else [path]:
+            family = read_family(file)
+            if family.name in shipped:
+                left_out = [table for table in _INHERITED if not getattr(family, table)]
+                family = replace(family, **{table: getattr(shipped[family.name], table) for table in left_out})
+            families.append(family)
+    return Catalog(families, ecosystem)
 
 
 @cache
-def _shipped() -> list[Family]:
-    return [read_family(path, check_values=False) for path in sorted(SHIPPED.glob("*.toml"))]
+def _load_shipped() -> tuple[dict[str, Family], Ecosystem]:
+    families = [read_family(path, check_values=False) for path in sorted(SHIPPED.glob("*.toml"))]
+    ecosystem = read_table(Ecosystem, read_toml(SHIPPED.with_name("ecosystem.toml")), check_values=False)
+    return {family.name: family for family in families}, ecosystem
 
 
-def load_catalog(own: Iterable[Path] = ()) -> Catalog:
-    """The shipped families and those in `own`, files or folders, which replace any of the same name."""
-    files = [file for path in own for file in (sorted(path.glob("*.toml")) if path.is_dir() else [path])]
-    families = [read_family(file) for file in files]
-    for file, family in zip(files, families, strict=True):
-        if "all" in family.vendors:
-            raise UsageError(f"{file}: vendors.all: --mirror uses that name for every vendor")
-    return Catalog([*_shipped(), *families])
+def read_family(path: Path, *, check_values: bool = True) -> Family:
+    """Raises UsageError, with the path of the key that is wrong."""
+    table = read_toml(path)
+    try:
+        if table.pop("format", None) != FORMAT:
+            raise SchemaError("format", f"must be {FORMAT}; a newer format needs a newer smartinstall")
+        family = read_table(Family, {"name": "", **table}, check_values=check_values)
+        _check_references(family)
+    except SchemaError as error:
+        raise UsageError(f"{path}: {error}") from None
+    offers = tuple(single for offer in family.offers for single in _expand(offer))
+    return replace(family, name=family.name or family.lead, offers=offers)
+
+
+def _check_references(family: Family) -> None:
+    """What one table says of another."""
+    if not family.packages or not family.offers:
+        raise SchemaError("packages", "a family needs at least one [packages.NAME] and one [[offers]]")
+    tables: dict[str, Sequence[Offer | Rule]] = {"offers": family.offers, "rules": family.rules}
+    for key, rows in tables.items():
+        for number, row in enumerate(rows):
+            if unknown := set(row.packages) - set(family.packages):
+                raise SchemaError(f"{key}[{number}].packages", f"{listed(sorted(unknown))} is not in [packages]")
+    for number, offer in enumerate(family.offers):
+        if offer.vendor_index and offer.vendor_index not in family.vendor_indexes:
+            raise SchemaError(f"offers[{number}].vendor", f"{offer.vendor_index} is not in [vendors]")
+    if "all" in family.vendor_indexes:
+        raise SchemaError("vendors.all", "--mirror uses that name for every vendor")
+    for number, rule in enumerate(family.inspection):
+        try:
+            re.sub(rule.pattern, rule.variant + rule.gpus, "")
+        except (re.error, IndexError) as error:
+            raise SchemaError(f"inspection[{number}]", error) from None
+
+
+def _expand(offer: Offer) -> list[Offer]:
+    """One offer for each folder that its pages name, or for each GPU that its extras name."""
+    if offer.folders and offer.pages:
+        return [
+            replace(offer, variant=folder, pages=tuple(page.replace("{variant}", folder) for page in offer.pages))
+            for folder in offer.folders
+        ]
+    if any("{gpu}" in extra for extra in offer.extras):
+        return [
+            replace(offer, for_gpus=(gpu,), extras=tuple(extra.replace("{gpu}", gpu) for extra in offer.extras))
+            for gpu in offer.for_gpus
+        ]
+    return [offer]

@@ -1,43 +1,81 @@
-"""The shape of a family file. docs/catalog.md describes each key."""
+"""The tables of a family file, as dataclasses. docs/catalog.md describes each key for those who write one."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
-from typing import Literal
+from typing import Annotated, Literal
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from .._model.variant import Variant
+from .schema import WHOLE_ITEMS, Key, Words
 
-Words = tuple[str, ...]
-
-
-@cache
-def _specifier(text: str) -> SpecifierSet:
-    return SpecifierSet(text)
+PAGE_FIELDS = ("project", "version", "variant", "lead_version", "lead_line")
+DEFAULT_INDEXES = "default"  # in a rule's `vendors`: the installer's own indexes
 
 
-def within(version: Version, specifier: str) -> bool:
+def in_range(version: Version, specifier: str) -> bool:
     """Whether a release is in a range. Its pre-releases and nightlies count as the release."""
-    return not specifier or _contains(specifier, version.base_version + f".post{version.post}" * version.is_postrelease)
+    if not specifier:
+        return True
+    post = f".post{version.post}" if version.is_postrelease else ""
+    return _contains(specifier, version.base_version + post)
 
 
 @cache
 def _contains(specifier: str, version: str) -> bool:
-    return _specifier(specifier).contains(version)
+    return _specifier_set(specifier).contains(version)
+
+
+_specifier_set = cache(SpecifierSet)
 
 
 def matches(text: str, patterns: Iterable[str]) -> bool:
+    """Whether any of the shell-style patterns matches."""
     return any(fnmatchcase(text, pattern) for pattern in patterns)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Vendor:
-    """An index other than the default one. `--mirror` moves it or turns it off by its name."""
+def _check_variant(text: str) -> None:
+    if text not in ("lead", "cuda") and not Variant.parse(text):
+        raise ValueError(f"{text!r} is not a variant such as cpu, cu12, cu126 or rocm6.4")
 
-    name: str
+
+def _check_architecture(text: str) -> None:
+    if not re.fullmatch(r"[0-9]+\.[0-9][af]?(\+(PTX)?)?|[a-z][a-z0-9-]*", text):
+        raise ValueError(f"{text!r} is not a GPU target such as 8.6, 9.0+PTX or gfx1100")
+
+
+def _check_name(text: str) -> None:
+    if text != canonicalize_name(text, validate=True):
+        raise ValueError(f"write {text!r} as {canonicalize_name(text)!r}")
+
+
+def _check_extra(text: str) -> None:
+    _check_name(text.replace("{gpu}", "gpu"))
+
+
+def _check_page(template: str) -> None:
+    template.format_map(dict.fromkeys(PAGE_FIELDS, ""))
+
+
+Name = Annotated[str, _check_name]
+VersionText = Annotated[str, Version]
+VersionRange = Annotated[str, SpecifierSet]
+Pattern = Annotated[str, re.compile]
+Requirements = Annotated[Words, WHOLE_ITEMS, Requirement]
+Architectures = Annotated[Words, _check_architecture]  # 8.6, 9.0+PTX, 7.5+ (and later), gfx1100, dg2, apple, any
+
+
+@dataclass(frozen=True, kw_only=True)
+class VendorIndex:
+    """An index that a framework's makers run, such as download.pytorch.org. `--mirror` moves it by its name."""
+
+    name: Name
     source: str
     url: str
     known_as: Words = ()  # other addresses that mean this index when a user writes them
@@ -46,98 +84,136 @@ class Vendor:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Package:
-    """One thing that users ask for, whichever distribution ends up providing it."""
+class FamilyPackage:
+    """A package as users ask for it: `cupy`, whether the distribution is cupy-cuda12x or cupy-cuda13x."""
 
-    name: str
+    name: Name
     names: Words = ()  # other spellings of the request
     variant_extras: Words = ()  # extras that only select a variant
-    versions: str = ""  # older releases are taken only on request
-    module: str = ""
-    built_for: str = ""  # a pattern whose groups, in a local version, give the lead's release line
-    compiles: bool = False  # with no fitting wheel, it is built from source against the lead
-    proof: str = ""
+    versions: VersionRange = ""  # releases outside it are taken only if the request allows no other
+    module: str = ""  # its top folder, given where the files in it record how it was built
+    built_for: Pattern = ""  # its groups, in a local version, give the lead's major and minor version
+    compiles: bool = False  # with no fitting wheel, it is built from source
+    smoke_test: Annotated[str, Key("proof")] = ""  # Python code that computes with it
 
 
 @dataclass(frozen=True, kw_only=True)
 class Offer:
-    """One place where builds of a package are found, and how they are asked for."""
+    """One place where builds of a package are published, and how to ask for them there."""
 
     source: str
     packages: Words = ()  # default: the lead
-    distribution: str = ""  # default: the package's name
-    versions: str = ""
+    distribution: Name = ""  # default: the package's name
+    versions: VersionRange = ""
     platforms: Words = ("*",)
     for_gpus: Words = ()  # its builds are for just these, so look here only on a machine with one
-    for_toolkit: str = ""  # look here only with this system CUDA, or if the user wrote a GPU variant
-    with_lead: bool = False  # look here only for a lead from the same vendor
-    vendor: str = ""  # default: the installer's own indexes
-    pages: Words = ()  # templates below the vendor's address
-    folders: Words = ()  # variants to try where the vendor does not list them
-    variant: str = ""  # default: told by each file; "cuda" leaves just the release to the file
-    extras: Words = ()
-    on_request: bool = False  # only where the user wrote these extras
-    adds: Words = ()  # requirements that go with it
+    for_toolkit: VersionRange = ""  # look here only with this system CUDA, or if the user wrote a GPU variant
+    with_lead: bool = False  # look here only for a lead from the same vendor index
+    vendor_index: Annotated[str, Key("vendor")] = ""  # default: the installer's own indexes
+    pages: Annotated[Words, _check_page] = ()  # templates of paths below the vendor index's address
+    folders: Annotated[Words, _check_variant] = ()  # the variants to try where the index does not list its folders
+    variant: Annotated[str, _check_variant] = ""  # default: each file tells; with "cuda", it tells only the release
+    extras: Annotated[Words, _check_extra] = ()  # the extras that select this variant
+    on_request: bool = False  # look here only if the user wrote these extras
+    adds: Requirements = ()  # what has to be installed with these builds
 
     @property
     def stated_variant(self) -> Variant | None:
         return Variant.mentioned_in(self.variant)
 
-    def has_field(self, *names: str) -> bool:
-        return any(f"{{{name}}}" in page for page in self.pages for name in names)
+    def distribution_of(self, package: str) -> str:
+        return self.distribution or package
+
+    def pages_depend_on(self, *page_fields: str) -> bool:
+        return any(f"{{{name}}}" in page for page in self.pages for name in page_fields)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Facts:
-    """What holds for a build, beyond its metadata."""
+class BuildFacts:
+    """What is true of a build, beyond what its metadata says."""
 
-    unlabelled: str = ""  # the variant of a file that does not tell; "lead" takes its lead's
-    gpus: Words = ()  # 8.6, 9.0+PTX, 7.5+ (and later), gfx1100, dg2, apple, any
-    gpu_needs_macos: str = ""
+    unlabelled: Annotated[str, _check_variant] = ""  # the variant of a file with no label; "lead" takes its lead's
+    gpus: Architectures = ()  # those that it has kernels for
+    gpu_needs_macos: VersionText = ""
     needs_gpu: bool = False  # it does not even import without one
-    self_contained: bool = False  # it shares no CUDA library, so its major binds nothing else
-    pairs: Literal["variant", "major-if-pinned", "major", "any"] = "variant"
-    driver: str = ""  # the oldest NVIDIA driver, where that is above its CUDA major's
-    python: str = ""
-    glibc: str = ""
+    self_contained: bool = False  # it shares no CUDA library, so other builds may be of another CUDA major
+    pairs: Literal["variant", "major-if-pinned", "major", "any"] = "variant"  # how closely it must match its lead
+    driver: VersionText = ""  # the oldest NVIDIA driver, where its CUDA major's is not enough
+    python: VersionRange = ""
+    glibc: VersionText = ""
     cpu_features: Words = ()
-    toolkit: str = ""  # the system CUDA releases whose libraries it loads
-    requires: Words = ()
+    toolkit: VersionRange = ""  # the system CUDA releases whose libraries it loads
+    requires: Requirements = ()
     reason: str = ""  # for `python` and `requires`
     advice: str = ""  # shown whenever the build is chosen, or lacks its toolkit
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rule(Facts):
-    """Facts, and the builds that they hold for. Later rules win."""
+class Rule(BuildFacts):
+    """Facts, and the builds that they are true of."""
 
     source: str
     packages: Words = ()  # default: the lead
     distributions: Words = ("*",)
-    versions: str = ""
-    labels: Words = ("*",)
+    versions: VersionRange = ""
+    labels: Words = ("*",)  # local versions
     variants: Words = ("*",)
     platforms: Words = ("*",)
-    vendors: Words = ("*",)
+    vendor_indexes: Annotated[Words, Key("vendors")] = ("*",)
 
 
-_NO_FACTS = vars(Facts())
+@dataclass(frozen=True, kw_only=True)
+class InspectionRule:
+    """Where a build records its variant or its GPUs. `variant` and `gpus` may use the groups, as in `cu\\1`."""
+
+    source: str
+    file: str = ""  # below the package's top folder; default: match the names of the wheel's files
+    pattern: Pattern
+    variant: str = ""  # the first rule that gives a variant wins
+    gpus: str = ""  # every match of every rule counts
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuntimeLibraries:
+    """Distributions that are installed only because a GPU build needs them. Names are shell-style patterns."""
+
+    source: str
+    names: Words
+    leaves: Words = ()  # those whose own requirements cannot affect the choice of a build
+    overlaps: dict[str, Words] = field(default_factory=dict)  # groups whose members write the same files
+    cuda_major_in_name: Annotated[Words, re.compile] = ()  # regular expressions whose group is the CUDA major
+    versioned_as_cuda: Words = ()  # those whose major version is the CUDA major
+    one_cuda_major: Words = ()  # those of which an environment can hold only one CUDA major
+    variant_specific: Words = ()  # requirements that differ between the variants of one release
+
+
+@dataclass(frozen=True, kw_only=True)
+class TagVariants:
+    """The variants that a machine's tag can name. Plans do not use this table: they ask the index."""
+
+    source: str
+    vendor_index: Annotated[str, Key("vendor")] = DEFAULT_INDEXES  # where these variants are published
+    latest_release: Annotated[dict[str, str], Version]  # of the lead, by variant
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Family:
-    """Packages that share one variant. The first is the lead, which the others are built against."""
+    """Packages that must be of one variant. The first is the lead; the others, its companions, are built for it."""
 
-    name: str
-    packages: dict[str, Package]
-    offers: tuple[Offer, ...]
+    name: Name
+    packages: dict[str, FamilyPackage] = field(default_factory=dict)
+    offers: tuple[Offer, ...] = ()
     rules: tuple[Rule, ...] = ()
-    vendors: dict[str, Vendor] = field(default_factory=dict)
+    vendor_indexes: Annotated[dict[str, VendorIndex], Key("vendors")] = field(default_factory=dict)
     overlapping: Words = ()  # other distributions that write the lead's files
-    mostly_cpu: bool = False  # falling to the CPU is a warning, not a refusal
-    checked_up_to: str = ""  # the newest lead release that the rules were checked against
+    mostly_cpu: bool = False  # falling back to the CPU is a warning, not a refusal
+    checked_up_to: VersionText = ""  # the newest lead release that the rules were checked against
     limits: str = ""  # added to refusals
-    tried: str = ""  # for the support table
+    tried: str = ""  # for the support table in the docs
+    build_requires: Requirements = ()  # installed before a package is compiled without build isolation
+    runtime: RuntimeLibraries | None = None
+    inspection: tuple[InspectionRule, ...] = ()
+    tag: TagVariants | None = None
 
     @property
     def lead(self) -> str:
@@ -148,37 +224,41 @@ class Family:
 
     @cached_property
     def distributions(self) -> dict[str, list[str]]:
-        """Those that can provide each package."""
+        """The names of the distributions that can provide each package."""
         return {
-            package: list(dict.fromkeys(offer.distribution or package for offer in self.offers_of(package)))
+            package: list(dict.fromkeys(offer.distribution_of(package) for offer in self.offers_of(package)))
             for package in self.packages
         }
 
-    def rules_of(self, package: str, distribution: str, platform: str, vendor: str) -> list[Rule]:
-        return _rules_of(self, package, distribution, platform, vendor)
-
 
 @cache
-def _rules_of(family: Family, package: str, distribution: str, platform: str, vendor: str) -> list[Rule]:
+def rules_for(family: Family, package: str, distribution: str, platform: str, vendor_index: str) -> list[Rule]:
+    """The rules that may apply to a distribution from one index, whatever its version and variant."""
     return [
         rule
         for rule in family.rules
         if package in (rule.packages or (family.lead,))
         and matches(distribution, rule.distributions)
         and matches(platform, rule.platforms)
-        and matches(vendor, rule.vendors)
+        and matches(vendor_index or DEFAULT_INDEXES, rule.vendor_indexes)
     ]
 
 
-def facts_from(rules: Iterable[Rule], version: Version, variant: Variant | None) -> Facts:
-    """Merge the rules that hold for one build. Before its variant is known, those for any variant."""
-    facts = Facts()
+_UNSTATED = vars(BuildFacts())
+
+
+def facts_from(rules: Iterable[Rule], version: Version, variant: Variant | None) -> BuildFacts:
+    """Merge the rules that apply to one build: later ones win, and `requires` adds up.
+
+    With no variant, only the rules that are for every variant apply.
+    """
+    facts = BuildFacts()
     for rule in rules:
         if (
             matches(str(variant or ""), rule.variants)
-            and within(version, rule.versions)
+            and in_range(version, rule.versions)
             and matches(version.local or "", rule.labels)
         ):
-            stated = {key: value for key, unset in _NO_FACTS.items() if (value := getattr(rule, key)) != unset}
+            stated = {key: getattr(rule, key) for key, default in _UNSTATED.items() if getattr(rule, key) != default}
             facts = replace(facts, **{**stated, "requires": facts.requires + rule.requires})
     return facts

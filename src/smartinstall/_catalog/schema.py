@@ -1,136 +1,124 @@
-"""Turn a family file into a Family, naming the exact key that is wrong."""
+"""Read a TOML file into dataclasses, and name the exact key that is wrong.
+
+A dataclass is the schema of its table. `Annotated` adds to a field's type: a `Key` where the file spells the
+name differently, `WHOLE_ITEMS`, and functions that raise ValueError for a bad string.
+"""
 
 import re
 from collections.abc import Callable
-from dataclasses import MISSING, fields, replace
-from pathlib import Path
-from typing import Any, TypeVar, get_args
+from dataclasses import MISSING, fields, is_dataclass
+from enum import Enum
+from functools import cache
+from types import UnionType
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
-from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
-from packaging.version import Version
-
-from .._model.errors import UsageError
 from .._model.text import listed
-from .._model.variant import Variant
-from .._system.files import read_toml
-from .family import Family, Offer, Package, Rule, Vendor, Words
-
-FORMAT = 1
-PAGE_FIELDS = ("project", "version", "variant", "lead_version", "lead_line")
 
 _T = TypeVar("_T")
 
-
-def _variant(text: str) -> None:
-    if text not in ("lead", "cuda") and not Variant.parse(text):
-        raise ValueError(f"{text!r} is not a variant such as cpu, cu12, cu126 or rocm6.4")
+Words = tuple[str, ...]  # a list of strings, or one string with spaces between the items
+WHOLE_ITEMS = "whole items"  # the items may hold spaces, so one string is not split into a list
 
 
-def _gpu(text: str) -> None:
-    if not re.fullmatch(r"[0-9]+\.[0-9][af]?(\+(PTX)?)?|[a-z][a-z0-9-]*", text):
-        raise ValueError(f"{text!r} is not a GPU target such as 8.6, 9.0+PTX or gfx1100")
+class Key(NamedTuple):
+    name: str
 
 
-def _normal_name(text: str) -> None:
-    if text != canonicalize_name(text, validate=True):
-        raise ValueError(f"write {text!r} as {canonicalize_name(text)!r}")
+class SchemaError(Exception):
+    def __init__(self, where: str, problem: object) -> None:
+        super().__init__(f"{where}: {str(problem).splitlines()[0]}")
 
 
-_CHECKS: dict[str, Callable[[str], object]] = {
-    **dict.fromkeys(("versions", "python", "toolkit", "for_toolkit"), SpecifierSet),
-    **dict.fromkeys(("requires", "adds"), Requirement),
-    **dict.fromkeys(("variant", "unlabelled", "folders"), _variant),
-    **dict.fromkeys(("checked_up_to", "glibc", "gpu_needs_macos", "driver"), Version),
-    **dict.fromkeys(("name", "distribution"), _normal_name),
-    "extras": lambda extra: _normal_name(extra.replace("{gpu}", "gpu")),
-    "gpus": _gpu,
-    "built_for": re.compile,
-    "pages": lambda page: page.format_map(dict.fromkeys(PAGE_FIELDS, "")),
-}
+class _Field(NamedTuple):
+    name: str
+    kind: Any
+    required: bool
+    whole_items: bool
+    checks: tuple[Callable[[str], object], ...]
 
 
-def read_family(path: Path, *, check_values: bool = True) -> Family:
-    """Read one file. The shipped ones skip `check_values` at run time; the tests check them."""
-    data = read_toml(path)
-
-    def fail(where: str, problem: object) -> UsageError:
-        return UsageError(f"{path}: {where}: {str(problem).splitlines()[0]}")
-
-    def build(kind: type[_T], table: object, where: str, **given: Any) -> _T:
-        if not isinstance(table, dict):
-            raise fail(where, "must be a table")
-        known = {field.name: field for field in fields(kind)}  # type: ignore[arg-type]
-        for key, value in {**table, **given}.items():
-            if key not in known:
-                raise fail(where + key, f"unknown key; expected {listed(known, 'or')}")
-            try:
-                given[key] = _value(key, value, known[key].type, check_values)
-            except (ValueError, LookupError, re.error) as error:
-                raise fail(where + key, error) from None
-        for key, field in known.items():
-            if key not in given and field.default is MISSING and field.default_factory is MISSING:
-                raise fail(where + key, "is required")
-        return kind(**given)
-
-    def named(kind: type[_T], key: str) -> dict[str, _T]:
-        tables = data.pop(key, {})
-        if not isinstance(tables, dict):
-            raise fail(key, f"write each as [{key}.NAME]")
-        return {name: build(kind, table, f"{key}.{name}.", name=name) for name, table in tables.items()}
-
-    def each(kind: type[_T], key: str) -> tuple[_T, ...]:
-        tables = data.pop(key, [])
-        if not isinstance(tables, list):
-            raise fail(key, f"write each as [[{key}]]")
-        return tuple(build(kind, table, f"{key}[{index}].") for index, table in enumerate(tables))
-
-    if data.pop("format", None) != FORMAT:
-        raise fail("format", f"must be {FORMAT}; a newer format needs a newer smartinstall")
-    packages, vendors = named(Package, "packages"), named(Vendor, "vendors")
-    offers, rules = each(Offer, "offers"), each(Rule, "rules")
-    if not packages or not offers:
-        raise fail("packages", "a family needs at least one [packages.NAME] and one [[offers]]")
-    tables: dict[str, tuple[Offer | Rule, ...]] = {"offers": offers, "rules": rules}
-    for key, rows in tables.items():
-        for index, row in enumerate(rows):
-            if unknown := set(row.packages) - set(packages):
-                raise fail(f"{key}[{index}].packages", f"{listed(sorted(unknown))} is not in [packages]")
-    for index, offer in enumerate(offers):
-        if offer.vendor and offer.vendor not in vendors:
-            raise fail(f"offers[{index}].vendor", f"{offer.vendor} is not in [vendors]")
-    offers = tuple(single for offer in offers for single in _spread(offer))
-    data.setdefault("name", next(iter(packages)))
-    return build(Family, data, "", packages=packages, vendors=vendors, offers=offers, rules=rules)
+def read_table(schema: type[_T], table: object, where: str = "", *, check_values: bool = True) -> _T:
+    """Raises SchemaError. The shipped files skip `check_values`, which is slow; the tests check them."""
+    if not isinstance(table, dict):
+        raise SchemaError(where, "must be a table")
+    known = _fields_by_key(schema)  # type: ignore[arg-type]
+    prefix = f"{where}." if where else ""
+    values = {}
+    for key, value in table.items():
+        if key not in known:
+            raise SchemaError(prefix + key, f"unknown key; expected {listed(known, 'or')}")
+        values[known[key].name] = _read_value(value, known[key].kind, known[key], prefix + key, check_values)
+    for key, field in known.items():
+        if field.required and key not in table:
+            raise SchemaError(prefix + key, "is required")
+    return schema(**values)
 
 
-def _spread(offer: Offer) -> list[Offer]:
-    """One offer for each folder that its pages name, or each GPU that its extras name."""
-    if offer.folders and offer.pages:
-        return [
-            replace(offer, variant=folder, pages=tuple(page.replace("{variant}", folder) for page in offer.pages))
-            for folder in offer.folders
-        ]
-    if any("{gpu}" in extra for extra in offer.extras):
-        return [
-            replace(offer, for_gpus=(gpu,), extras=tuple(extra.replace("{gpu}", gpu) for extra in offer.extras))
-            for gpu in offer.for_gpus
-        ]
-    return [offer]
+@cache
+def _fields_by_key(schema: type) -> dict[str, _Field]:
+    by_key = {}
+    for field in fields(schema):
+        kind, *notes = get_args(field.type) if get_origin(field.type) is Annotated else [field.type]
+        if get_origin(kind) is UnionType:  # `X | None` is a table that may be left out
+            kind = get_args(kind)[0]
+        key = next((note.name for note in notes if isinstance(note, Key)), field.name)
+        required = field.default is MISSING and field.default_factory is MISSING
+        by_key[key] = _Field(field.name, kind, required, WHOLE_ITEMS in notes, tuple(filter(callable, notes)))
+    return by_key
 
 
-def _value(key: str, value: Any, kind: Any, check: bool) -> Any:
+def _read_value(value: Any, kind: Any, field: _Field, where: str, check_values: bool) -> Any:
+    if kind is str:
+        return _read_string(value, field, where, check_values)
+    if kind is bool:
+        if not isinstance(value, bool):
+            raise SchemaError(where, "must be true or false")
+        return value
     if kind == Words:
-        value = value.split() if isinstance(value, str) and key not in ("requires", "adds") else value
+        if isinstance(value, str) and not field.whole_items:
+            value = value.split()
         if not isinstance(value, list) or not all(isinstance(word, str) for word in value):
-            raise ValueError("must be a list of strings")
-        value = tuple(value)
-    elif kind in (str, bool) and not isinstance(value, kind):
-        raise ValueError("must be a string" if kind is str else "must be true or false")
-    elif key == "pairs" and value not in get_args(kind):
-        raise ValueError(f"must be {listed(get_args(kind), 'or')}")
-    if check and key in _CHECKS:
-        for text in filter(None, value if isinstance(value, tuple) else [value]):
-            _CHECKS[key](text)
+            raise SchemaError(where, "must be a list of strings")
+        return tuple(_read_string(word, field, where, check_values) for word in value)
+    if get_origin(kind) is Literal:
+        if value not in get_args(kind):
+            raise SchemaError(where, f"must be {listed(get_args(kind), 'or')}")
+        return value
+    if get_origin(kind) is tuple:
+        if not isinstance(value, list):
+            raise SchemaError(where, f"write each as [[{where}]]")
+        row = get_args(kind)[0]
+        return tuple(_read_value(table, row, field, f"{where}[{n}]", check_values) for n, table in enumerate(value))
+    if get_origin(kind) is dict:
+        return _read_named(value, get_args(kind)[1], field, where, check_values)
+    if issubclass(kind, Enum):
+        choices = [member.value for member in kind]
+        if value not in choices:
+            raise SchemaError(where, f"must be {listed(choices, 'or')}")
+        return kind(value)
+    return read_table(kind, value, where, check_values=check_values)
+
+
+def _read_string(value: object, field: _Field, where: str, check_values: bool) -> str:
+    if not isinstance(value, str):
+        raise SchemaError(where, "must be a string")
+    if value and check_values:
+        try:
+            for check in field.checks:
+                check(value)
+        except (ValueError, LookupError, re.error) as error:
+            raise SchemaError(where, error) from None
     return value
+
+
+def _read_named(value: object, kind: Any, field: _Field, where: str, check_values: bool) -> dict[str, Any]:
+    """A table whose keys the author chooses. A dataclass with a `name` field gets its key as that name."""
+    if not isinstance(value, dict):
+        raise SchemaError(where, f"write each as [{where}.NAME]" if is_dataclass(kind) else "must be a table")
+    has_name = is_dataclass(kind) and any(field.name == "name" for field in fields(kind))
+    items = {}
+    for name, item in value.items():
+        if has_name and isinstance(item, dict):
+            item = {**item, "name": name}
+        items[name] = _read_value(item, kind, field, f"{where}.{name}", check_values)
+    return items

@@ -1,4 +1,4 @@
-"""Which wheels install on a machine, which need not be this one, and how its markers read."""
+"""The wheel tags and environment markers of a machine, which need not be the one that we run on."""
 
 import re
 from collections.abc import Iterator
@@ -7,8 +7,8 @@ from functools import cache
 from packaging import tags
 
 from .._machine.model import Machine
+from .._model.causes import Cause, Incompatibility
 from .._model.text import dotted, listed, numbers
-from .build import Incompatibility
 
 _CURRENT = {"glibc": "2.50", "macos": "30"}  # stands for "any" where a profile gives no version
 _OLD_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
@@ -20,13 +20,13 @@ def platform_of(machine: Machine) -> str:
     return f"{machine.os}-{machine.arch}"
 
 
-def _own_arch(machine: Machine) -> str:
+def _arch_in_wheel_tags(machine: Machine) -> str:
     names = {"linux": {"x86": "i686"}, "macos": {"aarch64": "arm64"}}
     return names.get(machine.os, {}).get(machine.arch, machine.arch)
 
 
 def _platforms(machine: Machine) -> Iterator[str]:
-    arch = _own_arch(machine)
+    arch = _arch_in_wheel_tags(machine)
     if machine.os == "windows":
         yield _WINDOWS.get(arch, arch)
     elif machine.os == "macos":
@@ -34,7 +34,9 @@ def _platforms(machine: Machine) -> Iterator[str]:
         yield from tags.mac_platforms((major, minor), arch)
     elif machine.libc and machine.libc.startswith("musl"):
         # Not `linux_*`: the vendors' wheels with that tag are built for glibc.
-        yield from (f"musllinux_1_{minor}_{arch}" for minor in range((*numbers(machine.libc), 2, 2)[1], -1, -1))
+        version = numbers(machine.libc)
+        newest_minor = version[1] if len(version) > 1 else 2
+        yield from (f"musllinux_1_{minor}_{arch}" for minor in range(newest_minor, -1, -1))
     else:
         for minor in range(numbers(machine.libc or _CURRENT["glibc"])[1], 4, -1):
             yield f"manylinux_2_{minor}_{arch}"
@@ -44,13 +46,15 @@ def _platforms(machine: Machine) -> Iterator[str]:
 
 
 class WheelTags:
-    """Ranks the `python-abi-platform` ending of wheel names."""
+    """Ranks wheel tags (`python-abi-platform`) as pip would on a machine."""
 
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         self._platforms = {name: rank for rank, name in enumerate([*_platforms(machine), "any"])}
         version = numbers(machine.python)
-        abi = f"cp{machine.python.replace('.', '')}{'m' * (version < (3, 8))}"
+        abi = f"cp{machine.python.replace('.', '')}"
+        if version < (3, 8):
+            abi += "m"
         interpreter = f"cp{version[0]}{version[1]}"
         ordered = [
             *tags.cpython_tags(version, [abi], ["x"]),
@@ -59,43 +63,45 @@ class WheelTags:
         self._pythons = {(tag.interpreter, tag.abi): rank for rank, tag in reversed(list(enumerate(ordered)))}
         self.rank = cache(self._rank)
 
-    def _rank(self, ending: str) -> tuple[int, int] | None:
+    def _rank(self, wheel_tag: str) -> tuple[int, int] | None:
         """Lower is better; None if the wheel does not install."""
-        pythons, abis, _ = (part.split(".") for part in ending.split("-"))
+        pythons, abis, _ = (part.split(".") for part in wheel_tag.split("-"))
         python = min((self._pythons[p, a] for p in pythons for a in abis if (p, a) in self._pythons), default=None)
-        platform = self._platform_rank(ending)
+        platform = self._platform_rank(wheel_tag)
         return None if python is None or platform is None else (python, platform)
 
-    def _platform_rank(self, ending: str) -> int | None:
-        names = ending.rpartition("-")[2].split(".")
+    def _platform_rank(self, wheel_tag: str) -> int | None:
+        names = wheel_tag.rpartition("-")[2].split(".")
         return min((self._platforms[name] for name in names if name in self._platforms), default=None)
 
-    def suits_system(self, ending: str) -> bool:
+    def suits_system(self, wheel_tag: str) -> bool:
         """Whether it would install under some Python."""
-        return self._platform_rank(ending) is not None
+        return self._platform_rank(wheel_tag) is not None
 
-    def incompatibility(self, endings: list[str]) -> Incompatibility:
+    def incompatibility(self, wheel_tags: list[str]) -> Incompatibility:
         """Why none of a release's wheels installs."""
-        machine, arch = self._machine, _own_arch(self._machine)
-        if pythons := pythons_of([ending for ending in endings if self.suits_system(ending)]):
+        machine, arch = self._machine, _arch_in_wheel_tags(self._machine)
+        if pythons := _pythons_of([wheel_tag for wheel_tag in wheel_tags if self.suits_system(wheel_tag)]):
             return Incompatibility(
-                "no-wheel-for-platform",
+                Cause.NO_WHEEL_FOR_PLATFORM,
                 f"has no wheel for Python {machine.python}, only for {listed(pythons)}",
             )
         system, prefix = ("macOS", "macosx") if machine.os == "macos" else ("glibc", "manylinux")
-        floors = [numbers(found) for ending in endings for found in re.findall(rf"{prefix}_(\d+_\d+)_{arch}", ending)]
+        floors = [
+            numbers(found) for wheel_tag in wheel_tags for found in re.findall(rf"{prefix}_(\d+_\d+)_{arch}", wheel_tag)
+        ]
         if floors and machine.os != "windows" and not (machine.libc or "").startswith("musl"):
             here = machine.libc or f"macOS {machine.os_version}"
-            return Incompatibility("os-too-old", f"needs {system} {dotted(min(floors))}, and this is {here}")
-        return Incompatibility("no-wheel-for-platform", f"has no wheel for {_system(machine)}")
+            return Incompatibility(Cause.OS_TOO_OLD, f"needs {system} {dotted(min(floors))}, and this is {here}")
+        return Incompatibility(Cause.NO_WHEEL_FOR_PLATFORM, f"has no wheel for {_describe_system(machine)}")
 
 
-def pythons_of(endings: list[str]) -> list[str]:
-    found = {numbers(".".join(pair)) for ending in endings for pair in re.findall(r"^cp(3)(\d+)", ending)}
+def _pythons_of(wheel_tags: list[str]) -> list[str]:
+    found = {numbers(".".join(pair)) for wheel_tag in wheel_tags for pair in re.findall(r"^cp(3)(\d+)", wheel_tag)}
     return [dotted(version) for version in sorted(found)]
 
 
-def _system(machine: Machine) -> str:
+def _describe_system(machine: Machine) -> str:
     if machine.arch == "x86":
         return "a 32-bit Python"
     if (machine.libc or "").startswith("musl"):
@@ -110,18 +116,24 @@ def marker_environment(machine: Machine) -> dict[str, str]:
     """Every marker variable: packaging would fill a missing one from this machine."""
     python = machine.python.rstrip("t")
     processor = {"x86_64": "AMD64", "aarch64": "ARM64"}.get(machine.arch) if machine.os == "windows" else None
-    darwin = numbers(machine.os_version or _CURRENT["macos"])
-    darwin_release = darwin[1] + 4 if darwin[0] == 10 and darwin[1:] else darwin[0] + (9 if darwin[0] < 26 else -1)
     return {
         "implementation_name": "cpython",
         "implementation_version": f"{python}.99",
         "os_name": "nt" if machine.os == "windows" else "posix",
-        "platform_machine": processor or _own_arch(machine),
+        "platform_machine": processor or _arch_in_wheel_tags(machine),
         "platform_python_implementation": "CPython",
-        "platform_release": f"{darwin_release}.0" if machine.os == "macos" else "0",
+        "platform_release": f"{_darwin_release(machine)}.0" if machine.os == "macos" else "0",
         "platform_system": {"linux": "Linux", "windows": "Windows", "macos": "Darwin"}[machine.os],
         "platform_version": "",
         "python_full_version": f"{python}.99",  # a profile names the minor alone, so take it as up to date
         "python_version": python,
         "sys_platform": {"linux": "linux", "windows": "win32", "macos": "darwin"}[machine.os],
     }
+
+
+def _darwin_release(machine: Machine) -> int:
+    """The kernel's major version: 19 for macOS 10.15, 24 for macOS 15 and 25 for macOS 26."""
+    macos = numbers(machine.os_version or _CURRENT["macos"])
+    if macos[0] == 10 and len(macos) > 1:
+        return macos[1] + 4
+    return macos[0] + 9 if macos[0] < 26 else macos[0] - 1

@@ -1,18 +1,21 @@
 """smartinstall [install], with conda, mamba or micromamba"""
 
-from .. import _workflow
-from .._backends.conda import workflow
+from .._backends.base import Context, Resolved
 from .._backends.conda.job import CondaJob, Solved
 from .._backends.conda.program import without_tokens
 from .._backends.conda.request import read_request
-from .._catalog.tag import machine_tag
+from .._catalog.known_builds import machine_tag
+from .._doctor.verify import verify
+from .._operations import conda as workflow
+from .._operations.plan import describe
 from .._system.settings import Settings
 from . import output
-from .plans import shortened, show, show_rows
+from .plans import Reporter, shortened, show_rows
 
 
 def run(settings: Settings, arguments: list[str]) -> int:
-    job = CondaJob(settings, read_request(arguments), installing=not settings.dry_run)
+    show = Reporter(settings)
+    job = CondaJob(Context.load(settings, show), read_request(arguments), installing=not settings.dry_run)
     with output.if_slow(f"Solving with {job.program.name} ..."):
         solved = job.solve()
         preview = workflow.preview_pip(job, solved)
@@ -24,8 +27,8 @@ def run(settings: Settings, arguments: list[str]) -> int:
     say = output.progress if settings.json else output.result
     try:
         if preview and not job.installing:
-            show(*preview)
-            plan = plan.including(_workflow.describe(*preview))
+            show(preview)
+            plan = plan.including(describe([preview]))
         elif not job.installing and workflow.pip_job(job, solved):
             say("The `pip:` lists are planned once conda's builds are there")
         if not job.installing:
@@ -36,13 +39,13 @@ def run(settings: Settings, arguments: list[str]) -> int:
         with workflow.activated(solved.prefix):
             if pip := workflow.pip_job(job, solved):
                 resolution = pip.resolve()
-                show(pip, resolution)
-                resolution, _ = _workflow.install(pip, resolution, announce=show)
-                plan = plan.including(_workflow.describe(pip, resolution))
+                show(Resolved(pip, resolution))
+                resolution, _, pip = pip.install(resolution)
+                plan = plan.including(describe([Resolved(pip, resolution)]))
             with output.if_slow("Running a test computation ..."):
                 for line in workflow.verify(job, solved):
                     say(line)
-                for line in _workflow.verify(pip, resolution) if pip else ():
+                for line in verify(pip, resolution) if pip else ():
                     say(line)
     finally:
         if settings.json:
@@ -53,7 +56,7 @@ def run(settings: Settings, arguments: list[str]) -> int:
 def _show(job: CondaJob, solved: Solved) -> None:
     python = workflow.python_of(solved)
     place = shortened(solved.prefix) if solved.prefix else "a new environment"
-    output.result(f"Machine  {job.target.machine} -> {machine_tag(job.target)}")
+    output.result(f"Machine  {job.target.machine} -> {machine_tag(job.target, job.catalog)}")
     output.result(f"Into     {place}" + f" (Python {python})" * bool(python))
     output.result(f"Specs    {without_tokens(' '.join(repr(str(spec)) for spec in solved.specs))}")
     names = [name for want in solved.attempt.wants for name in want.recipe.packages]

@@ -53,7 +53,7 @@ def health_check(prefix: str, verbose: bool) -> None:
 def _report(prefix: str, verbose: bool) -> Iterator[str]:
     import json
 
-    from .._backends.conda.workflow import activated
+    from .._operations.conda import activated
     from .._system.process import capture
 
     if not any(Path(prefix, "conda-meta").glob("python-[0-9]*.json")):

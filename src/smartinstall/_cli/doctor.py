@@ -15,38 +15,38 @@ if TYPE_CHECKING:
 
 
 def parser() -> Parser:
-    made = Parser(
+    command = Parser(
         "doctor",
         (*PLANNING_OPTIONS, "--dry-run", "--json", "--verify-timeout"),
         usage="smartinstall doctor [--error FILE|-] [--fix [--yes]] [options] [pip's index options]",
         description="Say why an environment is broken and whether reinstalling helps, and repair it.",
         epilog="Exit code 0 means healthy, and 4 that a problem was found.",
     )
-    made.add_argument("--error", metavar="FILE", help="explain the error in this log; - is standard input")
-    made.add_argument("--fix", action="store_true", help="show the smallest repair, ask, and carry it out")
-    made.add_argument("-y", "--yes", action="store_true", help="with --fix, do not ask")
-    return made
+    command.add_argument("--error", metavar="FILE", help="explain the error in this log; - is standard input")
+    command.add_argument("--fix", action="store_true", help="show the smallest repair, ask, and carry it out")
+    command.add_argument("-y", "--yes", action="store_true", help="with --fix, do not ask")
+    return command
 
 
 def run(arguments: list[str]) -> int:
     given, rest = parser().parse_known_args(arguments)
+    from .._backends.base import Context
     from .._doctor.case import Case
     from .._doctor.diagnosis import explain_log
-    from .._formats.options import is_known
     from .._formats.request import Request
-    from .._job import Job
     from .._machine.profile import to_profile
+    from .._operations.doctor import open_case
     from .._system.settings import load_settings
+    from .plans import Reporter
 
     settings, request = load_settings(vars(given)), Request.from_arguments(rest)
     if request.requirements:
         raise UsageError("doctor takes no requirement; name a log with --error, or an environment with --python")
-    if unknown := next((option for option in request.options if not is_known(option)), None):
+    if unknown := next((option for option in request.options if not option.is_known), None):
         parser().error(f"no such option: {unknown.name}")
     log = None if given.error is None else _read(given.error)
-    job = Job(settings, request, installing=given.fix)
-    someone_elses = log and settings.machine and not settings.python and not given.fix
-    case = Case(job, {} if someone_elses else job.installed)
+    reporter = Reporter(settings)
+    case = open_case(Context.load(settings, reporter), request, has_log=bool(log), fix=given.fix)
     report = explain_log(log, case) if log else _examine(case)
     _show(report, case)
     try:
@@ -54,7 +54,7 @@ def run(arguments: list[str]) -> int:
             # A log may be old or another's, so only what the environment shows is repaired.
             report = _show(_examine(case), case) if log else report
             if _repair(report, case, ask=not given.yes):
-                case = Case(job, job.distributions())
+                case = Case(case.backend.reread())
                 report = _show(_examine(case), case)
     finally:
         if settings.json:
@@ -90,7 +90,7 @@ def _examine(case: "Case") -> "Report":
 
 
 def _show(report: "Report", case: "Case") -> "Report":
-    if case.job.settings.json:
+    if case.backend.context.settings.json:
         return report
     output.result(f"Machine    {case.machine}, Python {case.machine.python}")
     if case.builds:
@@ -111,9 +111,8 @@ def _show(report: "Report", case: "Case") -> "Report":
 
 def _repair(report: "Report", case: "Case", *, ask: bool) -> bool:
     """Returns whether the installer was set to work."""
-    from .. import _workflow
+    from .._backends.base import Resolved
     from .._doctor.repair import plan_repair
-    from .plans import show
 
     repairable = [finding for finding in report.findings if finding.repairable]
     if not repairable:
@@ -121,14 +120,14 @@ def _repair(report: "Report", case: "Case", *, ask: bool) -> bool:
             output.progress("Nothing was changed: --fix cannot make these repairs")
         return False
     with output.if_slow("Choosing builds ..."):
-        job, resolution = plan_repair(case, repairable)
-    show(job, resolution)
-    if job.settings.json:
-        output.progress(f"Plan: {' '.join(choice.pin for choice in resolution.choices)}")
-    if job.settings.dry_run or (ask and not _confirmed()):
-        output.progress("Nothing was changed" + "; --yes carries the plan out" * (not job.settings.dry_run))
+        backend, resolution = plan_repair(case, repairable)
+    backend.context.on_event(Resolved(backend, resolution))
+    if backend.context.settings.json:
+        output.progress(f"Plan: {' '.join(pin.requirement for pin in resolution.pins)}")
+    if backend.context.settings.dry_run or (ask and not _confirmed()):
+        output.progress("Nothing was changed" + "; --yes carries the plan out" * (not backend.context.settings.dry_run))
         return False
-    _workflow.install(job, resolution, announce=show)
+    backend.install(resolution)
     return True
 
 

@@ -1,41 +1,76 @@
-"""Show a plan to a person."""
+"""Show an operation's events, and the plans in them, to a person."""
 
 import os
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
-from .._catalog.tag import machine_tag
-from .._job import Job
-from .._resolve.resolution import Choice, Resolution
+from .._backends.base import Backend, Event, Progress, Resolved, Started
+from .._resolve.resolution import Pin, Resolution
+from .._system.settings import Settings
 from . import output
 
 
-def show(job: Job, resolution: Resolution) -> None:
-    """Under --json, just the warnings."""
-    if not job.settings.json:
-        _show_table(job, resolution)
-    for line in resolution.warnings:
-        output.warning(line)
+class Reporter:
+    """The `on_event` of the command line. Under --json, standard output gets nothing but the JSON."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._activity = ExitStack()
+
+    def __enter__(self) -> "Reporter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._activity.close()
+
+    def __call__(self, event: Event) -> None:
+        self._activity.close()
+        as_json = self._settings.json
+        if isinstance(event, Started):
+            self._activity.enter_context(output.if_slow(f"{event.activity} ..."))
+        elif isinstance(event, Progress):
+            say = output.progress if as_json else output.result
+            say(event.message)
+        elif isinstance(event, Resolved):
+            if not as_json:
+                _show_plan(event.backend, event.resolution, explain=self._settings.explain)
+            for line in event.resolution.warnings:
+                output.warning(line)
+        elif as_json:
+            _show_json(event.steps, explain=self._settings.explain)
 
 
-def _show_table(job: Job, resolution: Resolution) -> None:
-    if not resolution.choices:
-        (output.progress if job.installing else output.result)(
-            f"Nothing here is bound to hardware, so the request goes to {job.installer.name}"
-        )
+def _show_json(steps: Sequence[Resolved], *, explain: bool) -> None:
+    from .._operations.plan import describe
+
+    plan = describe(steps).to_dict()
+    if explain:
+        plan["rejected"] = [rejection._asdict() for step in steps for rejection in step.resolution.rejected]
+    output.result_json(plan)
+
+
+def _show_plan(backend: Backend, resolution: Resolution, *, explain: bool) -> None:
+    if not resolution.pins:
+        say = output.result if backend.dry_run else output.progress
+        say(f"Nothing here is bound to hardware, so the request goes to {backend.name}")
         return
-    machine = resolution.target.machine
-    output.result(f"Machine  {machine} -> {machine_tag(resolution.target)}")
-    place = shortened(job.target_folder or job.environment.prefix) if job.is_for_environment else "a new environment"
-    output.result(f"Into     {place} (Python {machine.python})")
-    rows = [(choice.name_with_extras, _version(choice), choice.note) for choice in resolution.choices]
-    rows += [(addition.requirement, "", addition.reason) for addition in resolution.additions]
+    machine, destination = resolution.target.machine, backend.destination(resolution)
+    output.result(f"Machine  {machine} -> {resolution.tag}")
+    output.result(
+        f"Into     {shortened(destination) if destination else 'a new environment'} (Python {machine.python})"
+    )
+    rows = [(pin.name_with_extras, _version(pin), pin.note) for pin in resolution.pins]
+    rows += [(str(constraint), "", constraint.reason) for constraint in resolution.constraints]
     show_rows(rows)
-    urls = [choice.link.url for choice in resolution.choices if choice.link and choice.link.url]
-    for row, url in enumerate(() if job.installing else urls):  # in an install, the installer shows them
-        output.result(f"{'' if row else 'From':<9}{url}")
-    if job.settings.explain:
+    if backend.dry_run:  # in an install, the installer shows the URLs
+        heading = "From"
+        for url in filter(None, (pin.link and pin.link.url for pin in resolution.pins)):
+            output.result(f"{heading:<9}{url}")
+            heading = ""
+    if explain:
         output.result("Passed over:")
-        for rejection in list(map(str, resolution.explain())) or ["nothing"]:
+        for rejection in resolution.rejected or ["nothing"]:
             output.result(f"  {rejection}")
 
 
@@ -45,9 +80,9 @@ def show_rows(rows: list[tuple[str, str, str]]) -> None:
         output.result(f"  {name:<{name_width}}  {version:<{version_width}}  {note}".rstrip())
 
 
-def _version(choice: Choice) -> str:
-    told = choice.version.local or choice.build is None or str(choice.variant) in choice.name
-    return f"{choice.version}" if told else f"{choice.version} ({choice.variant})"
+def _version(pin: Pin) -> str:
+    variant_is_evident = pin.version.local or pin.build is None or str(pin.variant) in pin.name
+    return str(pin.version) if variant_is_evident else f"{pin.version} ({pin.variant})"
 
 
 def shortened(path: Path) -> str:

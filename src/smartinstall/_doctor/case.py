@@ -2,16 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+from .._backends.wheels import WheelBackend
 from .._catalog.build import Build
 from .._catalog.family import Family
 from .._catalog.fit import gpu_incompatibility
-from .._catalog.wheel_tags import platform_of
-from .._environment.frameworks import installed_builds
-from .._environment.installed import Distribution
-from .._job import Job
+from .._environment.distributions import Distribution
 from .._machine.model import Gpu, Machine
 from .conda_records import CondaRecords
 from .finding import Finding
@@ -19,21 +17,22 @@ from .finding import Finding
 
 @dataclass(frozen=True)
 class Case:
-    job: Job
-    distributions: Mapping[str, Distribution] = field(default_factory=dict)  # none for someone else's machine
+    backend: WheelBackend
+
+    @property
+    def distributions(self) -> Mapping[str, Distribution]:
+        return self.backend.installed.distributions
 
     @property
     def machine(self) -> Machine:
-        return self.job.target.machine
+        return self.backend.target.machine
 
     @cached_property
     def builds(self) -> dict[str, Build]:
         """By package."""
-        job = self.job
-        found = installed_builds(self.distributions, job.catalog, platform_of(self.machine), job.environment.markers)
         return {
-            package: self._as_conda_built(build) if distribution.installer == "conda" else build
-            for package, (build, distribution) in found.items()
+            package: self._as_conda_built(build) if self.distributions[build.name].from_conda else build
+            for package, build in self.backend.installed.builds.items()
         }
 
     def _as_conda_built(self, build: Build) -> Build:
@@ -56,20 +55,22 @@ class Case:
 
     @cached_property
     def conda(self) -> CondaRecords:
-        return CondaRecords(self.job.environment.prefix)
+        return CondaRecords(self.backend.environment.prefix)
 
     def driven(self, build: Build) -> list[Gpu]:
         return [gpu for gpu in self.machine.gpus if not gpu_incompatibility(build, gpu, self.machine)]
 
     def module(self, build: Build) -> str:
         """The name to import it by, which is where most of its code lies: paddle for paddlepaddle."""
-        code = Counter(file.partition("/")[0] for file in self.distributions[build.name].files if file.endswith(".py"))
+        code = Counter(
+            file.partition("/")[0] for file in self.backend.installed.file_stamps[build.name] if file.endswith(".py")
+        )
         commonest = max(code, key=code.__getitem__, default=build.package.replace("-", "_"))
         return build.family.packages[build.package].module or commonest.removesuffix(".py")
 
     def is_condas(self, name: str) -> bool:
         """Whether pip would overwrite conda's files by replacing this distribution."""
-        distribution, member = self.distributions.get(name), self.job.catalog.member(name)
+        distribution, member = self.distributions.get(name), self.backend.context.catalog.member(name)
         module = (member.package.module if member else "") or name
         return distribution is not None and (distribution.installer == "conda" or bool(self.conda.of(module)))
 

@@ -6,7 +6,7 @@ from packaging.utils import canonicalize_name
 
 from .._catalog.build import Build
 from .._catalog.fit import gpu_incompatibility, pairing_incompatibility, system_incompatibility
-from .._catalog.tag import gpu_groups
+from .._machine.target import gpu_groups
 from .._model.metadata import applicable
 from .._model.text import listed
 from .._resolve.warnings import ROSETTA
@@ -14,7 +14,7 @@ from .case import Case
 from .file_checks import check_files
 from .finding import Finding, Results, sentence
 from .gpu_checks import gpu_use, idle_toolkit
-from .proof import hiding_mask
+from .smoke_test import hiding_mask
 
 
 def check(case: Case) -> Results:
@@ -42,7 +42,7 @@ def _machine_faults(case: Case) -> Results:
             yield Finding(cause="driver-broken", message=message, reinstall_helps=False, fix=sentence(gpu.problem))
         elif gpu.problem:
             yield f"{message} {sentence(gpu.problem)}"
-    for gpus in () if case.job.target.declared else gpu_groups(machine):
+    for gpus in () if case.backend.target.declared else gpu_groups(machine):
         if not gpus[0].integrated and (mask := hiding_mask(gpus)):
             yield Finding(
                 cause="other",
@@ -84,7 +84,7 @@ def _companion(build: Build, lead: Build, case: Case) -> Results:
 
 def _requirements(build: Build, case: Case) -> Results:
     """Its metadata's and the catalog's, on the packages that it is compiled against."""
-    catalog, markers = case.job.catalog, case.job.environment.markers
+    catalog, markers = case.backend.context.catalog, case.backend.environment.markers
     declared = () if case.is_condas(build.name) else case.distributions[build.name].metadata.requires
     absent = []
     for need in applicable((*build.facts.requires, *declared), markers, build.extras):

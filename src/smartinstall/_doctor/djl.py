@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from .._catalog.family import within
+from .._catalog.family import in_range
 from .._model.text import listed, numbers
 from .case import Case
 from .finding import Finding
@@ -27,7 +27,7 @@ def explain(finding: Finding, log: Log, case: Case) -> Finding:
         finding = replace(finding, **facts["old_macos"])
         release = Version(facts["last_for_old_macos"])
     elif (machine.os, machine.arch) == ("macos", "x86_64") and not (
-        release and within(release, facts["on_intel_macs"])
+        release and in_range(release, facts["on_intel_macs"])
     ):
         finding = replace(finding, **facts["intel_mac"])
     elif machine.os == "windows":
@@ -42,7 +42,7 @@ def _use_of_installed(release: Version | None, case: Case) -> str:
     rows = {
         releases: versions.split()
         for releases, versions in knowledge()["djl"]["accepts"].items()
-        if release is None or within(release, releases)
+        if release is None or in_range(release, releases)
     }
     fitting = [releases for releases, versions in rows.items() if str(torch.release) in versions]
     if not fitting:

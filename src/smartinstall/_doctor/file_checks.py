@@ -7,9 +7,9 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from .._backends.leftovers import overlaps
+from .._backends.cleanup import overlaps
 from .._catalog.build import Build
-from .._environment.installed import Distribution
+from .._environment.distributions import Distribution
 from .._model.metadata import applicable
 from .._model.text import listed
 from .case import Case
@@ -34,11 +34,11 @@ def _two_installers(case: Case) -> Results:
         stems = {canonicalize_name(name) for name in build.family.distributions[build.package]}
         infos = [
             info
-            for folder in case.job.environment.paths
+            for folder in case.backend.environment.paths
             for info in folder.glob("*.dist-info")
             if canonicalize_name(info.stem.partition("-")[0]) in stems and info.name not in record.entries
         ]
-        copies = [Distribution(build.name, info) for info in infos]
+        copies = [Distribution.read(build.name, info) for info in infos]
         if copy := next((copy for copy in copies if copy.installer != "conda"), None):
             yield Finding(
                 cause="clobbered-distributions",
@@ -52,7 +52,7 @@ def _two_installers(case: Case) -> Results:
 
 def _users_of(names: list[str], case: Case) -> list[Build]:
     """The builds that these distributions provide or, for runtime libraries, that may load them."""
-    groups = set(map(case.job.catalog.overlap, names))
+    groups = set(map(case.backend.context.catalog.overlap_group, names))
     leads = [builds[0] for builds in case.families.values()]
     return [build for build in case.builds.values() if build.package in groups] or [
         lead for lead in leads if lead.variant.vendor
@@ -60,7 +60,7 @@ def _users_of(names: list[str], case: Case) -> list[Build]:
 
 
 def _overlaps(case: Case) -> Results:
-    for names in overlaps(case.distributions, case.job.catalog):
+    for names in overlaps(case.distributions, case.backend.context.catalog):
         shared = listed(case.distributions[name] for name in names)
         message = f"{shared} write the same files, so the last one installed has overwritten the other."
         builds = _users_of(names, case)
@@ -70,10 +70,10 @@ def _overlaps(case: Case) -> Results:
 
 
 def _lost_files(case: Case) -> Results:
-    catalog = case.job.catalog
+    catalog = case.backend.context.catalog
     for name, each in case.distributions.items():
         ours = (catalog.member(name) or catalog.is_runtime(name)) and each.installer != "conda"
-        if ours and (lost := each.missing_files()):
+        if ours and (lost := case.backend.installed.missing_files(name)):
             message = f"{each} has lost {len(lost)} of its files, such as {lost[0]}."
             cause = "missing-cuda-library" if catalog.is_runtime(name) else "clobbered-distributions"
             yield from (case.reinstall(cause, message, build) for build in _users_of([name], case))
@@ -86,13 +86,13 @@ def cut_short(builds: Sequence[Build], case: Case) -> dict[str, str]:
     """
     names = [build.name for build in builds if build.name in case.distributions]  # conda's may have no record
     needs = [need for name in names for need in case.distributions[name].metadata.requires]
-    names += [canonicalize_name(need.name) for need in applicable(needs, case.job.environment.markers)]
-    names += filter(case.job.catalog.is_runtime, case.distributions if builds[0].variant.vendor else ())
+    names += [canonicalize_name(need.name) for need in applicable(needs, case.backend.environment.markers)]
+    names += filter(case.backend.context.catalog.is_runtime, case.distributions if builds[0].variant.vendor else ())
     messages = {}
     for each in filter(None, map(case.distributions.get, dict.fromkeys(names))):
-        sizes = {row[0]: int(row[2]) for row in each.record if row[2:] and row[2].isdecimal()}
+        sizes = {row[0]: int(row[2]) for row in each.read_record() if row[2:] and row[2].isdecimal()}
         for file in filter(_LIBRARY.search, () if each.installer == "conda" else sizes):
-            if (state := each.stamps.get(file)) and state[1] < sizes[file]:
+            if (state := each.stamp_code_files().get(file)) and state[1] < sizes[file]:
                 messages[each.name] = f"{file} of {each} has only {state[1]} of its {sizes[file]} bytes."
     return messages
 
@@ -103,8 +103,8 @@ def shadowed_libraries(case: Case) -> list[str]:
     own = [
         each.info.parent / file
         for name, each in case.distributions.items()
-        if folders and case.job.catalog.is_runtime(name)
-        for file in sorted(each.files)
+        if folders and case.backend.context.catalog.is_runtime(name)
+        for file in sorted(case.backend.installed.file_stamps[name])
         if ".so." in file
     ]
 

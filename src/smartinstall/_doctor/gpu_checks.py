@@ -4,22 +4,25 @@ from packaging.utils import canonicalize_name
 
 from .._catalog.build import Build
 from .._catalog.fit import gpu_incompatibility, gpu_warnings, hardware_incompatibility
+from .._catalog.known_builds import known_builds
 from .._machine.model import Gpu, architecture_of
 from .._model.variant import CPU
 from .case import Case
 from .finding import Finding, Results
-from .outlook import WAYS_OUT, outlook, possible_builds
+from .outlook import WAYS_OUT, outlook
 
 
 def gpu_use(lead: Build, case: Case) -> Results:
-    machine, target, family = case.machine, case.job.target, lead.family
+    machine, target, family = case.machine, case.backend.target, lead.family
     if target.declared and target.variant and target.variant != CPU and not lead.variant.same_major(target.variant):
-        if any(build.variant.same_major(target.variant) for build in possible_builds(family, machine)):
+        if any(build.variant.same_major(target.variant) for build in known_builds(family, machine)):
             cause = "cpu-build-on-gpu-machine" if lead.variant == CPU else "gpu-arch-unsupported"
             yield case.reinstall(cause, f"{lead} is not a build for {target.variant}.", lead)
         return
     served = case.driven(lead)
-    on_cpu = [case.job.catalog.member(canonicalize_name(name)) for name in case.job.settings.on_cpu]
+    on_cpu = [
+        case.backend.context.catalog.member(canonicalize_name(name)) for name in case.backend.context.settings.on_cpu
+    ]
     if any(member and member.family is family for member in on_cpu):
         return
     for gpu in dict.fromkeys(machine.gpus):
@@ -42,7 +45,7 @@ def _unused_gpu(lead: Build, gpu: Gpu, served: list[Gpu], case: Case) -> Results
     meant_for_it = lead.variant.vendor == gpu.vendor
     one_serves_all = any(
         not any(gpu_incompatibility(build, each, machine) for each in (gpu, *served))
-        for build in possible_builds(family, machine)
+        for build in known_builds(family, machine)
     )
     optional = (gpu.integrated and not meant_for_it) or (family.mostly_cpu and lead.variant == CPU)
     if one_serves_all and not optional:
@@ -66,12 +69,12 @@ def _unused_gpu(lead: Build, gpu: Gpu, served: list[Gpu], case: Case) -> Results
 
 def _idle_build(lead: Build, case: Case) -> Results:
     """A GPU build with no GPU for it."""
-    target = case.job.target
+    target = case.backend.target
     if (target.variant and target.variant != CPU) or target.hints.scheduler:
         yield f"No GPU is visible here; run doctor again where {lead.package} is to compute."
         return
     command = f"`smartinstall --machine cpu {lead.package}`"
-    has_cpu_build = any(build.variant == CPU for build in possible_builds(lead.family, case.machine))
+    has_cpu_build = any(build.variant == CPU for build in known_builds(lead.family, case.machine))
     if lead.facts.needs_gpu:
         yield Finding(
             cause="gpu-code-on-machine-without-gpu",
@@ -81,8 +84,8 @@ def _idle_build(lead: Build, case: Case) -> Results:
             family=lead.family.name,
         )
         return
-    runtime = [each for name, each in case.distributions.items() if case.job.catalog.is_runtime(name)]
-    rows = (row for each in (case.distributions[lead.name], *runtime) for row in each.record)
+    runtime = [each for name, each in case.distributions.items() if case.backend.context.catalog.is_runtime(name)]
+    rows = (row for each in (case.distributions[lead.name], *runtime) for row in each.read_record())
     size = sum(int(row[2]) for row in rows if row[2:] and row[2].isdecimal())
     amount = f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
     saving = f"; {command} frees most of that" * has_cpu_build
@@ -97,5 +100,5 @@ def idle_toolkit(case: Case) -> Results:
         yield f"The CUDA {toolkit} toolkit on this system runs nothing here, as there is no NVIDIA GPU."
     elif all(build.variant.kind != "cu" for build in builds):
         yield f"The CUDA {toolkit} toolkit on this system cannot give a CPU build the GPU."
-    elif any(map(case.job.catalog.is_runtime, case.distributions)):
+    elif any(map(case.backend.context.catalog.is_runtime, case.distributions)):
         yield f"These builds bring their own CUDA, so the system's toolkit ({toolkit}) need not match them."

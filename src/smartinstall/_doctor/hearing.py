@@ -25,7 +25,7 @@ class Hearing:
 
     @property
     def family(self) -> Family | None:
-        member = self.case.job.catalog.member(self.package or "torch")  # its builds reach the most GPUs
+        member = self.case.backend.context.catalog.member(self.package or "torch")  # its builds reach the most GPUs
         return member.family if member else None
 
     def worded(self, template: str) -> str:

@@ -4,10 +4,12 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
+from .._backends.wheels import open_wheel_backend
 from .._formats.request import Request
+from .._index import snapshots
 from .._index.snapshots import DEFAULT_INDEX
-from .._job import Job
 from .._machine.model import Gpu, Machine, architecture_of
 from .._model.errors import NoBuildError, SmartinstallError
 from .._model.text import dotted, listed
@@ -18,7 +20,7 @@ from .finding import Finding, sentence
 from .hearing import Hearing
 from .logs import anonymous
 from .outlook import outlook
-from .proof import MASKS
+from .smoke_test import MASKS
 from .symptoms import knowledge
 
 NO_GPU = "gpu-code-on-machine-without-gpu"
@@ -33,7 +35,7 @@ def _plain(hearing: Hearing) -> list[Finding]:
 def _gpu(hearing: Hearing) -> list[Finding]:
     """The program looked for a GPU and got none."""
     case, symptom = hearing.case, hearing.clue.symptom
-    machine, tag, family = case.machine, case.job.target.variant, hearing.family
+    machine, tag, family = case.machine, case.backend.target.variant, hearing.family
     asked = [gpu for gpu in machine.gpus if gpu.vendor == symptom.vendor]
     # ROCm builds answer to the name "cuda".
     radeons = [
@@ -42,7 +44,7 @@ def _gpu(hearing: Hearing) -> list[Finding]:
         if (gpu.vendor, symptom.vendor) == ("amd", "nvidia") and not gpu.integrated
         if family and not outlook(family, replace(gpu, problem=None), machine)
     ]
-    if not (asked or radeons or (tag and tag != CPU and case.job.target.declared)):
+    if not (asked or radeons or (tag and tag != CPU and case.backend.target.declared)):
         return [_without_gpu(hearing)]
     masks = [each for each in hearing.seen("other") if not each.family]
     if seen := masks + hearing.seen(*_HIDES_THE_GPU):
@@ -64,7 +66,7 @@ def _gpu(hearing: Hearing) -> list[Finding]:
 def _with_working_gpu(hearing: Hearing) -> Finding:
     case, finding = hearing.case, hearing.plain
     masks = [mask for mask in MASKS.get(hearing.clue.symptom.vendor, ()) if mask in os.environ]
-    if finding.cause == "driver-broken" and masks and not case.job.target.declared:
+    if finding.cause == "driver-broken" and masks and not case.backend.target.declared:
         fix = f"Check that {listed(masks)} names a GPU that exists; they count from 0. {finding.fix}"
         return replace(finding, fix=fix)
     build = case.builds.get(hearing.package)
@@ -92,7 +94,7 @@ def _without_gpu(hearing: Hearing) -> Finding:
         message=f"The program asks for an {maker} GPU, and this machine has none. "
         "No build and no CUDA toolkit can change that.",
         reinstall_helps=False,
-        fix=hearing.on_device(*others[:1]) + passed * hearing.case.job.target.hints.container,
+        fix=hearing.on_device(*others[:1]) + passed * hearing.case.backend.target.hints.container,
     )
 
 
@@ -173,7 +175,7 @@ def _libraries(hearing: Hearing) -> list[Finding]:
         return [replace(shadowing(shadowed), cause=finding.cause)]
     if seen := hearing.seen("missing-cuda-library", "clobbered-distributions", "family-mismatch"):
         return seen
-    if finding.reinstall_helps and not case.machine.gpus and case.job.target.variant in (None, CPU):
+    if finding.reinstall_helps and not case.machine.gpus and case.backend.target.variant in (None, CPU):
         command = f"`smartinstall --machine cpu {hearing.package or 'PACKAGE'}`"
         fix = f"This machine has no GPU, so take the CPU build, if there is one: {command}."
         return [replace(finding, fix=fix)]
@@ -184,17 +186,20 @@ def _libraries(hearing: Hearing) -> list[Finding]:
 
 def _wheel(hearing: Hearing) -> list[Finding]:
     """An installer found nothing. Ask the resolver, from the snapshots, whether we would."""
-    job, requirement = hearing.case.job, hearing.clue.details["requirement"]
-    member = job.catalog.member(re.split(r"[^\w.-]", requirement)[0].lower().replace("_", "-"))
+    backend, requirement = hearing.case.backend, hearing.clue.details["requirement"]
+    member = backend.context.catalog.member(re.split(r"[^\w.-]", requirement)[0].lower().replace("_", "-"))
     if member is None:
         return []
-    settings = replace(job.settings, offline=True, mirror=())
+    offline = backend.context.with_settings(offline=True, mirror=())
     try:
-        afresh = Job(settings, Request.from_arguments([requirement]), installing=False)
-        afresh.installed = {}
-        afresh.resolve()
+        empty = open_wheel_backend(offline, Request.from_arguments([requirement]), dry_run=True).with_installed({})
+        empty.resolve()
     except NoBuildError as refusal:
-        if job.indexes().snapshot(DEFAULT_INDEX, member.package.name):
+        if snapshots.load(
+            DEFAULT_INDEX,
+            member.package.name,
+            [*map(Path, filter(None, [offline.settings.snapshots])), snapshots.SHIPPED],
+        ):
             reasons = anonymous(" ".join(refusal.hints))
             message = sentence(refusal.message)
             return [replace(hearing.plain, message=message, reinstall_helps=False, fix=reasons)]

@@ -1,15 +1,15 @@
 """The smallest change that cures the findings, as an ordinary request to the resolver."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from .._backends.leftovers import overlaps
+from .._backends.cleanup import overlaps
+from .._backends.wheels import WheelBackend, open_wheel_backend
 from .._catalog.build import Build
-from .._formats.request import Request
 from .._formats.requirement import InstallRequirement, parse_requirement
-from .._job import Job
 from .._model.errors import NoBuildError
 from .._model.metadata import applicable
 from .._model.text import listed
@@ -19,7 +19,7 @@ from .finding import Finding
 
 
 class Repair(NamedTuple):
-    job: Job
+    backend: WheelBackend
     resolution: Resolution
 
 
@@ -30,7 +30,7 @@ def plan_repair(case: Case, findings: Sequence[Finding]) -> Repair:
     extra = [parse_requirement(line) for finding in findings for line in finding.requires]
     damaged = frozenset(name for finding in findings for name in finding.damaged)
     repair = _least_change(case, builds, extra, damaged)
-    if repair.resolution.satisfied and not damaged and not overlaps(case.distributions, case.job.catalog):
+    if repair.resolution.satisfied and not damaged and not overlaps(case.distributions, case.backend.context.catalog):
         # The right builds are there and still fail, so their files are not what was published.
         repair = _least_change(case, builds, extra, frozenset(build.name for build in builds))
     _spare_conda(repair.resolution, extra, case)
@@ -50,11 +50,11 @@ def _least_change(
         except NoBuildError as refusal:
             refusals.append(refusal)
             continue
-        if all(use.complete for use in repairs[-1].resolution.uses):
+        if all(use.complete for use in repairs[-1].resolution.devices):
             break
     if not repairs:
         raise refusals[-1]
-    return max(repairs, key=lambda repair: sum(len(use.gpus) for use in repair.resolution.uses))
+    return max(repairs, key=lambda repair: sum(len(use.gpus) for use in repair.resolution.devices))
 
 
 def _resolve(
@@ -64,22 +64,23 @@ def _resolve(
     moving, planned = {entry.name for entry in extra}, {entry.name for entry in frameworks}
     while True:
         limits = list(_others_limits(moving, planned, case))
-        job = Job(case.job.settings, Request((*case.job.request.items, *frameworks, *extra, *limits)), installing=True)
-        job.damaged |= suspect
-        resolution = job.resolve()
-        added = {parse_requirement(addition.requirement).name for addition in resolution.additions}
+        request = case.backend.request.adding(*frameworks, *extra, *limits)
+        backend = open_wheel_backend(case.backend.context, request, dry_run=False)
+        backend = replace(backend, installed=replace(backend.installed, damaged=backend.installed.damaged | suspect))
+        resolution = backend.resolve()
+        added = {addition.name for addition in resolution.constraints}
         added |= resolution.required - case.distributions.keys()
         if not any(_others_limits(added - moving, planned, case)):
-            return Repair(job, resolution)
+            return Repair(backend, resolution)
         moving |= added
 
 
 def _others_limits(names: set[str], planned: set[str], case: Case) -> Iterator[InstallRequirement]:
     """What the rest of the environment needs of packages that are about to change, which pip would ignore."""
     for other in case.distributions.values() if names else ():
-        if (member := case.job.catalog.member(other.name)) and member.package.name in planned:
+        if (member := case.backend.context.catalog.member(other.name)) and member.package.name in planned:
             continue
-        for need in applicable(other.metadata.requires, case.job.environment.markers):
+        for need in applicable(other.metadata.requires, case.backend.environment.markers):
             if canonicalize_name(need.name) in names and need.specifier:
                 yield parse_requirement(f"{need.name}{need.specifier}", origin=f"required by the installed {other}")
 
@@ -88,10 +89,10 @@ def _spare_conda(resolution: Resolution, extra: Sequence[InstallRequirement], ca
     """Refuse a plan in which pip would write over conda's files."""
     replaced = [
         case.builds[choice.build.package].name
-        for choice in resolution.choices
+        for choice in resolution.pins
         if choice.build and not choice.installed and choice.build.package in case.builds
     ]
-    for entry in (*extra, *(parse_requirement(addition.requirement) for addition in resolution.additions)):
+    for entry in (*extra, *(parse_requirement(str(addition)) for addition in resolution.constraints)):
         found = case.distributions.get(entry.name)
         if found and not entry.req.specifier.contains(found.version, prereleases=True):
             replaced.append(entry.name)

@@ -39,7 +39,7 @@ def interpret(
 
 def _framework(log: Log, case: Case) -> str:
     """The innermost one in the traceback, else the one named most, else what is installed."""
-    catalog = case.job.catalog
+    catalog = case.backend.context.catalog
     modules = {
         package.module or name: name
         for family in catalog.families.values()

@@ -1,91 +1,143 @@
-"""The distributions in an environment, read from disk without importing any."""
+"""What an environment holds, as one value: its distributions, which builds they are, and which are damaged."""
 
-import csv
-import json
-import re
-from collections.abc import Iterable
-from contextlib import suppress
-from functools import cached_property
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
 
-from .._model.metadata import Metadata, parse_metadata
-from .._system.cache import stamp
+from .._catalog.build import Build, BuildInfo, Identifier
+from .._catalog.catalog import Catalog, Member
+from .._catalog.family import Offer, in_range, matches
+from .._catalog.wheel_tags import platform_of
+from .._inspect.build_info import inspect_folder
+from .._machine.model import Machine
+from .._model.metadata import applicable
+from .._model.variant import CPU, Variant
+from .distributions import Distribution, Stamp
 
-_LOADED = re.compile(r'^([^,"\n]*\.(?:py|pyd|dll|dylib|so[.0-9]*)),', re.M)
-
-
-class Distribution:
-    def __init__(self, name: str, info: Path) -> None:
-        self.name, self.info = name, info
-
-    def __repr__(self) -> str:
-        return f"{self.name} {self.version}"
-
-    def _read(self, filename: str) -> bytes:
-        try:
-            return (self.info / filename).read_bytes()
-        except OSError:
-            return b""
-
-    @cached_property
-    def metadata(self) -> Metadata:
-        return parse_metadata(self._read("METADATA") or self._read("PKG-INFO"))
-
-    @cached_property
-    def version(self) -> Version:
-        for text in (self.metadata.version, self.info.stem.partition("-")[2]):
-            with suppress(InvalidVersion):
-                return Version(text)
-        return Version("0")
-
-    @property
-    def installer(self) -> str:
-        return self._read("INSTALLER").decode(errors="replace").strip()
-
-    @property
-    def url(self) -> str | None:
-        """Where it came from, if it was installed from a URL or a path (PEP 610)."""
-        with suppress(ValueError, KeyError, TypeError):
-            return str(json.loads(self._read("direct_url.json"))["url"])
-        return None
-
-    @cached_property
-    def record(self) -> list[list[str]]:
-        """The rows of RECORD: path, hash and size."""
-        return [row for row in csv.reader(self._read("RECORD").decode(errors="replace").splitlines()) if row]
-
-    @property
-    def files(self) -> set[str]:
-        return {row[0] for row in self.record if not row[0].endswith(".pyc")}
-
-    @cached_property
-    def stamps(self) -> dict[str, list[int] | None]:
-        """The state of each file that it loads; None for one that is gone."""
-        # Not through `record`: most of torch's 12,000 rows are headers, and this runs before every install.
-        names = _LOADED.findall(self._read("RECORD").decode(errors="replace"))
-        folder = str(self.info.parent)
-        return dict(zip(names, stamp(*(f"{folder}/{name}" for name in names)), strict=True))
-
-    def missing_files(self) -> list[str]:
-        return [name for name, state in self.stamps.items() if state is None]
+FileStamps = dict[str, Stamp]
 
 
-def find_stashed(folders: Iterable[Path]) -> dict[str, Distribution]:
-    """Those that pip had moved aside, as `~orch`, when it was interrupted."""
-    stashed = (Distribution("", info) for folder in folders for info in folder.glob("~*.dist-info"))
-    return {each.metadata.name: Distribution(each.metadata.name, each.info) for each in stashed}
+@dataclass(frozen=True, kw_only=True)
+class Installed:
+    """The environment at one moment. After an installer has run, read a new one."""
+
+    distributions: Mapping[str, Distribution] = field(default_factory=dict)  # by name
+    builds: Mapping[str, Build] = field(default_factory=dict)  # by the catalog's package
+    file_stamps: Mapping[str, FileStamps] = field(default_factory=dict)  # of the code that frameworks load, by name
+    damaged: frozenset[str] = frozenset()  # the names of those that have to be installed again
+    incidental: frozenset[str] = frozenset()  # frameworks that the installer brought in, whose variant nobody chose
+
+    def missing_files(self, name: str) -> list[str]:
+        return [file for file, stamp in self.file_stamps.get(name, {}).items() if stamp is None]
 
 
-def find_distributions(folders: Iterable[Path]) -> dict[str, Distribution]:
-    """By name. As with imports, an earlier folder hides a later one."""
-    found: dict[str, Distribution] = {}
-    for folder in folders:
-        with suppress(OSError):
-            for info in sorted(folder.iterdir()):
-                if info.suffix in (".dist-info", ".egg-info") and info.name[0].isalnum():
-                    name = canonicalize_name(info.stem.partition("-")[0])
-                    found.setdefault(name, Distribution(name, info))
-    return found
+def read_installed(
+    distributions: Mapping[str, Distribution], catalog: Catalog, machine: Machine, markers: Mapping[str, str]
+) -> Installed:
+    loaded = [
+        name for name in distributions if catalog.is_hardware_bound(name) or name in catalog.ecosystem.abi_packages
+    ]
+    stamps = {name: distributions[name].stamp_code_files() for name in loaded}
+    damaged = [
+        name
+        for name in filter(catalog.is_hardware_bound, loaded)
+        if not distributions[name].from_conda and (distributions[name].is_stashed or None in stamps[name].values())
+    ]
+    return Installed(
+        distributions=distributions,
+        builds=installed_builds(distributions, catalog, machine, markers),
+        file_stamps=stamps,
+        damaged=frozenset(damaged),
+    )
+
+
+def installed_builds(
+    distributions: Mapping[str, Distribution], catalog: Catalog, machine: Machine, markers: Mapping[str, str]
+) -> dict[str, Build]:
+    """By package. Of two distributions of one package, the GPU build is taken as the one that was meant."""
+    platform = platform_of(machine)
+    identifier = Identifier(catalog, platform, markers)
+    members = [(member, found) for name, found in distributions.items() if (member := catalog.member(name))]
+    builds: dict[str, Build] = {}
+    for member, distribution in sorted(members, key=lambda pair: not pair[0].is_lead):
+        family, package = member
+        if distribution.name not in (package.name, *family.distributions[package.name]):
+            continue
+        info = BuildInfo(distribution.metadata)
+        if package.module:
+            folder = distribution.info.parent / package.module
+            info = inspect_folder(distribution.metadata, folder, catalog.inspection_rules(family))
+        offer = _offer_it_came_by(member, distribution, distributions, platform, markers)
+        lead = None if member.is_lead else builds.get(family.lead)
+        build = _identify(identifier, member, offer, distribution, info, lead)
+        if package.name not in builds or build.variant != CPU:
+            builds[package.name] = build
+    return builds
+
+
+def _offer_it_came_by(
+    member: Member,
+    distribution: Distribution,
+    others: Mapping[str, Distribution],
+    platform: str,
+    markers: Mapping[str, str],
+) -> Offer:
+    """No installer records this, so it is inferred from the name, the version and what else is installed."""
+    every_offer = member.family.offers_of(member.package.name)
+
+    def has_extras(offer: Offer) -> bool:
+        """Extras leave no record, so they count as installed where everything that they add is there."""
+        if not offer.extras:
+            return True
+        requires = distribution.metadata.requires
+        added = set(applicable(requires, markers, offer.extras)) - set(applicable(requires, markers))
+        return bool(added) and all(canonicalize_name(requirement.name) in others for requirement in added)
+
+    offers = [
+        offer
+        for offer in every_offer
+        if offer.distribution_of(member.package.name) == distribution.name
+        and in_range(distribution.version, offer.versions)
+        and matches(platform, offer.platforms)
+        and not offer.for_gpus
+    ]
+    fitting = sorted(filter(has_extras, offers), key=lambda offer: (not offer.extras, bool(offer.vendor_index)))
+    if offers and not fitting:
+        return replace(offers[0], extras=())
+    if fitting and not (fitting[0].vendor_index and fitting[0].variant):
+        return fitting[0]
+    # A vendor index's unlabelled files differ only in the folder that they came from.
+    folders = (distribution.read_direct_url() or "").split("/")[3:]
+    for variant in filter(None, map(Variant.mentioned_in, reversed(folders))):
+        for offer in reversed(fitting):
+            if offer.stated_variant == variant:
+                return offer
+    only_gpu_builds = all((offer.stated_variant or CPU).vendor for offer in offers or every_offer)
+    return Offer(source="", distribution=distribution.name, variant="cuda" if only_gpu_builds else "")
+
+
+def _identify(
+    identifier: Identifier,
+    member: Member,
+    offer: Offer,
+    distribution: Distribution,
+    info: BuildInfo,
+    lead: Build | None,
+) -> Build:
+    variant = Variant.mentioned_in(distribution.version.local or "") or Variant.parse(info.variant)
+    lead_pin: tuple[str, ...] = ()
+    if lead and not variant and (member.package.compiles or distribution.from_conda):
+        # It was compiled against the lead that is here.
+        variant, lead_pin = lead.variant, (f"{lead.name}=={lead.version.major}.{lead.version.minor}.*",)
+    build = identifier.identify(
+        member,
+        offer,
+        distribution.version,
+        declared_variant=variant,
+        lead_variant=lead.variant if lead else None,
+        inspect=lambda: info,
+    )
+    # What the build says of its own GPUs counts before the catalog's rules.
+    facts = replace(build.facts, gpus=info.gpus or build.facts.gpus, requires=build.facts.requires + lead_pin)
+    return replace(build, facts=facts, unchecked=build.unchecked and not info.gpus)

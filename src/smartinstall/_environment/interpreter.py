@@ -4,7 +4,8 @@ import json
 import os
 import shutil
 import sys
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from .._model.errors import UsageError
 from .._system.cache import Cache, stamp
 from .._system.process import capture
 from . import probe_script
-from .installed import Distribution, find_distributions
+from .distributions import Distribution, find_distributions
 
 _TOOL_RECEIPTS = ("pipx_metadata.json", "uv-receipt.toml")
 
@@ -28,6 +29,7 @@ class Environment:
     stdlib: Path
     interpreter: Interpreter
     markers: dict[str, str]
+    variables: Mapping[str, str] = field(default_factory=dict)  # that programs need to run in it, as conda's do
 
     def distributions(self) -> dict[str, Distribution]:
         """As they are now."""

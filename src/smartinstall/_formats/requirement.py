@@ -1,7 +1,8 @@
 """One requirement as a user wrote it, on the command line or in a file."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -12,6 +13,8 @@ from .._model.errors import UsageError
 from .._model.text import without_credentials
 from .options import Option
 
+UNNAMED = "unnamed-project"  # for a path or URL that does not tell its project's name
+
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://|file:|(?:git|hg|svn|bzr)\+", re.I)
 _ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
 _LABELLED_RANGE = re.compile(r"((?:[<>~]=|[<>])\s*[\w.]+|\.\*)\+[\w.]+")
@@ -19,15 +22,17 @@ _LABELLED_RANGE = re.compile(r"((?:[<>~]=|[<>])\s*[\w.]+|\.\*)\+[\w.]+")
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class InstallRequirement:
+    """As pip's class of this name: a PEP 508 requirement, a path or a URL, and where it was written."""
+
     text: str  # with ${VARIABLES} expanded, and without its options
-    req: Requirement  # for a path or URL, its name is UNNAMED unless the location tells it
+    req: Requirement
     location: str | None = None  # a path or URL
     editable: bool = False
-    constraint: bool = False
-    options: tuple[Option, ...] = ()  # those on its own line
+    constraint: bool = False  # it is in a constraints file
+    options: tuple[Option, ...] = ()  # those on its own line, such as --hash
     origin: str = ""  # FILE:LINE, or nothing for the command line
 
-    @property
+    @cached_property
     def name(self) -> str:
         return canonicalize_name(self.req.name)
 
@@ -37,41 +42,58 @@ class InstallRequirement:
         return frozenset(value.partition(":")[2].lower() for value in values)
 
     def __str__(self) -> str:
-        return without_credentials(self.text) + (f" ({self.origin})" if self.origin else "")
-
-
-UNNAMED = "unnamed-project"
+        text = without_credentials(self.text)
+        return f"{text} ({self.origin})" if self.origin else text
 
 
 def parse_requirement(text: str, *, editable: bool = False, origin: str = "") -> InstallRequirement:
     """Raises UsageError, naming `origin`, for what pip would not take."""
+    stripped = text.strip()
     try:
-        return replace(_parse(text.strip(), editable), origin=origin)
+        if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", stripped) or stripped.startswith("-"):
+            raise InvalidRequirement("it holds a control character or starts with a dash")
+        req, location = _parse_location(stripped) if _is_location(stripped, editable) else _parse_named(stripped)
     except InvalidRequirement as error:
-        hint = " (use ==, not =)" if re.search(r"\w\s*=\s*\w", text) and "==" not in text else ""
-        if text.endswith((".txt", ".in")):
-            hint = " (to read a file, use -r)"
-        problem = str(error).splitlines()[0]
         where = f"{origin}: " if origin else ""
-        raise UsageError(without_credentials(f"{where}invalid requirement {text[:200]!r}{hint}: {problem}")) from None
+        problem = str(error).splitlines()[0]
+        message = f"{where}invalid requirement {text[:200]!r}{_hint(text)}: {problem}"
+        raise UsageError(without_credentials(message)) from None
+    return InstallRequirement(text=stripped, req=req, location=location, editable=editable, origin=origin)
 
 
-def _parse(text: str, editable: bool) -> InstallRequirement:
-    if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", text) or text.startswith("-"):
-        raise InvalidRequirement("it holds a control character or starts with a dash")
+def _hint(text: str) -> str:
+    if text.endswith((".txt", ".in")):
+        return " (to read a file, use -r)"
+    if re.search(r"\w\s*=\s*\w", text) and "==" not in text:
+        return " (use ==, not =)"
+    return ""
+
+
+def _is_location(text: str, editable: bool) -> bool:
+    """Whether it is a bare path or URL, as against `name ...` or `name @ URL`."""
     first = re.split(r"[;@]", text, maxsplit=1)[0].strip()
     is_path = first.startswith((".", "~")) or "/" in first or "\\" in first or first.lower().endswith(_ARCHIVES)
-    if not _URL.match(text) and not is_path and not (editable and "@" not in text):
-        if text.endswith((".txt", ".in")) and Path(text).is_file():
-            raise InvalidRequirement("it is a file")
-        # Published files do hold `torch>=2.0+cu118`, which old pips took; the label is read from the text.
-        requirement = Requirement(_LABELLED_RANGE.sub(r"\1", text) if "@" not in text else text)
-        return InstallRequirement(text=text, req=requirement, location=requirement.url, editable=editable)
-    location, _, marker = (part.strip() for part in text.partition("; " if _URL.match(text) else ";"))
-    extras = re.search(r"\[[\w\s,.-]*\]$", location)
-    location = location.removesuffix(extras[0]) if extras else location
+    return bool(_URL.match(text)) or is_path or (editable and "@" not in text)
+
+
+def _parse_named(text: str) -> tuple[Requirement, str | None]:
+    if text.endswith((".txt", ".in")) and Path(text).is_file():
+        raise InvalidRequirement("it is a file")
+    # Published files do hold `torch>=2.0+cu118`, which old pips took. The planner reads the label from the text.
+    req = Requirement(text if "@" in text else _LABELLED_RANGE.sub(r"\1", text))
+    return req, req.url
+
+
+def _parse_location(text: str) -> tuple[Requirement, str]:
+    separator = "; " if _URL.match(text) else ";"  # a URL may hold a semicolon
+    location, _, marker = (part.strip() for part in text.partition(separator))
+    found = re.search(r"\[[\w\s,.-]*\]$", location)
+    extras = found[0] if found else ""
+    location = location.removesuffix(extras)
     filename = unquote(re.split(r"[/\\]", re.split(r"[#?]", location)[0])[-1])
-    egg = re.search(r"[#&]egg=([A-Za-z0-9][\w.-]*)", location)
-    name = filename.partition("-")[0] if filename.endswith(".whl") else egg[1] if egg else UNNAMED
-    requirement = Requirement(name + (extras[0] if extras else "") + (f"; {marker}" if marker else ""))
-    return InstallRequirement(text=text, req=requirement, location=location, editable=editable)
+    if filename.endswith(".whl"):
+        name = filename.partition("-")[0]
+    else:
+        egg = re.search(r"[#&]egg=([A-Za-z0-9][\w.-]*)", location)
+        name = egg[1] if egg else UNNAMED
+    return Requirement(f"{name}{extras}; {marker}" if marker else f"{name}{extras}"), location

@@ -3,20 +3,20 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .._model.errors import UsageError
 from .._system.files import encoding_of, read_bytes
-from .options import Option, is_known, parse_arguments
+from .options import Effect, Option, parse_arguments
 from .requirement import InstallRequirement, parse_requirement
-from .rewrite_header import RewriteHeader, digest, restore
+from .rewrite_header import RewriteHeader, digest, undo_rewrite
 
 SIZE_LIMIT = 8 * 2**20
 DEPTH_LIMIT = 32
 FILE_LIMIT = 1000
-INCLUDES = ("--requirement", "--constraint")
+BOM = "\ufeff"
 
 _COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
@@ -29,15 +29,16 @@ class Line:
 
     raw: str  # as saved, with its continuations, its comment and its line end
     code: str  # joined, without the comment, and with ${VARIABLES} unexpanded
-    origin: str  # FILE:LINE
+    file: Path
+    number: int  # of its first physical line
     requirement: InstallRequirement | None = None
     options: tuple[Option, ...] = ()  # those that apply to the whole install, -r and -c among them
     includes: tuple["RequirementsFile", ...] = ()
-    paths: dict[str, Path] = field(default_factory=dict)  # those that start from the file's folder, as written
+    paths: dict[str, Path] = field(default_factory=dict)  # those that are relative to the file, by their text
 
     @property
-    def number(self) -> int:
-        return int(self.origin.rpartition(":")[2])
+    def origin(self) -> str:
+        return f"{self.file}:{self.number}"
 
     @property
     def expanded(self) -> str:
@@ -49,13 +50,13 @@ class RequirementsFile:
     path: Path
     constraints: bool  # reached by -c
     encoding: str
-    mark: str  # the byte-order mark, if it has one
+    bom: str  # the byte-order mark, if it has one
     lines: tuple[Line, ...]  # of a rewritten file, those that the user first wrote
     header: RewriteHeader | None = None  # if it was rewritten
 
     def encode(self, text: str) -> bytes:
         """`text` as this file was saved. Bytes that were not UTF-8 come back unchanged."""
-        return (self.mark + text).encode(self.encoding, "surrogateescape")
+        return (self.bom + text).encode(self.encoding, "surrogateescape")
 
     def walk(self) -> Iterator[Line]:
         """Its lines and those of the files that it includes, in pip's order."""
@@ -65,28 +66,29 @@ class RequirementsFile:
                 yield from included.walk()
 
     @property
-    def asks_as_recorded(self) -> bool:
+    def is_unchanged_since_rewrite(self) -> bool:
+        """Whether it was rewritten, and the user's own requirements are still what they were then."""
         return self.header is not None and self.header.record.get("asked") == self.digest()
 
     def digest(self) -> str:
-        """Of what it asks for, whatever its comments, its encoding, its place and the variables' values."""
+        """A fingerprint of what it asks for, whatever its comments, encoding, place and variables' values."""
         return digest(*(_meaning(line) for line in self.lines if line.code))
 
 
 def _meaning(line: Line) -> object:
-    """Without its paths, which change when the file moves."""
-    if line.includes or ("://" not in line.code and any(o.name == "--find-links" for o in line.options)):
+    """What a line asks for, without its paths, which change when the file moves."""
+    if line.includes or ("://" not in line.code and any(option.name == "--find-links" for option in line.options)):
         return [[option.name for option in line.options], *(file.digest() for file in line.includes)]
     return line.code.split()
 
 
 def quoted(word: str) -> str:
-    """Only where pip would take it apart."""
+    """`word`, in quotes if pip would otherwise take it apart."""
     return shlex.quote(word) if re.search(r"""[\s'"\\]""", word) else word
 
 
 def option_text(option: Option) -> str:
-    """As a line of a file."""
+    """An option as a line of a requirements file."""
     return option.name if option.value is None else f"{option.name} {quoted(option.value)}"
 
 
@@ -103,6 +105,8 @@ def read_requirements(path: Path, *, constraints: bool = False, data: bytes | No
 
 
 class _Reader:
+    """Counts the files that it includes, to hold them to the limit."""
+
     def __init__(self) -> None:
         self._files = 0
 
@@ -115,36 +119,33 @@ class _Reader:
             raise UsageError(f"{path} starts as UTF-16 but is not valid UTF-16") from None
         if "\0" in text:
             raise UsageError(f"{path} is binary, or UTF-16 with no byte-order mark; save it as UTF-8")
-        mark = "\ufeff" * text.startswith("\ufeff")
-        own, marks = restore(text.removeprefix(mark), str(path))
+        bom = BOM if text.startswith(BOM) else ""
+        users_lines, header = undo_rewrite(text.removeprefix(bom), str(path))
         lines = [
-            self._line(raw, code, f"{path}:{number}", constraints, (*parents, path))
-            for number, raw, code in _logical_lines(own)
+            self._parse_line(Line(raw=raw, code=code, file=path, number=number), constraints, (*parents, path))
+            for number, raw, code in _logical_lines(users_lines)
         ]
         return RequirementsFile(
-            path=path, constraints=constraints, encoding=encoding, mark=mark, lines=tuple(lines), header=marks
+            path=path, constraints=constraints, encoding=encoding, bom=bom, lines=tuple(lines), header=header
         )
 
-    def _line(self, raw: str, code: str, origin: str, constraints: bool, parents: tuple[Path, ...]) -> Line:
-        line = Line(raw=raw, code=code, origin=origin)
-        expanded = line.expanded
-        start = found.start() if (found := _FIRST_OPTION.search(expanded)) else len(expanded)
+    def _parse_line(self, line: Line, constraints: bool, parents: tuple[Path, ...]) -> Line:
+        expanded, origin = line.expanded, line.origin
+        first_option = _FIRST_OPTION.search(expanded)
+        start = first_option.start() if first_option else len(expanded)
         options = _options(expanded[start:], origin)
         editable = next((option.value for option in options if option.name == "--editable"), None)
         if text := expanded[:start].strip() or editable:
-            entry = parse_requirement(text, editable=bool(editable), origin=origin)
+            requirement = parse_requirement(text, editable=bool(editable), origin=origin)
             own = tuple(option for option in options if option.name != "--editable")
-            return replace(line, requirement=replace(entry, constraint=constraints, options=own))
+            return replace(line, requirement=replace(requirement, constraint=constraints, options=own))
         includes = [
             self._include(option.value or "", option.name == "--constraint", origin, parents)
             for option in options
-            if option.name in INCLUDES
+            if option.has_effect(Effect.INCLUDES_FILE)
         ]
-        paths = dict(_paths(options, parents[-1].parent))
-        located = [
-            o._replace(value=str(paths[o.value].resolve())) if o.name == "--find-links" and o.value in paths else o
-            for o in options
-        ]
+        paths = _relative_paths(options, parents[-1].parent)
+        located = [_with_absolute_path(option, paths) for option in options]
         return replace(line, options=tuple(located), includes=tuple(includes), paths=paths)
 
     def _include(self, name: str, constraints: bool, origin: str, parents: tuple[Path, ...]) -> RequirementsFile:
@@ -172,7 +173,9 @@ def _logical_lines(physical: list[tuple[int, str]]) -> Iterator[tuple[int, str, 
         is_comment = content.lstrip().startswith("#")
         continues = content.endswith("\\") and not is_comment
         raw.append(line)
-        code.append(f" {content}" if is_comment else content.strip("\\") if continues else content)
+        if continues:
+            content = content.strip("\\")
+        code.append(f" {content}" if is_comment else content)
         if not continues or number == physical[-1][0]:
             yield number - len(raw) + 1, "".join(raw), _COMMENT.sub("", "".join(code)).strip()
             raw, code = [], []
@@ -184,14 +187,24 @@ def _options(text: str, origin: str) -> list[Option]:
     except (ValueError, UsageError) as error:
         raise UsageError(f"{origin}: {error}") from None
     options = [option for option in parsed if isinstance(option, Option)]
-    if unknown := [option.name for option in options if not is_known(option)]:
+    if unknown := [option.name for option in options if not option.is_known]:
         raise UsageError(f"{origin}: no such option: {unknown[0]}")
     return options
 
 
-def _paths(options: list[Option], folder: Path) -> Iterator[tuple[str, Path]]:
+def _relative_paths(options: list[Option], folder: Path) -> dict[str, Path]:
     """pip takes an include from beside the file, and a --find-links too if it is there."""
-    for name, value in options:
-        relative = name in (*INCLUDES, "--find-links") and not Path(value or "").is_absolute()
-        if value and relative and os.path.exists(folder / value):  # noqa: PTH110 (a URL may be too long a name)
-            yield value, folder / value
+    paths = {}
+    for option in options:
+        takes_path = option.has_effect(Effect.INCLUDES_FILE) or option.name == "--find-links"
+        if not takes_path or not option.value or Path(option.value).is_absolute():
+            continue
+        if os.path.exists(folder / option.value):  # noqa: PTH110 (Path.exists raises for a URL that is too long a name)
+            paths[option.value] = folder / option.value
+    return paths
+
+
+def _with_absolute_path(option: Option, paths: Mapping[str, Path]) -> Option:
+    if option.name == "--find-links" and option.value and option.value in paths:
+        return Option(option.name, str(paths[option.value].resolve()))
+    return option

@@ -13,8 +13,11 @@ from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+from .._catalog.catalog import Catalog
+from .._catalog.known_builds import machine_tag
+from .._machine.model import Target, architecture_of
 from .._model.errors import UsageError
-from .._model.text import printable
+from .._model.text import numbers, printable
 from .requirement import InstallRequirement, parse_requirement
 
 FORMAT = 1
@@ -34,30 +37,35 @@ class AddedLine(NamedTuple):
 
     def __str__(self) -> str:
         reason = printable(self.reason).encode("ascii", "backslashreplace").decode().rstrip("\\")
-        return f"{self.code}{'  ' * bool(self.code.strip())}# smartinstall added: {reason}"
+        gap = "  " if self.code.strip() else ""
+        return f"{self.code}{gap}# smartinstall added: {reason}"
 
 
 class RewriteHeader(NamedTuple):
-    """What an earlier `rewrite` left in a file."""
+    """What an earlier `rewrite` left in a file: the record in its first line, and the lines that it added."""
 
     record: dict[str, Any]
     added: tuple[AddedLine, ...]
     origin: str  # FILE:LINE of the record
 
     def words(self, key: str) -> tuple[str, ...]:
-        """A list in the record, which people can edit."""
+        """A list of strings in the record. It is checked, as people can edit it."""
         value = self.record.get(key, [])
         if not isinstance(value, list) or not all(isinstance(word, str) for word in value):
-            raise damaged(self.origin)
+            raise damaged_record(self.origin)
         return tuple(value)
 
-    def choices(self) -> list[InstallRequirement]:
-        """The versions that were chosen, as pins."""
+    def is_for(self, target: Target, catalog: Catalog) -> bool:
+        """Whether the file was rewritten for hardware that takes the same builds."""
+        return self.record.get("hardware") == hardware_digest(target, catalog)
+
+    def pins(self) -> list[InstallRequirement]:
+        """The versions that were chosen."""
         return [parse_requirement(pin, origin=f"{self.origin}; -U chooses again") for pin in self.words("chosen")]
 
 
 def physical_lines(text: str) -> list[str]:
-    """With their ends."""
+    """The lines of `text`, each with its line end."""
     return _PHYSICAL_LINE.findall(text)
 
 
@@ -66,20 +74,21 @@ def line_end(text: str) -> str:
 
 
 def set_aside(raw: str) -> str:
-    """Whole lines of the user's, as comments."""
+    """Turn the user's lines into `was` comments."""
     return "".join(re.sub(r"^[ \t]*", r"\g<0># smartinstall was: ", line) for line in physical_lines(raw))
 
 
 def with_record(text: str, record: Mapping[str, object], added: Iterable[AddedLine] = ()) -> str:
-    """`text` below the record and `added`. pip looks for a declared encoding in the first two lines only."""
+    """Put the record, and then `added`, at the top of `text`."""
     lines = physical_lines(text)
+    # A declared encoding stays above them, as pip looks for it in the first two lines only.
     place = max((number for number, line in enumerate(lines[:-1][:2], 1) if _CODING.match(line)), default=0)
     ours = [f"# smartinstall format {FORMAT}: {json.dumps(record)}", *map(str, added)]
     return "".join([*lines[:place], *(line + line_end(text) for line in ours), *lines[place:]])
 
 
-def restore(text: str, name: str) -> tuple[list[tuple[int, str]], RewriteHeader | None]:
-    """The user's own lines, each with its number in `text`, and the marks if it was rewritten."""
+def undo_rewrite(text: str, name: str) -> tuple[list[tuple[int, str]], RewriteHeader | None]:
+    """The user's own lines, each with its number in `text`, and the header if it was rewritten."""
     lines = list(enumerate(physical_lines(text), 1))
     records = {number: found for number, line in lines if (found := _RECORD.match(line))}
     if not records:
@@ -104,16 +113,16 @@ def _record(found: re.Match[str], origin: str) -> dict[str, Any]:
     except (ValueError, RecursionError):
         record = None
     if not isinstance(record, dict):
-        raise damaged(origin)
+        raise damaged_record(origin)
     return record
 
 
-def damaged(origin: str) -> UsageError:
+def damaged_record(origin: str) -> UsageError:
     hint = f"Make that line `# smartinstall format {FORMAT}: {{}}`, and rewrite the file with --machine."
     return UsageError(f"{origin}: smartinstall's record is damaged", [hint])
 
 
-def refuse_stray_marks(lines: Iterable[tuple[int, str]], name: str) -> None:
+def refuse_stray_comments(lines: Iterable[tuple[int, str]], name: str) -> None:
     """Before rewriting: the user's own lines must not look like ours, or the next run would drop them."""
     for number, line in lines:
         if _WAS.match(line) or _ADDED.search(line):
@@ -126,3 +135,11 @@ def refuse_stray_marks(lines: Iterable[tuple[int, str]], name: str) -> None:
 def digest(*facts: object) -> str:
     """A short fingerprint for a record, by which a change is noticed with no request."""
     return sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def hardware_digest(target: Target, catalog: Catalog) -> str:
+    """The same for machines that take the same builds, as across a driver's minor updates."""
+    machine = target.machine
+    gpus = sorted({architecture_of(gpu) or "" for gpu in machine.gpus})
+    system = [machine.os, machine.arch, machine.python, machine.libc, numbers(machine.os_version or "")[:1]]
+    return digest(*system, gpus, machine_tag(target, catalog))

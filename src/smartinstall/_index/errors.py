@@ -1,13 +1,8 @@
-"""An index that fails, which is never the same as an index that is empty."""
+"""The ways in which an index fails."""
 
-from .._model.errors import SmartinstallError
-from .._model.text import without_credentials
+from dataclasses import dataclass
 
-
-class IndexFailure(SmartinstallError):
-    def __init__(self, url: str, reason: str) -> None:
-        super().__init__(without_credentials(f"cannot read {url} ({reason})"))
-        self.reason = reason
+from .._model.errors import IndexFailure
 
 
 class NotCached(IndexFailure):
@@ -24,9 +19,14 @@ class Forbidden(IndexFailure):
     """A 403, which object storage also answers for what it does not have."""
 
 
-class Damaged(IndexFailure):
-    """A file that is not a readable archive."""
+class DamagedArchive(IndexFailure):
+    """A file that is not a readable wheel or source archive."""
 
 
-class VendorDown(IndexFailure):
-    """A vendor lists files that it does not serve, so what was chosen from its pages is void."""
+@dataclass(eq=False)
+class Outage(Exception):
+    """An index failed that a plan may be able to do without: a vendor index, or an extra one."""
+
+    index: str  # a vendor index's name, or an extra index's address
+    failure: IndexFailure
+    project: str = ""  # set if the index works, and refused only this project's page

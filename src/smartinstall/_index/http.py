@@ -16,9 +16,9 @@ from requests.adapters import HTTPAdapter
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
 from urllib3.exceptions import InvalidHeader, MaxRetryError, NameResolutionError, NewConnectionError
 
-from .._model.errors import UsageError
+from .._model.errors import IndexFailure, UsageError
 from .credentials import Credentials
-from .errors import IndexFailure, TooLarge
+from .errors import TooLarge
 from .settings import IndexSettings
 
 CONNECTIONS = 16

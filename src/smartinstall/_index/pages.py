@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator
 from html import unescape
 from typing import Any, NamedTuple
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import unquote, urljoin
 
 from .._model.releases import Link
+from .._model.urls import is_well_formed
 
 # Patterns, not html.parser, which adds 15 to 20% to a cold plan that reads PyTorch's pages of 3,000 links and more.
 # tests/index/test_pages.py checks that the two agree.
@@ -98,13 +99,6 @@ def _link_from_json(entry: dict[str, Any], base: str) -> Link | None:
 def _sha256(fragment: str) -> str:
     found = _SHA256.search(fragment)
     return found[1].lower() if found else ""
-
-
-def is_well_formed(url: str) -> bool:
-    try:
-        return urlsplit(url).port != 0
-    except ValueError:
-        return False
 
 
 def is_distribution(filename: str) -> bool:

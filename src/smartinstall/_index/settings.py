@@ -2,20 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 from .._model.errors import UsageError
-from .._model.text import without_credentials
-from .pages import is_well_formed
-
-
-def as_url(location: str) -> str:
-    """A user's URL, checked, or their path as a URL."""
-    if "://" not in location and not location.startswith("file:"):
-        return Path(location).expanduser().resolve().as_uri()
-    if not is_well_formed(location):
-        raise UsageError(f"{without_credentials(location)} is not a valid URL; in a password, write / as %2F and so on")
-    return location
+from .._model.urls import as_url
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,13 +18,12 @@ class IndexSettings:
     cert: str | None = None
     client_cert: str | None = None
     proxy: str | None = None
-    keyring: str = "auto"
     timeout: float = 15
     retries: int = 2
 
     @classmethod
     def from_options(cls, options: Iterable[tuple[str, str | None]]) -> "IndexSettings":
-        """Read pip's or uv's options, least binding first."""
+        """Read pip's or uv's options, the weakest first."""
         values: dict[str, list[str]] = {}
         for name, value in options:
             values.setdefault(name, []).append(value or "")
@@ -62,7 +50,6 @@ class IndexSettings:
             cert=last("--cert"),
             client_cert=last("--client-cert"),
             proxy=last("--proxy"),
-            keyring=last("--keyring-provider") or "auto",
             timeout=timeout if timeout > 0 else cls.timeout,
             retries=retries,
         )

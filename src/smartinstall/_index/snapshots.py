@@ -1,18 +1,19 @@
-"""Recorded listings and build facts: one JSON file for each project of each index."""
+"""Recorded index pages, and what their wheels say of themselves: one JSON file for each project of each index."""
 
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
+from .._catalog.build import BuildInfo
 from .._model.errors import UsageError
 from .._model.metadata import Metadata
 from .._model.releases import Link, wheel_tag
-from .contents import Contents
 
 FORMAT = 1
 DEFAULT_INDEX = "pypi"  # the folder for the index that pip takes by default
+_YANKED = "!"  # before a file's hash
 _PACKAGE = Path(__file__).parent.parent
 # Inside the package once installed; beside src/ in a checkout.
 SHIPPED = _PACKAGE / "wheel_index_snapshots"
@@ -20,48 +21,55 @@ if not SHIPPED.is_dir():
     SHIPPED = _PACKAGE.parent.parent / "wheel_index_snapshots"
 
 
-def build_key(link: Link) -> str:
+def build_key(link: Link, *, ignore_label: bool = False) -> str:
     """What one release's wheels for all Pythons have in common: `2.7.1 linux_x86_64`."""
     platform = (wheel_tag(link) or "").rpartition("-")[2]
     system = next((name for name in ("linux", "macosx", "win") if name in platform), "any")
     arch = next((name for name in ("x86_64", "aarch64", "arm64", "amd64") if platform.endswith(name)), platform)
-    return f"{link.filename.split('-')[1]} {system}_{arch}"
+    version = link.filename.split("-")[1]
+    if ignore_label:
+        version = version.partition("+")[0]
+    return f"{version} {system}_{arch}"
 
 
-@dataclass
+def _split_name(link: Link) -> tuple[str, str]:
+    """`torch-2.7.1+cu126` and `cp312-cp312-win_amd64`."""
+    name, version, rest = link.filename.removesuffix(".whl").split("-", 2)
+    return f"{name}-{version}", rest
+
+
+@dataclass(frozen=True)
 class Snapshot:
+    """The fields are the file's keys, which docs/indexes.md describes."""
+
     recorded: str
     origin: str
-    partial: bool = False
-    # {"cu126/torch-2.7.1+cu126": {"cp312-cp312-win_amd64": SHA256}}; a "!" before the hash marks a yanked file
-    files: dict[str, dict[str, str]] = field(default_factory=dict)
+    partial: bool
+    # {"cu126/torch-2.7.1+cu126": {"cp312-cp312-win_amd64": SHA256}}
+    files: dict[str, dict[str, str]]
     # By build_key: {"variant": ..., "gpus": ..., "python": ..., "extras": ..., "requires": [...]}
-    builds: dict[str, dict[str, str | list[str]]] = field(default_factory=dict)
+    builds: dict[str, dict[str, str | list[str]]]
 
-    def add(self, folder: str, link: Link) -> None:
-        name, version, rest = link.filename.removesuffix(".whl").split("-", 2)
-        stem = f"{folder}/{name}-{version}".lstrip("/")
-        self.files.setdefault(stem, {})[rest] = "!" * link.yanked + link.sha256
+    @classmethod
+    def of(
+        cls, recorded: str, origin: str, wheels: Iterable[tuple[str, Link]], builds: Mapping[str, BuildInfo]
+    ) -> "Snapshot":
+        """`wheels` are the files, each with its folder. `builds` are by build_key."""
+        files: dict[str, dict[str, str]] = {}
+        for folder, link in wheels:
+            stem, rest = _split_name(link)
+            digest = _YANKED + link.sha256 if link.yanked else link.sha256
+            files.setdefault(f"{folder}/{stem}".lstrip("/"), {})[rest] = digest
+        return cls(recorded, origin, False, files, {key: _to_json(info) for key, info in builds.items()})
 
-    def describe(self, link: Link, contents: Contents) -> None:
-        metadata = contents.metadata
-        facts: dict[str, str | list[str]] = {
-            "variant": contents.variant,
-            "gpus": " ".join(contents.gpus),
-            "python": metadata.requires_python,
-            "extras": " ".join(metadata.extras),
-            "requires": list(metadata.requires),
-        }
-        self.builds[build_key(link)] = {key: value for key, value in facts.items() if value}
-
-    def links(self, base: str | None) -> list[Link]:
-        """The files below `base`; with no base, by name alone."""
+    def links(self, address: str | None) -> list[Link]:
+        """The files, below the index's address. With no address, they have only their names."""
         return [
             Link(
-                f"{base}/{quote(stem)}-{rest}.whl" if base else "",
-                f"{stem.rpartition('/')[2]}-{rest}.whl",
-                digest.lstrip("!"),
-                yanked=digest.startswith("!"),
+                url=f"{address}/{quote(stem)}-{rest}.whl" if address else "",
+                filename=f"{stem.rpartition('/')[2]}-{rest}.whl",
+                sha256=digest.lstrip(_YANKED),
+                yanked=digest.startswith(_YANKED),
             )
             for stem, files in self.files.items()
             for rest, digest in files.items()
@@ -69,41 +77,57 @@ class Snapshot:
 
     def has(self, link: Link) -> bool:
         """Whether this very file was recorded. A file of the same name may be anybody's build."""
-        name, version, rest = link.filename.removesuffix(".whl").split("-", 2)
-        return bool(link.sha256) and self.files.get(f"{name}-{version}", {}).get(rest, "").lstrip("!") == link.sha256
+        if not link.sha256 or not wheel_tag(link):
+            return False
+        stem, rest = _split_name(link)
+        return self.files.get(stem, {}).get(rest, "").lstrip(_YANKED) == link.sha256
 
-    def contents(self, key: str) -> Contents | None:
-        if (facts := self.builds.get(key)) is None:
+    def build_info(self, link: Link, *, ignore_label: bool = False) -> BuildInfo | None:
+        """What was read from a wheel of the same release and system."""
+        facts = self.builds.get(build_key(link, ignore_label=ignore_label)) if wheel_tag(link) else None
+        if facts is None:
             return None
         gpus, extras = (tuple(str(facts.get(name, "")).split()) for name in ("gpus", "extras"))
         metadata = Metadata("", "", tuple(facts.get("requires", ())), str(facts.get("python", "")), extras)
-        return Contents(metadata, str(facts.get("variant", "")), gpus)
+        return BuildInfo(metadata, str(facts.get("variant", "")), gpus)
 
     def to_bytes(self) -> bytes:
         """One file or requirement a line, in a fixed order, so that a refresh diffs well."""
-        head = {"format": FORMAT, "recorded": self.recorded, "origin": self.origin, "partial": self.partial}
-        files = {stem: dict(sorted(self.files[stem].items())) for stem in sorted(self.files)}
-        return (
-            json.dumps({**head, "builds": dict(sorted(self.builds.items())), "files": files}, indent=0).encode() + b"\n"
-        )
+        data = {
+            "format": FORMAT,
+            "recorded": self.recorded,
+            "origin": self.origin,
+            "partial": self.partial,
+            "builds": dict(sorted(self.builds.items())),
+            "files": {stem: dict(sorted(self.files[stem].items())) for stem in sorted(self.files)},
+        }
+        return json.dumps(data, indent=0).encode() + b"\n"
+
+
+def _to_json(info: BuildInfo) -> dict[str, str | list[str]]:
+    facts: dict[str, str | list[str]] = {
+        "variant": info.variant,
+        "gpus": " ".join(info.gpus),
+        "python": info.metadata.requires_python,
+        "extras": " ".join(info.metadata.extras),
+        "requires": list(info.metadata.requires),
+    }
+    return {key: value for key, value in facts.items() if value}
 
 
 def load(index: str, project: str, folders: Iterable[Path]) -> Snapshot | None:
     """From the first of `folders` that has it."""
     for folder in folders:
         path = folder / index / f"{project}.json"
-        if path.is_file():
-            try:
-                data = json.loads(path.read_bytes())
-                if data["format"] != FORMAT:
-                    raise ValueError("its format needs a newer smartinstall")
-                return Snapshot(
-                    data["recorded"],
-                    data["origin"],
-                    data["partial"],
-                    dict(data["files"]),
-                    dict(data["builds"]),
-                )
-            except (OSError, ValueError, KeyError, TypeError) as error:
-                raise UsageError(f"cannot read the snapshot {path}: {error}") from None
+        if not path.is_file():
+            continue
+        try:
+            data = json.loads(path.read_bytes())
+            if data["format"] != FORMAT:
+                raise ValueError("its format needs a newer smartinstall")
+            return Snapshot(
+                data["recorded"], data["origin"], data["partial"], dict(data["files"]), dict(data["builds"])
+            )
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UsageError(f"cannot read the snapshot {path}: {error}") from None
     return None

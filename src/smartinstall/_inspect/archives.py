@@ -5,18 +5,21 @@ import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import IO, Any
 
-from .._index.contents import Contents
+from .._catalog.build import BuildInfo
+from .._catalog.family import InspectionRule
 from .._model.metadata import Metadata, parse_metadata
-from .build_info import BUILD_FILES, gfx_targets, read_build_files
+from .build_info import inspect_files
 
 MEMBER_LIMIT = 8 * 2**20
 _SDIST_LIMIT = 512 * 2**20  # unpacked, while looking for the metadata
 _CHUNK = 2**16
-BROKEN = (
+# What reading a damaged archive raises.
+ARCHIVE_ERRORS = (
     zipfile.BadZipFile,
     tarfile.TarError,
     zlib.error,
@@ -28,7 +31,7 @@ BROKEN = (
 
 
 class RangeFile(io.RawIOBase):
-    """A remote file for zipfile, whose end is at hand and whose other parts are fetched as they are read."""
+    """A remote file that zipfile can read. Its tail is given, and other parts are fetched only when they are read."""
 
     def __init__(self, size: int, tail: bytes, fetch: Callable[[int, int], bytes]) -> None:
         self._size, self._fetch, self._position = size, fetch, 0
@@ -61,38 +64,38 @@ def _member(archive: zipfile.ZipFile, name: str) -> bytes:
         return file.read(MEMBER_LIMIT)
 
 
-def read_wheel(file: Any, *, build: bool) -> Contents:
-    """The wheel's metadata and, with `build`, the hardware that it was compiled for."""
+def inspect_wheel(file: Any, rules: Sequence[InspectionRule] = ()) -> BuildInfo:
+    """The wheel's metadata and, with `rules`, the hardware that it was compiled for."""
     with zipfile.ZipFile(file) as archive:
         names = archive.namelist()
         found = [name for name in names if name.endswith(".dist-info/METADATA") and name.count("/") == 1]
         if not found:
             raise ValueError("it has no METADATA")
         metadata = parse_metadata(_member(archive, found[0]))
-        if not build:
-            return Contents(metadata)
-        files = {name: _member(archive, name) for name in names if name.partition("/")[2] in BUILD_FILES}
-    variant, gpus = read_build_files(files.values())
-    return Contents(metadata, variant, gpus or gfx_targets(names))
+        wanted = {rule.file for rule in rules if rule.file}
+        below_top_folder = {name: name.partition("/")[2] for name in names}
+        files = [(path, _member(archive, name)) for name, path in below_top_folder.items() if path in wanted]
+    return inspect_files(metadata, files, rules, names)
 
 
-def read_sdist(file: IO[bytes], filename: str) -> Contents | None:
+def inspect_sdist(file: IO[bytes], filename: str) -> BuildInfo | None:
     """The metadata that a source archive carries; None if only a build could tell."""
     metadata, egg_requires = Metadata(), None
-    for name, read in _zip_members(file) if filename.endswith(".zip") else _tar_members(file):
+    members = _zip_members(file) if filename.endswith(".zip") else _tar_members(file)
+    for name, read in members:
         if name.count("/") == 1 and name.endswith("/PKG-INFO"):
             metadata = parse_metadata(read())
         elif name.count("/") <= 3 and name.endswith(".egg-info/requires.txt"):
             egg_requires = tuple(_egg_requirements(read().decode(errors="replace")))
         if metadata.requires or (metadata.name and egg_requires):
-            return Contents(metadata._replace(requires=metadata.requires or egg_requires or ()))
+            return BuildInfo(metadata._replace(requires=metadata.requires or egg_requires or ()))
     return None
 
 
 def _zip_members(file: IO[bytes]) -> Iterator[tuple[str, Callable[[], bytes]]]:
     with zipfile.ZipFile(file) as archive:
         for name in archive.namelist():
-            yield name, lambda name=name: _member(archive, name)  # type: ignore[misc]
+            yield name, partial(_member, archive, name)
 
 
 def _tar_members(file: IO[bytes]) -> Iterator[tuple[str, Callable[[], bytes]]]:
@@ -109,6 +112,9 @@ def _egg_requirements(text: str) -> Iterator[str]:
     conditions: list[str] = []
     for line in filter(None, map(str.strip, text.splitlines())):
         if section := re.fullmatch(r"\[([^:\]]*):?(.*)\]", line):
-            conditions = [f'extra == "{section[1]}"'] * bool(section[1]) + [f"({section[2]})"] * bool(section[2])
+            extra, marker = section.groups()
+            conditions = [f'extra == "{extra}"'] if extra else []
+            if marker:
+                conditions.append(f"({marker})")
         else:
             yield f"{line} ; {' and '.join(conditions)}" if conditions else line

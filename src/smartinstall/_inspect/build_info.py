@@ -1,39 +1,42 @@
-"""Tell a build's variant and GPU targets from the small files in which frameworks record them."""
+"""Tell a build's variant and GPUs from the small files in which it records them, by the catalog's inspection rules.
+
+The files are matched as text, and never run.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
 
+from .._catalog.build import BuildInfo
+from .._catalog.family import InspectionRule
+from .._model.metadata import Metadata
 from .._model.text import numbers
 from .._model.variant import Variant
 
-# Below a package's top folder.
-BUILD_FILES = ("version.py", "include/ATen/cuda/CUDAConfig.h", "cpp_lib.json")
-
-_LABEL = re.compile(r"""^__version__\s*=\s*['"][^'"+]*\+([\w.]+)""", re.M)
-_COMPILER = re.compile(r'"cuda": ([0-9]{2})0([0-9])')  # xformers' 1208
-_RELEASE = re.compile(r"""^(cuda|hip)\b[^=\n]{0,40}=\s*(?:None|['"]([0-9]+\.[0-9]+))""", re.M)
-_GENCODE = re.compile(r"code=(sm|compute)_([0-9]{1,3})([0-9])([af]?)")
-_ARCH_LIST = re.compile(r'"TORCH_CUDA_ARCH_LIST": "([^"]*)"')
+_ARCHITECTURE = re.compile(r"[0-9]{1,3}\.[0-9][af]?(?:\+PTX)?|gfx[0-9a-f]{3,4}")
 
 
-def read_build_files(files: Iterable[bytes]) -> tuple[str, tuple[str, ...]]:
-    """The variant (or nothing) and the CUDA targets. The files are matched as text, never run."""
-    text = "\n".join(data.decode(errors="replace") for data in files)
-    label, releases = _LABEL.search(text), dict(_RELEASE.findall(text))
-    variant = Variant.mentioned_in(label[1]) if label else None
-    if compiler := _COMPILER.search(text):
-        variant = Variant("cu", (int(compiler[1]), int(compiler[2])))
-    if variant is None and releases:
-        cuda, hip = releases.get("cuda", ""), releases.get("hip")
-        variant = Variant.parse(f"cu{cuda.replace('.', '')}" if cuda else f"rocm{hip}" if hip else "cpu")
-    flags = _GENCODE.findall(text)
-    targets = [f"{major}.{minor}{suffix}{'+PTX' * (code == 'compute')}" for code, major, minor, suffix in flags]
-    for arch_list in _ARCH_LIST.findall(text):
-        targets += re.findall(r"[0-9]{1,3}\.[0-9][af]?(?:\+PTX)?", arch_list)
-    return str(variant or ""), tuple(sorted(set(targets), key=lambda target: (numbers(target), target)))
+def inspect_files(
+    metadata: Metadata, files: Iterable[tuple[str, bytes]], rules: Iterable[InspectionRule], names: Iterable[str] = ()
+) -> BuildInfo:
+    """`files` are the contents that the rules ask for, each with its rule's `file`. `names` are all the file names."""
+    texts = {"": "\n".join(names)}
+    for file, data in files:
+        texts[file] = f"{texts.get(file, '')}\n{data.decode(errors='replace')}"
+    variant: Variant | None = None
+    gpus: set[str] = set()
+    for rule in rules:
+        for found in re.finditer(rule.pattern, texts.get(rule.file, ""), re.MULTILINE):
+            variant = variant or Variant.mentioned_in(found.expand(rule.variant))
+            gpus.update(_ARCHITECTURE.findall(found.expand(rule.gpus)))
+    return BuildInfo(metadata, str(variant or ""), tuple(sorted(gpus, key=lambda gpu: (numbers(gpu), gpu))))
 
 
-def gfx_targets(filenames: Iterable[str]) -> tuple[str, ...]:
-    """The AMD GPUs for which a wheel bundles rocBLAS kernels."""
-    kernels = " ".join(name for name in filenames if "/rocblas/library/" in name)
-    return tuple(sorted(set(re.findall(r"gfx[0-9a-f]{3,4}", kernels))))
+def inspect_folder(metadata: Metadata, folder: Path, rules: Sequence[InspectionRule]) -> BuildInfo:
+    """For an installed package, whose top folder this is."""
+    files = []
+    for file in {rule.file for rule in rules if rule.file}:
+        with suppress(OSError):
+            files.append((file, (folder / file).read_bytes()))
+    return inspect_files(metadata, files, rules)

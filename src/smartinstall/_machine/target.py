@@ -6,7 +6,7 @@ from .._model.errors import UsageError
 from .._model.text import numbers
 from .._system.settings import Settings
 from .detect import detect, host, surroundings
-from .model import Interpreter, Machine, Target
+from .model import Gpu, Interpreter, Machine, Target
 
 
 def find_target(settings: Settings, interpreter: Interpreter | None) -> Target:
@@ -15,23 +15,27 @@ def find_target(settings: Settings, interpreter: Interpreter | None) -> Target:
         from .declared import declare
 
         return declare(settings.machine, settings.driver or None, host(interpreter))
-    machine, around = detect(interpreter), surroundings()
-    if around.image_variant and all(gpu.integrated for gpu in machine.gpus):
+    machine, hints = detect(interpreter), surroundings()
+    if hints.image_variant and all(gpu.integrated for gpu in machine.gpus):
         assumption = (
-            f"No GPU is visible, so the target is {around.image_variant}, as in this base image;"
-            " --machine names another"
+            f"No GPU is visible, so the target is {hints.image_variant}, as in this base image; --machine names another"
         )
         return Target(
             machine=replace(machine, gpus=()),
-            variant=around.image_variant,
-            hints=around,
+            variant=hints.image_variant,
+            hints=hints,
             assumptions=(assumption,),
         )
-    return Target(machine=machine, hints=around)
+    return Target(machine=machine, hints=hints)
+
+
+def detect_here(target: Target, interpreter: Interpreter) -> Machine:
+    """The machine that we are running on, which a declared target need not be."""
+    return detect(interpreter) if target.declared else target.machine
 
 
 def restrict_to_environment(target: Target, here: Machine) -> Target:
-    """A declared machine as seen from an environment here, whose Python and wheels it will have to use."""
+    """Narrow a declared target to an environment on this computer, whose Python and C library the wheels must suit."""
     machine = target.machine
     if (machine.os, machine.arch) != (here.os, here.arch):
         system = replace(machine, gpus=(), nvidia_driver=None)
@@ -41,9 +45,28 @@ def restrict_to_environment(target: Target, here: Machine) -> Target:
         )
     libc = min(filter(None, (here.libc, machine.libc)), key=numbers, default=None)
     version = min(filter(None, (here.os_version, machine.os_version)), key=numbers, default=None)
-    changed = [f"Planning for this environment's Python {here.python}, not the profile's {machine.python}"]
-    return replace(
-        target,
-        machine=replace(machine, python=here.python, libc=libc, os_version=version),
-        assumptions=(*target.assumptions, *changed * (here.python != machine.python)),
-    )
+    assumptions = list(target.assumptions)
+    if here.python != machine.python:
+        assumptions.append(f"Planning for this environment's Python {here.python}, not the profile's {machine.python}")
+    machine = replace(machine, python=here.python, libc=libc, os_version=version)
+    return replace(target, machine=machine, assumptions=tuple(assumptions))
+
+
+def gpu_groups(machine: Machine) -> list[tuple[Gpu, ...]]:
+    """The GPUs in groups that one build could drive, best first: discrete before integrated, then by vendor."""
+    groups = [
+        tuple(gpu for gpu in machine.gpus if gpu.vendor == vendor and gpu.integrated == integrated)
+        for integrated in (False, True)
+        for vendor in ("nvidia", "amd", "intel", "apple")
+    ]
+    return [group for group in groups if group]
+
+
+def evident_tag(target: Target) -> str | None:
+    """The machine's tag, unless it depends on which builds are published for its GPUs."""
+    machine = target.machine
+    if machine.os == "macos":
+        return "osx-arm64" if machine.arch == "aarch64" else "osx-x86_64"
+    if target.variant:
+        return str(target.variant)
+    return None if machine.gpus else "cpu"

@@ -33,3 +33,13 @@ class ProofError(SmartinstallError):
     """The builds were installed, but a test computation failed."""
 
     exit_code = 4
+
+
+class IndexFailure(SmartinstallError):
+    """An index did not answer as it should. That is never the same as an index that is empty."""
+
+    def __init__(self, url: str, reason: str) -> None:
+        from .text import without_credentials  # `import smartinstall` stays quick
+
+        super().__init__(without_credentials(f"cannot read {url} ({reason})"))
+        self.reason = reason

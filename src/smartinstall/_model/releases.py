@@ -1,4 +1,4 @@
-"""Sort a project's files into releases, by their names alone."""
+"""The files that an index lists, and sorting them into releases by their names alone."""
 
 import re
 from collections.abc import Iterable
@@ -10,12 +10,18 @@ from packaging.version import InvalidVersion, Version
 
 
 class Link(NamedTuple):
+    """One file on an index page."""
+
     url: str  # without its fragment; empty for a file that a snapshot knows by name alone
     filename: str
     sha256: str = ""
     requires_python: str = ""
     yanked: bool = False
     has_metadata: bool = False  # PEP 658
+
+    @property
+    def is_local(self) -> bool:
+        return self.url.startswith("file:")
 
 
 Releases = dict[Version, list[Link]]

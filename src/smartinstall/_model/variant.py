@@ -20,7 +20,7 @@ class Variant(NamedTuple):
             return None
         kind = text.rstrip("0123456789.")
         digits = text.removeprefix(kind)
-        if kind == "cu" and not 10 <= int(digits) < 20:
+        if kind == "cu" and not 10 <= int(digits) < 20:  # cu92 and cu126, as against cu12
             return cls(kind, divmod(int(digits), 10))
         return cls(kind, numbers(digits))
 
@@ -28,10 +28,13 @@ class Variant(NamedTuple):
     def mentioned_in(cls, text: str) -> "Variant | None":
         """The variant in a label, name or extra: `pt23cu121`, `cupy-cuda12x`, `faiss-gpu`."""
         found = _MENTION.search(re.sub(r"cuda(?=[0-9])", "cu", text))
-        return found and (cls.parse(found[0]) or cls("rocm" if found[0] == "rocm" else "cu"))
+        if found is None:
+            return None
+        return cls.parse(found[0]) or cls("rocm" if found[0] == "rocm" else "cu")
 
     @property
     def vendor(self) -> str | None:
+        """Whose GPUs it is for; None for the CPU, and for DirectML, which takes any."""
         return _VENDORS.get(self.kind)
 
     @property

@@ -1,10 +1,16 @@
 """The plan as the public API and --json show it."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
+from functools import reduce
 from typing import Any
 
+from .._backends.base import Backend, Resolved
 from .._machine.model import Machine
 from .._machine.profile import to_profile
+from .._model.releases import Link
+from .._model.text import without_credentials
+from .._resolve.resolution import Pin, Resolution
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,3 +60,31 @@ class Plan:
             "command": list(self.command),
             **({"specs": list(self.specs), "overrides": dict(self.overrides)} if self.specs else {}),
         }
+
+
+def describe(steps: Iterable[Resolved]) -> Plan:
+    return reduce(Plan.including, (_describe_step(*step) for step in steps))
+
+
+def _describe_step(backend: Backend, resolution: Resolution) -> Plan:
+    return Plan(
+        tag=resolution.tag,
+        machine=resolution.target.machine,
+        packages=tuple(map(_describe_pin, resolution.pins)),
+        constraints=tuple(dict.fromkeys(map(str, resolution.constraints))),
+        warnings=resolution.warnings,
+        command=tuple(backend.command(resolution)),
+    )
+
+
+def _describe_pin(pin: Pin) -> Package:
+    link = pin.link or Link(url="", filename="")
+    return Package(
+        name=pin.name,
+        version=str(pin.version),
+        extras=pin.extras,
+        variant=str(pin.variant),
+        url=without_credentials(link.url) or None,
+        sha256=link.sha256 or None,
+        installed=pin.installed,
+    )

@@ -1,113 +1,114 @@
-"""Why each build lost. Notes, --explain and refusals all print these values."""
+"""Why each build of a lead lost. The note beside a pin, `--explain` and refusals all come from here.
+
+The search keeps no log. The builds are judged again afterwards, by the same checks, and only when someone asks.
+"""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from packaging.version import Version
 
-from .._catalog.build import Incompatibility, Rejection
-from .aim import IDLE
-from .chooser import Chooser, Needs, Selection, Terms
-from .shelf import Pick
+from .._catalog.build import Build
+from .._model.causes import Cause, Incompatibility, Rejection
+from .dependency import FamilyDependencies
+from .families import FamilyCandidate, FamilyResolver, Restrictions
+from .finder import BuildCandidate
 
 
-def _verdicts(
-    chooser: Chooser, release: Version, needs: Needs, terms: Terms
-) -> Iterator[tuple[Pick | None, Rejection | None]]:
-    """On each of the lead's builds of one release, the most promising first."""
-    family = chooser.family
-    picks = chooser.picks(family.lead, release)
-    if not picks:
-        incompatibility = chooser.shelf.why_uninstallable(family, family.lead, chooser.offers(family.lead), release)
-        if family.lead in chooser.wish.files:
-            incompatibility = Incompatibility(
-                "no-wheel-for-platform", "is given as a wheel for another Python or system"
-            )
-        yield None, Rejection(f"{family.lead} {release}", incompatibility)
-    aim = chooser.aim
-    for pick in sorted(
-        picks,
-        key=lambda p: (p.build.variant.vendor != aim.vendor, -aim.tier(p.build), aim.closeness(p.build)),
-    ):
-        # What the hardware rules out says more than what a requirement does.
-        found = chooser.incompatibility(pick, (), terms) if pick.link and not pick.link.yanked else None
-        found = found or chooser.incompatibility(pick, needs.get(family.lead, ()), terms)
-        found = found or _companion_obstacle(chooser, pick, needs, terms)
-        yield pick, found and Rejection(str(pick.build), found)
+class Verdict(NamedTuple):
+    candidate: BuildCandidate | None  # None if the release has no wheel that installs
+    rejection: Rejection | None  # None if it would have worked
 
 
-def lead_rejections(
-    chooser: Chooser, release: Version, needs: Needs, terms: Terms
-) -> Iterator[tuple[Pick | None, Rejection]]:
-    return ((pick, rejection) for pick, rejection in _verdicts(chooser, release, needs, terms) if rejection)
-
-
-def _companion_obstacle(chooser: Chooser, lead: Pick, needs: Needs, terms: Terms) -> Incompatibility | None:
-    if any(chooser.completions(lead, needs, terms)):
-        return None
-    for package in chooser.companions(needs):
-        own = needs.get(package, ())
-        fitting = list(chooser.fitting_companions(package, lead, needs, terms))
-        if all(chooser.clash(pick, (lead, pick), needs) for pick in fitting):
-            limits = "".join(str(need.specifier) for need in own[:1])
-            installed = "" if any(not need.limit_only for need in own) else ", which is installed,"
-            why = (
-                f": {fitting[0].build} {clash.reason}"
-                if fitting and (clash := chooser.clash(fitting[0], (lead, fitting[0]), needs))
-                else ""
-            )
-            return Incompatibility(
-                "family-mismatch", f"has no {package}{limits}{installed} to go with it{why if limits else ''}"
-            )
-    return chooser.clash(lead, (lead,), needs) or Incompatibility(
-        "family-mismatch", "has no set of companions that fit together"
+def judge_release(
+    resolver: FamilyResolver, release: Version, wanted: FamilyDependencies, restrictions: Restrictions
+) -> Iterator[Verdict]:
+    """A verdict on each of the lead's builds of one release, the most promising first."""
+    lead, policy = resolver.family.lead, resolver.policy
+    candidates = resolver.finder.candidates(lead, release)
+    if not candidates:
+        yield Verdict(None, Rejection(f"{lead} {release}", *resolver.finder.why_uninstallable(release)))
+    candidates.sort(key=lambda each: policy.sort_key(each.build))
+    candidates.sort(
+        key=lambda each: (each.build.variant.vendor == policy.gpu_vendor, policy.score(each.build)), reverse=True
     )
+    for candidate in candidates:
+        found = None
+        if candidate.link and not candidate.link.yanked:
+            # What the hardware rules out says more than what a requirement does, so leave those aside at first.
+            found = resolver.check(candidate, (), restrictions)
+        found = found or resolver.check(candidate, wanted.get(lead, ()), restrictions)
+        found = found or _check_companions(resolver, candidate, wanted, restrictions)
+        yield Verdict(candidate, Rejection(str(candidate.build), *found) if found else None)
 
 
-def rivals(selection: Selection, terms: Terms) -> Iterator[Rejection]:
+def _check_companions(
+    resolver: FamilyResolver, lead: BuildCandidate, wanted: FamilyDependencies, restrictions: Restrictions
+) -> Incompatibility | None:
+    if any(resolver.with_companions(lead, wanted, restrictions)):
+        return None
+    for package in resolver.companion_packages(wanted):
+        companions = list(resolver.companions(package, lead.build, wanted, restrictions))
+        if not all(resolver.check_metadata(each, (lead, each), wanted) for each in companions):
+            continue
+        dependencies = wanted.get(package, ())
+        limit = str(dependencies[0].specifier) if dependencies else ""
+        only_installed = all(dependency.is_constraint for dependency in dependencies)
+        reason = f"has no {package}{limit}{', which is installed,' if only_installed else ''} to go with it"
+        if limit and companions and (found := resolver.check_metadata(companions[0], (lead, companions[0]), wanted)):
+            reason += f": {companions[0].build} {found.reason}"
+        return Incompatibility(Cause.FAMILY_MISMATCH, reason)
+    found = resolver.check_metadata(lead, (lead,), wanted)
+    return found or Incompatibility(Cause.FAMILY_MISMATCH, "has no set of companions that fit together")
+
+
+def rivals(resolver: FamilyResolver, chosen: FamilyCandidate, restrictions: Restrictions) -> Iterator[Rejection]:
     """Each build that is newer than the chosen lead, or of the same release, with the reason it lost."""
-    for release in selection.chooser.releases(selection.lead.package, ()):
-        if release >= selection.lead.release:
-            yield from _rivals_in(release, selection, terms)
+    for release in resolver.finder.releases(chosen.lead.package):
+        if release >= chosen.lead.release:
+            yield from _rivals_in(release, resolver, chosen, restrictions)
 
 
-def _rivals_in(release: Version, selection: Selection, terms: Terms) -> Iterator[Rejection]:
-    chooser, chosen, aim = selection.chooser, selection.lead, selection.chooser.aim
-    for pick, rejection in _verdicts(chooser, release, selection.needs, terms):
+def why_not_newest(resolver: FamilyResolver, chosen: FamilyCandidate, restrictions: Restrictions) -> str:
+    """In a few words. Nothing if the lead is the newest release that the user's own requirements allow."""
+    lead = chosen.members[0]
+    if lead.installed:
+        return "conda's; --installer conda changes it" if lead.from_conda else "already installed"
+    asked = [each for each in chosen.chosen_for.get(lead.build.package, ()) if each.is_user_requested]
+    newest = max(resolver.finder.releases(lead.build.package, asked), default=lead.build.release)
+    if newest <= lead.build.release:
+        return ""
+    rejection = next(_rivals_in(newest, resolver, chosen, restrictions), None)
+    return f"{newest} {rejection.reason}" if rejection else ""
+
+
+def _rivals_in(
+    release: Version, resolver: FamilyResolver, chosen: FamilyCandidate, restrictions: Restrictions
+) -> Iterator[Rejection]:
+    policy = resolver.policy
+    for candidate, rejection in judge_release(resolver, release, chosen.chosen_for, restrictions):
         if rejection:
             yield rejection
-        elif pick and str(pick.build) != str(chosen):
-            lower = aim.tier(pick.build) < aim.tier(chosen)
-            incompatibility = (
-                aim.shortfall(pick.build) if lower else Incompatibility("request", _why_second(selection, pick))
-            )
-            yield Rejection(str(pick.build), incompatibility)
+        elif candidate and not candidate.build.is_same_as(chosen.lead):
+            rival = candidate.build
+            if policy.score(rival) < policy.score(chosen.lead):
+                yield Rejection(str(rival), *policy.why_not_best(rival))
+            else:
+                yield Rejection(str(rival), Cause.REQUEST, _why_second(rival, chosen.members[0], resolver))
 
 
-def _why_second(selection: Selection, pick: Pick) -> str:
-    chosen, chooser = selection.picks[0], selection.chooser
-    if chosen.distribution:
+def _why_second(rival: Build, chosen: BuildCandidate, resolver: FamilyResolver) -> str:
+    """Why a build lost that would have served the machine as well as the chosen one."""
+    if chosen.installed:
         return "would replace an installed build that is right; -U does that"
-    if chooser.is_written(chosen.build):
+    if resolver.request.names_variant_of(chosen.build):
         return f"is not the {chosen.build.variant} build that was asked for"
-    if pick.build.release > chosen.build.release:
+    if rival.release > chosen.build.release:
         return "has requirements that conflict with another package's"
-    if pick.build.variant == chosen.build.variant:
+    if rival.variant == chosen.build.variant:
         return "is the same build from another index"
-    if chooser.aim.tier(pick.build) == IDLE or not chooser.aim.gpus:
+    if not resolver.policy.score(rival).has_device or not resolver.policy.gpus:
         return "is no better here"
-    return (
-        "is further from the driver's CUDA level or knows the GPU less well"
-        if pick.build.variant.kind == "cu"
-        else "is for an older runtime"
-    )
-
-
-def note(selection: Selection, terms: Terms) -> str:
-    """Why the lead is not the newest release, in a few words."""
-    chooser, chosen = selection.chooser, selection.picks[0]
-    if chosen.distribution:
-        return "conda's; --installer conda changes it" if chosen.from_conda else "already installed"
-    asked = [need for need in selection.needs.get(chosen.build.package, ()) if not need.parent and not need.limit_only]
-    newest = max(chooser.releases(chosen.build.package, asked), default=chosen.build.release)
-    lost = next(_rivals_in(newest, selection, terms), None) if newest > chosen.build.release else None
-    return f"{newest} {lost.incompatibility.reason}" if lost else ""
+    if rival.variant.kind == "cu":
+        return "is further from the driver's CUDA level or knows the GPU less well"
+    return "is for an older runtime"

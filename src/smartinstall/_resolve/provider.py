@@ -1,177 +1,225 @@
-"""The dependency graph for resolvelib. A whole family is one node, so its builds are chosen together."""
+"""The dependency graph as resolvelib sees it. A whole family is one node, so that its builds are chosen together."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from resolvelib import AbstractProvider
 
 from .._catalog.catalog import Member
 from .._catalog.family import Family
-from .._catalog.identify import cuda_major_of
-from .chooser import Chooser, Needs, Selection, Terms
-from .need import ANY, Need
-from .ordinary import Ordinaries, Ordinary
-from .problem import Problem
-from .shelf import Shelf
-from .wishes import Wishes
+from .dependency import ANY_VERSION, Dependency, FamilyDependencies
+from .families import FamilyCandidate, FamilyResolver, Restrictions
+from .finder import BuildFinder
+from .inputs import Repository, ResolverInput
+from .listing import FileLister
+from .packages import PackageCandidate, PackageFinder
+from .policy import device_policy
+from .user_requirements import parse_request
 
-Candidate = Ordinary | Selection
-
-
-@dataclass
-class Dead(Exception):
-    """A family has no selection for these needs."""
-
-    chooser: Chooser
-    needs: Needs
-    terms: Terms
+Candidate = PackageCandidate | FamilyCandidate
+Node = Family | str  # resolvelib's "identifier": a family, or the name of a package outside the catalog
 
 
-@dataclass
-class Search:
-    """What all the attempts at one problem share."""
+class ResolverState:
+    """The finders and their caches, which all the attempts at one request share."""
 
-    problem: Problem
-    wishes: Wishes
-    shelf: Shelf
-    ordinaries: Ordinaries
-    choosers: dict[tuple[str, frozenset[str]], Chooser] = field(default_factory=dict)
+    def __init__(self, inputs: ResolverInput, repository: Repository) -> None:
+        self.inputs, self.repository = inputs, repository
+        self.user = parse_request(inputs, repository)
+        self.packages = PackageFinder(inputs, repository)
+        self._lister = FileLister(inputs.catalog, repository)
+        self._finders = cache(self._make_finder)
+        self._resolvers = cache(self._make_resolver)
 
-    def member(self, need: Need) -> Member | None:
-        """The package of the catalog that this need is for. Only users' spellings are translated."""
-        member = self.problem.catalog.member(need.name)
-        if member is None or need.name in self.wishes.from_source:
-            return None
-        if not need.entry and member.family.distributions[member.package.name] == [need.name]:
-            return member
-        if need.parent and (need.entry or need.name not in member.family.distributions[member.package.name]):
-            return None
-        # On Apple silicon, tensorflow 2.13 to 2.15 is a shell around tensorflow-macos.
-        return None if self.problem.catalog.member(need.parent.partition(" ")[0]) == member else member
+    def finder(self, family: Family, wanted: FamilyDependencies) -> BuildFinder:
+        return self._finders(family, self._required_distributions(family, wanted))
 
-    def look_ahead(self, needs: Sequence[Need]) -> None:
-        self.ordinaries.look_ahead(needs)
-        for need in needs:
-            if not need.limit_only and (member := self.member(need)):
-                self.chooser(member.family, {member.package.name: [need]}).look_ahead(member.package.name)
+    def family_resolver(self, family: Family, wanted: FamilyDependencies) -> FamilyResolver:
+        """The first call for a family decides its device policy, for which it may fetch the family's pages."""
+        return self._resolvers(self.finder(family, wanted))
 
-    def chooser(self, family: Family, needs: Needs) -> Chooser:
-        """Another distribution takes the place of the one required only if the user asked for the package."""
-        wish, installed = self.wishes.of(family.name), self.problem.installed_builds.get(family.lead)
-        own = [need for need in needs.get(family.lead, ()) if not need.limit_only]
-        names = frozenset(need.name for need in own if need.parent or self.problem.request.hashed)
-        free = family.lead in wish.named and not self.problem.request.hashed
-        if free or len(family.distributions[family.lead]) == 1:
-            names = frozenset()
-        elif names and installed:
-            names |= {installed.build.name}
-        if (family.name, names) not in self.choosers:
-            self.choosers[family.name, names] = Chooser(
-                self.problem, self.shelf, family, wish, names, self.ordinaries.can_meet
-            )
-        return self.choosers[family.name, names]
+    def _make_finder(self, family: Family, required_distributions: frozenset[str]) -> BuildFinder:
+        request = self.user.families[family.name]
+        return BuildFinder(self.inputs, self.repository, self._lister, family, request, required_distributions)
 
+    def _make_resolver(self, finder: BuildFinder) -> FamilyResolver:
+        installed = self.inputs.installed
+        builds = [build for build in installed.builds.values() if build.family is finder.family]
+        chosen = [build for build in builds if build.name not in installed.incidental]
+        policy = device_policy(self.inputs.target, finder.family, finder.request, chosen, finder.published_leads)
+        return FamilyResolver(finder, policy, self.packages)
 
-class Provider(AbstractProvider[Need, Candidate, str]):
-    def __init__(self, search: Search, needs: Sequence[Need], terms: Terms, left_to_installer: frozenset[str]) -> None:
-        self._search, self._terms, self._left = search, terms, left_to_installer
-        # Known from the start, though resolvelib would hand them over one at a time.
-        self._standing: dict[str, list[Need]] = {}
-        for need in needs:
-            if need.limit_only or not need.parent:
-                self._standing.setdefault(self.identify(need), []).append(need)
-        self._turns: dict[str, tuple[int, int, int]] = {}
-        self.dead_ends: list[Dead] = []
+    def _required_distributions(self, family: Family, wanted: FamilyDependencies) -> frozenset[str]:
+        """The distributions that the lead is limited to, if any.
 
-    def identify(self, requirement_or_candidate: Need | Candidate) -> str:
-        if isinstance(requirement_or_candidate, Selection):
-            return f"<{requirement_or_candidate.chooser.family.name}>"
-        member = self._search.member(requirement_or_candidate) if isinstance(requirement_or_candidate, Need) else None
-        return f"<{member.family.name}>" if member else requirement_or_candidate.name
-
-    def narrow_requirement_selection(self, identifiers: Iterable[str], *args: Any, **kwargs: Any) -> Iterable[str]:
-        return [min(identifiers, key=self._turn)]
-
-    def get_preference(self, identifier: str, *args: Any, **kwargs: Any) -> Any:
-        return self._turn(identifier)
-
-    def _turn(self, identifier: str) -> tuple[int, int, int]:
-        """Applications come first, so that each gets its newest release and the framework follows.
-
-        Of the families the larger go first, and the others fit themselves to those pins. Plain packages
-        come last: their needs were checked as they were added, and backtracking would only repeat them.
+        A package that requires `onnxruntime` gets just that, or the one that is installed. Only a user who asks
+        for the package themselves lets us choose among all, such as `onnxruntime-gpu`. A lock file never does.
         """
-        if identifier not in self._turns:
-            catalog = self._search.problem.catalog
-            family = catalog.families[identifier[1:-1]] if identifier.startswith("<") else None
-            stage = 1 if family else 2 if catalog.is_plain(identifier) else 0
-            self._turns[identifier] = stage, -len(family.packages) if family else 0, len(self._turns)
-        return self._turns[identifier]
+        locked = self.inputs.request.hashed
+        user_asked = family.lead in self.user.families[family.name].named and not locked
+        if user_asked or len(family.distributions[family.lead]) == 1:
+            return frozenset()
+        on_lead = [dependency for dependency in wanted.get(family.lead, ()) if not dependency.is_constraint]
+        names = {dependency.name for dependency in on_lead if dependency.parent or locked}
+        installed = self.inputs.installed.builds.get(family.lead)
+        if names and installed:
+            names.add(installed.name)
+        return frozenset(names)
+
+
+@dataclass(frozen=True)
+class NoMatchingBuild:
+    """A family has no candidate for these dependencies."""
+
+    resolver: FamilyResolver
+    wanted: FamilyDependencies
+    restrictions: Restrictions
+
+
+class StopResolving(Exception):
+    """Ends resolvelib's search, as backtracking could not help. The provider's last dead end is the reason."""
+
+
+class Provider(AbstractProvider[Dependency, Candidate, Node]):
+    """For one run of resolvelib."""
+
+    def __init__(
+        self,
+        state: ResolverState,
+        roots: Sequence[Dependency],
+        restrictions: Restrictions,
+        from_source: frozenset[str],
+        left_to_installer: frozenset[str],
+    ) -> None:
+        self._state, self._catalog, self._restrictions = state, state.inputs.catalog, restrictions
+        self._from_source, self._left_to_installer = from_source, left_to_installer
+        # resolvelib has no constraints, and would hand the user's requirements over one at a time.
+        self._known_from_start: dict[Node, list[Dependency]] = {}
+        for dependency in roots:
+            if dependency.is_constraint or not dependency.parent:
+                self._known_from_start.setdefault(self.identify(dependency), []).append(dependency)
+        self._preferences: dict[Node, tuple[int, int, int]] = {}
+        self.dead_ends: list[NoMatchingBuild] = []  # each time that a family had no candidate
+
+    def member(self, dependency: Dependency) -> Member | None:
+        """The package of the catalog that a dependency is on, if we are to choose its build."""
+        member = self._catalog.member(dependency.name)
+        if member is None or dependency.name in self._from_source:
+            return None
+        if dependency.parent is None:
+            return member
+        # Only users' spellings are translated: a package means exactly the distribution, or the URL, that it names.
+        distributions = member.family.distributions[member.package.name]
+        if dependency.written or dependency.name not in distributions:
+            return None
+        # One distribution of a package may be only a shell that requires another, which is then no new choice.
+        is_inside_shell = len(distributions) > 1 and self._catalog.member(dependency.parent.name) == member
+        return None if is_inside_shell else member
+
+    def identify(self, requirement_or_candidate: Dependency | Candidate) -> Node:
+        if isinstance(requirement_or_candidate, FamilyCandidate):
+            return requirement_or_candidate.family
+        if isinstance(requirement_or_candidate, Dependency) and (member := self.member(requirement_or_candidate)):
+            return member.family
+        return requirement_or_candidate.name
+
+    def narrow_requirement_selection(self, identifiers: Iterable[Node], *args: Any, **kwargs: Any) -> Iterable[Node]:
+        return [min(identifiers, key=self.get_preference)]
+
+    def get_preference(self, identifier: Node, *args: Any, **kwargs: Any) -> tuple[int, int, int]:
+        """Applications are pinned first, so that each gets its newest release and the framework follows it.
+
+        Families come next, the larger first, and the others fit themselves to those pins. Plain packages come
+        last: their versions were checked as each dependency was added, and backtracking would only repeat that.
+        """
+        if identifier not in self._preferences:
+            order_seen = len(self._preferences)
+            if isinstance(identifier, Family):
+                self._preferences[identifier] = 1, -len(identifier.packages), order_seen
+            else:
+                self._preferences[identifier] = 2 if self._state.inputs.is_plain(identifier) else 0, 0, order_seen
+        return self._preferences[identifier]
 
     def find_matches(
         self,
-        identifier: str,
-        requirements: Mapping[str, Iterator[Need]],
-        incompatibilities: Mapping[str, Iterator[Candidate]],
+        identifier: Node,
+        requirements: Mapping[Node, Iterator[Dependency]],
+        incompatibilities: Mapping[Node, Iterator[Candidate]],
     ) -> Callable[[], Iterator[Candidate]]:
-        needs = [*self._standing.get(identifier, ()), *(need for need in requirements[identifier] if need.parent)]
-        tried = set(incompatibilities[identifier])
+        of_packages = (dependency for dependency in requirements[identifier] if dependency.parent)
+        dependencies = [*self._known_from_start.get(identifier, ()), *of_packages]
+        ruled_out = set(incompatibilities[identifier])
 
-        def candidates() -> Iterator[Candidate]:
-            if all(need.limit_only for need in needs):
+        def matches() -> Iterator[Candidate]:
+            if all(dependency.is_constraint for dependency in dependencies):
                 return iter(())
-            member = self._search.member(needs[0])
-            found = self._selections(member.family, needs) if member else self._ordinaries(identifier, needs)
-            return (candidate for candidate in found if candidate not in tried)
+            if isinstance(identifier, Family):
+                found = self._family_candidates(identifier, dependencies)
+            else:
+                found = self._package_candidates(identifier, dependencies)
+            return (candidate for candidate in found if candidate not in ruled_out)
 
-        return candidates
+        return matches
 
-    def _ordinaries(self, name: str, needs: list[Need]) -> Iterator[Candidate]:
-        major = cuda_major_of(name) if self._search.problem.catalog.overlap(name) else None
-        if major and self._terms.cuda_major not in (None, major):
+    def _package_candidates(self, name: str, dependencies: list[Dependency]) -> Iterator[Candidate]:
+        required_major = self._restrictions.cuda_major
+        shares_files = self._catalog.overlap_group(name) is not None
+        if required_major and shares_files and self._catalog.cuda_major_in(name) not in (None, required_major):
             return iter(())
-        return self._search.ordinaries.candidates(name, needs, look=name not in self._left)
+        return self._state.packages.candidates(name, dependencies, leave_to_installer=name in self._left_to_installer)
 
-    def by_package(self, needs: Iterable[Need]) -> Needs:
-        grouped: dict[str, list[Need]] = {}
-        for need in needs:
-            if member := self._search.member(need):
-                grouped.setdefault(member.package.name, []).append(need)
-        return grouped
+    def _family_candidates(self, family: Family, dependencies: list[Dependency]) -> Iterator[Candidate]:
+        wanted = self._by_package(dependencies)
+        resolver, found_any = self._state.family_resolver(family, wanted), False
+        for candidate in resolver.candidates(wanted, self._restrictions):
+            found_any = True
+            yield candidate
+        if found_any:
+            return
+        self.dead_ends.append(NoMatchingBuild(resolver, wanted, self._restrictions))
+        # resolvelib will now try older releases of the packages that depend on the family. That can help only if
+        # their version limits are the trouble; otherwise it would step back to before they used the framework.
+        without_limits = [
+            replace(each, specifier=ANY_VERSION) if each.parent and not each.is_constraint else each
+            for each in dependencies
+        ]
+        if not any(resolver.candidates(self._by_package(without_limits), self._restrictions)):
+            raise StopResolving
 
-    def _selections(self, family: Family, needs: list[Need]) -> Iterator[Candidate]:
-        grouped = self.by_package(needs)
-        chooser, found = self._search.chooser(family, grouped), False
-        for selection in chooser.selections(grouped, self._terms):
-            found = True
-            yield selection
-        if not found:
-            self.dead_ends.append(Dead(chooser, grouped, self._terms))
-            # If no version would do, stepping an application back to before it used the family is no cure.
-            loosened = [replace(need, specifier=ANY) if need.parent and not need.limit_only else need for need in needs]
-            if not any(chooser.selections(self.by_package(loosened), self._terms)):
-                raise self.dead_ends[-1]
+    def _by_package(self, dependencies: Iterable[Dependency]) -> FamilyDependencies:
+        by_package: dict[str, list[Dependency]] = {}
+        for dependency in dependencies:
+            if member := self.member(dependency):
+                by_package.setdefault(member.package.name, []).append(dependency)
+        return by_package
 
-    def is_satisfied_by(self, requirement: Need, candidate: Candidate) -> bool:
-        if isinstance(candidate, Ordinary):
+    def is_satisfied_by(self, requirement: Dependency, candidate: Candidate) -> bool:
+        if isinstance(candidate, PackageCandidate):
             return candidate.satisfies(requirement)
-        member = self._search.member(requirement)
+        member = self._catalog.member(requirement.name)
         package = member.package.name if member else ""
-        pick = candidate.pick(package)
-        if pick is None:
+        chosen = candidate.member(package)
+        if chosen is None:
             return package in candidate.to_compile
-        foreseen = requirement.name in (
-            pick.build.name,
-            *(need.name for need in candidate.needs.get(package, ())),
-        )
-        return foreseen and requirement.allows(pick.build.version) and requirement.extras <= candidate.extras(pick)
+        # A dependency on another distribution of the package is met only if the build was chosen knowing of it.
+        names = [chosen.build.name, *(dependency.name for dependency in candidate.chosen_for.get(package, ()))]
+        has_extras = requirement.extras <= candidate.extras(chosen)
+        return requirement.name in names and requirement.allows(chosen.build.version) and has_extras
 
-    def get_dependencies(self, candidate: Candidate) -> list[Need]:
-        needs = (
-            self._search.ordinaries.dependencies(candidate)
-            if isinstance(candidate, Ordinary)
-            else candidate.outer_needs()
-        )
-        self._search.look_ahead(needs)
-        return needs
+    def get_dependencies(self, candidate: Candidate) -> list[Dependency]:
+        if isinstance(candidate, PackageCandidate):
+            dependencies = self._state.packages.dependencies(candidate)
+        else:
+            resolver = self._state.family_resolver(candidate.family, candidate.chosen_for)
+            dependencies = resolver.outside_dependencies(candidate)
+        self.prefetch(dependencies)
+        return dependencies
+
+    def prefetch(self, dependencies: Sequence[Dependency]) -> None:
+        self._state.packages.prefetch(dependencies)
+        for dependency in dependencies:
+            if not dependency.is_constraint and (member := self.member(dependency)):
+                package = member.package.name
+                self._state.finder(member.family, {package: [dependency]}).prefetch(package)

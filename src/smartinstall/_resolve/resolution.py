@@ -1,62 +1,81 @@
-"""What the resolver decided, for an installer, a rewritten file or JSON to carry out."""
+"""What was decided, for an installer, a rewritten file or the JSON output to carry out."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from .._catalog.build import Build, Rejection
-from .._formats.options import Option
+from .._catalog.build import Build
+from .._formats.options import Effect, Option
 from .._formats.request import Request
 from .._formats.requirement import InstallRequirement
+from .._formats.requirements_file import Line, RequirementsFile
 from .._machine.model import Gpu, Target
+from .._model.causes import Rejection
 from .._model.releases import Link
 from .._model.variant import Variant
 
 
 @dataclass(frozen=True, kw_only=True)
-class Choice:
-    """One hardware-bound distribution."""
+class Pin:
+    """One hardware-bound distribution, exactly as it is to be installed."""
 
     name: str
     version: Version
+    metadata_version: Version  # what it will be installed as, which may leave out the label
     variant: Variant
     extras: tuple[str, ...] = ()
-    build: Build | None = None  # None for a library that only the vendor has
+    build: Build | None = None  # None for a library from a vendor index, such as triton-rocm
     link: Link | None = None  # None if the installed one stays and was not looked up
-    vendor: str = ""
+    vendor_index: str = ""
     installed: bool = False  # it is there already, and stays
-    given: bool = False  # the user named this very file
-    ambiguous: bool = False  # another build has the same version, so only its URL names it
-    twin: bool = False  # it replaces an installed build that the installer takes for the same
-    stated_version: Version  # in its metadata, which may leave out the label
+    is_user_file: bool = False  # the user named this very file
+    needs_url: bool = False  # another build has the same version, so only its URL names it
+    needs_force_reinstall: bool = False  # it replaces an installed build that the installer would take for the same
     needed_by: str = ""  # empty if the user asked for it
-    note: str = ""
+    note: str = ""  # for the user, such as why it is not the newest release
 
     @property
     def name_with_extras(self) -> str:
-        return self.name + (f"[{','.join(self.extras)}]" if self.extras else "")
+        return f"{self.name}[{','.join(self.extras)}]" if self.extras else self.name
 
     @property
-    def pin(self) -> str:
-        """`==` would also take the same version with any label."""
-        return f"{self.name_with_extras}{'==' if self.version.local else '==='}{self.version}"
+    def requirement(self) -> str:
+        """With `===` where `==` would also take the same version with any label."""
+        operator = "==" if self.version.local else "==="
+        return f"{self.name_with_extras}{operator}{self.version}"
+
+    @property
+    def hashed_url(self) -> str:
+        """Empty if the file's address is not known."""
+        if not self.link or not self.link.url:
+            return ""
+        return f"{self.link.url}#sha256={self.link.sha256}" if self.link.sha256 else self.link.url
 
 
-class Addition(NamedTuple):
-    """A requirement that the metadata forgot."""
+class ExtraConstraint(NamedTuple):
+    """A requirement that we add to the request, such as `numpy<2` for an old torch."""
 
-    requirement: str
+    requirement: Requirement
     reason: str
 
+    @property
+    def name(self) -> str:
+        return canonicalize_name(self.requirement.name)
 
-class Use(NamedTuple):
-    """How one family is to run, which is what the proof checks."""
+    def __str__(self) -> str:
+        return str(self.requirement)
+
+
+class DeviceAssignment(NamedTuple):
+    """What one family is to compute on, which is what verification checks."""
 
     builds: tuple[Build, ...]  # the lead first
-    gpus: tuple[Gpu, ...]  # those that it drives
-    for_tag: bool  # chosen for a variant, with no GPU in sight
+    gpus: tuple[Gpu, ...]  # those that it drives; none for the CPU
+    for_unseen_gpu: bool  # it was chosen for a variant, such as cu126, with no GPU in sight
     complete: bool  # no usable GPU is left out, and nothing has to be compiled
 
 
@@ -64,16 +83,53 @@ class Use(NamedTuple):
 class Resolution:
     request: Request
     target: Target
-    choices: tuple[Choice, ...] = ()
-    uses: tuple[Use, ...] = ()
-    additions: tuple[Addition, ...] = ()
-    to_compile: tuple[str, ...] = ()  # requirements to build from source once the rest is installed
-    translated: dict[InstallRequirement, Choice] = field(
-        default_factory=dict
-    )  # entries that a choice takes the place of
-    dropped: dict[InstallRequirement | Option, str] = field(default_factory=dict)  # with the reason for each
+    tag: str  # the machine's
+    pins: tuple[Pin, ...] = ()
+    devices: tuple[DeviceAssignment, ...] = ()  # one for each family
+    constraints: tuple[ExtraConstraint, ...] = ()
+    to_compile: tuple[Requirement, ...] = ()  # to be built from source once the rest is installed
+    pinned: Mapping[InstallRequirement, Pin] = field(default_factory=dict)  # the pin for each of the user's lines
+    dropped: Mapping[InstallRequirement | Option, str] = field(default_factory=dict)  # what to leave out, and why
     required: frozenset[str] = frozenset()  # the names of the other packages in the graph
-    unread: tuple[str, ...] = ()  # packages whose requirements only the installer can learn
+    unread: tuple[str, ...] = ()  # the packages whose requirements only the installer can learn
     satisfied: bool = False  # everything is installed already
     warnings: tuple[str, ...] = ()
-    explain: Callable[[], list[Rejection]] = list  # called only on demand: it may read many wheels
+    rejected: tuple[Rejection, ...] = ()  # with --explain: each newer or rival build
+    cached_pages: tuple[str, ...] = ()  # the index pages that it rests on and that came from the cache
+
+    def followed_by(self, later: "Resolution") -> "Resolution":
+        """What the environment holds after both were installed."""
+        names, families = {pin.name for pin in later.pins}, {device.builds[0].family for device in later.devices}
+        return replace(
+            self,
+            pins=(*(pin for pin in self.pins if pin.name not in names), *later.pins),
+            devices=(*(device for device in self.devices if device.builds[0].family not in families), *later.devices),
+            warnings=(*self.warnings, *later.warnings),
+        )
+
+    # What becomes of the user's lines. Installing and rewriting both go by these.
+
+    def supersedes(self, requirement: InstallRequirement) -> bool:
+        """Whether the installer must not see this requirement, as it is dropped or contradicts its pin."""
+        pin = self.pinned.get(requirement)
+        if pin is None or pin.is_user_file:
+            return requirement in self.dropped
+        if requirement.name != pin.name or requirement.location or not requirement.req.extras <= set(pin.extras):
+            return True
+        written = requirement.text.partition(";")[0].replace(" ", "")
+        has_other_label = "+" in written and not written.endswith(f"=={pin.version}")
+        return has_other_label or not requirement.req.specifier.contains(pin.version, prereleases=True)
+
+    def changes_line(self, line: Line) -> bool:
+        if line.requirement:
+            return self.supersedes(line.requirement)
+        return any(option in self.dropped for option in line.options) or any(map(self.changes_file, line.includes))
+
+    def changes_file(self, file: RequirementsFile) -> bool:
+        """Whether the installer must not read it as it is saved. A rewritten file holds an earlier choice."""
+        return file.header is not None or any(map(self.changes_line, file.lines))
+
+    def kept_options(self, line: Line) -> list[Option]:
+        """The options of a line that still hold, apart from -r and -c."""
+        kept = (option for option in line.options if option not in self.dropped)
+        return [option for option in kept if not option.has_effect(Effect.INCLUDES_FILE)]

@@ -10,9 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..._catalog.catalog import load_catalog
 from ..._catalog.family import matches
-from ..._environment.installed import find_distributions
+from ..._environment.distributions import find_distributions
 from ..._environment.interpreter import inspect, locate
 from ..._machine.detect import host
 from ..._machine.model import Target
@@ -21,7 +20,7 @@ from ..._model.errors import NoBuildError, SmartinstallError, UsageError
 from ..._model.text import dotted, listed, numbers
 from ..._model.variant import Variant
 from ..._system.cache import Cache
-from ..._system.settings import Settings
+from ..base import Context
 from .attempts import Attempt, attempts
 from .judge import objections, variant_of
 from .platforms import overrides, subdir, with_python
@@ -48,10 +47,10 @@ class Solved:
 
 
 class CondaJob:
-    def __init__(self, settings: Settings, request: CondaRequest, *, installing: bool) -> None:
-        self.settings, self.request, self.installing = settings, request, installing
-        self.catalog = load_catalog(map(Path, settings.catalog))
-        self.program = Program(settings.installer)
+    def __init__(self, context: Context, request: CondaRequest, *, installing: bool) -> None:
+        self.settings, self.request, self.installing = context.settings, request, installing
+        self.context, self.catalog = context, context.catalog
+        self.program = Program(self.settings.installer)
 
     @cached_property
     def _place(self) -> tuple[str, Path | None]:

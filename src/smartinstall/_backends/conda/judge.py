@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from packaging.version import Version
 
 from ..._catalog.build import Build
-from ..._catalog.family import within
+from ..._catalog.family import in_range
 from ..._catalog.fit import gpu_incompatibility
 from ..._model.text import dotted, numbers
 from ..._model.variant import CPU, Variant
@@ -35,7 +35,7 @@ def builds_of(want: Want, records: Mapping[str, Record]) -> tuple[Build, ...]:
             # Of the rows that it could belong to, the last; a release that we do not know takes the nearest.
             row = max(
                 rows,
-                key=lambda row: (row.cuda <= variant.version, within(version, row.versions), row.cuda),
+                key=lambda row: (row.cuda <= variant.version, in_range(version, row.versions), row.cuda),
                 default=None,
             )
             builds.setdefault(package, recipe.build(want.family, name, version, variant, row))

@@ -12,7 +12,7 @@ import yaml
 
 from ..._catalog.wheel_tags import marker_environment
 from ..._formats.requirements_file import Line, RequirementsFile, quoted, read_requirements
-from ..._formats.rewrite_header import digest, physical_lines, restore
+from ..._formats.rewrite_header import digest, physical_lines, undo_rewrite
 from ..._machine.model import Machine
 from ..._model.errors import UsageError
 from ..._model.metadata import applies
@@ -80,7 +80,7 @@ class EnvironmentFile:
             line = data[: error.start].count(b"\n") + 1
             raise UsageError(f"{path}:{line}: not valid {self._encoding.upper()}; save it as UTF-8") from None
         self._mark = "\ufeff" * text.startswith("\ufeff")
-        self.numbered, self.header = restore(text.removeprefix(self._mark), str(path))
+        self.numbered, self.header = undo_rewrite(text.removeprefix(self._mark), str(path))
         self.text = "".join(line for _, line in self.numbered)
         self.starts = [0, *accumulate(map(len, physical_lines(self.text)))]
         self._keys = self._parse()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from packaging.version import Version
 
 from ..._catalog.build import Build
-from ..._catalog.family import Facts, Family, matches
+from ..._catalog.family import BuildFacts, Family, matches
 from ..._machine.cuda import Release
 from ..._model.text import numbers
 from ..._model.variant import Variant
@@ -62,7 +62,7 @@ class Recipe:
             name=name,
             version=version,
             variant=variant,
-            facts=Facts(gpus=gpus, needs_gpu=not self.marked),
+            facts=BuildFacts(gpus=gpus, needs_gpu=not self.marked),
         )
 
 

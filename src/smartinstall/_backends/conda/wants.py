@@ -5,18 +5,29 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from ..._catalog.build import Build, Incompatibility
-from ..._catalog.catalog import Catalog
+from ..._catalog.build import Build
+from ..._catalog.catalog import Catalog, load_catalog
 from ..._catalog.family import Family, matches
 from ..._catalog.fit import gpu_incompatibility, hardware_incompatibility
-from ..._catalog.tag import gpu_groups, machine_tag
+from ..._catalog.known_builds import machine_tag
 from ..._machine.model import Gpu, Machine, Target
+from ..._machine.target import gpu_groups
+from ..._model.causes import Cause, Incompatibility
 from ..._model.errors import NoBuildError, UsageError
 from ..._model.text import listed, numbers
 from ..._model.variant import CPU, Variant
-from ..._resolve.aim import with_no_gpu_in_sight
+from ..._resolve.policy import with_no_gpu_in_sight
 from ..._system.settings import Settings
-from .recipes import CHANNEL, Recipe, Row, from_retired_channel, is_listed, is_retired, recipe_of, table
+from .recipes import (
+    CHANNEL,
+    Recipe,
+    Row,
+    from_retired_channel,
+    is_listed,
+    is_retired,
+    recipe_of,
+    table,
+)
 from .spec import Spec, python_among, variant_in
 
 ON_THE_CPU = "For the CPU: --machine cpu, or --on-cpu NAME for one framework."
@@ -108,16 +119,16 @@ class Want:
             if found := gpu_incompatibility(self.sample(row), gpu, self.machine):
                 return found
         if self.aim.tag and self.aim.tag.cuda_major not in (None, row.cuda[0]):
-            return Incompatibility("request", f"is not for {self.aim.tag}")
+            return Incompatibility(Cause.REQUEST, f"is not for {self.aim.tag}")
         if pin := next((pin for pin in self.pins if not pin.allows(row.versions)), None):
-            return Incompatibility("request", f"is ruled out by {pin}")
+            return Incompatibility(Cause.REQUEST, f"is ruled out by {pin}")
         for version, last in self.recipe.last_for_python.items():
             too_new = row.floor.release[: len(numbers(last))] > numbers(last)
             if too_new and not python.allows(f">=3.{numbers(version)[1] + 1}"):
-                return Incompatibility("no-wheel-for-platform", f"has no build for {python}")
+                return Incompatibility(Cause.NO_WHEEL_FOR_PLATFORM, f"has no build for {python}")
         for version, first in self.recipe.first_for_python.items():
             if not python.allows(f"<{version}") and not Spec(self.recipe.lead, row.versions).allows(f">={first}"):
-                return Incompatibility("no-wheel-for-platform", f"has no build for {python}")
+                return Incompatibility(Cause.NO_WHEEL_FOR_PLATFORM, f"has no build for {python}")
         return None
 
 
@@ -218,7 +229,7 @@ def _on_cpu(want: Want, reason: str) -> Aim:
 
 
 def _refuse_if_only_pip_serves(want: Want, target: Target) -> None:
-    variant = Variant.parse(machine_tag(target))
+    variant = Variant.parse(machine_tag(target, load_catalog()))
     discrete = target.variant or not all(gpu.integrated for gpu in want.machine.gpus)
     kind = "jetson" if want.machine.jetson_l4t else variant.kind if variant and discrete else ""
     if kind in want.recipe.only_pip:

@@ -1,0 +1,178 @@
+"""Work out which indexes a request uses, and resolve on them, whichever of them fail."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from .._formats.options import InstallOptions
+from .._index.client import IndexClient
+from .._index.credentials import Credentials
+from .._index.errors import Outage
+from .._index.repository import Indexes, IndexRepository
+from .._index.settings import IndexSettings
+from .._index.snapshots import Snapshot
+from .._model.errors import NoBuildError, SmartinstallError, UsageError
+from .._model.metadata import Metadata
+from .._model.text import listed, without_credentials
+from .._model.urls import as_url
+from .._resolve.inputs import ResolverInput
+from .._resolve.resolution import Resolution
+from .._resolve.resolver import resolve
+from .._resolve.user_requirements import vendor_options
+from .._system.threads import ComputeOnce
+from .base import Context
+from .installer import Installer
+from .pip import Pip, default_index
+from .projects import read_project
+
+
+def credentials_for(installer: Installer) -> Credentials:
+    return Credentials(installer.options.value("--keyring-provider") or "auto")
+
+
+def open_indexes(
+    context: Context, installer: Installer, credentials: Credentials, *, refresh: bool = False, main_only: bool = False
+) -> tuple[IndexClient, Indexes]:
+    """`main_only` leaves out extra indexes and --find-links. Logins in the addresses are added to `credentials`."""
+    settings, options, cache = context.settings, installer.options, context.cache(installer.options)
+    addresses = _vendor_addresses(context, options)
+    # The user's lines that name a vendor index are replaced by our own search of it.
+    vendor_lines = vendor_options(options.given, context.catalog, addresses)
+    index_settings = IndexSettings.from_options(
+        [*options.configured, *(option for option in options.given if option not in vendor_lines)]
+    )
+    if main_only:
+        index_settings = replace(index_settings, extra_index_urls=(), find_links=())
+    client = IndexClient(index_settings, credentials, cache, offline=settings.offline, refresh=refresh)
+    for url in (*addresses.values(), *(option.value or "" for option in vendor_lines)):
+        credentials.take_from(url)
+    return client, Indexes(
+        find_default_index=partial(default_index, cache),
+        vendor_indexes=addresses,
+        snapshot_folders=(Path(settings.snapshots),) if settings.snapshots else (),
+    )
+
+
+def _vendor_addresses(context: Context, options: InstallOptions) -> dict[str, str]:
+    """The address of each vendor index that is not turned off."""
+    addresses: dict[str, str | None] = {name: index.url for name, index in context.catalog.vendor_indexes.items()}
+    # An index line that names a mirror or a channel of nightlies says where the user wants builds from.
+    for option, (name, path) in vendor_options(options.given, context.catalog, {}).items():
+        base = (option.value or "").rstrip("/").removesuffix(path).rstrip("/")
+        channel = path.partition("/")[0]
+        addresses[name] = f"{base}/{channel}" if channel in ("nightly", "test") else base
+    for mirror in context.settings.mirror:
+        name, _, url = mirror.partition("=")
+        name = name.lower()
+        if not url or name not in ("all", *addresses):
+            known = listed(["all", *sorted(addresses)], "or")
+            raise UsageError(
+                f"--mirror {without_credentials(mirror)}: write NAME=URL or NAME=off, where NAME is {known}"
+            )
+        address = None if url.lower() == "off" else as_url(url).rstrip("/")
+        addresses |= dict.fromkeys(addresses if name == "all" else [name], address)
+    if options.has("--no-index"):
+        return {}
+    return {name: url for name, url in addresses.items() if url}
+
+
+class _Answer(NamedTuple):
+    """What the resolver said, and what that rests on."""
+
+    outcome: Resolution | NoBuildError
+    outages: tuple[Outage, ...]
+    snapshots_used: Mapping[str, Snapshot]
+
+    @property
+    def is_complete(self) -> bool:
+        return isinstance(self.outcome, Resolution) and all(device.complete for device in self.outcome.devices)
+
+
+def resolve_despite_outages(
+    inputs: ResolverInput, client: IndexClient, indexes: Indexes, pip: Pip, *, dry_run: bool
+) -> Resolution:
+    """Resolve without the indexes that fail. If the result then falls short, snapshots tell whether they are to blame.
+
+    An outage must never look like a machine that no build fits, so where it is to blame, a dry run shows the
+    snapshots' plan and an install fails.
+    """
+    projects = ComputeOnce(partial(read_project, client=client, pip=pip))
+    answer = _resolve_without_failed(inputs, client, indexes, projects)
+    failed = {outage.index: outage for outage in answer.outages if not outage.project}
+    down = frozenset(failed.keys() & indexes.vendor_indexes.keys())
+    if down and not answer.is_complete:
+        with_snapshots = replace(indexes, outages=answer.outages, from_snapshots=down)
+        recorded = _resolve_without_failed(inputs, client, with_snapshots, projects)
+        if not down <= recorded.snapshots_used.keys():
+            raise _outage_error(failed[min(down)])
+        if _is_better(recorded.outcome, answer.outcome):
+            if not dry_run:
+                raise _outage_error(failed[min(down)])
+            answer = recorded
+        elif isinstance(answer.outcome, NoBuildError):
+            answer = recorded  # its refusal also explains the builds that were out of reach
+    if isinstance(answer.outcome, NoBuildError):
+        raise answer.outcome
+    resolution = answer.outcome
+    warnings = [*_index_warnings(answer, indexes)]
+    if resolution.unread and client.offline:
+        warnings.append(f"Offline, nothing is known of what {listed(resolution.unread)} would bring in")
+    all_warnings = tuple(dict.fromkeys([*warnings, *resolution.warnings]))
+    return replace(resolution, warnings=all_warnings, cached_pages=tuple(client.cached_pages))
+
+
+def _resolve_without_failed(
+    inputs: ResolverInput, client: IndexClient, indexes: Indexes, projects: Callable[[str, str], Metadata | None]
+) -> _Answer:
+    """Start again after each outage. The client remembers the pages, so that costs no request."""
+    while True:
+        repository = IndexRepository(client, indexes, projects)
+        try:
+            return _Answer(resolve(inputs, repository), indexes.outages, repository.snapshots_used)
+        except NoBuildError as refusal:
+            return _Answer(refusal, indexes.outages, repository.snapshots_used)
+        except Outage as outage:
+            if any((known.index, known.project) == (outage.index, outage.project) for known in indexes.outages):
+                raise outage.failure from None
+            indexes = replace(indexes, outages=(*indexes.outages, outage))
+
+
+def _is_better(one: Resolution | NoBuildError, other: Resolution | NoBuildError) -> bool:
+    def rank(outcome: Resolution | NoBuildError) -> tuple[int, ...]:
+        if isinstance(outcome, NoBuildError):
+            return ()
+        return sum(len(device.gpus) for device in outcome.devices), sum(device.complete for device in outcome.devices)
+
+    return rank(one) > rank(other)
+
+
+def _outage_error(outage: Outage) -> SmartinstallError:
+    name = outage.index
+    return SmartinstallError(
+        f"the {name} index failed, and no build that can be reached works as intended",
+        [
+            f"{outage.failure}.",
+            f"Try again, or name a mirror: --mirror {name}=URL. To go without that index: --mirror {name}=off.",
+        ],
+    )
+
+
+def _index_warnings(answer: _Answer, indexes: Indexes) -> Iterator[str]:
+    for outage in answer.outages:
+        name, failure = outage.index, outage.failure
+        if outage.project:
+            yield f"The {name} index refused its page of {outage.project}, so that choice is among the other builds"
+        elif name not in indexes.vendor_indexes:
+            yield f"Planned without an extra index: {failure}"
+        elif name in answer.snapshots_used:
+            yield f"The {name} index failed: {failure}. --mirror {name}=URL names another address"
+        else:
+            yield (
+                f"The {name} index failed: {failure}. The choice is among the other builds, so it may be older"
+                f" or gigabytes larger than need be; --mirror {name}=URL names another address"
+            )
+    for name, snapshot in answer.snapshots_used.items():
+        caveat = ", which is partial" if snapshot.partial else ""
+        yield f"This rests on the snapshot of {name} of {snapshot.recorded}{caveat}; newer builds may exist"

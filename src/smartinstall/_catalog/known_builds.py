@@ -1,0 +1,97 @@
+"""The builds that the catalog's tables describe, for questions that must be answered with no request."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+from packaging.version import Version
+
+from .._machine.model import Gpu, Machine, Target, architecture_of, cuda_level
+from .._machine.target import evident_tag, gpu_groups
+from .._model.variant import CPU, Variant
+from .build import Build
+from .catalog import Catalog
+from .family import BuildFacts, Family, Offer, Rule, facts_from, in_range, matches, rules_for
+from .fit import hardware_incompatibility
+from .wheel_tags import platform_of
+
+
+@cache
+def known_builds(family: Family, machine: Machine) -> list[Build]:
+    """One build of the lead for each set of facts that the rules describe on this system, newest first."""
+    builds = {}
+    for offer in family.offers_of(family.lead):
+        toolkit_suits = in_range(Version(machine.cuda_toolkit or "0"), offer.for_toolkit)
+        if offer.on_request or not toolkit_suits or not is_offered_to(machine, offer):
+            continue
+        rules = _lead_rules(family, offer, machine)
+        for version in _versions_named(family, offer, rules):
+            for variant in _variants_offered(offer, facts_from(rules, version, None)):
+                build = _described_build(family, offer, machine, version, variant)
+                if variant.vendor and not build.facts.gpus and not offer.folders:
+                    build = replace(build, facts=replace(build.facts, gpus=("any",)))
+                builds[variant, build.facts] = build
+    return sorted(builds.values(), key=lambda build: (build.version, build.variant), reverse=True)
+
+
+def is_offered_to(machine: Machine, offer: Offer) -> bool:
+    """Whether an offer is for this system and, if it is only for certain GPUs, for one of its GPUs."""
+    if not matches(platform_of(machine), offer.platforms):
+        return False
+    return not offer.for_gpus or any(matches(architecture_of(gpu) or "", offer.for_gpus) for gpu in machine.gpus)
+
+
+def _lead_rules(family: Family, offer: Offer, machine: Machine) -> list[Rule]:
+    name = offer.distribution_of(family.lead)
+    return rules_for(family, family.lead, name, platform_of(machine), offer.vendor_index)
+
+
+def _described_build(family: Family, offer: Offer, machine: Machine, version: Version, variant: Variant) -> Build:
+    facts = facts_from(_lead_rules(family, offer, machine), version, variant)
+    name = offer.distribution_of(family.lead)
+    return Build(family=family, package=family.lead, name=name, version=version, variant=variant, facts=facts)
+
+
+def _versions_named(family: Family, offer: Offer, rules: list[Rule]) -> list[Version]:
+    """The versions that appear in any range. Facts change only at these, so they stand for all others."""
+    limits = family.packages[family.lead].versions, offer.versions
+    ranges = " ".join([*limits, family.checked_up_to, *(rule.versions for rule in rules)])
+    versions = {Version(text) for text in re.findall(r"\d+(?:\.\d+)*", ranges) or ["1"]}
+    return sorted(version for version in versions if all(in_range(version, limit) for limit in limits))
+
+
+def _variants_offered(offer: Offer, facts: BuildFacts) -> list[Variant]:
+    if offer.stated_variant and offer.variant != "cuda":
+        return [offer.stated_variant]
+    variants = list(filter(None, map(Variant.parse, offer.folders or [facts.unlabelled])))
+    return variants or [offer.stated_variant or CPU]
+
+
+def machine_tag(target: Target, catalog: Catalog) -> str:
+    """The one word that sums a machine up, which `smartinstall detect` prints. docs/choosing.md has the rule."""
+    if tag := evident_tag(target):
+        return tag
+    for gpus in gpu_groups(target.machine):
+        if variant := _best_variant(catalog.reference_family, gpus, target.machine):
+            return str(variant)
+    return "cpu"
+
+
+def _best_variant(family: Family, gpus: Sequence[Gpu], machine: Machine) -> Variant | None:
+    """The variant whose latest release drives the most of these GPUs, and is nearest to the driver's CUDA level."""
+    assert family.tag
+    driver_level = cuda_level(machine) or ()
+    offer = Offer(source=family.tag.source, vendor_index=family.tag.vendor_index)
+    ranks = {}
+    for name, latest in family.tag.latest_release.items():
+        variant = Variant.parse(name)
+        if not variant or variant.vendor != gpus[0].vendor or (variant.kind == "cu" and not driver_level):
+            continue
+        build = _described_build(family, offer, machine, Version(latest), variant)
+        driven = [gpu for gpu in gpus if not hardware_incompatibility(build, gpu, machine)]
+        if build.facts.gpus and driven:
+            above_driver = variant.kind == "cu" and variant.version > driver_level
+            nearness = tuple(-number for number in variant.version) if above_driver else variant.version
+            ranks[variant] = len(driven), not above_driver, nearness
+    return max(ranks, key=ranks.__getitem__, default=None)

@@ -1,0 +1,101 @@
+"""The distributions in an environment's folders, read from disk without importing any."""
+
+import csv
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from .._model.metadata import Metadata, parse_metadata
+from .._model.releases import parse_version
+from .._system.cache import stamp
+
+_CODE_FILE = re.compile(r'^([^,"\n]*\.(?:py|pyd|dll|dylib|so[.0-9]*)),', re.M)  # in a row of RECORD
+
+Stamp = list[int] | None  # see `stamp`
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Distribution:
+    """One installed distribution. Its properties stay valid after it is uninstalled; its methods read the disk."""
+
+    name: str
+    info: Path  # its .dist-info or .egg-info folder
+    installer: str = ""
+    raw_metadata: bytes = field(default=b"", repr=False)
+
+    @classmethod
+    def read(cls, name: str, info: Path) -> "Distribution":
+        raw_metadata = _read(info / "METADATA") or _read(info / "PKG-INFO")
+        installer = _read(info / "INSTALLER").decode(errors="replace").strip()
+        return cls(name=name, info=info, installer=installer, raw_metadata=raw_metadata)
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+    @cached_property
+    def metadata(self) -> Metadata:
+        return parse_metadata(self.raw_metadata)
+
+    @cached_property
+    def version(self) -> Version:
+        return parse_version(self.metadata.version) or parse_version(self.info.stem.partition("-")[2]) or Version("0")
+
+    @property
+    def from_conda(self) -> bool:
+        return self.installer == "conda"
+
+    @property
+    def is_stashed(self) -> bool:
+        """Whether pip had moved it aside, as `~orch`, when it was interrupted."""
+        return self.info.name.startswith("~")
+
+    def read_direct_url(self) -> str | None:
+        """Where it came from, if it was installed from a URL or a path (PEP 610)."""
+        with suppress(ValueError, KeyError, TypeError):
+            return str(json.loads(_read(self.info / "direct_url.json"))["url"])
+        return None
+
+    def read_record(self) -> list[list[str]]:
+        """The rows of RECORD: path, hash and size."""
+        lines = _read(self.info / "RECORD").decode(errors="replace").splitlines()
+        return [row for row in csv.reader(lines) if row]
+
+    def stamp_code_files(self) -> dict[str, Stamp]:
+        """The state of each module and library that it installed; None for one that is gone."""
+        # Not through the csv module: most of torch's 12,000 rows are headers, and this runs before every install.
+        names = _CODE_FILE.findall(_read(self.info / "RECORD").decode(errors="replace"))
+        folder = str(self.info.parent)
+        return dict(zip(names, stamp(*(f"{folder}/{name}" for name in names)), strict=True))
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""
+
+
+def find_distributions(folders: Iterable[Path]) -> dict[str, Distribution]:
+    """By name. As with imports, an earlier folder hides a later one."""
+    found: dict[str, Distribution] = {}
+    for folder in folders:
+        with suppress(OSError):
+            for info in sorted(folder.iterdir()):
+                if info.suffix in (".dist-info", ".egg-info") and info.name[0].isalnum():
+                    name = canonicalize_name(info.stem.partition("-")[0])
+                    if name not in found:
+                        found[name] = Distribution.read(name, info)
+    return found
+
+
+def find_stashed(folders: Iterable[Path]) -> dict[str, Distribution]:
+    """Those that an interrupted pip left moved aside, by their real names."""
+    stashed = (Distribution.read("", info) for folder in folders for info in folder.glob("~*.dist-info"))
+    return {each.metadata.name: replace(each, name=each.metadata.name) for each in stashed}

@@ -1,0 +1,212 @@
+"""The resolver's Repository on the network: the installer's indexes, the vendor indexes, and their snapshots."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .._catalog.build import BuildInfo
+from .._catalog.family import InspectionRule
+from .._model.errors import IndexFailure
+from .._model.metadata import Metadata
+from .._model.releases import Link, Releases, releases_of
+from .._model.variant import Variant
+from .._system.threads import ComputeOnce
+from . import snapshots
+from .client import IndexClient
+from .errors import Forbidden, NotCached, Outage
+from .pages import Page
+
+
+@dataclass(frozen=True, kw_only=True)
+class Indexes:
+    """Where to look, beyond the client's own settings."""
+
+    find_default_index: Callable[[], str]  # slow the first time, so called only if no option names an index
+    vendor_indexes: Mapping[str, str]  # the address of each that is not turned off
+    snapshot_folders: tuple[Path, ...] = ()  # searched before the shipped snapshots
+    outages: tuple[Outage, ...] = ()  # what failed in an earlier attempt, and is now left out
+    from_snapshots: frozenset[str] = frozenset()  # the vendor indexes whose snapshots answer in their place
+
+
+class IndexRepository:
+    """`_resolve.inputs.Repository` describes the methods.
+
+    A failure of the main index raises IndexFailure. One of any other index raises Outage, so that the caller can
+    plan again with a repository that leaves that index out.
+    """
+
+    def __init__(
+        self, client: IndexClient, indexes: Indexes, read_project: Callable[[str, str], Metadata | None]
+    ) -> None:
+        self.vendor_indexes = indexes.vendor_indexes
+        self.snapshots_used: dict[str, snapshots.Snapshot] = {}  # in place of a live page, by index
+        self._client, self._indexes, self._read_project = client, indexes, read_project
+        self._failed = {outage.index for outage in indexes.outages if not outage.project}
+        self._refused = {(outage.index, outage.project) for outage in indexes.outages}
+        self._default_index = ComputeOnce(indexes.find_default_index)
+        self._releases = ComputeOnce(self._find_releases)
+        self._vendor_releases = ComputeOnce(self._find_vendor_releases)
+        self.snapshot = ComputeOnce(self._load_snapshot)
+
+    def releases(self, project: str) -> Releases:
+        return self._releases(project)
+
+    def vendor_releases(
+        self, index: str, project: str, pages: Sequence[str] = (), folders: Sequence[str] = (), lead: str = ""
+    ) -> Releases:
+        return self._vendor_releases(index, project, tuple(pages), tuple(folders), lead)
+
+    def inspect(
+        self, project: str, link: Link, vendor_index: str = "", rules: tuple[InspectionRule, ...] = ()
+    ) -> BuildInfo | None:
+        if vendor_index in self._indexes.from_snapshots:
+            return None
+        snapshot = self.snapshot(snapshots.DEFAULT_INDEX, project)
+        if snapshot and snapshot.has(link) and (recorded := snapshot.build_info(link)):
+            return recorded
+        try:
+            return self._client.inspect(link, rules)
+        except NotCached:
+            return None
+        except IndexFailure as failure:
+            if vendor_index:
+                raise Outage(vendor_index, failure) from None
+            raise
+
+    def recorded_info(self, project: str, link: Link) -> BuildInfo | None:
+        snapshot = self.snapshot(snapshots.DEFAULT_INDEX, project)
+        return snapshot.build_info(link, ignore_label=True) if snapshot else None
+
+    def read_project(self, location: str, description: str) -> Metadata | None:
+        return self._read_project(location, description)
+
+    def is_cached(self, project: str) -> bool:
+        pages = (f"{index}/{project}/" for index in self._installer_indexes())
+        return all(map(self._client.is_cached, pages))
+
+    def has_used_network(self) -> bool:
+        return self._client.has_used_network
+
+    def prefetch(self, function: Callable[..., object], *arguments: Hashable) -> None:
+        # Snapshots are quick to read. This way `snapshots_used` holds only what the resolver itself asked for.
+        if not self._client.offline and not self._indexes.from_snapshots:
+            self._client.prefetcher.submit(function, *arguments)
+
+    def _load_snapshot(self, index: str, project: str) -> snapshots.Snapshot | None:
+        return snapshots.load(index, project, [*self._indexes.snapshot_folders, snapshots.SHIPPED])
+
+    def _links_in_snapshot(self, index: str, project: str) -> list[Link]:
+        snapshot = self.snapshot(index, project)
+        if snapshot is None:
+            return []
+        self.snapshots_used[index] = snapshot
+        address = self.vendor_indexes.get(index)
+        return snapshot.links(address and self._client.credentials.take_from(address))
+
+    # The installer's indexes
+
+    def _installer_indexes(self) -> list[str]:
+        """The extra ones, then the main one."""
+        settings = self._client.settings
+        if settings.no_index:
+            return []
+        return [url.rstrip("/") for url in (*settings.extra_index_urls, settings.index_url or self._default_index())]
+
+    def _find_releases(self, project: str) -> Releases:
+        settings, indexes = self._client.settings, self._installer_indexes()
+        links = [link for url in settings.find_links for link in self._links_on_extra_index(url, url)]
+        for number, index in enumerate(indexes, 1):
+            if number == len(indexes):
+                found = self._links_on_main_index(index, project)
+            else:
+                found = self._links_on_extra_index(index, f"{index}/{project}/")
+            links += found
+            if found and settings.first_index_wins:
+                break
+        return releases_of(project, links)
+
+    def _links_on_main_index(self, index: str, project: str) -> list[Link]:
+        try:
+            page = self._client.page(f"{index}/{project}/")
+        except NotCached:
+            return self._links_in_snapshot(snapshots.DEFAULT_INDEX, project)
+        except Forbidden:
+            # Object storage answers so for a missing project, but then its front page loads.
+            if not self._client.page(f"{index}/") or self.snapshot(snapshots.DEFAULT_INDEX, project):
+                raise
+            return []
+        return page.links if page else []
+
+    def _links_on_extra_index(self, index: str, url: str) -> list[Link]:
+        if index in self._failed and not self._client.page.has_result(url):
+            return []  # as with pip, what it answered before it failed still counts
+        try:
+            return self._first_links(url)
+        except IndexFailure as failure:
+            raise Outage(index, failure) from None
+
+    # The vendor indexes
+
+    def _find_vendor_releases(
+        self, index: str, project: str, pages: tuple[str, ...], folders: tuple[str, ...], lead: str
+    ) -> Releases:
+        if index in self._indexes.from_snapshots:
+            return releases_of(project, self._links_in_snapshot(index, project))
+        if index not in self.vendor_indexes or index in self._failed:
+            return {}
+        address = self.vendor_indexes[index]
+        try:
+            if pages:
+                links = self._first_links(*(f"{address}/{page}" for page in pages))
+            else:
+                links = self._links_in_any_layout(address, project, folders, lead)
+                if not links and (index, project) not in self._refused:
+                    self._check_not_refused(index, project)
+        except NotCached as failure:
+            if not self.snapshot(index, project) and not self.snapshot(index, lead):
+                raise Outage(index, failure) from None
+            links = self._links_in_snapshot(index, project)
+        except IndexFailure as failure:
+            raise Outage(index, failure) from None
+        return releases_of(project, links)
+
+    def _check_not_refused(self, index: str, project: str) -> None:
+        """A 403 usually means that there is no such page, but not for a project that the index is known to have."""
+        if self.snapshot(index, project):
+            try:
+                self._client.page(f"{self.vendor_indexes[index]}/{project}/")
+            except Forbidden as failure:
+                raise Outage(index, failure, project) from None
+
+    def _links_in_any_layout(self, address: str, project: str, folders: Sequence[str], lead: str) -> list[Link]:
+        """A mirror may have a page for each project, a folder for each variant, or one flat page of files."""
+        if links := self._first_links(f"{address}/{project}/"):
+            return links
+        if lead != project and self._first_links(f"{address}/{lead}/"):
+            return []  # it has a page for each project, and none for this one
+        front = self._page_unless_forbidden(f"{address}/") or Page([], [])
+        variants = [folder for folder in front.folders if Variant.parse(folder)]
+        if not variants and not front.links:
+            variants = list(folders)
+        pages = [(f"{address}/{variant}/{project}/", f"{address}/{variant}/") for variant in variants]
+        for urls in pages:
+            self.prefetch(self._first_links, *urls)
+        links = [*front.links, *(link for urls in pages for link in self._first_links(*urls))]
+        if lead == project and not releases_of(project, links):
+            self._client.page(f"{address}/{project}/")  # raises the 403, if that was the answer
+            raise IndexFailure(f"{address}/", f"it lists no {project}")
+        return links
+
+    def _first_links(self, *urls: str) -> list[Link]:
+        """The files on the first of these pages that has any."""
+        for url in urls:
+            page = self._page_unless_forbidden(url)
+            if page and page.links:
+                return page.links
+        return []
+
+    def _page_unless_forbidden(self, url: str) -> Page | None:
+        try:
+            return self._client.page(url)
+        except Forbidden:
+            return None

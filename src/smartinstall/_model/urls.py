@@ -1,0 +1,46 @@
+"""Paths and URLs as users write them in options and requirements."""
+
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from .errors import UsageError
+from .releases import Link
+from .text import without_credentials
+
+
+def is_well_formed(url: str) -> bool:
+    try:
+        return urlsplit(url).port != 0
+    except ValueError:
+        return False
+
+
+def as_url(location: str) -> str:
+    """A user's URL, checked, or their path as a `file:` URL."""
+    if "://" not in location and not location.startswith("file:"):
+        return Path(location).expanduser().resolve().as_uri()
+    if not is_well_formed(location):
+        raise UsageError(f"{without_credentials(location)} is not a valid URL; in a password, write / as %2F and so on")
+    return location
+
+
+def local_path(url: str) -> Path | None:
+    """The path of a `file:` URL; None for any other."""
+    if not url.startswith("file:"):
+        return None
+    from urllib.request import url2pathname  # slow to import
+
+    parts = urlsplit(url)
+    return Path(url2pathname(parts.path if parts.netloc in ("", "localhost") else f"//{parts.netloc}{parts.path}"))
+
+
+def link_to(location: str) -> Link:
+    """The file that a user named by a path or URL."""
+    url, _, fragment = as_url(location).partition("#")
+    filename = unquote(url.partition("?")[0].rpartition("/")[2])
+    return Link(url, filename, sha256=fragment.partition("sha256=")[2][:64])
+
+
+def folder_of(link: Link) -> str:
+    """The name of the folder that holds a file, such as `cu126`."""
+    return unquote(link.url.rpartition("/")[0].rpartition("/")[2])

@@ -1,0 +1,61 @@
+"""smartinstall detect. It is kept quick: the catalog is loaded only for a machine with a GPU."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from .._machine.model import Target, cuda_level
+from .._machine.target import evident_tag, find_target, gpu_groups
+from .._model.text import dotted, numbers
+from .._model.variant import CPU, Variant
+from .._system.settings import Settings
+
+
+class Detection(NamedTuple):
+    target: Target
+    tag: str
+    warnings: tuple[str, ...]
+
+
+def detect_target(settings: Settings) -> Detection:
+    interpreter = None
+    if settings.python:
+        from .._environment.interpreter import inspect, locate
+        from .._system.cache import Cache
+
+        interpreter = inspect(locate(settings.python), Cache(settings.cache_folder())).interpreter
+    target = find_target(settings, interpreter)
+    tag, warnings = evident_tag(target), list(target.assumptions)
+    framework = ""
+    if tag is None:
+        from .._catalog.catalog import load_catalog
+        from .._catalog.known_builds import machine_tag
+
+        catalog = load_catalog(map(Path, settings.catalog))
+        tag, framework = machine_tag(target, catalog), catalog.reference_family.lead
+    for gpu in dict.fromkeys(target.machine.gpus):
+        if gpu.problem:
+            warnings.append(f"The {gpu} cannot be used: {gpu.problem}")
+        elif framework and tag == "cpu" and not gpu.integrated:
+            warnings.append(f"No published variant of {framework} runs on the {gpu} with this system and driver")
+    return Detection(target, tag, tuple(warnings))
+
+
+def environment_variables(detection: Detection) -> dict[str, str]:
+    """Those by which smartinstall and other tools take the same machine. All are set, so that none is left over."""
+    target, machine = detection.target, detection.target.machine
+    variant = Variant.parse(detection.tag) or CPU
+    gpus = next((group for group in gpu_groups(machine) if group[0].vendor == variant.vendor), ())
+    architectures = sorted({gpu.arch for gpu in gpus if gpu.arch and not gpu.problem}, key=numbers)
+    is_cuda = variant.kind == "cu"
+    # A GPU with its driver says more than a tag, which would hold later releases to this variant.
+    names = [f"sm_{arch.replace('.', '')}" if is_cuda else arch for arch in architectures]
+    if target.variant or not names:
+        names.append(detection.tag)
+    return {
+        "SMARTINSTALL_MACHINE": " ".join(names),
+        "SMARTINSTALL_DRIVER": (machine.nvidia_driver or "") if is_cuda else "",
+        "UV_TORCH_BACKEND": str(variant),
+        "CONDA_OVERRIDE_CUDA": dotted(cuda_level(machine) or variant.version) if is_cuda else "",
+        "TORCH_CUDA_ARCH_LIST": ";".join(architectures) if is_cuda else "",
+        "PYTORCH_FLAVOR": str(variant if is_cuda else CPU),  # DJL has no other kinds
+    }

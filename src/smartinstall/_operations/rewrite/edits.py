@@ -1,0 +1,173 @@
+"""The lines that carry a resolution into a requirements file, or into the `pip:` list of an environment file."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from packaging.markers import Marker
+
+from ..._backends.wheels import WheelBackend
+from ..._formats.options import Option
+from ..._formats.requirement import InstallRequirement
+from ..._formats.requirements_file import Line, RequirementsFile, option_text, quoted, unexpanded
+from ..._formats.rewrite_header import AddedLine, RewriteHeader
+from ..._model.errors import NoBuildError, UsageError
+from ..._model.text import without_credentials
+from ..._resolve.resolution import Pin, Resolution
+
+_LOGIN_FROM_VARIABLE = re.compile(r"(\w+://)((?:[^/\s:@]*:)?\$\{\w+\}:?@)([^/\s]+/)")
+_SHORTEST_SECRET = 8  # a shorter value turns up in addresses by chance
+
+
+@dataclass(frozen=True)
+class Edits:
+    resolution: Resolution
+    replaced: Mapping[Line, list[AddedLine]] = field(
+        default_factory=dict
+    )  # the lines to set aside, with their stand-ins
+    added: Sequence[AddedLine] = ()  # further lines, for the top of the file
+    inlines_constraints: bool = False  # a constraints file had to change, so its lines are copied in
+    keeps_earlier: bool = False  # the builds are those of an earlier rewrite
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.replaced and not self.added
+
+
+def resolve_edits(backend: WheelBackend, file: RequirementsFile, folder: Path, earlier: RewriteHeader | None) -> Edits:
+    """Resolve the request that `file` is part of. The `earlier` choices stay, unless the request now rules them out."""
+    if earlier:
+        with suppress(NoBuildError):
+            return replace(_resolve_edits(backend, file, folder, earlier.pins()), keeps_earlier=True)
+    return _resolve_edits(backend, file, folder, [])
+
+
+def _resolve_edits(
+    backend: WheelBackend, file: RequirementsFile, folder: Path, pins: list[InstallRequirement]
+) -> Edits:
+    resolution = backend.resolve(constraints=pins)
+    if backend.request.hashed:
+        return Edits(resolution)  # its builds suit the machine, or there would have been a refusal
+    edits = edits_for(resolution, file, folder)
+    if edits.inlines_constraints:  # only the whole graph tells which of the constraints apply
+        return edits_for(backend.resolve(constraints=pins, whole_graph=True), file, folder)
+    return edits
+
+
+def edits_for(resolution: Resolution, file: RequirementsFile, folder: Path) -> Edits:
+    """For the file that `resolution` was made from. Paths are written as seen from `folder`. Pure."""
+    return _Editor(resolution, file, folder).edits()
+
+
+def as_seen_from(folder: Path, line: Line) -> str:
+    """A line's raw text, with the paths that pip takes from its file's folder made valid in `folder`."""
+    raw = line.raw
+    if line.paths and folder.resolve() != line.file.parent.resolve():
+        for written, path in line.paths.items():
+            old, new = unexpanded(written, line.code), unexpanded(quoted(_relative(path, folder)), line.code)
+            as_an_argument = rf"""(?:(?<=[\s=])|(?<=-[rcf]))(["']?){re.escape(old)}\1(?![^\s\\])"""
+            raw = re.sub(as_an_argument, new.replace("\\", r"\\"), raw, count=1)
+    return raw
+
+
+def _relative(path: Path, folder: Path) -> str:
+    with suppress(ValueError):  # Windows has no path from one drive to another
+        return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+    return path.resolve().as_posix()
+
+
+class _Editor:
+    """Writes each pin once: in the place of the first line that asks for it, or else at the top."""
+
+    def __init__(self, resolution: Resolution, file: RequirementsFile, folder: Path) -> None:
+        self._resolution, self._file, self._folder = resolution, file, folder
+        self._urls_with_variables = " ".join(
+            line.code for line in file.walk() if "${" in line.code and "://" in line.expanded
+        )
+        self._unwritten = {pin.name: pin for pin in resolution.pins if not pin.is_user_file}
+        self._inlines_constraints = False
+
+    def edits(self) -> Edits:
+        replaced = {line: list(self._replacement(line)) for line in self._file.lines if self._is_replaced(line)}
+        added = [self._pin_line(pin) for pin in list(self._unwritten.values())]
+        added += [AddedLine(str(constraint), constraint.reason) for constraint in self._resolution.constraints]
+        return Edits(self._resolution, replaced, added, self._inlines_constraints)
+
+    def _pin_for(self, line: Line) -> Pin | None:
+        pin = self._resolution.pinned.get(line.requirement) if line.requirement else None
+        return pin if pin and not pin.is_user_file else None
+
+    def _is_replaced(self, line: Line) -> bool:
+        return self._pin_for(line) is not None or self._resolution.changes_line(line)
+
+    def _replacement(self, line: Line) -> Iterator[AddedLine]:
+        dropped, pin = self._resolution.dropped, self._pin_for(line)
+        if line.requirement is None:
+            yield from self._option_lines(line, "the rest of the line")
+            for option in line.options:
+                if option in dropped:
+                    yield AddedLine("", f"not needed, as {dropped[option]}")
+        elif pin is None:
+            yield AddedLine("", f"{line.requirement.name} is left out, as {dropped[line.requirement]}")
+        elif pin.name in self._unwritten and not line.requirement.constraint:
+            yield self._pin_line(pin, line.requirement.req.marker)
+
+    def _pin_line(self, pin: Pin, marker: Marker | None = None) -> AddedLine:
+        del self._unwritten[pin.name]
+        code = (
+            f"{pin.name_with_extras} @ {self._without_secrets(pin.hashed_url)}" if pin.hashed_url else pin.requirement
+        )
+        if marker:
+            code += f" ; {marker}"
+        reason = f"the {pin.variant} build"
+        if pin.needed_by:
+            reason += f" for {pin.needed_by}"
+        if pin.note:
+            reason += f"; {pin.note}"
+        return AddedLine(code, unexpanded(without_credentials(reason), self._urls_with_variables, _SHORTEST_SECRET))
+
+    def _without_secrets(self, url: str) -> str:
+        """The ${VARIABLES} by which the file supplies them take their place."""
+        url = without_credentials(url)
+        for scheme, login, host in _LOGIN_FROM_VARIABLE.findall(self._urls_with_variables):
+            if url.startswith(scheme + host):
+                url = scheme + login + url.removeprefix(scheme)
+        return unexpanded(url, self._urls_with_variables, _SHORTEST_SECRET)
+
+    def _option_lines(self, line: Line, reason: str) -> Iterator[AddedLine]:
+        relative_paths = {str(path.resolve()): _relative(path, self._folder) for path in line.paths.values()}
+        for name, value in self._resolution.kept_options(line):
+            option = Option(name, relative_paths.get(value or "", value))
+            yield _copy_of(line, unexpanded(option_text(option), line.code), reason)
+        for file in line.includes:
+            if self._resolution.changes_file(file):
+                yield from self._inlined(file)
+            else:
+                option = Option("-c" if file.constraints else "-r", _relative(file.path, self._folder))
+                yield AddedLine(option_text(option), reason)
+
+    def _inlined(self, file: RequirementsFile) -> Iterator[AddedLine]:
+        """An included file is never changed, so if it would have to be, its lines are copied in."""
+        reason = f"from {_relative(file.path, self._folder)}"
+        self._inlines_constraints |= file.constraints
+        for line in file.lines:
+            if line.requirement is None:
+                yield from self._option_lines(line, reason)
+            elif self._is_replaced(line):
+                yield from self._replacement(line)
+            # Here a constraint becomes a requirement, so it may only name what is installed anyway.
+            elif not file.constraints or line.requirement.name in self._resolution.required:
+                yield _copy_of(line, line.code, reason)
+
+
+def _copy_of(line: Line, code: str, reason: str) -> AddedLine:
+    without_variables = re.sub(r"\?\S*\$\{\w+\}", "", _LOGIN_FROM_VARIABLE.sub(r"\1\3", f"{code}/"))
+    if without_variables != without_credentials(without_variables):
+        raise UsageError(
+            f"{line.origin}: this line would have to be copied, and its URL may hold a secret",
+            ["Write the secret as ${VARIABLE}, which pip and uv take from the environment."],
+        )
+    return AddedLine(code, reason)

@@ -1,0 +1,98 @@
+"""The record in a rewritten file's first line: the target, the settings and the choices. Both formats share it."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from ..._backends.base import Context
+from ..._catalog.known_builds import machine_tag
+from ..._formats.rewrite_header import RewriteHeader, damaged_record
+from ..._machine.declared import declare
+from ..._machine.fleet import merge
+from ..._machine.model import HostHints, Machine, Target
+from ..._machine.profile import from_profile, to_profile
+from ..._model.variant import Variant
+from ..._resolve.resolution import Pin
+from ..._system.settings import Settings
+
+
+class Rewritten(NamedTuple):
+    data: bytes
+    warnings: tuple[str, ...] = ()
+
+
+def settings_record(settings: Settings) -> dict[str, object]:
+    """The settings that a later rewrite of the file goes by."""
+    return {"on_cpu": sorted(settings.on_cpu), "require_gpu": settings.require_gpu}
+
+
+def with_recorded_settings(context: Context, header: RewriteHeader) -> Context:
+    return context.with_settings(
+        on_cpu=context.settings.on_cpu or header.words("on_cpu"),
+        require_gpu=context.settings.require_gpu or bool(header.record.get("require_gpu")),
+    )
+
+
+def make_record(context: Context, target: Target, pins: Iterable[Pin]) -> dict[str, object]:
+    """Each format adds its own digests to this."""
+    return {
+        "tag": machine_tag(target, context.catalog),
+        "target": target_record(target),
+        **{key: value for key, value in settings_record(context.settings).items() if value},
+        "chosen": [f"{pin.name}=={pin.version}" for pin in pins if not pin.is_user_file],
+    }
+
+
+def target_record(target: Target) -> dict[str, Any]:
+    """For the "target" key of a record."""
+    if target.fleet:
+        # Only a profile's own name: its folder may be somebody's home.
+        return {"fleet": [[PurePath(name).name, target_record(member)] for name, member in target.fleet]}
+    profile = {key: value for key, value in to_profile(target.machine).items() if key != "format"}
+    stated = {
+        "tag": target.variant and str(target.variant),
+        "gpu_named": target.gpu_named,
+        "detected": not target.declared,
+        "container": target.hints.container,
+    }
+    return profile | {key: value for key, value in stated.items() if value}
+
+
+def recorded_target(header: RewriteHeader | None, settings: Settings) -> Target | None:
+    """The recorded target, unless --machine names another."""
+    if header is None or "target" not in header.record:
+        return None
+    try:
+        target = _target_from(header.record["target"], header.origin)
+    except (TypeError, ValueError, LookupError):
+        raise damaged_record(header.origin) from None
+    if not settings.machine:
+        return target
+    # A tag or a GPU's name leaves the system open. Filling that in from the record, and not from this
+    # computer, lets the same --machine mean the same anywhere.
+    was = target.machine
+    system = Machine(
+        os=was.os,
+        arch=was.arch,
+        python=was.python,
+        libc=was.libc,
+        os_version=was.os_version,
+        rosetta=was.rosetta,
+    )
+    named = declare(settings.machine, settings.driver or None, system)
+    return target if target_record(named) == target_record(target) else None
+
+
+def _target_from(record: Any, origin: str) -> Target:
+    if "fleet" in record:
+        members = [(str(name), _target_from(member, origin)) for name, member in record["fleet"]]
+        unique = {f"{name} ({place})": member for place, (name, member) in enumerate(members, 1)}
+        return replace(merge(unique), fleet=tuple(members))
+    return Target(
+        machine=from_profile(record, origin),
+        variant=Variant.parse(record.get("tag", "")),
+        declared=not record.get("detected"),
+        gpu_named=bool(record.get("gpu_named")),
+        hints=HostHints(container=bool(record.get("container"))),
+    )

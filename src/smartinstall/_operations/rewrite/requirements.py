@@ -1,0 +1,170 @@
+"""Rewrite a file in pip's format: settle its target, resolve what the user first wrote, and mark the changes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+
+from ..._backends.base import Context
+from ..._backends.wheels import open_for_new_environment
+from ..._catalog.catalog import Catalog
+from ..._formats.options import Option
+from ..._formats.request import Request
+from ..._formats.requirements_file import RequirementsFile, read_requirements
+from ..._formats.rewrite_header import (
+    AddedLine,
+    RewriteHeader,
+    digest,
+    hardware_digest,
+    line_end,
+    physical_lines,
+    refuse_stray_comments,
+    set_aside,
+    with_record,
+)
+from ..._machine.model import Machine, Target
+from ..._model.errors import NoBuildError, UsageError
+from ..._model.text import listed
+from .edits import Edits, as_seen_from, edits_for, resolve_edits
+from .record import (
+    Rewritten,
+    make_record,
+    recorded_target,
+    settings_record,
+    with_recorded_settings,
+)
+
+# Enough to learn whether a file that records no target holds anything bound to hardware.
+_ANY_MACHINE = Target(machine=Machine(os="linux", arch="x86_64", python="3.12"), declared=True)
+
+
+def rewrite_requirements(
+    context: Context, path: Path, data: bytes, arguments: Sequence[str], destination: Path
+) -> Rewritten:
+    file, request = _read(path, data, arguments)
+    if any(included.path.resolve() == destination.resolve() for line in file.walk() for included in line.includes):
+        raise UsageError(f"cannot write {destination}: {path} includes it")
+    target = _target_to_keep(context, file, request)
+    if target and file.header:
+        context = with_recorded_settings(context, file.header)
+        if destination.parent.resolve() == path.parent.resolve() and _is_up_to_date(context, file, request):
+            return Rewritten(data)
+
+    backend = open_for_new_environment(context, request, target)
+    earlier = None
+    if not request.options.has("--upgrade"):
+        earlier = file.header if target else _header_at(destination, backend.target, context.catalog)
+    edits = resolve_edits(backend, file, destination.parent, earlier)
+    text = _render(context, file, edits, earlier if edits.keeps_earlier else None, destination.parent)
+    caveats = () if request.hashed else _caveats(file, edits)
+    return Rewritten(file.encode(text), (*edits.resolution.warnings, *caveats))
+
+
+def requirements_would_change(context: Context, path: Path, data: bytes, arguments: Sequence[str]) -> bool:
+    """A rewritten file is judged by its own record, so the answer depends on no computer and no index."""
+    file, request = _read(path, data, arguments)
+    if file.header and not request.options.has("--upgrade"):
+        if _target_to_keep(context, file, request) is None:
+            return True
+        return not _is_up_to_date(with_recorded_settings(context, file.header), file, request)
+    if file.header or context.settings.machine:
+        return rewrite_requirements(context, path, data, arguments, path).data != data
+    if request.hashed:
+        return False  # it is never changed, and only --machine could say what it has to suit
+    if any(context.catalog.member(each.name) for each in request.requirements if not each.constraint):
+        return True
+    try:
+        resolution = open_for_new_environment(context, request, _ANY_MACHINE).resolve()
+    except NoBuildError:
+        return True
+    return not edits_for(resolution, file, path.parent).is_empty
+
+
+def _read(path: Path, data: bytes, arguments: Sequence[str]) -> tuple[RequirementsFile, Request]:
+    options = Request.from_arguments(arguments)
+    if not all(isinstance(item, Option) for item in options.items):
+        raise UsageError("rewrite takes one file; put further requirements, -r and -c into it")
+    file = read_requirements(path, data=data)
+    for line in file.lines:
+        refuse_stray_comments(enumerate(physical_lines(line.raw), line.number), str(path))
+    return file, options.adding(file)
+
+
+def _header_at(destination: Path, target: Target, catalog: Catalog) -> RewriteHeader | None:
+    """That of the file which is about to be replaced, if it was rewritten for the same hardware."""
+    with suppress(UsageError):
+        header = read_requirements(destination).header if destination.is_file() else None
+        if header and header.is_for(target, catalog):
+            return header
+    return None
+
+
+def _target_to_keep(context: Context, file: RequirementsFile, request: Request) -> Target | None:
+    """The recorded target, unless --machine or --python names another."""
+    settings = context.settings
+    target = recorded_target(file.header, settings)
+    if not target or not settings.python:
+        return target
+    if open_for_new_environment(context, request).target.machine.python == target.machine.python:
+        return target
+    if settings.machine:
+        return None
+    raise UsageError(f"{file.path} was rewritten for Python {target.machine.python}; for another, give --machine too")
+
+
+def _is_up_to_date(context: Context, file: RequirementsFile, request: Request) -> bool:
+    if not file.header or request.options.has("--upgrade"):
+        return False
+    record = file.header.record
+    same_settings = all(record.get(key) == (value or None) for key, value in settings_record(context.settings).items())
+    return same_settings and file.is_unchanged_since_rewrite and not _added_lines_were_edited(file.header)
+
+
+def _added_lines_were_edited(header: RewriteHeader) -> bool:
+    return header.record.get("added") != _digest_of(header.added)
+
+
+def _digest_of(lines: Iterable[AddedLine]) -> str:
+    return digest(*(line.code for line in lines if line.code))
+
+
+def _render(context: Context, file: RequirementsFile, edits: Edits, earlier: RewriteHeader | None, folder: Path) -> str:
+    earlier_reasons = {code: reason for code, reason in earlier.added if " @ " in code} if earlier else {}
+
+    def with_earlier_reason(line: AddedLine) -> AddedLine:
+        """While an earlier choice stays, so does the reason for which it was made."""
+        return AddedLine(line.code, earlier_reasons.get(line.code, line.reason))
+
+    end, parts = line_end("".join(line.raw for line in file.lines)), []
+    for line in file.lines:
+        raw = as_seen_from(folder, line)
+        if line in edits.replaced:
+            parts += [f"{with_earlier_reason(added)}{end}" for added in edits.replaced[line]]
+            raw = set_aside(raw)
+        parts.append(raw)
+    if edits.is_empty:
+        return "".join(parts)
+    target = edits.resolution.target
+    record = make_record(context, target, edits.resolution.pins) | {
+        "hardware": hardware_digest(target, context.catalog),
+        "asked": file.digest(),
+        "added": _digest_of(chain(edits.added, *edits.replaced.values())),
+    }
+    return with_record("".join(parts), record, map(with_earlier_reason, edits.added))
+
+
+def _caveats(file: RequirementsFile, edits: Edits) -> Iterator[str]:
+    resolution = edits.resolution
+    if file.header and "added" in file.header.record and _added_lines_were_edited(file.header):
+        yield "Edits to `smartinstall added` lines are undone; make them in the `smartinstall was` lines"
+    if resolution.to_compile:
+        names = " ".join(f'"{requirement}"' for requirement in resolution.to_compile)
+        yield f"pip cannot compile in the same run. Afterwards: pip install --no-build-isolation {names}"
+    pins = [pin for pin in resolution.pins if not pin.is_user_file]
+    if without_url := [pin.name for pin in pins if not pin.hashed_url]:
+        yield f"Pinned by version, as no address is known: {listed(without_url)}. -U adds it once online"
+    if local := [pin.name for pin in pins if pin.link and pin.link.is_local]:
+        yield f"The result works on this computer only, as it names local files for {listed(local)}"
+    if edits.inlines_constraints:
+        caveat = f", as far as that is known without {listed(resolution.unread)}" if resolution.unread else ""
+        yield f"A constraints file is inlined, with the pins of the packages that get installed{caveat}"

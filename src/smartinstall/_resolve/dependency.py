@@ -1,0 +1,122 @@
+"""An edge of the dependency graph: what is required, and who requires it."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial, reduce
+from operator import and_
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from .._formats.requirement import InstallRequirement
+from .._model.variant import Variant
+
+ANY_VERSION = SpecifierSet()
+
+
+class Dependent(NamedTuple):
+    """A package that has a dependency."""
+
+    name: str
+    version: Version | None = None
+    installed: bool = False  # it is not part of the request, but is in the environment
+
+    def __str__(self) -> str:
+        text = f"{self.name} {self.version}" if self.version else self.name
+        return f"the installed {text}" if self.installed else text
+
+
+class BuildOrigin(NamedTuple):
+    """Where a build comes from. The libraries that only its vendor index has must come from there too."""
+
+    vendor_index: str
+    variant: Variant
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dependency:
+    name: str
+    specifier: SpecifierSet = ANY_VERSION
+    extras: frozenset[str] = frozenset()
+    parent: Dependent | None = None  # None: the user asked for it
+    written: InstallRequirement | None = None  # the user's line, or a package's `name @ URL`
+    reason: str = ""  # set if we added it, because the metadata leaves it out
+    build_origin: BuildOrigin | None = None  # set if a framework's build has it
+    is_constraint: bool = False  # it limits the version, but installs nothing
+
+    @classmethod
+    def of(
+        cls,
+        requirement: Requirement,
+        parent: Dependent | None = None,
+        reason: str = "",
+        build_origin: BuildOrigin | None = None,
+    ) -> "Dependency":
+        return cls(
+            name=canonicalize_name(requirement.name),
+            specifier=requirement.specifier,
+            extras=frozenset(map(canonicalize_name, requirement.extras)),
+            parent=parent,
+            reason=reason,
+            build_origin=build_origin,
+        )
+
+    @property
+    def is_exact(self) -> bool:
+        return any(spec.operator in ("==", "===") and "*" not in spec.version for spec in self.specifier)
+
+    @property
+    def is_user_requested(self) -> bool:
+        return self.parent is None and not self.is_constraint
+
+    @property
+    def direct(self) -> InstallRequirement | None:
+        """Its requirement, if that names a path or URL."""
+        return self.written if self.written and self.written.location else None
+
+    @cached_property
+    def key(self) -> Hashable:
+        """Equal for dependencies that lead to the same choice, whichever package has them."""
+        return self.name, str(self.specifier), self.extras, self.parent is None, self.is_constraint
+
+    @cached_property
+    def allows(self) -> Callable[[Version], bool]:
+        """Whether a version satisfies it. Cached, as resolvelib checks every dependency again in every round."""
+        return cache(partial(self.specifier.contains, prereleases=True))
+
+    def __str__(self) -> str:
+        if self.reason:
+            source = self.reason
+        elif self.parent:
+            source = f"required by {self.parent}"
+        else:
+            source = (self.written and self.written.origin) or "as asked"
+        return f"{self.name}{self.specifier} ({source})"
+
+
+# The dependencies on the packages of one family, by package.
+FamilyDependencies = Mapping[str, Sequence[Dependency]]
+
+
+def without_labels(specifier: SpecifierSet) -> SpecifierSet:
+    """`==2.0.1+cu117` as `==2.0.1`."""
+    specs = [f"{spec.operator[:2]}{spec.version.partition('+')[0]}" for spec in specifier]
+    return SpecifierSet(",".join(specs))
+
+
+def contradictory(dependencies: Iterable[Dependency]) -> bool:
+    """Whether no version could satisfy them all."""
+    specifiers = frozenset(dependency.specifier for dependency in dependencies if dependency.specifier)
+    return bool(specifiers) and _is_unsatisfiable(specifiers)
+
+
+@cache
+def _is_unsatisfiable(specifiers: frozenset[SpecifierSet]) -> bool:
+    return reduce(and_, specifiers).is_unsatisfiable()
+
+
+def names_prerelease(dependencies: Iterable[Dependency]) -> bool:
+    return any(dependency.specifier.prereleases for dependency in dependencies)

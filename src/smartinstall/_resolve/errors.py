@@ -1,0 +1,113 @@
+"""Turn the resolver's failure into a refusal that says what is in the way."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import chain, combinations, islice
+
+from .._catalog.catalog import Catalog
+from .._model.causes import Cause
+from .._model.errors import IndexFailure, NoBuildError
+from .._model.text import listed
+from .dependency import Dependency, contradictory
+from .explain import judge_release
+from .provider import NoMatchingBuild
+from .strategy import Conflict, Failure, NoCommonMajor
+from .suggestions import suggestions
+from .warnings import ROSETTA
+
+_MOST_REASONS = 4
+
+
+def refusal_for(failure: Failure, catalog: Catalog) -> NoBuildError:
+    if isinstance(failure, NoCommonMajor):
+        hints = [
+            f"On CUDA {major}, {_headline(each)}: {' '.join(_reasons(each)[:2])}"
+            for major, each in sorted(failure.failures.items())
+        ]
+        return NoBuildError(
+            f"{listed(failure.majors)} share no CUDA major here, and two majors overwrite each other's libraries",
+            [*hints, _suggest_on_cpu(filter(catalog.member, failure.majors))],
+        )
+    hints = _reasons(failure)
+    if isinstance(failure, Conflict):
+        hints.append("Loosen one of these.")
+        if len(set(failure.families)) > 1:
+            hints.append(_suggest_on_cpu(failure.families))
+    else:
+        # Advice is not worth failing for, so keep what was found before the main index failed.
+        with suppress(IndexFailure):
+            hints += suggestions(failure)
+        if failure.resolver.policy.machine.rosetta:
+            hints.append(ROSETTA)
+        if failure.resolver.family.limits:
+            hints.append(failure.resolver.family.limits)
+    return NoBuildError(_headline(failure), hints)
+
+
+def _suggest_on_cpu(frameworks: Iterable[str]) -> str:
+    return f"To put one on the CPU: {listed((f'--on-cpu {name}' for name in frameworks), 'or')}."
+
+
+def _headline(failure: NoMatchingBuild | Conflict) -> str:
+    if isinstance(failure, Conflict):
+        return f"no version of {listed(_contradictions(failure), 'or')} meets what the builds that run here need"
+    dependencies = chain.from_iterable(failure.wanted.values())
+    asked = [f"{each.name}{each.specifier}" for each in dependencies if not each.is_constraint]
+    return f"no build of {listed(asked[:6])} fits {failure.resolver.policy}"
+
+
+def _contradictions(conflict: Conflict) -> dict[str, tuple[Dependency, ...]]:
+    """For the first few packages, two dependencies that contradict each other; or else the one that nothing meets."""
+    limits = {str(each): each for each in conflict.dependencies if each.specifier}
+    dependencies = list(limits.values()) or conflict.dependencies
+    by_name: dict[str, tuple[Dependency, ...]] = {}
+    for one, other in combinations(dependencies[:200], 2):
+        if one.name == other.name and contradictory([one, other]):
+            by_name.setdefault(one.name, (one, other))
+    return dict(islice(by_name.items(), _MOST_REASONS)) or {dependencies[0].name: (dependencies[0],)}
+
+
+def _reasons(failure: NoMatchingBuild | Conflict) -> list[str]:
+    if isinstance(failure, Conflict):
+        return [f"{' conflicts with '.join(map(str, pair))}." for pair in _contradictions(failure).values()]
+    unasked_limits = []
+    for dependencies in failure.wanted.values():
+        limits = [dependency for dependency in dependencies if dependency.specifier]
+        if contradictory(limits):
+            return [f"These contradict each other: {listed(limits)}."]
+        unasked_limits += [f"{limit} limits the choice." for limit in limits if not limit.is_user_requested]
+    return unasked_limits + (_why_installed_lead_fails(failure) or _why_published_leads_fail(failure))
+
+
+def _why_installed_lead_fails(failure: NoMatchingBuild) -> list[str]:
+    """Nothing, unless the installed lead had to stay."""
+    resolver = failure.resolver
+    kept = resolver.kept_lead(failure.restrictions)
+    if kept is None:
+        return []
+    found = resolver.check(kept, failure.wanted.get(resolver.family.lead, ()), failure.restrictions)
+    reason = found.reason if found else f"has no fitting {listed(resolver.companion_packages(failure.wanted))}"
+    if kept.from_conda:
+        why_kept = "conda installed it, so pip must leave it alone: use --installer conda."
+    else:
+        why_kept = "It was not asked for, so changing it needs -U."
+    return [f"The installed {kept.build} {reason}.", why_kept]
+
+
+def _why_published_leads_fail(failure: NoMatchingBuild) -> list[str]:
+    """The newest release's reason, then one for each further cause that older releases have."""
+    resolver = failure.resolver
+    lead, policy = resolver.family.lead, resolver.policy
+    releases = resolver.finder.releases(lead, failure.wanted.get(lead, ()))
+    if not releases and (known := resolver.finder.releases(lead)):
+        return [f"There is no such release of {lead}; the newest is {known[0]}."]
+    by_cause: dict[Cause, str] = {}
+    for release in releases:
+        for candidate, rejection in judge_release(resolver, release, failure.wanted, failure.restrictions):
+            # That a CPU or ROCm build does not drive an NVIDIA card goes without saying, if there is more to say.
+            is_obvious = candidate and policy.wants_gpu and candidate.build.variant.vendor != policy.gpu_vendor
+            if rejection is None or (is_obvious and by_cause):
+                continue
+            advice = candidate.build.facts.advice if candidate and rejection.cause is Cause.MISSING_CUDA_LIBRARY else ""
+            by_cause.setdefault(rejection.cause, f"{rejection}. {advice}".strip())
+    return list(by_cause.values())[:_MOST_REASONS] or [f"The indexes have no {lead} for this system and hardware."]

@@ -1,0 +1,371 @@
+"""Choose the builds of one family together, best first: a lead, and a build of each companion to go with it."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import tee
+
+from packaging.version import Version
+
+from .._catalog.build import Build
+from .._catalog.family import Family
+from .._catalog.fit import pairing_incompatibility, system_incompatibility
+from .._model.causes import Cause, Incompatibility
+from .._model.metadata import Metadata
+from .._model.releases import python_allowed
+from .._model.variant import Variant
+from .dependency import Dependency, FamilyDependencies, contradictory
+from .finder import BuildCandidate, BuildFinder
+from .packages import PackageFinder
+from .policy import DevicePolicy
+
+
+@dataclass(frozen=True, kw_only=True)
+class Restrictions:
+    """What one attempt at resolving insists on. `strategy.solve` loosens them one after another."""
+
+    best_only: bool = True  # drive every GPU that can be driven, and compile nothing
+    keep_installed: bool = True  # a right installed build stays, even if the user named its package
+    cuda_major: int | None = None  # the one that every build must have
+
+
+@dataclass(frozen=True, kw_only=True)
+class FamilyCandidate:
+    """Builds that go together. To resolvelib, this is the candidate for a whole family."""
+
+    members: tuple[BuildCandidate, ...]  # the lead first
+    to_compile: tuple[str, ...] = ()  # the companions that have no wheel to go with it
+    chosen_for: FamilyDependencies = field(compare=False)
+
+    @property
+    def lead(self) -> Build:
+        return self.members[0].build
+
+    @property
+    def family(self) -> Family:
+        return self.lead.family
+
+    def member(self, package: str) -> BuildCandidate | None:
+        return next((member for member in self.members if member.build.package == package), None)
+
+    def extras(self, member: BuildCandidate) -> frozenset[str]:
+        return _extras(member, self.chosen_for)
+
+
+def _extras(candidate: BuildCandidate, wanted: FamilyDependencies) -> frozenset[str]:
+    """Those that select its variant, and those that anyone asks of it."""
+    dependencies = wanted.get(candidate.build.package, ())
+    return frozenset(candidate.build.extras).union(*(dependency.extras for dependency in dependencies))
+
+
+def _index_preference(build: Build) -> int:
+    """Labelled files first, the vendor index's before others. Of unlabelled ones, the vendor index's come last."""
+    if Variant.mentioned_in(build.version.local or ""):
+        return 0 if build.vendor_index else 1
+    return 3 if build.vendor_index else 2
+
+
+class FamilyResolver:
+    """Its searches are generators, so wheels are read only as far down the list as resolvelib has to go."""
+
+    def __init__(self, finder: BuildFinder, policy: DevicePolicy, packages: PackageFinder) -> None:
+        self.finder, self.policy, self.packages = finder, policy, packages
+        self.inputs, self.family, self.request = finder.inputs, finder.family, finder.request
+        self._searches: dict[Hashable, Iterator[FamilyCandidate]] = {}
+        self._has_no_wheel = cache(self._no_lead_has_wheel_of)
+
+    def candidates(self, wanted: FamilyDependencies, restrictions: Restrictions) -> Iterator[FamilyCandidate]:
+        """Best first. A search is remembered, as resolvelib asks again at every step, mostly for the same thing."""
+        distinct = {package: list({each.key: each for each in own}.values()) for package, own in wanted.items()}
+        key = restrictions, frozenset(each.key for own in distinct.values() for each in own)
+        if key not in self._searches:
+            self._searches[key] = self._search(distinct, restrictions)
+        self._searches[key], from_the_start = tee(self._searches[key])
+        return (replace(candidate, chosen_for=wanted) for candidate in from_the_start)
+
+    def _search(self, wanted: FamilyDependencies, restrictions: Restrictions) -> Iterator[FamilyCandidate]:
+        for lead in self._leads(wanted.get(self.family.lead, ()), restrictions):
+            if lead.link and lead.link.has_metadata:
+                self.finder.repository.prefetch(self.finder.metadata, lead)
+            yield from self.with_companions(lead, wanted, restrictions)
+
+    def outside_dependencies(self, candidate: FamilyCandidate) -> list[Dependency]:
+        """What its builds require from outside the family."""
+        if self.inputs.no_deps:
+            return []
+        return [
+            dependency
+            for member in candidate.members
+            for dependency in self.finder.dependencies(member, candidate.extras(member))
+            if dependency.name not in self.family.packages
+        ]
+
+    # The lead
+
+    def kept_lead(self, restrictions: Restrictions) -> BuildCandidate | None:
+        """The installed lead, if this attempt may not replace it."""
+        installed = self.finder.installed(self.family.lead)
+        if installed is None or installed.from_conda:
+            return installed
+        if self._ignores_installed_lead:
+            return None
+        if self.family.lead in self.request.named and not restrictions.keep_installed:
+            return None
+        return installed if self._is_right(installed.build) else None
+
+    @property
+    def _ignores_installed_lead(self) -> bool:
+        return self.inputs.upgrade or self.family.lead in self.request.files
+
+    def _is_right(self, lead: Build) -> bool:
+        """Whether it is of the variant that the user wrote, if any, and no build would serve the machine better."""
+        if self.request.variants and not self.request.names_variant_of(lead):
+            return False
+        return self.policy.is_best(lead) and not system_incompatibility(lead, self.policy.machine)
+
+    def _leads(self, dependencies: Sequence[Dependency], restrictions: Restrictions) -> Iterator[BuildCandidate]:
+        kept = self.kept_lead(restrictions)
+        candidates = [kept] if kept else self._leads_by_preference(dependencies, restrictions)
+        seen = set()
+        for candidate in candidates:
+            if candidate not in seen and not self.check(candidate, dependencies, restrictions):
+                seen.add(candidate)
+                yield candidate
+
+    def _leads_by_preference(
+        self, dependencies: Sequence[Dependency], restrictions: Restrictions
+    ) -> Iterator[BuildCandidate]:
+        """In four rounds, of which the last three go from the newest release to the oldest. A build may come twice."""
+        policy, package = self.policy, self.family.lead
+        installed = None if self._ignores_installed_lead else self.finder.installed(package)
+
+        # 1. The installed build, if it is right.
+        if installed and self._is_right(installed.build):
+            yield installed
+
+        releases = self.finder.releases(package, dependencies)
+        present = None if self._ignores_installed_lead else self.inputs.installed.builds.get(package)
+        if present and (package not in self.request.named or not installed):
+            # Nobody asked for another version, so a wrong or damaged build is replaced within its own release.
+            releases.sort(key=lambda release: release != present.release)
+
+        def published() -> Iterator[BuildCandidate]:
+            for release in releases:
+                yield from self._ranked_leads(release, dependencies)
+
+        # 2. The builds of the variant that the user wrote, if it is of any use on this machine.
+        if self.request.variants:
+            for candidate in published():
+                score = policy.score(candidate.build)
+                is_of_use = score.accelerates if policy.wants_gpu else score.has_device
+                if is_of_use and self.request.names_variant_of(candidate.build):
+                    yield candidate
+
+        # 3. The builds that serve the machine as well as any can.
+        yield from (candidate for candidate in published() if policy.is_best(candidate.build))
+
+        # 4. If the attempt allows it, the rest, by how well they serve the machine.
+        if not (restrictions.best_only and policy.wants_gpu):
+            rest = [installed, *published()] if installed else published()
+            yield from sorted(rest, key=lambda candidate: policy.score(candidate.build), reverse=True)
+
+    def _ranked_leads(self, release: Version, dependencies: Sequence[Dependency]) -> list[BuildCandidate]:
+        required_names = {dependency.name for dependency in dependencies if dependency.parent}
+
+        def sort_key(candidate: BuildCandidate) -> tuple[object, ...]:
+            build = candidate.build
+            has_other_extras = bool(self.request.extras) and not self.request.extras.issuperset(build.extras)
+            has_other_name = build.name not in required_names
+            return self.policy.sort_key(build), has_other_extras, has_other_name, _index_preference(build)
+
+        return sorted(self.finder.candidates(self.family.lead, release), key=sort_key)
+
+    # Judging one build
+
+    def check(
+        self,
+        candidate: BuildCandidate,
+        dependencies: Sequence[Dependency],
+        restrictions: Restrictions,
+        lead: Build | None = None,
+    ) -> Incompatibility | None:
+        """Why a lead, or a companion of `lead`, cannot be taken. This does not read its metadata."""
+        build = candidate.build
+        return (
+            self._check_request(candidate, dependencies)
+            or system_incompatibility(build, self.policy.machine)
+            or _check_cuda_major(build, restrictions)
+            or (self._check_companion(candidate, dependencies, lead) if lead else self._check_lead(build, restrictions))
+        )
+
+    def _check_request(self, candidate: BuildCandidate, dependencies: Sequence[Dependency]) -> Incompatibility | None:
+        build, link = candidate.build, candidate.link
+        for dependency in dependencies:
+            if not dependency.allows(build.version):
+                return Incompatibility(Cause.REQUEST, f"is ruled out by {dependency}")
+        if link and link.yanked and not any(dependency.is_exact for dependency in dependencies):
+            return Incompatibility(Cause.REQUEST, "was yanked")
+        hashes = self.request.hashes.get(build.package)
+        if hashes and link and link.sha256 and link.sha256 not in hashes:
+            return Incompatibility(Cause.REQUEST, "is not among the lock file's hashes")
+        return None
+
+    def _check_lead(self, build: Build, restrictions: Restrictions) -> Incompatibility | None:
+        cannot_load = build.facts.needs_gpu and not self.policy.score(build).has_device
+        # A package that requires cupy-cuda12x itself gets it, whatever the machine.
+        required_by_name = build.name in self.finder.required_distributions and build.name != build.package
+        if (cannot_load and not required_by_name) or not self.policy.accepts(build, best_only=restrictions.best_only):
+            return self.policy.why_not_best(build)
+        return None
+
+    def _check_companion(
+        self, candidate: BuildCandidate, dependencies: Sequence[Dependency], lead: Build
+    ) -> Incompatibility | None:
+        build = candidate.build
+        pinned = bool(candidate.installed) or any(each.parent and each.is_exact for each in dependencies)
+        if found := pairing_incompatibility(build, lead, pinned=pinned):
+            return found
+        if build.variant.vendor:
+            for gpu in self.policy.gpus_driven_by(lead):
+                if found := self.policy.incompatibility(build, gpu):
+                    return found
+        return None
+
+    def check_metadata(
+        self, candidate: BuildCandidate, chosen: Iterable[BuildCandidate], wanted: FamilyDependencies
+    ) -> Incompatibility | None:
+        """Why a build's own requirements rule it out, beside the builds that are chosen so far."""
+        build = candidate.build
+        versions = {other.build.package: other.build.version for other in chosen}
+        # The snapshot's copy of the metadata comes first, as it rules out most wrong releases with no request.
+        for read_metadata in (self.finder.recorded_metadata, self.finder.metadata):
+            metadata = read_metadata(candidate)
+            for dependency in self._inside_dependencies(candidate, metadata, wanted):
+                is_unmet = dependency.name in versions and not dependency.allows(versions[dependency.name])
+                if is_unmet or contradictory([dependency, *wanted.get(dependency.name, ())]):
+                    return Incompatibility(Cause.FAMILY_MISMATCH, f"requires {dependency.name}{dependency.specifier}")
+        for dependency in self.finder.dependencies(candidate, _extras(candidate, wanted)):
+            needs_vendor_index = self.inputs.catalog.required_index(dependency.name, build.vendor_index)
+            if needs_vendor_index and not self.packages.can_satisfy(dependency):
+                reason = f"requires {dependency.name}{dependency.specifier}, which was not found"
+                return Incompatibility(Cause.FAMILY_MISMATCH, reason)
+        if metadata == Metadata() and candidate.link and not build.is_lead and not _tells_its_lead(candidate):
+            return Incompatibility(Cause.REQUEST, f"cannot be read, so nothing says which {self.family.lead} it needs")
+        if not python_allowed(metadata.requires_python, self.inputs.python):
+            return Incompatibility(Cause.NO_WHEEL_FOR_PLATFORM, f"requires Python {metadata.requires_python}")
+        if candidate.link and metadata.name and not set(build.extras) <= set(metadata.extras):
+            return Incompatibility(Cause.REQUEST, f"has no extra called {build.extras[0]}")
+        return None
+
+    def _inside_dependencies(
+        self, candidate: BuildCandidate, metadata: Metadata, wanted: FamilyDependencies
+    ) -> list[Dependency]:
+        """What a build requires of the rest of its family."""
+        dependencies = candidate.dependencies(metadata, self.inputs.markers, _extras(candidate, wanted))
+        return [dependency for dependency in dependencies if dependency.name in self.family.packages]
+
+    # The companions
+
+    def companion_packages(self, wanted: FamilyDependencies) -> list[str]:
+        """Those that are required, and the installed ones, which have to follow their lead."""
+        required = [package for package, own in wanted.items() if not all(each.is_constraint for each in own)]
+        installed = [package for package in self.family.packages if package in self.inputs.installed.builds]
+        return [package for package in dict.fromkeys([*required, *installed]) if package != self.family.lead]
+
+    def with_companions(
+        self, lead: BuildCandidate, wanted: FamilyDependencies, restrictions: Restrictions
+    ) -> Iterator[FamilyCandidate]:
+        """Each way to give this lead the companions that are wanted, best first."""
+        # The lead's own requirements are checked last, as its metadata is the dearest to read.
+        pending = [*self.companion_packages(wanted), self.family.lead]
+        return self._extend(FamilyCandidate(members=(lead,), chosen_for=wanted), pending, wanted, restrictions)
+
+    def _extend(
+        self, so_far: FamilyCandidate, pending: list[str], wanted: FamilyDependencies, restrictions: Restrictions
+    ) -> Iterator[FamilyCandidate]:
+        """Try each build of the first pending package, and go on with the rest: a depth-first search.
+
+        What a build requires of the others is added to `wanted`, and a companion that it brings in to `pending`.
+        """
+        if not pending:
+            yield so_far
+            return
+        package, *rest = pending
+        lead, is_lead = so_far.members[0], package == self.family.lead
+        candidates = [lead] if is_lead else self.companions(package, lead.build, wanted, restrictions)
+        any_fits = False
+        for candidate in candidates:
+            members = so_far.members if is_lead else (*so_far.members, candidate)
+            if self.check_metadata(candidate, members, wanted):
+                continue
+            any_fits = True
+            now_wanted = dict(wanted)
+            brought_in: list[str] = []
+            for dependency in self._inside_dependencies(candidate, self.finder.metadata(candidate), wanted):
+                name = dependency.name
+                now_wanted[name] = [*now_wanted.get(name, ()), dependency]
+                if name not in (*pending, *brought_in, *so_far.to_compile) and not so_far.member(name):
+                    brought_in.append(name)
+            yield from self._extend(replace(so_far, members=members), [*brought_in, *rest], now_wanted, restrictions)
+        if not (any_fits or is_lead or restrictions.best_only) and self._must_compile(package, so_far.chosen_for):
+            compiling = replace(so_far, to_compile=(*so_far.to_compile, package))
+            yield from self._extend(compiling, rest, wanted, restrictions)
+
+    def companions(
+        self, package: str, lead: Build, wanted: FamilyDependencies, restrictions: Restrictions
+    ) -> Iterator[BuildCandidate]:
+        """The builds of one companion that pass `check` beside `lead`, best first."""
+        dependencies = wanted.get(package, ())
+
+        def fitting(candidates: Iterable[BuildCandidate]) -> list[BuildCandidate]:
+            return [each for each in candidates if not self.check(each, dependencies, restrictions, lead)]
+
+        def sort_key(candidate: BuildCandidate) -> tuple[bool, bool, int]:
+            build = candidate.build
+            # A file that is only assumed to suit any lead is safest from the lead's own index.
+            from_other_index = build.facts.unlabelled == "lead" and build.vendor_index != lead.vendor_index
+            return build.variant != lead.variant, from_other_index, _index_preference(build)
+
+        present = None if package in self.request.files else self.finder.installed(package)
+        installed = fitting([present]) if present else []
+        if present and present.from_conda:  # pip must not replace it
+            yield from installed
+            return
+        upgrading = self.inputs.upgrade and package in self.request.named
+        if not upgrading:
+            yield from installed
+        for release in self.finder.releases(package, dependencies, lead):
+            yield from sorted(fitting(self.finder.candidates(package, release, lead)), key=sort_key)
+        if upgrading:
+            yield from installed
+
+    def _must_compile(self, package: str, wanted: FamilyDependencies) -> bool:
+        """Only where no right lead has a wheel to go with it: an older lead is better than a compile."""
+        if not self.family.packages[package].compiles or package in self.request.files:
+            return False
+        return self._has_no_wheel(package, tuple(wanted.get(package, ())), tuple(wanted.get(self.family.lead, ())))
+
+    def _no_lead_has_wheel_of(
+        self, package: str, on_package: tuple[Dependency, ...], on_lead: tuple[Dependency, ...]
+    ) -> bool:
+        wanted = {self.family.lead: on_lead, package: on_package}
+        restrictions = Restrictions(best_only=False, keep_installed=False)
+        return all(
+            self.check_metadata(companion, (lead, companion), wanted)
+            for lead in self._leads(on_lead, restrictions)
+            if self._is_right(lead.build)
+            for companion in self.companions(package, lead.build, wanted, restrictions)
+        )
+
+
+def _check_cuda_major(build: Build, restrictions: Restrictions) -> Incompatibility | None:
+    major, required = build.shared_cuda_major, restrictions.cuda_major
+    if major and required and major != required:
+        return Incompatibility(Cause.FAMILY_MISMATCH, f"is for CUDA {major}, and the rest is on CUDA {required}")
+    return None
+
+
+def _tells_its_lead(companion: BuildCandidate) -> bool:
+    """Whether its page or the catalog says which release of the lead it goes with."""
+    by_page = companion.offer is not None and companion.offer.pages_depend_on("lead_version", "lead_line")
+    return by_page or bool(companion.build.facts.requires)

@@ -1,0 +1,275 @@
+"""Find the builds of one family that install on the target: on the indexes, named by the user, or installed."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+
+from packaging.version import Version
+
+from .._catalog.build import Build, BuildInfo, Identifier
+from .._catalog.catalog import Member
+from .._catalog.family import Family, Offer, in_range
+from .._catalog.known_builds import is_offered_to
+from .._catalog.wheel_tags import platform_of
+from .._environment.distributions import Distribution
+from .._model.causes import Cause, Incompatibility
+from .._model.metadata import Metadata, applicable
+from .._model.releases import Link, parse_version, python_allowed, wheel_tag
+from .._model.urls import link_to
+from .._model.variant import CPU, Variant
+from .._system.threads import ComputeOnce
+from .dependency import BuildOrigin, Dependency, Dependent, names_prerelease, without_labels
+from .inputs import Repository, ResolverInput
+from .listing import BuildFiles, FileLister
+from .user_requirements import FamilyRequest
+
+_RELEASES_TO_PREFETCH = 2
+_OTHER_PYTHON_RANK = (999, 0)  # after every wheel that installs
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildCandidate:
+    """A build, and where it is: a file, or an installed distribution."""
+
+    build: Build
+    link: Link | None = None
+    offer: Offer | None = field(default=None, repr=False, hash=False)
+    installed: Distribution | None = None
+
+    @property
+    def from_conda(self) -> bool:
+        return self.installed is not None and self.installed.from_conda
+
+    def dependencies(self, metadata: Metadata, markers: Mapping[str, str], extras: Iterable[str]) -> list[Dependency]:
+        """What its metadata declares, and what the catalog knows it to need besides."""
+        build = self.build
+        parent, origin = Dependent(build.name, build.version), BuildOrigin(build.vendor_index, build.variant)
+        declared = applicable(metadata.requires, markers, extras)
+        by_rule = applicable(build.facts.requires, markers)
+        by_offer = applicable(self.offer.adds if self.offer else (), markers)
+        return [
+            *(Dependency.of(each, parent, build_origin=origin) for each in declared),
+            *(Dependency.of(each, parent, build.facts.reason or f"{parent} needs it") for each in by_rule),
+            *(Dependency.of(each, parent, f"{build} loads it") for each in by_offer),
+        ]
+
+
+class BuildFinder:
+    """Like pip's PackageFinder, for one family. It says what exists, and leaves judging it to FamilyResolver."""
+
+    def __init__(
+        self,
+        inputs: ResolverInput,
+        repository: Repository,
+        lister: FileLister,
+        family: Family,
+        request: FamilyRequest,
+        required_distributions: frozenset[str] = frozenset(),
+    ) -> None:
+        """With `required_distributions`, the lead must be one of those, as other packages require them by name."""
+        self.inputs, self.repository, self.lister = inputs, repository, lister
+        self.family, self.request, self.required_distributions = family, request, required_distributions
+        gpu_vendors = {gpu.vendor for gpu in inputs.machine.gpus}
+        self._identifier = Identifier(inputs.catalog, platform_of(inputs.machine), inputs.markers, gpu_vendors)
+        self._offers = cache(self._relevant_offers)
+        self._candidate = ComputeOnce(self._make_candidate)
+        self.dependencies = ComputeOnce(self._dependencies)
+
+    def copy(self, *, inputs: ResolverInput | None = None, request: FamilyRequest | None = None) -> "BuildFinder":
+        """For asking what there would be on another machine, or for another request."""
+        inputs, request = inputs or self.inputs, request or self.request
+        return BuildFinder(inputs, self.repository, self.lister, self.family, request, self.required_distributions)
+
+    def releases(
+        self, package: str, dependencies: Sequence[Dependency] = (), lead: Build | None = None
+    ) -> list[Version]:
+        """The releases that the dependencies allow, newest first. For a companion, those that may go with `lead`."""
+        if package in self.request.files:
+            return [Version(files.version.public) for files in self._user_files(package, lead)]
+        limits = [without_labels(dependency.specifier) for dependency in dependencies if dependency.specifier]
+        allow_prereleases = self.inputs.allow_prereleases or names_prerelease(dependencies)
+        allowed = [
+            release
+            for release in self._listed_releases(package, lead)
+            if allow_prereleases or not release.is_prerelease
+            if all(limit.contains(release, prereleases=True) for limit in limits)
+        ]
+        usual = [release for release in allowed if in_range(release, self.family.packages[package].versions)]
+        return allowed if limits and not usual else usual
+
+    def candidates(self, package: str, release: Version, lead: Build | None = None) -> list[BuildCandidate]:
+        """The builds of one release that install on the target, yanked ones too."""
+        if package in self.request.files:
+            found = self._user_files(package, lead)
+        else:
+            found = self._listed_files(package, release, lead)
+        lead_variant = lead.variant if lead else None
+        return list(filter(None, (self._candidate(package, files, lead_variant, False) for files in found)))
+
+    def installed(self, package: str) -> BuildCandidate | None:
+        """The installed build, unless it is damaged."""
+        installed = self.inputs.installed
+        build = installed.builds.get(package)
+        if build is None or build.name in installed.damaged:
+            return None
+        return BuildCandidate(build=build, installed=installed.distributions[build.name])
+
+    def published_leads(self) -> Iterator[Build]:
+        """The lead's builds for this system, of any stable release and for any Python, newest first."""
+        lead = self.family.packages[self.family.lead]
+        for release in self._listed_releases(lead.name, None):
+            if in_range(release, lead.versions) and not release.is_prerelease:
+                for files in self._listed_files(lead.name, release, None):
+                    if candidate := self._candidate(lead.name, files, None, True):
+                        yield candidate.build
+
+    def why_uninstallable(self, release: Version) -> Incompatibility:
+        """Why a release of the lead has no candidate."""
+        if self.family.lead in self.request.files:
+            return Incompatibility(Cause.NO_WHEEL_FOR_PLATFORM, "is given as a wheel for another Python or system")
+        links = [link for files in self._listed_files(self.family.lead, release, None) for link in files.links]
+        wheels = [(link, tag) for link in links if (tag := wheel_tag(link))]
+        if not wheels:
+            return Incompatibility(Cause.NO_WHEEL_FOR_PLATFORM, "has no wheel, only source")
+        fitting = next((link for link, tag in wheels if self.inputs.wheel_tags.rank(tag)), None)
+        if fitting and fitting.requires_python:
+            return Incompatibility(Cause.NO_WHEEL_FOR_PLATFORM, f"requires Python {fitting.requires_python}")
+        return self.inputs.wheel_tags.incompatibility([tag for _, tag in wheels])
+
+    # Metadata
+
+    def metadata(self, candidate: BuildCandidate) -> Metadata:
+        """Its own or, where the wheel cannot be read, the recorded one."""
+        if candidate.installed:
+            return candidate.installed.metadata
+        build = candidate.build
+        info = candidate.link and self.repository.inspect(build.name, candidate.link, build.vendor_index)
+        return info.metadata if info else self.recorded_metadata(candidate)
+
+    def recorded_metadata(self, candidate: BuildCandidate) -> Metadata:
+        """What all variants of its release have in common, from the default index's snapshot. Makes no request."""
+        info = candidate.link and self.repository.recorded_info(candidate.build.name, candidate.link)
+        if not info:
+            return Metadata()
+        shared = [line for line in info.metadata.requires if not self.inputs.catalog.is_variant_specific(line)]
+        return info.metadata._replace(requires=tuple(shared))
+
+    def _dependencies(self, candidate: BuildCandidate, extras: frozenset[str]) -> list[Dependency]:
+        return candidate.dependencies(self.metadata(candidate), self.inputs.markers, extras)
+
+    # Where to look
+
+    def _member(self, package: str) -> Member:
+        return Member(self.family, self.family.packages[package])
+
+    def _relevant_offers(self, package: str, lead_index: str | None) -> list[Offer]:
+        """The offers that could matter for this target and request. The others' pages are never fetched."""
+        target, request = self.inputs.target, self.request
+        installed_lead = self.inputs.installed.builds.get(self.family.lead)
+        variants = [*request.variants, target.variant or CPU, installed_lead.variant if installed_lead else CPU]
+        gpu_vendors = {None, *(gpu.vendor for gpu in target.machine.gpus), *(variant.vendor for variant in variants)}
+        wrote_gpu_variant = any(variant.vendor for variant in request.variants)
+        toolkit = Version(target.machine.cuda_toolkit or "0")
+
+        def is_relevant(offer: Offer) -> bool:
+            if not is_offered_to(target.machine, offer):
+                return False
+            if offer.with_lead and offer.vendor_index != lead_index:
+                return False
+            if offer.on_request and not request.extras.issuperset(offer.extras):
+                return False
+            if not wrote_gpu_variant and not in_range(toolkit, offer.for_toolkit):
+                return False
+            if self.required_distributions and package == self.family.lead:
+                return offer.distribution_of(package) in self.required_distributions
+            return (offer.stated_variant or CPU).vendor in gpu_vendors
+
+        return list(filter(is_relevant, self.family.offers_of(package)))
+
+    def _listed_releases(self, package: str, lead: Build | None) -> list[Version]:
+        member, offers = self._member(package), self._offers(package, lead and lead.vendor_index)
+        self.lister.prefetch(member, offers[1:])
+        releases = {release for offer in offers for release in self.lister.releases(member, offer, lead)}
+        return sorted(releases, reverse=True)
+
+    def _listed_files(self, package: str, release: Version, lead: Build | None) -> Iterator[BuildFiles]:
+        for offer in self._offers(package, lead and lead.vendor_index):
+            yield from self.lister.files(self._member(package), offer, release, lead)
+
+    def _user_files(self, package: str, lead: Build | None) -> Iterator[BuildFiles]:
+        """The wheel that the user named by a path or URL, unless its name is not a wheel's."""
+        link = link_to(self.request.files[package].location or "")
+        parts = link.filename.split("-")
+        version = parse_version(parts[1]) if len(parts) in (5, 6) else None
+        if version is None:
+            return
+        name = parts[0].lower().replace("_", "-")
+        offers = (offer for offer in self.family.offers_of(package) if offer.distribution_of(package) == name)
+        plain_offers = (offer for offer in offers if not offer.vendor_index and not offer.extras)
+        variant = Variant.mentioned_in(version.local or "")
+        if lead and not variant and self.family.packages[package].compiles:
+            variant = lead.variant  # the user compiled it, presumably against this lead
+        yield BuildFiles(next(plain_offers, Offer(source="", distribution=name)), version, variant, [link])
+
+    # From files to a build
+
+    def _make_candidate(
+        self, package: str, files: BuildFiles, lead_variant: Variant | None, any_python: bool
+    ) -> BuildCandidate | None:
+        link = self._best_wheel(files.links, any_python)
+        if link is None:
+            return None
+        build = self._identifier.identify(
+            self._member(package),
+            files.offer,
+            files.version,
+            declared_variant=files.declared_variant,
+            lead_variant=lead_variant,
+            inspect=partial(self._inspect, package, files.offer, link),
+        )
+        return BuildCandidate(build=build, link=link, offer=files.offer)
+
+    def _best_wheel(self, links: Iterable[Link], any_python: bool) -> Link | None:
+        """The one that the installer would take. With `any_python`, a wheel for another Python counts too."""
+        wheel_tags, ranked = self.inputs.wheel_tags, []
+        for link in links:
+            tag = wheel_tag(link)
+            if tag is None:
+                continue
+            rank = wheel_tags.rank(tag)
+            if any_python and not rank and wheel_tags.suits_system(tag):
+                rank = _OTHER_PYTHON_RANK
+            if rank and (any_python or python_allowed(link.requires_python, self.inputs.python)):
+                ranked.append((link.yanked, rank, not link.is_local, -_build_number(link), link))
+        return min(ranked)[-1] if ranked else None
+
+    def _inspect(self, package: str, offer: Offer, link: Link) -> BuildInfo:
+        name, rules = offer.distribution_of(package), self.inputs.catalog.inspection_rules(self.family)
+        if offer.stated_variant or not self.family.packages[package].module:
+            rules = ()  # only its metadata has anything to add
+        info = self.repository.inspect(name, link, offer.vendor_index, rules)
+        if info is None and not offer.vendor_index:
+            info = self.repository.recorded_info(name, link)
+        return info or BuildInfo()
+
+    # Speed
+
+    def prefetch(self, package: str) -> None:
+        """Fetch in the background the pages of a package and of its lead, and inspect their newest wheels."""
+        for name in (self.family.lead, package):
+            if name not in self.inputs.installed.builds or self.inputs.upgrade:
+                self.lister.prefetch(self._member(name), self._offers(name, None))
+                self.repository.prefetch(self._prefetch_newest, name)
+
+    def _prefetch_newest(self, package: str) -> None:
+        newest = self.releases(package)[:_RELEASES_TO_PREFETCH]
+        if self.repository.has_used_network():  # with a warm cache, threads would only slow the resolver
+            for release in newest:
+                self.repository.prefetch(self.candidates, package, release)
+
+
+def _build_number(link: Link) -> int:
+    parts = link.filename.split("-")
+    found = re.match("[0-9]{1,9}", parts[2]) if len(parts) == 6 else None
+    return int(found[0]) if found else 0

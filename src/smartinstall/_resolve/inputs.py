@@ -1,0 +1,95 @@
+"""What the resolver is given: a frozen description of the problem, and a repository to ask about packages."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
+
+from .._catalog.build import BuildInfo
+from .._catalog.catalog import Catalog
+from .._catalog.family import InspectionRule
+from .._catalog.wheel_tags import WheelTags
+from .._environment.installed import Installed
+from .._formats.request import Request
+from .._formats.requirement import InstallRequirement
+from .._machine.model import Machine, Target
+from .._model.metadata import Metadata
+from .._model.releases import Link, Releases
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResolverInput:
+    request: Request
+    target: Target
+    markers: Mapping[str, str]  # the values of the environment markers on the target
+    catalog: Catalog
+    installed: Installed = field(default_factory=Installed)
+    constraints: tuple[InstallRequirement, ...] = ()  # beyond the request's own, as from pip's configuration
+    on_cpu: frozenset[str] = frozenset()  # the families that --on-cpu names
+    require_gpu: bool = False
+    upgrade: bool = False
+    allow_prereleases: bool = False
+    no_deps: bool = False
+    whole_graph: bool = False  # also read the packages that cannot bring in a framework, which is slower
+    explain: bool = False  # also say why each other build lost, which may take reading many wheels
+
+    @property
+    def machine(self) -> Machine:
+        return self.target.machine
+
+    @property
+    def python(self) -> str:
+        return self.markers["python_full_version"]
+
+    @cached_property
+    def wheel_tags(self) -> WheelTags:
+        return WheelTags(self.machine)
+
+    def is_plain(self, name: str) -> bool:
+        """Whether this package can be left to the installer unread, as nothing below it is bound to hardware."""
+        return not self.whole_graph and self.catalog.is_plain(name)
+
+
+class Repository(Protocol):
+    """Everything that the resolver learns from outside. A method may make a request; an attribute never does.
+
+    The same call always gives the same answer. An index that fails raises, and is never taken for an empty one.
+    """
+
+    @property
+    def vendor_indexes(self) -> Mapping[str, str]:
+        """The address of each vendor index that is not turned off, by name."""
+
+    def releases(self, project: str) -> Releases:
+        """The files that the installer itself would find."""
+
+    def vendor_releases(
+        self, index: str, project: str, pages: Sequence[str] = (), folders: Sequence[str] = (), lead: str = ""
+    ) -> Releases:
+        """The project's files on a vendor index: in every variant, or those on the first of `pages` that has any.
+
+        `folders` are the variants to try if the index does not list its folders. `lead` is a project that the
+        index is sure to have: its page shows how the index is laid out, and that the index works.
+        """
+
+    def inspect(
+        self, project: str, link: Link, vendor_index: str = "", rules: tuple[InspectionRule, ...] = ()
+    ) -> BuildInfo | None:
+        """A file's metadata, and what `rules` find in it. None if that cannot be had cheaply."""
+
+    def recorded_info(self, project: str, link: Link) -> BuildInfo | None:
+        """What a snapshot knows of the default index's wheel of the same release and system. Makes no request."""
+
+    def read_project(self, location: str, description: str) -> Metadata | None:
+        """The metadata of the project at a path or URL; None if only the installer can tell."""
+
+    # The rest is only for speed, and never changes an answer.
+
+    def is_cached(self, project: str) -> bool:
+        """Whether `releases` would probably answer without a request."""
+
+    def has_used_network(self) -> bool:
+        """Whether any request was made so far, which means that the cache is cold."""
+
+    def prefetch(self, function: Callable[..., object], *arguments: Hashable) -> None:
+        """Make this call in the background, or not at all. Its result and its errors are dropped."""

@@ -1,0 +1,120 @@
+"""Which files each of the catalog's offers has, sorted into builds by their names and folders alone."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from packaging.version import Version
+
+from .._catalog.build import Build
+from .._catalog.catalog import Catalog, Member
+from .._catalog.family import PAGE_FIELDS, Offer, in_range
+from .._model.releases import Link, Releases
+from .._model.urls import folder_of
+from .._model.variant import Variant
+from .._system.threads import ComputeOnce
+from .inputs import Repository
+
+
+@dataclass(frozen=True, eq=False)
+class BuildFiles:
+    """The files of one build, for every Python and system."""
+
+    offer: Offer
+    version: Version
+    declared_variant: Variant | None  # by its label or its folder
+    links: Sequence[Link]
+
+
+Listing = dict[Version, list[BuildFiles]]  # by release, which is the version without its label
+
+
+class FileLister:
+    """Its answers do not depend on the machine, so one serves every question about a request."""
+
+    def __init__(self, catalog: Catalog, repository: Repository) -> None:
+        self._repository = repository
+        self._special_edition_folder = re.compile(catalog.ecosystem.special_edition_folders)
+        self._listing = ComputeOnce(self._list)
+
+    def releases(self, member: Member, offer: Offer, lead: Build | None = None) -> Collection[Version]:
+        """`lead` is the build that a companion has to go with. Some indexes have a page for each."""
+        return self._listing(member, offer, _lead_if_it_matters(offer, lead), None).keys()
+
+    def files(self, member: Member, offer: Offer, release: Version, lead: Build | None = None) -> list[BuildFiles]:
+        if release not in self.releases(member, offer, lead):
+            return []
+        own_page = release if offer.pages_depend_on("version") else None
+        return self._listing(member, offer, _lead_if_it_matters(offer, lead), own_page).get(release, [])
+
+    def prefetch(self, member: Member, offers: Iterable[Offer]) -> None:
+        for offer in offers:
+            if offer.vendor_index:
+                is_slow = offer.vendor_index in self._repository.vendor_indexes
+            else:
+                is_slow = not self._repository.is_cached(offer.distribution_of(member.package.name))
+            if is_slow and not offer.pages_depend_on("version", "lead_version", "lead_line", "variant"):
+                self._repository.prefetch(self.releases, member, offer)
+
+    def _list(self, member: Member, offer: Offer, lead: Build | None, release: Version | None) -> Listing:
+        name = offer.distribution_of(member.package.name)
+        if not offer.vendor_index:
+            releases = self._repository.releases(name)
+        elif offer.vendor_index not in self._repository.vendor_indexes:
+            return {}
+        elif offer.pages_depend_on("version") and release is None:
+            # There is a page for each release, and the default index says which releases there are.
+            known = [*self._repository.releases(name), *self._on_flat_mirror(member, offer)]
+            return {Version(version.public): [] for version in known if in_range(version, offer.versions)}
+        else:
+            releases = self._on_vendor_index(member, offer, lead, release)
+        listing: Listing = {}
+        for version, links in releases.items():
+            if in_range(version, offer.versions) and (builds := self._group_by_variant(offer, version, links, lead)):
+                listing.setdefault(Version(version.public) if version.local else version, []).extend(builds)
+        return listing
+
+    def _group_by_variant(
+        self, offer: Offer, version: Version, links: Iterable[Link], lead: Build | None
+    ) -> list[BuildFiles]:
+        label_variant = Variant.mentioned_in(version.local or "")
+        page_variant = lead.variant if lead else None
+        by_variant: dict[Variant | None, list[Link]] = {}
+        for link in links:
+            folder = folder_of(link)
+            if not self._is_special_edition(offer, version, folder):
+                by_variant.setdefault(label_variant or Variant.parse(folder) or page_variant, []).append(link)
+        return [BuildFiles(offer, version, variant, links) for variant, links in by_variant.items()]
+
+    def _is_special_edition(self, offer: Offer, version: Version, folder: str) -> bool:
+        """Such as `+cpu.cxx11.abi`, which would be taken for the ordinary build of its variant."""
+        if not offer.vendor_index or offer.pages or offer.for_gpus:
+            return False
+        label = version.local or ""
+        has_odd_label = Variant.mentioned_in(label) and not Variant.parse(label)
+        return bool(has_odd_label or self._special_edition_folder.fullmatch(folder))
+
+    def _on_vendor_index(self, member: Member, offer: Offer, lead: Build | None, release: Version | None) -> Releases:
+        name = offer.distribution_of(member.package.name)
+        if not offer.pages:
+            first = offer.packages[0] if offer.packages else name
+            return self._repository.vendor_releases(offer.vendor_index, name, folders=offer.folders, lead=first)
+        values: dict[str, object] = {**dict.fromkeys(PAGE_FIELDS), "project": name, "version": release}
+        if lead:
+            lead_line = f"{lead.version.major}.{lead.version.minor}"
+            values |= {"variant": lead.variant, "lead_version": lead.release, "lead_line": lead_line}
+        pages = [quote(page.format_map(values)) for page in offer.pages]
+        return self._repository.vendor_releases(offer.vendor_index, name, pages) or self._on_flat_mirror(member, offer)
+
+    def _on_flat_mirror(self, member: Member, offer: Offer) -> Releases:
+        """A mirror may not keep the original's pages, and then only a label says what each file is for."""
+        index, name = offer.vendor_index, offer.distribution_of(member.package.name)
+        if self._repository.vendor_indexes[index] == member.family.vendor_indexes[index].url:
+            return {}
+        releases = self._repository.vendor_releases(index, name, (f"{name}/", ""))
+        return {version: links for version, links in releases.items() if version.local or offer.for_gpus}
+
+
+def _lead_if_it_matters(offer: Offer, lead: Build | None) -> Build | None:
+    return lead if offer.pages_depend_on("lead_version", "lead_line", "variant") else None

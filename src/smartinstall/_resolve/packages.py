@@ -1,0 +1,194 @@
+"""Candidates for the packages outside the catalog, which are read only to see what they bring in.
+
+The installer chooses their versions again by itself. Only the libraries that come from a vendor index are pinned.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from packaging.version import Version
+
+from .._environment.distributions import Distribution
+from .._formats.requirement import InstallRequirement, parse_requirement
+from .._model.metadata import Metadata, applicable
+from .._model.releases import Link, Releases, parse_version, python_allowed, wheel_tag
+from .._model.variant import Variant
+from .dependency import BuildOrigin, Dependency, Dependent, contradictory, names_prerelease
+from .inputs import Repository, ResolverInput
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackageCandidate:
+    name: str
+    version: Version | None = None  # None: whichever the installer takes
+    installed: Distribution | None = None
+    link: Link | None = field(default=None, compare=False)
+    direct: InstallRequirement | None = field(default=None, compare=False)  # set for a path or URL
+    extras: frozenset[str] = field(default=frozenset(), compare=False)
+    vendor_index: str = ""  # set for a library that must come from there, such as triton-rocm
+    required_as: Dependency | None = field(default=None, compare=False)  # what ties it to that index
+    unread: bool = field(default=False, compare=False)  # it may bring in more than we can see
+
+    @property
+    def build_origin(self) -> BuildOrigin | None:
+        return self.required_as.build_origin if self.required_as else None
+
+    def satisfies(self, dependency: Dependency) -> bool:
+        if not dependency.extras <= self.extras or (dependency.direct and not self.direct):
+            return False
+        return self.version is None or dependency.allows(self.version)
+
+
+class PackageFinder:
+    def __init__(self, inputs: ResolverInput, repository: Repository) -> None:
+        self._inputs, self._repository, self._catalog = inputs, repository, inputs.catalog
+
+    def candidates(
+        self, name: str, dependencies: Sequence[Dependency], *, leave_to_installer: bool = False
+    ) -> Iterator[PackageCandidate]:
+        """Best first, as pip would order them."""
+        inputs = self._inputs
+        unversioned = PackageCandidate(name=name, extras=frozenset().union(*(each.extras for each in dependencies)))
+        if direct := next((each.direct for each in dependencies if each.direct), None):
+            metadata = self._read_project(direct)
+            version = parse_version(metadata.version) if metadata else None
+            yield replace(unversioned, direct=direct, version=version, unread=metadata is None)
+            return
+        if leave_to_installer:
+            yield replace(unversioned, unread=True)
+            return
+        if contradictory(dependencies):
+            return
+
+        installed = None if name in inputs.installed.damaged else inputs.installed.distributions.get(name)
+        upgrading = inputs.upgrade and any(each.is_user_requested for each in dependencies)
+        if installed and not upgrading and all(each.allows(installed.version) for each in dependencies):
+            yield replace(unversioned, version=installed.version, installed=installed)
+
+        of_build = next((each for each in dependencies if each.build_origin), dependencies[0])
+        origin = of_build.build_origin
+        if index := self._catalog.required_index(name, origin.vendor_index if origin else ""):
+            library = replace(unversioned, vendor_index=index.name, required_as=of_build)
+            yield from self._from_vendor_index(library, dependencies)
+        elif inputs.is_plain(name) and not unversioned.extras:
+            yield unversioned
+        else:
+            releases, found_any = self._repository.releases(name), False
+            for candidate in self._from_releases(releases, unversioned, dependencies):
+                found_any = True
+                yield candidate
+            # A build whose own library lacks the right version is no build. Any other gap is the installer's to report.
+            is_library_of_build = origin or self._catalog.is_runtime(name)
+            if not found_any and not (releases and is_library_of_build):
+                yield replace(unversioned, unread=True)
+
+    def can_satisfy(self, dependency: Dependency) -> bool:
+        return self._inputs.no_deps or any(self.candidates(dependency.name, [dependency]))
+
+    def _from_vendor_index(
+        self, library: PackageCandidate, dependencies: Sequence[Dependency]
+    ) -> list[PackageCandidate]:
+        """The library's releases for the variant of the build that needs it, wherever the index keeps them."""
+        name, variant = library.name, library.build_origin.variant if library.build_origin else None
+
+        def is_for_variant(version: Version) -> bool:
+            label = Variant.mentioned_in(version.local or "")
+            return label is None or variant is None or label.agrees_with(variant)
+
+        variant_pages = [f"{variant}/{name}/", f"{variant}/"] if variant else []
+        for page in (f"{name}/", *variant_pages, ""):
+            releases = self._repository.vendor_releases(library.vendor_index, name, [page])
+            releases = {version: links for version, links in releases.items() if is_for_variant(version)}
+            if candidates := list(self._from_releases(releases, library, dependencies)):
+                return candidates
+        return []
+
+    def _from_releases(
+        self, releases: Releases, unversioned: PackageCandidate, dependencies: Sequence[Dependency]
+    ) -> Iterator[PackageCandidate]:
+        """Newest first. Once a release has had a wheel, we never step back to one that has only source."""
+        is_pinned = any(each.is_exact for each in dependencies)
+        allow_prereleases = self._inputs.allow_prereleases or names_prerelease(dependencies)
+
+        def is_unwanted_prerelease(version: Version) -> bool:
+            return version.is_prerelease and not allow_prereleases
+
+        seen_wheel = seen_any = False
+        for version in sorted(releases, key=lambda each: (not is_unwanted_prerelease(each), each), reverse=True):
+            if seen_any and is_unwanted_prerelease(version):
+                return  # those count only where nothing else does
+            if not all(each.allows(version) for each in dependencies):
+                continue
+            links = [
+                link
+                for link in releases[version]
+                if (is_pinned or not link.yanked) and python_allowed(link.requires_python, self._inputs.python)
+            ]
+            wheels = [link for link in links if wheel_tag(link)]
+            sources = [link for link in links if not wheel_tag(link)]
+            if wheel := self._best_wheel(wheels):
+                seen_wheel = seen_any = True
+                yield replace(unversioned, version=version, link=wheel)
+            elif sources and not seen_wheel:
+                seen_any = True
+                # Another system's wheel tells what a source release needs, but a pinned library needs its own file.
+                link = wheels[0] if wheels and not unversioned.vendor_index else sources[0]
+                yield replace(unversioned, version=version, link=link)
+
+    def _best_wheel(self, wheels: Iterable[Link]) -> Link | None:
+        ranks = {link: self._inputs.wheel_tags.rank(wheel_tag(link)) for link in wheels}
+        ranked = [(rank, not link.is_local, link) for link, rank in ranks.items() if rank]
+        return min(ranked)[-1] if ranked else None
+
+    # Metadata
+
+    def _read_project(self, direct: InstallRequirement) -> Metadata | None:
+        return self._repository.read_project(direct.location or "", str(direct))
+
+    def _metadata(self, candidate: PackageCandidate) -> Metadata | None:
+        if candidate.installed:
+            return candidate.installed.metadata
+        if candidate.direct:
+            return self._read_project(candidate.direct)
+        info = candidate.link and self._repository.inspect(candidate.name, candidate.link, candidate.vendor_index)
+        return info.metadata if info else None
+
+    def is_unread(self, candidate: PackageCandidate) -> bool:
+        """Whether only the installer can learn what it requires."""
+        return candidate.unread or (candidate.link is not None and self._metadata(candidate) is None)
+
+    def dependencies(self, candidate: PackageCandidate) -> list[Dependency]:
+        metadata = None if self._inputs.no_deps else self._metadata(candidate)
+        if metadata is None:
+            return []
+        parent, dependencies = Dependent(candidate.name, candidate.version), []
+        for requirement in applicable(metadata.requires, self._inputs.markers, candidate.extras):
+            dependency = Dependency.of(requirement, parent, build_origin=candidate.build_origin)
+            if requirement.url:
+                dependency = replace(dependency, written=parse_requirement(f"{dependency.name} @ {requirement.url}"))
+            dependencies.append(dependency)
+        return dependencies
+
+    # Speed
+
+    def prefetch(self, dependencies: Iterable[Dependency]) -> None:
+        """Fetch in the background what these dependencies will probably lead to."""
+        for dependency in dependencies:
+            if self._will_be_fetched(dependency):
+                guess = Dependency(name=dependency.name, specifier=dependency.specifier, extras=dependency.extras)
+                self._repository.prefetch(self._prefetch_below, guess)
+
+    def _will_be_fetched(self, dependency: Dependency) -> bool:
+        inputs, name = self._inputs, dependency.name
+        if dependency.is_constraint or dependency.direct or (inputs.is_plain(name) and not dependency.extras):
+            return False
+        installed = inputs.installed.distributions.get(name)
+        if installed and not inputs.upgrade and dependency.allows(installed.version):
+            return False
+        return not self._catalog.required_index(name) and not self._repository.is_cached(name)
+
+    def _prefetch_below(self, dependency: Dependency) -> None:
+        if self._catalog.member(dependency.name):
+            self._repository.releases(dependency.name)  # no vendor index is contacted on a mere guess
+        elif first := next(self.candidates(dependency.name, [dependency]), None):
+            self.prefetch(self.dependencies(first))

@@ -1,0 +1,112 @@
+"""The way into the resolver: a ResolverInput and a Repository in, a Resolution or a refusal out."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations
+
+from .._catalog.build import Build
+from .._catalog.fit import hardware_incompatibility
+from .._formats.request import Request
+from .._machine.fleet import merge
+from .._machine.model import Target
+from .._model.errors import NoBuildError
+from .._model.text import listed
+from .._model.variant import CPU
+from .errors import refusal_for
+from .families import FamilyCandidate, FamilyResolver
+from .inputs import Repository, ResolverInput
+from .policy import DevicePolicy
+from .provider import ResolverState
+from .resolution import Resolution
+from .result import make_resolution
+from .strategy import Solution, solve
+from .warnings import warnings_for
+
+_LOCK_SOURCE = re.compile(r"(?<= )\w[\w./-]{0,200}\.in(?!\S)")  # pip-compile and uv name it in their comments
+
+
+def resolve(inputs: ResolverInput, repository: Repository) -> Resolution:
+    """Raises NoBuildError where no build fits. Whatever the repository raises passes through."""
+    try:
+        return _resolve(inputs, repository)
+    except NoBuildError as error:
+        refusal = _refusal_for_part_of_fleet(inputs, repository) or error
+        raise NoBuildError(refusal.message, [*refusal.hints, *_relock_hints(inputs.request)]) from None
+
+
+def _resolve(inputs: ResolverInput, repository: Repository) -> Resolution:
+    state = ResolverState(inputs, repository)
+    outcome = solve(state)
+    if not isinstance(outcome, Solution):
+        raise refusal_for(outcome, inputs.catalog)
+    for candidate in outcome.families:
+        resolver = state.family_resolver(candidate.family, candidate.chosen_for)
+        _check_require_gpu(resolver, candidate)
+        _check_fleet(resolver, candidate)
+    return make_resolution(state, outcome)
+
+
+def _check_require_gpu(resolver: FamilyResolver, candidate: FamilyCandidate) -> None:
+    request = resolver.request
+    if request.require_gpu and not request.on_cpu and not resolver.policy.score(candidate.lead).accelerates:
+        reasons = [f"{line.rstrip('.')}." for line in warnings_for(resolver, candidate)]
+        raise NoBuildError(
+            f"--require-gpu was given, and {candidate.lead} would run on the CPU",
+            reasons or ["No GPU was found; --machine names one."],
+        )
+
+
+def _check_fleet(resolver: FamilyResolver, candidate: FamilyCandidate) -> None:
+    """On one machine a GPU may be left unused. In a fleet, that would leave a whole machine without its GPU."""
+    machines = [target for _, target in resolver.inputs.target.fleet if target.variant != CPU]
+    served = [_serves(resolver.policy, candidate.lead, target) for target in machines]
+    if all(served) or resolver.policy.asked_for_cpu:
+        return
+    if any(served) or _some_machine_alone_has_a_build(resolver, machines):
+        message = f"no one build of {candidate.lead.package} runs on every --machine"
+        raise NoBuildError(message, warnings_for(resolver, candidate))
+
+
+def _serves(policy: DevicePolicy, lead: Build, target: Target) -> bool:
+    if target.variant:
+        return lead.variant.same_major(target.variant)
+    return not target.machine.gpus or any(gpu in policy.gpus_driven_by(lead) for gpu in target.machine.gpus)
+
+
+def _some_machine_alone_has_a_build(resolver: FamilyResolver, targets: Sequence[Target]) -> bool:
+    """One machine's old driver can put every build out of another's reach."""
+    if resolver.policy.allow_cpu_fallback:
+        return False
+    return any(
+        hardware_incompatibility(build, gpu, target.machine) is None
+        for build in resolver.finder.published_leads()
+        for target in targets
+        for gpu in target.machine.gpus
+    )
+
+
+def _refusal_for_part_of_fleet(inputs: ResolverInput, repository: Repository) -> NoBuildError | None:
+    """Name the machine that nothing fits, or else the two that no one build fits."""
+    fleet = inputs.target.fleet
+    for part in (*combinations(fleet, 1), *combinations(fleet, 2)):
+        try:
+            _resolve(replace(inputs, target=merge(dict(part)), explain=False), repository)
+        except NoBuildError as error:
+            names = [name for name, _ in part]
+            start = f"for {names[0]}" if len(names) == 1 else f"{listed(names)} conflict"
+            return NoBuildError(f"{start}: {error.message}", error.hints)
+    return None
+
+
+def _relock_hints(request: Request) -> list[str]:
+    """A hash fixes the build, and we never strip one."""
+    if not request.hashed:
+        return []
+    mentions = (_LOCK_SOURCE.search(line.raw) for line in request.lines())
+    source = next((found[0] for found in mentions if found), "requirements.in")
+    return [
+        "The hashes allow no other build. Rewrite the lock's source for this machine, and lock that again:",
+        f"  smartinstall rewrite {source} -o machine.in  (with the same --machine)",
+        "  pip-compile --generate-hashes machine.in -o machine.txt  (or `uv pip compile`, on that system)",
+    ]

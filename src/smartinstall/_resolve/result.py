@@ -1,0 +1,257 @@
+"""Put a solution into the terms of the user's request: a Resolution."""
+
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from .._catalog.known_builds import machine_tag
+from .._environment.installed import Installed
+from .._formats.options import Option
+from .._formats.requirement import InstallRequirement
+from .._machine.model import architecture_of
+from .._model.metadata import applicable
+from .._model.releases import parse_version
+from .._model.text import listed, without_credentials
+from .._model.variant import CPU
+from .dependency import Dependency, contradictory
+from .explain import rivals, why_not_newest
+from .families import FamilyCandidate, FamilyResolver, Restrictions
+from .finder import BuildCandidate, BuildFinder
+from .inputs import ResolverInput
+from .provider import ResolverState
+from .resolution import DeviceAssignment, ExtraConstraint, Pin, Resolution
+from .strategy import Solution
+from .user_requirements import FamilyRequest, vendor_options
+from .warnings import warnings_for
+
+
+def make_resolution(state: ResolverState, solution: Solution) -> Resolution:
+    inputs, user, restrictions = state.inputs, state.user, solution.attempt.restrictions
+    families = [(state.family_resolver(each.family, each.chosen_for), each) for each in solution.families]
+    build_pins = {
+        member.build.package: _pin_build(resolver, candidate, member, restrictions)
+        for resolver, candidate in families
+        for member in candidate.members
+        if not inputs.no_deps or member.build.package in resolver.request.named
+    }
+    pins = (*build_pins.values(), *_pin_vendor_libraries(inputs, solution))
+    to_compile = _to_compile(solution)
+    dropped = _dropped(state, solution, compiled=[requirement.name for requirement in to_compile])
+    protections = list(_protect_other_frameworks(inputs, solution))
+    by_url = _frameworks_required_by_url(state, solution)
+
+    warnings = [*inputs.target.assumptions, *user.warnings]
+    for family in inputs.catalog.families.values():
+        if family.lead in solution.attempt.from_source:
+            warnings.append(f"No prebuilt {family.lead} was found, so a compile follows. {family.limits}")
+    for resolver, candidate in families:
+        warnings += warnings_for(resolver, candidate)
+    if left_out := [pin.name for pin in user.runtime_pins if pin in dropped]:
+        warnings.append(f"Left out the pins that belong to another build: {listed(left_out)}")
+    if not pins:  # there is then no table to show them in
+        warnings += [f"Keeping {requirement}: {reason}" for requirement, reason in protections]
+    for name in by_url:
+        warnings.append(f"A package requires {name} from a URL; it is replaced if it does not suit this machine")
+
+    packages = solution.packages.values()
+    unread = [each for each in packages if each.name in by_url or state.packages.is_unread(each)]
+    satisfied = (
+        not to_compile
+        and all(pin.installed for pin in pins)
+        and all(package.installed for package in packages)
+        and all(_is_met(pin.req, inputs.installed) for pin in user.runtime_pins if pin not in dropped)
+    )
+    rejected = []
+    if inputs.explain:
+        rejected = [each for resolver, candidate in families for each in rivals(resolver, candidate, restrictions)]
+    return Resolution(
+        request=inputs.request,
+        target=inputs.target,
+        tag=machine_tag(inputs.target, inputs.catalog),
+        pins=pins,
+        devices=tuple(_assign_devices(resolver, candidate) for resolver, candidate in families),
+        constraints=tuple(dict.fromkeys([*_missing_from_metadata(families), *_step_backs(solution), *protections])),
+        to_compile=to_compile,
+        pinned={line: build_pins[name] for line, name in user.catalog_packages.items() if name in build_pins},
+        dropped=dropped,
+        required=frozenset(solution.packages).difference(by_url),
+        unread=tuple(without_credentials(each.direct.text) if each.direct else each.name for each in unread),
+        satisfied=satisfied,
+        warnings=tuple(dict.fromkeys(warnings)),
+        rejected=tuple(dict.fromkeys(rejected)),
+    )
+
+
+def _is_met(requirement: Requirement, installed: Installed) -> bool:
+    found = installed.distributions.get(canonicalize_name(requirement.name))
+    return found is not None and requirement.specifier.contains(found.version, prereleases=True)
+
+
+def _frameworks_required_by_url(state: ResolverState, solution: Solution) -> list[str]:
+    """Those that another package names by URL. They can be judged only once they are installed."""
+    built_from_source = state.user.from_source.union(solution.attempt.from_source)
+    direct = [name for name, package in solution.packages.items() if package.direct]
+    return [name for name in direct if state.inputs.catalog.member(name) and name not in built_from_source]
+
+
+# Pins
+
+
+def _pin_build(
+    resolver: FamilyResolver, candidate: FamilyCandidate, member: BuildCandidate, restrictions: Restrictions
+) -> Pin:
+    build, finder, installed = member.build, resolver.finder, resolver.inputs.installed
+    metadata_version = parse_version(finder.metadata(member).version) or build.version
+    present = finder.installed(build.package)
+    stays = present is not None and present.build.is_same_as(build) and present.build.variant.agrees_with(build.variant)
+    namesake = installed.distributions.get(build.name)
+    looks_installed = namesake is not None and namesake.version == metadata_version
+    # Where the name or an extra selects the variant, the same version is the same file, and need not be replaced.
+    is_same_file = (
+        member.offer and member.offer.variant and not build.vendor_index and build.name not in installed.damaged
+    )
+    if build.is_lead:
+        note = why_not_newest(resolver, candidate, restrictions)
+    elif stays:
+        note = "already installed"
+    else:
+        note = ""
+    return Pin(
+        name=build.name,
+        version=build.version,
+        metadata_version=metadata_version,
+        variant=build.variant,
+        extras=tuple(sorted(candidate.extras(member))),
+        build=build,
+        link=member.link,
+        vendor_index=build.vendor_index,
+        installed=stays,
+        is_user_file=build.package in resolver.request.files,
+        needs_url=metadata_version != build.version or _version_is_ambiguous(finder, candidate, member),
+        needs_force_reinstall=looks_installed and not stays and not is_same_file,
+        needed_by=_needed_by(resolver.request, candidate, build.package),
+        note=note,
+    )
+
+
+def _needed_by(request: FamilyRequest, candidate: FamilyCandidate, package: str) -> str:
+    if package in request.named:
+        return ""
+    for dependency in candidate.chosen_for.get(package, ()):
+        if dependency.parent and not dependency.is_constraint:
+            return str(dependency.parent)
+    return "the rest of its family"
+
+
+def _version_is_ambiguous(finder: BuildFinder, candidate: FamilyCandidate, member: BuildCandidate) -> bool:
+    """Whether the installer could find another file under the same name and version."""
+    build = member.build
+    if build.version.local or member.link is None:
+        return False
+    if build.vendor_index:
+        return True
+    return any(
+        (other.build.name, other.build.version) == (build.name, build.version)
+        for other in finder.candidates(build.package, build.release, None if build.is_lead else candidate.lead)
+        if not other.build.vendor_index and other.link != member.link
+    )
+
+
+def _pin_vendor_libraries(inputs: ResolverInput, solution: Solution) -> Iterator[Pin]:
+    for library in solution.packages.values():
+        if library.required_as and library.version:
+            yield Pin(
+                name=library.name,
+                version=library.version,
+                metadata_version=library.version,
+                variant=library.build_origin.variant if library.build_origin else CPU,
+                extras=tuple(sorted(library.extras)),
+                link=library.link,
+                vendor_index=library.vendor_index,
+                needs_url=not library.version.local,  # or a stranger's file of the same version could win
+                needs_force_reinstall=library.name in inputs.installed.damaged,
+                needed_by=str(library.required_as.parent or ""),
+            )
+
+
+def _assign_devices(resolver: FamilyResolver, candidate: FamilyCandidate) -> DeviceAssignment:
+    policy, lead = resolver.policy, candidate.lead
+    driven, score = policy.gpus_driven_by(lead), policy.score(lead)
+    usable = policy.gpus or [gpu for gpu in policy.machine.gpus if architecture_of(gpu) or gpu.vendor == "nvidia"]
+    has_target_variant = resolver.inputs.target.variant in (None, CPU) or score.is_exact_variant
+    uses_everything = policy.asked_for_cpu or (len(driven) == len(usable) and has_target_variant)
+    return DeviceAssignment(
+        builds=tuple(member.build for member in candidate.members),
+        gpus=tuple(driven),
+        for_unseen_gpu=score.matches_variant and not driven,
+        complete=uses_everything and not candidate.to_compile,
+    )
+
+
+# Changes to the request
+
+
+def _to_compile(solution: Solution) -> tuple[Requirement, ...]:
+    requirements = []
+    for candidate in solution.families:
+        for package in candidate.to_compile:
+            limits = [str(each.specifier) for each in candidate.chosen_for.get(package, ()) if each.specifier]
+            requirements.append(Requirement(package + ",".join(limits)))
+    return tuple(requirements)
+
+
+def _dropped(
+    state: ResolverState, solution: Solution, compiled: Collection[str]
+) -> dict[InstallRequirement | Option, str]:
+    """The parts of the request that the installer must not be given, each with the reason."""
+    dropped: dict[InstallRequirement | Option, str] = {}
+    if not solution.families:
+        return dropped
+    indexes_planned = {name for candidate in solution.families for name in candidate.family.vendor_indexes}
+    addresses = vendor_options(state.inputs.request.options, state.inputs.catalog, state.repository.vendor_indexes)
+    for option, address in addresses.items():
+        if address.name in indexes_planned:
+            dropped[option] = "the builds are named exactly"
+    for pin in state.user.runtime_pins:
+        library, dependencies = solution.packages.get(pin.name), solution.dependencies.get(pin.name, [])
+        if not library or library.vendor_index or contradictory([*dependencies, Dependency.of(pin.req)]):
+            dropped[pin] = "it belongs to another build"
+    for requirement, package in state.user.catalog_packages.items():
+        if package in compiled:
+            dropped[requirement] = "it is compiled afterwards"
+    return dropped
+
+
+def _missing_from_metadata(families: Iterable[tuple[FamilyResolver, FamilyCandidate]]) -> Iterator[ExtraConstraint]:
+    """What the catalog knows the chosen builds to need."""
+    for resolver, candidate in families:
+        for dependency in resolver.outside_dependencies(candidate):
+            if dependency.reason:
+                yield ExtraConstraint(Requirement(f"{dependency.name}{dependency.specifier}"), dependency.reason)
+
+
+def _step_backs(solution: Solution) -> Iterator[ExtraConstraint]:
+    """How far a package was stepped back for its framework's sake, so that the installer need not find that out too."""
+    for dead_end in solution.dead_ends:
+        for dependency in chain.from_iterable(dead_end.wanted.values()):
+            parent = dependency.parent
+            if not dependency.specifier or not parent or parent.installed:
+                continue
+            chosen = solution.packages.get(parent.name)
+            if chosen and chosen.version and chosen.version != parent.version and not chosen.installed:
+                reason = f"later releases need a {dead_end.resolver.family.lead} that does not fit"
+                yield ExtraConstraint(Requirement(f"{parent.name}<={chosen.version.public}"), reason)
+
+
+def _protect_other_frameworks(inputs: ResolverInput, solution: Solution) -> Iterator[ExtraConstraint]:
+    """What installed frameworks outside the request need and now have, so that the installer does not take it away."""
+    planned = {candidate.family for candidate in solution.families}
+    for build in inputs.installed.builds.values():
+        if build.family in planned:
+            continue
+        for requirement in applicable(build.facts.requires, inputs.markers):
+            is_outside_family = canonicalize_name(requirement.name) not in build.family.packages
+            if requirement.specifier and is_outside_family and _is_met(requirement, inputs.installed):
+                yield ExtraConstraint(requirement, f"{build.name} is installed, and {build.facts.reason}")

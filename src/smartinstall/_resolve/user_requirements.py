@@ -1,0 +1,252 @@
+"""Turn the user's request into the resolver's first dependencies, and note the variants that it names on the way.
+
+People name a variant in many ways: `torch==2.0.1+cu117`, `mxnet-cu102`, `jax[cuda12]`, a wheel's URL, an index line.
+Each becomes a dependency on the package itself, and a preference for that variant.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from .._catalog.build import Build
+from .._catalog.catalog import Catalog, Member
+from .._catalog.family import Family
+from .._formats.options import Effect, Option
+from .._formats.requirement import UNNAMED, InstallRequirement
+from .._model.metadata import applies
+from .._model.releases import parse_version
+from .._model.urls import as_url
+from .._model.variant import CPU, Variant
+from .dependency import Dependency, without_labels
+from .inputs import Repository, ResolverInput
+
+_LABEL_IN_WHEEL_NAME = re.compile(r"\+([\w.]+)-[^/]+\.whl")
+_FREEZE_PINS = 3  # this many pinned runtime libraries come from `pip freeze`, not from a person
+
+
+@dataclass(frozen=True, kw_only=True)
+class FamilyRequest:
+    """What the user said about one family."""
+
+    named: frozenset[str] = frozenset()  # the packages that they asked for themselves
+    variants: Mapping[Variant, str] = field(default_factory=dict)  # those that they wrote, each with where
+    extras: frozenset[str] = frozenset()  # those that they wrote to select a variant
+    files: Mapping[str, InstallRequirement] = field(default_factory=dict)  # wheels given by path or URL, by package
+    hashes: Mapping[str, frozenset[str]] = field(default_factory=dict)  # a lock file's, by package
+    on_cpu: bool = False
+    require_gpu: bool = False
+
+    @property
+    def gpu_variant(self) -> Variant | None:
+        """The first written variant that is not the CPU."""
+        return next((variant for variant in self.variants if variant != CPU), None)
+
+    def names_variant_of(self, build: Build) -> bool:
+        return any(map(build.variant.agrees_with, self.variants))
+
+
+@dataclass(frozen=True, kw_only=True)
+class UserRequirements:
+    dependencies: tuple[Dependency, ...]
+    families: Mapping[str, FamilyRequest]  # for every family of the catalog, by name
+    catalog_packages: Mapping[InstallRequirement, str]  # the package of the catalog that each such line asks for
+    runtime_pins: tuple[InstallRequirement, ...]  # not resolved, as they may belong to another machine's build
+    from_source: frozenset[str]  # packages that the user builds, so that we choose no build of them
+    warnings: tuple[str, ...]
+
+
+class VendorAddress(NamedTuple):
+    name: str  # of the index, in the catalog
+    path: str  # below the index, as in `nightly/cu126`
+
+
+def vendor_address(url: str, catalog: Catalog, mirrors: Mapping[str, str]) -> VendorAddress | None:
+    """Where a URL is, if it is on a vendor index. `mirrors` are further addresses of those, by name."""
+
+    def bare(address: str) -> str:
+        """Without its scheme and its login."""
+        parts = urlsplit(as_url(address) if "://" in address else f"//{address}")
+        return f"{parts.netloc.rpartition('@')[2].lower()}{unquote(parts.path)}".rstrip("/") + "/"
+
+    for name, index in catalog.vendor_indexes.items():
+        for address in filter(None, (index.url, *index.known_as, mirrors.get(name))):
+            if bare(url).startswith(bare(address)):
+                return VendorAddress(name, bare(url).removeprefix(bare(address)).rstrip("/"))
+    return None
+
+
+def vendor_options(
+    options: Iterable[Option], catalog: Catalog, mirrors: Mapping[str, str]
+) -> dict[Option, VendorAddress]:
+    """Those of the options that point at a vendor index."""
+    found = {}
+    for option in options:
+        url = option.value or ""
+        if (
+            option.has_effect(Effect.NAMES_INDEX)
+            and "://" in url
+            and (address := vendor_address(url, catalog, mirrors))
+        ):
+            found[option] = address
+    return found
+
+
+def parse_request(inputs: ResolverInput, repository: Repository) -> UserRequirements:
+    return _RequestParser(inputs, repository).parse()
+
+
+class _RequestParser:
+    def __init__(self, inputs: ResolverInput, repository: Repository) -> None:
+        self._inputs, self._repository, self._catalog = inputs, repository, inputs.catalog
+        self._dependencies: list[Dependency] = []
+        self._families = {
+            name: FamilyRequest(on_cpu=name in inputs.on_cpu, require_gpu=inputs.require_gpu)
+            for name in inputs.catalog.families
+        }
+        self._catalog_packages: dict[InstallRequirement, str] = {}
+        self._from_source = set(inputs.request.options.no_binary)
+        self._warnings: list[str] = []
+
+    def parse(self) -> UserRequirements:
+        inputs = self._inputs
+        requirements = [each for each in inputs.request.requirements if applies(each.req, inputs.markers)]
+        runtime_pins = dict.fromkeys(self._runtime_pins(requirements))
+        for requirement in requirements:
+            member = self._catalog.member(requirement.name)
+            if member and requirement.location and not _is_wheel(requirement.location):
+                self._from_source.add(requirement.name)
+            if member and requirement.name not in self._from_source:
+                self._add_catalog_package(requirement, member)
+            elif requirement.location:
+                self._add_project(requirement, requirement.location)
+            elif requirement not in runtime_pins:
+                self._dependencies.append(_as_dependency(requirement))
+        constraints = [each for each in inputs.constraints if applies(each.req, inputs.markers)]
+        for constraint in (*constraints, *_pins_of_earlier_rewrite(inputs)):
+            self._dependencies.append(replace(_as_dependency(constraint), is_constraint=True))
+        self._add_index_variants()
+        return UserRequirements(
+            dependencies=tuple(self._dependencies),
+            families=self._families,
+            catalog_packages=self._catalog_packages,
+            runtime_pins=tuple(runtime_pins),
+            from_source=frozenset(self._from_source),
+            warnings=tuple(self._warnings),
+        )
+
+    def _runtime_pins(self, requirements: Sequence[InstallRequirement]) -> list[InstallRequirement]:
+        """The pins of CUDA libraries and the like that were probably frozen on another machine."""
+        catalog = self._catalog
+        pins = [each for each in requirements if catalog.is_runtime(each.name) and _as_dependency(each).is_exact]
+        if self._inputs.request.hashed or len(pins) == len(requirements):
+            return []  # a lock file is taken whole, and with nothing else asked for, they are what the user wants
+        names_gpu_build = any(
+            catalog.member(each.name) and re.search(r"\+(cu|rocm|xpu)", each.text) for each in requirements
+        )
+        if len(pins) >= _FREEZE_PINS or names_gpu_build or self._inputs.machine.os != "linux":
+            return pins
+        return [pin for pin in pins if catalog.required_index(pin.name)]
+
+    def _add_catalog_package(self, requirement: InstallRequirement, member: Member) -> None:
+        (family, package), dependency = member, _as_dependency(requirement)
+        locked, asked = self._inputs.request.hashed, self._families[family.name]
+        offered_extras = (extra for offer in family.offers_of(package.name) for extra in offer.extras)
+        variant_extras = dependency.extras & {*package.variant_extras, *offered_extras}
+        labels = re.findall(r"\+([\w.]+)", unquote(requirement.text.partition(";")[0]).partition("#")[0])
+        may_name_variant = [*labels, *sorted(variant_extras)]
+        specifier = dependency.specifier if locked else without_labels(dependency.specifier)
+
+        if requirement.location:
+            address = vendor_address(requirement.location, self._catalog, self._repository.vendor_indexes)
+            version = _version_of_wheel(requirement.location)
+            if address and version and not locked and not package.built_for:
+                # A vendor index's wheel stands for its release, so that another machine can take its own build.
+                specifier = SpecifierSet(f"=={version.public}")
+                may_name_variant.append(address.path.rpartition("/")[0])
+            else:
+                asked = replace(asked, files={**asked.files, package.name: requirement})
+        if requirement.name != package.name:
+            may_name_variant.append(requirement.name)
+            is_distribution = requirement.name in family.distributions[package.name]
+            if not is_distribution and not Variant.mentioned_in(requirement.name):
+                self._warnings.append(f"{requirement.name} is taken to mean {package.name}, its name for pip")
+        if requirement.hashes:
+            asked = replace(asked, hashes={**asked.hashes, package.name: requirement.hashes})
+        if not requirement.constraint:
+            asked = replace(asked, named=asked.named | {package.name})
+        self._families[family.name] = replace(asked, extras=asked.extras | variant_extras)
+        if variant := next(filter(None, map(Variant.mentioned_in, may_name_variant)), None):
+            self._add_variant(family, variant, str(requirement))
+
+        self._catalog_packages[requirement] = package.name
+        name = requirement.name if locked else package.name
+        extras = dependency.extras - variant_extras
+        self._dependencies.append(replace(dependency, name=name, specifier=specifier, extras=extras))
+
+    def _add_project(self, requirement: InstallRequirement, location: str) -> None:
+        """A path or URL of which we choose no build."""
+        metadata = self._repository.read_project(location, str(requirement))
+        name = metadata.name if metadata else requirement.name
+        self._dependencies.append(replace(_as_dependency(requirement), name=name or UNNAMED))
+        self._from_source.add(name)
+        if found := _LABEL_IN_WHEEL_NAME.search(unquote(location)):
+            self._add_wheel_label(requirement, found[1].lower())
+
+    def _add_wheel_label(self, requirement: InstallRequirement, label: str) -> None:
+        """Such a wheel cannot be swapped, but a label like `+cu128.torch2.9.0` says what it was built for."""
+        target, variant = self._inputs.target, Variant.mentioned_in(label)
+        gpu_vendors = {gpu.vendor for gpu in target.machine.gpus} | {(target.variant or CPU).vendor}
+        if variant and variant.vendor and variant.vendor not in gpu_vendors:
+            self._warnings.append(f"{requirement} is a {variant} build, which has no GPU here and cannot be replaced")
+        for family in self._catalog.families.values():
+            if release := re.search(rf"{re.escape(family.lead)}([0-9]+\.[0-9]+)", label):
+                specifier, reason = SpecifierSet(f"=={release[1]}.*"), f"{requirement.name} was built for it"
+                self._dependencies.append(
+                    Dependency(name=family.lead, specifier=specifier, reason=reason, is_constraint=True)
+                )
+                if variant:
+                    self._add_variant(family, variant, f"the wheel of {requirement.name}")
+
+    def _add_index_variants(self) -> None:
+        """An index line such as `.../whl/cu118` names a variant, unless a requirement has done so."""
+        addresses = vendor_options(
+            self._inputs.request.options, self._catalog, self._repository.vendor_indexes
+        ).values()
+        for family in self._catalog.families.values():
+            if self._families[family.name].variants:
+                continue
+            for index, path in addresses:
+                if index in family.vendor_indexes and (variant := Variant.mentioned_in(path)):
+                    self._add_variant(family, variant, f"the {variant} index")
+
+    def _add_variant(self, family: Family, variant: Variant, where: str) -> None:
+        asked = self._families[family.name]
+        if variant not in asked.variants:
+            self._families[family.name] = replace(asked, variants={**asked.variants, variant: where})
+
+
+def _as_dependency(requirement: InstallRequirement) -> Dependency:
+    return replace(Dependency.of(requirement.req), written=requirement, is_constraint=requirement.constraint)
+
+
+def _is_wheel(location: str) -> bool:
+    return location.partition("#")[0].partition("?")[0].endswith(".whl")
+
+
+def _version_of_wheel(location: str) -> Version | None:
+    filename = unquote(location.partition("#")[0].rpartition("/")[2])
+    return parse_version(filename.partition("-")[2].partition("-")[0])
+
+
+def _pins_of_earlier_rewrite(inputs: ResolverInput) -> Iterator[InstallRequirement]:
+    """A file that was rewritten for this hardware keeps its versions. For any other hardware it is planned anew."""
+    if inputs.upgrade:
+        return
+    for file in inputs.request.files:
+        if file.header and file.is_unchanged_since_rewrite and file.header.is_for(inputs.target, inputs.catalog):
+            yield from file.header.pins()
