@@ -15,8 +15,9 @@ from support.server import Index
 from smartinstall import UsageError
 from smartinstall._index import http
 from smartinstall._index.credentials import Credentials
-from smartinstall._index.errors import IndexFailure, TooLarge
+from smartinstall._index.errors import TooLarge
 from smartinstall._index.settings import IndexSettings
+from smartinstall._model.errors import IndexFailure
 
 
 def get(url, credentials=None, **settings):
