@@ -12,6 +12,8 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from smartinstall._catalog.family import CondaSource
+
 from .._model.errors import UsageError
 from .._model.text import listed
 from .._model.variant import Variant
@@ -32,7 +34,14 @@ from .schema import SchemaError, Words, read_table
 FORMAT = 1
 SHIPPED = Path(__file__).with_name("families")
 # A user's file that replaces a shipped family keeps these tables of it, unless it has its own.
-_INHERITED = ("build_requires", "runtime", "inspection")
+_INHERITED = ("build_requires", "runtime", "inspection", "conda", "not_on_conda")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CondaEcosystem:
+    source: str
+    selectors: Words
+    runtime: Words
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +52,7 @@ class Ecosystem:
     special_edition_folders: Pattern
     plain: Words
     runtime: RuntimeLibraries
+    conda: CondaEcosystem
 
 
 class Member(NamedTuple):
@@ -210,6 +220,8 @@ def _check_references(family: Family) -> None:
     for number, offer in enumerate(family.offers):
         if offer.vendor_index and offer.vendor_index not in family.vendor_indexes:
             raise SchemaError(f"offers[{number}].vendor", f"{offer.vendor_index} is not in [vendors]")
+    if family.conda:
+        _check_conda_names(family.conda, family)
     if "all" in family.vendor_indexes:
         raise SchemaError("vendors.all", "--mirror uses that name for every vendor")
     for number, rule in enumerate(family.inspection):
@@ -217,6 +229,20 @@ def _check_references(family: Family) -> None:
             re.sub(rule.pattern, rule.variant + rule.gpus, "")
         except (re.error, IndexError) as error:
             raise SchemaError(f"inspection[{number}]", error) from None
+
+
+def _check_conda_names(conda: CondaSource, family: Family) -> None:
+    if unknown := set(conda.packages.values()) - set(family.packages):
+        raise SchemaError("conda.packages", f"{listed(sorted(unknown))} is not in [packages]")
+    named = {
+        "lead": [conda.lead],
+        "marked": conda.marked,
+        "same_version": conda.same_version,
+        "names": conda.names.values(),
+    }
+    for key, names in named.items():
+        if unknown := set(names) - set(conda.packages):
+            raise SchemaError(f"conda.{key}", f"{listed(sorted(unknown))} is not in conda.packages")
 
 
 def _expand(offer: Offer) -> list[Offer]:

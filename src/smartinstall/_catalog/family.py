@@ -12,6 +12,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from smartinstall._model.text import numbers
+
 from .._model.variant import Variant
 from .schema import WHOLE_ITEMS, Key, Words
 
@@ -57,6 +59,17 @@ def _check_name(text: str) -> None:
 
 def _check_extra(text: str) -> None:
     _check_name(text.replace("{gpu}", "gpu"))
+
+
+def _check_floor(text: str) -> None:
+    SpecifierSet(text)
+    if not text.startswith(">="):
+        raise ValueError(f"{text!r} must start with the oldest version, as in >=2.0,<2.6")
+
+
+def _check_only_pip(text: str) -> None:
+    if text not in ("rocm", "xpu", "jetson"):
+        raise ValueError(f"{text!r} is not rocm, xpu or jetson")
 
 
 def _check_page(template: str) -> None:
@@ -196,6 +209,66 @@ class TagVariants:
     latest_release: Annotated[dict[str, str], Version]  # of the lead, by variant
 
 
+@dataclass(frozen=True, kw_only=True)
+class CondaBuilds:
+    """Some CUDA builds of a lead, as conda has them. They hold from their CUDA release to the end of that major."""
+
+    cuda: VersionText
+    versions: Annotated[str, _check_floor]
+    gpus: Architectures
+    platforms: Words = ("linux-*", "windows-x86_64")
+
+    @property
+    def cuda_release(self) -> tuple[int, ...]:
+        return numbers(self.cuda)
+
+    @property
+    def oldest_version(self) -> Version:
+        return Version(self.versions.partition(",")[0].removeprefix(">="))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LegacyChannel:
+    """PyTorch's own conda channel, which gets no new releases. Each of its builds is for one CUDA release alone."""
+
+    source: str
+    channels: Words
+    last: VersionText  # its last release
+    replaced_from: VersionText  # the first release for which conda-forge can stand in
+    only_there: Words = ()  # packages of which conda-forge has no release from that time
+    pytorch_cuda_from: VersionText  # the first release that takes `pytorch-cuda`, and not `cudatoolkit`
+    builds: tuple[CondaBuilds, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CondaSource:
+    """A family as conda-forge packages it. The names here are conda's."""
+
+    source: str
+    lead: str  # the package whose build decides where the family computes
+    packages: dict[str, str]  # each with its name in the family's [packages]
+    builds: tuple[CondaBuilds, ...] = ()  # oldest CUDA first
+    marked: Words = ()  # those with `cpu` or `cuda` in their build strings; none if every build is for CUDA
+    same_version: Words = ()  # those whose version is the lead's
+    names: dict[str, str] = field(default_factory=dict)  # patterns of other names, and the package that each means
+    only_pip: Annotated[Words, _check_only_pip] = ()  # hardware that wheels serve and conda-forge does not
+    apple: bool = False  # its macOS build computes on Apple's GPU
+    last_for_python: Annotated[dict[str, str], Version] = field(default_factory=dict)  # the lead's last release
+    first_for_python: Annotated[dict[str, str], Version] = field(default_factory=dict)
+    runtime: Words = ()  # packages that belong to one build, such as libtorch
+    dependants: Words = ()  # well-known packages that bring the family in; a rewrite has no solver to tell it
+    companions: Words = ()  # packages built against the lead, which the solver matches to its build
+    companion_names: dict[str, str] = field(default_factory=dict)  # pip's names for companions, each with conda's
+    variant_names: dict[str, str] = field(default_factory=dict)  # companions' names that fix a variant, as patterns
+    legacy: LegacyChannel | None = None
+
+    def package(self, name: str) -> str | None:
+        """Which of `packages` a user means by this name."""
+        if name in self.packages:
+            return name
+        return next((package for pattern, package in self.names.items() if fnmatchcase(name, pattern)), None)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Family:
     """Packages that must be of one variant. The first is the lead; the others, its companions, are built for it."""
@@ -214,6 +287,8 @@ class Family:
     runtime: RuntimeLibraries | None = None
     inspection: tuple[InspectionRule, ...] = ()
     tag: TagVariants | None = None
+    conda: CondaSource | None = None
+    not_on_conda: Words = ()  # names under which people ask conda for it, though only pip has it
 
     @property
     def lead(self) -> str:
