@@ -88,8 +88,4 @@ def _install(
             **other_settings,
         }
     )
-    if settings.is_for_conda(requirements):
-        from ._operations.conda import install_with_conda
-
-        return install_with_conda(Context.load(settings), requirements)
     return describe(operation.install(Context.load(settings), requirements))

@@ -9,9 +9,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support import world
 
-from smartinstall._backends.conda.recipes import recipes
-from smartinstall._backends.conda.spec import parse_spec
-from smartinstall._catalog.catalog import load_catalog
 from smartinstall._formats.rewrite_header import undo_rewrite
 
 PASCAL, AMPERE, BLACKWELL = (f"{gpu} --driver 580" for gpu in ("gtx1080", "rtx3090", "rtx5090"))
@@ -47,35 +44,6 @@ def loaded(done):
 
 def environment(*dependencies, channels=("conda-forge",)):
     return yaml.safe_dump({"channels": list(channels), "dependencies": list(dependencies)})
-
-
-@pytest.mark.parametrize(
-    ("text", "parts"),
-    [
-        ("PyTorch=1.9", ("pytorch", "1.9.*", "", "")),
-        ("pytorch==1.9", ("pytorch", "==1.9", "", "")),
-        ("pytorch >= 1.9, <2", ("pytorch", ">=1.9,<2", "", "")),
-        ("pytorch=1.9.0=py3.8_cuda11.1_0", ("pytorch", "1.9.0", "py3.8_cuda11.1_0", "")),
-        ("pytorch=*=cuda*", ("pytorch", "", "cuda*", "")),
-        ("pytorch/label/x::pytorch 2.5.* *cpu*", ("pytorch", "2.5.*", "*cpu*", "pytorch/label/x")),
-        ("pytorch[version='>=2,<3', build=cuda*]", ("pytorch", ">=2,<3", "cuda*", "")),
-        ("jax[cuda12]>=0.5", ("jax", ">=0.5", "", "")),
-        ("torch==2.5.1+cu118", ("torch", "==2.5.1", "", "")),
-    ],
-)
-def test_match_specs(text, parts):
-    spec = parse_spec(text)
-    assert (spec.name, spec.version, spec.build, spec.channel) == parts
-
-
-def test_every_recipe_is_of_a_family_with_a_proof():
-    families = load_catalog().families
-    for recipe in recipes():
-        family = families[recipe.family]
-        assert next(iter(recipe.packages.values())) == family.lead
-        assert set(recipe.packages.values()) <= family.packages.keys()
-        assert family.packages[family.lead].smoke_test
-        assert list(recipe.builds) == sorted(recipe.builds, key=lambda row: row.cuda)
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,10 @@ class Backend(Protocol):
     def dry_run(self) -> bool:
         """Whether the plan is only shown. It may then be for a machine that the environment does not match."""
 
+    @property
+    def activity(self) -> str:
+        """What `resolve` does, for a user who is kept waiting."""
+
     def resolve(self) -> Resolution:
         """Choose the builds, and change nothing. Raises NoBuildError where none fits."""
 
@@ -45,11 +49,17 @@ class Backend(Protocol):
     def install(self, resolution: Resolution) -> Installation:
         """Run the installer, and check that it installed what was chosen."""
 
+    def open_next(self, resolution: Resolution) -> Backend | None:
+        """After `install`: the back end for what is left of the request, as conda leaves `pip:` lists to pip."""
+
+    def preview_next(self, resolution: Resolution) -> Resolved | Progress | None:
+        """Before anything changes: the next back end's plan, or why there is none yet. Raises if that must fail."""
+
 
 class Installation(NamedTuple):
     resolution: Resolution  # the one that the environment now follows
-    changed: bool  # the installer had something to do
-    environment: WheelBackend  # as it is now, which is what verification tests
+    open_environment: Callable[[], WheelBackend]  # its Python side, which is what verification tests
+    notice: str = ""  # for the user, if the installer had nothing to do
 
 
 class Started(NamedTuple):

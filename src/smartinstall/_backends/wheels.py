@@ -58,6 +58,10 @@ class WheelBackend:
         return self.installer.name
 
     @property
+    def activity(self) -> str:
+        return "Choosing builds"
+
+    @property
     def environment(self) -> Environment:
         return self.installer.environment
 
@@ -178,12 +182,18 @@ class WheelBackend:
         if resolution.unread:
             _import_for_second_pass()
         if not self._run_installer(resolution, before):
-            return Installation(resolution, changed=False, environment=self)
+            return Installation(resolution, lambda: self, "Nothing to install: the right builds are there")
         after = self.reread()
         if unplanned := after._unplanned_frameworks(resolution, before):
             resolution = resolution.followed_by(self._second_pass(unplanned))
             after = self.reread()
-        return Installation(resolution, changed=True, environment=after)
+        return Installation(resolution, lambda: after)
+
+    def open_next(self, resolution: Resolution) -> None:
+        """pip and uv leave nothing to another installer."""
+
+    def preview_next(self, resolution: Resolution) -> None:
+        pass
 
     def _run_installer(self, resolution: Resolution, before: Distributions) -> bool:
         """Returns whether there was anything to do."""

@@ -12,8 +12,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from smartinstall._model.text import numbers
-
+from .._model.text import numbers
 from .._model.variant import Variant
 from .schema import WHOLE_ITEMS, Key, Words
 

@@ -33,7 +33,8 @@ def subcommand(arguments: Sequence[str]) -> int:
     if own.is_file():
         os.environ["CONDA_EXE"] = str(own)
     os.environ.setdefault("SMARTINSTALL_INSTALLER", "conda")
-    if "CONDA_PREFIX" in os.environ and any(word in COMMANDS and word != "install" for word in arguments[:1]):
+    command = arguments[0] if arguments and arguments[0] in COMMANDS else "install"
+    if "CONDA_PREFIX" in os.environ and command != "install":
         os.environ.setdefault("SMARTINSTALL_PYTHON", os.environ["CONDA_PREFIX"])
     return main(arguments)
 
@@ -53,19 +54,20 @@ def health_check(prefix: str, verbose: bool) -> None:
 def _report(prefix: str, verbose: bool) -> Iterator[str]:
     import json
 
-    from .._operations.conda import activated
+    from .._environment.conda import activation_variables
     from .._system.process import capture
 
     if not any(Path(prefix, "conda-meta").glob("python-[0-9]*.json")):
         yield "smartinstall: this environment has no Python, and so no framework to check."
         return
-    with activated(Path(prefix)):
-        command = [sys.executable, "-m", "smartinstall", "doctor", "--python", prefix, "--json"]
-        outcome = capture(command, timeout=_DOCTOR_SECONDS)
+    command = [sys.executable, "-m", "smartinstall", "doctor", "--python", prefix, "--json"]
+    outcome = capture(command, timeout=_DOCTOR_SECONDS, env=activation_variables(Path(prefix)))
     if not outcome.stdout:
         raise RuntimeError(outcome.stderr.strip().rpartition("\n")[2] or "it did not finish")
     yield f"smartinstall found {'a problem' if outcome.code else 'no problem'} with the ML frameworks."
-    for finding in json.loads(outcome.stdout)["findings"] if outcome.code or verbose else ():
+    if not outcome.code and not verbose:
+        return
+    for finding in json.loads(outcome.stdout)["findings"]:
         yield f"  {finding['message']}"
         if finding.get("fix"):
             yield f"    {finding['fix']}"

@@ -23,17 +23,12 @@ def parser() -> Parser:
 def run(arguments: list[str]) -> int:
     given, rest = parser().parse_known_args(arguments)
     # Imported after parsing, so that --help is quick.
-    from .._system.settings import load_settings
-
-    settings = load_settings(vars(given))
-    if settings.is_for_conda(rest):
-        from . import conda
-
-        return conda.run(settings, rest)
     from .._backends.base import Context
     from .._operations.install import install
+    from .._system.settings import load_settings
     from .plans import Reporter
 
+    settings = load_settings(vars(given))
     with Reporter(settings) as reporter:
         install(Context.load(settings, reporter), rest, refuse_empty=True)
     return 0

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from smartinstall._resolve.resolution import CondaDetails
+
 from .._backends.base import Backend, Event, Progress, Resolved, Started
 from .._resolve.resolution import Pin, Resolution
 from .._system.settings import Settings
@@ -45,36 +47,49 @@ def _show_json(steps: Sequence[Resolved], *, explain: bool) -> None:
     from .._operations.plan import describe
 
     plan = describe(steps).to_dict()
-    if explain:
+    if explain and not steps[0].resolution.conda:
         plan["rejected"] = [rejection._asdict() for step in steps for rejection in step.resolution.rejected]
     output.result_json(plan)
 
 
 def _show_plan(backend: Backend, resolution: Resolution, *, explain: bool) -> None:
-    if not resolution.pins:
+    if not resolution.pins and not resolution.conda:
         say = output.result if backend.dry_run else output.progress
         say(f"Nothing here is bound to hardware, so the request goes to {backend.name}")
         return
     machine, destination = resolution.target.machine, backend.destination(resolution)
+    python = resolution.conda.python if resolution.conda else machine.python
+    place = _shortened(destination) if destination else "a new environment"
     output.result(f"Machine  {machine} -> {resolution.tag}")
-    output.result(
-        f"Into     {shortened(destination) if destination else 'a new environment'} (Python {machine.python})"
-    )
-    rows = [(pin.name_with_extras, _version(pin), pin.note) for pin in resolution.pins]
-    rows += [(str(constraint), "", constraint.reason) for constraint in resolution.constraints]
-    show_rows(rows)
-    if backend.dry_run:  # in an install, the installer shows the URLs
-        heading = "From"
-        for url in filter(None, (pin.link and pin.link.url for pin in resolution.pins)):
-            output.result(f"{heading:<9}{url}")
-            heading = ""
+    output.result(f"Into     {place} (Python {python})" if python else f"Into     {place}")
+    if resolution.conda:
+        _show_conda_packages(resolution, resolution.conda)
+    else:
+        _show_wheels(resolution, with_urls=backend.dry_run)  # in an install, the installer shows the URLs
     if explain:
         output.result("Passed over:")
         for rejection in resolution.rejected or ["nothing"]:
             output.result(f"  {rejection}")
 
 
-def show_rows(rows: list[tuple[str, str, str]]) -> None:
+def _show_wheels(resolution: Resolution, *, with_urls: bool) -> None:
+    rows = [(pin.name_with_extras, _version(pin), pin.note) for pin in resolution.pins]
+    rows += [(str(constraint), "", constraint.reason) for constraint in resolution.constraints]
+    _show_rows(rows)
+    if with_urls:
+        heading = "From"
+        for url in (pin.link.url for pin in resolution.pins if pin.link and pin.link.url):
+            output.result(f"{heading:<9}{url}")
+            heading = ""
+
+
+def _show_conda_packages(resolution: Resolution, conda: CondaDetails) -> None:
+    output.result(f"Specs    {' '.join(map(repr, conda.specs))}")
+    records = [*(pin.record for pin in resolution.pins), conda.cuda]
+    _show_rows([(record.name, record.version, record.build) for record in records if record])
+
+
+def _show_rows(rows: list[tuple[str, str, str]]) -> None:
     name_width, version_width = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
     for name, version, note in rows:
         output.result(f"  {name:<{name_width}}  {version:<{version_width}}  {note}".rstrip())
@@ -85,5 +100,5 @@ def _version(pin: Pin) -> str:
     return str(pin.version) if variant_is_evident else f"{pin.version} ({pin.variant})"
 
 
-def shortened(path: Path) -> str:
+def _shortened(path: Path) -> str:
     return f".{os.sep}{path.relative_to(Path.cwd())}" if Path.cwd() in path.parents else str(path)

@@ -97,7 +97,7 @@ def _binary_runs_on(architecture: str, capability: str, cuda: Release) -> bool:
     if architecture.endswith("a") or _is_tegra(architecture) or _is_tegra(capability):
         return False
     built, gpu = numbers(architecture), numbers(capability)
-    return built[0] == gpu[0] and built <= gpu
+    return built[:1] == gpu[:1] and built <= gpu
 
 
 def _is_tegra(capability: str) -> bool:

@@ -67,7 +67,7 @@ def describe(steps: Iterable[Resolved]) -> Plan:
 
 
 def _describe_step(backend: Backend, resolution: Resolution) -> Plan:
-    return Plan(
+    plan = Plan(
         tag=resolution.tag,
         machine=resolution.target.machine,
         packages=tuple(map(_describe_pin, resolution.pins)),
@@ -75,13 +75,16 @@ def _describe_step(backend: Backend, resolution: Resolution) -> Plan:
         warnings=resolution.warnings,
         command=tuple(backend.command(resolution)),
     )
+    if conda := resolution.conda:
+        return replace(plan, constraints=conda.added_specs, specs=conda.specs, overrides=tuple(conda.overrides.items()))
+    return plan
 
 
 def _describe_pin(pin: Pin) -> Package:
     link = pin.link or Link(url="", filename="")
     return Package(
         name=pin.name,
-        version=str(pin.version),
+        version=pin.record.version if pin.record else str(pin.version),
         extras=pin.extras,
         variant=str(pin.variant),
         url=without_credentials(link.url) or None,

@@ -45,6 +45,7 @@ class DevicePolicy:
     allow_cpu_fallback: bool = False  # if no build does better, the CPU will do, with a warning
     assume_toolkit: bool = False  # the system is taken to have the CUDA libraries that a build loads
     asked_for_cpu: bool = False
+    keeps_installed_variant: bool = False  # no GPU is in sight, but a GPU build is installed
     notice: str = ""  # for the user, where the policy does not simply follow the hardware
 
     def __str__(self) -> str:
@@ -151,10 +152,9 @@ def device_policy(
     no_gpu_in_sight = not target.declared and all(gpu.integrated for gpu in machine.gpus)
     vendors_in_sight = [gpu.vendor for gpu in machine.gpus]
     if no_gpu_in_sight and installed and installed[0].variant.vendor not in (None, *vendors_in_sight):
-        if written:
-            return replace(policy, variant=written)
         notice = f"No GPU is visible, so {installed[0]} keeps its variant; --machine cpu would replace it"
-        return replace(policy, variant=installed[0].variant, notice=notice)
+        variant = written or installed[0].variant
+        return replace(policy, variant=variant, keeps_installed_variant=True, notice="" if written else notice)
 
     installed_lead = [build for build in installed if build.is_lead]
     for gpus in gpu_groups(machine):
@@ -170,11 +170,11 @@ def device_policy(
 
     if not no_gpu_in_sight:
         return policy
-    variant, notice = with_no_gpu_in_sight(target.hints, written, bool(installed_lead) or family.mostly_cpu)
-    return replace(policy, variant=variant, notice=notice)
+    guessed, notice = _guess_from_hints(target.hints, written, bool(installed_lead) or family.mostly_cpu)
+    return replace(policy, variant=guessed, notice=notice)
 
 
-def with_no_gpu_in_sight(hints: HostHints, written: Variant | None, cpu_will_do: bool) -> tuple[Variant | None, str]:
+def _guess_from_hints(hints: HostHints, written: Variant | None, cpu_will_do: bool) -> tuple[Variant | None, str]:
     """The variant to take, if any, and what to say of it. The machine that installs may not be the one that runs."""
     if hints.container and written:
         return written, f"No GPU is visible, but this is a container, so {written} is kept"

@@ -8,6 +8,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from smartinstall._environment.conda import PackageRecord
+
 from .._catalog.build import Build
 from .._formats.options import Effect, Option
 from .._formats.request import Request
@@ -37,6 +39,7 @@ class Pin:
     needs_force_reinstall: bool = False  # it replaces an installed build that the installer would take for the same
     needed_by: str = ""  # empty if the user asked for it
     note: str = ""  # for the user, such as why it is not the newest release
+    record: PackageRecord | None = None  # set for a conda package, whose version need not follow PEP 440
 
     @property
     def name_with_extras(self) -> str:
@@ -79,6 +82,16 @@ class DeviceAssignment(NamedTuple):
     complete: bool  # no usable GPU is left out, and nothing has to be compiled
 
 
+class CondaDetails(NamedTuple):
+    """What only conda's plans have."""
+
+    specs: tuple[str, ...]  # all that its solver is given
+    added_specs: tuple[str, ...]  # those of them that we added
+    overrides: Mapping[str, str]  # the environment variables that its command needs
+    python: str  # that the environment will have; empty for none
+    cuda: PackageRecord | None  # the `cuda-version` that it will have, if any family is on a GPU
+
+
 @dataclass(frozen=True, kw_only=True)
 class Resolution:
     request: Request
@@ -96,6 +109,7 @@ class Resolution:
     warnings: tuple[str, ...] = ()
     rejected: tuple[Rejection, ...] = ()  # with --explain: each newer or rival build
     cached_pages: tuple[str, ...] = ()  # the index pages that it rests on and that came from the cache
+    conda: CondaDetails | None = None
 
     def followed_by(self, later: "Resolution") -> "Resolution":
         """What the environment holds after both were installed."""

@@ -13,7 +13,7 @@ from support import ROOT, world
 from support import channel as local
 
 import smartinstall
-from smartinstall._backends.conda.program import installed_records
+from smartinstall._environment.conda import installed_records
 from smartinstall._system.files import read_toml
 
 PASCAL = ("--machine", "gtx1080", "--driver", "580")

@@ -5,40 +5,144 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..._catalog.wheel_tags import platform_of
+from ..._environment.conda import PackageRecord
+from ..._machine.cuda import Release
+from ..._machine.detect import host
+from ..._machine.model import Machine, Target, cuda_level
 from ..._model.errors import SmartinstallError, UsageError
-from ..._model.text import listed, without_credentials
-from ..._system.process import capture
+from ..._model.text import dotted, listed, numbers, without_credentials
+from ..._system.process import ProcessResult, capture
 from ..._system.settings import CONDAS
 
 _SOLVE_SECONDS = 1800
 _SHOWN_LINES = 8
 _UNSOLVABLE = re.compile(r"Unsatisfiable|PackagesNotFound|ResolvePackageNotFound|Could not solve")
 _MISSING = re.compile(r"─ (\w[\w.-]*)[ =*]* does not exist")
-
 _PLAINER = {"unsupported request": "A package, or that version of it, is in none of the channels."}
+_SUBDIRS = {
+    "linux-x86_64": "linux-64",
+    "windows-x86_64": "win-64",
+    "windows-aarch64": "win-arm64",
+    "macos-x86_64": "osx-64",
+    "macos-aarch64": "osx-arm64",
+}
+# For a profile that leaves its system's release open.
+_RECENT_GLIBC, _RECENT_MACOS = "2.39", "15.0"
 
 
-class Record(NamedTuple):
-    name: str
-    version: str
-    build: str
-    url: str | None = None
-    sha256: str | None = None
+class DryRun(NamedTuple):
+    """What the solver would do."""
 
-
-class Solution(NamedTuple):
     prefix: Path | None
-    linked: dict[str, Record]
-    unlinked: frozenset[str]
+    linked: dict[str, PackageRecord]  # to be installed
+    unlinked: frozenset[str]  # to be removed
 
 
 class UnsolvableError(SmartinstallError):
     """The solver found no set of packages. Its hints are the solver's own words."""
 
-    missing: frozenset[str] = frozenset()  # the names that no channel has
+    def __init__(self, message: str, hints: Sequence[str], missing: Iterable[str]) -> None:
+        super().__init__(message, hints)
+        self.missing = frozenset(missing)  # the names that no channel has
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    path: str
+
+    @classmethod
+    def find(cls, installer: str) -> "Program":
+        """If `installer` is not one of conda's three, the first of them that is on PATH."""
+        present = {name: path for name in CONDAS if (path := _locate(name))}
+        name = installer if installer in CONDAS else next(iter(present), "")
+        if name in present:
+            return cls(name, present[name])
+        others = listed((f"--installer {other}" for other in present), "or")
+        raise UsageError(
+            f"{name or listed(CONDAS, 'or')} is not on PATH",
+            [f"Use {others}." if others else "Install Miniforge or micromamba, or use pip's packages."],
+        )
+
+    def find_environment(self, name: str) -> Path | None:
+        info = self._ask("info", [], {})
+        if name == "base":
+            return Path(info.get("root_prefix") or info["base environment"])
+        places = (Path(folder, name) for folder in info.get("envs_dirs") or info.get("envs directories", ()))
+        return next((place for place in places if (place / "conda-meta").is_dir()), None)
+
+    def dry_run(self, verb: str, arguments: Sequence[str], variables: Mapping[str, str]) -> DryRun:
+        """Raises UnsolvableError."""
+        answer = self._ask(verb, ["--dry-run", *arguments], variables)
+        actions = answer.get("actions") or {}
+        fetched = {entry["name"]: entry for entry in actions.get("FETCH", ())}
+        linked = [_record(entry | fetched.get(entry["name"], {})) for entry in actions.get("LINK", ())]
+        return DryRun(
+            prefix=Path(answer["prefix"]) if answer.get("prefix") else None,
+            linked={record.name: record for record in linked},
+            unlinked=frozenset(entry["name"] for entry in actions.get("UNLINK", ())),
+        )
+
+    def _ask(self, verb: str, arguments: Sequence[str], variables: Mapping[str, str]) -> Any:
+        result = capture([self.path, verb, "--json", *arguments], timeout=_SOLVE_SECONDS, env=variables)
+        try:
+            answer = json.loads(result.stdout[max(result.stdout.find("{"), 0) :])  # notices may come first
+        except ValueError:
+            answer = {}
+        if result.code != 0 or not answer:
+            raise self._error(result, answer)
+        return answer
+
+    def _error(self, result: ProcessResult, answer: Mapping[str, Any]) -> SmartinstallError:
+        message = _message_in(result, answer).partition("To search for alternate channels")[0]
+        problems = [_PLAINER.get(line, line) for line in answer.get("solver_problems", ())]
+        lines = _shortened(message.rpartition("Could not solve for environment specs\n")[2].splitlines()) or problems
+        if problems or _UNSOLVABLE.search(f"{answer.get('exception_name')} {message}"):
+            missing = [*answer.get("packages", ()), *_MISSING.findall(message)]
+            return UnsolvableError(f"{self.name} cannot solve the request", lines, missing)
+        if "usage:" in message or "not expected:" in message:
+            return UsageError(f"{self.name} does not take these options", _shortened(message.splitlines()[::-1])[:2])
+        return SmartinstallError(f"{self.name} {'failed' if result.code else 'gave no answer'}", lines[:4])
+
+
+def _locate(name: str) -> str | None:
+    # In a shell they are functions, and activation names the programs behind them.
+    for variable in ("CONDA_EXE", "MAMBA_EXE"):
+        active = Path(os.environ.get(variable, ""))
+        if active.stem == name and active.is_file():
+            return _real_program(active)
+    on_path = shutil.which(name)
+    return _real_program(Path(on_path)) if on_path else None
+
+
+def _real_program(path: Path) -> str | None:
+    """A batch file will not do: cmd.exe would take the `<` of a spec for a redirection."""
+    if path.suffix.lower() != ".bat":
+        return str(path)
+    places = (parent / folder / f"{path.stem}.exe" for parent in path.parents for folder in ("Scripts", "bin"))
+    return next((str(place) for place in places if place.is_file()), None)
+
+
+def _message_in(result: ProcessResult, answer: Mapping[str, Any]) -> str:
+    """conda puts its error in the JSON, and mamba in a log within the JSON or on standard error."""
+    log = sorted(answer.get("log_history", ()), key=lambda line: line["level"] not in ("error", "critical"))
+    logged = log[0]["message"] if log else ""
+    return answer.get("message") or logged or result.stderr or ("" if answer else result.stdout)
+
+
+def _record(entry: Mapping[str, Any]) -> PackageRecord:
+    build, url = entry.get("build") or entry["build_string"], entry.get("url")
+    return PackageRecord(entry["name"], entry["version"], build, url and without_tokens(url), entry.get("sha256"))
+
+
+def _shortened(lines: Iterable[str]) -> list[str]:
+    kept = [without_tokens(line.rstrip())[:200] for line in lines if line.strip()]
+    return kept if len(kept) <= _SHOWN_LINES else [*kept[: _SHOWN_LINES - 1], "..."]
 
 
 def without_tokens(text: str) -> str:
@@ -46,83 +150,27 @@ def without_tokens(text: str) -> str:
     return re.sub(r"/t/[\w-]+(?=/)", "", without_credentials(text))
 
 
-def installed_records(prefix: Path | None) -> dict[str, Record]:
-    files = (prefix / "conda-meta").glob("*-*-*.json") if prefix else ()
-    records = (Record(*file.stem.rsplit("-", 2)) for file in files)
-    return {record.name: record for record in records}
+def subdir(machine: Machine) -> str:
+    """conda's name for a platform."""
+    platform = platform_of(machine)
+    return _SUBDIRS.get(platform, platform)
 
 
-def _locate(name: str) -> str | None:
-    # In a shell they are functions, and activation names the programs behind them.
-    active = (Path(os.environ.get(variable, "")) for variable in ("CONDA_EXE", "MAMBA_EXE"))
-    found = next((path for path in active if path.stem == name and path.is_file()), None)
-    found = found or (Path(path) if (path := shutil.which(name)) else None)
-    if found and found.suffix.lower() == ".bat":  # cmd.exe would take the `<` of a spec for a redirection
-        places = (parent / folder / f"{name}.exe" for parent in found.parents for folder in ("Scripts", "bin"))
-        found = next(filter(Path.is_file, places), None)
-    return str(found) if found else None
-
-
-class Program:
-    def __init__(self, installer: str) -> None:
-        """Any installer but conda's three means the first of them that is there."""
-        present = {name: path for name in CONDAS if (path := _locate(name))}
-        self.name = installer if installer in CONDAS else next(iter(present), CONDAS[0])
-        if self.name not in present:
-            others = listed((f"--installer {name}" for name in present), "or")
-            raise UsageError(
-                f"{self.name if present or installer in CONDAS else listed(CONDAS, 'or')} is not on PATH",
-                [f"Use {others}." if others else "Install Miniforge or micromamba, or use pip's packages."],
-            )
-        self.path = present[self.name]
-
-    def find_environment(self, name: str) -> Path | None:
-        info = self._ask(["info"], {})
-        if name == "base":
-            return Path(info.get("root_prefix") or info["base environment"])
-        places = (Path(folder, name) for folder in info.get("envs_dirs") or info.get("envs directories", ()))
-        return next((place for place in places if (place / "conda-meta").is_dir()), None)
-
-    def solve(self, arguments: Sequence[str], variables: Mapping[str, str]) -> Solution:
-        answer = self._ask([arguments[0], "--dry-run", *arguments[1:]], variables)
-        actions = answer.get("actions") or {}
-        fetched = {entry["name"]: entry for entry in actions.get("FETCH", ())}
-        linked = [_record(entry | fetched.get(entry["name"], {})) for entry in actions.get("LINK", ())]
-        return Solution(
-            Path(answer["prefix"]) if answer.get("prefix") else None,
-            {record.name: record for record in linked},
-            frozenset(entry["name"] for entry in actions.get("UNLINK", ())),
-        )
-
-    def _ask(self, arguments: Sequence[str], variables: Mapping[str, str]) -> Any:
-        command = [self.path, arguments[0], "--json", *arguments[1:]]
-        outcome = capture(command, timeout=_SOLVE_SECONDS, env=variables)
-        try:
-            answer = json.loads(outcome.stdout[max(outcome.stdout.find("{"), 0) :])
-        except ValueError:
-            answer = {}
-        if outcome.code == 0 and answer:
-            return answer
-        log = sorted(answer.get("log_history", ()), key=lambda line: line["level"] not in ("error", "critical"))
-        logged = [line["message"] for line in log]
-        said = answer.get("message") or next(iter(logged), "") or outcome.stderr or outcome.stdout * (not answer)
-        said = said.partition("To search for alternate channels")[0]
-        problems = [_PLAINER.get(line, line) for line in answer.get("solver_problems", ())]
-        lines = _gist(said.rpartition("Could not solve for environment specs\n")[2].splitlines()) or problems
-        if problems or _UNSOLVABLE.search(f"{answer.get('exception_name')} {said}"):
-            error = UnsolvableError(f"{self.name} cannot solve the request", lines)
-            error.missing = frozenset([*answer.get("packages", ()), *_MISSING.findall(said)])
-            raise error
-        if "usage:" in said or "not expected:" in said:
-            raise UsageError(f"{self.name} does not take these options", _gist(said.splitlines()[::-1])[:2])
-        raise SmartinstallError(f"{self.name} {'failed' if outcome.code else 'gave no answer'}", lines[:4])
-
-
-def _record(entry: Mapping[str, Any]) -> Record:
-    build, url = entry.get("build") or entry["build_string"], entry.get("url")
-    return Record(entry["name"], entry["version"], build, url and without_tokens(url), entry.get("sha256"))
-
-
-def _gist(lines: Iterable[str]) -> list[str]:
-    kept = [without_tokens(line.rstrip())[:200] for line in lines if line.strip()]
-    return kept if len(kept) <= _SHOWN_LINES else [*kept[: _SHOWN_LINES - 1], "..."]
+def virtual_package_overrides(target: Target, oldest_cuda: Release | None) -> dict[str, str]:
+    """The variables that describe the target to conda, where what it would detect here is something else."""
+    machine, variables = target.machine, {}
+    if oldest_cuda:
+        variables["CONDA_OVERRIDE_CUDA"] = dotted(cuda_level(machine) or oldest_cuda)
+    elif target.declared:
+        named = target.variant.version if target.variant and target.variant.kind == "cu" else ()
+        variables["CONDA_OVERRIDE_CUDA"] = dotted(cuda_level(machine) or named)
+    if not target.declared:
+        return variables
+    here = host()
+    if subdir(machine) != subdir(here):
+        variables["CONDA_SUBDIR"] = subdir(machine)
+    if machine.os == "linux" and (machine.libc != here.libc or not machine.libc):
+        variables["CONDA_OVERRIDE_GLIBC"] = dotted(numbers(machine.libc or "")) or _RECENT_GLIBC
+    if machine.os == "macos" and (machine.os_version or here.os != "macos"):
+        variables["CONDA_OVERRIDE_OSX"] = machine.os_version or _RECENT_MACOS
+    return variables

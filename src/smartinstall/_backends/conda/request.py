@@ -1,55 +1,59 @@
 """Everything that the user asked conda for, on the command line and in files."""
 
+from __future__ import annotations
+
 import argparse
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from ..._formats.requirements_file import SIZE_LIMIT, read_requirements
+from packaging.requirements import Requirement
+
+from ..._catalog.conda import CondaCatalog, CondaFamily
+from ..._catalog.wheel_tags import marker_environment
+from ..._formats.match_spec import MatchSpec, parse_match_spec
+from ..._formats.requirements_file import SIZE_LIMIT, Line, RequirementsFile, read_requirements
+from ..._machine.model import Machine, Target
 from ..._model.errors import UsageError
+from ..._model.metadata import applies
+from ..._model.text import dotted, numbers
 from ..._system.files import read_bytes
 from ..._system.settings import is_environment_file
-from .recipes import recipe_of, table
-from .spec import Spec, parse_spec
 
 if TYPE_CHECKING:
-    from .manifest import EnvironmentFile
+    from ..._formats.environment_file import Dependencies, EnvironmentFile, Item
 
 # conda's options whose value would otherwise be taken for a package.
-_WITH_VALUE = (
-    "--solver",
-    "--repodata-fn",
-    "--channel-priority",
-    "--root-prefix",
-    "--rc-file",
-    "--ssl-verify",
-)
-# pip's options, for the `pip:` lists of a file.
-_FOR_PIP = ("--index-url", "--extra-index-url", "--find-links", "--trusted-host")
+_CONDA_OPTIONS = ("--solver", "--repodata-fn", "--channel-priority", "--root-prefix", "--rc-file", "--ssl-verify")
+# pip's, for the `pip:` lists of a file.
+_PIP_OPTIONS = ("--index-url", "--extra-index-url", "--find-links", "--trusted-host")
 _PIP_FLAGS = ("--no-index", "--no-cache-dir", "--pre")
 
 
 @dataclass(frozen=True, kw_only=True)
 class CondaRequest:
-    specs: tuple[Spec, ...]
-    from_pip: frozenset[str]  # the names among them that are spelt for pip
+    specs: tuple[MatchSpec, ...]
+    spelt_for_pip: frozenset[str]  # the names among them that conda may write with other punctuation
     channels: tuple[str, ...]
-    name: str
+    name: str  # of the environment
     prefix: str
     upgrade: bool
     options: tuple[str, ...]  # passed on as they are
     pip_options: tuple[str, ...]
-    file: "EnvironmentFile | None"
+    file: EnvironmentFile | None
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self) -> None:
+        super().__init__(add_help=False, allow_abbrev=False)
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(message)
 
 
-def read_request(arguments: Sequence[str]) -> CondaRequest:
-    parser = _Parser(add_help=False, allow_abbrev=False)
+def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+    parser = _Parser()
     place = parser.add_mutually_exclusive_group()
     place.add_argument("-n", "--name", default="")
     place.add_argument("-p", "--prefix", default="")
@@ -59,59 +63,123 @@ def read_request(arguments: Sequence[str]) -> CondaRequest:
     parser.add_argument("-y", "--yes", action="store_true")  # there is never a question
     for flag in _PIP_FLAGS:
         parser.add_argument(flag, dest="pip_flags", action="append_const", const=flag, default=[])
-    for option in (*_WITH_VALUE, *_FOR_PIP):
+    for option in (*_CONDA_OPTIONS, *_PIP_OPTIONS):
         parser.add_argument(option, dest=option, action="append", default=[])
-    given, rest = parser.parse_known_args(arguments)
+    return parser.parse_known_args(arguments)
 
-    def passed(names: Sequence[str]) -> list[str]:
-        return [f"{name}={value}" for name in names for value in getattr(given, name)]
 
-    specs = [parse_spec(word) for word in rest if not word.startswith("-")]
+def read_request(arguments: Sequence[str], catalog: CondaCatalog) -> CondaRequest:
+    given, rest = _parse(arguments)
+    specs = [parse_match_spec(word) for word in rest if not word.startswith("-")]
     options = [word for word in rest if word.startswith("-") and word != "--"]
-    channels, file, from_pip = list(given.channel), None, set[str]()
+    channels, file, spelt_for_pip = list(given.channel), None, set[str]()
     for path in map(Path, given.requirement):
         if not is_environment_file(path):
-            specs += (read := _pip_format(path))
-            from_pip.update(spec.name for spec in read if not _is_steered(spec.name))
+            from_file = list(_specs_in_requirements_file(path, catalog))
+            specs += from_file
+            spelt_for_pip.update(spec.name for spec in from_file if not _is_known(spec.name, catalog))
         elif file:
             raise UsageError(f"{file.path} and {path} each describe an environment; give one")
         else:
-            from .manifest import EnvironmentFile  # only now is the YAML parser needed
+            from ..._formats.environment_file import EnvironmentFile  # only now is the YAML parser needed
 
             file = EnvironmentFile(path, read_bytes(path, SIZE_LIMIT))
-            specs += file.dependencies.specs
+            specs += file.dependencies.conda.values()
             channels += [item.value for item in file.channels]
-    if "nodefaults" in channels:
-        options.append("--override-channels")
     if not specs and not (file and file.dependencies.pip):
         raise UsageError("nothing to install; try `smartinstall --installer conda -n NAME pytorch`")
+
+    def with_values(names: Sequence[str]) -> list[str]:
+        return [f"{name}={value}" for name in names for value in getattr(given, name)]
+
+    if "nodefaults" in channels:
+        options.append("--override-channels")
+    pip_options = [*with_values(_PIP_OPTIONS), *given.pip_flags]
+    if given.upgrade:
+        pip_options.append("--upgrade")
     return CondaRequest(
         specs=tuple(specs),
-        from_pip=frozenset(from_pip),
+        spelt_for_pip=frozenset(spelt_for_pip),
         channels=tuple(channel for channel in channels if channel != "nodefaults"),
         name=given.name,
         prefix=given.prefix,
         upgrade=given.upgrade,
-        options=tuple(dict.fromkeys([*options, *passed(_WITH_VALUE)])),
-        pip_options=(*passed(_FOR_PIP), *given.pip_flags, *["--upgrade"] * given.upgrade),
+        options=tuple(dict.fromkeys([*options, *with_values(_CONDA_OPTIONS)])),
+        pip_options=tuple(pip_options),
         file=file,
     )
 
 
-def _is_steered(name: str) -> bool:
-    return bool(recipe_of(name)) or name in table("names")["from_pip"]
+def _is_known(name: str, catalog: CondaCatalog) -> bool:
+    """Whether the catalog has conda's name for this one."""
+    return bool(catalog.family_of(name) or catalog.companion_name(name))
 
 
-def _pip_format(path: Path) -> list[Spec]:
-    specs = []
+def _specs_in_requirements_file(path: Path, catalog: CondaCatalog) -> Iterator[MatchSpec]:
     for line in read_requirements(path).walk():
-        if (entry := line.requirement) is None or entry.constraint:
+        if line.requirement is None or line.requirement.constraint:
             continue
-        if entry.location:
+        if line.requirement.location:
             raise UsageError(f"{line.origin}: conda cannot install from a path or URL; that is for pip")
-        asked = entry.req
+        asked = line.requirement.req
         if not asked.marker or asked.marker.evaluate():
-            extras = f"[{','.join(sorted(asked.extras))}]" * bool(asked.extras)
-            name = entry.name if _is_steered(entry.name) else asked.name
-            specs.append(parse_spec(f"{name}{extras}{asked.specifier}", line.origin))
-    return specs
+            name = line.requirement.name if _is_known(line.requirement.name, catalog) else asked.name
+            extras = f"[{','.join(sorted(asked.extras))}]" if asked.extras else ""
+            yield parse_match_spec(f"{name}{extras}{asked.specifier}", line.origin)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DividedDependencies:
+    """An environment file's, with one installer for each framework: pip would write over conda's build."""
+
+    conda: dict[Item, MatchSpec]
+    pip: dict[Item, Line]  # what stays in the `pip:` lists
+    pip_file: RequirementsFile  # the same, as one requirements file
+    taken_from_pip: dict[Item, MatchSpec]
+    moved: tuple[MatchSpec, ...]  # those of `taken_from_pip` that conda's own items do not name already
+    implied: dict[MatchSpec, Item]  # the leads that no item names, each with an item that is known to need it
+
+    @property
+    def specs(self) -> tuple[MatchSpec, ...]:
+        return *self.conda.values(), *self.moved
+
+
+def divide(dependencies: Dependencies, catalog: CondaCatalog, machine: Machine) -> DividedDependencies:
+    conda, markers = dependencies.conda, marker_environment(machine)
+    named: dict[str | None, CondaFamily] = {}  # by package
+    needed_by: dict[CondaFamily, Item] = {}
+    for item, spec in conda.items():
+        if family := catalog.family_of(spec.name):
+            named[family.source.package(spec.name)] = family
+        needed_by |= dict.fromkeys(catalog.families_needed_by(spec.name), item)
+
+    taken, families = {}, set(named.values())
+    for item, line in dependencies.pip.items():
+        if line.requirement and applies(line.requirement.req, markers):
+            family = catalog.family_of(line.requirement.name)
+            if family and (family in named.values() or family in needed_by):
+                package = family.source.package(line.requirement.name) or ""
+                taken[item] = MatchSpec(package, _versions_without_labels(line.requirement.req))
+                families.add(family)
+    pip = {item: line for item, line in dependencies.pip.items() if item not in taken}
+    return DividedDependencies(
+        conda=conda,
+        pip=pip,
+        pip_file=replace(dependencies.pip_file, lines=tuple(pip.values())),
+        taken_from_pip=taken,
+        moved=tuple(spec for spec in taken.values() if spec.name not in named),
+        implied={MatchSpec(family.lead): item for family, item in needed_by.items() if family not in families},
+    )
+
+
+def _versions_without_labels(requirement: Requirement) -> str:
+    return ",".join(sorted(str(clause).partition("+")[0].replace("===", "==") for clause in requirement.specifier))
+
+
+def with_python(target: Target, python: MatchSpec) -> Target:
+    """With the Python that this spec asks for or, if it allows several, the nearest to the machine's."""
+    own = numbers(target.machine.python)
+    nearest_first = sorted(((3, minor) for minor in range(5, 20)), key=lambda release: abs(release[1] - own[1]))
+    allowed = (release for release in nearest_first if python.allows(f"=={dotted(release)}.*"))
+    release = next(allowed, python.release or own)
+    return target if release == own else replace(target, machine=replace(target.machine, python=dotted(release)))

@@ -1,0 +1,315 @@
+"""One request against one conda environment: find it, resolve, install, and pass the `pip:` lists on."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..._catalog.conda import CondaCatalog
+from ..._catalog.known_builds import machine_tag
+from ..._catalog.wheel_tags import marker_environment
+from ..._environment.conda import PackageRecord, activation_variables, installed_records
+from ..._environment.distributions import find_distributions
+from ..._environment.interpreter import inspect, locate
+from ..._formats.match_spec import MatchSpec, python_among
+from ..._formats.options import Effect, Option
+from ..._formats.request import Request
+from ..._formats.requirement import InstallRequirement
+from ..._formats.requirements_file import RequirementsFile
+from ..._machine.detect import host
+from ..._machine.model import Machine, Target
+from ..._machine.target import find_target, restrict_to_environment
+from ..._model.errors import NoBuildError, ProofError, SmartinstallError, UsageError
+from ..._model.metadata import applies
+from ..._model.releases import Link
+from ..._model.text import dotted, listed, numbers
+from ..._model.urls import as_url, local_path
+from ..._model.variant import Variant
+from ..._resolve.resolution import CondaDetails, DeviceAssignment, Pin, Resolution
+from ..._system.cache import Cache
+from ..._system.files import write_atomically
+from ..._system.process import run
+from ..._system.settings import Settings
+from ..base import Context, Installation, Progress, Resolved
+from ..wheels import WheelBackend, open_for_new_environment, open_wheel_backend
+from .families import CondaInput, RequestedFamily, families_on_cpu, release_of, variant_of
+from .program import Program, subdir, without_tokens
+from .request import CondaRequest, DividedDependencies, divide, read_request, with_python
+from .resolver import CondaResolver, Destination, Solution
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SolvedResolution(Resolution):
+    solution: Solution
+
+
+def _solution_of(resolution: Resolution) -> Solution:
+    assert isinstance(resolution, _SolvedResolution)
+    return resolution.solution
+
+
+@dataclass(frozen=True, kw_only=True)
+class CondaBackend:
+    """`open_conda_backend` makes one, and `base.Backend` describes its methods."""
+
+    context: Context
+    resolver: CondaResolver
+    pip_request: Request | None  # the `pip:` lists of an environment file
+    dry_run: bool
+
+    @property
+    def name(self) -> str:
+        return self.resolver.program.name
+
+    @property
+    def activity(self) -> str:
+        return f"Solving with {self.name}"
+
+    @property
+    def _inputs(self) -> CondaInput:
+        return self.resolver.inputs
+
+    # Planning
+
+    def resolve(self) -> Resolution:
+        solution = self.resolver.with_conda_spellings().resolve()
+        self._refuse_to_overwrite_pip(solution)
+        target, spec_set, records = self._inputs.target, solution.spec_set, solution.records
+        python = _python_of(records.get("python"))
+        # A build that was kept for a GPU out of sight is verified as one for a named variant is: where it runs.
+        kept_variant = next((family.policy.variant for family in spec_set.families if family.policy.variant), None)
+        return _SolvedResolution(
+            request=Request.from_arguments([word for word in self.resolver.request.options if word == "--no-deps"]),
+            target=replace(
+                target,
+                machine=replace(target.machine, python=python or target.machine.python),
+                variant=target.variant or kept_variant,
+            ),
+            tag=machine_tag(target, self.context.catalog),
+            pins=tuple(pin for family in spec_set.families for pin in self._pins(family, records)),
+            devices=tuple(self._device(family, records) for family in spec_set.families),
+            satisfied=not solution.has_changes,
+            warnings=(*target.assumptions, *spec_set.warnings),
+            rejected=(*spec_set.rejected, *solution.rejected),
+            conda=CondaDetails(
+                specs=tuple(without_tokens(str(spec)) for spec in solution.specs),
+                added_specs=tuple(map(str, spec_set.added)),
+                overrides=solution.variables,
+                python=python,
+                cuda=records.get("cuda-version") if spec_set.cuda else None,
+            ),
+            solution=solution,
+        )
+
+    def _pins(self, family: RequestedFamily, records: Mapping[str, PackageRecord]) -> Iterator[Pin]:
+        for record in (records[name] for name in family.source.packages if name in records):
+            yield Pin(
+                name=record.name,
+                version=release_of(record),
+                metadata_version=release_of(record),
+                variant=variant_of(family.family, records),
+                link=Link(url=record.url or "", filename="", sha256=record.sha256 or ""),
+                installed=record.is_same_as(self._inputs.installed.get(record.name)),
+                record=record,
+            )
+
+    def _device(self, family: RequestedFamily, records: Mapping[str, PackageRecord]) -> DeviceAssignment:
+        policy, gpus = family.policy, family.policy.gpus
+        if not gpus and family.source.apple and family.family.name not in self._inputs.on_cpu:
+            gpus = tuple(gpu for gpu in policy.machine.gpus if gpu.vendor == "apple")
+        # A failure is diagnosed from site-packages, where conda's `pytorch` is `torch`.
+        builds = tuple(replace(build, name=build.package) for build in family.builds_in(records))
+        return DeviceAssignment(builds, gpus, for_unseen_gpu=bool(policy.variant and not gpus), complete=True)
+
+    def _refuse_to_overwrite_pip(self, solution: Solution) -> None:
+        _, prefix, exists = self.resolver.destination
+        if not prefix or not exists:
+            return
+        arriving = {
+            package
+            for family in solution.spec_set.families
+            for name, package in family.source.packages.items()
+            if name in solution.records and name not in self._inputs.installed
+        }
+        site_packages = [*prefix.glob("lib/python*/site-packages"), prefix / "Lib" / "site-packages"]
+        from_pip = []
+        for name, distribution in find_distributions(site_packages).items():
+            member = self.context.catalog.member(name)
+            if member and member.package.name in arriving and distribution.installer not in ("conda", ""):
+                from_pip.append(name)
+        if from_pip:
+            raise NoBuildError(
+                f"pip installed {listed(from_pip)} in {prefix}, and conda would write over its files",
+                [f"First run `pip uninstall {' '.join(from_pip)}` there, or stay with --installer pip."],
+            )
+
+    def destination(self, resolution: Resolution) -> Path | None:
+        return _solution_of(resolution).prefix
+
+    def command(self, resolution: Resolution) -> list[str]:
+        return list(map(without_tokens, [self.resolver.program.path, *_solution_of(resolution).arguments]))
+
+    # Installing
+
+    def install(self, resolution: Resolution) -> Installation:
+        solution = _solution_of(resolution)
+        if solution.has_changes:
+            code = run([self.resolver.program.path, *solution.arguments], env=solution.variables)
+            if code:
+                raise SmartinstallError(f"{self.name} failed with exit code {code}")
+        if faults := solution.faults_in(installed_records(solution.prefix)):
+            raise ProofError(f"{self.name} did not install what its dry run showed", faults)
+        file = self.resolver.request.file
+        if solution.prefix and file and file.variables:
+            _save_variables(solution.prefix, file.variables)
+        return Installation(
+            resolution,
+            open_environment=lambda: self._open_wheels(solution.prefix, resolution.request, dry_run=False),
+            notice="" if solution.has_changes else f"Nothing for {self.name} to install: the right builds are there",
+        )
+
+    # The `pip:` lists
+
+    def preview_next(self, resolution: Resolution) -> Resolved | Progress | None:
+        if not self.pip_request:
+            return None
+        _refuse_missing_paths(self.pip_request, resolution.target.machine)
+        solution = _solution_of(resolution)
+        if solution.spec_set.families:
+            return Progress("The `pip:` lists are planned once conda's builds are there")
+        python = solution.records.get("python")
+        if python and python == self._inputs.installed.get("python"):
+            wheels = self._open_wheels(solution.prefix, self.pip_request, dry_run=True)
+        else:
+            wheels = open_for_new_environment(self._context_for_wheels(None), self.pip_request, resolution.target)
+        return Resolved(wheels, wheels.resolve())
+
+    def open_next(self, resolution: Resolution) -> WheelBackend | None:
+        if not self.pip_request:
+            return None
+        return self._open_wheels(_solution_of(resolution).prefix, self.pip_request, dry_run=False)
+
+    def _open_wheels(self, prefix: Path | None, request: Request, *, dry_run: bool) -> WheelBackend:
+        variables = activation_variables(prefix) if prefix else None
+        return open_wheel_backend(self._context_for_wheels(prefix), request, dry_run=dry_run, variables=variables)
+
+    def _context_for_wheels(self, prefix: Path | None) -> Context:
+        installer = "uv" if self.context.settings.installer == "uv" else "pip"
+        return self.context.with_settings(installer=installer, python=str(prefix or ""))
+
+
+def _python_of(record: PackageRecord | None) -> str:
+    """Such as 3.13, or 3.13t for a free-threaded one. Empty for an environment with no Python."""
+    if record is None:
+        return ""
+    release = dotted(numbers(record.version)[:2])
+    return f"{release}t" if record.build.endswith("t") else release
+
+
+def _save_variables(prefix: Path, variables: Mapping[str, str]) -> None:
+    path = prefix / "conda-meta" / "state"  # where `conda env config vars` keeps them
+    state = json.loads(path.read_bytes()) if path.exists() else {}
+    state["env_vars"] = {**state.get("env_vars", {}), **variables}
+    write_atomically(path, json.dumps(state).encode())
+
+
+def _refuse_missing_paths(request: Request, machine: Machine) -> None:
+    for requirement in request.requirements:
+        if not requirement.location or requirement.location.startswith("git+"):
+            continue
+        path = local_path(as_url(requirement.location).partition("#")[0])
+        if path and not path.exists() and applies(requirement.req, marker_environment(machine)):
+            raise UsageError(f"{requirement}: no such file or folder")
+
+
+def open_conda_backend(context: Context, arguments: Sequence[str]) -> CondaBackend:
+    """Look at the request, the environment and the machine. The solver is not asked until `resolve`."""
+    settings, catalog = context.settings, CondaCatalog(context.catalog)
+    request = read_request(arguments, catalog)
+    program = Program.find(settings.installer)
+    name, prefix = _find_environment(request, settings, program)
+    target = _find_target(settings)
+    exists = prefix is not None and subdir(target.machine) == subdir(host()) and _is_environment(prefix)
+    installed = installed_records(prefix if exists else None)
+
+    specs, pip_request = request.specs, None
+    if request.file:
+        present = [MatchSpec("python", installed["python"].version)] if "python" in installed else []
+        machine = with_python(target, python_among([*specs, *present])).machine
+        dependencies = divide(request.file.dependencies, catalog, machine)
+        specs += dependencies.moved
+        if dependencies.pip:
+            pip_request = _pip_request(dependencies, request.pip_options)
+            if "pip" not in installed and not any(spec.name == "pip" for spec in specs):
+                specs += (MatchSpec("pip"),)
+
+    inputs = CondaInput(
+        specs=specs,
+        channels=request.channels,
+        target=target,
+        catalog=catalog,
+        on_cpu=families_on_cpu(settings.on_cpu, catalog),
+        require_gpu=settings.require_gpu,
+        installed=installed,
+    )
+    resolver = CondaResolver(
+        program=program,
+        request=request,
+        inputs=inputs,
+        destination=Destination(name, prefix, exists),
+        offline=settings.offline,
+    )
+    return CondaBackend(context=context, resolver=resolver, pip_request=pip_request, dry_run=settings.dry_run)
+
+
+def _find_environment(request: CondaRequest, settings: Settings, program: Program) -> tuple[str, Path | None]:
+    """Its name, if it goes by one, and its folder, if that is known."""
+    if request.prefix:
+        return "", Path(request.prefix).expanduser().absolute()
+    if settings.python and not request.name:
+        return "", inspect(locate(settings.python), Cache(None)).prefix
+    if name := request.name or (request.file.name if request.file else ""):
+        if re.search(r"[/\\:# \x00-\x1f]|^\.+$", name):
+            raise UsageError(f"{name!r} cannot be an environment's name; for a folder, use --prefix")
+        return name, program.find_environment(name)
+    if active := os.environ.get("CONDA_PREFIX"):
+        return "", Path(active)
+    if not settings.dry_run:
+        raise UsageError("no conda environment is active; activate one, or name it with -n or --prefix")
+    return "", None
+
+
+def _is_environment(prefix: Path) -> bool:
+    """False for a place where one can be created."""
+    if (prefix / "conda-meta").is_dir():
+        return True
+    if prefix.is_file() or (prefix.exists() and any(prefix.iterdir())):
+        raise UsageError(f"{prefix} is not a conda environment, and not empty")
+    return False
+
+
+def _find_target(settings: Settings) -> Target:
+    target = find_target(settings, None)
+    if target.declared and settings.dry_run:
+        return target
+    if target.declared:  # conda brings its own Python, so ours has no say
+        return restrict_to_environment(target, replace(host(), python=target.machine.python))
+    override = numbers(os.environ.get("CONDA_OVERRIDE_CUDA", ""))
+    if override and not target.variant and all(gpu.integrated for gpu in target.machine.gpus):
+        assumption = f"No GPU is visible, so the target is CUDA {override[0]}, as CONDA_OVERRIDE_CUDA says"
+        machine = replace(target.machine, gpus=())
+        return replace(target, machine=machine, variant=Variant("cu", override[:1]), assumptions=(assumption,))
+    return target
+
+
+def _pip_request(dependencies: DividedDependencies, options: Sequence[str]) -> Request:
+    """Item by item, as pip cannot read the file that they are in."""
+    items: list[InstallRequirement | Option | RequirementsFile] = list(Request.from_arguments(options).items)
+    for line in dependencies.pip.values():
+        if line.requirement:
+            items.append(line.requirement)
+        items += [option for option in line.options if not option.has_effect(Effect.INCLUDES_FILE)]
+        items += line.includes
+    return Request(tuple(items))

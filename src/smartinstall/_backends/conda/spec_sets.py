@@ -1,0 +1,270 @@
+"""The sets of match specs that would suit the machine, best first. Pure.
+
+A selector is a package that installs nothing itself and chooses among other packages' builds, as `cuda-version` does.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from ..._catalog.conda import CONDA_FORGE, CondaCatalog
+from ..._catalog.family import LegacyChannel
+from ..._formats.match_spec import MatchSpec, variant_in
+from ..._model.causes import Cause, Rejection
+from ..._model.errors import NoBuildError
+from ..._model.text import dotted, listed
+from ..._model.variant import CPU, Variant
+from . import legacy_pytorch
+from .cuda_ranges import CudaRange, Support, cuda_ranges, support_of
+from .families import CPU_HINT, CondaInput, RequestedFamily, requested_families
+
+_DRAWBACKS = {
+    Support.COMPILED_ON_FIRST_USE: "have no ready kernels for {}, so their first use can take minutes",
+    Support.PREDATES_GPU: "predate {}, so operations that compile at run time may fail",
+}
+
+
+class Change(NamedTuple):
+    """What becomes of a spec that the user wrote."""
+
+    new: MatchSpec | None  # None if it is left out
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpecSet:
+    """One way to put a request to the solver, as changes to what the user wrote."""
+
+    families: tuple[RequestedFamily, ...] = ()
+    cuda: CudaRange | None = None  # None if every family is on the CPU
+    changes: Mapping[MatchSpec, Change] = field(default_factory=dict)
+    added: Mapping[MatchSpec, str] = field(default_factory=dict)  # each with its reason
+    warnings: tuple[str, ...] = ()
+    overrides_written_variant: bool = False
+    rejected: tuple[Rejection, ...] = ()  # the known builds that do not fit
+
+    def applied_to(self, written: Sequence[MatchSpec]) -> list[MatchSpec]:
+        changed = [self.changes[spec].new if spec in self.changes else spec for spec in written]
+        return list(dict.fromkeys([*filter(None, changed), *self.added]))
+
+    @property
+    def abandoned_channel(self) -> LegacyChannel | None:
+        return _abandoned_channel(self.families)
+
+    def channels(self, written: Sequence[str]) -> list[str]:
+        return legacy_pytorch.replaced_by_conda_forge(self.abandoned_channel, written)
+
+
+def _abandoned_channel(families: Sequence[RequestedFamily]) -> LegacyChannel | None:
+    """The legacy channel, if its family is requested and comes from conda-forge."""
+    return next((family.source.legacy for family in families if family.source.legacy and not family.legacy), None)
+
+
+def spec_sets(inputs: CondaInput, *, without_solver: bool = False) -> list[SpecSet]:
+    """At least one, or NoBuildError. `without_solver`, only the first is used, so it spans all majors that fit."""
+    families = requested_families(inputs)
+    if not families:
+        return [SpecSet()]
+    found = _sets_for(inputs, families, without_solver)
+    if any(map(_may_fall_back, families)):
+        families = [family.fallen_back_to_cpu() if _may_fall_back(family) else family for family in families]
+        found += _sets_for(inputs, families, without_solver)
+    if not found:
+        raise _refusal(inputs, [family for family in families if family.on_gpu])
+    return found
+
+
+def _may_fall_back(family: RequestedFamily) -> bool:
+    return family.on_gpu and family.policy.allow_cpu_fallback and not family.written
+
+
+def _sets_for(inputs: CondaInput, families: Sequence[RequestedFamily], without_solver: bool) -> list[SpecSet]:
+    on_gpu = [family for family in families if family.on_gpu]
+    if not on_gpu:
+        return [_spec_set(inputs, families, None)]
+    return [_spec_set(inputs, families, cuda) for cuda in cuda_ranges(inputs, on_gpu, merged=without_solver)]
+
+
+def _spec_set(inputs: CondaInput, families: Sequence[RequestedFamily], cuda: CudaRange | None) -> SpecSet:
+    overridden = [family for family in families if not _keeps_written_variant(family, cuda)]
+    changes: dict[MatchSpec, Change] = {}
+    added: dict[MatchSpec, str] = {}
+
+    for family in families:
+        reason = _reason_for_build(family)
+        steered = {spec: _steer(spec, family, cuda, drop_build=family in overridden) for spec in family.specs}
+        changes |= {spec: Change(new, reason) for spec, new in steered.items() if new is not spec}
+        if not any(spec.name == family.lead for spec in steered.values()):
+            added[_steer(MatchSpec(family.lead), family, cuda, drop_build=False)] = reason
+
+    selector = _selector(families, cuda)
+    if selector and not overridden:
+        why_left_out = f"{selector} takes its place"
+    else:
+        why_left_out = "it does not select this machine's build"
+    for spec in inputs.specs:
+        if spec.name not in inputs.catalog.selectors:
+            if change := _change_to_other_package(spec, inputs.catalog, variant_changes=bool(overridden)):
+                changes[spec] = change
+        elif not _selector_stays(spec, selector, cuda, variant_changes=bool(overridden)):
+            changes[spec] = Change(None, why_left_out)
+        elif selector and spec.name == selector.name:
+            selector = None  # the user's own says the same
+    if selector:
+        added[selector] = _reason_for_selector([family for family in families if family not in overridden], cuda)
+
+    return SpecSet(
+        families=tuple(families),
+        cuda=cuda,
+        changes=changes,
+        added=added,
+        warnings=tuple(_warnings(inputs, families, overridden, cuda)),
+        overrides_written_variant=bool(overridden),
+        rejected=tuple(rejection for family in families if family.on_gpu for rejection in _rejected(family, inputs)),
+    )
+
+
+def _keeps_written_variant(family: RequestedFamily, cuda: CudaRange | None) -> bool:
+    if family.written is None:
+        return True
+    if family.written == CPU:
+        return not family.on_gpu
+    if not family.on_gpu or cuda is None:
+        return False
+    release = family.written.version
+    return not release or cuda.first[: len(release)] <= release < cuda.below
+
+
+# The family's own specs
+
+
+def _steer(spec: MatchSpec, family: RequestedFamily, cuda: CudaRange | None, *, drop_build: bool) -> MatchSpec:
+    """The spec with conda's name for the package, and a build and a version that suit the machine."""
+    source = family.source
+    name = source.package(spec.name) or spec.name
+    leaves_channel = not family.legacy and legacy_pytorch.is_legacy(source.legacy, spec.channel)
+    build = "" if drop_build or name != spec.name else spec.build
+    if _build_string_names_variant(name, family) and not variant_in(build):
+        build = "*cuda*" if family.on_gpu else "*cpu*"
+    spec = spec.changed(name=name, build=build, channel=CONDA_FORGE if leaves_channel else spec.channel)
+
+    if cuda and family.on_gpu and name == family.lead and not spec.has_alternatives:
+        oldest = min(known.oldest_version for known in cuda.builds[family])
+        if all(written.allows(f"<{oldest}") for written in family.lead_specs):
+            return spec.at_least(oldest)
+    return spec
+
+
+def _build_string_names_variant(name: str, family: RequestedFamily) -> bool:
+    if family.policy.machine.os == "macos":
+        return False
+    if family.legacy:  # that channel marks the builds of companions in other ways, and old CPU builds not at all
+        return name == family.lead and family.on_gpu
+    return name in family.source.marked
+
+
+def _reason_for_build(family: RequestedFamily) -> str:
+    if family.policy.machine.os == "macos":
+        return f"as {CONDA_FORGE} has it"
+    return f"the CUDA build, for {family.device}" if family.on_gpu else "the CPU build"
+
+
+# Selectors, and other packages that are tied to a build
+
+
+def _selector(families: Sequence[RequestedFamily], cuda: CudaRange | None) -> MatchSpec | None:
+    for family in families:
+        if family.legacy and family.on_gpu and cuda:
+            name = legacy_pytorch.cuda_selector(family.legacy, cuda.builds[family][-1], family.lead_specs)
+            return MatchSpec(name, str(cuda))
+    if cuda:
+        return MatchSpec("cuda-version" if cuda.below > (11,) else "cudatoolkit", str(cuda))
+    if any(family.legacy and family.policy.machine.os != "macos" for family in families):
+        return MatchSpec(legacy_pytorch.CPU_SELECTOR)
+    return None
+
+
+def _reason_for_selector(as_written: Sequence[RequestedFamily], cuda: CudaRange | None) -> str:
+    if cuda is None:
+        return "there is no GPU to use"
+    kept = [family.written for family in as_written if family.written and family.written.version]
+    if kept and cuda.below <= (cuda.first[0] + 1,):
+        return f"in keeping with the {kept[0]} that was written, which this machine can run"
+    return "what the driver and every GPU can run"
+
+
+def _selector_stays(spec: MatchSpec, ours: MatchSpec | None, cuda: CudaRange | None, *, variant_changes: bool) -> bool:
+    """Whether a selector that the user wrote goes with ours."""
+    if spec.name == legacy_pytorch.MUTEX:
+        return ours is not None and ours.name != "cuda-version" and not variant_changes
+    if spec.name in (legacy_pytorch.CPU_SELECTOR, legacy_pytorch.CUDA_SELECTOR):
+        if ours is None or ours.name != spec.name:
+            return False
+        if spec.name == legacy_pytorch.CPU_SELECTOR and cuda is None:
+            return True
+    if cuda is None:
+        return not variant_changes
+    if spec.name.startswith("cudatoolkit") and cuda.below > (12,):
+        return False  # CUDA 12 split it up
+    return cuda.is_one_release and spec.release == cuda.first
+
+
+def _change_to_other_package(spec: MatchSpec, catalog: CondaCatalog, *, variant_changes: bool) -> Change | None:
+    if variant_changes and spec.version and catalog.is_runtime(spec.name):
+        return Change(None, "it belongs to the old build")
+    if name := catalog.companion_name(spec.name):
+        return Change(spec.changed(name=name), "conda's name for it")
+    family = catalog.family_of_companion(spec.name)
+    if family and variant_changes and variant_in(f"{spec.name} {spec.build}"):
+        # Left free, the solver matches a companion to its lead's build.
+        neutral = (name for pattern, name in family.source.variant_names.items() if fnmatchcase(spec.name, pattern))
+        return Change(
+            spec.changed(name=next(neutral, spec.name), build=""), f"the build that goes with {family.lead}'s"
+        )
+    return None
+
+
+# What to tell the user
+
+
+def _warnings(
+    inputs: CondaInput,
+    families: Sequence[RequestedFamily],
+    overridden: Sequence[RequestedFamily],
+    cuda: CudaRange | None,
+) -> Iterator[str]:
+    yield from (family.policy.notice for family in families if family.policy.notice)
+    for family in families:
+        if cuda and family.on_gpu:
+            best = min(support_of(known, family) for known in cuda.builds[family])
+            if best in _DRAWBACKS:
+                yield f"The builds of {family.lead} that fit {_DRAWBACKS[best].format(family.device)}"
+    for family in overridden:
+        was = "CUDA" if family.written == Variant("cu") else family.written
+        now = f"CUDA {cuda}" if cuda and family.on_gpu else "the CPU"
+        yield f"{family.lead} was written for {was}, and is now for {now}"
+    abandoned = _abandoned_channel(families)
+    if abandoned and legacy_pytorch.is_named(abandoned, inputs.channels, inputs.specs):
+        yield f"The pytorch channel ended with {abandoned.last}, so pytorch comes from {CONDA_FORGE}"
+
+
+def _rejected(family: RequestedFamily, inputs: CondaInput) -> Iterator[Rejection]:
+    """The known builds that do not fit. Those whose versions the request allows come first."""
+    allowed = {known: all(spec.allows(known.versions) for spec in family.lead_specs) for known in family.builds}
+    for known in sorted(family.builds, key=lambda known: (not allowed[known], known.cuda_release)):
+        if incompatibility := family.incompatibility(known, inputs.python):
+            yield Rejection(f"{family.lead} {known.versions} for CUDA {dotted(known.cuda_release)}", *incompatibility)
+
+
+def _refusal(inputs: CondaInput, on_gpu: Sequence[RequestedFamily]) -> NoBuildError:
+    for family in on_gpu:
+        rejected = list(_rejected(family, inputs))
+        if len(rejected) == len(family.builds):
+            first_by_cause: dict[Cause, str] = {}
+            for rejection in rejected:
+                first_by_cause.setdefault(rejection.cause, f"{rejection}.")
+            message = f"no conda build of {listed(family.lead_specs or family.specs)} runs on {family.device}"
+            return NoBuildError(message, [*first_by_cause.values(), CPU_HINT])
+    leads = listed(family.lead for family in on_gpu)
+    return NoBuildError(f"no one CUDA release serves {leads} on {on_gpu[0].device}", [CPU_HINT])

@@ -1,0 +1,125 @@
+"""conda's match specs, and the requirements in pip's spelling that people write in their place."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from .._model.errors import UsageError
+from .._model.text import numbers, without_credentials
+from .._model.variant import CPU, Variant
+
+_SPEC = re.compile(
+    r"(?:(?P<channel>[^\s-]\S*)::)?(?P<name>\w[\w.-]*)(?:\[(?P<extras>[\w, -]*)\])?"
+    r"(?P<terms>[ =<>!~][\w .*+!<>=~,|()^$-]*)?(?:\[(?P<keys>[^\]\x00-\x1f]*)\])?",
+    re.ASCII,
+)
+_BRACKETED_KEY = re.compile(r"""(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^,\s]*))""")
+_VERSION_AND_BUILD = re.compile(r"(?P<version>.+?)(?:(?<![=<>!~,|])[ =](?P<build>[^ =<>,|]+))?")
+_SPACE_BESIDE_OPERATOR = re.compile(r"(?<=[=<>!~,|]) +| +(?=[,|])")
+_CUDA_RELEASE = re.compile(r"(?<![a-z])cu(?:da)?_?([0-9]{1,2}\.[0-9]|[0-9]{2,3})|(?<=[0-9])cuda([0-9]{3})")
+
+
+def variant_in(text: str) -> Variant | None:
+    """What a build string, a name or a label says: `cuda129_mkl_0`, `py3.9_cuda11.3_0`, `faiss-cpu`."""
+    if found := _CUDA_RELEASE.search(text):
+        digits = (found[1] or found[2]).replace(".", "")
+        return Variant.parse(f"cu{digits}")
+    if "cuda" in text or "gpu" in text:
+        return Variant("cu")
+    return CPU if "cpu" in text else None
+
+
+@dataclass(frozen=True)
+class MatchSpec:
+    """conda's requirement, such as `conda-forge::pytorch >=2.5 *cuda*`."""
+
+    name: str
+    version: str = ""  # as conda reads it after a space, so `1.9` is exact and `1.9.*` a prefix
+    build: str = ""
+    channel: str = ""
+    label: str = ""  # what only pip's spelling can say: a local version, and extras
+    text: str = field(default="", compare=False)  # as written, until it is changed
+
+    def __str__(self) -> str:
+        if self.text:
+            return self.text
+        name = f"{self.channel}::{self.name}" if self.channel else self.name
+        if self.build:
+            return f"{name} {self.version or '*'} {self.build}"
+        return f"{name} {self.version}" if self.version else name
+
+    def changed(self, **changes: str) -> "MatchSpec":
+        """Without its label, which conda cannot read. If nothing differs, this very object."""
+        new = replace(self, label="", **changes)
+        return self if new == self else replace(new, text="")
+
+    def at_least(self, version: object) -> "MatchSpec":
+        return self.changed(version=f">={version},{self.version}" if self.version else f">={version}")
+
+    @property
+    def has_alternatives(self) -> bool:
+        """As in `1.9|>=2.1`, where a clause that we added would bind only the first."""
+        return "|" in self.version
+
+    def allows(self, versions: str) -> bool:
+        """Whether some release is both within this spec and within `versions`, which is in pip's spelling."""
+        return any(not (own & versions).is_unsatisfiable() for own in self._alternatives())
+
+    def _alternatives(self) -> list[SpecifierSet]:
+        """What only conda can read counts as any version."""
+        try:
+            return [
+                SpecifierSet(",".join(_as_specifier(part) for part in either.split(",") if part not in ("", "*")))
+                for either in self.version.split("|")
+            ]
+        except InvalidSpecifier:
+            return [SpecifierSet()]
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        """The major and minor that it fixes, as far as it does."""
+        return numbers(self.version)[:2] if re.fullmatch(r"(==)?[0-9.]+\*?", self.version) else ()
+
+
+def _as_specifier(clause: str) -> str:
+    if clause[0] in "<>~":
+        return clause.rstrip(".*")
+    clause = re.sub(r"\.?\*$", ".*", clause)
+    return clause if clause[0] in "=!" else f"=={clause}"
+
+
+def python_among(specs: Iterable[MatchSpec]) -> MatchSpec:
+    """The first spec for Python, or else one that allows any."""
+    return next((spec for spec in specs if spec.name == "python"), MatchSpec("python"))
+
+
+def parse_match_spec(text: str, origin: str = "") -> MatchSpec:
+    """`origin` is the file and line, for the error."""
+    found = _SPEC.fullmatch(text.strip())
+    if not found:
+        problem = f"{without_credentials(text)[:200]!r} is not a match spec such as pytorch=2.5"
+        raise UsageError(f"{origin}: {problem}" if origin else problem)
+    version, build = _version_and_build(found["terms"] or "")
+    keys = {key: "".join(values) for key, *values in _BRACKETED_KEY.findall(found["keys"] or "")}
+    version, _, local = keys.get("version", version).partition("+")
+    return MatchSpec(
+        name=found["name"].lower(),
+        version="" if version == "*" else version,
+        build=keys.get("build", build),
+        channel=keys.get("channel", found["channel"] or ""),
+        label=" ".join(filter(None, [local, found["extras"]])),
+        text="" if found["extras"] else text.strip(),
+    )
+
+
+def _version_and_build(terms: str) -> tuple[str, str]:
+    terms = _SPACE_BESIDE_OPERATOR.sub("", " ".join(terms.split()))
+    found = _VERSION_AND_BUILD.fullmatch(terms)
+    version, build = (found["version"], found["build"] or "") if found else (terms, "")
+    if not build and re.fullmatch(r"=[\w.]+", version):
+        return f"{version[1:]}.*", ""  # `=1.9` is a prefix, unless a build follows
+    if re.match(r"=[^=]", version):
+        return version[1:], build
+    return version, build
