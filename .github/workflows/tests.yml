@@ -20,6 +20,9 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: python -m pip install tox
       - run: tox -e py
+      # On the other systems, the tests that install wheels skip.
+      - if: runner.os == 'Linux'
+        run: tox -e coverage
 
   lint:
     runs-on: ubuntu-latest
