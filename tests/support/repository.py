@@ -1,0 +1,141 @@
+"""An in-memory Repository, and short ways to put a request to the resolver. A dictionary stands in for the network."""
+
+import io
+from pathlib import Path
+from urllib.parse import quote
+
+from smartinstall._catalog.catalog import load_catalog
+from smartinstall._catalog.wheel_tags import marker_environment
+from smartinstall._environment.distributions import Distribution
+from smartinstall._environment.installed import Installed, installed_builds
+from smartinstall._formats.request import Request
+from smartinstall._inspect.archives import inspect_wheel
+from smartinstall._machine.declared import declare
+from smartinstall._machine.model import Target
+from smartinstall._machine.profile import from_profile
+from smartinstall._model.releases import Link, releases_of
+from smartinstall._resolve.inputs import ResolverInput
+from smartinstall._resolve.resolver import resolve
+
+from . import world
+
+CATALOG = load_catalog()
+DEFAULT_INDEX = ""
+
+
+class MemoryRepository:
+    """Holds `Wheel`s. It is filled with the same calls as the index on loopback."""
+
+    def __init__(self, *wheels):
+        self.vendor_indexes = {}
+        self.projects = {}  # the metadata of source projects, by path or URL
+        self._links = {}  # by index, then by folder
+        self._wheels = {}  # by URL
+        self.add(*wheels)
+
+    @classmethod
+    def with_torch(cls, *wheels):
+        """The releases in `world`, and these wheels on the default index."""
+        repository = cls(*wheels)
+        world.stock(repository)
+        return repository
+
+    def add(self, *wheels):
+        self._publish(DEFAULT_INDEX, "files", wheels)
+
+    def add_vendor(self, folder, *wheels, index="pytorch"):
+        self.vendor_indexes[index] = f"https://{index}.invalid"
+        self._publish(index, folder, wheels)
+
+    def _publish(self, index, folder, wheels):
+        for wheel in wheels:
+            url = f"https://{index or 'default'}.invalid/{folder}/{quote(wheel.filename)}"
+            link = Link(url, wheel.filename, wheel.sha256, wheel.requires_python, wheel.yanked)
+            self._links.setdefault(index, {}).setdefault(folder, []).append(link)
+            self._wheels[url] = wheel
+
+    # The Repository protocol
+
+    def releases(self, project):
+        return self.vendor_releases(DEFAULT_INDEX, project)
+
+    def vendor_releases(self, index, project, pages=(), folders=(), lead=""):
+        by_folder = self._links.get(index, {})
+        if not pages:
+            return releases_of(project, [link for links in by_folder.values() for link in links])
+        for page in pages:
+            folder = page.removesuffix(f"{project}/").rstrip("/")
+            if releases := releases_of(project, by_folder.get(folder, [])):
+                return releases
+        return {}
+
+    def inspect(self, project, link, vendor_index="", rules=()):
+        if link.url not in self._wheels:
+            return None
+        return inspect_wheel(io.BytesIO(self._wheels[link.url].data), rules)
+
+    def recorded_info(self, project, link):
+        return None
+
+    def read_project(self, location, description):
+        return self.projects.get(location)
+
+    def is_cached(self, project):
+        return True
+
+    def has_used_network(self):
+        return False
+
+    def prefetch(self, function, *arguments):
+        pass
+
+
+def target_of(machine):
+    """A profile from `world` counts as detected. A string is a value for --machine, and a list is a fleet of them."""
+    if isinstance(machine, Target):
+        return machine
+    if isinstance(machine, dict):
+        return Target(machine=from_profile(machine, "test"))
+    values = [machine] if isinstance(machine, str) else machine
+    return declare(values, None, from_profile(world.CPU, "test"))
+
+
+def distributions_of(*wheels, installer="pip"):
+    """As if these wheels were installed. They have metadata and no files, so a build needs its label."""
+    return {
+        wheel.name: Distribution(
+            name=wheel.name,
+            info=Path("not-on-disk", f"{wheel.stem}.dist-info"),
+            installer=installer,
+            raw_metadata=wheel.metadata,
+        )
+        for wheel in wheels
+    }
+
+
+def inputs_for(machine, request, *, installed=(), installer="pip", damaged=(), **settings):
+    """`request` is a Request, or the arguments of `pip install` in one string. `settings` are ResolverInput's."""
+    if isinstance(request, str):
+        request = Request.from_arguments(request.split())
+    target = target_of(machine)
+    markers = marker_environment(target.machine)
+    distributions = distributions_of(*installed, installer=installer)
+    builds = installed_builds(distributions, CATALOG, target.machine, markers)
+    return ResolverInput(
+        request=request,
+        target=target,
+        markers=markers,
+        catalog=CATALOG,
+        installed=Installed(distributions=distributions, builds=builds, damaged=frozenset(damaged)),
+        **settings,
+    )
+
+
+def resolve_on(repository, machine, request, **settings):
+    """The keywords are those of `inputs_for`."""
+    return resolve(inputs_for(machine, request, **settings), repository)
+
+
+def chosen(resolution):
+    """Its pins, as `name release variant`."""
+    return [f"{pin.name} {pin.version.public} {pin.variant}" for pin in resolution.pins]
