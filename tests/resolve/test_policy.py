@@ -1,6 +1,7 @@
 """What a family is to compute on, and how builds are ranked for that."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 from support.builds import APPLE, IRIS, amd, build, computer, nvidia
@@ -166,7 +167,8 @@ def test_a_build_scores_by_the_gpus_that_it_drives():
 def test_the_variant_ranks_first_then_the_nearest_minor_then_the_older():
     policy = DevicePolicy(machine=computer(), variant=Variant.parse("cu126"))
     best_first = ["cu126", "cu124", "cu128", "cu129", "cpu", "cu130"]
-    assert sorted(reversed(best_first), key=lambda name: policy.score(build(name)), reverse=True) == best_first
+    for better, worse in pairwise(best_first):
+        assert policy.score(build(better)) > policy.score(build(worse))
     assert [name for name in best_first if policy.is_best(build(name))] == ["cu126"]
 
 
@@ -233,4 +235,5 @@ def test_the_toolkit_is_assumed_on_a_machine_that_is_only_named():
 def test_the_order_of_builds_that_score_the_same(gpu, details, best_first):
     policy = DevicePolicy(machine=computer(gpu, **details), gpus=(gpu,), max_gpus=1)
     assert all(policy.is_best(each) for each in best_first)
-    assert sorted(reversed(best_first), key=policy.sort_key) == best_first
+    for better, worse in pairwise(best_first):
+        assert policy.sort_key(better) < policy.sort_key(worse)
