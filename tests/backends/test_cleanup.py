@@ -94,5 +94,10 @@ def test_a_displaced_framework_goes_even_if_it_is_required(before, added, reinst
     assert cleanup_after(H100, "onnxruntime", [*before, embedder], added) == Cleanup(["onnxruntime"], reinstall)
 
 
+def test_a_frozen_pin_with_no_framework_displaces_its_other_major():
+    request = "plain nvidia-cudnn-cu12==9.1 nvidia-nccl-cu12==2.21 triton==3.1.0"
+    assert cleanup_after(H100, request, [cudnn(13)], [cudnn(12)]) == Cleanup(["nvidia-cudnn-cu13"], [])
+
+
 def test_an_overlap_outside_the_request_is_left_alone():
     assert cleanup_after(CPU, "torch", [ONNX, ONNX_GPU], CPU_TORCH) == Cleanup([], [])

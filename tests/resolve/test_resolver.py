@@ -38,6 +38,30 @@ def test_an_installed_companion_follows_its_lead(repository):
     assert chosen(resolution) == ["torch 2.14.0 cu126", "torchvision 0.29.0 cu126"]
 
 
+@pytest.mark.parametrize(("request_", "release"), [("torch", "0.29.2"), ("torch torchvision", "0.30.0")])
+def test_upgrade_moves_only_the_companions_that_are_named(repository, request_, release):
+    repository.add_vendor("cpu", torchvision("0.30.0", "cpu", ">=2.14.0"))
+    installed = [torch("2.14.0", "cpu"), torchvision("0.29.2", "cpu", ">=2.14.0")]
+    resolution = resolve_on(repository, CPU, request_, installed=installed, upgrade=True)
+    assert chosen(resolution) == ["torch 2.15.0 cpu", f"torchvision {release} cpu"]
+
+
+def test_a_companion_with_no_kernels_for_the_gpu_is_passed_over(repository):
+    # By the catalog's rules, xformers needs capability 7.5 from 0.0.31 on.
+    for release in ("0.0.30", "0.0.31"):
+        repository.add_vendor("cu126", Wheel("xformers", f"{release}+cu126", ["torch==2.7.1"], LINUX))
+    assert chosen(resolve_on(repository, PASCAL, "xformers")) == ["torch 2.7.1 cu126", "xformers 0.0.30 cu126"]
+
+
+def test_a_packages_prerelease_counts_only_where_nothing_else_does(repository):
+    repository.add(Wheel("engine", "3.0rc1", ["torch==2.14.0"]), Wheel("preview", "1.0a1", ["torch==2.7.1"]))
+    assert chosen(resolve_on(repository, CPU, "engine")) == ["torch 2.15.0 cpu"]
+    assert chosen(resolve_on(repository, CPU, "engine", allow_prereleases=True)) == ["torch 2.14.0 cpu"]
+    assert chosen(resolve_on(repository, CPU, "preview")) == ["torch 2.7.1 cpu"]
+    with pytest.raises(NoBuildError):
+        resolve_on(repository, CPU, "engine torch==2.14.0")
+
+
 def test_a_wrong_build_that_nobody_named_is_replaced_within_its_release(repository):
     resolution = resolve_on(repository, PASCAL, "backbone", installed=[torch("2.7.1", "cpu")])
     assert chosen(resolution) == ["torch 2.7.1 cu126"]

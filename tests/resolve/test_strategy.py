@@ -186,6 +186,15 @@ def test_the_newest_major_that_all_can_have_wins():
     assert leads(outcome_of(repository, H100, "torch cupy")) == ["cupy-cuda13x 14.0.0 cu13", "torch 2.13.0 cu130"]
 
 
+def test_they_can_meet_on_a_major_that_neither_had_at_first():
+    repository = MemoryRepository(cudnn(11), cudnn(12), cudnn(13), CUPY_FOR_CUDA_12)
+    repository.add(Wheel("cupy-cuda11x", "13.6.0", tag=LINUX))
+    repository.add_vendor("cu130", torch("2.14.0", "cu130", NEW))
+    repository.add_vendor("cu118", torch("2.7.1", "cu118", OLD))
+    solution = outcome_of(repository, H100 | {"cuda_toolkit": "11.8"}, "torch cupy")
+    assert leads(solution) == ["cupy-cuda11x 13.6.0 cu11", "torch 2.7.1 cu118"]
+
+
 def test_another_packages_cudnn_sets_the_major(repository):
     repository.add(Wheel("app", "1.0", ["nvidia-cudnn-cu11"]))
     assert leads(outcome_of(repository, H100, "torch app")) == ["torch 2.7.1 cu118"]

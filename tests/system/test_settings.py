@@ -1,0 +1,50 @@
+"""smartinstall's own options, from its file, the environment and the caller."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from smartinstall import UsageError
+from smartinstall._system.settings import load_settings
+
+
+def configure(text):
+    Path(os.environ["SMARTINSTALL_CONFIG_FILE"]).write_text(text)
+
+
+def test_the_environment_overrules_the_file_and_the_caller_overrules_both(monkeypatch):
+    configure("verify-timeout = 1")
+    assert load_settings({}).verify_timeout == 1
+    monkeypatch.setenv("SMARTINSTALL_VERIFY_TIMEOUT", "2")
+    assert load_settings({"verify_timeout": None}).verify_timeout == 2
+    assert load_settings({"verify_timeout": 3}).verify_timeout == 3
+
+
+def test_mirrors_add_up_and_machines_do_not(monkeypatch):
+    configure('mirror = ["amd=off"]\nmachine = ["h100"]')
+    monkeypatch.setenv("SMARTINSTALL_MIRROR", "all=off")
+    settings = load_settings({"mirror": ["pyg=off"], "machine": ["cpu"]})
+    assert (settings.mirror, settings.machine) == (("amd=off", "all=off", "pyg=off"), ("cpu",))
+
+
+def test_a_configured_driver_goes_with_its_machine():
+    configure('machine = "h100"\ndriver = 550')
+    assert load_settings({}).driver == "550"
+    assert load_settings({"machine": ["a100"]}).driver == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("format = 2", "needs a newer smartinstall"),
+        ('offline = "perhaps"', "offline must be true or false"),
+        ("verify-timeout = 0", "must be a number of seconds"),
+        ('verify-timeout = "long"', "must be a number of seconds"),
+        ("colour = true", "no such option: colour"),
+    ],
+)
+def test_a_wrong_file_is_named(text, problem):
+    configure(text)
+    with pytest.raises(UsageError, match=rf"config\.toml: .*{problem}"):
+        load_settings({})
