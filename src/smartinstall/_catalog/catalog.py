@@ -12,13 +12,12 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from smartinstall._catalog.family import CondaSource
-
 from .._model.errors import UsageError
 from .._model.text import listed
 from .._model.variant import Variant
 from .._system.files import read_toml
 from .family import (
+    CondaSource,
     Family,
     FamilyPackage,
     InspectionRule,

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from smartinstall._resolve.resolution import CondaDetails
-
 from .._backends.base import Backend, Event, Progress, Resolved, Started
-from .._resolve.resolution import Pin, Resolution
+from .._resolve.resolution import CondaDetails, Pin, Resolution
 from .._system.settings import Settings
 from . import output
 

@@ -8,9 +8,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from smartinstall._environment.conda import PackageRecord
-
 from .._catalog.build import Build
+from .._environment.conda import PackageRecord
 from .._formats.options import Effect, Option
 from .._formats.request import Request
 from .._formats.requirement import InstallRequirement
