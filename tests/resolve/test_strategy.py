@@ -8,7 +8,7 @@ from support.world import CPU, H100, NEW, OLD, PASCAL, machine
 from smartinstall import SmartinstallError
 from smartinstall._resolve import strategy
 from smartinstall._resolve.families import Restrictions
-from smartinstall._resolve.provider import NoMatchingBuild, ResolverState
+from smartinstall._resolve.provider import NoMatchingBuild, Provider, ResolverState
 from smartinstall._resolve.strategy import Conflict, NoCommonMajor, solve
 
 PASCAL_AND_HOPPER = machine("6.1", "9.0", driver="580.95.05")
@@ -246,3 +246,31 @@ def test_running_out_of_rounds_is_an_error_and_no_refusal(repository, monkeypatc
     with pytest.raises(SmartinstallError, match="too many combinations") as caught:
         outcome_of(repository, CPU, "detector")
     assert caught.value.exit_code == 1
+
+
+# Pinned packages, which resolvelib does not have to search
+
+
+def test_the_work_grows_in_step_with_the_number_of_pins(repository, monkeypatch):
+    repository.add(*(Wheel(f"app{number}", "1.0", ["torch", f"app{number // 2}"]) for number in range(1, 400)))
+    checks = []
+    is_satisfied_by = Provider.is_satisfied_by
+    monkeypatch.setattr(Provider, "is_satisfied_by", lambda *given: checks.append(1) or is_satisfied_by(*given))
+
+    def work(count):
+        checks.clear()
+        solution = outcome_of(repository, CPU, " ".join(f"app{number}==1.0" for number in range(1, count)))
+        assert (leads(solution), versions(solution, f"app{count - 1}")) == (["torch 2.15.0 cpu"], ["1.0"])
+        return len(checks)
+
+    assert work(400) <= 2 * work(200)
+
+
+def test_an_extra_that_another_package_asks_of_a_pinned_one_is_followed(repository):
+    solution = outcome_of(repository, CPU, "backbone==1.0 detector==1.0")
+    assert [member.build.package for member in solution.families[0].members] == ["torch", "torchvision"]
+
+
+def test_pins_that_contradict_each_other_are_left_to_the_installer(repository):
+    repository.add(Wheel("caller", "1.0", ["engine>=2"]))
+    assert outcome_of(repository, CPU, "caller==1.0 engine==1.0").attempt.left_to_installer == {"engine"}

@@ -49,7 +49,7 @@ def open_indexes(
     for url in (*addresses.values(), *(option.value or "" for option in vendor_lines)):
         credentials.take_from(url)
     return client, Indexes(
-        find_default_index=partial(default_index, cache),
+        find_default_index=partial(default_index, cache, meanwhile=client.warm_up),
         vendor_indexes=addresses,
         snapshot_folders=(Path(settings.snapshots),) if settings.snapshots else (),
     )

@@ -5,6 +5,7 @@ import importlib.util
 import os
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
@@ -27,11 +28,12 @@ def _our_pip() -> Path:
     return Path(spec.origin).parent
 
 
-def default_index(cache: Cache) -> str:
-    """The index that pip uses when nothing names one."""
+def default_index(cache: Cache, meanwhile: Callable[[], object] = lambda: None) -> str:
+    """The index that pip uses when nothing names one. `meanwhile` is called if pip must be asked, which is slow."""
     key = stamp(_our_pip() / "__init__.py")
     if url := cache.get("default-index", key):
         return str(url)
+    meanwhile()
     unconfigured = {"PIP_CONFIG_FILE": os.devnull, "COLUMNS": "500", "NO_COLOR": "1", "FORCE_COLOR": None}
     usage = capture([sys.executable, "-m", "pip", "--isolated", "install", "--help"], timeout=60, env=unconfigured)
     found = re.search(r"--index-url.*?\(default:?\s+(https?://[^\s)]+)", usage.stdout, re.S)

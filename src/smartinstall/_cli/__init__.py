@@ -1,5 +1,6 @@
 """The command line: one module a command, and the only code that prints."""
 
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ _INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    gc.set_threshold(50_000)  # a plan makes many objects and little garbage, so collecting is a tenth of its time
     output.set_up()
     # Stop as on Ctrl-C, so that children are stopped too. What nohup ignores stays ignored.
     stops = [stop for stop in signal.Signals if stop.name in ("SIGTERM", "SIGHUP")]

@@ -70,6 +70,11 @@ class IndexClient:
         except OSError:
             return False
 
+    def warm_up(self) -> None:
+        """In the background, do the imports and load the certificates that the first request will need."""
+        if not self.offline:
+            self.prefetcher.submit(lambda: self._http().load_certificates())
+
     def _open_http(self) -> "Http":
         from .http import Http  # requests takes longer to import than a warm plan takes
 

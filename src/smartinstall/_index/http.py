@@ -50,9 +50,13 @@ class Http:
         self._session.headers["User-Agent"] = "smartinstall"
         self._session.max_redirects = 10
         self._session.mount("http://", HTTPAdapter(pool_maxsize=CONNECTIONS))
-        self._session.mount("https://", _TlsAdapter(settings))
+        self._tls = _TlsAdapter(settings)
+        self._session.mount("https://", self._tls)
         if settings.trusted_hosts:
             urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+
+    def load_certificates(self) -> None:
+        self._tls.context()
 
     def get(self, url: str, headers: Mapping[str, str], limit: int) -> Response:
         """Fetch at most `limit` bytes. A 404 or the like is returned; no usable answer raises IndexFailure."""
@@ -155,13 +159,13 @@ class _TlsAdapter(HTTPAdapter):
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         host, pool = super().build_connection_pool_key_attributes(request, bool(verify), cert)
         if verify:
-            pool["ssl_context"] = self._context()
+            pool["ssl_context"] = self.context()
         return host, pool
 
     def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
         """Do nothing: requests would have every new connection load certifi's authorities again."""
 
-    def _context(self) -> ssl.SSLContext:
+    def context(self) -> ssl.SSLContext:
         if _USE_TRUSTSTORE:
             # truststore changes a context during each handshake, so threads cannot shake hands through one at once.
             if not hasattr(self._this_thread, "context"):

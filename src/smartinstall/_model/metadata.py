@@ -72,10 +72,11 @@ def applicable(lines: Iterable[str], markers: Mapping[str, str], extras: Iterabl
     """The requirements among `lines` that apply in an environment, given the extras that were asked for."""
     wanted = set(extras)
     for line in lines:
-        # Most lines belong to extras that nobody asked for, and parsing them is most of the work.
+        # Most lines belong to extras that nobody asked for, and parsing and evaluating them is most of the work.
         named = _EXTRA.findall(line)
-        if named and " or " not in line and wanted.isdisjoint(map(canonicalize_name, named)):
+        relevant = wanted.intersection(map(canonicalize_name, named)) if named else wanted
+        if named and not relevant and " or " not in line:
             continue
         requirement = _parse_requirement(line)
-        if requirement and applies(requirement, markers, wanted):
+        if requirement and applies(requirement, markers, relevant):
             yield requirement

@@ -72,7 +72,7 @@ class Dependency:
     def is_user_requested(self) -> bool:
         return self.parent is None and not self.is_constraint
 
-    @property
+    @cached_property
     def direct(self) -> InstallRequirement | None:
         """Its requirement, if that names a path or URL."""
         return self.written if self.written and self.written.location else None
@@ -85,6 +85,8 @@ class Dependency:
     @cached_property
     def allows(self) -> Callable[[Version], bool]:
         """Whether a version satisfies it. Cached, as resolvelib checks every dependency again in every round."""
+        if not self.specifier:
+            return lambda version: True
         return cache(partial(self.specifier.contains, prereleases=True))
 
     def __str__(self) -> str:

@@ -36,6 +36,7 @@ class FamilyCandidate:
     members: tuple[BuildCandidate, ...]  # the lead first
     to_compile: tuple[str, ...] = ()  # the companions that have no wheel to go with it
     chosen_for: FamilyDependencies = field(compare=False)
+    satisfied: dict[Hashable, bool] = field(default_factory=dict, init=False, compare=False)  # the provider's cache
 
     @property
     def lead(self) -> Build:

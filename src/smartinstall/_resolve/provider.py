@@ -1,6 +1,7 @@
 """The dependency graph as resolvelib sees it. A whole family is one node, so that its builds are chosen together."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -20,6 +21,8 @@ from .user_requirements import parse_request
 
 Candidate = PackageCandidate | FamilyCandidate
 Node = Family | str  # resolvelib's "identifier": a family, or the name of a package outside the catalog
+
+_MOST_ALIKE = 20  # of equal dependencies the search needs one, and a message names only a few
 
 
 class ResolverState:
@@ -100,6 +103,7 @@ class Provider(AbstractProvider[Dependency, Candidate, Node]):
         for dependency in roots:
             if dependency.is_constraint or not dependency.parent:
                 self._known_from_start.setdefault(self.identify(dependency), []).append(dependency)
+        self._settled: dict[str, PackageCandidate] = {}
         self._preferences: dict[Node, tuple[int, int, int]] = {}
         self.dead_ends: list[NoMatchingBuild] = []  # each time that a family had no candidate
 
@@ -155,6 +159,7 @@ class Provider(AbstractProvider[Dependency, Candidate, Node]):
         def matches() -> Iterator[Candidate]:
             if all(dependency.is_constraint for dependency in dependencies):
                 return iter(())
+            found: Iterator[Candidate]
             if isinstance(identifier, Family):
                 found = self._family_candidates(identifier, dependencies)
             else:
@@ -163,7 +168,7 @@ class Provider(AbstractProvider[Dependency, Candidate, Node]):
 
         return matches
 
-    def _package_candidates(self, name: str, dependencies: list[Dependency]) -> Iterator[Candidate]:
+    def _package_candidates(self, name: str, dependencies: list[Dependency]) -> Iterator[PackageCandidate]:
         required_major = self._restrictions.cuda_major
         shares_files = self._catalog.overlap_group(name) is not None
         if required_major and shares_files and self._catalog.cuda_major_in(name) not in (None, required_major):
@@ -198,6 +203,12 @@ class Provider(AbstractProvider[Dependency, Candidate, Node]):
     def is_satisfied_by(self, requirement: Dependency, candidate: Candidate) -> bool:
         if isinstance(candidate, PackageCandidate):
             return candidate.satisfies(requirement)
+        # resolvelib asks about every dependency in every round, and most packages ask the same of a framework.
+        if requirement.key not in candidate.satisfied:
+            candidate.satisfied[requirement.key] = self._family_satisfies(candidate, requirement)
+        return candidate.satisfied[requirement.key]
+
+    def _family_satisfies(self, candidate: FamilyCandidate, requirement: Dependency) -> bool:
         member = self._catalog.member(requirement.name)
         package = member.package.name if member else ""
         chosen = candidate.member(package)
@@ -208,14 +219,38 @@ class Provider(AbstractProvider[Dependency, Candidate, Node]):
         has_extras = requirement.extras <= candidate.extras(chosen)
         return requirement.name in names and requirement.allows(chosen.build.version) and has_extras
 
+    def settle_pins(self, roots: Sequence[Dependency]) -> tuple[dict[str, PackageCandidate], list[Dependency]]:
+        """Take the ordinary packages that the user pinned, and return them with the roots that are left to resolve.
+
+        resolvelib looks at every package in every round, so a long list of pins would take quadratic time, though
+        they leave nothing to choose. If something else asks more of a pinned package, resolvelib gets it after all.
+        """
+        for root in roots:
+            if root.is_exact and not root.is_constraint and not self._catalog.is_hardware_bound(root.name):
+                candidates = self._package_candidates(root.name, self._known_from_start[root.name])
+                if candidate := next(candidates, None):
+                    self._settled[root.name] = candidate
+        left = [root for root in roots if root.name not in self._settled]
+        alike: Counter[Hashable] = Counter()
+        for candidate in self._settled.values():
+            for dependency in self.get_dependencies(candidate):
+                alike[dependency.key] += 1
+                if alike[dependency.key] <= _MOST_ALIKE or dependency.direct:
+                    left.append(dependency)
+        return self._settled, left
+
     def get_dependencies(self, candidate: Candidate) -> list[Dependency]:
         if isinstance(candidate, PackageCandidate):
-            dependencies = self._state.packages.dependencies(candidate)
+            dependencies = [each for each in self._state.packages.dependencies(candidate) if not self._is_settled(each)]
         else:
             resolver = self._state.family_resolver(candidate.family, candidate.chosen_for)
             dependencies = resolver.outside_dependencies(candidate)
         self.prefetch(dependencies)
         return dependencies
+
+    def _is_settled(self, dependency: Dependency) -> bool:
+        settled = self._settled.get(dependency.name)
+        return settled is not None and not dependency.build_origin and settled.satisfies(dependency)
 
     def prefetch(self, dependencies: Sequence[Dependency]) -> None:
         self._state.packages.prefetch(dependencies)

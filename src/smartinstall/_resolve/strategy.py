@@ -149,9 +149,10 @@ class _BacktrackLimit(BaseReporter[Dependency, Candidate, Node]):
 def _run(provider: Provider, attempt: Attempt) -> Solution | NoMatchingBuild | Conflict:
     roots = attempt.roots + attempt.installed_pins
     provider.prefetch(roots)
+    settled, unsettled = provider.settle_pins(roots)
     resolver: Resolver[Dependency, Candidate, Node] = Resolver(provider, _BacktrackLimit())
     try:
-        result = resolver.resolve([root for root in roots if not root.is_constraint], _MAX_ROUNDS)
+        result = resolver.resolve([root for root in unsettled if not root.is_constraint], _MAX_ROUNDS)
     except StopResolving:
         return provider.dead_ends[-1]
     except (ResolutionImpossible, ResolutionTooDeep, InconsistentCandidate) as error:
@@ -172,7 +173,7 @@ def _run(provider: Provider, attempt: Attempt) -> Solution | NoMatchingBuild | C
             return dead_end  # a package was stepped back to before it used the framework, which nobody wants
     packages = {candidate.name: candidate for candidate in chosen if isinstance(candidate, PackageCandidate)}
     dependencies = {name: list(result.criteria[name].iter_requirement()) for name in packages}
-    return Solution(attempt, candidates, packages, dependencies, provider.dead_ends)
+    return Solution(attempt, candidates, settled | packages, dependencies, provider.dead_ends)
 
 
 # What to try next
