@@ -255,7 +255,7 @@ def test_the_work_grows_in_step_with_the_number_of_pins(repository, monkeypatch)
     repository.add(*(Wheel(f"app{number}", "1.0", ["torch", f"app{number // 2}"]) for number in range(1, 400)))
     checks = []
     is_satisfied_by = Provider.is_satisfied_by
-    monkeypatch.setattr(Provider, "is_satisfied_by", lambda *given: checks.append(1) or is_satisfied_by(*given))
+    monkeypatch.setattr(Provider, "is_satisfied_by", lambda *a, **k: checks.append(1) or is_satisfied_by(*a, **k))
 
     def work(count):
         checks.clear()
