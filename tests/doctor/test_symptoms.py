@@ -7,15 +7,12 @@ import random
 import re
 import sys
 import time
-from string import Formatter
 
 import pytest
 from support import world
 from support.world import A100, CPU, H100, PASCAL, mac, machine
 
-from smartinstall._doctor import judges
 from smartinstall._doctor.logs import anonymous
-from smartinstall._doctor.symptoms import symptoms
 
 NO_GPU, CPU_BUILD, KERNELS = (
     "gpu-code-on-machine-without-gpu",
@@ -302,11 +299,3 @@ def test_quoted_text_loses_names_and_credentials():
     user, host = getpass.getuser(), platform.node()
     text = f"{user} on {host}: /home/bob/env/lib.so, C:\\Users\\Bo B\\x.dll, https://bob:key@example.org/a/b?t=1"
     assert anonymous(text) == "<user> on <host>: lib.so, x.dll, https://example.org/a/b"
-
-
-def test_every_symptom_is_well_formed():
-    for symptom in symptoms():
-        groups = {name for pattern in symptom.patterns for name in re.compile(pattern).groupindex}
-        used = {name for _, name, _, _ in Formatter().parse(symptom.message + symptom.fix) if name}
-        assert used <= groups | {"package", "command"} and symptom.depends_on in judges.JUDGES
-        assert not any(re.search(r"(?<![\\?])[A-Z]", pattern) for pattern in symptom.patterns)

@@ -12,11 +12,13 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from .._model.causes import Cause
 from .._model.errors import UsageError
 from .._model.text import listed
 from .._model.variant import Variant
 from .._system.files import read_toml
 from .family import (
+    Answer,
     CondaSource,
     Family,
     FamilyPackage,
@@ -25,6 +27,7 @@ from .family import (
     Pattern,
     Rule,
     RuntimeLibraries,
+    Symptom,
     VendorIndex,
     matches,
 )
@@ -33,7 +36,16 @@ from .schema import SchemaError, Words, read_table
 FORMAT = 1
 SHIPPED = Path(__file__).with_name("families")
 # A user's file that replaces a shipped family keeps these tables of it, unless it has its own.
-_INHERITED = ("build_requires", "runtime", "inspection", "conda", "not_on_conda")
+_INHERITED = (
+    "build_requires",
+    "runtime",
+    "inspection",
+    "conda",
+    "not_on_conda",
+    "symptoms",
+    "log_words",
+    "device_advice",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,6 +213,9 @@ def read_family(path: Path, *, check_values: bool = True) -> Family:
             raise SchemaError("format", f"must be {FORMAT}; a newer format needs a newer smartinstall")
         family = read_table(Family, {"name": "", **table}, check_values=check_values)
         _check_references(family)
+        if check_values:
+            check_symptoms(family.symptoms)
+            _check_device_advice(family.device_advice)
     except SchemaError as error:
         raise UsageError(f"{path}: {error}") from None
     offers = tuple(single for offer in family.offers for single in _expand(offer))
@@ -242,6 +257,46 @@ def _check_conda_names(conda: CondaSource, family: Family) -> None:
     for key, names in named.items():
         if unknown := set(names) - set(conda.packages):
             raise SchemaError(f"conda.{key}", f"{listed(sorted(unknown))} is not in conda.packages")
+
+
+def check_symptoms(symptoms: Sequence[Symptom]) -> None:
+    """What one key of a symptom says of another. Raises SchemaError."""
+    for number, symptom in enumerate(symptoms):
+        where = f"symptoms[{number}]"
+        for example in symptom.examples:
+            as_searched = " ".join(example.lower().split())
+            if not any(re.search(pattern, as_searched) for pattern in symptom.patterns):
+                raise SchemaError(f"{where}.examples", f"no pattern matches {example!r}")
+        if symptom.with_gpu and symptom.depends_on != "gpu":
+            raise SchemaError(f"{where}.with_gpu", 'needs depends_on = "gpu"')
+        groups = [name for pattern in symptom.patterns for name in re.compile(pattern).groupindex]
+        placeholders = ["package", "command", *groups]
+        _check_answer(symptom, placeholders, where)
+        if symptom.with_gpu:
+            _check_answer(symptom.with_gpu, placeholders, f"{where}.with_gpu")
+        for position, case in enumerate(symptom.special_cases):
+            _check_answer(case, placeholders, f"{where}.special_cases[{position}]")
+            if not case.if_exception_has and not case.if_program_calls:
+                raise SchemaError(f"{where}.special_cases[{position}]", "needs if_exception_has or if_program_calls")
+
+
+def _check_answer(answer: Answer, placeholders: Sequence[str], where: str) -> None:
+    if answer.cause is Cause.REQUEST:
+        raise SchemaError(f"{where}.cause", f"{answer.cause} is a cause of refusals, not of errors")
+    allowed = [f"{{{name}}}" for name in placeholders]
+    for key, template in {"message": answer.message, "fix": answer.fix}.items():
+        for braces in re.findall(r"\{\{|\}\}|\{\w+\}|[{}]", template):
+            if braces not in ("{{", "}}", *allowed):
+                raise SchemaError(f"{where}.{key}", f"may use only {listed(allowed)}; write other braces twice")
+
+
+def _check_device_advice(advice: dict[str, str]) -> None:
+    devices = ("cpu", "nvidia", "amd", "intel", "apple")
+    for device in advice:
+        if device not in devices:
+            raise SchemaError(f"device_advice.{device}", f"unknown key; expected {listed(devices, 'or')}")
+    if advice and "cpu" not in advice:
+        raise SchemaError("device_advice.cpu", "is required")
 
 
 def _expand(offer: Offer) -> list[Offer]:

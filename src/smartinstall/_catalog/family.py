@@ -12,6 +12,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from .._model.causes import Cause
 from .._model.text import numbers
 from .._model.variant import Variant
 from .schema import WHOLE_ITEMS, Key, Words
@@ -73,6 +74,22 @@ def _check_only_pip(text: str) -> None:
 
 def _check_page(template: str) -> None:
     template.format_map(dict.fromkeys(PAGE_FIELDS, ""))
+
+
+def _check_log_pattern(pattern: str) -> None:
+    re.compile(pattern)
+    if re.search(r"(?<![\\?])[A-Z]", pattern):  # but \S and (?P<name>) are fine
+        raise ValueError(f"{pattern!r} must be in lower case, as the log is when it is searched")
+
+
+def _check_lower_case(text: str) -> None:
+    if text != text.lower():
+        raise ValueError(f"{text!r} must be in lower case, as the log is when it is searched")
+
+
+def _check_cause_pattern(pattern: str) -> None:
+    if not any(fnmatchcase(cause.value, pattern) for cause in Cause):
+        raise ValueError(f"{pattern!r} matches no cause")
 
 
 Name = Annotated[str, _check_name]
@@ -269,6 +286,44 @@ class CondaSource:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class Answer:
+    """What doctor says about an error message. The texts may use `{package}`, `{command}` and the patterns' groups."""
+
+    cause: Cause
+    message: str
+    fix: str
+    reinstall_helps: bool = False
+    in_program: bool = False  # the fix is a change at the user's own line of the traceback
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SpecialCase(Answer):
+    """The answer that replaces a symptom's own where the log meets these conditions."""
+
+    if_exception_has: Annotated[str, _check_lower_case] = ""  # plain text
+    if_program_calls: str = ""  # a module that the user's own code called, with no other package in between
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Symptom(Answer):
+    """An error message that doctor knows. docs/doctor.md describes each key."""
+
+    source: str
+    order: VersionText = "0"  # its place among all symptoms; of two with one cause, the earlier is reported
+    patterns: Annotated[Words, WHOLE_ITEMS, _check_log_pattern]
+    examples: Annotated[Words, WHOLE_ITEMS] = ()  # messages that the patterns must match
+    package: Name = ""  # whose message it is; default: the log tells
+    depends_on: Literal["", "gpu", "kernels", "driver", "libraries", "wheel", "djl"] = ""  # see _doctor/handlers.py
+    vendor: Literal["nvidia", "amd", "intel", "apple"] = "nvidia"  # of the GPU that the message is about
+    follows: Annotated[Words, _check_cause_pattern] = ()  # causes of which it is only an effect
+    requires: Requirements = ()  # what --fix must install besides
+    harmless: bool = False  # only a notice; if it depends on the GPU, then only on a machine with none
+    unknown: bool = False  # it has too many causes to say whether reinstalling helps
+    with_gpu: Answer | None = None  # for a machine with a GPU, where the symptom's own fix is only a workaround
+    special_cases: tuple[SpecialCase, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Family:
     """Packages that must be of one variant. The first is the lead; the others, its companions, are built for it."""
 
@@ -288,6 +343,9 @@ class Family:
     tag: TagVariants | None = None
     conda: CondaSource | None = None
     not_on_conda: Words = ()  # names under which people ask conda for it, though only pip has it
+    symptoms: tuple[Symptom, ...] = ()
+    log_words: Annotated[Words, WHOLE_ITEMS, _check_lower_case] = ()  # besides the lead's name, they mark its logs
+    device_advice: dict[str, str] = field(default_factory=dict)  # how a program asks for the CPU, or a vendor's GPU
 
     @property
     def lead(self) -> str:

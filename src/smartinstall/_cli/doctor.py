@@ -9,9 +9,10 @@ from . import output
 from .commands import PLANNING_OPTIONS, Parser
 
 if TYPE_CHECKING:
-    from .._doctor.case import Case
-    from .._doctor.finding import Report
     from .._doctor.logs import Log
+    from .._doctor.repair import Repair
+    from .._operations.doctor import Diagnosis
+    from .._system.settings import Settings
 
 
 def parser() -> Parser:
@@ -31,44 +32,41 @@ def parser() -> Parser:
 def run(arguments: list[str]) -> int:
     given, rest = parser().parse_known_args(arguments)
     from .._backends.base import Context
-    from .._doctor.case import Case
-    from .._doctor.diagnosis import explain_log
     from .._formats.request import Request
-    from .._machine.profile import to_profile
-    from .._operations.doctor import open_case
+    from .._operations.doctor import apply_fix, diagnose, for_repair, plan_fix
     from .._system.settings import load_settings
     from .plans import Reporter
 
     settings, request = load_settings(vars(given)), Request.from_arguments(rest)
     if request.requirements:
         raise UsageError("doctor takes no requirement; name a log with --error, or an environment with --python")
-    if unknown := next((option for option in request.options if not option.is_known), None):
-        parser().error(f"no such option: {unknown.name}")
+    for option in request.options:
+        if not option.is_known:
+            parser().error(f"no such option: {option.name}")
     log = None if given.error is None else _read(given.error)
-    reporter = Reporter(settings)
-    case = open_case(Context.load(settings, reporter), request, has_log=bool(log), fix=given.fix)
-    report = explain_log(log, case) if log else _examine(case)
-    _show(report, case)
+    reporter = Reporter(settings)  # leaving its `with` ends the notice of a slow step
+    with reporter:
+        diagnosis = diagnose(Context.load(settings, reporter), request, log, fix=given.fix)
+    _show(diagnosis)
     try:
         if given.fix:
-            # A log may be old or another's, so only what the environment shows is repaired.
-            report = _show(_examine(case), case) if log else report
-            if _repair(report, case, ask=not given.yes):
-                case = Case(case.backend.reread())
-                report = _show(_examine(case), case)
+            with reporter:
+                diagnosis = for_repair(diagnosis)
+            if log:
+                _show(diagnosis)
+            with reporter:
+                repair = plan_fix(diagnosis)
+            if repair is None:
+                if not diagnosis.report.healthy:
+                    output.progress("Nothing was changed: --fix cannot make these repairs")
+            elif _approved(repair, settings, ask=not given.yes):
+                with reporter:
+                    diagnosis = apply_fix(diagnosis, repair)
+                _show(diagnosis)
     finally:
-        if settings.json:
-            output.result_json(
-                {
-                    "format": 1,
-                    "findings": [finding.to_dict() for finding in report.findings],
-                    "notes": report.notes,
-                    "tests": report.tests,
-                    "machine": to_profile(case.machine),
-                    "installed": list(map(str, case.builds.values())),
-                }
-            )
-    return 0 if report.healthy else ProofError.exit_code
+        if settings.json:  # the latest diagnosis, even if the repair failed
+            output.result_json(diagnosis.to_dict())
+    return 0 if diagnosis.report.healthy else ProofError.exit_code
 
 
 def _read(source: str) -> "Log":
@@ -82,20 +80,14 @@ def _read(source: str) -> "Log":
     return read_log(sys.stdin.buffer.read(LIMIT + 1) if sys.stdin else b"", "standard input")
 
 
-def _examine(case: "Case") -> "Report":
-    from .._doctor.diagnosis import examine
-
-    with output.if_slow("Running the test computations ..."):
-        return examine(case)
-
-
-def _show(report: "Report", case: "Case") -> "Report":
-    if case.backend.context.settings.json:
-        return report
-    output.result(f"Machine    {case.machine}, Python {case.machine.python}")
-    if case.builds:
-        numpy = filter(None, [case.distributions.get("numpy")])
-        output.result(f"Installed  {', '.join(map(str, [*case.builds.values(), *numpy]))}")
+def _show(diagnosis: "Diagnosis") -> None:
+    doctor, report = diagnosis.doctor, diagnosis.report
+    if doctor.settings.json:
+        return
+    output.result(f"Machine    {doctor.machine}, Python {doctor.machine.python}")
+    if doctor.builds:
+        abi_packages = filter(None, map(doctor.distributions.get, doctor.catalog.ecosystem.abi_packages))
+        output.result(f"Installed  {', '.join(map(str, [*doctor.builds.values(), *abi_packages]))}")
     for test in report.tests:
         output.result(f"Test       {test}")
     # One fault may call for the repair of several families, and is still one fault.
@@ -106,28 +98,17 @@ def _show(report: "Report", case: "Case") -> "Report":
         output.result(f"Note: {note}")
     if not report.findings:
         output.result("No problem found")
-    return report
 
 
-def _repair(report: "Report", case: "Case", *, ask: bool) -> bool:
-    """Returns whether the installer was set to work."""
-    from .._backends.base import Resolved
-    from .._doctor.repair import plan_repair
-
-    repairable = [finding for finding in report.findings if finding.repairable]
-    if not repairable:
-        if not report.healthy:
-            output.progress("Nothing was changed: --fix cannot make these repairs")
+def _approved(repair: "Repair", settings: "Settings", *, ask: bool) -> bool:
+    if settings.json:  # the plan has not been shown
+        output.progress(f"Plan: {' '.join(pin.requirement for pin in repair.resolution.pins)}")
+    if settings.dry_run:
+        output.progress("Nothing was changed")
         return False
-    with output.if_slow("Choosing builds ..."):
-        backend, resolution = plan_repair(case, repairable)
-    backend.context.on_event(Resolved(backend, resolution))
-    if backend.context.settings.json:
-        output.progress(f"Plan: {' '.join(pin.requirement for pin in resolution.pins)}")
-    if backend.context.settings.dry_run or (ask and not _confirmed()):
-        output.progress("Nothing was changed" + "; --yes carries the plan out" * (not backend.context.settings.dry_run))
+    if ask and not _confirmed():
+        output.progress("Nothing was changed; --yes carries the plan out")
         return False
-    backend.install(resolution)
     return True
 
 

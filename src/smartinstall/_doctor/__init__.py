@@ -1,1 +1,6 @@
-"""Whether an environment works: test computations, and the causes of failure."""
+"""Whether an environment works, and if not, why.
+
+`verify` runs each family's `smoke_test` after an install. For `smartinstall doctor`, `checks` holds what is installed
+against the machine, and `repair` plans the cure. A log is read by `logs`, searched for known messages by `symptoms`,
+and explained by `log_diagnosis`, which asks the `handlers` what each message means on this machine.
+"""

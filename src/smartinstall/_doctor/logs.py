@@ -1,4 +1,4 @@
-"""A pasted log: reading it, finding the user's own code in it, and quoting such text without their names."""
+"""Read a pasted log, find its exception and the user's own code in it, and quote it without private names."""
 
 import getpass
 import io
@@ -6,6 +6,8 @@ import platform
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from .._model.errors import UsageError
@@ -32,7 +34,7 @@ _LIBRARY = re.compile(
     re.I,
 )
 _RELAYS = ("ChildFailedError", "CalledProcessError")  # they say only that another process failed
-_TRACEBACK = re.compile(r"(exception:\s{1,9}|occurred:\s{1,9})?Traceback \(most recent")
+_TRACEBACK = re.compile(r"(?P<chained>exception:\s{1,9}|occurred:\s{1,9})?Traceback \(most recent")
 _EXCEPTION = re.compile(r"^[ \t]{0,20}(?:[\w.]{0,100}\.)?(\w{0,60}(?:Error|Exception))(?::|$)", re.M)
 _PATH = re.compile(
     r"(?:[A-Za-z]:[\\/]+Users[\\/]+[^\\/\n]+|(?<![\w:/.])(?:[A-Za-z]:|~)?[\\/]+[^\s\\/'\"():,]+)"
@@ -40,53 +42,80 @@ _PATH = re.compile(
 )
 
 
-class Log(NamedTuple):
-    text: str
-    abridged: bool = False
+class Frame(NamedTuple):
+    """One entry of a traceback."""
+
+    file: str  # with forward slashes
+    line: str
 
     @property
-    def flowed(self) -> str:
-        """On one line, since terminals and mail wrap messages anywhere."""
+    def is_users_own(self) -> bool:
+        return not _LIBRARY.search(self.file)
+
+
+class LoggedException(NamedTuple):
+    name: str  # such as KeyError
+    text: str  # from the first exception of its chain to a little past its own line
+
+
+@dataclass(frozen=True)
+class Log:
+    text: str
+    abridged: bool = False  # part of its middle was left out
+
+    @cached_property
+    def on_one_line(self) -> str:
+        """For searching, since terminals and mail wrap messages anywhere."""
         return " ".join(self.text.split())
 
-    def _frames(self) -> list[tuple[str, str]]:
-        found = (filter(None, frame.groups()) for frame in _FRAME.finditer(self.text))
-        return [(re.sub(r"\\+", "/", file), line) for file, line in found]
+    @cached_property
+    def _frames(self) -> list[Frame]:
+        frames = []
+        for found in _FRAME.finditer(self.text):
+            file, line = filter(None, found.groups())  # only one of the formats has matched
+            frames.append(Frame(re.sub(r"\\+", "/", file), line))
+        return frames
 
-    @property
+    @cached_property
     def place(self) -> str:
-        """The innermost line of the user's own code. The folders would give their name away."""
-        own = [(file, line) for file, line in self._frames() if not _LIBRARY.search(file)]
-        return f"{own[-1][0].rpartition('/')[2]}, line {own[-1][1]}" if own else ""
+        """The innermost line of the user's own code, if any. Its folders would give the user's name away."""
+        for frame in reversed(self._frames):
+            if frame.is_users_own:
+                return f"{frame.file.rpartition('/')[2]}, line {frame.line}"
+        return ""
 
     def calls_directly(self, module: str) -> bool:
         """Whether the innermost frame outside this module is the user's own."""
-        outside = [file for file, _ in self._frames() if f"/{module}/" not in file]
-        return bool(outside) and not _LIBRARY.search(outside[-1])
+        outside = [frame for frame in self._frames if f"/{module}/" not in frame.file]
+        return bool(outside) and outside[-1].is_users_own
 
     @property
     def modules(self) -> list[str]:
-        """The installed packages that it passes through, innermost first."""
+        """The installed packages that its tracebacks pass through, innermost first."""
         return list(dict.fromkeys(reversed(re.findall(r"-packages>?[\\/]+(\w+)", self.text))))
 
-    @property
-    def failure(self) -> tuple[str, str]:
-        """The name of the last exception, and its text with that of those that it was raised from."""
+    @cached_property
+    def exception(self) -> LoggedException | None:
+        """The last one, which is taken to have ended the program."""
         raised = [found for found in _EXCEPTION.finditer(self.text) if found[1] not in _RELAYS]
         if not raised:
-            return "", ""
+            return None
         last = raised[-1]
-        unchained = [found.start() for found in _TRACEBACK.finditer(self.text, 0, last.start()) if not found[1]]
+        tracebacks = _TRACEBACK.finditer(self.text, 0, last.start())
+        unchained = [found.start() for found in tracebacks if not found["chained"]]
         first = next(found for found in raised if found.start() >= max(unchained, default=last.start()))
-        return last[1], self.text[first.start() : last.end() + 2000]
+        return LoggedException(last[1], self.text[first.start() : last.end() + 2000])
 
 
 def read_log(data: bytes, name: str) -> Log:
+    """`name` is for the UsageError that refuses what is no log."""
     if len(data) > LIMIT:
         raise UsageError(f"{name} is larger than the limit of {LIMIT // 2**20} MB; give just the error")
     text = data.decode(encoding_of(data), errors="replace")
     abridged = len(text) > 2 * _KEPT
-    text = _DECORATION.sub("", text[:_KEPT] + _gist(text[_KEPT:-_KEPT]) + text[-_KEPT:] if abridged else text)
+    if abridged:
+        text = text[:_KEPT] + _abridge(text[_KEPT:-_KEPT]) + text[-_KEPT:]
+    text = _DECORATION.sub("", text)
     if not text.strip():
         raise UsageError(f"{name} is empty; errors go to standard error, so capture them with 2>&1")
     if len(_UNREADABLE.findall(text)) > 0.3 * len(text):
@@ -94,16 +123,16 @@ def read_log(data: bytes, name: str) -> Log:
     return Log("\n".join(text.splitlines()), abridged)
 
 
-def _gist(text: str) -> str:
-    """What is new in the middle of a long log or, where even that is too much, what is also alarming."""
-    lines = list(_new_lines(text.encode()))
+def _abridge(middle: str) -> str:
+    """Drop repeated lines. If too much is still left, keep only the lines that speak of an error or a warning."""
+    lines = list(_new_lines(middle.encode()))
     if sum(map(len, lines)) > _KEPT:
         lines = [b"\n", *filter(_ALARM.search, lines)]
     return b"".join(lines)[-_KEPT:].decode(errors="replace")
 
 
 def _new_lines(data: bytes) -> Iterator[bytes]:
-    """Those that differ from every earlier one in more than their numbers, as progress reports do not."""
+    """The lines that differ from every earlier one in more than their digits. That leaves out progress reports."""
     stream, seen = io.BytesIO(data), set[bytes]()
     while block := stream.read(_KEPT) + stream.readline():
         shapes = block.translate(_ONE_DIGIT).splitlines(keepends=True)

@@ -1,6 +1,6 @@
-"""The smallest change that cures the findings, as an ordinary request to the resolver."""
+"""Plan the smallest change that cures the findings, as an ordinary request to the resolver."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,90 +14,110 @@ from .._model.errors import NoBuildError
 from .._model.metadata import applicable
 from .._model.text import listed
 from .._resolve.resolution import Resolution
-from .case import Case
-from .finding import Finding
+from .context import DoctorContext, Finding
 
 
 class Repair(NamedTuple):
     backend: WheelBackend
     resolution: Resolution
 
+    @property
+    def gpus_used(self) -> int:
+        return sum(len(device.gpus) for device in self.resolution.devices)
 
-def plan_repair(case: Case, findings: Sequence[Finding]) -> Repair:
+
+def plan_repair(doctor: DoctorContext, findings: Sequence[Finding]) -> Repair:
     """`findings` are repairable ones. Raises NoBuildError if nothing fits."""
     families = {finding.family for finding in findings}
-    builds = [build for build in case.builds.values() if build.family.name in families]
+    builds = [build for build in doctor.builds.values() if build.family.name in families]
     extra = [parse_requirement(line) for finding in findings for line in finding.requires]
     damaged = frozenset(name for finding in findings for name in finding.damaged)
-    repair = _least_change(case, builds, extra, damaged)
-    if repair.resolution.satisfied and not damaged and not overlaps(case.distributions, case.backend.context.catalog):
+    repair = _smallest_change(doctor, builds, extra, damaged)
+    if repair.resolution.satisfied and not damaged and not overlaps(doctor.distributions, doctor.catalog):
         # The right builds are there and still fail, so their files are not what was published.
-        repair = _least_change(case, builds, extra, frozenset(build.name for build in builds))
-    _spare_conda(repair.resolution, extra, case)
+        repair = _smallest_change(doctor, builds, extra, frozenset(build.name for build in builds))
+    _refuse_to_overwrite_conda(doctor, repair.resolution, extra)
     return repair
 
 
-def _least_change(
-    case: Case, builds: Sequence[Build], extra: Sequence[InstallRequirement], suspect: frozenset[str]
+def _smallest_change(
+    doctor: DoctorContext, builds: Sequence[Build], extra: Sequence[InstallRequirement], damaged: frozenset[str]
 ) -> Repair:
-    """Keep every version, else the leads', else none; but never a version at the cost of a GPU."""
-    leads = frozenset(build.package for build in builds if build.package == build.family.lead)
+    """Try to keep every installed version, then only the leads', then none. A GPU counts for more than a version."""
+    everything = frozenset(build.package for build in builds)
+    leads = frozenset(build.package for build in builds if build.is_lead)
     repairs, refusals = [], []
-    for pinned in dict.fromkeys([frozenset(build.package for build in builds), leads, frozenset()]):
-        entries = [parse_requirement(b.package + f"=={b.release}" * (b.package in pinned)) for b in builds]
+    for kept in dict.fromkeys([everything, leads, frozenset()]):
+        lines = [f"{build.package}=={build.release}" if build.package in kept else build.package for build in builds]
         try:
-            repairs.append(_resolve(case, entries, extra, suspect))
+            repair = _resolve(doctor, [parse_requirement(line) for line in lines], extra, damaged)
         except NoBuildError as refusal:
             refusals.append(refusal)
             continue
-        if all(use.complete for use in repairs[-1].resolution.devices):
+        repairs.append(repair)
+        if all(device.complete for device in repair.resolution.devices):
             break
     if not repairs:
         raise refusals[-1]
-    return max(repairs, key=lambda repair: sum(len(use.gpus) for use in repair.resolution.devices))
+    return max(repairs, key=lambda repair: repair.gpus_used)
 
 
 def _resolve(
-    case: Case, frameworks: Sequence[InstallRequirement], extra: Sequence[InstallRequirement], suspect: frozenset[str]
+    doctor: DoctorContext,
+    frameworks: Sequence[InstallRequirement],
+    extra: Sequence[InstallRequirement],
+    damaged: frozenset[str],
 ) -> Repair:
-    """Only a plan shows what else will be installed, so plan again until others' limits on all of it are in."""
-    moving, planned = {entry.name for entry in extra}, {entry.name for entry in frameworks}
+    """Plan within the limits that the other installed packages set, which pip would ignore.
+
+    Only a plan shows which packages will change, so this plans again until it has the limits on all of them.
+    """
+    replanned = {requirement.name for requirement in frameworks}
+    changing = {requirement.name for requirement in extra}
     while True:
-        limits = list(_others_limits(moving, planned, case))
-        request = case.backend.request.adding(*frameworks, *extra, *limits)
-        backend = open_wheel_backend(case.backend.context, request, dry_run=False)
-        backend = replace(backend, installed=replace(backend.installed, damaged=backend.installed.damaged | suspect))
+        request = doctor.backend.request.adding(*frameworks, *extra, *_limits_on(changing, replanned, doctor))
+        backend = open_wheel_backend(doctor.backend.context, request, dry_run=False)
+        backend = replace(backend, installed=replace(backend.installed, damaged=backend.installed.damaged | damaged))
         resolution = backend.resolve()
-        added = {addition.name for addition in resolution.constraints}
-        added |= resolution.required - case.distributions.keys()
-        if not any(_others_limits(added - moving, planned, case)):
+        added = {constraint.name for constraint in resolution.constraints}
+        added |= resolution.required - doctor.distributions.keys()
+        if not _limits_on(added - changing, replanned, doctor):
             return Repair(backend, resolution)
-        moving |= added
+        changing |= added
 
 
-def _others_limits(names: set[str], planned: set[str], case: Case) -> Iterator[InstallRequirement]:
-    """What the rest of the environment needs of packages that are about to change, which pip would ignore."""
-    for other in case.distributions.values() if names else ():
-        if (member := case.backend.context.catalog.member(other.name)) and member.package.name in planned:
+def _limits_on(names: Collection[str], replanned: Collection[str], doctor: DoctorContext) -> list[InstallRequirement]:
+    """The versions of these packages that the installed ones require. The `replanned` frameworks have no say."""
+    if not names:
+        return []
+    limits = []
+    for distribution in doctor.distributions.values():
+        member = doctor.catalog.member(distribution.name)
+        if member and member.package.name in replanned:
             continue
-        for need in applicable(other.metadata.requires, case.backend.environment.markers):
-            if canonicalize_name(need.name) in names and need.specifier:
-                yield parse_requirement(f"{need.name}{need.specifier}", origin=f"required by the installed {other}")
+        for requirement in applicable(distribution.metadata.requires, doctor.backend.environment.markers):
+            if canonicalize_name(requirement.name) in names and requirement.specifier:
+                origin = f"required by the installed {distribution}"
+                limits.append(parse_requirement(f"{requirement.name}{requirement.specifier}", origin=origin))
+    return limits
 
 
-def _spare_conda(resolution: Resolution, extra: Sequence[InstallRequirement], case: Case) -> None:
-    """Refuse a plan in which pip would write over conda's files."""
+def _refuse_to_overwrite_conda(
+    doctor: DoctorContext, resolution: Resolution, extra: Sequence[InstallRequirement]
+) -> None:
     replaced = [
-        case.builds[choice.build.package].name
-        for choice in resolution.pins
-        if choice.build and not choice.installed and choice.build.package in case.builds
+        doctor.builds[pin.build.package].name
+        for pin in resolution.pins
+        if pin.build and not pin.installed and pin.build.package in doctor.builds
     ]
-    for entry in (*extra, *(parse_requirement(str(addition)) for addition in resolution.constraints)):
-        found = case.distributions.get(entry.name)
-        if found and not entry.req.specifier.contains(found.version, prereleases=True):
-            replaced.append(entry.name)
-    if condas := list(filter(case.is_condas, replaced)):
+    constraints = [parse_requirement(str(constraint)) for constraint in resolution.constraints]
+    for requirement in [*extra, *constraints]:
+        found = doctor.distributions.get(requirement.name)
+        if found and not requirement.req.specifier.contains(found.version, prereleases=True):
+            replaced.append(requirement.name)
+    from_conda = [name for name in replaced if doctor.belongs_to_conda(name)]
+    if from_conda:
         raise NoBuildError(
-            f"the repair would have pip overwrite {listed(condas)}, which conda installed",
-            [f"Let conda do it: smartinstall --installer conda {' '.join(case.builds)}"],
+            f"the repair would have pip overwrite {listed(from_conda)}, which conda installed",
+            [f"Let conda do it: smartinstall --installer conda {' '.join(doctor.builds)}"],
         )

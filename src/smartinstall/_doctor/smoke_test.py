@@ -26,6 +26,8 @@ class SmokeTestResult(NamedTuple):
     devices: tuple[str, ...] = ()  # those that it computed on
     failure: str = ""  # in one line
     output: str = ""  # all that the child wrote to standard error
+    timed_out: bool = False
+    lacks_module: bool = False  # it ended with ModuleNotFoundError
 
     def __str__(self) -> str:
         names = listed(build.package for build in self.builds)
@@ -84,7 +86,14 @@ def run_smoke_test(
         failure = _last_error(outcome.stderr) or f"it ended with exit code {outcome.code}"
     else:
         failure = "" if devices else "it found no device to compute on"
-    return SmokeTestResult(tuple(builds), devices, failure, outcome.stderr)
+    return SmokeTestResult(
+        tuple(builds),
+        devices,
+        failure,
+        outcome.stderr,
+        timed_out=outcome.code is None,
+        lacks_module=failure.startswith("ModuleNotFoundError"),
+    )
 
 
 def _last_error(stderr: str) -> str:

@@ -1,62 +1,95 @@
-"""Recognise the known kinds of message in a log. symptoms.toml holds them."""
+"""Find the known error messages in a log. They are data: each family's file has its own, and symptoms.toml the rest."""
 
 import re
-from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from string import ascii_lowercase, ascii_uppercase
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from packaging.version import Version
+
+from .._catalog.catalog import Catalog
+from .._catalog.family import Answer, Name, Pattern, Symptom, VersionRange, VersionText
+from .._catalog.schema import Words, read_table
 from .._system.files import read_toml
 from .logs import Log, anonymous
 
+SHARED_FILE = Path(__file__).with_name("symptoms.toml")
 _LOWER = str.maketrans(ascii_uppercase, ascii_lowercase)  # unlike str.lower, it keeps every position
 
 
 @dataclass(frozen=True, kw_only=True)
-class Symptom:
-    """The head of symptoms.toml describes each key."""
+class Djl:
+    """What Deep Java Library needs in order to load a framework's native library."""
 
     source: str
-    patterns: list[str]
-    cause: str
-    message: str
-    fix: str
-    reinstall_helps: bool = False
-    package: str = ""
-    vendor: str = "nvidia"
-    depends_on: str = ""
-    follows: str = ""
-    requires: str = ""
-    harmless: bool = False
-    unknown: bool = False
-    in_program: bool = False
+    package: Name  # the framework
+    variants: Words  # the kinds of its builds that DJL can load
+    library_folder: str  # below site-packages
+    release_pattern: Pattern  # one of its groups is DJL's release, in a log
+    variables: str  # they point DJL at an installed build
+    accepts: dict[str, Words]  # the framework's versions, by range of DJL releases
+    needs_macos: VersionText
+    last_for_old_macos: VersionText
+    old_macos: Answer
+    on_intel_macs: VersionRange
+    intel_mac: Answer
+    windows_fix: str
 
 
-class Clue(NamedTuple):
-    symptom: Symptom
-    details: dict[str, str]  # the pattern's named groups
-    fatal: bool  # it is in the exception that ended the program
+@dataclass(frozen=True, kw_only=True)
+class SharedData:
+    """symptoms.toml. Only doctor reads it, so it costs a plan nothing."""
+
+    symptoms: tuple[Symptom, ...]
+    device_advice: dict[str, str]
+    display_names: dict[str, str]
+    djl: Djl
 
 
 @cache
-def knowledge() -> dict[str, Any]:
-    return read_toml(Path(__file__).with_name("symptoms.toml"))
+def shared_data() -> SharedData:
+    return read_table(SharedData, read_toml(SHARED_FILE), check_values=False)
 
 
-def symptoms() -> list[Symptom]:
-    return [Symptom(**entry) for entry in knowledge()["symptoms"]]
+def display_name(name: str) -> str:
+    """NumPy for numpy."""
+    return shared_data().display_names.get(name, name)
 
 
-def recognise(log: Log) -> list[Clue]:
-    # Folding the text once is many times quicker than matching each pattern without regard to case.
-    text = log.flowed
-    folded, ending = text.translate(_LOWER), Log(log.failure[1]).flowed.translate(_LOWER)
-    clues = []
-    for symptom in symptoms():
-        if found := next(filter(None, (re.search(pattern, folded) for pattern in symptom.patterns)), None):
-            details = {name: anonymous(text[slice(*found.span(name))]) for name in found.groupdict()}
-            fatal = any(re.search(pattern, ending) for pattern in symptom.patterns)
-            clues.append(Clue(symptom, defaultdict(str, details), fatal))
-    return clues
+def all_symptoms(catalog: Catalog) -> list[Symptom]:
+    """In their order of precedence. Of two with the same `order`, a family's comes before a shared one."""
+    of_families = [symptom for family in catalog.families.values() for symptom in family.symptoms]
+    return sorted([*of_families, *shared_data().symptoms], key=lambda symptom: Version(symptom.order or "0"))
+
+
+class LogMatch(NamedTuple):
+    """A symptom that was found in a log."""
+
+    symptom: Symptom
+    groups: Mapping[str, str]  # the named groups of the pattern that matched, without private names
+    fatal: bool  # it is in the exception that ended the program
+
+
+def match_symptoms(log: Log, catalog: Catalog) -> list[LogMatch]:
+    # Lowering the text once is many times quicker than matching each pattern without regard to case.
+    text = log.on_one_line
+    lowered = text.translate(_LOWER)
+    exception = Log(log.exception.text).on_one_line.translate(_LOWER) if log.exception else ""
+    matches = []
+    for symptom in all_symptoms(catalog):
+        found = _search(symptom, lowered)
+        if found:
+            groups = {name: anonymous(text[found.start(name) : found.end(name)]) for name in found.groupdict()}
+            matches.append(LogMatch(symptom, groups, fatal=_search(symptom, exception) is not None))
+    return matches
+
+
+def _search(symptom: Symptom, text: str) -> re.Match[str] | None:
+    """The match of the first of its patterns that has one."""
+    for pattern in symptom.patterns:
+        if found := re.search(pattern, text):
+            return found
+    return None

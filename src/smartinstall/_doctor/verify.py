@@ -56,7 +56,7 @@ def verify(backend: WheelBackend, resolution: Resolution) -> Iterator[str]:
         else:
             yield f"Verified: {result}"
     if failures:
-        from .diagnosis import explain_failures  # only now, so that a good install stays quick
+        from .log_diagnosis import explain_failures  # only now, so that a good install stays quick
 
         diagnosis = [line for finding in explain_failures(failures, backend) for line in finding.lines()]
         raise ProofError(f"installed, but {failures[0]}", [*(f"{other}." for other in failures[1:]), *diagnosis])

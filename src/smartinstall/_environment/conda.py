@@ -1,8 +1,13 @@
 """What conda has recorded in an environment, and what programs need to run there."""
 
+import json
 import os
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+
+from .._model.variant import Variant
 
 _PROGRAM_FOLDERS = ("", "Library/bin", "Scripts") if os.name == "nt" else ("bin",)
 
@@ -25,6 +30,43 @@ def installed_records(prefix: Path | None) -> dict[str, PackageRecord]:
     files = (prefix / "conda-meta").glob("*-*-*.json") if prefix else ()
     records = (PackageRecord(*file.stem.rsplit("-", 2)) for file in files)
     return {record.name: record for record in records}
+
+
+class ModuleOwner(NamedTuple):
+    """The conda package that installed a top-level module."""
+
+    name: str
+    version: str
+    entries: frozenset[str]  # its files and folders directly in site-packages
+
+
+class ModuleRecords:
+    """What conda's records say of Python modules. A record stays after pip has written over its files."""
+
+    def __init__(self, prefix: Path) -> None:
+        self._folder = prefix / "conda-meta"
+        self.owner = cache(self._owner)
+
+    def variant(self, module: str) -> Variant | None:
+        """From the build strings, as conda gives a CUDA build the same name and metadata as a CPU build."""
+        build_strings = (path.stem.rpartition("-")[2] for path in self._named_like(module))
+        variants = filter(None, map(Variant.mentioned_in, build_strings))
+        return max(variants, key=lambda variant: (bool(variant.vendor), variant.version), default=None)
+
+    def _owner(self, module: str) -> ModuleOwner | None:
+        for path in self._named_like(module):
+            with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+                record = json.loads(path.read_bytes())
+                files = [file.replace("\\", "/").partition("site-packages/")[2] for file in record["files"]]
+                if f"{module}/__init__.py" in files:
+                    entries = frozenset(file.partition("/")[0] for file in files)
+                    return ModuleOwner(record["name"], record["version"], entries)
+        return None
+
+    def _named_like(self, module: str) -> list[Path]:
+        """Such as pytorch for torch, and jaxlib for jax. The records run to megabytes, so only these are read."""
+        paths = sorted(self._folder.glob("*.json"))
+        return [path for path in paths if module.replace("_", "-") in path.name.replace("_", "-")]
 
 
 def activation_variables(prefix: Path) -> dict[str, str]:

@@ -1,13 +1,124 @@
-"""smartinstall doctor: examine an environment or a log, and repair."""
+"""smartinstall doctor: examine an environment or explain a log, and repair.
 
-from .._backends.base import Context
+`diagnose` changes nothing. A repair is `for_repair`, `plan_fix` and `apply_fix`, so that a caller can ask in between.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from .._backends.base import Context, Resolved, Started
 from .._backends.wheels import open_wheel_backend
-from .._doctor.case import Case
+from .._catalog.fit import gpu_incompatibility
+from .._doctor.checks import check_environment
+from .._doctor.context import DoctorContext, Report
+from .._doctor.log_diagnosis import explain_failure, explain_log
+from .._doctor.logs import Log, anonymous
+from .._doctor.repair import Repair, plan_repair
+from .._doctor.smoke_test import SmokeTestResult, hiding_mask, run_smoke_test
 from .._formats.request import Request
+from .._machine.model import Machine
+from .._machine.profile import to_profile
+from .._machine.target import find_target
 
 
-def open_case(context: Context, request: Request, *, has_log: bool, fix: bool) -> Case:
+@dataclass(frozen=True)
+class Diagnosis:
+    """A report, with the environment that it is about."""
+
+    doctor: DoctorContext
+    report: Report
+    of_log: bool = False  # it explains a log, and no test computation was run
+
+    def to_dict(self) -> dict[str, object]:
+        """What `doctor --json` prints."""
+        return {
+            "format": 1,
+            "findings": [finding.to_dict() for finding in self.report.findings],
+            "notes": list(self.report.notes),
+            "tests": list(self.report.tests),
+            "machine": to_profile(self.doctor.machine),
+            "installed": [str(build) for build in self.doctor.builds.values()],
+        }
+
+
+def diagnose(context: Context, request: Request, log: Log | None = None, *, fix: bool = False) -> Diagnosis:
+    """Explain the log or, with none, examine the environment.
+
+    `request` holds the installer's options. `fix` says that a repair may follow, so the environment must be this
+    machine's to change.
+    """
     backend = open_wheel_backend(context, request, dry_run=not fix)
-    if has_log and context.settings.machine and not context.settings.python and not fix:
-        return Case(backend.with_installed({}))  # the log is of somebody else's environment
-    return Case(backend)
+    if log is None:
+        return _examine(DoctorContext(backend))
+    if context.settings.machine and not context.settings.python and not fix:
+        backend = backend.with_installed({})  # the log is of somebody else's environment
+    doctor = DoctorContext(backend)
+    return Diagnosis(doctor, explain_log(log, doctor), of_log=True)
+
+
+def for_repair(diagnosis: Diagnosis) -> Diagnosis:
+    """The diagnosis that a repair may rest on. A log may be old or another's, so only the environment counts."""
+    return _examine(diagnosis.doctor) if diagnosis.of_log else diagnosis
+
+
+def plan_fix(diagnosis: Diagnosis) -> Repair | None:
+    """None if no finding is one that an installer can cure. Raises NoBuildError if no build would cure them."""
+    repairable = [finding for finding in diagnosis.report.findings if finding.repairable]
+    if not repairable:
+        return None
+    on_event = diagnosis.doctor.backend.context.on_event
+    on_event(Started("Choosing builds"))
+    repair = plan_repair(diagnosis.doctor, repairable)
+    on_event(Resolved(repair.backend, repair.resolution))
+    return repair
+
+
+def apply_fix(diagnosis: Diagnosis, repair: Repair) -> Diagnosis:
+    """Run the installer, and examine the environment again."""
+    repair.backend.install(repair.resolution)
+    return _examine(DoctorContext(diagnosis.doctor.backend.reread()))
+
+
+def _examine(doctor: DoctorContext) -> Diagnosis:
+    """The checks, and then each family's test computation."""
+    doctor.backend.context.on_event(Started("Running the test computations"))
+    checked = check_environment(doctor)
+    findings, tests = list(checked.findings), []
+    for result in _run_tests(doctor):
+        if isinstance(result, SmokeTestResult) and result.failure:
+            tests.append(anonymous(str(result)))
+            findings += explain_failure(result, doctor, findings)
+        else:
+            tests.append(str(result))
+    notes = [note for note in checked.notes if not any(note in finding.message for finding in findings)]
+    if not doctor.builds:
+        if doctor.backend.environment_suits_target:
+            notes.append("No framework is installed here.")
+        else:
+            notes.append("The environment is not for that machine, so it was not examined.")
+    return Diagnosis(doctor, Report(tuple(dict.fromkeys(findings)), tuple(notes), tuple(tests)))
+
+
+def _run_tests(doctor: DoctorContext) -> Iterator[SmokeTestResult | str]:
+    """Each family's result, or a sentence on why it cannot be tested here."""
+    if not doctor.families:
+        return
+    here = _this_machine(doctor)
+    for family, builds in doctor.families.items():
+        lead = builds[0]
+        if not lead.is_lead or not family.packages[lead.package].smoke_test:
+            continue
+        gpus = [gpu for gpu in here.gpus if not gpu_incompatibility(lead, gpu, here)]
+        if hiding_mask(gpus):
+            gpus = []
+        if lead.facts.needs_gpu and not gpus:
+            yield f"{lead.package} was not tested: it needs a GPU that it can use"
+        else:
+            yield run_smoke_test(builds, gpus, here, doctor.backend.environment, timeout=doctor.settings.verify_timeout)
+
+
+def _this_machine(doctor: DoctorContext) -> Machine:
+    """The tests run here, whatever machine was declared."""
+    if not doctor.target.declared:
+        return doctor.machine
+    return find_target(replace(doctor.settings, machine=()), doctor.backend.environment.interpreter).machine

@@ -1,0 +1,178 @@
+"""The values that all of doctor shares: what it knows of an environment, and what it concludes."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from .._backends.wheels import WheelBackend
+from .._catalog.build import Build
+from .._catalog.catalog import Catalog
+from .._catalog.family import Family
+from .._catalog.fit import gpu_incompatibility
+from .._environment.conda import ModuleRecords
+from .._environment.distributions import Distribution
+from .._machine.model import Gpu, Machine, Target
+from .._model.causes import Cause
+from .._model.variant import CPU, Variant
+from .._system.settings import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One problem, with its cure."""
+
+    cause: Cause
+    message: str
+    reinstall_helps: bool
+    fix: str
+    family: str = ""  # the name of the family that it is about; empty if it is about the machine
+    repairable: bool = False  # --fix can cure it, by planning that family again
+    requires: tuple[str, ...] = ()  # what the repair must install besides
+    damaged: tuple[str, ...] = ()  # distributions that the repair must install again
+    harmless: bool = False  # it is a message that only looks like an error
+    unknown: bool = False  # doctor cannot tell whether reinstalling helps
+
+    def lines(self) -> Iterator[str]:
+        heading = "Harmless" if self.harmless else "Problem"
+        yield f"{heading} ({self.cause}): {self.message}"
+        if self.unknown:
+            yield f"  Whether reinstalling helps is unknown. {self.fix}"
+        elif self.reinstall_helps:
+            yield f"  Reinstalling helps. {self.fix}"
+        else:
+            yield f"  Reinstalling does not help. {self.fix}"
+
+    def to_dict(self) -> dict[str, object]:
+        return {
+            "cause": self.cause.value,
+            "message": self.message,
+            "reinstall_helps": self.reinstall_helps,
+            "fix": self.fix,
+        }
+
+
+@dataclass(frozen=True)
+class Report:
+    findings: tuple[Finding, ...] = ()  # most important first
+    notes: tuple[str, ...] = ()  # worth knowing, but no failure
+    tests: tuple[str, ...] = ()  # how each test computation went
+
+    @property
+    def healthy(self) -> bool:
+        return all(finding.harmless for finding in self.findings)
+
+
+@dataclass(frozen=True)
+class DoctorContext:
+    """One environment on one machine, at one moment. After an installer has run, make a new one."""
+
+    backend: WheelBackend
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.backend.context.catalog
+
+    @property
+    def settings(self) -> Settings:
+        return self.backend.context.settings
+
+    @property
+    def target(self) -> Target:
+        return self.backend.target
+
+    @property
+    def machine(self) -> Machine:
+        return self.backend.target.machine
+
+    @property
+    def gpu_tag(self) -> Variant | None:
+        """The GPU variant that stands in for the hardware, as after `--machine cu126` or in a CUDA base image."""
+        return None if self.target.variant == CPU else self.target.variant
+
+    @property
+    def distributions(self) -> Mapping[str, Distribution]:
+        return self.backend.installed.distributions
+
+    @property
+    def runtime_libraries(self) -> list[Distribution]:
+        """The installed wheels that only GPU builds need, such as cuDNN."""
+        return [each for name, each in self.distributions.items() if self.catalog.is_runtime(name)]
+
+    @cached_property
+    def conda(self) -> ModuleRecords:
+        return ModuleRecords(self.backend.environment.prefix)
+
+    @cached_property
+    def builds(self) -> Mapping[str, Build]:
+        """The installed builds, by package."""
+        return {package: self._as_conda_built(build) for package, build in self.backend.installed.builds.items()}
+
+    def _as_conda_built(self, build: Build) -> Build:
+        """Correct a build that conda installed: the catalog's variants and GPUs are true only of wheels."""
+        lead = build.family.packages[build.family.lead]
+        records_own_variant = lead.module and build.family.inspection
+        if not self.distributions[build.name].from_conda or records_own_variant:
+            return build
+        variant = self.conda.variant(lead.module or lead.name)
+        if variant is None:
+            return build
+        facts = replace(build.facts, gpus=("any",) if variant.vendor else (), toolkit="")
+        return replace(build, variant=variant, facts=facts)
+
+    @cached_property
+    def families(self) -> Mapping[Family, list[Build]]:
+        """The builds of each installed family. The lead comes first, if it is installed."""
+        families = dict.fromkeys(build.family for build in self.builds.values())
+        return {
+            family: [self.builds[package] for package in family.packages if package in self.builds]
+            for family in families
+        }
+
+    def usable_gpus(self, build: Build) -> list[Gpu]:
+        return [gpu for gpu in self.machine.gpus if not gpu_incompatibility(build, gpu, self.machine)]
+
+    def import_name(self, build: Build) -> str:
+        """The catalog's name for its module, or else the one with most of its code: paddle for paddlepaddle."""
+        files = self.backend.installed.file_stamps[build.name]
+        counts = Counter(file.partition("/")[0] for file in files if file.endswith(".py"))
+        largest = max(counts, key=counts.__getitem__, default=build.package.replace("-", "_"))
+        return build.family.packages[build.package].module or largest.removesuffix(".py")
+
+    def belongs_to_conda(self, name: str) -> bool:
+        """Whether pip would overwrite conda's files by replacing this distribution."""
+        if name not in self.distributions:
+            return False
+        member = self.catalog.member(name)
+        module = member.package.module if member else ""
+        return self.distributions[name].from_conda or self.conda.owner(module or name) is not None
+
+    def install_command(self, package: str) -> str:
+        """The command that gives a package its right build. It names no path, so it can go into a bug report."""
+        if not package:
+            return "`smartinstall doctor --fix`"
+        build = self.builds.get(package)
+        if build and self.belongs_to_conda(build.name):
+            return f"`smartinstall --installer conda {package}`"
+        return f"`smartinstall {package}`"
+
+    def reinstall_finding(self, cause: Cause, message: str, build: Build) -> Finding:
+        """A finding that is cured by planning the build's family again."""
+        by_conda = self.belongs_to_conda(build.name)
+        if by_conda:
+            fix = f"conda installed it, so pip must not replace it: run {self.install_command(build.package)}."
+        else:
+            fix = "Run `smartinstall doctor --fix`."
+        return Finding(
+            cause=cause,
+            message=message,
+            reinstall_helps=True,
+            fix=fix,
+            family=build.family.name,
+            repairable=not by_conda,
+        )
+
+
+def sentence(text: str) -> str:
+    """With a capital and a full stop."""
+    return f"{text[:1].upper()}{text[1:].rstrip('.')}."

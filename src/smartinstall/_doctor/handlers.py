@@ -1,0 +1,398 @@
+"""What one known message means on this machine.
+
+The same message can have opposite cures: "Torch not compiled with CUDA enabled" calls for another build beside a GPU,
+and for a change to the program without one. A symptom's `depends_on` names the handler that decides. A handler
+prefers what the checks found in the environment, since that is more exact than a message.
+"""
+
+import os
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from .._backends.wheels import open_wheel_backend
+from .._catalog.build import Build
+from .._catalog.family import Answer, Family, SpecialCase, Symptom, in_range
+from .._formats.request import Request
+from .._index import snapshots
+from .._machine.model import Gpu, Machine, architecture_of
+from .._model.causes import Cause
+from .._model.errors import NoBuildError, SmartinstallError
+from .._model.text import dotted, listed, numbers
+from .checks import NO_BUILD_FIXES, best_known_build_incompatibility, shadowing_finding
+from .context import DoctorContext, Finding, sentence
+from .logs import Log, anonymous
+from .smoke_test import MASKS
+from .symptoms import LogMatch, display_name, shared_data
+
+_KEEP_A_BUILD_FROM_THE_GPU = (
+    Cause.CLOBBERED_DISTRIBUTIONS,
+    Cause.CPU_BUILD_ON_GPU_MACHINE,
+    Cause.GPU_ARCH_UNSUPPORTED,
+    Cause.DRIVER_TOO_OLD,
+    Cause.DRIVER_BROKEN,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatchContext:
+    """One known message in a log, and all that may bear on it."""
+
+    match: LogMatch
+    log: Log
+    doctor: DoctorContext
+    environment_findings: Sequence[Finding]  # from the checks
+    package: str  # whose message it is; empty if nothing tells
+    place: str  # where it arose in the user's own code; empty if the log does not show that
+
+    @property
+    def symptom(self) -> Symptom:
+        return self.match.symptom
+
+    @property
+    def family(self) -> Family | None:
+        """If nothing tells, the reference family, whose builds reach the most GPUs."""
+        catalog = self.doctor.catalog
+        member = catalog.member(self.package or catalog.reference_family.lead)
+        return member.family if member else None
+
+    @property
+    def build(self) -> Build | None:
+        """The installed build of the package."""
+        return self.doctor.builds.get(self.package)
+
+    def group(self, name: str) -> str:
+        return self.match.groups.get(name, "")
+
+    def format(self, template: str) -> str:
+        values = defaultdict(str, self.match.groups)  # a group of another pattern is empty
+        values.update(package=self.package or "framework", command=self.doctor.install_command(self.package))
+        return template.format_map(values)
+
+    def in_program(self, change: str) -> str:
+        return f"In {self.place or 'the program'}: {change}."
+
+    def device_advice(self, vendor: str = "") -> str:
+        """How to make the program ask for the CPU or, if the framework can, for this vendor's GPU."""
+        advice = shared_data().device_advice
+        if self.package and self.family:
+            for family in self.doctor.catalog.families.values():  # a user's may have taken over a shipped lead
+                if family.lead == self.family.lead and family.device_advice:
+                    advice = family.device_advice
+        if vendor in advice:
+            return self.in_program(f"{advice['cpu']}; {advice[vendor]}")
+        return self.in_program(advice["cpu"])
+
+    def found_in_environment(self, *causes: Cause) -> list[Finding]:
+        """The checks' findings with these causes, about this family or about the machine."""
+        subjects = ("", self.family.name) if self.family else ("",)
+        return [each for each in self.environment_findings if each.family in subjects and each.cause in causes]
+
+    def finding(self, answer: Answer | None = None) -> Finding:
+        """The finding that the data gives: the symptom's own, or that of one of its other answers."""
+        answer = answer or self.symptom
+        fix = self.format(answer.fix)
+        pip_can_replace = self.build is not None and not self.doctor.belongs_to_conda(self.build.name)
+        return Finding(
+            cause=answer.cause,
+            message=self.format(answer.message),
+            reinstall_helps=answer.reinstall_helps,
+            fix=self.in_program(fix) if answer.in_program else fix,
+            family=self.family.name if self.family else "",
+            repairable=answer.reinstall_helps and pip_can_replace,
+            requires=self.symptom.requires,
+            harmless=self.symptom.harmless and not self.symptom.depends_on,
+            unknown=self.symptom.unknown,
+        )
+
+    def no_build_finding(self, message: str, gpus: Sequence[Gpu], machine: Machine) -> Finding | None:
+        """A finding that starts with `message`, if no build of the family can use any of these GPUs."""
+        if not self.family or not gpus:
+            return None
+        limit, *others = (best_known_build_incompatibility(self.family, gpu, machine) for gpu in gpus)
+        if limit is None or None in others:
+            return None
+        fix = self.format(NO_BUILD_FIXES[limit.cause])
+        if limit.cause is Cause.GPU_ARCH_UNSUPPORTED:
+            fix = f"{fix} {self.device_advice()}"
+        return Finding(cause=limit.cause, message=f"{message} {limit.reason}", reinstall_helps=False, fix=fix)
+
+
+def handle(context: MatchContext) -> list[Finding]:
+    """The findings for one message, most important first."""
+    for case in context.symptom.special_cases:
+        if _applies(case, context):
+            return [context.finding(case)]
+    return HANDLERS[context.symptom.depends_on](context)
+
+
+def _applies(case: SpecialCase, context: MatchContext) -> bool:
+    log = context.log
+    if case.if_exception_has and not (log.exception and case.if_exception_has in log.exception.text.lower()):
+        return False
+    if case.if_program_calls:
+        return bool(context.place) and log.calls_directly(case.if_program_calls)
+    return True
+
+
+def _handle_any_machine(context: MatchContext) -> list[Finding]:
+    cause = context.symptom.cause
+    if cause is Cause.OTHER:  # two findings of this cause need have nothing to do with each other
+        return [context.finding()]
+    return context.found_in_environment(cause) or [context.finding()]
+
+
+# The program looked for a GPU and got none
+
+
+def _handle_gpu(context: MatchContext) -> list[Finding]:
+    if not context.symptom.with_gpu:
+        return _why_no_gpu(context, context.finding())
+    # The symptom's own fix works on any machine. Beside a GPU it is only a workaround, so the real cause comes first.
+    causes = _why_no_gpu(context, context.finding(context.symptom.with_gpu))
+    return [*(each for each in causes if each.cause is not Cause.GPU_CODE_WITHOUT_GPU), context.finding()]
+
+
+def _why_no_gpu(context: MatchContext, default: Finding) -> list[Finding]:
+    """`default` is the finding for a machine with a working GPU of the symptom's vendor."""
+    doctor = context.doctor
+    gpus = [gpu for gpu in doctor.machine.gpus if gpu.vendor == context.symptom.vendor]
+    rocm_gpus = _gpus_for_rocm(context)
+    has_declared_tag = doctor.target.declared and doctor.gpu_tag
+    if not (gpus or rocm_gpus or has_declared_tag):
+        return [_without_gpu(context)]
+    hidden_gpus = [finding for finding in context.found_in_environment(Cause.OTHER) if not finding.family]
+    if known := hidden_gpus + context.found_in_environment(*_KEEP_A_BUILD_FROM_THE_GPU):
+        return known
+    if no_build := context.no_build_finding(default.message, gpus, doctor.machine):
+        return [no_build]
+    if rocm_gpus and not gpus:
+        is_cpu_build = default.cause is Cause.CPU_BUILD_ON_GPU_MACHINE
+        finding = replace(
+            default,
+            cause=default.cause if is_cpu_build else Cause.GPU_ARCH_UNSUPPORTED,
+            message=f"This build cannot use the {listed(rocm_gpus)}, which needs one for ROCm.",
+            reinstall_helps=True,
+            fix=context.format("Run {command}."),
+        )
+        return [finding]
+    return [_with_working_gpu(context, default)]
+
+
+def _gpus_for_rocm(context: MatchContext) -> list[Gpu]:
+    """The AMD cards that could serve a program that asks for CUDA, as ROCm builds answer to the name "cuda"."""
+    machine, family = context.doctor.machine, context.family
+    if context.symptom.vendor != "nvidia" or family is None:
+        return []
+    cards = [gpu for gpu in machine.gpus if gpu.vendor == "amd" and not gpu.integrated]
+    return [gpu for gpu in cards if not best_known_build_incompatibility(family, replace(gpu, problem=None), machine)]
+
+
+def _with_working_gpu(context: MatchContext, finding: Finding) -> Finding:
+    doctor, build = context.doctor, context.build
+    masks = [mask for mask in MASKS.get(context.symptom.vendor, ()) if mask in os.environ]
+    if finding.cause is Cause.DRIVER_BROKEN and masks and not doctor.target.declared:
+        fix = f"Check that {listed(masks)} names a GPU that exists; they count from 0."
+        return replace(finding, fix=f"{fix} {finding.fix}")
+    if finding.cause is Cause.CPU_BUILD_ON_GPU_MACHINE and build and doctor.usable_gpus(build):
+        fix = f"The {build} here suits the GPU, so give the program's own interpreter to --python."
+        return replace(finding, fix=f"{fix} {finding.fix}", repairable=False)
+    return finding
+
+
+def _without_gpu(context: MatchContext) -> Finding:
+    doctor, vendor = context.doctor, display_name(context.symptom.vendor)
+    if context.symptom.harmless:
+        return Finding(
+            cause=Cause.NOT_AN_INSTALL_PROBLEM,
+            message=f"{context.package} found no {vendor} GPU, as there is none here, so it uses the CPU.",
+            reinstall_helps=False,
+            fix="Nothing needs doing.",
+            harmless=True,
+        )
+    other_vendor = next((gpu.vendor for gpu in doctor.machine.gpus if architecture_of(gpu)), "")
+    fix = context.device_advice(other_vendor)
+    if doctor.target.hints.container:
+        fix += " In a container, the GPU must be passed in: docker run --gpus all."
+    return Finding(
+        cause=Cause.GPU_CODE_WITHOUT_GPU,
+        message=f"The program asks for an {vendor} GPU, and this machine has none. "
+        "No build and no CUDA toolkit can change that.",
+        reinstall_helps=False,
+        fix=fix,
+    )
+
+
+# The build does not suit the GPU or the driver
+
+
+def _handle_kernels(context: MatchContext) -> list[Finding]:
+    if known := context.found_in_environment(Cause.GPU_ARCH_UNSUPPORTED):
+        return known
+    finding, build = context.finding(), context.build
+    gpus, machine = _hardware_in_message(context)
+    if no_build := context.no_build_finding(finding.message, gpus, machine):
+        return [replace(no_build, cause=finding.cause)]
+    build_suits_gpus = build and gpus and len(context.doctor.usable_gpus(build)) == len(gpus)
+    if build_suits_gpus and not context.group("capability"):
+        message = f"{build} has kernels for the {listed(gpus)}, so a compiled extension lacks them."
+        fix = "Reinstall the last package in the traceback, or compile it for this GPU, with --no-cache-dir."
+        return [replace(finding, message=message, fix=fix, repairable=False)]
+    return [finding]
+
+
+def _handle_driver(context: MatchContext) -> list[Finding]:
+    if known := context.found_in_environment(Cause.DRIVER_TOO_OLD):
+        return known
+    finding = context.finding()
+    gpus, machine = _hardware_in_message(context)
+    finding = context.no_build_finding(finding.message, gpus, machine) or finding
+    if level := _cuda_level_in_message(context):
+        finding = replace(finding, message=f"The driver is for CUDA {level}. {finding.message}")
+    return [replace(finding, cause=Cause.DRIVER_TOO_OLD)]
+
+
+def _hardware_in_message(context: MatchContext) -> tuple[list[Gpu], Machine]:
+    """The GPUs and the machine that a message is about. The capability or driver that it names overrides ours."""
+    vendor, machine = context.symptom.vendor, context.doctor.machine
+    gpus = [replace(gpu, problem=None) for gpu in machine.gpus if gpu.vendor == vendor]
+    if digits := re.sub(r"\D", "", context.group("capability")):
+        arch = dotted(divmod(int(digits), 10))  # sm_86 and 8.6 alike
+        gpus = [gpu for gpu in gpus if gpu.arch == arch] or [Gpu(vendor=vendor, name="GPU", arch=arch)]
+    if vendor == "nvidia" and not machine.nvidia_driver and not machine.jetson_l4t:
+        machine = replace(machine, cuda_level="99.0")  # an unknown driver rules nothing out
+    if level := _cuda_level_in_message(context):
+        machine = replace(machine, nvidia_driver=None, cuda_level=level)
+        gpus = gpus or [Gpu(vendor=vendor, name="GPU")]
+    if machine.os == "macos":  # such a message comes from another computer
+        machine = replace(machine, os="linux", arch="x86_64")
+    return gpus, machine
+
+
+def _cuda_level_in_message(context: MatchContext) -> str | None:
+    """12.4, where the message has 12040."""
+    level = context.group("level")
+    if not level.isdecimal():
+        return None
+    major, rest = divmod(int(level), 1000)
+    return f"{major}.{rest // 10}"
+
+
+# A CUDA library is missing or of the wrong version
+
+
+def _handle_libraries(context: MatchContext) -> list[Finding]:
+    doctor, finding = context.doctor, context.finding()
+    if shadowing := shadowing_finding(doctor):
+        return [replace(shadowing, cause=finding.cause)]
+    causes = Cause.MISSING_CUDA_LIBRARY, Cause.CLOBBERED_DISTRIBUTIONS, Cause.FAMILY_MISMATCH
+    if known := context.found_in_environment(*causes):
+        return known
+    if finding.reinstall_helps and not doctor.machine.gpus and not doctor.gpu_tag:
+        command = f"`smartinstall --machine cpu {context.package or 'PACKAGE'}`"
+        fix = f"This machine has no GPU, so take the CPU build, if there is one: {command}."
+        return [replace(finding, fix=fix)]
+    gpus = [gpu for gpu in doctor.machine.gpus if gpu.vendor == "nvidia"]
+    if no_build := context.no_build_finding(finding.message, gpus, doctor.machine):
+        return [replace(no_build, cause=finding.cause)]
+    return [finding]
+
+
+# An installer found no wheel
+
+
+def _handle_wheel(context: MatchContext) -> list[Finding]:
+    """Ask the resolver, from the index snapshots alone, whether smartinstall would find one."""
+    requirement = context.group("requirement")
+    name = re.split(r"[^\w.-]", requirement)[0].lower().replace("_", "-")
+    member = context.doctor.catalog.member(name)
+    if member is None:
+        return []
+    offline = context.doctor.backend.context.with_settings(offline=True, mirror=())
+    try:
+        backend = open_wheel_backend(offline, Request.from_arguments([requirement]), dry_run=True)
+        backend.with_installed({}).resolve()
+    except NoBuildError as refusal:
+        if _has_snapshot(member.package.name, context.doctor):  # without one, a refusal proves nothing
+            message, fix = sentence(refusal.message), anonymous(" ".join(refusal.hints))
+            return [replace(context.finding(), message=message, reinstall_helps=False, fix=fix)]
+    except SmartinstallError:
+        pass  # offline, nothing more is known
+    return [context.finding()]
+
+
+def _has_snapshot(package: str, doctor: DoctorContext) -> bool:
+    folders = [snapshots.SHIPPED]
+    if doctor.settings.snapshots:
+        folders.insert(0, Path(doctor.settings.snapshots))
+    return bool(snapshots.load(snapshots.DEFAULT_INDEX, package, folders))
+
+
+# Deep Java Library could not load its native framework
+
+
+def _handle_djl(context: MatchContext) -> list[Finding]:
+    machine, djl = context.doctor.machine, shared_data().djl
+    found = re.search(djl.release_pattern, context.log.text)
+    release = Version(next(filter(None, found.groups()))) if found else None
+    is_old_macos = machine.os == "macos" and (0,) < numbers(machine.os_version or "") < numbers(djl.needs_macos)
+    is_intel_mac = (machine.os, machine.arch) == ("macos", "x86_64")
+    if is_old_macos:
+        finding, release = context.finding(djl.old_macos), Version(djl.last_for_old_macos)
+    elif is_intel_mac and not (release and in_range(release, djl.on_intel_macs)):
+        finding = context.finding(djl.intel_mac)
+    elif machine.os == "windows":
+        finding = replace(context.finding(), fix=djl.windows_fix)
+    else:
+        finding = context.finding()
+    if advice := _djl_with_installed_build(release, context.doctor):
+        finding = replace(finding, fix=f"{finding.fix} {advice}")
+    return [finding]
+
+
+def _djl_with_installed_build(release: Version | None, doctor: DoctorContext) -> str:
+    """How to point this release of DJL at the installed framework, or why that cannot work."""
+    djl = shared_data().djl
+    build = doctor.builds.get(djl.package)
+    if build is None or build.variant.kind not in djl.variants:
+        return ""
+    accepts = {
+        releases: versions
+        for releases, versions in djl.accepts.items()
+        if release is None or in_range(release, releases)
+    }
+    for releases, versions in accepts.items():
+        if str(build.release) in versions:
+            folder = doctor.distributions[build.name].info.parent / djl.library_folder
+            variables = djl.variables.format(
+                folder=_for_shell(folder, doctor.machine.os), version=build.release, variant=build.variant
+            )
+            return f"DJL {release or releases} can use the installed {djl.package}, with {variables}"
+    if release is None or not accepts:
+        return ""
+    accepted = listed((version for versions in accepts.values() for version in versions), "or")
+    return f"DJL {release} takes {djl.package} {accepted}, not the installed {build.release}."
+
+
+def _for_shell(folder: Path, system: str) -> str:
+    """The home folder is written as a variable, since its name is the user's."""
+    if not folder.is_relative_to(Path.home()):
+        return str(folder) if system == "windows" else shlex.quote(str(folder))
+    rest = str(folder.relative_to(Path.home()))
+    return f"%USERPROFILE%\\{rest}" if system == "windows" else f'"$HOME"/{shlex.quote(rest)}'
+
+
+HANDLERS: dict[str, Callable[[MatchContext], list[Finding]]] = {
+    "": _handle_any_machine,
+    "gpu": _handle_gpu,
+    "kernels": _handle_kernels,
+    "driver": _handle_driver,
+    "libraries": _handle_libraries,
+    "wheel": _handle_wheel,
+    "djl": _handle_djl,
+}
