@@ -1,301 +1,149 @@
-"""`doctor --error`. The logs are written for these tests in the frameworks' manner, and model-labelled."""
+"""The symptoms as data: the shipped ones, and those of a user's family file."""
 
-import getpass
-import io
-import platform
-import random
-import re
-import sys
-import time
+from dataclasses import fields
+from typing import get_args
 
 import pytest
-from support import world
-from support.world import A100, CPU, H100, PASCAL, mac, machine
+from packaging.version import Version
+from support.world import CPU, H100
 
-from smartinstall._doctor.logs import anonymous
+from smartinstall._catalog.catalog import SHIPPED, check_symptoms, load_catalog, read_family
+from smartinstall._catalog.family import Symptom
+from smartinstall._catalog.schema import read_table
+from smartinstall._doctor.handlers import HANDLERS
+from smartinstall._doctor.logs import Log
+from smartinstall._doctor.symptoms import SHARED_FILE, SharedData, all_symptoms, match_symptoms
+from smartinstall._model.errors import UsageError
+from smartinstall._system.files import read_toml
 
-NO_GPU, CPU_BUILD, KERNELS = (
-    "gpu-code-on-machine-without-gpu",
-    "cpu-build-on-gpu-machine",
-    "gpu-arch-unsupported",
-)
-LIBRARY, PROGRAM, MAP = "missing-cuda-library", "not-an-install-problem", "checkpoint-needs-map-location"
-KEPLER = machine("3.5", driver="470.256.02")
-CUDA_11 = machine("8.6", driver="520.61.05", cuda_toolkit="11.8", python="3.9")
-UNLOADED = machine({"vendor": "nvidia", "name": "Card", "arch": "8.6", "problem": "not loaded; reboot"})
-NOT_COMPILED = """Traceback (most recent call last):
-  File "/home/ada/work/run.py", line 90, in <module>
-    main()
-  File "/home/ada/work/nets/unet.py", line 17, in main
-    net.cuda()
-  File "/home/ada/.venv/lib/python3.12/site-packages/torch/cuda/__init__.py", line 310, in _lazy_init
-AssertionError: Torch not compiled with CUDA enabled
+CATALOG = load_catalog()
+SYMPTOMS = all_symptoms(CATALOG)
+
+FAMILY = """
+format = 1
+{top}
+[packages.{lead}]
+
+[[offers]]
+source = "a test"
 """
-NO_IMAGE = "RuntimeError: CUDA error: no kernel image is available for execution on the device"
-NO_WHEEL = "ERROR: No matching distribution found for torch==2.7.1"
-DJL = "ai.djl.engine.EngineException: Failed to load PyTorch native library"
-TF_NOTICE = "I cudart_stub.cc:28] Could not find cuda drivers on your machine, GPU will not be used."
+NO_CUDA = """
+[device_advice]
+cpu = 'pass device="host"'
 
-DLERROR = """W dso_loader.cc:64] Could not load dynamic library '{0}'; dlerror: {0}: cannot open shared object file
-I cudart_stub.cc:29] Ignore above cudart dlerror if you do not have a GPU set up on your machine.
+[[symptoms]]
+source = "a test"
+patterns = ['acme was built without (?P<what>cuda)']
+examples = ["RuntimeError: Acme was built without CUDA"]
+package = "acme"
+depends_on = "gpu"
+cause = "cpu-build-on-gpu-machine"
+message = "This {package} has no {what}."
+reinstall_helps = true
+fix = "Run {command}."
 """
-CUDART = DLERROR.format("libcudart.so.11.0")
-PLACEMENT = "InvalidArgumentError: Cannot assign a device for operation MatMul: assigned to /device:GPU:0 but available"
-
-
-def traceback(exception, *files):
-    frames = "".join(f'  File "{file}", line 12, in f\n' for file in files or ["/home/ada/train.py"])
-    return f"Traceback (most recent call last):\n{frames}{exception}\n"
-
-
-NUMPY, PACKAGE = "/v/site-packages/numpy/__init__.py", "/v/site-packages/old/a.py"
-NO_FLOAT = "AttributeError: module 'numpy' has no attribute 'float'."
-NO_INF = "AttributeError: `np.Inf` was removed in the NumPy 2.0 release."
 
 
 @pytest.fixture
-def explain(cli, profile, tmp_path):
-    def run(log, on=CPU, *options):
-        path = tmp_path / "log.txt"
-        path.write_bytes(log if isinstance(log, bytes) else log.encode())
-        return cli("doctor", "--error", path, "--machine", profile(on), *options)
+def family_file(tmp_path):
+    def write(tables="", lead="acme", top=""):
+        path = tmp_path / f"{lead}.toml"
+        path.write_text(FAMILY.format(lead=lead, top=top) + tables)
+        return path
 
-    return run
+    return write
+
+
+def symptom_table(**changes):
+    keys = {"source": '"a test"', "patterns": "['boom']", "cause": '"other"', "message": '"Boom."', "fix": '"Duck."'}
+    return "[[symptoms]]\n" + "".join(f"{key} = {value}\n" for key, value in (keys | changes).items())
+
+
+@pytest.mark.parametrize("symptom", SYMPTOMS, ids=lambda symptom: symptom.order)
+def test_each_example_matches_its_symptom(symptom):
+    assert symptom.examples
+    for example in symptom.examples:
+        assert symptom in [match.symptom for match in match_symptoms(Log(example), CATALOG)], example
+
+
+def test_the_shipped_symptoms_pass_the_checks_that_loading_skips():
+    check_symptoms(read_table(SharedData, read_toml(SHARED_FILE)).symptoms)
+    for path in SHIPPED.glob("*.toml"):
+        read_family(path)
+
+
+def test_no_two_shipped_symptoms_have_the_same_order():
+    orders = [Version(symptom.order) for symptom in SYMPTOMS]
+    assert orders == sorted(set(orders)) and orders[0] > Version("0")
+
+
+def test_the_schema_offers_exactly_the_handlers():
+    (depends_on,) = (field.type for field in fields(Symptom) if field.name == "depends_on")
+    assert set(get_args(depends_on)) == set(HANDLERS)
 
 
 @pytest.mark.parametrize(
-    ("log", "on", "cause", "helps", "says"),
+    ("on", "cause", "says"),
     [
-        (NOT_COMPILED, H100, CPU_BUILD, True, "smartinstall torch"),
-        (NOT_COMPILED, "cu126", CPU_BUILD, True, "smartinstall torch"),
-        (NOT_COMPILED, machine("gfx1100"), CPU_BUILD, True, "ROCm"),
-        (NOT_COMPILED, machine("gfx1100", os="windows"), NO_GPU, False, "unet.py, line 17"),
-        (NOT_COMPILED, CPU, NO_GPU, False, "unet.py, line 17"),
-        (NOT_COMPILED, mac("15.1"), NO_GPU, False, "mps"),
-        (NOT_COMPILED, KEPLER, KERNELS, False, "No published build"),
-        (NOT_COMPILED, machine("12.0", driver="470.82"), "driver-too-old", False, "Update the NVIDIA driver"),
-        (NOT_COMPILED, UNLOADED, "driver-broken", False, "reboot"),
-        ("storage.cc:118: Compile with USE_CUDA=1 to enable GPU usage", CUDA_11, CPU_BUILD, True, "mxnet"),
-        ("resource.cc:70: GPU is not enabled", H100, KERNELS, False, "mx.cpu()"),
-        ("resource.cc:70: GPU is not enabled", A100, LIBRARY, False, "CUDA 11"),
-        ("resource.cc:70: GPU is not enabled", CPU, NO_GPU, False, "mx.cpu()"),
-        ("RuntimeError: Unknown backend: 'gpu' requested", H100, CPU_BUILD, True, "smartinstall jax"),
-        ("RuntimeError: Unknown backend: 'gpu' requested", {**H100, "os": "windows"}, KERNELS, False, "cpu"),
-        ("XGBoost version not compiled with GPU support.", H100, CPU_BUILD, True, "xgboost"),
-        ("RuntimeError: No CUDA GPUs are available", CPU, NO_GPU, False, "cpu"),
-        ("RuntimeError: No CUDA GPUs are available", H100, "driver-broken", False, "--gpus all"),
-        ("RuntimeError: No CUDA GPUs are available", machine("gfx90a"), KERNELS, True, "ROCm"),
-        ("cudaErrorInsufficientDriver", A100, "driver-too-old", True, "update the driver"),
-        ("driver on your system is too old (found version 11060)", CPU, "driver-too-old", True, "11.6"),
-        ("driver on your system is too old (found version 8000)", CPU, "driver-too-old", False, "8.0"),
-        (
-            "Error 804: forward compatibility was attempted on non supported HW",
-            H100,
-            "driver-broken",
-            False,
-            "",
-        ),
-        ("Error 802: system not yet initialized", H100, "driver-broken", False, "fabricmanager"),
-        (NO_IMAGE, PASCAL, KERNELS, True, "smartinstall"),
-        (NO_IMAGE, KEPLER, KERNELS, False, "CPU"),
-        ("RTX 3090 with CUDA capability sm_86 is not\ncompatible with the current", CPU, KERNELS, True, ""),
-        ("Found GPU0 GT 730 which is of cuda capability 3.0. PyTorch no longer", H100, KERNELS, False, "3.0"),
-        ("hipErrorNoBinaryForGpu: Unable to find code object", machine("gfx803"), KERNELS, False, "gfx803"),
-        ("Attempting to deserialize object on a CUDA device", CPU, MAP, False, "cpu"),
-        ("Attempting to deserialize object on a CUDA device", H100, CPU_BUILD, True, "smartinstall torch"),
-        ("deserialize object on CUDA device 3 but torch", H100, MAP, False, "cuda:0"),
-        (
-            "flash_attn_2_cuda.so: undefined symbol: _ZN3c104cuda9SetDeviceEi",
-            H100,
-            "family-mismatch",
-            True,
-            "",
-        ),
-        ("jaxlib is version 0.4.1, but this version of jax requires", CPU, "family-mismatch", True, "jax"),
-        ("ValueError: numpy.dtype size changed, may indicate", CPU, "numpy-abi", True, "numpy<2"),
-        ("module 'numpy' has no attribute 'object'", CPU, "numpy-abi", True, "numpy<1.24"),
-        ("libcudnn.so.8: cannot open shared object file", H100, LIBRARY, True, "libcudnn.so.8"),
-        ("Loaded runtime CuDNN library: 9.1.0 but source was", H100, LIBRARY, True, "CuDNN"),
-        ("libcuda.so.1: cannot open shared object file", CPU, NO_GPU, False, "cpu"),
-        ("libc.so.6: version `GLIBC_2.32' not found", CPU, "os-too-old", True, "GLIBC_2.32"),
-        ("zsh: illegal hardware instruction  python", mac("14"), "missing-cpu-feature", False, "AVX"),
-        ("[WinError 193] %1 is not a valid Win32 application", CPU, "wrong-cpu-arch", True, "64-bit"),
-        (
-            "module 'onnxruntime' has no attribute 'SessionOptions'",
-            CPU,
-            "clobbered-distributions",
-            True,
-            "onnx",
-        ),
-        (NO_WHEEL, CPU, "no-wheel-for-platform", True, 'smartinstall "torch==2.7.1'),
-        (NO_WHEEL, machine(os="windows", arch="x86"), "no-wheel-for-platform", False, "32-bit"),
-        (NO_WHEEL, machine(python="3.14"), "no-wheel-for-platform", False, "3.13"),
-        ("ERROR: No matching distribution found for requestz", CPU, "other", False, "does not know"),
-        ("RESOURCE_EXHAUSTED: Out of memory while trying to allocate", H100, PROGRAM, False, ""),
-        ("mat1 and mat2 shapes cannot be multiplied (4x3 and 5x2)", CPU, PROGRAM, False, ""),
-        (TF_NOTICE, H100, LIBRARY, True, "smartinstall tensorflow"),
-        (f"{TF_NOTICE}\nKeyError: 'label'", CPU, "other", False, "does not know this KeyError"),
-        (DJL, machine(os="macos", os_version="11.6"), "os-too-old", False, "0.19"),
-        (DJL, machine(os="macos", os_version="14.2"), "no-wheel-for-platform", False, "0.29"),
-        (
-            "Because torch==2.6.0 has no wheels with a matching tag",
-            CPU,
-            "no-wheel-for-platform",
-            True,
-            "2.6.0",
-        ),
-        ("MisconfigurationException: No supported gpu backend found!", H100, CPU_BUILD, True, "torch"),
-        ("Failed to import CuPy. Original error: DLL load failed", CPU, NO_GPU, False, "NumPy"),
-        (DJL, machine(os="windows"), "other", False, "Visual C++"),
-        (CUDART, H100, LIBRARY, True, "smartinstall tensorflow"),
-        (CUDART + traceback("KeyError: 'label'"), CPU, "other", False, "does not know this KeyError"),
-        ("cuDNN version 91002 is not compatible with devices with SM < 7.5", PASCAL, KERNELS, True, "smartinstall"),
-        ("GTX 1080 which is too old to be supported by the triton GPU compiler", PASCAL, KERNELS, False, "compile"),
-        ("libtorch_cpu.so: undefined symbol: iJIT_NotifyEvent", CPU, "family-mismatch", True, "mkl<2024.1"),
-        ("libtorch_cpu.so: cannot enable executable stack as shared object", CPU, "other", True, "glibc 2.41"),
-        ("RuntimeError: Could not infer dtype of numpy.float32", CPU, "numpy-abi", True, "numpy<2"),
-        ("No module named 'torchvision.transforms.functional_tensor'", CPU, "family-mismatch", True, "<0.17"),
-        ("OSError: CUDA_HOME environment variable is not set.", H100, LIBRARY, False, "toolkit"),
-        ("OSError: CUDA_HOME environment variable is not set.", CPU, NO_GPU, False, "has none"),
-        ("Could not locate zlibwapi.dll. Please make sure", H100, LIBRARY, False, "PATH"),
-        ("RuntimeError: Cannot access accelerator device when none is available.", CPU, NO_GPU, False, "cpu"),
-        ("`CUDAAccelerator` can not run on your system since", CPU, NO_GPU, False, "cpu"),
-        ("RuntimeError: 0 active drivers ([]). There should only be one.", CPU, NO_GPU, False, "cpu"),
-        (PLACEMENT, CPU, NO_GPU, False, "/cpu:0"),
-        (f"{PLACEMENT} /job:localhost/replica:0/task:0/device:GPU:0", H100, PROGRAM, False, "soft_device"),
-        ("ClientError: 429 RESOURCE_EXHAUSTED quota exceeded", H100, "other", False, "does not know"),
-        (traceback(NO_FLOAT, "/a/train.py", NUMPY), CPU, PROGRAM, False, "In train.py, line 12"),
-        (traceback(NO_INF, "/a/train.py", NUMPY), CPU, PROGRAM, False, "uses np.Inf"),
-        (traceback(NO_FLOAT, "/a/train.py", PACKAGE, NUMPY), CPU, "numpy-abi", True, "A package uses"),
-        (traceback(NO_INF, "/a/train.py", PACKAGE, NUMPY), CPU, "numpy-abi", True, "numpy<2"),
+        (H100, "cpu-build-on-gpu-machine", "This acme has no CUDA. Run `smartinstall acme`."),
+        (CPU, "gpu-code-on-machine-without-gpu", 'In the program: pass device="host".'),
     ],
 )
-def test_the_machine_decides_what_a_message_means(explain, log, on, cause, helps, says):
-    run = explain(log, on, "--json")
-    first = run.json["findings"][0]
-    assert (run.code, first["cause"], first["reinstall_helps"]) == (4, cause, helps), first
-    assert says in f"{first['message']} {first['fix']}"
+def test_a_new_framework_brings_its_symptoms(explain, family_file, on, cause, says):
+    path = family_file(f'variant = "cu12"\n{NO_CUDA}')
+    (finding,) = explain("RuntimeError: Acme was built without CUDA", on, "--catalog", path, "--json").json["findings"]
+    assert finding["cause"] == cause and says in f"{finding['message']} {finding['fix']}"
 
 
-@pytest.mark.parametrize("notice", [TF_NOTICE, CUDART, DLERROR.format("libcuda.so.1")])
-def test_a_notice_alone_is_no_problem(explain, notice):
-    run = explain(notice)
-    assert run.code == 0 and "Harmless (not-an-install-problem)" in run.out
+def test_log_words_tell_whose_log_it_is(explain, family_file):
+    path = family_file(top='log_words = ["roadrunner"]')
+    assert "`smartinstall acme`" in explain("RoadRunner: wrong ELF class", CPU, "--catalog", path).out
 
 
-def test_a_message_with_many_causes_gives_no_verdict(explain):
-    assert "Whether reinstalling helps is unknown" in explain("ImportError: DLL load failed while importing _C").out
+@pytest.mark.parametrize(("order", "message"), [({}, "Boom."), ({"order": '"10"'}, "memory is full")])
+def test_a_users_symptom_comes_first_unless_it_has_an_order(explain, family_file, order, message):
+    path = family_file(symptom_table(cause='"not-an-install-problem"', **order))
+    (finding,) = explain("boom: CUDA out of memory", CPU, "--catalog", path, "--json").json["findings"]
+    assert message in finding["message"]
 
 
-def test_a_warning_is_not_blamed_for_an_unrelated_crash(explain):
-    log = "UserWarning: CUDA initialization: Found no NVIDIA driver on your system.\n" + traceback("KeyError: 'label'")
-    crash, warning = explain(log, CPU, "--json").json["findings"]
-    assert crash["message"] == "doctor does not know this KeyError from train.py, line 12."
-    assert warning["cause"] == NO_GPU and "train.py" not in warning["fix"]
-    assert "Whether reinstalling helps is unknown" in explain(log).out
+def test_a_replacing_file_inherits_what_doctor_needs(family_file):
+    own, shipped = load_catalog([family_file(lead="torch")]).families["torch"], CATALOG.families["torch"]
+    for key in ("symptoms", "log_words", "device_advice"):
+        assert getattr(own, key) and getattr(own, key) == getattr(shipped, key)
+
+
+def test_a_replacing_files_own_symptoms_are_not_merged(family_file):
+    own = load_catalog([family_file(symptom_table(), lead="torch")]).families["torch"]
+    assert [symptom.message for symptom in own.symptoms] == ["Boom."]
+
+
+ANSWER = 'cause = "other", message = "Boom.", fix = "Duck."'
 
 
 @pytest.mark.parametrize(
-    "sequel",
+    ("tables", "says"),
     [
-        "\nThe above exception was the direct cause of the following exception:\n\n"
-        + traceback("RuntimeError: no model"),
-        traceback("torch.distributed.elastic.multiprocessing.errors.ChildFailedError:", "/v/bin/torchrun"),
+        (symptom_table(patterns="['(']"), "symptoms[0].patterns: missing )"),
+        (symptom_table(patterns="['Boom']"), "symptoms[0].patterns: 'Boom' must be in lower case"),
+        (symptom_table(patterns="'boom bang'"), "symptoms[0].patterns: must be a list"),
+        (symptom_table(examples="['bang']"), "symptoms[0].examples: no pattern matches 'bang'"),
+        (symptom_table(cause='"gremlins"'), "symptoms[0].cause: must be"),
+        (symptom_table(cause='"request"'), "symptoms[0].cause: request is a cause of refusals"),
+        (symptom_table(follows='"drivers"'), "symptoms[0].follows: 'drivers' matches no cause"),
+        (symptom_table(depends_on='"luck"'), "symptoms[0].depends_on: must be"),
+        (symptom_table(order='"first"'), "symptoms[0].order: Invalid version"),
+        (symptom_table(message='"{library}"'), "symptoms[0].message: may use only {package} and {command}"),
+        (symptom_table(fix='"{package.upper}"'), "symptoms[0].fix: may use only"),
+        (symptom_table(with_gpu=f"{{ {ANSWER} }}"), 'symptoms[0].with_gpu: needs depends_on = "gpu"'),
+        (symptom_table(special_cases=f"[{{ {ANSWER} }}]"), "symptoms[0].special_cases[0]: needs if_exception_has"),
+        (symptom_table(special_cases=f'[{{ if_exception_has = "X", {ANSWER} }}]'), "'X' must be in lower case"),
+        ('[device_advice]\napple = "use mps"', "device_advice.cpu: is required"),
+        ('[device_advice]\ntpu = "use it"', "device_advice.tpu: unknown key"),
     ],
-    ids=["chained", "relayed"],
+    ids=lambda value: "" if "\n" in value else value,
 )
-def test_an_exception_that_only_passes_the_failure_on_is_not_unknown(explain, sequel):
-    assert [finding["cause"] for finding in explain(NOT_COMPILED + sequel, CPU, "--json").json["findings"]] == [NO_GPU]
-
-
-@pytest.mark.parametrize("launcher", ["/v/bin/whisper", r"C:\v\Scripts\whisper.exe\__main__.py"])
-def test_a_launcher_is_not_the_users_code(explain, launcher):
-    run = explain(traceback("AssertionError: Torch not compiled with CUDA enabled", launcher, PACKAGE))
-    assert "In the program:" in run.out
-
-
-def test_an_effect_gives_way_to_its_cause(explain):
-    log = "The NVIDIA driver on your system is too old.\nRuntimeError: No CUDA GPUs are available"
-    assert [finding["cause"] for finding in explain(log, A100, "--json").json["findings"]] == ["driver-too-old"]
-
-
-def test_the_exception_comes_before_an_earlier_warning(explain):
-    findings = explain(f"UserWarning: _ARRAY_API not found\n{NOT_COMPILED}", CPU, "--json").json["findings"]
-    assert [finding["cause"] for finding in findings] == [NO_GPU, "numpy-abi"]
-
-
-@pytest.mark.parametrize(
-    ("frames", "place"),
-    [
-        (
-            'File "C:\\Users\\Ada L\\a.py", line 3, in f\nFile "C:\\Py\\Lib\\site-packages\\t\\b.py", line 9',
-            "a.py, line 3",
-        ),
-        ('File "/srv/a.py", line 3, in f\nFile "/usr/lib/python3.11/runpy.py", line 9, in g', "a.py, line 3"),
-        (
-            "Cell In[4], line 29\nFile /env/lib/python3.11/site-packages/torch/x.py:137, in f()",
-            "Cell In[4], line 29",
-        ),
-        ("│ /home/ada/a.py:12 in <module>   │\n│ /env/site-packages/torch/x.py:239 in f │", "a.py, line 12"),
-        ("tests/test_a.py:8: in test_it\n    net.cuda()", "test_a.py, line 8"),
-    ],
-)
-def test_the_users_own_line_is_named_without_its_folders(explain, frames, place):
-    run = explain(f"{frames}\nAssertionError: Torch not compiled with CUDA enabled")
-    assert f"In {place}:" in run.out and "ada" not in run.out.lower()
-
-
-@pytest.mark.parametrize(
-    "saved",
-    [
-        NOT_COMPILED.encode("utf-16"),
-        NOT_COMPILED.replace("\n", "\r\n").encode("utf-8-sig"),
-        NOT_COMPILED.replace("main()", "café()").encode("cp1252"),
-        re.sub(r'(not|"/home\S+"|\b17\b)', "\x1b[1;35m\\1\x1b[0m", NOT_COMPILED),
-        NOT_COMPILED.replace("with CUDA", "with\n   CUDA"),
-    ],
-    ids=["utf-16", "crlf", "cp1252", "coloured", "wrapped"],
-)
-def test_a_log_reads_the_same_however_it_was_saved(explain, saved):
-    assert explain(saved).out == explain(NOT_COMPILED).out
-
-
-def test_standard_input(cli, monkeypatch):
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(NOT_COMPILED.encode())))
-    assert CPU_BUILD in cli("doctor", "--error", "-", "--machine", "h100").out
-
-
-@pytest.mark.parametrize(
-    ("log", "why"),
-    [(b" \n", "is empty"), (random.Random(0).randbytes(9999), "is not text")],
-    ids=["empty", "binary"],
-)
-def test_what_is_no_log_is_refused(explain, log, why):
-    run = explain(log)
-    assert run.code == 2 and why in run.err
-
-
-@pytest.mark.parametrize("filler", ["step 7 loss 0.25\n", "a", 'File "because '])
-def test_a_huge_log_is_answered_within_seconds(explain, filler):
-    start = time.process_time()
-    run = explain(filler * (5_000_000 // len(filler)) + "\n" + NOT_COMPILED)
-    assert NO_GPU in run.out and "The log is long" in run.out
-    assert time.process_time() - start < 5
-
-
-@pytest.mark.parametrize("line", ["step {0} error_rate 0.{0}\n", "sample {0:x} {1:x}\n"], ids=["repeating", "varied"])
-def test_the_only_error_is_found_in_the_middle_of_a_long_log(explain, line):
-    half = "".join(line.format(step, step**5) for step in range(100_000))
-    assert "In unet.py, line 17" in explain(half + NOT_COMPILED + half).out
-
-
-def test_text_from_a_log_stays_text(explain):
-    log = 'File "/x/\x1b]0;t\x07.py", line 1\nNo matching distribution found for torch;touch x\n'
-    run = explain(log + "CUDA out of memory", world.CPU)
-    assert "\x1b" not in run.out and "touch" not in run.out
-
-
-def test_quoted_text_loses_names_and_credentials():
-    user, host = getpass.getuser(), platform.node()
-    text = f"{user} on {host}: /home/bob/env/lib.so, C:\\Users\\Bo B\\x.dll, https://bob:key@example.org/a/b?t=1"
-    assert anonymous(text) == "<user> on <host>: lib.so, x.dll, https://example.org/a/b"
+def test_a_mistake_names_its_key(family_file, tables, says):
+    with pytest.raises(UsageError) as refusal:
+        read_family(family_file(tables))
+    assert says in refusal.value.message

@@ -1,0 +1,104 @@
+"""Which findings a log or a failed test computation gives, and in what order."""
+
+import pytest
+from support import world
+from support.wheels import Wheel, torch
+from support.world import A100, CPU
+
+NO_GPU = "gpu-code-on-machine-without-gpu"
+NOT_COMPILED = """Traceback (most recent call last):
+  File "/home/ada/work/run.py", line 90, in <module>
+    main()
+  File "/home/ada/work/nets/unet.py", line 17, in main
+    net.cuda()
+  File "/home/ada/.venv/lib/python3.12/site-packages/torch/cuda/__init__.py", line 310, in _lazy_init
+AssertionError: Torch not compiled with CUDA enabled
+"""
+TF_NOTICE = "I cudart_stub.cc:28] Could not find cuda drivers on your machine, GPU will not be used."
+DLERROR = """W dso_loader.cc:64] Could not load dynamic library '{0}'; dlerror: {0}: cannot open shared object file
+I cudart_stub.cc:29] Ignore above cudart dlerror if you do not have a GPU set up on your machine.
+"""
+CUDART = DLERROR.format("libcudart.so.11.0")
+
+
+def traceback(exception, *files):
+    frames = "".join(f'  File "{file}", line 12, in f\n' for file in files or ["/home/ada/train.py"])
+    return f"Traceback (most recent call last):\n{frames}{exception}\n"
+
+
+def test_an_unknown_failure_is_called_unknown_and_names_the_module(doctor, put):
+    put(Wheel("paddlepaddle", "3.0.0", files={"paddle/__init__.py": "raise KeyError(1)"}))
+    run = doctor()
+    assert "Whether reinstalling helps is unknown" in run.out and '-c "import paddle"' in run.out
+
+
+@pytest.mark.parametrize(
+    ("fault", "says"),
+    [
+        ("crash", "crashed"),
+        ("hang", "within 1 s"),
+        ("no /home/ada/x.cfg", "no x.cfg"),
+        ("Numpy is not available", "numpy-abi"),
+    ],
+)
+def test_a_failed_computation_becomes_a_finding(doctor, put, monkeypatch, fault, says):
+    put(torch("2.14.0", "cpu"))
+    monkeypatch.setenv("FAKE_TORCH", fault)
+    run = doctor("--verify-timeout", "1" if fault == "hang" else "60")
+    assert run.code == 4 and says in run.out and "/home/ada" not in run.out
+
+
+def test_a_failed_proof_after_an_install_prints_the_diagnosis(install, hardware, monkeypatch):
+    hardware(world.H100)
+    monkeypatch.setenv("FAKE_TORCH", "Error 802: system not yet initialized")
+    run = install("--installer", "uv", "torch")
+    assert run.code == 4 and "Problem (driver-broken)" in run.err and "fabricmanager" in run.err
+
+
+@pytest.mark.parametrize("notice", [TF_NOTICE, CUDART, DLERROR.format("libcuda.so.1")])
+def test_a_notice_alone_is_no_problem(explain, notice):
+    run = explain(notice)
+    assert run.code == 0 and "Harmless (not-an-install-problem)" in run.out
+
+
+def test_a_message_with_many_causes_gives_no_verdict(explain):
+    assert "Whether reinstalling helps is unknown" in explain("ImportError: DLL load failed while importing _C").out
+
+
+def test_a_warning_is_not_blamed_for_an_unrelated_crash(explain):
+    log = "UserWarning: CUDA initialization: Found no NVIDIA driver on your system.\n" + traceback("KeyError: 'label'")
+    crash, warning = explain(log, CPU, "--json").json["findings"]
+    assert crash["message"] == "doctor does not know this KeyError from train.py, line 12."
+    assert warning["cause"] == NO_GPU and "train.py" not in warning["fix"]
+    assert "Whether reinstalling helps is unknown" in explain(log).out
+
+
+@pytest.mark.parametrize(
+    "sequel",
+    [
+        "\nThe above exception was the direct cause of the following exception:\n\n"
+        + traceback("RuntimeError: no model"),
+        traceback("torch.distributed.elastic.multiprocessing.errors.ChildFailedError:", "/v/bin/torchrun"),
+    ],
+    ids=["chained", "relayed"],
+)
+def test_an_exception_that_only_passes_the_failure_on_is_not_unknown(explain, sequel):
+    assert [finding["cause"] for finding in explain(NOT_COMPILED + sequel, CPU, "--json").json["findings"]] == [NO_GPU]
+
+
+def test_an_effect_gives_way_to_its_cause(explain):
+    log = "The NVIDIA driver on your system is too old.\nRuntimeError: No CUDA GPUs are available"
+    assert [finding["cause"] for finding in explain(log, A100, "--json").json["findings"]] == ["driver-too-old"]
+
+
+def test_the_exception_comes_before_an_earlier_warning(explain):
+    findings = explain(f"UserWarning: _ARRAY_API not found\n{NOT_COMPILED}", CPU, "--json").json["findings"]
+    assert [finding["cause"] for finding in findings] == [NO_GPU, "numpy-abi"]
+
+
+@pytest.mark.parametrize(("fault", "hinted"), [("hang", True), ("could not finish", False)])
+def test_only_a_timeout_suggests_a_longer_one(doctor, put, monkeypatch, fault, hinted):
+    put(torch("2.14.0", "cpu"))
+    monkeypatch.setenv("FAKE_TORCH", fault)
+    run = doctor("--verify-timeout", "1" if hinted else "60")
+    assert run.code == 4 and ("--verify-timeout allows longer" in run.out) == hinted
