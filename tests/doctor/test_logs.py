@@ -7,11 +7,12 @@ import random
 import re
 import sys
 import time
+import timeit
 
 import pytest
 from support import world
 
-from smartinstall._doctor.logs import anonymous
+from smartinstall._doctor.logs import Log, anonymous
 
 NO_GPU, CPU_BUILD = "gpu-code-on-machine-without-gpu", "cpu-build-on-gpu-machine"
 PACKAGE = "/v/site-packages/old/a.py"
@@ -99,6 +100,16 @@ def test_a_huge_log_is_answered_within_seconds(explain, filler):
 def test_the_only_error_is_found_in_the_middle_of_a_long_log(explain, line):
     half = "".join(line.format(step, step**5) for step in range(100_000))
     assert "In unet.py, line 17" in explain(half + NOT_COMPILED + half).out
+
+
+def test_finding_the_exception_is_linear_in_the_number_of_tracebacks():
+    def cost(count, number):
+        text = traceback("KeyError: 'label'", "a.py") * count
+        # CPU time, and the best of several runs, so that a busy machine does not count.
+        return min(timeit.repeat(lambda: Log(text).exception, timer=time.process_time, number=number, repeat=3))
+
+    # Both read 16,000 tracebacks, so linear work costs the same, and quadratic work up to 64 times as much.
+    assert cost(16_000, number=1) < 5 * cost(250, number=64)
 
 
 def test_text_from_a_log_stays_text(explain):

@@ -102,8 +102,8 @@ class Log:
             return None
         last = raised[-1]
         tracebacks = _TRACEBACK.finditer(self.text, 0, last.start())
-        unchained = [found.start() for found in tracebacks if not found["chained"]]
-        first = next(found for found in raised if found.start() >= max(unchained, default=last.start()))
+        chain_start = max((found.start() for found in tracebacks if not found["chained"]), default=last.start())
+        first = next(found for found in raised if found.start() >= chain_start)
         return LoggedException(last[1], self.text[first.start() : last.end() + 2000])
 
 
