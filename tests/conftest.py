@@ -26,6 +26,7 @@ def hermetic(request, monkeypatch, tmp_path_factory):
     monkeypatch.setenv("SMARTINSTALL_CACHE_DIR", str(home / "cache"))
     monkeypatch.setenv("SMARTINSTALL_CONFIG_FILE", str(home / "config.toml"))
     monkeypatch.setenv("SMARTINSTALL_MIRROR", "all=off")
+    monkeypatch.setenv("SMARTINSTALL_TRACEBACK", "1")  # so that no bug passes for an ordinary failure
     if "PIP_" in shut_out:
         monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
         monkeypatch.setenv("PIP_DISABLE_PIP_VERSION_CHECK", "1")

@@ -5,7 +5,7 @@ from support.repository import CATALOG, MemoryRepository, distributions_of, inpu
 from support.wheels import LINUX, Wheel, cudnn, torch
 from support.world import CPU, H100, machine
 
-from smartinstall._backends.cleanup import Cleanup, overlaps, plan_cleanup
+from smartinstall._backends.cleanup import Cleanup, libraries_of, overlaps, plan_cleanup
 from smartinstall._resolve.resolver import resolve
 
 TRITON = Wheel("triton", "3.1.0")
@@ -16,12 +16,14 @@ ONNX = Wheel("onnxruntime", "1.22.0", tag=LINUX)
 ONNX_GPU = Wheel("onnxruntime-gpu", "1.22.0", ['nvidia-cudnn-cu12; extra == "cudnn"', 'plain; extra == "cuda"'], LINUX)
 
 
-def cleanup_after(target, request, before, added, *, from_conda=()):
+def cleanup_after(target, request, before, added, *, from_conda=(), inherited=()):
     """The installer has put `added` into an environment that held `before`, and has removed nothing."""
     inputs = inputs_for(target, request, installed=before, upgrade=True)
     resolution = resolve(inputs, MemoryRepository.with_torch(ONNX, ONNX_GPU))
     old = distributions_of(*before) | distributions_of(*from_conda, installer="conda")
-    return plan_cleanup(old, old | distributions_of(*added), resolution, CATALOG, inputs.markers)
+    libraries = libraries_of([pin.build.package for pin in resolution.pins if pin.build], old, CATALOG, inputs.markers)
+    after = old | distributions_of(*added)
+    return plan_cleanup(old, after, resolution, CATALOG, inputs.markers, old_libraries=libraries, inherited=inherited)
 
 
 @pytest.mark.parametrize(
@@ -101,3 +103,8 @@ def test_a_frozen_pin_with_no_framework_displaces_its_other_major():
 
 def test_an_overlap_outside_the_request_is_left_alone():
     assert cleanup_after(CPU, "torch", [ONNX, ONNX_GPU], CPU_TORCH) == Cleanup([], [])
+
+
+def test_what_another_folder_holds_is_never_removed():
+    cleanup = cleanup_after(H100, "torch", OLD_TORCH, NEW_TORCH, inherited=["nvidia-cudnn-cu12"])
+    assert cleanup == Cleanup([], [])

@@ -17,6 +17,8 @@ def configuration(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "project")
     monkeypatch.delenv("UV_NO_CONFIG")
     monkeypatch.setenv("PROGRAMDATA", str(tmp_path / "system"))
+    monkeypatch.setenv("XDG_CONFIG_DIRS", str(tmp_path / "system"))
+    monkeypatch.setenv("APPDATA", str(tmp_path / "user"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "user"))
     monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "chosen.conf"))
 
@@ -48,13 +50,20 @@ def test_a_broken_file_of_pips_is_named(configuration, tmp_path):
         configuration(Pip)
 
 
+def test_pips_file_is_in_the_systems_encoding(configuration, tmp_path, monkeypatch):
+    monkeypatch.setattr("locale.getpreferredencoding", lambda *_: "gbk")
+    (tmp_path / "chosen.conf").write_bytes("# 镜像\n[global]\nfind-links = 轮子".encode("gbk"))
+    assert configuration(Pip).values("--find-links") == ["轮子"]
+
+
 def test_uvs_settings_come_from_the_system_the_user_the_project_and_its_variables(configuration, tmp_path, monkeypatch):
-    save(tmp_path / "system/uv/uv.toml", 'index-url = "system"')
-    save(tmp_path / "user/uv/uv.toml", '[pip]\nindex-url = "user"')
-    save(tmp_path / "pyproject.toml", '[[tool.uv.index]]\nurl = "project"\ndefault = true')
-    monkeypatch.setenv("UV_DEFAULT_INDEX", "name=variable")
-    assert configuration(Uv).values("--index-url") == ["system", "user", "project", "variable"]
-    assert configuration(Uv, "--no-config").values("--index-url") == ["variable"]
+    save(tmp_path / "system/uv/uv.toml", 'index-url = "http://system"')
+    save(tmp_path / "user/uv/uv.toml", 'index-url = "http://user"\n[pip]\nindex-url = "http://for-pip"')
+    save(tmp_path / "pyproject.toml", '[tool.uv]\nindex-url = "http://project"')
+    monkeypatch.setenv("UV_INDEX_URL", "http://variable")
+    weakest_first = [f"http://{name}" for name in ("system", "user", "project", "for-pip", "variable")]
+    assert configuration(Uv).values("--index-url") == weakest_first
+    assert configuration(Uv, "--no-config").values("--index-url") == ["http://variable"]
 
 
 def test_uvs_chosen_file_takes_the_place_of_the_others(configuration, tmp_path):
@@ -62,11 +71,11 @@ def test_uvs_chosen_file_takes_the_place_of_the_others(configuration, tmp_path):
     save(tmp_path / "other.toml", 'no-cache = true\nno-index = false\nfind-links = ["a", "b"]')
     options = configuration(Uv, "--config-file", str(tmp_path / "other.toml"))
     assert options.no_cache
-    assert options.values("--find-links") == ["a", "b"]
+    assert options.values("--find-links") == [str(tmp_path / "a"), str(tmp_path / "b")]
     assert not options.has("--no-index")
     assert not options.has("--index-url")
 
 
 def test_an_explicit_index_of_uvs_is_not_searched(configuration, tmp_path):
-    save(tmp_path / "project/uv.toml", '[[index]]\nurl = "explicit"\nexplicit = true\n[[index]]\nurl = "extra"')
-    assert configuration(Uv).values("--extra-index-url") == ["extra"]
+    save(tmp_path / "project/uv.toml", '[[index]]\nurl = "http://a"\nexplicit = true\n[[index]]\nurl = "http://b"')
+    assert configuration(Uv).values("--index") == ["http://b"]

@@ -242,8 +242,9 @@ def test_an_index_for_each_variant(install, hardware, index, venv, vendor, proje
     assert "Nothing to install" in install("--no-verify", *mirror(index, vendor), request_).out
 
 
-def test_llama_cpp_with_no_wheel_is_left_to_compile(plan):
-    run = plan(H100, "llama-cpp-python")
+def test_llama_cpp_with_no_wheel_is_left_to_compile(plan, tmp_path):
+    sdist(tmp_path, "llama-cpp-python", [])
+    run = plan(H100, "--find-links", tmp_path, "llama-cpp-python")
     assert run.builds == [] and "-DGGML_CUDA=on" in run.err
 
 

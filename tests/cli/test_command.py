@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import world
+from support.wheels import Wheel
 
 import smartinstall
 
@@ -33,6 +34,21 @@ import smartinstall
         ("--timeout soon torch", "numbers"),
         ("uninstall torch", "pip uninstall"),
         ("list", "smartinstall install list"),
+        ("add torch", "smartinstall PACKAGE"),
+        ("run train.py", "python SCRIPT"),
+        ("Update torch", "smartinstall -U"),
+        ("--machine cpu upgrade", "smartinstall -U"),
+        ("init", "python -m venv"),
+        ("fix", "doctor --fix"),
+        ("pip install torch", "leave out"),
+        ("uv pip install torch", "leave out"),
+        ("~nouser/x", "no such file"),
+        ("--python ~nouser/x torch", "no such interpreter"),
+        ("-r ~nouser/x", "cannot read"),
+        pytest.param(f"torch=={'1' * 5000}", "too long", id="a version of 5,000 digits"),
+        ("-r pyproject.toml", "--installer uv"),
+        ("--group nothing", "pyproject.toml"),
+        ("--installer uv --directory missing torch", "--directory missing"),
         ("doctr", "smartinstall doctor"),
         ("instal torch", "smartinstall install"),
         ("detect --bogus", "--bogus"),
@@ -45,6 +61,7 @@ def test_bad_input_is_one_line_and_exit_2(cli, tmp_path, arguments, words):
 
 
 def test_install_takes_any_name(cli, index):
+    index.add(Wheel("doctr", "1.0"))
     assert cli("install", "--dry-run", "--json", *index.options, "doctr").json["command"][-1] == "doctr"
 
 

@@ -12,7 +12,7 @@ from smartinstall._formats.requirements_file import read_requirements
     ("data", "problem"),
     [
         (codecs.BOM_UTF16_LE + b"t\0o", "is not valid UTF-16"),
-        (b"torch\n-r https://files.invalid/more.txt", ":2: cannot plan from a file at a URL"),
+        (b"torch\n-r https://files.invalid/more.txt", ":2: this command cannot read a file at a URL"),
         (b"torch\n--index-url", ":2: --index-url needs a value"),
         (b"torch\n--find-links 'unclosed", ":2: No closing quotation"),
         (b"torch\n--newer", ":2: no such option: --newer"),

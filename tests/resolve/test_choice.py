@@ -216,7 +216,7 @@ def test_a_wheel_that_the_user_names_is_judged_and_kept(plan, tmp_path):
 
 def test_a_conflict_among_ordinary_packages_is_left_to_pip(plan, index):
     index.add(Wheel("fussy", "1.0", ["plain>=2"]))
-    assert plan(CPU, "torch", "fussy", "unheard-of").builds == ["torch 2.15.0 cpu"]
+    assert plan(CPU, "torch", "fussy").builds == ["torch 2.15.0 cpu"]
 
 
 def test_explain_gives_each_rival_with_its_reason(plan, cli, index, profile):

@@ -8,8 +8,10 @@ from support.wheels import LINUX, Wheel, torch, torchvision
 from support.world import A100, CPU, H100, PASCAL, machine
 
 from smartinstall import NoBuildError
+from smartinstall._formats.options import PackageSet
 from smartinstall._model.errors import IndexFailure
 from smartinstall._model.metadata import Metadata
+from smartinstall._resolve.inputs import PackageRules
 
 
 @pytest.fixture
@@ -56,7 +58,9 @@ def test_a_companion_with_no_kernels_for_the_gpu_is_passed_over(repository):
 def test_a_packages_prerelease_counts_only_where_nothing_else_does(repository):
     repository.add(Wheel("engine", "3.0rc1", ["torch==2.14.0"]), Wheel("preview", "1.0a1", ["torch==2.7.1"]))
     assert chosen(resolve_on(repository, CPU, "engine")) == ["torch 2.15.0 cpu"]
-    assert chosen(resolve_on(repository, CPU, "engine", allow_prereleases=True)) == ["torch 2.14.0 cpu"]
+    assert chosen(resolve_on(repository, CPU, "engine", rules=PackageRules(prereleases=PackageSet(True)))) == [
+        "torch 2.14.0 cpu"
+    ]
     assert chosen(resolve_on(repository, CPU, "preview")) == ["torch 2.7.1 cpu"]
     with pytest.raises(NoBuildError):
         resolve_on(repository, CPU, "engine torch==2.14.0")

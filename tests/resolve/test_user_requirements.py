@@ -6,10 +6,12 @@ import pytest
 from support.repository import CATALOG, MemoryRepository, inputs_for
 from support.world import CPU, H100, machine
 
+from smartinstall._formats.options import PackageSet
 from smartinstall._formats.request import Request
 from smartinstall._formats.requirement import UNNAMED, parse_requirement
 from smartinstall._formats.requirements_file import read_requirements
 from smartinstall._model.metadata import Metadata
+from smartinstall._resolve.inputs import PackageRules
 from smartinstall._resolve.user_requirements import parse_request, vendor_address
 
 PYTORCH = "https://download.pytorch.org/whl"
@@ -96,7 +98,7 @@ def test_markers_are_those_of_the_target():
 
 
 def test_a_constraint_asks_for_nothing():
-    parsed = parse("torch<2.8", constraints_file=True, constraints=(parse_requirement("numpy<2"),))
+    parsed = parse("torch<2.8", constraints_file=True, rules=PackageRules(constraints=(parse_requirement("numpy<2"),)))
     assert dependencies(parsed) == ["torch<2.8", "numpy<2"]
     assert all(dependency.is_constraint for dependency in parsed.dependencies)
     assert not parsed.families["torch"].named
@@ -105,7 +107,7 @@ def test_a_constraint_asks_for_nothing():
 def test_a_lock_file_is_taken_as_written():
     parsed = parse("torch==2.7.1+cu126 --hash=sha256:AB", "onnxruntime-gpu==1.22.0 --hash=sha256:cd")
     assert dependencies(parsed) == ["torch==2.7.1+cu126", "onnxruntime-gpu==1.22.0"]
-    assert parsed.families["torch"].hashes == {"torch": {"ab"}}
+    assert parsed.families["torch"].hashes == {"torch": {"sha256:ab"}}
 
 
 # Paths and URLs
@@ -116,9 +118,9 @@ def test_a_wheel_that_is_not_on_a_vendor_index_is_the_very_file_that_is_wanted()
     assert parse(url).families["torch"].files["torch"].location == url
 
 
-@pytest.mark.parametrize("lines", [["torch @ git+https://git.invalid/torch"], ["--no-binary torch", "torch"]])
-def test_no_build_is_chosen_of_a_framework_that_the_user_builds(lines):
-    parsed = parse(*lines)
+@pytest.mark.parametrize(("line", "no_binary"), [("torch @ git+https://git.invalid/torch", ()), ("torch", ["torch"])])
+def test_no_build_is_chosen_of_a_framework_that_the_user_builds(line, no_binary):
+    parsed = parse(line, rules=PackageRules(no_binary=PackageSet(exceptions=frozenset(no_binary))))
     assert parsed.from_source == {"torch"}
     assert not parsed.catalog_packages
 
@@ -161,3 +163,18 @@ def test_pins_that_were_frozen_on_another_machine_are_set_aside(target, lines, s
     parsed = parse(*lines, target=target)
     assert [pin.text for pin in parsed.runtime_pins] == set_aside
     assert set(dependencies(parsed)).isdisjoint(set_aside)
+
+
+@pytest.mark.parametrize(
+    ("line", "specifier", "written"),
+    [
+        ("torch!=2.7.1+cu118", "!=2.7.1+cu118", []),
+        ("torch==2.7.1+cu126,!=2.7.1+cu118", "!=2.7.1+cu118,==2.7.1", ["cu126"]),
+        ("torch===2.7.1+cu118", "==2.7.1", ["cu118"]),
+        ("torch===foo", "===foo", []),
+    ],
+)
+def test_only_a_label_that_is_asked_for_names_a_variant(line, specifier, written):
+    parsed = parse(line)
+    assert dependencies(parsed) == [f"torch{specifier}"]
+    assert list(map(str, parsed.families["torch"].variants)) == written

@@ -5,6 +5,7 @@ New files go in before old ones come out, so that an interruption leaves the env
 
 import csv
 import io
+import shutil
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from .._catalog.build import Build
 from .._catalog.catalog import Catalog
-from .._environment.distributions import Distribution
+from .._environment.distributions import Distribution, find_distributions, find_stashed
 from .._environment.installed import installed_builds
 from .._formats.options import Effect
 from .._model.errors import SmartinstallError
@@ -20,8 +21,9 @@ from .._model.text import listed
 from .._resolve.resolution import Pin, Resolution
 from .._system.files import write_atomically
 from .arguments import InstallArguments
-from .cleanup import Distributions, overlaps, plan_cleanup
+from .cleanup import Distributions, libraries_of, overlaps, plan_cleanup
 from .installer import Installer
+from .recovery import Journal, half_written, info_folders, remove_stashes
 
 _FORCE = ("--force-reinstall", "--no-deps")
 
@@ -36,34 +38,100 @@ class Transaction:
     arguments: InstallArguments
     damaged: frozenset[str]  # the installed distributions whose files are not whole
 
-    def run(self, before: Distributions) -> bool:
-        """`before` is what is installed now. Returns whether there was anything to do."""
-        resolution, options = self.resolution, self.resolution.request.options
-        is_visible = not self.installer.options.with_effect(Effect.INSTALLS_ELSEWHERE)
-        if not is_visible:
-            before = {}
-        has_work = bool(not resolution.pins or not resolution.satisfied or options.with_effect(Effect.ALWAYS_RUNS))
-        if not has_work and not overlaps(before, self.catalog):
+    def run(self) -> bool:
+        """Returns whether there was anything to do."""
+        if self.installer.options.with_effect(Effect.INSTALLS_ELSEWHERE):
+            self._install({}, [])
+            return True
+        folders, before = self.installer.own_folders, self.installer.read_distributions()
+        stopped = Journal.read(folders[0])
+        unfinished = half_written(folders, self.damaged & self._planned)
+        if not (self._has_work or stopped or unfinished or self._has_overlaps()):
+            remove_stashes(folders, self.catalog, was_stopped=False)
             return False
 
+        journal = self._journal(before, stopped)
+        if folders[0] == self.installer.environment.user_site:
+            folders[0].mkdir(parents=True, exist_ok=True)
+        journal.write(folders[0])
+        try:
+            for distribution in unfinished:
+                shutil.rmtree(distribution.info)
+            changed = self._swap(journal.libraries, force_install=bool(stopped or unfinished))
+        except BaseException:
+            if not stopped and info_folders(folders) == journal.present:
+                Journal.remove(folders[0])
+            raise
+        # An unrelated request leaves a stopped swap for its own rerun to finish.
+        if not stopped or self.resolution.pins or not stopped.builds:
+            remove_stashes(folders, self.catalog, was_stopped=stopped is not None)
+            Journal.remove(folders[0])
+        self._check_result()
+        return changed
+
+    @property
+    def _planned(self) -> frozenset[str]:
+        return self.resolution.required.union(pin.name for pin in self.resolution.pins)
+
+    @property
+    def _has_work(self) -> bool:
+        resolution = self.resolution
+        return bool(
+            not resolution.pins or not resolution.satisfied or self.installer.options.with_effect(Effect.ALWAYS_RUNS)
+        )
+
+    def _has_overlaps(self) -> bool:
+        return bool(overlaps(find_distributions(self.installer.own_folders), self.catalog))
+
+    def _journal(self, installed: Distributions, stopped: Journal | None) -> Journal:
+        """What is about to be replaced, added to what a stopped run was replacing."""
+        folders = self.installer.own_folders
+        earlier = stopped or Journal(info_folders(folders))
+        replaced = {pin.build.package for pin in self.resolution.pins if pin.build and not pin.installed}
+        builds = {
+            name: str(distribution.version)
+            for name, distribution in find_distributions(folders).items()
+            if (member := self.catalog.member(name)) and member.package.name in replaced
+        }
+        markers = self.installer.environment.markers
+        libraries = libraries_of(replaced, installed, self.catalog, markers)
+        stashed = find_stashed(folders)
+        libraries |= libraries_of([*replaced, *stashed], {**installed, **stashed}, self.catalog, markers)
+        return Journal(earlier.present, {**builds, **earlier.builds}, sorted({*libraries, *earlier.libraries}))
+
+    def _swap(self, old_libraries: Collection[str], *, force_install: bool) -> bool:
+        """Install, and then clean up. Returns whether anything changed."""
+        resolution, before = self.resolution, self.installer.read_distributions()
         forced = self._pins_to_force(before)
-        self._reinstall([*forced, *self._damaged_libraries(forced)], before)
-        if resolution.to_compile:
-            self._compile(before)
+        has_work = self._has_work or force_install
         if has_work:
-            self.installer.install(*self.arguments.for_request())
-        if not is_visible or not resolution.pins:
+            self._install(before, [*forced, *self._damaged_libraries(forced, before)])
+        if not resolution.pins and not resolution.stand_ins:
             return has_work
 
-        after = self.installer.read_distributions()
-        cleanup = plan_cleanup(before, after, resolution, self.catalog, self.installer.environment.markers)
+        after, own = self.installer.read_distributions(), find_distributions(self.installer.own_folders)
+        inherited = [name for name in after if name not in own or not own[name].info.samefile(after[name].info)]
+        markers = self.installer.environment.markers
+        cleanup = plan_cleanup(
+            before, after, resolution, self.catalog, markers, old_libraries=old_libraries, inherited=inherited
+        )
         changed = has_work or bool(cleanup.uninstall)
         if changed:
             self._reinstall([name for name in cleanup.reinstall if name not in forced], after)
         if cleanup.uninstall:
             self._uninstall(cleanup.uninstall)
-        self._check_result()
         return changed
+
+    def _install(self, installed: Distributions, forced: Collection[str]) -> None:
+        resolution, options = self.resolution, self.installer.options
+        self._reinstall(forced, installed)
+        if resolution.to_compile:
+            self._compile(installed)
+        if options.only_deps and (resolution.pins or resolution.constraints):
+            # The main install takes these only as limits, and so would not add what the metadata leaves out.
+            pins = self.arguments.for_pins(resolution.pins)
+            self.installer.install(*self.arguments.follow_up_options(), *pins, *map(str, resolution.constraints))
+        self.installer.install(*self.arguments.for_request(), to_stdout=options.reports_to_stdout)
 
     def _pins_to_force(self, installed: Distributions) -> list[str]:
         """Those that the main install would skip, or with -I would write over the old build without removing it."""
@@ -74,9 +142,9 @@ class Transaction:
             if pin.needs_force_reinstall or (overwrites and pin.name in installed and not pin.installed)
         ]
 
-    def _damaged_libraries(self, forced: Collection[str]) -> list[str]:
+    def _damaged_libraries(self, forced: Collection[str], installed: Distributions) -> list[str]:
         """The builds need these, and the installer would take them for whole. A vendor index's libraries are pins."""
-        needed = sorted(self.damaged & self.resolution.required)
+        needed = sorted(self.damaged & self.resolution.required & installed.keys())
         return [name for name in needed if name not in forced and not self.catalog.required_index(name)]
 
     def _reinstall(self, names: Collection[str], installed: Distributions) -> None:
@@ -102,7 +170,7 @@ class Transaction:
         self.installer.install(*options, *pins, *map(str, requirements))
 
     def _uninstall(self, names: Sequence[str]) -> None:
-        installed = self.installer.read_distributions()
+        installed = find_distributions(self.installer.own_folders)
         staying = {row[0] for name, other in installed.items() if name not in names for row in other.read_record()}
         for name in names:
             _remove_from_record(installed[name], staying)

@@ -1,23 +1,29 @@
 """Write a resolution as the arguments of `pip install`: the user's own, with the builds named exactly."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from html import escape
 from pathlib import Path
 
 from .._formats.options import Command, Option
+from .._formats.project_files import ProjectFile
+from .._formats.pylock import LockFile
 from .._formats.request import RequestItem
 from .._formats.requirements_file import RequirementsFile, option_text
 from .._index.credentials import Credentials
 from .._model.text import without_credentials
+from .._model.urls import as_url
 from .._resolve.resolution import Pin, Resolution
 from .._system.files import write_atomically
+from .installer import Installer
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class InstallArguments:
     resolution: Resolution
+    installer: Installer
+    overridden: frozenset[str] = frozenset()  # the packages whose pins uv would ignore, unless they are overrides
     folder: Path  # for the files that the arguments refer to
     credentials: Credentials | None  # with None the files hold no secret, so the folder need not be private
 
@@ -26,63 +32,127 @@ class InstallArguments:
         resolution = self.resolution
         arguments = [argument for item in resolution.request.items for argument in self._for_item(item)]
         arguments += self._find_links()
-        if not resolution.request.hashed:  # where pip would refuse anything that has no hash
-            arguments += self.for_pins(pin for pin in resolution.pins if not pin.is_user_file)
-            arguments += [str(constraint) for constraint in resolution.constraints]
-        return arguments
+        pins = [pin for pin in resolution.pins if not pin.is_user_file]
+        constraints = [str(constraint) for constraint in resolution.constraints]
+        if self.installer.options.only_deps:  # pip would leave out whatever we named
+            arguments += self._in_file("--constraint", [*(self._line(pin, extras=False) for pin in pins), *constraints])
+        elif not resolution.request.hashed:  # where the installer would refuse anything that has no hash
+            arguments += [*self.for_pins(pins), *constraints]
+        return self._with_hidden_settings(arguments + self._overrides())
 
     def follow_up_options(self) -> list[str]:
         """The user's options that also hold for an install of single packages: where to look and where to install."""
-        options = self.resolution.request.options.passed_to(Command.FOLLOW_UP)
-        return [option.argument for option in options if option not in self.resolution.dropped] + self._find_links()
+        options, dropped = self.resolution.request.options, self.resolution.dropped
+        arguments = [option.argument for option in options.passed_to(Command.FOLLOW_UP) if option not in dropped]
+        from_files = (option for option in options.passed_in_file_to(Command.FOLLOW_UP) if option not in dropped)
+        arguments += self._in_file("--requirement", map(option_text, from_files))
+        return self._with_hidden_settings(arguments + self._find_links() + self._overrides())
 
     def for_pins(self, pins: Iterable[Pin]) -> list[str]:
-        return list(map(self._for_pin, pins))
+        arguments = []
+        for line in map(self._line, pins):
+            # Other users can read a command line.
+            arguments += [line] if line == without_credentials(line) else self._in_file("--requirement", [line])
+        return arguments
 
-    def _for_pin(self, pin: Pin) -> str:
-        if pin.installed or not pin.hashed_url or not (pin.needs_url or pin.is_user_file):
-            return pin.requirement
-        requirement = f"{pin.name_with_extras} @ {self._with_login(pin.hashed_url)}"
-        if requirement == without_credentials(requirement):
-            return requirement
-        return f"--requirement={self._write([requirement], '.txt')}"  # other users can read a command line
+    def _line(self, pin: Pin, *, extras: bool = True) -> str:
+        if not extras:
+            pin = replace(pin, extras=())
+        return f"{pin.name_with_extras} @ {self._with_login(pin.hashed_url)}" if self._by_url(pin) else pin.requirement
+
+    def _by_url(self, pin: Pin) -> bool:
+        if pin.installed or not pin.hashed_url:
+            return False
+        return pin.needs_url or pin.is_user_file or self.installer.needs_url(pin)
 
     def _for_item(self, item: RequestItem) -> list[str]:
         if isinstance(item, RequirementsFile):
             return self._for_file(item)
+        if isinstance(item, ProjectFile):
+            return self._for_project_file(item)
+        if isinstance(item, LockFile):
+            return [item.option.argument]
         if item in self.resolution.dropped:
             return []
         if isinstance(item, Option):
-            return [item.argument]
+            return [] if item.name == "--python" else [item.argument]
         pin = self.resolution.pinned.get(item)
         if pin and not pin.is_user_file:
-            return []
+            return self.for_pins([pin]) if self.installer.options.only_deps else []
         return [f"--editable={item.text}" if item.editable else item.text]
 
     def _for_file(self, file: RequirementsFile) -> list[str]:
         """The file itself if it can stay as it is, or else a copy without the lines that the pins replace."""
         resolution = self.resolution
-        if not resolution.changes_file(file) and file.path.is_file():  # a pipe cannot be read twice
-            return [f"--constraint={file.path}" if file.constraints else f"--requirement={file.path}"]
-        kept: dict[str, list[str]] = {"--requirement": [], "--constraint": []}
+        if file.arguments and not resolution.changes_file(file):
+            return file.arguments
+        requirements, constraints = [], []
         for line in file.walk():
             if line.requirement is None:
-                kept["--requirement"] += map(option_text, resolution.kept_options(line))
-            elif not resolution.supersedes(line.requirement):
-                kept["--constraint" if line.requirement.constraint else "--requirement"].append(line.code)
-        return [f"{option}={self._write(lines, '.txt')}" for option, lines in kept.items() if lines]
+                requirements += [option_text(option) for option in resolution.kept_options(line)]
+            elif resolution.supersedes(line.requirement):
+                continue
+            elif line.requirement.constraint:
+                constraints.append(line.code)
+            else:
+                requirements.append(line.code)
+        if not (requirements or constraints or resolution.pins):
+            requirements.append("")  # an installer takes an empty file, but not an empty request
+        return self._in_file("--requirement", requirements) + self._in_file("--constraint", constraints)
+
+    def _for_project_file(self, file: ProjectFile) -> list[str]:
+        """As for a requirements file. But a copy would lose uv's sources, so with those uv gets overrides."""
+        kept = [each.text for each in file.requirements if not self.resolution.supersedes(each)]
+        if len(kept) == len(file.requirements) or self._needs_original(file):
+            return [file.option.argument]
+        return self._in_file("--requirement", kept)
+
+    def _needs_original(self, file: ProjectFile) -> bool:
+        """uv refuses --extra without a project file."""
+        options = self.installer.options
+        return self.installer.name == "uv" and bool(
+            file.uv_table or options.has("--extra") or options.has("--all-extras")
+        )
+
+    def _overrides(self) -> list[str]:
+        """For uv: the pins that the user's overrides, sources or project files would otherwise defeat."""
+        resolution = self.resolution
+        originals = filter(self._needs_original, resolution.request.project_files)
+        superseded = {each.name for file in originals for each in file.requirements if resolution.supersedes(each)}
+        lines = [self._line(pin) for pin in resolution.pins if pin.name in superseded | self.overridden]
+        for name in sorted(superseded - {pin.name for pin in resolution.pins}):
+            # A marker that is never true takes a package out.
+            lines.append(name if name in resolution.required else f"{name} ; sys_platform == 'never'")
+        return self._in_file("--overrides", lines)
 
     def _find_links(self) -> list[str]:
         """A page of just the vendor indexes' chosen files. Unlike a URL, it leaves ordinary pins in `pip freeze`."""
+        pins = dict.fromkeys([*self.resolution.pins, *self.resolution.pinned.values()])
         anchors = [
             f'<a href="{escape(self._with_login(pin.hashed_url))}">{escape(pin.link.filename)}</a><br>'
-            for pin in self.resolution.pins
-            if pin.vendor_index and pin.link and not pin.needs_url
+            for pin in pins
+            if pin.vendor_index and pin.link and not pin.needs_url and not self.installer.needs_url(pin)
         ]
         if not anchors:
             return []
         page = self._write(["<!DOCTYPE html>", "<html><body>", *anchors, "</body></html>"], ".html")
         return [f"--find-links={page.as_uri()}"]
+
+    def _with_hidden_settings(self, arguments: list[str]) -> list[str]:
+        """uv forgets UV_FIND_LINKS and the like when it is given the option, so give it their values too."""
+
+        def hidden(name: str) -> list[str]:
+            is_given = any(argument.startswith(f"{name}=") for argument in arguments)
+            return self.installer.hidden_by(name) if is_given else []
+
+        files = [f"{name}={value}" for name in ("--constraint", "--overrides") for value in hidden(name)]
+        places = [option_text(Option("--find-links", as_url(value))) for value in hidden("--find-links")]
+        return [*arguments, *files, *self._in_file("--requirement", places)]
+
+    def _in_file(self, option: str, lines: Iterable[str]) -> list[str]:
+        """The argument that names a file of these lines, if there are any."""
+        lines = list(lines)
+        return [f"{option}={self._write(lines, '.txt')}"] if lines else []
 
     def _with_login(self, url: str) -> str:
         return self.credentials.put_into(url) if self.credentials else url

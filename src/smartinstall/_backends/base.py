@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -11,8 +12,8 @@ from packaging.utils import canonicalize_name
 
 from .. import TYPE_CHECKING
 from .._catalog.catalog import Catalog, load_catalog
-from .._formats.options import InstallOptions
-from .._model.errors import UsageError
+from .._formats.options import PIP, UV, InstallOptions, Tool
+from .._model.errors import NoBuildError, ProofError, UsageError
 from .._model.text import listed
 from .._resolve.resolution import Resolution
 from .._system.cache import Cache
@@ -45,6 +46,9 @@ class Backend(Protocol):
 
     def command(self, resolution: Resolution) -> list[str]:
         """The installer's command line, with no secret in it, for the user to run later."""
+
+    def finish_dry_run(self, resolution: Resolution) -> None:
+        """Fail where the installer is sure to, and give the report of its own that the user may have asked for."""
 
     def install(self, resolution: Resolution) -> Installation:
         """Run the installer, and check that it installed what was chosen."""
@@ -81,13 +85,33 @@ class Progress(NamedTuple):
     message: str
 
 
+class Caution(NamedTuple):
+    """A warning that is not part of a plan."""
+
+    message: str
+
+
 class Finished(NamedTuple):
     """An install is over, whether or not it worked."""
 
     steps: Sequence[Resolved]  # one for each installer that got as far as a plan
 
 
-Event = Started | Resolved | Progress | Finished
+Event = Started | Resolved | Progress | Caution | Finished
+
+
+@contextmanager
+def after_changes() -> Iterator[None]:
+    """A refusal promises that nothing was changed, so once an installer has run it becomes another error."""
+    try:
+        yield
+    except NoBuildError as refusal:
+        raise ProofError(f"installed, but {refusal.message}", refusal.hints) from None
+
+
+def tool_of(settings: Settings) -> Tool:
+    """The installer of wheels. conda leaves them to pip."""
+    return UV if settings.installer == "uv" else PIP
 
 
 def _ignore(event: Event) -> None:
@@ -105,6 +129,10 @@ class Context:
     @classmethod
     def load(cls, settings: Settings, on_event: Callable[[Event], None] = _ignore) -> Context:
         return cls(settings, load_catalog(map(Path, settings.catalog)), on_event)
+
+    @property
+    def tool(self) -> Tool:
+        return tool_of(self.settings)
 
     def with_settings(self, **changes: Any) -> Context:
         return replace(self, settings=replace(self.settings, **changes))

@@ -4,7 +4,8 @@ pip and uv leave the old build's libraries behind, and let two distributions wri
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
@@ -24,10 +25,10 @@ class Cleanup(NamedTuple):
 
 def overlaps(distributions: Distributions, catalog: Catalog) -> list[list[str]]:
     """The sets of installed distributions that write the same files."""
-    groups: dict[str, list[str]] = {}
-    for name in distributions:
+    groups: dict[tuple[str, Path], list[str]] = {}
+    for name, distribution in distributions.items():
         if group := catalog.overlap_group(name):
-            groups.setdefault(group, []).append(name)
+            groups.setdefault((group, distribution.info.parent), []).append(name)
     found = []
     for names in groups.values():
         if len(names) > 1:
@@ -42,48 +43,64 @@ def _required_names(distribution: Distribution) -> set[str]:
     return {canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in distribution.metadata.requires}
 
 
+def libraries_of(
+    packages: Collection[str], distributions: Distributions, catalog: Catalog, markers: Mapping[str, str]
+) -> frozenset[str]:
+    """The runtime libraries that the installed builds of these packages have brought in."""
+    builds = {
+        name: _possible_extras(distribution, catalog)
+        for name, distribution in distributions.items()
+        if (member := catalog.member(name)) and member.package.name in packages
+    }
+    return frozenset(filter(catalog.is_runtime, _with_dependencies(builds, distributions, markers)))
+
+
+def _possible_extras(distribution: Distribution, catalog: Catalog) -> Iterable[str]:
+    """Nothing records which extras were installed, so for a framework assume them all."""
+    return distribution.metadata.extras if catalog.member(distribution.name) else ()
+
+
 def plan_cleanup(
-    before: Distributions, after: Distributions, resolution: Resolution, catalog: Catalog, markers: Mapping[str, str]
+    before: Distributions,
+    after: Distributions,
+    resolution: Resolution,
+    catalog: Catalog,
+    markers: Mapping[str, str],
+    *,
+    old_libraries: Collection[str],
+    inherited: Collection[str] = (),
 ) -> Cleanup:
+    """`old_libraries` are those of the replaced builds. `inherited` distributions may not change."""
     pins = {pin.name: pin for pin in resolution.pins}
-    planned = {*pins, *resolution.required, *_left_as_written(resolution)}
+    named = set(_left_as_written(resolution))
+    planned = {*pins, *resolution.required, *named, *resolution.stand_ins}
 
     def was_just_installed(name: str) -> bool:
         return name not in before or before[name].version != after[name].version
 
-    # Of distributions that write the same files, the planned one stays.
-    displaced, reinstall = set(), []
-    for names in overlaps(after, catalog):
-        winners = [name for name in names if name in pins] or [name for name in names if name in planned]
-        if winners:
-            losers = [name for name in names if name != winners[0]]
-            displaced.update(losers)
-            if not was_just_installed(winners[0]) or any(map(was_just_installed, losers)):
-                reinstall.append(winners[0])
+    # Of distributions that write the same files, one stays, and those that the user named.
+    displaced: set[str] = set()
+    reinstall = []
+    for names in overlaps({name: after[name] for name in after if name not in inherited}, catalog):
+        by_claim = (name for claim in (resolution.stand_ins, pins, named, planned) for name in names if name in claim)
+        if winner := next(by_claim, None):
+            losers = [name for name in names if name != winner]
+            displaced.update(name for name in losers if name not in named)
+            if not was_just_installed(winner) or any(map(was_just_installed, losers)):
+                reinstall.append(winner)
 
-    def possible_extras(distribution: Distribution) -> Iterable[str]:
-        """Nothing records which extras were installed, so for a framework assume them all."""
-        return distribution.metadata.extras if catalog.member(distribution.name) else ()
-
-    replaced = {pin.build.package for pin in pins.values() if pin.build and not pin.installed}
-    old_builds = {
-        name: possible_extras(distribution)
-        for name, distribution in before.items()
-        if (member := catalog.member(name)) and member.package.name in replaced
-    }
-    old_libraries = _with_dependencies(old_builds, before, markers) & after.keys()
     staying = {
-        name: pins[name].extras if name in pins else possible_extras(distribution)
+        name: pins[name].extras if name in pins else _possible_extras(distribution, catalog)
         for name, distribution in after.items()
         if name in planned or not (catalog.is_runtime(name) or name in displaced)
     }
     needed = _with_dependencies(staying, after, markers)
 
-    unused_libraries = {name for name in old_libraries | displaced if catalog.is_runtime(name)} - needed
+    unused_libraries = {name for name in (*old_libraries, *displaced) if catalog.is_runtime(name)} - needed
     # A displaced framework goes even if something requires it: onnxruntime-gpu serves those who ask for onnxruntime.
     displaced_frameworks = {name for name in displaced if not catalog.is_runtime(name)}
-    uninstall = [name for name in sorted(unused_libraries | displaced_frameworks) if not after[name].from_conda]
-    return Cleanup(uninstall, reinstall)
+    removable = {name for name in after if name not in inherited and not after[name].from_conda}
+    return Cleanup(sorted((unused_libraries | displaced_frameworks) & removable), reinstall)
 
 
 def _left_as_written(resolution: Resolution) -> Iterator[str]:

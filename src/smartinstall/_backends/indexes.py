@@ -1,12 +1,12 @@
 """Work out which indexes a request uses, and resolve on them, whichever of them fail."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from .._formats.options import InstallOptions
+from .._formats.options import Option
 from .._index.client import IndexClient
 from .._index.credentials import Credentials
 from .._index.errors import Outage
@@ -17,7 +17,7 @@ from .._model.errors import NoBuildError, SmartinstallError, UsageError
 from .._model.metadata import Metadata
 from .._model.text import listed, without_credentials
 from .._model.urls import as_url
-from .._resolve.inputs import ResolverInput
+from .._resolve.inputs import PackageRules, ResolverInput
 from .._resolve.resolution import Resolution
 from .._resolve.resolver import resolve
 from .._resolve.user_requirements import vendor_options
@@ -27,26 +27,41 @@ from .installer import Installer
 from .pip import Pip, default_index
 from .projects import read_project
 
+_NO_RULES = PackageRules()
+
 
 def credentials_for(installer: Installer) -> Credentials:
     return Credentials(installer.options.value("--keyring-provider") or "auto")
 
 
 def open_indexes(
-    context: Context, installer: Installer, credentials: Credentials, *, refresh: bool = False, main_only: bool = False
+    context: Context,
+    installer: Installer,
+    credentials: Credentials,
+    rules: PackageRules = _NO_RULES,
+    *,
+    refresh: bool = False,
+    main_only: bool = False,
 ) -> tuple[IndexClient, Indexes]:
     """`main_only` leaves out extra indexes and --find-links. Logins in the addresses are added to `credentials`."""
     settings, options, cache = context.settings, installer.options, context.cache(installer.options)
-    addresses = _vendor_addresses(context, options)
+    naming_indexes = [*options.given, *rules.index_options]
+    addresses = vendor_addresses(context, naming_indexes)
+    if options.has("--no-index"):
+        addresses = {}
     # The user's lines that name a vendor index are replaced by our own search of it.
-    vendor_lines = vendor_options(options.given, context.catalog, addresses)
-    index_settings = IndexSettings.from_options(
-        [*options.configured, *(option for option in options.given if option not in vendor_lines)]
-    )
+    vendor_lines = vendor_options(naming_indexes, context.catalog, addresses)
+    vendor_urls = {option.address for option in vendor_lines}
+    bound = {name: as_url(url) for name, url in rules.indexes.items() if url not in vendor_urls}
+    for member in filter(None, map(context.catalog.member, bound)):
+        if member.is_lead:  # the user has said where it is to come from
+            addresses = {name: url for name, url in addresses.items() if name not in member.family.vendor_indexes}
+    index_settings = replace(IndexSettings.from_options(installer.index_options(vendor_lines)), package_indexes=bound)
     if main_only:
         index_settings = replace(index_settings, extra_index_urls=(), find_links=())
-    client = IndexClient(index_settings, credentials, cache, offline=settings.offline, refresh=refresh)
-    for url in (*addresses.values(), *(option.value or "" for option in vendor_lines)):
+    offline = settings.offline or options.has("--offline")
+    client = IndexClient(index_settings, credentials, cache, offline=offline, refresh=refresh)
+    for url in (*addresses.values(), *vendor_urls, *bound.values()):
         credentials.take_from(url)
     return client, Indexes(
         find_default_index=partial(default_index, cache, meanwhile=client.warm_up),
@@ -55,12 +70,21 @@ def open_indexes(
     )
 
 
-def _vendor_addresses(context: Context, options: InstallOptions) -> dict[str, str]:
+def fetch_file(context: Context, installer: Installer, url: str) -> bytes:
+    """A requirements file or a lock, fetched with the installer's certificates, proxy and logins."""
+    client, _ = open_indexes(context, installer, credentials_for(installer))
+    try:
+        return client.download(url)
+    finally:
+        client.close()
+
+
+def vendor_addresses(context: Context, options: Iterable[Option]) -> dict[str, str]:
     """The address of each vendor index that is not turned off."""
     addresses: dict[str, str | None] = {name: index.url for name, index in context.catalog.vendor_indexes.items()}
     # An index line that names a mirror or a channel of nightlies says where the user wants builds from.
-    for option, (name, path) in vendor_options(options.given, context.catalog, {}).items():
-        base = (option.value or "").rstrip("/").removesuffix(path).rstrip("/")
+    for option, (name, path) in vendor_options(options, context.catalog, {}).items():
+        base = option.address.rstrip("/").removesuffix(path).rstrip("/")
         channel = path.partition("/")[0]
         addresses[name] = f"{base}/{channel}" if channel in ("nightly", "test") else base
     for mirror in context.settings.mirror:
@@ -73,8 +97,6 @@ def _vendor_addresses(context: Context, options: InstallOptions) -> dict[str, st
             )
         address = None if url.lower() == "off" else as_url(url).rstrip("/")
         addresses |= dict.fromkeys(addresses if name == "all" else [name], address)
-    if options.has("--no-index"):
-        return {}
     return {name: url for name, url in addresses.items() if url}
 
 
@@ -119,6 +141,8 @@ def resolve_despite_outages(
     warnings = [*_index_warnings(answer, indexes)]
     if resolution.unread and client.offline:
         warnings.append(f"Offline, nothing is known of what {listed(resolution.unread)} would bring in")
+    if client.offline or answer.outages:  # an index that was not asked may have them
+        resolution = replace(resolution, not_found=())
     all_warnings = tuple(dict.fromkeys([*warnings, *resolution.warnings]))
     return replace(resolution, warnings=all_warnings, cached_pages=tuple(client.cached_pages))
 

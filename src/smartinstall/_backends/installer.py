@@ -1,15 +1,27 @@
 """What pip and uv have in common: both are run as programs, and take nearly the same arguments."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar, Literal
 
 from .._environment.distributions import Distribution, find_distributions
 from .._environment.interpreter import Environment
-from .._formats.options import Command, InstallOptions, Option
+from .._formats.options import Command, Effect, InstallOptions, Option
+from .._formats.request import Request
+from .._formats.requirement import InstallRequirement
+from .._formats.requirements_file import Fetch, read_requirements
 from .._model.errors import SmartinstallError
+from .._resolve.inputs import PackageRules
+from .._resolve.resolution import Pin
 from .._system.process import run
+
+
+class InstallerFailed(SmartinstallError):
+    def __init__(self, command: str, code: int) -> None:
+        super().__init__(f"{command} failed with exit code {code}; its own message is above")
+        self.code = code
 
 
 @dataclass(frozen=True)
@@ -19,29 +31,68 @@ class Installer(ABC):
 
     name: ClassVar[str]
     uninstall_command: ClassVar[Command]  # selects the user's options that its `uninstall` takes
-    unset_variables: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def read_configuration(self) -> list[Option]:
         """The options that its configuration files and environment variables stand for."""
 
     @abstractmethod
+    def index_options(self, without: Collection[Option]) -> list[Option]:
+        """Its options in pip's spelling: of a single value the last counts, and extra indexes are in search order."""
+
+    @abstractmethod
     def command(self, verb: Literal["install", "uninstall"]) -> list[str]:
         """How to start it, so that it asks no question."""
 
-    def read_distributions(self) -> dict[str, Distribution]:
-        """What is now installed in the place that it writes to."""
+    @property
+    def own_folders(self) -> Sequence[Path]:
+        """Where it installs. Nothing outside them may change."""
         folder = self.options.install_folder
-        return find_distributions([folder]) if folder else self.environment.distributions()
+        return [folder] if folder else self.environment.site_folders
 
-    def install(self, *arguments: str) -> None:
-        self._run("install", arguments)
+    @property
+    def visible_folders(self) -> Sequence[Path]:
+        """Where it looks for what is installed already."""
+        return self.own_folders
+
+    def read_distributions(self) -> dict[str, Distribution]:
+        """What it would now find installed."""
+        return find_distributions(self.visible_folders)
+
+    def read_rules(self, request: Request, markers: Mapping[str, str], fetch: Fetch) -> PackageRules:
+        configured = [option.value or "" for option in self.options.configured if option.name == "--constraint"]
+        return PackageRules(
+            constraints=tuple(requirements_in_files(configured, fetch)),
+            prereleases=self.options.prereleases,
+            no_binary=self.options.no_binary,
+        )
+
+    def needs_url(self, pin: Pin) -> bool:
+        """Whether it would not find this build by its version."""
+        return bool(pin.vendor_index and self.options.with_effect(Effect.HIDES_VENDOR_FILES))
+
+    def hidden_by(self, name: str) -> list[str]:
+        """The values from its configuration that it forgets if we put this option on its command line."""
+        return []
+
+    @property
+    def variables(self) -> Mapping[str, str | None]:
+        """The changes to our environment variables with which it runs."""
+        return self.environment.variables
+
+    def install(self, *arguments: str, to_stdout: bool = False) -> None:
+        """Its output is progress, and so goes to standard error, unless it is a report that the user asked for."""
+        self._run("install", arguments, to_stdout)
 
     def uninstall(self, *names: str) -> None:
         options = [option.argument for option in self.options.passed_to(self.uninstall_command)]
-        self._run("uninstall", [*options, *names])
+        self._run("uninstall", [*options, *names], to_stdout=False)
 
-    def _run(self, verb: Literal["install", "uninstall"], arguments: Sequence[str]) -> None:
-        variables = {**self.environment.variables, **dict.fromkeys(self.unset_variables)}
-        if code := run([*self.command(verb), *arguments], env=variables):
-            raise SmartinstallError(f"{self.name} {verb} failed with exit code {code}; its own message is above")
+    def _run(self, verb: Literal["install", "uninstall"], arguments: Sequence[str], to_stdout: bool) -> None:
+        if code := run([*self.command(verb), *arguments], env=self.variables, stdout=1 if to_stdout else 2):
+            raise InstallerFailed(f"{self.name} {verb}", code)
+
+
+def requirements_in_files(locations: Sequence[str], fetch: Fetch) -> list[InstallRequirement]:
+    files = (read_requirements(location, constraints=True, fetch=fetch) for location in locations if location)
+    return [line.requirement for file in files for line in file.walk() if line.requirement]

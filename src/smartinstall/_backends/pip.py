@@ -2,16 +2,17 @@
 
 import configparser
 import importlib.util
+import locale
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import platformdirs
 
 from .._environment.distributions import find_distributions
-from .._formats.options import Command, Option, find_spec
+from .._formats.options import PIP, Command, Option, find_spec
 from .._model.errors import SmartinstallError, UsageError
 from .._model.releases import python_allowed
 from .._system.cache import Cache, stamp
@@ -54,7 +55,10 @@ class Pip(Installer):
         for file in self._config_files(isolated):
             parser = configparser.RawConfigParser()
             try:
-                parser.read(file, "utf-8-sig")
+                # In the system's own encoding, as pip reads it.
+                parser.read_string(file.read_text(locale.getpreferredencoding(False)).removeprefix("\ufeff"))
+            except OSError:
+                continue  # as pip does
             except (configparser.Error, UnicodeError) as error:
                 raise UsageError(f"cannot read pip's configuration in {file}: {type(error).__name__}") from None
             for section in sections.keys() & parser.sections():
@@ -83,6 +87,28 @@ class Pip(Installer):
             files.append(Path(chosen))
         return files
 
+    def index_options(self, without: Collection[Option]) -> list[Option]:
+        options = [*self.options.configured, *(each for each in self.options.on_command_line if each not in without)]
+        for option in (each for each in self.options.in_files if each not in without):
+            if option.name == "--index-url":  # in a file, it takes the place of every index so far
+                options = [earlier for earlier in options if earlier.name != "--extra-index-url"]
+            options.append(option)
+        return options
+
+    @property
+    def own_folders(self) -> Sequence[Path]:
+        environment, options = self.environment, self.options
+        if options.install_folder or not environment.user_site:
+            return super().own_folders
+        choices = [option.name for option in options if option.name in ("--user", "--no-user")]
+        # Unless it is told, pip turns to the user's folder where it may not write to the environment's.
+        is_user = choices[-1] == "--user" if choices else not all(map(_is_writable, environment.site_folders))
+        return [environment.user_site] if is_user else environment.site_folders
+
+    @property
+    def visible_folders(self) -> Sequence[Path]:
+        return self.own_folders if self.options.install_folder else self.environment.paths
+
     def command(self, verb: str) -> list[str]:
         command = [*self._program(), verb]
         if verb == "uninstall":
@@ -105,19 +131,39 @@ class Pip(Installer):
         return [python, str(max(bundled) / "pip")]
 
 
+def _is_writable(folder: Path) -> bool:
+    nearest = next((each for each in (folder, *folder.parents) if each.is_dir()), folder)
+    if sys.platform != "win32":
+        return os.access(nearest, os.W_OK)
+    try:  # there, os.access knows nothing of permissions
+        probe = nearest / f".smartinstall-{os.getpid()}"
+        probe.touch()
+        probe.unlink()
+    except OSError:
+        return False
+    return True
+
+
 def _option_name(key: str) -> str:
     """`--index-url` for `INDEX_URL`."""
     spelling = f"--{key.lower().replace('_', '-').removeprefix('--')}"
     spec = find_spec(spelling)
-    return spec.name if spec and len(spec.name) <= len(spelling) else spelling
+    return spec.name if spec and PIP in spec.tools and len(spec.name) <= len(spelling) else spelling
 
 
 def _as_options(name: str, value: str) -> list[Option]:
     spec = Option(name).spec
+    if PIP not in spec.tools:
+        return []
+    if name == "--user":
+        return [Option(name if _is_true(value) else "--no-user")]
     if spec.is_list:
         return [Option(name, word) for word in value.split()]
     if spec.takes_value:
         return [Option(name, value)]
     # pip turns its cache off for any value of this one, even "false".
-    is_set = name == "--no-cache-dir" or value.lower() in ("1", "true", "yes", "on", "y", "t")
-    return [Option(name)] if is_set else []
+    return [Option(name)] if name == "--no-cache-dir" or _is_true(value) else []
+
+
+def _is_true(value: str) -> bool:
+    return value.lower() in ("1", "true", "yes", "on", "y", "t")

@@ -2,19 +2,18 @@
 
 import json
 import re
-from pathlib import Path
 from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 
 from .._formats.options import Command
+from .._formats.project_files import read_static_metadata
 from .._index.client import IndexClient
 from .._index.pages import is_distribution
 from .._model.errors import IndexFailure, UsageError
 from .._model.metadata import Metadata
 from .._model.releases import Link
 from .._model.urls import link_to, local_path
-from .._system.files import read_toml
 from .._system.process import capture
 from .pip import Pip
 
@@ -34,7 +33,7 @@ def read_project(location: str, description: str, client: IndexClient, pip: Pip)
     if path and not path.exists():
         raise UsageError(f"{description}: no such file or folder")
     if path and path.is_dir():
-        if metadata := _read_pyproject(path / "pyproject.toml"):
+        if metadata := read_static_metadata(path / "pyproject.toml"):
             return metadata
     elif is_distribution(link.filename):
         try:
@@ -57,19 +56,3 @@ def _ask_pip(location: str, pip: Pip) -> Metadata | None:
         return Metadata(canonicalize_name(found["name"]), found["version"], tuple(found.get("requires_dist", ())))
     except (ValueError, LookupError):
         return None
-
-
-def _read_pyproject(file: Path) -> Metadata | None:
-    """None if its dependencies are not written out."""
-    project = read_toml(file).get("project") if file.is_file() else None
-    try:
-        if not project or {"dependencies", "optional-dependencies"} & set(project.get("dynamic", ())):
-            return None
-        requires = [str(line) for line in project.get("dependencies", ())]
-        for extra, lines in project.get("optional-dependencies", {}).items():
-            for requirement, _, marker in (line.partition(";") for line in lines):
-                own_marker = f" and ({marker})" if marker else ""
-                requires.append(f'{requirement} ; extra == "{extra}"{own_marker}')
-        return Metadata(canonicalize_name(project["name"]), str(project.get("version", "")), tuple(requires))
-    except (AttributeError, KeyError, TypeError):
-        raise UsageError(f"{file}: its [project] table is not valid") from None

@@ -1,82 +1,122 @@
 """uv, through `uv pip`."""
 
-import os
-import re
 import shutil
-from collections.abc import Iterator, Mapping
-from itertools import product
+from collections.abc import Collection, Mapping
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
 
-from .._formats.options import OPTIONS, Command, Option
+from .._formats.options import Command, InstallOptions, Option
+from .._formats.request import Request
+from .._formats.requirements_file import Fetch
 from .._model.errors import UsageError
-from .._system.files import read_toml
+from .._model.text import numbers
+from .._resolve.inputs import PackageRules
+from .._resolve.resolution import Pin
+from .._system.process import capture
 from .installer import Installer
+from .uv_rules import with_uv_rules
+from .uv_settings import Table, configured_options, find_index, find_tables, with_login
+
+_READS_LOCAL_PAGES = (0, 12, 1)  # the first release that takes an HTML file for --find-links
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+
+
+def find_uv(search_path: str | None = None) -> str:
+    try:
+        from uv import find_uv_bin
+
+        return str(find_uv_bin())
+    except (ImportError, FileNotFoundError):
+        if program := shutil.which("uv", path=search_path):
+            return program
+    raise UsageError("uv is not installed; add smartinstall's `uv` extra, or put uv on PATH")
+
+
+@cache
+def _version_of(program: str) -> tuple[int, ...]:
+    return numbers(capture([program, "--version"], timeout=30).stdout)[:3]
+
+
+def find_python(options: InstallOptions) -> str | None:
+    """The interpreter that uv's -p or --system means. None if neither is given."""
+    wanted, system = options.value("--python"), options.has("--system")
+    if not wanted and not system:
+        return None
+    if wanted and (Path(wanted).exists() or shutil.which(wanted)):
+        return wanted
+    command = [find_uv(), "python", "find", "--no-project"]
+    if system:
+        command.append("--system")
+    found = capture([*command, "--", wanted] if wanted else command, timeout=60).stdout.strip()
+    if not found:
+        raise UsageError(f"uv finds no Python for {f'-p {wanted}' if wanted else '--system'}")
+    # Given only a version, uv changes no Python but an environment's.
+    is_environment = any((folder / name).exists() for folder in Path(found).parents[:2] for name in _ENVIRONMENT_MARKS)
+    if not (is_environment or system or options.install_folder):
+        raise UsageError(f"-p {wanted}: no virtual environment has that Python; create one, or add --system")
+    return found
 
 
 class Uv(Installer):
     name = "uv"
     uninstall_command = Command.UV_UNINSTALL
-    unset_variables = ("UV_TORCH_BACKEND",)  # it would send uv to another index than the one that we chose
 
     def command(self, verb: str) -> list[str]:
-        try:
-            from uv import find_uv_bin
+        return [self._program, "pip", verb, "--python", self.environment.executable]
 
-            program = find_uv_bin()
-        except (ImportError, FileNotFoundError):
-            program = shutil.which("uv", path=self.environment.variables.get("PATH")) or ""
-        if not program:
-            raise UsageError("uv is not installed; add smartinstall's `uv` extra, or put uv on PATH")
-        return [program, "pip", verb, "--python", self.environment.executable]
+    @property
+    def _program(self) -> str:
+        return find_uv(self.environment.variables.get("PATH"))
+
+    @property
+    def variables(self) -> Mapping[str, str | None]:
+        # UV_TORCH_BACKEND has had its say in the plan, and would now send uv to another index than the chosen one.
+        variables = {**self.environment.variables, "UV_TORCH_BACKEND": None}
+        return variables | {"UV_OFFLINE": "1"} if self.options.has("--offline") else variables
+
+    @cached_property
+    def _tables(self) -> list[Table]:
+        return find_tables(self.options)
 
     def read_configuration(self) -> list[Option]:
-        options = [Option("--index-strategy", "first-index")]
-        for table in self._settings_tables():
-            options += _options_in(table)
-            options += _options_in(table.get("pip", {}))
-        return [*options, *_options_in_variables()]
+        return [Option("--index-strategy", "first-index"), *configured_options(self._tables, self.options)]
 
-    def _settings_tables(self) -> list[dict[str, Any]]:
-        """The system's, the user's and the project's, the weakest first."""
-        if self.options.has("--no-config") or os.environ.get("UV_NO_CONFIG"):
-            return []
-        if chosen := self.options.value("--config-file") or os.environ.get("UV_CONFIG_FILE"):
-            return [_read_settings(Path(chosen))]
-        system = os.environ.get("PROGRAMDATA", "/etc")
-        user = os.environ.get("XDG_CONFIG_HOME") or os.environ.get("APPDATA") or Path.home() / ".config"
-        tables = [_read_settings(Path(folder, "uv", "uv.toml")) for folder in (system, user)]
-        for folder, name in product((Path.cwd(), *Path.cwd().parents), ("uv.toml", "pyproject.toml")):
-            if project := _read_settings(folder / name):
-                return [*tables, project]
-        return tables
+    def index_options(self, without: Collection[Option]) -> list[Option]:
+        """The command line counts before the configuration, and that before requirements files."""
+        strongest_first = (
+            [option for option in self.options.on_command_line if option not in without],
+            list(self.options.configured),
+            [option for option in self.options.in_files if option not in without],
+        )
+        in_search_order = [
+            Option("--extra-index-url", self._address(option))
+            for layer in strongest_first
+            for name in ("--index", "--extra-index-url")
+            for option in layer
+            if option.name == name
+        ]
+        others = [
+            Option("--index-url", self._address(option)) if option.name == "--default-index" else option
+            for layer in reversed(strongest_first)
+            for option in layer
+            if option.name not in ("--index", "--extra-index-url")
+        ]
+        return [*in_search_order, *others]
 
+    def _address(self, option: Option) -> str:
+        name, address = option.named_index
+        return find_index(address, self._tables) or with_login(name, address)
 
-def _read_settings(file: Path) -> dict[str, Any]:
-    table = read_toml(file) if file.is_file() else {}
-    return table.get("tool", {}).get("uv", {}) if file.name == "pyproject.toml" else table
+    def read_rules(self, request: Request, markers: Mapping[str, str], fetch: Fetch) -> PackageRules:
+        rules = super().read_rules(request, markers, fetch)
+        return with_uv_rules(rules, request, self.options, self._tables, markers, fetch)
 
+    def needs_url(self, pin: Pin) -> bool:
+        if any("torch-backend" in {**table.settings, **table.part("pip").settings} for table in self._tables):
+            return True  # that setting cannot be turned off, and only a URL gets past it
+        # An old uv also takes an installed 2.15.0+cpu for ===2.15.0.
+        is_at_risk = pin.vendor_index or pin.name in self.read_distributions()
+        return super().needs_url(pin) or bool(is_at_risk and _version_of(self._program) < _READS_LOCAL_PAGES)
 
-def _options_in(table: Mapping[str, Any]) -> Iterator[Option]:
-    for index in table.get("index", ()):
-        if not index.get("explicit"):
-            yield Option("--index-url" if index.get("default") else "--extra-index-url", index.get("url"))
-    for spec in OPTIONS:
-        value = table.get(spec.uv_setting)
-        if value is True:
-            yield Option(spec.name)
-        elif isinstance(value, list):
-            yield from (Option(spec.name, str(item)) for item in value if item)
-        elif value:
-            yield Option(spec.name, str(value))
-
-
-def _options_in_variables() -> Iterator[Option]:
-    for spec in OPTIONS:
-        for variable in spec.uv_variables.split():
-            value = os.environ.get(variable, "")
-            if spec.takes_value:
-                for word in value.replace(",", " ").split():
-                    yield Option(spec.name, re.sub(r"^[\w.-]+=", "", word))  # an index may be written NAME=URL
-            elif value.lower() in ("1", "true"):
-                yield Option(spec.name)
+    def hidden_by(self, name: str) -> list[str]:
+        return [option.value or "" for option in self.options.configured if option.name == name]

@@ -2,42 +2,47 @@
 
 from __future__ import annotations
 
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from .._catalog.wheel_tags import marker_environment
-from .._environment.distributions import find_stashed
+from .._catalog.wheel_tags import WheelTags, marker_environment
 from .._environment.installed import Installed, read_installed
 from .._environment.interpreter import Environment, inspect, locate
-from .._formats.options import Command, Effect, InstallOptions
+from .._formats.options import UV, Effect, InstallOptions, Option, parse_arguments
 from .._formats.request import Request
 from .._formats.requirement import InstallRequirement, parse_requirement
-from .._formats.requirements_file import read_requirements
 from .._index.client import forget_pages
 from .._index.credentials import Credentials
 from .._machine.detect import host
 from .._machine.model import Target
 from .._machine.target import find_target, restrict_to_environment
 from .._model.errors import NoBuildError, SmartinstallError, UsageError
+from .._model.metadata import applicable
 from .._model.text import listed, without_credentials
-from .._resolve.inputs import ResolverInput
+from .._model.variant import Variant
+from .._resolve.inputs import PackageRules, ResolverInput
 from .._resolve.resolution import Resolution
+from .._resolve.user_requirements import vendor_address
 from .._system.cache import Cache
+from .._system.own_environment import breakage
 from .._system.settings import Settings
 from .apply import Transaction
 from .arguments import InstallArguments
-from .base import Context, Installation, Resolved
+from .base import Caution, Context, Installation, Resolved, after_changes
 from .cleanup import Distributions
-from .indexes import credentials_for, open_indexes, resolve_despite_outages
-from .installer import Installer
+from .indexes import credentials_for, fetch_file, open_indexes, resolve_despite_outages, vendor_addresses
+from .installer import Installer, InstallerFailed
 from .pip import Pip
-from .uv import Uv
+from .recovery import vanished_builds
+from .uv import Uv, find_python
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,50 +102,65 @@ class WheelBackend:
     # Planning
 
     def resolve(self, *, constraints: Iterable[InstallRequirement] = (), whole_graph: bool = False) -> Resolution:
-        """The keywords are those of ResolverInput."""
+        """`constraints` are added to the request's. ResolverInput describes `whole_graph`."""
         inputs = self._resolver_input(constraints, whole_graph)
         pip = Pip(self.environment, self.options)
-        # Pages are kept for ten minutes, but neither an upgrade nor a refusal may rest on an old one.
-        refresh = self.options.has("--upgrade")
+        # Pages are kept for ten minutes, but an upgrade, a refusal or "not found" may not rest on an old one.
+        refresh = self.options.has("--upgrade") or bool(self.rules.upgraded)
         while True:
-            client, indexes = open_indexes(self.context, self.installer, self.credentials, refresh=refresh)
+            client, indexes = open_indexes(self.context, self.installer, self.credentials, self.rules, refresh=refresh)
             try:
                 resolution = resolve_despite_outages(inputs, client, indexes, pip, dry_run=self.dry_run)
             except NoBuildError:
                 if not client.cached_pages or client.offline:
                     raise
-                refresh = True
             else:
-                self._refuse_unsafe_options(resolution)
-                return resolution
+                if not (resolution.has_gaps and client.cached_pages and not client.offline):
+                    self._refuse_unsafe_options(resolution)
+                    return resolution
             finally:
                 client.close()
+            refresh = True
+
+    @cached_property
+    def rules(self) -> PackageRules:
+        rules = self.installer.read_rules(self.request, self.markers, partial(fetch_file, self.context, self.installer))
+        torch, backend = self.context.catalog.reference_family, self.options.value("--torch-backend")
+        index = torch.vendor_indexes.get(torch.tag.vendor_index) if torch.tag else None
+        if self.name == "uv" and backend and Variant.parse(backend) and index:  # uv would take torch from that folder
+            return replace(rules, indexes={torch.lead: f"{index.url}/{backend}", **rules.indexes})
+        return rules
 
     def _resolver_input(self, constraints: Iterable[InstallRequirement], whole_graph: bool) -> ResolverInput:
-        settings = self.context.settings
+        settings, catalog = self.context.settings, self.context.catalog
         if settings.snapshots and not Path(settings.snapshots).is_dir():
             raise UsageError(f"--snapshots {settings.snapshots}: no such folder")
+        upgraded_members = filter(None, map(catalog.member, self.rules.upgraded))
+        rules = replace(
+            self.rules,
+            constraints=(*self.rules.constraints, *constraints),
+            upgraded=self.rules.upgraded.union(member.package.name for member in upgraded_members),
+        )
+        ourselves = self.installed.distributions.get("smartinstall") if self._changes_ourselves else None
         return ResolverInput(
-            request=self.request,
+            request=self.request.for_target(self.markers, WheelTags(self.target.machine)),
             target=self.target,
             markers=self.markers,
-            catalog=self.context.catalog,
+            catalog=catalog,
             installed=self.installed,
-            constraints=(*self._configured_constraints(), *constraints),
+            rules=rules,
+            own_requirements=tuple(applicable(ourselves.metadata.requires, self.markers)) if ourselves else (),
             on_cpu=self.context.families_on_cpu(),
             require_gpu=settings.require_gpu,
             upgrade=self.options.upgrade or self.for_new_environment,  # which has no earlier choice to keep
-            allow_prereleases=self.options.allow_prereleases,
-            no_deps=self.options.no_deps,
+            no_deps=self.options.no_deps or self.request.has_lock,
             whole_graph=whole_graph,
             explain=settings.explain,
         )
 
-    def _configured_constraints(self) -> Iterator[InstallRequirement]:
-        for name, location in self.options.configured:
-            if name == "--constraint" and location and "://" not in location:
-                lines = read_requirements(Path(location), constraints=True).walk()
-                yield from (line.requirement for line in lines if line.requirement)
+    @property
+    def _changes_ourselves(self) -> bool:
+        return self.environment.prefix == Path(sys.prefix) and not self.options.install_folder
 
     def _refuse_unsafe_options(self, resolution: Resolution) -> None:
         if resolution.pins and (option := self.request.options.with_effect(Effect.OTHER_PLATFORM)):
@@ -151,6 +171,10 @@ class WheelBackend:
         from_conda = [distribution.name for distribution in kept if distribution.from_conda]
         if from_conda and (option := self.options.with_effect(Effect.OVERWRITES)):
             raise NoBuildError(f"{option} would overwrite conda's {listed(from_conda)}", ["Use --installer conda."])
+        compiled = [pin.name for pin in resolution.pins if pin.build and pin.build.compiled]
+        if compiled and (option := self.options.with_effect(Effect.OVERWRITES)):
+            message = f"{option} would replace {listed(compiled)}, which somebody compiled"
+            raise NoBuildError(message, ["If that is what you want, name it in the request."])
 
     def destination(self, resolution: Resolution) -> Path | None:
         if not self.environment_suits_target:
@@ -166,9 +190,31 @@ class WheelBackend:
         """The arguments refer to generated files. Those go into the cache, so that the command can be run later."""
         if self.cache.folder:
             with suppress(OSError):
-                return InstallArguments(resolution, self.cache.folder / "commands", None).for_request()
+                return self._arguments(resolution, self.cache.folder / "commands", None).for_request()
         with tempfile.TemporaryDirectory(prefix="smartinstall-") as folder:
-            return InstallArguments(resolution, Path(folder), None).for_request()
+            return self._arguments(resolution, Path(folder), None).for_request()
+
+    def _arguments(self, resolution: Resolution, folder: Path, credentials: Credentials | None) -> InstallArguments:
+        # uv would look for these on the one index that is named for them, where we have chosen among all the vendor's.
+        catalog = self.context.catalog
+        mirrors = vendor_addresses(self.context, ())
+        at_vendor = [name for name, url in self.rules.indexes.items() if vendor_address(url, catalog, mirrors)]
+        return InstallArguments(
+            resolution=resolution,
+            installer=self.installer,
+            overridden=self.rules.overridden.union(at_vendor),
+            folder=folder,
+            credentials=credentials,
+        )
+
+    def finish_dry_run(self, resolution: Resolution) -> None:
+        if self.options.with_effect(Effect.REPORTS):
+            flags = [] if self.options.with_effect(Effect.CHANGES_NOTHING) else ["--dry-run"]
+            with tempfile.TemporaryDirectory(prefix="smartinstall-") as folder, _as_installers_own(resolution):
+                arguments = self._arguments(resolution, Path(folder), self.credentials).for_request()
+                self.installer.install(*flags, *arguments, to_stdout=self.options.reports_to_stdout)
+        elif resolution.not_found:
+            raise SmartinstallError(f"no index has {listed(resolution.not_found)}, so {self.name} would fail")
 
     # Installing
 
@@ -179,14 +225,17 @@ class WheelBackend:
             raise UsageError(
                 f"pip cannot replace {listed(present)} in a --target folder; empty it, or use --installer uv"
             )
-        if resolution.unread:
-            _import_for_second_pass()
-        if not self._run_installer(resolution, before):
+        if self._changes_ourselves and not resolution.satisfied:
+            _import_ahead()
+        if not self._run_installer(resolution):
             return Installation(resolution, lambda: self, "Nothing to install: the right builds are there")
         after = self.reread()
         if unplanned := after._unplanned_frameworks(resolution, before):
-            resolution = resolution.followed_by(self._second_pass(unplanned))
+            with after_changes():
+                resolution = resolution.followed_by(self._second_pass(resolution, unplanned))
             after = self.reread()
+        if self._changes_ourselves and (problem := breakage()):
+            self.context.on_event(Caution(problem))
         return Installation(resolution, lambda: after)
 
     def open_next(self, resolution: Resolution) -> None:
@@ -195,57 +244,92 @@ class WheelBackend:
     def preview_next(self, resolution: Resolution) -> None:
         pass
 
-    def _run_installer(self, resolution: Resolution, before: Distributions) -> bool:
+    def _run_installer(self, resolution: Resolution) -> bool:
         """Returns whether there was anything to do."""
-        with tempfile.TemporaryDirectory(prefix="smartinstall-") as folder:
+        with tempfile.TemporaryDirectory(prefix="smartinstall-") as folder, _as_installers_own(resolution):
             transaction = Transaction(
                 resolution=resolution,
                 installer=self.installer,
                 catalog=self.context.catalog,
-                arguments=InstallArguments(resolution, Path(folder), self.credentials),
+                arguments=self._arguments(resolution, Path(folder), self.credentials),
                 damaged=self.installed.damaged,
             )
             try:
-                return transaction.run(before)
+                return transaction.run()
             except SmartinstallError:
                 forget_pages(self.cache, resolution.cached_pages)  # the index may have changed since
                 raise
 
     def _unplanned_frameworks(self, resolution: Resolution, before: Distributions) -> list[str]:
-        """Those that came with a package which we could not read, so that nobody chose their builds."""
-        if self.options.with_effect(Effect.INSTALLS_ELSEWHERE) or self.options.install_folder or self.request.hashed:
+        """Those that came or changed with a package which we could not read, so that nobody chose their builds."""
+        if self.options.with_effect(Effect.INSTALLS_ELSEWHERE) or self.request.hashed:
             return []
-        known = {*before, *resolution.required, *(pin.name for pin in resolution.pins)}
+        known = {*resolution.required, *(pin.name for pin in resolution.pins)}
         known |= {canonicalize_name(requirement.name) for requirement in resolution.to_compile}
         return [
-            name for name in self.installed.distributions if name not in known and self.context.catalog.member(name)
+            name
+            for name, distribution in self.installed.distributions.items()
+            if name not in known and self.context.catalog.member(name)
+            if name not in before or before[name].version != distribution.version
         ]
 
-    def _second_pass(self, frameworks: Sequence[str]) -> Resolution:
-        """Plan and install again, for just these."""
-        options = self.request.options.passed_to(Command.SECOND_PASS)
-        request = Request((*options, *map(parse_requirement, frameworks)))
-        backend = open_wheel_backend(self.context, request, dry_run=False, variables=self.environment.variables)
+    def _second_pass(self, first: Resolution, frameworks: Sequence[str]) -> Resolution:
+        """Plan and install again, for just these, within every limit of the first pass."""
+        if self.options.install_folder and self.name == "pip":
+            raise NoBuildError(
+                f"{listed(frameworks)} came with a package that could not be read, and pip cannot replace it there",
+                [f"Empty the --target folder, and add {listed(frameworks)} to the request."],
+            )
+        request = Request((*first.as_limits(), *map(parse_requirement, frameworks)), self.request.tool)
+        context = self.context.with_settings(python=self.environment.executable)
+        backend = open_wheel_backend(context, request, dry_run=False, variables=self.environment.variables)
         installed = replace(backend.installed, incidental=frozenset(frameworks))
         backend = replace(backend, installed=installed, credentials=self.credentials)
         resolution = backend.resolve()
         self.context.on_event(Resolved(backend, resolution))
-        backend._run_installer(resolution, backend.installer.read_distributions())
+        backend._run_installer(resolution)
         return resolution
 
 
-def _import_for_second_pass() -> None:
+@contextmanager
+def _as_installers_own(resolution: Resolution) -> Iterator[None]:
+    """Where we added nothing to the request, a usage error of the installer's is one of the user's."""
+    try:
+        yield
+    except InstallerFailed as failure:
+        if failure.code == UsageError.exit_code and not resolution.pins:
+            raise UsageError(failure.message) from None
+        raise
+
+
+def _import_ahead() -> None:
     """These are otherwise imported on first use, by when the installer may have replaced their libraries."""
-    for module in ("smartinstall._index.http", "smartinstall._inspect.archives", "packaging.metadata"):
+    for module in ("smartinstall._index.http", "smartinstall._inspect.archives", "packaging.metadata", "platformdirs"):
         import_module(module)
+
+
+def read_request(context: Context, arguments: Sequence[str]) -> Request:
+    """The installer's arguments, with the files that they name, here or on a server."""
+
+    def fetch(url: str) -> bytes:
+        options = (word for word in parse_arguments(arguments, context.tool) if isinstance(word, Option))
+        return fetch_file(context, open_installer(context, InstallOptions(tuple(options))), url)
+
+    return Request.from_arguments(arguments, context.tool, fetch)
 
 
 def open_installer(context: Context, options: InstallOptions, variables: Mapping[str, str] | None = None) -> Installer:
     """pip or uv, for the environment that --python names. `variables` are what programs need to run in it."""
-    environment = inspect(locate(context.settings.python), context.cache(options))
-    kind = Uv if context.settings.installer == "uv" else Pip
-    installer = kind(replace(environment, variables=variables or {}), options)
-    return replace(installer, options=replace(options, configured=tuple(installer.read_configuration())))
+    settings, is_uv = context.settings, context.tool is UV
+    python = options.value("--python") or settings.python
+    if is_uv and (options.has("--python") or not settings.python):
+        python = find_python(options) or python
+    environment = inspect(locate(python), context.cache(options))
+    installer = (Uv if is_uv else Pip)(replace(environment, variables=variables or {}), options)
+    configured = installer.read_configuration()
+    if is_uv and settings.offline:
+        configured.append(Option("--offline"))
+    return replace(installer, options=replace(options, configured=tuple(configured)))
 
 
 def open_wheel_backend(
@@ -253,7 +337,7 @@ def open_wheel_backend(
 ) -> WheelBackend:
     """Look at the environment and the machine. No index is asked until `resolve`."""
     installer = open_installer(context, request.options, variables)
-    dry_run = dry_run or installer.options.has("--dry-run")  # as pip's own setting
+    dry_run = dry_run or bool(installer.options.with_effect(Effect.CHANGES_NOTHING))
     target = _find_target(context.settings, installer.environment, dry_run=dry_run)
     backend = WheelBackend(
         context=context,
@@ -266,9 +350,8 @@ def open_wheel_backend(
     folder = installer.options.install_folder
     if not backend.environment_suits_target or (folder and installer.name == "pip"):
         return backend  # pip never looks at what a --target folder holds
-    stashed = find_stashed([folder] if folder else installer.environment.paths)
-    interrupted = {name: distribution for name, distribution in stashed.items() if name in context.catalog.families}
-    return backend.with_installed(interrupted | installer.read_distributions())
+    vanished = vanished_builds(installer.own_folders, context.catalog)
+    return backend.with_installed(installer.read_distributions() | vanished)
 
 
 def open_for_new_environment(context: Context, request: Request, target: Target | None = None) -> WheelBackend:

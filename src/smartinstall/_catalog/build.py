@@ -26,6 +26,7 @@ class Build:
     facts: BuildFacts = field(default=BuildFacts(), repr=False, compare=False)
     vendor_index: str = ""  # where it is published; empty for the installer's own indexes
     unchecked: bool = False  # its variant or its GPUs are assumed from an earlier release
+    compiled: bool = False  # it is installed, and somebody built it, so no index has it
 
     @property
     def release(self) -> Version:

@@ -1,6 +1,7 @@
 """The command line: one module a command, and the only code that prints."""
 
 import gc
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ _INTERRUPTED = 130
 
 def main(arguments: Sequence[str] | None = None) -> int:
     gc.set_threshold(50_000)  # a plan makes many objects and little garbage, so collecting is a tenth of its time
+    _open_closed_streams()
     output.set_up()
     # Stop as on Ctrl-C, so that children are stopped too. What nohup ignores stays ignored.
     stops = [stop for stop in signal.Signals if stop.name in ("SIGTERM", "SIGHUP")]
@@ -37,7 +39,31 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         output.error(UsageError("interrupted; running the same command again finishes the job"))
         return _INTERRUPTED
+    except Exception as error:
+        if os.environ.get("SMARTINSTALL_TRACEBACK"):
+            raise
+        output.error(SmartinstallError(_unforeseen(error)))
+        return SmartinstallError.exit_code
     finally:
         for stop in stops:
             signal.signal(stop, signal.SIG_DFL)
     return code
+
+
+def _unforeseen(error: Exception) -> str:
+    from .._system.own_environment import breakage
+
+    summary = str(error).partition("\n")[0][:300]
+    return breakage() or (
+        f"unforeseen {type(error).__name__}: {summary}. To see where, run it again with SMARTINSTALL_TRACEBACK=1"
+    )
+
+
+def _open_closed_streams() -> None:
+    """A daemon or `>&-` may start us without one. The next file that we opened would then get its number."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            null = os.open(os.devnull, os.O_RDWR)
+            os.dup2(null, number)
+            os.set_inheritable(number, True)
+            setattr(sys, name, os.fdopen(number, "w" if number else "r"))

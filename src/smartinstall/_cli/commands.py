@@ -15,8 +15,31 @@ COMMANDS = {
 }
 _PIP_VERBS = (
     "uninstall", "list", "freeze", "show", "download", "check", "config", "search", "cache", "index",
-    "inspect", "hash", "lock", "debug", "help",
+    "inspect", "hash", "lock", "debug",
 )  # fmt: skip
+# Other tools' commands, and words that people guess. Strangers have published packages under most of these names.
+_INSTEAD_OF = {
+    "add": "smartinstall PACKAGE",
+    "create": "python -m venv FOLDER",
+    "diagnose": "smartinstall doctor",
+    "export": "smartinstall rewrite FILE",
+    "fix": "smartinstall doctor --fix",
+    "help": "smartinstall --help",
+    "info": "smartinstall detect --json",
+    "init": "python -m venv FOLDER",
+    "reinstall": "smartinstall --force-reinstall PACKAGE",
+    "remove": "pip uninstall",
+    "repair": "smartinstall doctor --fix",
+    "run": "python SCRIPT",
+    "status": "smartinstall doctor",
+    "sync": "smartinstall -r FILE",
+    "update": "smartinstall -U PACKAGE",
+    "upgrade": "smartinstall -U PACKAGE",
+    "venv": "python -m venv FOLDER",
+    "verify": "smartinstall doctor",
+    "version": "smartinstall --version",
+    **{verb: f"pip {verb}" for verb in _PIP_VERBS},
+}
 
 _OPTIONS: dict[str, dict[str, str]] = {
     "--machine": {
@@ -87,15 +110,18 @@ def split_command(arguments: list[str]) -> tuple[str, list[str]]:
             return word, arguments[:place] + arguments[place + 1 :]
         elif word.partition("=")[0] not in _OPTIONS:
             if not word.startswith("-"):
-                _refuse_if_meant_as_command(word)
+                _refuse_if_meant_as_command(word, arguments[place + 1 :])
             break
     return "install", arguments
 
 
-def _refuse_if_meant_as_command(word: str) -> None:
+def _refuse_if_meant_as_command(word: str, following: Sequence[str]) -> None:
     way_out = f"to install a package of that name, say `smartinstall install {word}`"
-    if word in _PIP_VERBS:
-        instead = "smartinstall --help" if word == "help" else f"pip {word}"
+    if word.lower() in ("pip", "pip3", "uv", "conda", "mamba", "micromamba") and "install" in following[:2]:
+        raise UsageError(
+            f"leave out `{word} ... install`: say `smartinstall PACKAGE`, with --installer for uv or conda"
+        )
+    if instead := _INSTEAD_OF.get(word.lower()):
         raise UsageError(f"{word!r} is not a smartinstall command: use `{instead}`; {way_out}")
     if meant := next((command for command in COMMANDS if _is_near(word.lower(), command)), None):
         raise UsageError(f"did you mean `smartinstall {meant}`? Or, {way_out}")

@@ -31,13 +31,14 @@ def parser() -> Parser:
 
 def run(arguments: list[str]) -> int:
     given, rest = parser().parse_known_args(arguments)
-    from .._backends.base import Context
+    from .._backends.base import Context, tool_of
     from .._formats.request import Request
     from .._operations.doctor import apply_fix, diagnose, for_repair, plan_fix
     from .._system.settings import load_settings
     from .plans import Reporter
 
-    settings, request = load_settings(vars(given)), Request.from_arguments(rest)
+    settings = load_settings(vars(given))
+    request = Request.from_arguments(rest, tool_of(settings))
     if request.requirements:
         raise UsageError("doctor takes no requirement; name a log with --error, or an environment with --python")
     for option in request.options:

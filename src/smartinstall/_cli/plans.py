@@ -1,11 +1,12 @@
 """Show an operation's events, and the plans in them, to a person."""
 
 import os
+import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 
-from .._backends.base import Backend, Event, Progress, Resolved, Started
+from .._backends.base import Backend, Caution, Event, Progress, Resolved, Started
 from .._resolve.resolution import CondaDetails, Pin, Resolution
 from .._system.settings import Settings
 from . import output
@@ -16,22 +17,28 @@ class Reporter:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._activity = ExitStack()
+        self._activity, self._whole_run = ExitStack(), ExitStack()
 
     def __enter__(self) -> "Reporter":
         return self
 
     def __exit__(self, *_: object) -> None:
         self._activity.close()
+        self._whole_run.close()
 
     def __call__(self, event: Event) -> None:
         self._activity.close()
         as_json = self._settings.json
+        if isinstance(event, Resolved) and event.resolution.request.options.reports_to_stdout:
+            # Standard output is the installer's report, so all of ours goes beside its progress.
+            self._whole_run.enter_context(redirect_stdout(sys.stderr))
         if isinstance(event, Started):
             self._activity.enter_context(output.if_slow(f"{event.activity} ..."))
         elif isinstance(event, Progress):
             say = output.progress if as_json else output.result
             say(event.message)
+        elif isinstance(event, Caution):
+            output.warning(event.message)
         elif isinstance(event, Resolved):
             if not as_json:
                 _show_plan(event.backend, event.resolution, explain=self._settings.explain)

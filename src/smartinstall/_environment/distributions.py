@@ -14,6 +14,7 @@ from packaging.version import Version
 
 from .._model.metadata import Metadata, parse_metadata
 from .._model.releases import parse_version
+from .._model.urls import local_path
 from .._system.cache import stamp
 
 _CODE_FILE = re.compile(r'^([^,"\n]*\.(?:py|pyd|dll|dylib|so[.0-9]*)),', re.M)  # in a row of RECORD
@@ -35,6 +36,16 @@ class Distribution:
         raw_metadata = _read(info / "METADATA") or _read(info / "PKG-INFO")
         installer = _read(info / "INSTALLER").decode(errors="replace").strip()
         return cls(name=name, info=info, installer=installer, raw_metadata=raw_metadata)
+
+    @classmethod
+    def at(cls, info: Path) -> "Distribution":
+        return cls.read(canonicalize_name(info.stem.partition("-")[0]), info)
+
+    @classmethod
+    def stashed_at(cls, info: Path) -> "Distribution":
+        """Only its metadata still has its name."""
+        nameless = cls.read("", info)
+        return replace(nameless, name=nameless.metadata.name)
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
@@ -61,6 +72,29 @@ class Distribution:
         with suppress(ValueError, KeyError, TypeError):
             return str(json.loads(_read(self.info / "direct_url.json"))["url"])
         return None
+
+    def read_source(self) -> Path | None:
+        """The folder that holds its code, if it is editable."""
+        if self.info.suffix == ".egg-info" and (self.info.parent / "setup.py").exists():  # `setup.py develop`
+            return self.info.parent
+        with suppress(ValueError, KeyError, TypeError):
+            origin = json.loads(_read(self.info / "direct_url.json"))
+            return local_path(origin["url"]) if origin["dir_info"]["editable"] else None
+        return None
+
+    def was_built_from_checkout(self) -> bool:
+        """Whether it was installed from a folder or from version control."""
+        origin = _read(self.info / "direct_url.json")
+        return b'"dir_info"' in origin or b'"vcs_info"' in origin or self.read_source() is not None
+
+    def is_half_written(self) -> bool:
+        """Whether an installer stopped before it had finished. pip can then neither use it nor remove it."""
+        if self.info.suffix != ".dist-info" or self.installer not in ("", "pip", "uv"):
+            return False  # conda and Linux distributions may leave RECORD out
+        if not self.raw_metadata or not _read(self.info / "RECORD"):
+            return True
+        # Installers write that file last.
+        return not self.installer and None in self.stamp_code_files().values()
 
     def read_record(self) -> list[list[str]]:
         """The rows of RECORD: path, hash and size."""
@@ -97,5 +131,5 @@ def find_distributions(folders: Iterable[Path]) -> dict[str, Distribution]:
 
 def find_stashed(folders: Iterable[Path]) -> dict[str, Distribution]:
     """Those that an interrupted pip left moved aside, by their real names."""
-    stashed = (Distribution.read("", info) for folder in folders for info in folder.glob("~*.dist-info"))
-    return {each.metadata.name: replace(each, name=each.metadata.name) for each in stashed}
+    stashed = (Distribution.stashed_at(info) for folder in folders for info in folder.glob("~*.dist-info"))
+    return {each.name: each for each in stashed}

@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 
 from .._catalog.build import Build, BuildInfo, Identifier
 from .._catalog.catalog import Catalog, Member
-from .._catalog.family import Offer, in_range, matches
+from .._catalog.family import BuildFacts, Offer, in_range, matches
 from .._catalog.wheel_tags import platform_of
 from .._inspect.build_info import inspect_folder
 from .._machine.model import Machine
@@ -16,6 +16,8 @@ from .._model.variant import CPU, Variant
 from .distributions import Distribution, Stamp
 
 FileStamps = dict[str, Stamp]
+
+_KINDS = {"nvidia": "cu", "amd": "rocm", "intel": "xpu"}  # of variant, by the GPU's maker
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,14 +41,18 @@ def read_installed(
         name for name in distributions if catalog.is_hardware_bound(name) or name in catalog.ecosystem.abi_packages
     ]
     stamps = {name: distributions[name].stamp_code_files() for name in loaded}
-    damaged = [
-        name
-        for name in filter(catalog.is_hardware_bound, loaded)
-        if not distributions[name].from_conda and (distributions[name].is_stashed or None in stamps[name].values())
-    ]
+    builds = installed_builds(distributions, catalog, machine, markers)
+    irreplaceable = {build.name for build in builds.values() if build.compiled}
+
+    def is_damaged(distribution: Distribution) -> bool:
+        if distribution.from_conda or distribution.name in irreplaceable:
+            return False
+        return distribution.is_stashed or None in stamps[distribution.name].values() or distribution.is_half_written()
+
+    damaged = [name for name in loaded if catalog.is_hardware_bound(name) and is_damaged(distributions[name])]
     return Installed(
         distributions=distributions,
-        builds=installed_builds(distributions, catalog, machine, markers),
+        builds=builds,
         file_stamps=stamps,
         damaged=frozenset(damaged),
     )
@@ -66,11 +72,14 @@ def installed_builds(
             continue
         info = BuildInfo(distribution.metadata)
         if package.module:
-            folder = distribution.info.parent / package.module
+            folder = (distribution.read_source() or distribution.info.parent) / package.module
             info = inspect_folder(distribution.metadata, folder, catalog.inspection_rules(family))
         offer = _offer_it_came_by(member, distribution, distributions, platform, markers)
         lead = None if member.is_lead else builds.get(family.lead)
-        build = _identify(identifier, member, offer, distribution, info, lead)
+        if _is_compiled(member, distribution):
+            build = _identify_compiled(identifier, member, distribution, info, lead, machine)
+        else:
+            build = _identify(identifier, member, offer, distribution, info, lead)
         if package.name not in builds or build.variant != CPU:
             builds[package.name] = build
     return builds
@@ -141,3 +150,40 @@ def _identify(
     # What the build says of its own GPUs counts before the catalog's rules.
     facts = replace(build.facts, gpus=info.gpus or build.facts.gpus, requires=build.facts.requires + lead_pin)
     return replace(build, facts=facts, unchecked=build.unchecked and not info.gpus)
+
+
+def _is_compiled(member: Member, distribution: Distribution) -> bool:
+    """Whether somebody built it: in a checkout, or for an image, as NVIDIA's 2.6.0a0+df5bbc09d1.nv24.12."""
+    version = distribution.version
+    if distribution.from_conda or distribution.is_stashed:
+        return False
+    if distribution.was_built_from_checkout():
+        return True
+    if Variant.mentioned_in(version.local or ""):
+        return False  # a vendor index's label
+    # No release is an alpha 0: that is the version of a checkout.
+    return version.local is not None or version.pre == ("a", 0)
+
+
+def _identify_compiled(
+    identifier: Identifier,
+    member: Member,
+    distribution: Distribution,
+    info: BuildInfo,
+    lead: Build | None,
+    machine: Machine,
+) -> Build:
+    """The catalog's rules are about published builds. What this one does not say of itself is taken to suit."""
+    variant = Variant.parse(info.variant) or Variant.mentioned_in(distribution.version.local or "")
+    if lead and (lead.compiled or not variant):
+        variant = lead.variant
+    kinds = [kind for gpu in machine.gpus if not gpu.integrated and (kind := _KINDS.get(gpu.vendor))]
+    variant = variant or (Variant(kinds[0]) if kinds else CPU)
+    offer = Offer(source="", distribution=distribution.name)
+    published = identifier.identify(
+        member, offer, distribution.version, declared_variant=variant, lead_variant=variant, inspect=lambda: info
+    )
+    gpus = info.gpus or (("any",) if variant.vendor else published.facts.gpus)
+    lead_pin = (f"{lead.name}=={lead.version.major}.{lead.version.minor}.*",) if lead else ()
+    facts = BuildFacts(gpus=gpus, requires=lead_pin, self_contained=True, pairs=published.facts.pairs)
+    return replace(published, variant=variant, facts=facts, unchecked=False, compiled=True)

@@ -25,7 +25,9 @@ _TOOL_RECEIPTS = ("pipx_metadata.json", "uv-receipt.toml")
 class Environment:
     executable: str
     prefix: Path
-    paths: tuple[Path, ...]  # where it imports from
+    paths: tuple[Path, ...]  # where it imports from, or will once the folder exists
+    site_folders: tuple[Path, ...]  # those of them that are its own, and not a base Python's or the user's
+    user_site: Path | None  # None if it is turned off, as in most virtual environments
     stdlib: Path
     interpreter: Interpreter
     markers: dict[str, str]
@@ -49,8 +51,8 @@ def _python_in(prefix: Path) -> str | None:
 def locate(python: str | None) -> str:
     """The executable that `--python` means: a path, an environment's folder, a command or a version."""
     if python:
-        path = Path(python).expanduser()
-        found = _python_in(path) if path.is_dir() else shutil.which(path) or shutil.which(f"python{python}")
+        path = os.path.expanduser(python)  # noqa: PTH111 (pathlib's raises for an unknown user)
+        found = _python_in(Path(path)) if Path(path).is_dir() else shutil.which(path) or shutil.which(f"python{python}")
         if not found:
             raise UsageError(f"--python {python}: no such interpreter or environment")
         return os.path.abspath(found)  # noqa: PTH100 (resolving the link would leave the environment)
@@ -84,15 +86,28 @@ def inspect(executable: str, cache: Cache) -> Environment:
     return Environment(
         executable=facts["executable"],
         prefix=Path(facts["prefix"]),
-        paths=tuple(map(Path, dict.fromkeys([*paths, facts["site"]]))),
+        paths=tuple(map(Path, _with_missing_sites(paths, facts))),
+        site_folders=tuple(map(Path, dict.fromkeys([facts["site"], facts["platform_site"]]))),
+        user_site=Path(facts["user_site"]) if facts["user_site"] else None,
         stdlib=Path(facts["stdlib"]),
         interpreter=interpreter,
         markers=facts["markers"],
     )
 
 
+def _with_missing_sites(paths: list[str], facts: dict[str, Any]) -> list[str]:
+    """Python leaves out a folder that does not exist yet. The user's comes after a virtual environment's own."""
+    paths = list(dict.fromkeys([*paths, facts["site"], facts["platform_site"]]))
+    if facts["user_site"] and facts["user_site"] not in paths:
+        is_virtual = facts["prefix"] != facts["base_prefix"]
+        sites = [place for place, path in enumerate(paths) if path.endswith(("site-packages", "dist-packages"))]
+        paths.insert(paths.index(facts["site"]) + 1 if is_virtual else min(sites, default=0), facts["user_site"])
+    return paths
+
+
 def _probe(executable: str, cache: Cache) -> Any:
-    key = executable, sorted((name, value) for name, value in os.environ.items() if name.startswith("PYTHON"))
+    variables = sorted(item for item in os.environ.items() if item[0].startswith(("PYTHON", "HOME", "APPDATA")))
+    key = executable, variables, stamp(probe_script.__file__)
     kept = cache.get("interpreters", key)
     if kept and kept["stamp"] == _stamp(kept["facts"]):
         return kept["facts"]
@@ -114,4 +129,5 @@ _SOURCE = "import sys; sys.path[:] = filter(None, sys.path); import runpy; runpy
 
 
 def _stamp(facts: dict[str, Any]) -> object:
-    return stamp(facts["executable"], Path(facts["prefix"], "pyvenv.cfg"), facts["site"], *facts["paths"])
+    folders = facts["site"], facts["user_site"], *facts["paths"]
+    return stamp(facts["executable"], Path(facts["prefix"], "pyvenv.cfg"), *folders)

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import site
 import sys
 import sysconfig
 
@@ -14,6 +15,9 @@ def describe():  # type: ignore[no-untyped-def]
         "prefix": sys.prefix,
         "paths": [path for path in sys.path if path and os.path.isdir(path)],  # noqa: PTH112
         "site": sysconfig.get_paths()["purelib"],
+        "platform_site": sysconfig.get_paths()["platlib"],
+        "user_site": site.getusersitepackages() if getattr(site, "ENABLE_USER_SITE", False) else "",
+        "base_prefix": sys.base_prefix,
         "stdlib": sysconfig.get_paths()["stdlib"],
         "platform": sysconfig.get_platform(),
         "host_type": sysconfig.get_config_var("HOST_GNU_TYPE") or "",

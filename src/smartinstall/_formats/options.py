@@ -1,9 +1,12 @@
 """The installers' options: one table of what each means to smartinstall, and a parser that works as pip's does."""
 
+import os
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Flag, auto
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -26,13 +29,16 @@ class Effect(Flag):
     NONE = 0
     INCLUDES_FILE = auto()  # its value is a requirements file
     NAMES_INDEX = auto()  # its value is a place to look for packages, which may be a vendor index
-    ADDS_UNREAD_REQUIREMENTS = auto()  # the installer gets requirements from it that the planner does not read
     UPGRADES = auto()  # an installed build may be replaced although it is right
+    UPGRADES_PACKAGE = auto()  # the same, for the package that it names
     OVERWRITES = auto()  # the installer writes over what is installed, conda's files included
     ALWAYS_RUNS = auto()  # the installer has work to do even if every requirement is met
+    CHANGES_NOTHING = auto()  # it makes the command a dry run
+    REPORTS = auto()  # the installer's own account is wanted, so it is run in a dry run too
     INSTALLS_ELSEWHERE = auto()  # the files go where the interpreter does not look, so we cannot check them
     PREVENTS_VERIFYING = auto()  # the framework may not be importable afterwards
     OTHER_PLATFORM = auto()  # it asks for another system's wheels, but does not say what hardware that has
+    HIDES_VENDOR_FILES = auto()  # the installer would ignore our page of a vendor's files, so they need their URLs
 
 
 class Command(Flag):
@@ -55,13 +61,19 @@ class OptionSpec(NamedTuple):
     tools: Tool
     effects: Effect = Effect.NONE
     commands: Command = _EVERY_INSTALL
-    is_list: bool = False  # pip's configuration may give several values, with white space between them
+    is_list: bool = False  # each use adds a value, and pip's configuration may give several at once
+    for_pip: str = ""  # for one of uv's: the option that pip is given in its place
     uv_setting: str = ""  # its key in uv.toml
     uv_variables: str = ""  # uv's environment variables for it, the weakest first
 
     @property
     def name(self) -> str:
         return self.spellings.split()[0].rstrip("=")
+
+    @property
+    def aliases(self) -> list[str]:
+        """Every spelling, the name too."""
+        return self.spellings.replace("=", "").split()
 
     @property
     def takes_value(self) -> bool:
@@ -75,39 +87,65 @@ def _passed_on(tools: Tool, names: str) -> list[OptionSpec]:
 
 PIP, UV, BOTH = Tool.PIP, Tool.UV, Tool.PIP | Tool.UV
 
+# tests/formats/test_options.py holds this table against the installers' own --help.
 # fmt: off
 OPTIONS = (
     # What to install
     OptionSpec("--requirement= -r --requirements", BOTH, Effect.INCLUDES_FILE, Command.NONE),
     OptionSpec("--constraint= -c --constraints", BOTH, Effect.INCLUDES_FILE, Command.NONE,
                is_list=True, uv_variables="UV_CONSTRAINT"),
-    OptionSpec("--editable= -e", BOTH),
-    OptionSpec("--group=", BOTH, Effect.ADDS_UNREAD_REQUIREMENTS | Effect.ALWAYS_RUNS, Command.NONE),
-    OptionSpec("--requirements-from-script=", PIP, Effect.ADDS_UNREAD_REQUIREMENTS | Effect.ALWAYS_RUNS,
-               Command.SECOND_PASS),
-    OptionSpec("--hash=", BOTH),
-    OptionSpec("--require-hashes", BOTH, commands=Command.SECOND_PASS),
+    OptionSpec("--overrides= --override", UV, commands=Command.SECOND_PASS, is_list=True, uv_variables="UV_OVERRIDE"),
+    OptionSpec("--excludes= --exclude", UV, commands=Command.SECOND_PASS, is_list=True, uv_variables="UV_EXCLUDE"),
+    OptionSpec("--editable= -e", BOTH, commands=Command.NONE),
+    OptionSpec("--group=", BOTH, commands=Command.NONE),
+    OptionSpec("--requirements-from-script=", PIP, commands=Command.NONE),
+    OptionSpec("--extra=", UV, commands=Command.NONE),
+    OptionSpec("--all-extras", UV, commands=Command.NONE),
     OptionSpec("--no-deps --no-dependencies", BOTH, Effect.PREVENTS_VERIFYING),
+    OptionSpec("--only-deps --only-dependencies", PIP, Effect.ALWAYS_RUNS, Command.NONE),
+    OptionSpec("--hash=", BOTH),  # only in a requirements file
+    OptionSpec("--require-hashes", BOTH, commands=Command.NONE),
+    OptionSpec("--no-require-hashes", BOTH),
+
+    # Which releases and files count
     OptionSpec("--pre", BOTH),
-    OptionSpec("--prerelease=", UV),
-    OptionSpec("--no-binary=", BOTH),
+    OptionSpec("--all-releases=", PIP, is_list=True),
+    OptionSpec("--only-final=", PIP, is_list=True),
+    OptionSpec("--prerelease=", UV, uv_setting="prerelease", uv_variables="UV_PRERELEASE"),
+    OptionSpec("--prerelease-package=", UV),
+    OptionSpec("--resolution=", UV, uv_setting="resolution", uv_variables="UV_RESOLUTION"),
+    OptionSpec("--no-binary=", BOTH, is_list=True, uv_setting="no-binary"),
+    OptionSpec("--only-binary=", BOTH, is_list=True, uv_setting="only-binary"),
+    OptionSpec("--uploaded-prior-to=", PIP, Effect.HIDES_VENDOR_FILES),
+    OptionSpec("--exclude-newer=", UV, Effect.HIDES_VENDOR_FILES,
+               uv_setting="exclude-newer", uv_variables="UV_EXCLUDE_NEWER"),
 
     # What happens to installed packages
-    OptionSpec("--upgrade -U", BOTH, Effect.UPGRADES | Effect.ALWAYS_RUNS, Command.NONE),
+    OptionSpec("--upgrade -U", BOTH, Effect.UPGRADES | Effect.ALWAYS_RUNS, Command.NONE, uv_setting="upgrade"),
     OptionSpec("--force-reinstall --reinstall", BOTH, Effect.UPGRADES | Effect.OVERWRITES | Effect.ALWAYS_RUNS,
-               Command.NONE),
-    OptionSpec("--ignore-installed -I", PIP, Effect.UPGRADES | Effect.OVERWRITES | Effect.ALWAYS_RUNS,
-               Command.SECOND_PASS),
-    OptionSpec("--upgrade-package= -P", UV, Effect.ALWAYS_RUNS),
-    OptionSpec("--reinstall-package=", UV, Effect.ALWAYS_RUNS),
-    OptionSpec("--exact", UV, Effect.ALWAYS_RUNS, Command.SECOND_PASS),
-    OptionSpec("--report=", PIP, Effect.ALWAYS_RUNS, Command.SECOND_PASS),
-    OptionSpec("--dry-run", BOTH),
+               Command.NONE, uv_setting="reinstall"),
+    OptionSpec("--ignore-installed -I", PIP, Effect.UPGRADES | Effect.OVERWRITES | Effect.ALWAYS_RUNS, Command.NONE),
+    OptionSpec("--upgrade-package= -P", UV, Effect.UPGRADES_PACKAGE | Effect.ALWAYS_RUNS, Command.NONE,
+               is_list=True, uv_setting="upgrade-package"),
+    OptionSpec("--reinstall-package=", UV, Effect.UPGRADES_PACKAGE | Effect.ALWAYS_RUNS, Command.NONE,
+               is_list=True, uv_setting="reinstall-package"),
+    OptionSpec("--exact", UV, Effect.ALWAYS_RUNS, Command.NONE),
+
+    # Dry runs and reports
+    OptionSpec("--dry-run", BOTH, Effect.CHANGES_NOTHING),
+    OptionSpec("--check", UV, Effect.CHANGES_NOTHING | Effect.REPORTS, Command.NONE),
+    OptionSpec("--report=", PIP, Effect.REPORTS | Effect.ALWAYS_RUNS, Command.NONE),
+    OptionSpec("--output-format=", UV, Effect.REPORTS | Effect.ALWAYS_RUNS, Command.NONE),
+    OptionSpec("--strict", UV, Effect.ALWAYS_RUNS, Command.NONE),
 
     # Where to install
-    OptionSpec("--target= -t", BOTH, commands=_EVERY_INSTALL | Command.UV_UNINSTALL),
-    OptionSpec("--prefix=", BOTH, Effect.INSTALLS_ELSEWHERE | Effect.PREVENTS_VERIFYING | Effect.ALWAYS_RUNS),
+    OptionSpec("--python= -p", BOTH, commands=Command.NONE),  # we name the interpreter ourselves
+    OptionSpec("--target= -t", BOTH, commands=_EVERY_INSTALL | Command.UV_UNINSTALL, uv_setting="target"),
+    OptionSpec("--prefix=", BOTH, Effect.INSTALLS_ELSEWHERE | Effect.PREVENTS_VERIFYING | Effect.ALWAYS_RUNS,
+               uv_setting="prefix"),
     OptionSpec("--root=", PIP, Effect.INSTALLS_ELSEWHERE | Effect.PREVENTS_VERIFYING | Effect.ALWAYS_RUNS),
+    OptionSpec("--user", BOTH),
+    OptionSpec("--no-user", PIP),
     OptionSpec("--system", UV, commands=_EVERY_INSTALL | Command.UV_UNINSTALL),
     OptionSpec("--break-system-packages", BOTH,
                commands=_EVERY_INSTALL | Command.PIP_UNINSTALL | Command.UV_UNINSTALL),
@@ -117,62 +155,74 @@ OPTIONS = (
     OptionSpec("--abi=", PIP, Effect.OTHER_PLATFORM),
     OptionSpec("--implementation=", PIP, Effect.OTHER_PLATFORM),
 
-    # Where to look, and how to connect
-    OptionSpec("--index-url= -i --pypi-url --default-index", BOTH, Effect.NAMES_INDEX, _BUILDS_TOO,
-               uv_setting="index-url", uv_variables="UV_INDEX_URL UV_DEFAULT_INDEX"),
-    OptionSpec("--extra-index-url= --index", BOTH, Effect.NAMES_INDEX, _BUILDS_TOO,
-               is_list=True, uv_setting="extra-index-url", uv_variables="UV_INDEX UV_EXTRA_INDEX_URL"),
+    # Where to look
+    OptionSpec("--index-url= -i --pypi-url", BOTH, Effect.NAMES_INDEX, _BUILDS_TOO,
+               uv_setting="index-url", uv_variables="UV_INDEX_URL"),
+    OptionSpec("--default-index=", UV, Effect.NAMES_INDEX, for_pip="--index-url", uv_variables="UV_DEFAULT_INDEX"),
+    OptionSpec("--extra-index-url=", BOTH, Effect.NAMES_INDEX, _BUILDS_TOO,
+               is_list=True, uv_setting="extra-index-url", uv_variables="UV_EXTRA_INDEX_URL"),
+    OptionSpec("--index=", UV, Effect.NAMES_INDEX, is_list=True, uv_variables="UV_INDEX"),
     OptionSpec("--find-links= -f", BOTH, Effect.NAMES_INDEX, _BUILDS_TOO,
                is_list=True, uv_setting="find-links", uv_variables="UV_FIND_LINKS"),
     OptionSpec("--no-index", BOTH, commands=_BUILDS_TOO, uv_setting="no-index"),
     OptionSpec("--index-strategy=", UV, uv_setting="index-strategy", uv_variables="UV_INDEX_STRATEGY"),
+    OptionSpec("--torch-backend=", UV, uv_setting="torch-backend", uv_variables="UV_TORCH_BACKEND"),
+    OptionSpec("--no-sources", UV, uv_setting="no-sources", uv_variables="UV_NO_SOURCES"),
+    OptionSpec("--no-sources-package=", UV,
+               is_list=True, uv_setting="no-sources-package", uv_variables="UV_NO_SOURCES_PACKAGE"),
+
+    # How to connect
+    OptionSpec("--offline", UV, uv_setting="offline", uv_variables="UV_OFFLINE"),
     OptionSpec("--trusted-host= --allow-insecure-host", BOTH, commands=_BUILDS_TOO,
-               is_list=True, uv_variables="UV_INSECURE_HOST"),
+               is_list=True, uv_setting="allow-insecure-host", uv_variables="UV_INSECURE_HOST"),
     OptionSpec("--cert=", BOTH, commands=_BUILDS_TOO),
     OptionSpec("--client-cert=", PIP, commands=_BUILDS_TOO, uv_variables="SSL_CLIENT_CERT"),
     OptionSpec("--proxy=", PIP, commands=_BUILDS_TOO),
-    OptionSpec("--keyring-provider=", BOTH),
+    OptionSpec("--no-proxy-env", PIP, commands=_BUILDS_TOO),
+    OptionSpec("--keyring-provider=", BOTH, uv_setting="keyring-provider", uv_variables="UV_KEYRING_PROVIDER"),
     OptionSpec("--timeout= --default-timeout", PIP),
     OptionSpec("--retries=", PIP),
-    OptionSpec("--no-cache-dir --no-cache", BOTH, commands=_BUILDS_TOO,
+    OptionSpec("--no-cache-dir --no-cache -n", BOTH, commands=_BUILDS_TOO,
                uv_setting="no-cache", uv_variables="UV_NO_CACHE"),
 
     # Building from source
     OptionSpec("--no-build-isolation", BOTH, commands=_BUILDS_TOO),
-    OptionSpec("--config-settings= -C", BOTH, commands=_BUILDS_TOO),
-    OptionSpec("--build-constraint= -b", BOTH),
+    OptionSpec("--config-settings= -C --config-setting", BOTH, commands=_BUILDS_TOO),
+    OptionSpec("--build-constraint= -b --build-constraints", BOTH),
 
     # Which of the installer's own configuration files count
     OptionSpec("--isolated", PIP),
     OptionSpec("--no-config", UV),
     OptionSpec("--config-file=", UV),
+    OptionSpec("--project=", UV, uv_variables="UV_PROJECT"),
+    OptionSpec("--directory=", UV, commands=_EVERY_INSTALL | Command.UV_UNINSTALL),
 
     OptionSpec("--quiet -q", BOTH),
     OptionSpec("--verbose -v", BOTH),
+    OptionSpec("--log= --log-file --local-log", PIP),
+    OptionSpec("--src= --source --source-dir --source-directory", PIP),
+    OptionSpec("--require-virtualenv --require-venv", PIP),
     *_passed_on(BOTH, """
-        --cache-dir= --only-binary= --refresh-package= --user
+        --cache-dir= --compile --no-compile --refresh-package=
     """),
     *_passed_on(PIP, """
-        --all-releases= --check-build-dependencies --compile --debug --disable-pip-version-check --exists-action=
-        --global-option= --ignore-requires-python --install-option= --log= --log-file= --no-clean --no-color
-        --no-compile --no-input --no-proxy-env --no-python-version-warning --no-require-hashes --no-use-pep517
-        --no-warn-conflicts --no-warn-script-location --only-deps --only-final= --prefer-binary --progress-bar=
-        --require-virtualenv --resume-retries= --root-user-action= --src= --upgrade-strategy= --uploaded-prior-to=
-        --use-deprecated= --use-feature= --use-pep517
+        --check-build-dependencies --debug --disable-pip-version-check --exists-action= --global-option=
+        --ignore-requires-python --install-option= --no-clean --no-color --no-input --no-python-version-warning
+        --no-use-pep517 --no-warn-conflicts --no-warn-script-location --prefer-binary --progress-bar=
+        --resume-retries= --root-user-action= --upgrade-strategy= --use-deprecated= --use-feature= --use-pep517
     """),
     *_passed_on(UV, """
-        --all-extras --build-constraints= --check --color= --compile-bytecode --config-setting=
-        --config-settings-package= --directory= --exclude-newer= --exclude-newer-package= --excludes= --extra=
-        --fork-strategy= --link-mode= --managed-python --native-tls --no-break-system-packages --no-build
-        --no-build-isolation-package= --no-editable --no-editable-package= --no-managed-python --no-progress
-        --no-python-downloads --no-sources --no-sources-package= --no-verify-hashes --output-format= --overrides=
-        --prerelease-package= --project= --refresh --require-build-hashes --resolution= --strict --system-certs
-        --torch-backend= --upgrade-group=
+        --color= --compile-bytecode --config-settings-package= --exclude-newer-package= --fork-strategy= --link-mode=
+        --managed-python --native-tls --no-break-system-packages --no-build --no-build-isolation-package=
+        --no-editable --no-editable-package= --no-managed-python --no-progress --no-python-downloads
+        --no-verify-hashes --preview --preview-features= --refresh --require-build-hashes --system-certs
+        --upgrade-group=
     """),
 )
 # fmt: on
 
-_BY_SPELLING = {spelling.rstrip("="): spec for spec in OPTIONS for spelling in spec.spellings.split()}
+_BY_SPELLING = {spelling: spec for spec in OPTIONS for spelling in spec.aliases}
+_NAMED_INDEX = re.compile(r"([\w.-]+)=(.+)")
 
 
 def find_spec(spelling: str) -> OptionSpec | None:
@@ -197,6 +247,17 @@ class Option(NamedTuple):
         """One word, so that the value can never be read as another option."""
         return self.name if self.value is None else f"{self.name}={self.value}"
 
+    @property
+    def named_index(self) -> tuple[str, str]:
+        """The name and the address in uv's `--index NAME=URL`. Any other option's value has no name."""
+        found = _NAMED_INDEX.fullmatch(self.value or "") if self.name in ("--index", "--default-index") else None
+        return (found[1], found[2]) if found else ("", self.value or "")
+
+    @property
+    def address(self) -> str:
+        """Of an option that names an index."""
+        return self.named_index[1]
+
     def has_effect(self, effect: Effect) -> bool:
         return effect in self.spec.effects
 
@@ -205,8 +266,14 @@ class Option(NamedTuple):
 class InstallOptions:
     """The options that hold for one install, and what they mean to the planner."""
 
-    given: tuple[Option, ...] = ()  # on the command line, then in requirements files, which pip lets win
+    on_command_line: tuple[Option, ...] = ()
     configured: tuple[Option, ...] = ()  # in the installer's configuration files and environment variables
+    in_files: tuple[Option, ...] = ()  # in requirements files, which pip lets win
+
+    @property
+    def given(self) -> tuple[Option, ...]:
+        """The request's own."""
+        return self.on_command_line + self.in_files
 
     def __iter__(self) -> Iterator[Option]:
         """The weakest first."""
@@ -227,38 +294,91 @@ class InstallOptions:
         return next((option.name for option in self if option.has_effect(effect)), None)
 
     def passed_to(self, command: Command) -> list[Option]:
-        """The installer finds the configured ones by itself."""
-        return [option for option in self.given if command in option.spec.commands]
+        """Of those on the command line. The installer finds the configured ones by itself."""
+        return [option for option in self.on_command_line if command in option.spec.commands]
+
+    def passed_in_file_to(self, command: Command) -> list[Option]:
+        """Those from requirements files. They may hold a password, so they must not get onto a command line."""
+        return [option for option in self.in_files if command in option.spec.commands]
 
     @property
     def upgrade(self) -> bool:
         return self.with_effect(Effect.UPGRADES) is not None
 
     @property
-    def allow_prereleases(self) -> bool:
-        return self.has("--pre") or self.value("--prerelease") == "allow"
+    def upgraded_packages(self) -> list[str]:
+        """As requirements, for uv's -P may also limit the version."""
+        return [option.value or "" for option in self if option.has_effect(Effect.UPGRADES_PACKAGE)]
+
+    @cached_property
+    def prereleases(self) -> "PackageSet":
+        """The packages whose pre-releases count like any release."""
+        chosen = self._package_set("--all-releases", unless="--only-final")
+        if self.has("--pre") or self.value("--prerelease") == "allow":
+            chosen = PackageSet(everything=True)
+        for name, _, strategy in (value.partition("=") for value in self.values("--prerelease-package")):
+            chosen = chosen.with_package(name, included=strategy == "allow")
+        return chosen
+
+    @cached_property
+    def no_binary(self) -> "PackageSet":
+        """The packages that are to be built from source."""
+        return self._package_set("--no-binary", unless="--only-binary")
+
+    def _package_set(self, name: str, unless: str) -> "PackageSet":
+        """pip's pairs of options that take names, `:all:` or `:none:`, where a later one overrules an earlier."""
+        chosen = PackageSet()
+        for option in self:
+            if option.name not in (name, unless):
+                continue
+            for word in (option.value or "").split(","):
+                if word == ":all:":
+                    chosen = PackageSet(everything=option.name == name)
+                elif word != ":none:":
+                    chosen = chosen.with_package(word, included=option.name == name)
+                elif option.name == name:
+                    chosen = PackageSet()
+        return chosen
 
     @property
     def no_deps(self) -> bool:
         return self.has("--no-deps")
 
     @property
-    def no_binary(self) -> frozenset[str]:
-        """The packages that are to be built from source."""
-        return frozenset(canonicalize_name(name) for names in self.values("--no-binary") for name in names.split(","))
+    def only_deps(self) -> bool:
+        return self.has("--only-deps")
 
     @property
     def no_cache(self) -> bool:
         return self.has("--no-cache-dir")
 
     @property
+    def reports_to_stdout(self) -> bool:
+        return self.value("--report") == "-" or self.value("--output-format") == "json"
+
+    @property
     def install_folder(self) -> Path | None:
         """pip's --target: a folder to install into, in place of the environment."""
         folder = self.value("--target")
-        return Path(folder).resolve() if folder else None
+        return Path(os.path.realpath(folder)) if folder else None
 
 
-def parse_arguments(arguments: Iterable[str]) -> list[Option | str]:
+class PackageSet(NamedTuple):
+    """Some packages, or all but some."""
+
+    everything: bool = False
+    exceptions: frozenset[str] = frozenset()
+
+    def includes(self, name: str) -> bool:
+        return self.everything != (name in self.exceptions)
+
+    def with_package(self, name: str, *, included: bool) -> "PackageSet":
+        one = {canonicalize_name(name)}
+        exceptions = self.exceptions - one if included == self.everything else self.exceptions | one
+        return PackageSet(self.everything, exceptions)
+
+
+def parse_arguments(arguments: Iterable[str], tool: Tool = PIP) -> list[Option | str]:
     """The options and the other words, in their order."""
     parsed: list[Option | str] = []
     words = deque(arguments)
@@ -271,9 +391,11 @@ def parse_arguments(arguments: Iterable[str]) -> list[Option | str]:
             continue
         if word.startswith("--"):
             spelling, equals, value = word.partition("=")
-            option = Option(_full_name(spelling), value if equals else None)
+            option = Option(_full_name(spelling, tool), value if equals else None)
         else:
             spec, rest = find_spec(word[:2]), word[2:]
+            if tool is UV:
+                rest = rest.removeprefix("=")
             option = Option(spec.name if spec else word[:2], rest or None)
             if rest and not option.spec.takes_value:  # several short options in one word, as in -Ur FILE
                 words.appendleft(f"-{rest}")
@@ -286,9 +408,15 @@ def parse_arguments(arguments: Iterable[str]) -> list[Option | str]:
     return parsed
 
 
-def _full_name(spelling: str) -> str:
-    """pip takes any unambiguous beginning of an option's name."""
-    if spec := find_spec(spelling):
-        return spec.name
-    longer = [spec.name for spec in OPTIONS if spec.name.startswith(spelling)]
-    return longer[0] if len(longer) == 1 else spelling
+def _full_name(spelling: str, tool: Tool) -> str:
+    """pip takes any unambiguous beginning of a name, so its `--index` is `--index-url`, and not uv's `--index`."""
+    exact = find_spec(spelling)
+    if exact and tool in exact.tools:
+        return exact.name
+    own = (spec for spec in OPTIONS if tool in spec.tools)
+    longer = [spec.name for spec in own if any(alias.startswith(spelling) for alias in spec.aliases)]
+    if len(longer) == 1 and not (exact and tool is UV):
+        return longer[0]
+    if exact:
+        return exact.for_pip or exact.name
+    return spelling

@@ -1,5 +1,6 @@
 """One requirement as a user wrote it, on the command line or in a file."""
 
+import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,8 +16,10 @@ from .options import Option
 
 UNNAMED = "unnamed-project"  # for a path or URL that does not tell its project's name
 
+_LONGEST_VERSION = 255  # no file name could hold a longer one, and Python refuses numbers of thousands of digits
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://|file:|(?:git|hg|svn|bzr)\+", re.I)
 _ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
+_EXCLUSION = re.compile(r"!=\s*[\w.+*!]+")
 _LABELLED_RANGE = re.compile(r"((?:[<>~]=|[<>])\s*[\w.]+|\.\*)\+[\w.]+")
 
 
@@ -31,15 +34,22 @@ class InstallRequirement:
     constraint: bool = False  # it is in a constraints file
     options: tuple[Option, ...] = ()  # those on its own line, such as --hash
     origin: str = ""  # FILE:LINE, or nothing for the command line
+    locked: bool = False  # it is one of the files that a pylock.toml fixes
 
     @cached_property
     def name(self) -> str:
         return canonicalize_name(self.req.name)
 
     @property
+    def labels(self) -> list[str]:
+        """The local versions that it asks for, as `cu118` in `torch==2.0.1+cu118`. Not those that it excludes."""
+        wanted = _EXCLUSION.sub("", self.text.partition(";")[0])
+        return re.findall(r"\+([\w.]+)", unquote(wanted).partition("#")[0])
+
+    @property
     def hashes(self) -> frozenset[str]:
-        values = [option.value or "" for option in self.options if option.name == "--hash"]
-        return frozenset(value.partition(":")[2].lower() for value in values)
+        """Each as `sha256:...`."""
+        return frozenset((option.value or "").lower() for option in self.options if option.name == "--hash")
 
     def __str__(self) -> str:
         text = without_credentials(self.text)
@@ -73,7 +83,10 @@ def _is_location(text: str, editable: bool) -> bool:
     """Whether it is a bare path or URL, as against `name ...` or `name @ URL`."""
     first = re.split(r"[;@]", text, maxsplit=1)[0].strip()
     is_path = first.startswith((".", "~")) or "/" in first or "\\" in first or first.lower().endswith(_ARCHIVES)
-    return bool(_URL.match(text)) or is_path or (editable and "@" not in text)
+    if _URL.match(text) or is_path or (editable and "@" not in text):
+        return True
+    # As with pip, `build@2/x.whl` is a path if there is such a file, and otherwise `name @ URL`.
+    return "@" in text and os.path.exists(re.split(r"[;\[]", text)[0].strip())  # noqa: PTH110 (it never raises)
 
 
 def _parse_named(text: str) -> tuple[Requirement, str | None]:
@@ -81,6 +94,8 @@ def _parse_named(text: str) -> tuple[Requirement, str | None]:
         raise InvalidRequirement("it is a file")
     # Published files do hold `torch>=2.0+cu118`, which old pips took. The planner reads the label from the text.
     req = Requirement(text if "@" in text else _LABELLED_RANGE.sub(r"\1", text))
+    if any(len(specifier.version) > _LONGEST_VERSION for specifier in req.specifier):
+        raise InvalidRequirement("its version is too long")
     return req, req.url
 
 

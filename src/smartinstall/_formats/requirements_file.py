@@ -3,11 +3,14 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from urllib.parse import urljoin
 
 from .._model.errors import UsageError
+from .._model.text import without_credentials
+from .._model.urls import as_url, local_path
 from .._system.files import encoding_of, read_bytes
 from .options import Effect, Option, parse_arguments
 from .requirement import InstallRequirement, parse_requirement
@@ -17,6 +20,8 @@ SIZE_LIMIT = 8 * 2**20
 DEPTH_LIMIT = 32
 FILE_LIMIT = 1000
 BOM = "\ufeff"
+
+Fetch = Callable[[str], bytes]  # downloads a small file
 
 _COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
@@ -29,7 +34,7 @@ class Line:
 
     raw: str  # as saved, with its continuations, its comment and its line end
     code: str  # joined, without the comment, and with ${VARIABLES} unexpanded
-    file: Path
+    file: Path | str  # a string names one that is not on this computer
     number: int  # of its first physical line
     requirement: InstallRequirement | None = None
     options: tuple[Option, ...] = ()  # those that apply to the whole install, -r and -c among them
@@ -53,6 +58,14 @@ class RequirementsFile:
     bom: str  # the byte-order mark, if it has one
     lines: tuple[Line, ...]  # of a rewritten file, those that the user first wrote
     header: RewriteHeader | None = None  # if it was rewritten
+    url: str = ""  # if it is not on this computer
+
+    @property
+    def arguments(self) -> list[str]:
+        """For the installer to read it too. None if it cannot, as a pipe can be read only once."""
+        if not self.url and not self.path.is_file():
+            return []
+        return [f"{'--constraint' if self.constraints else '--requirement'}={self.url or self.path}"]
 
     def encode(self, text: str) -> bytes:
         """`text` as this file was saved. Bytes that were not UTF-8 come back unchanged."""
@@ -99,37 +112,63 @@ def unexpanded(text: str, code: str, shortest: int = 1) -> str:
     return re.sub("|".join(map(re.escape, values)), lambda found: names[found[0]], text) if values else text
 
 
-def read_requirements(path: Path, *, constraints: bool = False, data: bytes | None = None) -> RequirementsFile:
-    """Read a file, or `data` in its place, with all that it includes."""
-    return _Reader().read(path, constraints, data, ())
+def read_requirements(
+    location: Path | str, *, constraints: bool = False, data: bytes | None = None, fetch: Fetch | None = None
+) -> RequirementsFile:
+    """Read a file, or `data` in its place, with all that it includes. Only with `fetch` may those be URLs."""
+    return _Reader(fetch).read(located(location), constraints, data, ())
+
+
+def located(name: Path | str, beside: Path | str = Path()) -> Path | str:
+    """A path, or as a string the URL of a file on a server. `beside` is the file that names it."""
+    if isinstance(name, Path):
+        return name
+    if isinstance(beside, str):
+        name = urljoin(beside, name)
+    if name.lower().startswith(("http://", "https://")):
+        return as_url(name)
+    return local_path(name) or Path(beside).parent / name
+
+
+def read_file(location: Path | str, fetch: Fetch | None) -> bytes:
+    if isinstance(location, Path):
+        return read_bytes(location, SIZE_LIMIT)
+    if fetch is None:
+        raise UsageError("this command cannot read a file at a URL; download it and give its path")
+    return fetch(location)
 
 
 class _Reader:
     """Counts the files that it includes, to hold them to the limit."""
 
-    def __init__(self) -> None:
+    def __init__(self, fetch: Fetch | None) -> None:
+        self._fetch = fetch
         self._files = 0
 
-    def read(self, path: Path, constraints: bool, data: bytes | None, parents: tuple[Path, ...]) -> RequirementsFile:
-        data = read_bytes(path, SIZE_LIMIT) if data is None else data
+    def read(
+        self, location: Path | str, constraints: bool, data: bytes | None, parents: tuple[Path | str, ...]
+    ) -> RequirementsFile:
+        data = read_file(location, self._fetch) if data is None else data
+        url = location if isinstance(location, str) else ""
+        name = without_credentials(url) or location
         encoding = encoding_of(data)
         try:
             text = data.decode(encoding, "surrogateescape")
         except UnicodeDecodeError:
-            raise UsageError(f"{path} starts as UTF-16 but is not valid UTF-16") from None
+            raise UsageError(f"{name} starts as UTF-16 but is not valid UTF-16") from None
         if "\0" in text:
-            raise UsageError(f"{path} is binary, or UTF-16 with no byte-order mark; save it as UTF-8")
+            raise UsageError(f"{name} is binary, or UTF-16 with no byte-order mark; save it as UTF-8")
         bom = BOM if text.startswith(BOM) else ""
-        users_lines, header = undo_rewrite(text.removeprefix(bom), str(path))
-        lines = [
-            self._parse_line(Line(raw=raw, code=code, file=path, number=number), constraints, (*parents, path))
+        users_lines, header = undo_rewrite(text.removeprefix(bom), str(name))
+        lines = tuple(
+            self._parse_line(Line(raw=raw, code=code, file=name, number=number), constraints, (*parents, location))
             for number, raw, code in _logical_lines(users_lines)
-        ]
+        )
         return RequirementsFile(
-            path=path, constraints=constraints, encoding=encoding, bom=bom, lines=tuple(lines), header=header
+            path=Path(name), constraints=constraints, encoding=encoding, bom=bom, lines=lines, header=header, url=url
         )
 
-    def _parse_line(self, line: Line, constraints: bool, parents: tuple[Path, ...]) -> Line:
+    def _parse_line(self, line: Line, constraints: bool, parents: tuple[Path | str, ...]) -> Line:
         expanded, origin = line.expanded, line.origin
         first_option = _FIRST_OPTION.search(expanded)
         start = first_option.start() if first_option else len(expanded)
@@ -144,24 +183,23 @@ class _Reader:
             for option in options
             if option.has_effect(Effect.INCLUDES_FILE)
         ]
-        paths = _relative_paths(options, parents[-1].parent)
-        located = [_with_absolute_path(option, paths) for option in options]
-        return replace(line, options=tuple(located), includes=tuple(includes), paths=paths)
+        paths = _relative_paths(options, line.file.parent) if isinstance(line.file, Path) else {}
+        absolute = [_with_absolute_path(option, paths) for option in options]
+        return replace(line, options=tuple(absolute), includes=tuple(includes), paths=paths)
 
-    def _include(self, name: str, constraints: bool, origin: str, parents: tuple[Path, ...]) -> RequirementsFile:
-        if "://" in name:
-            raise UsageError(f"{origin}: cannot plan from a file at a URL; download it and include it by path")
-        path = parents[-1].parent / name
+    def _include(self, name: str, constraints: bool, origin: str, parents: tuple[Path | str, ...]) -> RequirementsFile:
+        location = located(name, parents[-1])
         self._files += 1
-        if path.resolve() in map(Path.resolve, parents):
-            raise UsageError(f"{origin}: {name} includes itself: {' -> '.join(map(str, (*parents, path)))}")
+        if os.path.realpath(location) in map(os.path.realpath, parents):
+            chain = " -> ".join(map(str, (*parents, location)))
+            raise UsageError(without_credentials(f"{origin}: {name} includes itself: {chain}"))
         if len(parents) > DEPTH_LIMIT or self._files > FILE_LIMIT:
             raise UsageError(f"{origin}: includes go past the limit of {DEPTH_LIMIT} levels or {FILE_LIMIT} files")
         try:
-            data = read_bytes(path, SIZE_LIMIT)
+            data = read_file(location, self._fetch)
         except UsageError as error:
             raise UsageError(f"{origin}: {error}") from None
-        return self.read(path, constraints, data, parents)
+        return self.read(location, constraints, data, parents)
 
 
 def _logical_lines(physical: list[tuple[int, str]]) -> Iterator[tuple[int, str, str]]:

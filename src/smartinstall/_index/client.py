@@ -122,6 +122,10 @@ class IndexClient:
 
     # Files
 
+    def download(self, url: str) -> bytes:
+        """A small file, whole."""
+        return self._download(self.credentials.take_from(url)).body
+
     def _inspect(self, link: Link, rules: tuple[InspectionRule, ...]) -> BuildInfo | None:
         """A file's metadata, and what the rules find in it. None if that would take a large download."""
         path = local_path(link.url)

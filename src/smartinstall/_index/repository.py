@@ -81,7 +81,7 @@ class IndexRepository:
         return self._read_project(location, description)
 
     def is_cached(self, project: str) -> bool:
-        pages = (f"{index}/{project}/" for index in self._installer_indexes())
+        pages = (f"{index}/{project}/" for index in self._installer_indexes(project))
         return all(map(self._client.is_cached, pages))
 
     def has_used_network(self) -> bool:
@@ -105,15 +105,17 @@ class IndexRepository:
 
     # The installer's indexes
 
-    def _installer_indexes(self) -> list[str]:
+    def _installer_indexes(self, project: str) -> list[str]:
         """The extra ones, then the main one."""
         settings = self._client.settings
+        if project in settings.package_indexes:
+            return [settings.package_indexes[project].rstrip("/")]
         if settings.no_index:
             return []
         return [url.rstrip("/") for url in (*settings.extra_index_urls, settings.index_url or self._default_index())]
 
     def _find_releases(self, project: str) -> Releases:
-        settings, indexes = self._client.settings, self._installer_indexes()
+        settings, indexes = self._client.settings, self._installer_indexes(project)
         links = [link for url in settings.find_links for link in self._links_on_extra_index(url, url)]
         for number, index in enumerate(indexes, 1):
             if number == len(indexes):

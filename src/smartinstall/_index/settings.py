@@ -1,7 +1,7 @@
 """Where the installer looks for packages, and how it connects."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from .._model.errors import UsageError
 from .._model.urls import as_url
@@ -14,6 +14,7 @@ class IndexSettings:
     find_links: tuple[str, ...] = ()
     no_index: bool = False
     first_index_wins: bool = False  # uv's way: extra indexes first, and no further once one has the name
+    package_indexes: Mapping[str, str] = field(default_factory=dict)  # the one index that each of these comes from
     trusted_hosts: tuple[str, ...] = ()
     cert: str | None = None
     client_cert: str | None = None

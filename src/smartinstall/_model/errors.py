@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+OWN_ENVIRONMENT_CURE = "Give smartinstall an environment of its own, as pipx does, and name this one with --python"
+
 
 class SmartinstallError(Exception):
     """The installer, the network or the disk failed. Also the base of the other errors."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 # The start of a line that neither begins a field nor continues one.
@@ -54,9 +54,11 @@ def _unfolded(value: str) -> str:
 @cache
 def _parse_requirement(line: str) -> Requirement | None:
     try:
-        return Requirement(line)
-    except InvalidRequirement:
+        requirement = Requirement(line)
+        hash(requirement.specifier)  # parses its versions, which may be too long for Python's numbers
+    except ValueError:
         return None  # the installer has the last word on broken metadata
+    return requirement
 
 
 def applies(requirement: Requirement, markers: Mapping[str, str], extras: Iterable[str] = ()) -> bool:
@@ -64,7 +66,7 @@ def applies(requirement: Requirement, markers: Mapping[str, str], extras: Iterab
     marker = requirement.marker
     try:
         return not marker or any(marker.evaluate({**markers, "extra": extra}) for extra in ("", *extras))
-    except ValueError:
+    except (ValueError, KeyError):  # a comparison that means nothing, or a variable that only locks have
         return False
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import InvalidVersion, Version
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 
 class Link(NamedTuple):
@@ -31,7 +31,7 @@ Releases = dict[Version, list[Link]]
 def parse_version(text: str) -> Version | None:
     try:
         return Version(text)
-    except InvalidVersion:
+    except ValueError:  # InvalidVersion, or a number that is too long for Python
         return None
 
 
@@ -69,5 +69,5 @@ def releases_of(project: str, links: Iterable[Link]) -> Releases:
 def python_allowed(requires_python: str, python: str) -> bool:
     try:
         return SpecifierSet(requires_python).contains(python.rstrip("+"), prereleases=True)
-    except InvalidSpecifier:
+    except ValueError:
         return True  # as pip does

@@ -25,7 +25,7 @@ from .._system.files import write_atomically
 
 def record_snapshots(context: Context, arguments: Sequence[str], families: Sequence[str]) -> dict[Path, Snapshot]:
     """Write them into the folder of `settings.snapshots`. `arguments` are pip's options; no `families` means all."""
-    catalog, request = context.catalog, Request.from_arguments(arguments)
+    catalog, request = context.catalog, Request.from_arguments(arguments, context.tool)
     if request.requirements:
         raise UsageError(
             f"snapshot takes no requirement; for one framework, say --family {request.requirements[0].name}"

@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from .._formats.requirement import InstallRequirement
+from .._model.releases import parse_version
 from .._model.variant import Variant
 
 ANY_VERSION = SpecifierSet()
@@ -104,8 +105,13 @@ FamilyDependencies = Mapping[str, Sequence[Dependency]]
 
 
 def without_labels(specifier: SpecifierSet) -> SpecifierSet:
-    """`==2.0.1+cu117` as `==2.0.1`."""
-    specs = [f"{spec.operator[:2]}{spec.version.partition('+')[0]}" for spec in specifier]
+    """`==2.0.1+cu117` as `==2.0.1`. An exclusion keeps its label, as it rules out just that one build."""
+    specs = []
+    for spec in specifier:
+        if spec.operator in ("==", "===") and (version := parse_version(spec.version)):
+            specs.append(f"=={version.public}" if version.local else f"=={spec.version}")
+        else:
+            specs.append(str(spec))
     return SpecifierSet(",".join(specs))
 
 

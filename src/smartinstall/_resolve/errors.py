@@ -89,6 +89,8 @@ def _why_installed_lead_fails(failure: NoMatchingBuild) -> list[str]:
     reason = found.reason if found else f"has no fitting {listed(resolver.companion_packages(failure.wanted))}"
     if kept.from_conda:
         why_kept = "conda installed it, so pip must leave it alone: use --installer conda."
+    elif kept.build.compiled:
+        why_kept = f"Somebody compiled it, so it stays. To replace it, add `-U {kept.build.package}`."
     else:
         why_kept = "It was not asked for, so changing it needs -U."
     return [f"The installed {kept.build} {reason}.", why_kept]

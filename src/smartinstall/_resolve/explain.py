@@ -72,6 +72,8 @@ def rivals(resolver: FamilyResolver, chosen: FamilyCandidate, restrictions: Rest
 def why_not_newest(resolver: FamilyResolver, chosen: FamilyCandidate, restrictions: Restrictions) -> str:
     """In a few words. Nothing if the lead is the newest release that the user's own requirements allow."""
     lead = chosen.members[0]
+    if lead.build.compiled:
+        return f"somebody's own build; -U {lead.build.package} replaces it"
     if lead.installed:
         return "conda's; --installer conda changes it" if lead.from_conda else "already installed"
     asked = [each for each in chosen.chosen_for.get(lead.build.package, ()) if each.is_user_requested]

@@ -9,11 +9,11 @@ from packaging.version import Version
 
 from .._catalog.build import Build
 from .._catalog.family import Family
-from .._catalog.fit import pairing_incompatibility, system_incompatibility
+from .._catalog.fit import hardware_incompatibility, pairing_incompatibility, system_incompatibility
 from .._model.causes import Cause, Incompatibility
 from .._model.metadata import Metadata
 from .._model.releases import python_allowed
-from .._model.variant import Variant
+from .._model.variant import CPU, Variant
 from .dependency import Dependency, FamilyDependencies, contradictory
 from .finder import BuildCandidate, BuildFinder
 from .packages import PackageFinder
@@ -108,6 +108,8 @@ class FamilyResolver:
         installed = self.finder.installed(self.family.lead)
         if installed is None or installed.from_conda:
             return installed
+        if installed.build.compiled:
+            return installed if self._keeps_compiled_lead(installed.build) else None
         if self._ignores_installed_lead:
             return None
         if self.family.lead in self.request.named and not restrictions.keep_installed:
@@ -116,7 +118,28 @@ class FamilyResolver:
 
     @property
     def _ignores_installed_lead(self) -> bool:
-        return self.inputs.upgrade or self.family.lead in self.request.files
+        return self.inputs.upgrades(self.family.lead) or self.family.lead in self.request.files
+
+    def _keeps_compiled_lead(self, lead: Build) -> bool:
+        """Somebody's own build cannot be had again, so it stays unless it cannot work or the user asks for another."""
+        if self._asks_to_replace(lead) or system_incompatibility(lead, self.policy.machine):
+            return False
+        if self.request.variants and not self.request.names_variant_of(lead):
+            return False
+        target = self.inputs.target
+        if target.variant or self.policy.asked_for_cpu:
+            return lead.variant == CPU if self.policy.asked_for_cpu else self.policy.score(lead).matches_variant
+        its_gpus = [gpu for gpu in self.policy.gpus if gpu.vendor == lead.variant.vendor]
+        return not its_gpus or any(not hardware_incompatibility(lead, gpu, target.machine) for gpu in its_gpus)
+
+    def _asks_to_replace(self, installed: Build) -> bool:
+        """-U counts only for a package that the user names."""
+        package, request = installed.package, self.request
+        if package in request.files or package in self.inputs.rules.upgraded:
+            return True
+        if package not in request.named:
+            return False
+        return self.inputs.upgrade or not request.versions[package].contains(installed.version, prereleases=True)
 
     def _is_right(self, lead: Build) -> bool:
         """Whether it is of the variant that the user wrote, if any, and no build would serve the machine better."""
@@ -146,7 +169,8 @@ class FamilyResolver:
 
         releases = self.finder.releases(package, dependencies)
         present = None if self._ignores_installed_lead else self.inputs.installed.builds.get(package)
-        if present and (package not in self.request.named or not installed):
+        is_incidental = present is not None and present.name in self.inputs.installed.incidental
+        if present and (package not in self.request.named or not installed or is_incidental):
             # Nobody asked for another version, so a wrong or damaged build is replaced within its own release.
             releases.sort(key=lambda release: release != present.release)
 
@@ -207,11 +231,13 @@ class FamilyResolver:
         if link and link.yanked and not any(dependency.is_exact for dependency in dependencies):
             return Incompatibility(Cause.REQUEST, "was yanked")
         hashes = self.request.hashes.get(build.package)
-        if hashes and link and link.sha256 and link.sha256 not in hashes:
+        if hashes and link and link.sha256 and f"sha256:{link.sha256}" not in hashes:
             return Incompatibility(Cause.REQUEST, "is not among the lock file's hashes")
         return None
 
     def _check_lead(self, build: Build, restrictions: Restrictions) -> Incompatibility | None:
+        if build.compiled and self._keeps_compiled_lead(build):
+            return None
         cannot_load = build.facts.needs_gpu and not self.policy.score(build).has_device
         # A package that requires cupy-cuda12x itself gets it, whatever the machine.
         required_by_name = build.name in self.finder.required_distributions and build.name != build.package
@@ -246,8 +272,7 @@ class FamilyResolver:
                 if is_unmet or contradictory([dependency, *wanted.get(dependency.name, ())]):
                     return Incompatibility(Cause.FAMILY_MISMATCH, f"requires {dependency.name}{dependency.specifier}")
         for dependency in self.finder.dependencies(candidate, _extras(candidate, wanted)):
-            needs_vendor_index = self.inputs.catalog.required_index(dependency.name, build.vendor_index)
-            if needs_vendor_index and not self.packages.can_satisfy(dependency):
+            if self.packages.vendor_index_of(dependency) and not self.packages.can_satisfy(dependency):
                 reason = f"requires {dependency.name}{dependency.specifier}, which was not found"
                 return Incompatibility(Cause.FAMILY_MISMATCH, reason)
         if metadata == Metadata() and candidate.link and not build.is_lead and not _tells_its_lead(candidate):
@@ -262,7 +287,7 @@ class FamilyResolver:
         self, candidate: BuildCandidate, metadata: Metadata, wanted: FamilyDependencies
     ) -> list[Dependency]:
         """What a build requires of the rest of its family."""
-        dependencies = candidate.dependencies(metadata, self.inputs.markers, _extras(candidate, wanted))
+        dependencies = candidate.dependencies(metadata, self.inputs, _extras(candidate, wanted))
         return [dependency for dependency in dependencies if dependency.name in self.family.packages]
 
     # The companions
@@ -332,7 +357,10 @@ class FamilyResolver:
         if present and present.from_conda:  # pip must not replace it
             yield from installed
             return
-        upgrading = self.inputs.upgrade and package in self.request.named
+        if present and present.build.compiled and installed and not self._asks_to_replace(present.build):
+            yield from installed
+            return
+        upgrading = package in self.inputs.rules.upgraded or (self.inputs.upgrade and package in self.request.named)
         if not upgrading:
             yield from installed
         for release in self.finder.releases(package, dependencies, lead):

@@ -1,7 +1,7 @@
 """Find the builds of one family that install on the target: on the indexes, named by the user, or installed."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 
@@ -14,7 +14,7 @@ from .._catalog.known_builds import is_offered_to
 from .._catalog.wheel_tags import platform_of
 from .._environment.distributions import Distribution
 from .._model.causes import Cause, Incompatibility
-from .._model.metadata import Metadata, applicable
+from .._model.metadata import Metadata
 from .._model.releases import Link, parse_version, python_allowed, wheel_tag
 from .._model.urls import link_to
 from .._model.variant import CPU, Variant
@@ -41,13 +41,13 @@ class BuildCandidate:
     def from_conda(self) -> bool:
         return self.installed is not None and self.installed.from_conda
 
-    def dependencies(self, metadata: Metadata, markers: Mapping[str, str], extras: Iterable[str]) -> list[Dependency]:
+    def dependencies(self, metadata: Metadata, inputs: ResolverInput, extras: Iterable[str]) -> list[Dependency]:
         """What its metadata declares, and what the catalog knows it to need besides."""
         build = self.build
         parent, origin = Dependent(build.name, build.version), BuildOrigin(build.vendor_index, build.variant)
-        declared = applicable(metadata.requires, markers, extras)
-        by_rule = applicable(build.facts.requires, markers)
-        by_offer = applicable(self.offer.adds if self.offer else (), markers)
+        declared = inputs.requirements_in(metadata.requires, extras)
+        by_rule = inputs.requirements_in(build.facts.requires)
+        by_offer = inputs.requirements_in(self.offer.adds if self.offer else ())
         return [
             *(Dependency.of(each, parent, build_origin=origin) for each in declared),
             *(Dependency.of(each, parent, build.facts.reason or f"{parent} needs it") for each in by_rule),
@@ -88,7 +88,7 @@ class BuildFinder:
         if package in self.request.files:
             return [Version(files.version.public) for files in self._user_files(package, lead)]
         limits = [without_labels(dependency.specifier) for dependency in dependencies if dependency.specifier]
-        allow_prereleases = self.inputs.allow_prereleases or names_prerelease(dependencies)
+        allow_prereleases = self.inputs.rules.prereleases.includes(package) or names_prerelease(dependencies)
         allowed = [
             release
             for release in self._listed_releases(package, lead)
@@ -156,7 +156,7 @@ class BuildFinder:
         return info.metadata._replace(requires=tuple(shared))
 
     def _dependencies(self, candidate: BuildCandidate, extras: frozenset[str]) -> list[Dependency]:
-        return candidate.dependencies(self.metadata(candidate), self.inputs.markers, extras)
+        return candidate.dependencies(self.metadata(candidate), self.inputs, extras)
 
     # Where to look
 
@@ -258,7 +258,7 @@ class BuildFinder:
     def prefetch(self, package: str) -> None:
         """Fetch in the background the pages of a package and of its lead, and inspect their newest wheels."""
         for name in (self.family.lead, package):
-            if name not in self.inputs.installed.builds or self.inputs.upgrade:
+            if name not in self.inputs.installed.builds or self.inputs.upgrades(name):
                 self.lister.prefetch(self._member(name), self._offers(name, None))
                 self.repository.prefetch(self._prefetch_newest, name)
 

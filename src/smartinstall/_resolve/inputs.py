@@ -1,20 +1,42 @@
 """What the resolver is given: a frozen description of the problem, and a repository to ask about packages."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from .._catalog.build import BuildInfo
 from .._catalog.catalog import Catalog
 from .._catalog.family import InspectionRule
 from .._catalog.wheel_tags import WheelTags
 from .._environment.installed import Installed
+from .._formats.options import Option, PackageSet
 from .._formats.request import Request
 from .._formats.requirement import InstallRequirement
 from .._machine.model import Machine, Target
-from .._model.metadata import Metadata
+from .._model.metadata import Metadata, applicable
 from .._model.releases import Link, Releases
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackageRules:
+    """What the installer's options and configuration say of single packages, beyond the request's own lines."""
+
+    constraints: tuple[InstallRequirement, ...] = ()
+    overridden: frozenset[str] = frozenset()  # uv ignores every limit on their versions but one, among `constraints`
+    excluded: frozenset[str] = frozenset()  # uv leaves them out, whoever requires them
+    upgraded: frozenset[str] = frozenset()  # as with -U, for these alone
+    indexes: Mapping[str, str] = field(default_factory=dict)  # the one index that each of these must come from
+    prereleases: PackageSet = field(default_factory=PackageSet)
+    no_binary: PackageSet = field(default_factory=PackageSet)
+
+    @property
+    def index_options(self) -> list[Option]:
+        """`indexes`, as the user could have written them in the request."""
+        return [Option("--extra-index-url", url) for url in self.indexes.values()]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,11 +46,11 @@ class ResolverInput:
     markers: Mapping[str, str]  # the values of the environment markers on the target
     catalog: Catalog
     installed: Installed = field(default_factory=Installed)
-    constraints: tuple[InstallRequirement, ...] = ()  # beyond the request's own, as from pip's configuration
+    rules: PackageRules = field(default_factory=PackageRules)
+    own_requirements: tuple[Requirement, ...] = ()  # smartinstall's, if it is installed in this environment
     on_cpu: frozenset[str] = frozenset()  # the families that --on-cpu names
     require_gpu: bool = False
     upgrade: bool = False
-    allow_prereleases: bool = False
     no_deps: bool = False
     whole_graph: bool = False  # also read the packages that cannot bring in a framework, which is slower
     explain: bool = False  # also say why each other build lost, which may take reading many wheels
@@ -44,6 +66,24 @@ class ResolverInput:
     @cached_property
     def wheel_tags(self) -> WheelTags:
         return WheelTags(self.machine)
+
+    def upgrades(self, name: str) -> bool:
+        """Whether an installed release of this package has no claim to stay."""
+        return self.upgrade or name in self.rules.upgraded
+
+    def requirements_in(self, lines: Iterable[str], extras: Iterable[str] = ()) -> Iterator[Requirement]:
+        """Those of a package's requirements that the installer will act on."""
+        for requirement in applicable(lines, self.markers, extras):
+            if kept := self.after_rules(requirement):
+                yield kept
+
+    def after_rules(self, requirement: Requirement) -> Requirement | None:
+        name = canonicalize_name(requirement.name)
+        if name in self.rules.excluded:
+            return None
+        if name in self.rules.overridden:
+            return Requirement(f"{name}[{','.join(requirement.extras)}]")
+        return requirement
 
     def is_plain(self, name: str) -> bool:
         """Whether this package can be left to the installer unread, as nothing below it is bound to hardware."""

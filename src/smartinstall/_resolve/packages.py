@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from .._environment.distributions import Distribution
 from .._formats.requirement import InstallRequirement, parse_requirement
-from .._model.metadata import Metadata, applicable
+from .._model.metadata import Metadata
 from .._model.releases import Link, Releases, parse_version, python_allowed, wheel_tag
 from .._model.variant import Variant
 from .dependency import BuildOrigin, Dependency, Dependent, contradictory, names_prerelease
@@ -28,6 +28,7 @@ class PackageCandidate:
     vendor_index: str = ""  # set for a library that must come from there, such as triton-rocm
     required_as: Dependency | None = field(default=None, compare=False)  # what ties it to that index
     unread: bool = field(default=False, compare=False)  # it may bring in more than we can see
+    not_found: Dependency | None = field(default=None, compare=False)  # a limit that no release on any index meets
 
     @property
     def build_origin(self) -> BuildOrigin | None:
@@ -61,14 +62,15 @@ class PackageFinder:
             return
 
         installed = None if name in inputs.installed.damaged else inputs.installed.distributions.get(name)
-        upgrading = inputs.upgrade and any(each.is_user_requested for each in dependencies)
+        is_named = any(each.is_user_requested for each in dependencies)
+        upgrading = name in inputs.rules.upgraded or (inputs.upgrade and is_named)
         if installed and not upgrading and all(each.allows(installed.version) for each in dependencies):
             yield replace(unversioned, version=installed.version, installed=installed)
 
         of_build = next((each for each in dependencies if each.build_origin), dependencies[0])
         origin = of_build.build_origin
-        if index := self._catalog.required_index(name, origin.vendor_index if origin else ""):
-            library = replace(unversioned, vendor_index=index.name, required_as=of_build)
+        if index := self.vendor_index_of(of_build):
+            library = replace(unversioned, vendor_index=index, required_as=of_build)
             yield from self._from_vendor_index(library, dependencies)
         elif inputs.is_plain(name) and not unversioned.extras:
             yield unversioned
@@ -80,7 +82,18 @@ class PackageFinder:
             # A build whose own library lacks the right version is no build. Any other gap is the installer's to report.
             is_library_of_build = origin or self._catalog.is_runtime(name)
             if not found_any and not (releases and is_library_of_build):
-                yield replace(unversioned, unread=True)
+                unmet = [each for each in dependencies if not any(map(each.allows, releases))]
+                unmet.sort(key=lambda each: not each.is_user_requested)
+                yield replace(unversioned, unread=True, not_found=unmet[0] if unmet else None)
+
+    def vendor_index_of(self, dependency: Dependency) -> str:
+        """The vendor index that it must come from, if any."""
+        of_build = dependency.build_origin.vendor_index if dependency.build_origin else ""
+        if index := self._catalog.required_index(dependency.name, of_build):
+            return index.name
+        # A nightly torch requires `triton==3.8.0+git...`, and only vendor indexes take versions with a label.
+        has_label = any(spec.operator != "!=" and "+" in spec.version for spec in dependency.specifier)
+        return of_build if has_label and not self._catalog.member(dependency.name) else ""
 
     def can_satisfy(self, dependency: Dependency) -> bool:
         return self._inputs.no_deps or any(self.candidates(dependency.name, [dependency]))
@@ -108,7 +121,7 @@ class PackageFinder:
     ) -> Iterator[PackageCandidate]:
         """Newest first. Once a release has had a wheel, we never step back to one that has only source."""
         is_pinned = any(each.is_exact for each in dependencies)
-        allow_prereleases = self._inputs.allow_prereleases or names_prerelease(dependencies)
+        allow_prereleases = self._inputs.rules.prereleases.includes(unversioned.name) or names_prerelease(dependencies)
 
         def is_unwanted_prerelease(version: Version) -> bool:
             return version.is_prerelease and not allow_prereleases
@@ -162,7 +175,7 @@ class PackageFinder:
         if metadata is None:
             return []
         parent, dependencies = Dependent(candidate.name, candidate.version), []
-        for requirement in applicable(metadata.requires, self._inputs.markers, candidate.extras):
+        for requirement in self._inputs.requirements_in(metadata.requires, candidate.extras):
             dependency = Dependency.of(requirement, parent, build_origin=candidate.build_origin)
             if requirement.url:
                 dependency = replace(dependency, written=parse_requirement(f"{dependency.name} @ {requirement.url}"))
@@ -183,7 +196,7 @@ class PackageFinder:
         if dependency.is_constraint or dependency.direct or (inputs.is_plain(name) and not dependency.extras):
             return False
         installed = inputs.installed.distributions.get(name)
-        if installed and not inputs.upgrade and dependency.allows(installed.version):
+        if installed and not inputs.upgrades(name) and dependency.allows(installed.version):
             return False
         return not self._catalog.required_index(name) and not self._repository.is_cached(name)
 

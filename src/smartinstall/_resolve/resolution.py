@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
@@ -10,10 +11,10 @@ from packaging.version import Version
 
 from .._catalog.build import Build
 from .._environment.conda import PackageRecord
-from .._formats.options import Effect, Option
-from .._formats.request import Request
+from .._formats.options import Command, Effect, Option
+from .._formats.request import Request, RequestItem
 from .._formats.requirement import InstallRequirement
-from .._formats.requirements_file import Line, RequirementsFile
+from .._formats.requirements_file import Line, RequirementsFile, option_text, read_requirements
 from .._machine.model import Gpu, Target
 from .._model.causes import Rejection
 from .._model.releases import Link
@@ -103,6 +104,9 @@ class Resolution:
     pinned: Mapping[InstallRequirement, Pin] = field(default_factory=dict)  # the pin for each of the user's lines
     dropped: Mapping[InstallRequirement | Option, str] = field(default_factory=dict)  # what to leave out, and why
     required: frozenset[str] = frozenset()  # the names of the other packages in the graph
+    stand_ins: tuple[str, ...] = ()  # other makers' distributions that take the place of a lead
+    not_found: tuple[str, ...] = ()  # the user's requirements that no index has a release for
+    has_gaps: bool = False  # some package had no fitting release, as when a cached page is out of date
     unread: tuple[str, ...] = ()  # the packages whose requirements only the installer can learn
     satisfied: bool = False  # everything is installed already
     warnings: tuple[str, ...] = ()
@@ -120,6 +124,20 @@ class Resolution:
             warnings=(*self.warnings, *later.warnings),
         )
 
+    def as_limits(self) -> list[RequestItem]:
+        """For a second install: this one's options, and as constraints all that it asked for and chose."""
+        options = self.request.options
+        lines = [option_text(each) for each in options.passed_in_file_to(Command.SECOND_PASS)]
+        for requirement in self.request.requirements:
+            if requirement.req.specifier and not self.supersedes(requirement):
+                marker = f" ; {requirement.req.marker}" if requirement.req.marker else ""
+                lines.append(f"{requirement.name}{requirement.req.specifier}{marker}")
+        lines += [f"{pin.name}=={pin.version.public}" for pin in self.pins]
+        lines += [f"{each.name}{each.requirement.specifier}" for each in self.constraints]
+        data = "\n".join(lines).encode(errors="surrogateescape")
+        file = read_requirements(Path("<the first install>"), constraints=True, data=data)
+        return [*options.passed_to(Command.SECOND_PASS), file]
+
     # What becomes of the user's lines. Installing and rewriting both go by these.
 
     def supersedes(self, requirement: InstallRequirement) -> bool:
@@ -130,7 +148,7 @@ class Resolution:
         if requirement.name != pin.name or requirement.location or not requirement.req.extras <= set(pin.extras):
             return True
         written = requirement.text.partition(";")[0].replace(" ", "")
-        has_other_label = "+" in written and not written.endswith(f"=={pin.version}")
+        has_other_label = bool(requirement.labels) and not written.endswith(f"=={pin.version}")
         return has_other_label or not requirement.req.specifier.contains(pin.version, prereleases=True)
 
     def changes_line(self, line: Line) -> bool:

@@ -103,6 +103,8 @@ def _relock_hints(request: Request) -> list[str]:
     """A hash fixes the build, and we never strip one."""
     if not request.hashed:
         return []
+    if request.has_lock:
+        return ["A pylock.toml fixes each file. Lock again for this machine, or install from the lock's source."]
     mentions = (_LOCK_SOURCE.search(line.raw) for line in request.lines())
     source = next((found[0] for found in mentions if found), "requirements.in")
     return [

@@ -6,11 +6,13 @@ from itertools import chain
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from .._catalog.family import Family
 from .._catalog.known_builds import machine_tag
 from .._environment.installed import Installed
 from .._formats.options import Option
 from .._formats.requirement import InstallRequirement
 from .._machine.model import architecture_of
+from .._model.errors import OWN_ENVIRONMENT_CURE
 from .._model.metadata import applicable
 from .._model.releases import parse_version
 from .._model.text import listed, without_credentials
@@ -36,7 +38,11 @@ def make_resolution(state: ResolverState, solution: Solution) -> Resolution:
         for member in candidate.members
         if not inputs.no_deps or member.build.package in resolver.request.named
     }
-    pins = (*build_pins.values(), *_pin_vendor_libraries(inputs, solution))
+    # With --only-deps, what the user names is chosen for the sake of its dependencies, and is not installed.
+    skipped = set(user.catalog_packages.values()) if inputs.request.options.only_deps else set()
+    pins = (*(pin for name, pin in build_pins.items() if name not in skipped), *_pin_vendor_libraries(inputs, solution))
+    devices = [_assign_devices(resolver, candidate) for resolver, candidate in families]
+    stand_ins = [name for name, family in user.stand_ins.items() if _is_needed(name, family, solution)]
     to_compile = _to_compile(solution)
     dropped = _dropped(state, solution, compiled=[requirement.name for requirement in to_compile])
     protections = list(_protect_other_frameworks(inputs, solution))
@@ -55,10 +61,18 @@ def make_resolution(state: ResolverState, solution: Solution) -> Resolution:
     for name in by_url:
         warnings.append(f"A package requires {name} from a URL; it is replaced if it does not suit this machine")
 
+    for name in stand_ins:
+        warnings.append(f"{name} stands in for {user.stand_ins[name].lead}, so no build of that is chosen or verified")
+    warnings += _about_ourselves(inputs, solution)
+    if pins and (inputs.request.options.value("--resolution") or "").startswith("lowest"):
+        warnings.append("--resolution does not apply to the hardware-bound builds, which are the newest that fit")
+
     packages = solution.packages.values()
     unread = [each for each in packages if each.name in by_url or state.packages.is_unread(each)]
+    unmet = [each.not_found for each in packages if each.not_found]
     satisfied = (
         not to_compile
+        and not inputs.request.has_lock
         and all(pin.installed for pin in pins)
         and all(package.installed for package in packages)
         and all(_is_met(pin.req, inputs.installed) for pin in user.runtime_pins if pin not in dropped)
@@ -71,17 +85,36 @@ def make_resolution(state: ResolverState, solution: Solution) -> Resolution:
         target=inputs.target,
         tag=machine_tag(inputs.target, inputs.catalog),
         pins=pins,
-        devices=tuple(_assign_devices(resolver, candidate) for resolver, candidate in families),
+        devices=tuple(device for device in devices if skipped.isdisjoint(build.package for build in device.builds)),
         constraints=tuple(dict.fromkeys([*_missing_from_metadata(families), *_step_backs(solution), *protections])),
         to_compile=to_compile,
         pinned={line: build_pins[name] for line, name in user.catalog_packages.items() if name in build_pins},
         dropped=dropped,
         required=frozenset(solution.packages).difference(by_url),
+        stand_ins=tuple(stand_ins),
+        not_found=tuple(str(each.written) for each in unmet if each.is_user_requested),
+        has_gaps=bool(unmet),
         unread=tuple(without_credentials(each.direct.text) if each.direct else each.name for each in unread),
         satisfied=satisfied,
         warnings=tuple(dict.fromkeys(warnings)),
         rejected=tuple(dict.fromkeys(rejected)),
     )
+
+
+def _is_needed(stand_in: str, family: Family, solution: Solution) -> bool:
+    return not solution.packages.keys().isdisjoint([stand_in, *family.distributions[family.lead]])
+
+
+def _about_ourselves(inputs: ResolverInput, solution: Solution) -> Iterator[str]:
+    """Where smartinstall shares the environment, the request may take away what it runs on."""
+    for requirement in inputs.own_requirements:
+        own = Dependency.of(requirement)
+        for other in (*solution.attempt.roots, *solution.dependencies.get(own.name, ())):
+            if other.name == own.name and contradictory([own, other]):
+                yield (
+                    f"smartinstall is installed in this environment and needs {own.name}{own.specifier},"
+                    f" so {other} will break it. {OWN_ENVIRONMENT_CURE}"
+                )
 
 
 def _is_met(requirement: Requirement, installed: Installed) -> bool:
@@ -210,9 +243,13 @@ def _dropped(
     if not solution.families:
         return dropped
     indexes_planned = {name for candidate in solution.families for name in candidate.family.vendor_indexes}
+    leads = [candidate.family.lead for candidate in solution.families]
     addresses = vendor_options(state.inputs.request.options, state.inputs.catalog, state.repository.vendor_indexes)
     for option, address in addresses.items():
         if address.name in indexes_planned:
+            dropped[option] = "the builds are named exactly"
+    for option in state.inputs.request.options:
+        if option.name == "--torch-backend" and state.inputs.catalog.reference_family.lead in leads:
             dropped[option] = "the builds are named exactly"
     for pin in state.user.runtime_pins:
         library, dependencies = solution.packages.get(pin.name), solution.dependencies.get(pin.name, [])

@@ -15,14 +15,14 @@ from packaging.version import Version
 
 from .._catalog.build import Build
 from .._catalog.catalog import Catalog, Member
-from .._catalog.family import Family
+from .._catalog.family import Family, matches
 from .._formats.options import Effect, Option
 from .._formats.requirement import UNNAMED, InstallRequirement
 from .._model.metadata import applies
 from .._model.releases import parse_version
 from .._model.urls import as_url
 from .._model.variant import CPU, Variant
-from .dependency import Dependency, without_labels
+from .dependency import ANY_VERSION, Dependency, without_labels
 from .inputs import Repository, ResolverInput
 
 _LABEL_IN_WHEEL_NAME = re.compile(r"\+([\w.]+)-[^/]+\.whl")
@@ -34,6 +34,7 @@ class FamilyRequest:
     """What the user said about one family."""
 
     named: frozenset[str] = frozenset()  # the packages that they asked for themselves
+    versions: Mapping[str, SpecifierSet] = field(default_factory=dict)  # what their lines allow of each package
     variants: Mapping[Variant, str] = field(default_factory=dict)  # those that they wrote, each with where
     extras: frozenset[str] = frozenset()  # those that they wrote to select a variant
     files: Mapping[str, InstallRequirement] = field(default_factory=dict)  # wheels given by path or URL, by package
@@ -57,6 +58,7 @@ class UserRequirements:
     catalog_packages: Mapping[InstallRequirement, str]  # the package of the catalog that each such line asks for
     runtime_pins: tuple[InstallRequirement, ...]  # not resolved, as they may belong to another machine's build
     from_source: frozenset[str]  # packages that the user builds, so that we choose no build of them
+    stand_ins: Mapping[str, Family]  # other makers' distributions that supply a lead, such as onnxruntime-openvino
     warnings: tuple[str, ...]
 
 
@@ -86,7 +88,7 @@ def vendor_options(
     """Those of the options that point at a vendor index."""
     found = {}
     for option in options:
-        url = option.value or ""
+        url = option.address
         if (
             option.has_effect(Effect.NAMES_INDEX)
             and "://" in url
@@ -109,12 +111,20 @@ class _RequestParser:
             for name in inputs.catalog.families
         }
         self._catalog_packages: dict[InstallRequirement, str] = {}
-        self._from_source = set(inputs.request.options.no_binary)
+        self._from_source: set[str] = set()
         self._warnings: list[str] = []
 
     def parse(self) -> UserRequirements:
         inputs = self._inputs
-        requirements = [each for each in inputs.request.requirements if applies(each.req, inputs.markers)]
+        requirements = [each for each in inputs.request.requirements if self._counts(each)]
+        constraints = [each for each in inputs.rules.constraints if applies(each.req, inputs.markers)]
+        stand_ins = self._stand_ins(requirements)
+        self._from_source |= {each.name for each in constraints if each.location}
+        for family in self._catalog.families.values():
+            for package, distributions in family.distributions.items():
+                if package == family.lead and family in stand_ins.values():
+                    self._from_source |= {package, *distributions}
+                self._from_source.update(filter(inputs.rules.no_binary.includes, [package, *distributions]))
         runtime_pins = dict.fromkeys(self._runtime_pins(requirements))
         for requirement in requirements:
             member = self._catalog.member(requirement.name)
@@ -125,8 +135,7 @@ class _RequestParser:
             elif requirement.location:
                 self._add_project(requirement, requirement.location)
             elif requirement not in runtime_pins:
-                self._dependencies.append(_as_dependency(requirement))
-        constraints = [each for each in inputs.constraints if applies(each.req, inputs.markers)]
+                self._dependencies.append(self._dependency(requirement))
         for constraint in (*constraints, *_pins_of_earlier_rewrite(inputs)):
             self._dependencies.append(replace(_as_dependency(constraint), is_constraint=True))
         self._add_index_variants()
@@ -136,8 +145,36 @@ class _RequestParser:
             catalog_packages=self._catalog_packages,
             runtime_pins=tuple(runtime_pins),
             from_source=frozenset(self._from_source),
+            stand_ins=stand_ins,
             warnings=tuple(self._warnings),
         )
+
+    def _counts(self, requirement: InstallRequirement) -> bool:
+        if requirement.locked:  # a lock is complete, so only its builds need a look
+            return requirement.location is not None and self._catalog.member(requirement.name) is not None
+        return applies(requirement.req, self._inputs.markers) and requirement.name not in self._inputs.rules.excluded
+
+    def _dependency(self, requirement: InstallRequirement) -> Dependency:
+        """As the installer will take it."""
+        dependency = _as_dependency(requirement)
+        if requirement.name in self._inputs.rules.overridden and not requirement.constraint:
+            return replace(dependency, specifier=ANY_VERSION)
+        return dependency
+
+    def _stand_ins(self, requirements: Sequence[InstallRequirement]) -> dict[str, Family]:
+        """One that the user names wins over the catalog's builds. So does an installed one, unless they name those."""
+        installed = self._inputs.installed
+        named = [each.name for each in requirements if not each.constraint]
+        named_members = set(filter(None, map(self._catalog.member, named)))
+        found = {}
+        for family in self._catalog.families.values():
+            lead = installed.builds.get(family.lead)
+            has_lead = lead is not None and lead.name not in installed.incidental
+            wants_lead = Member(family, family.packages[family.lead]) in named_members
+            names = named if has_lead or wants_lead else [*named, *installed.distributions]
+            if family.overlapping and (name := next((n for n in names if matches(n, family.overlapping)), None)):
+                found[name] = family
+        return found
 
     def _runtime_pins(self, requirements: Sequence[InstallRequirement]) -> list[InstallRequirement]:
         """The pins of CUDA libraries and the like that were probably frozen on another machine."""
@@ -145,20 +182,18 @@ class _RequestParser:
         pins = [each for each in requirements if catalog.is_runtime(each.name) and _as_dependency(each).is_exact]
         if self._inputs.request.hashed or len(pins) == len(requirements):
             return []  # a lock file is taken whole, and with nothing else asked for, they are what the user wants
-        names_gpu_build = any(
-            catalog.member(each.name) and re.search(r"\+(cu|rocm|xpu)", each.text) for each in requirements
-        )
+        labels = (label for each in requirements if catalog.member(each.name) for label in each.labels)
+        names_gpu_build = any(label.startswith(("cu", "rocm", "xpu")) for label in labels)
         if len(pins) >= _FREEZE_PINS or names_gpu_build or self._inputs.machine.os != "linux":
             return pins
         return [pin for pin in pins if catalog.required_index(pin.name)]
 
     def _add_catalog_package(self, requirement: InstallRequirement, member: Member) -> None:
-        (family, package), dependency = member, _as_dependency(requirement)
+        (family, package), dependency = member, self._dependency(requirement)
         locked, asked = self._inputs.request.hashed, self._families[family.name]
         offered_extras = (extra for offer in family.offers_of(package.name) for extra in offer.extras)
         variant_extras = dependency.extras & {*package.variant_extras, *offered_extras}
-        labels = re.findall(r"\+([\w.]+)", unquote(requirement.text.partition(";")[0]).partition("#")[0])
-        may_name_variant = [*labels, *sorted(variant_extras)]
+        may_name_variant = [*requirement.labels, *sorted(variant_extras)]
         specifier = dependency.specifier if locked else without_labels(dependency.specifier)
 
         if requirement.location:
@@ -175,8 +210,14 @@ class _RequestParser:
             is_distribution = requirement.name in family.distributions[package.name]
             if not is_distribution and not Variant.mentioned_in(requirement.name):
                 self._warnings.append(f"{requirement.name} is taken to mean {package.name}, its name for pip")
-        if requirement.hashes:
+        if any(not each.startswith("sha256:") for each in requirement.hashes):
+            # Indexes publish only SHA-256, so all we know is that the hash is of a file with just this version.
+            specifier = SpecifierSet(",".join(f"==={spec.version}" for spec in specifier if spec.operator == "=="))
+            specifier &= dependency.specifier
+        elif requirement.hashes:
             asked = replace(asked, hashes={**asked.hashes, package.name: requirement.hashes})
+        allowed = asked.versions.get(package.name, ANY_VERSION) & specifier
+        asked = replace(asked, versions={**asked.versions, package.name: allowed})
         if not requirement.constraint:
             asked = replace(asked, named=asked.named | {package.name})
         self._families[family.name] = replace(asked, extras=asked.extras | variant_extras)
@@ -214,9 +255,8 @@ class _RequestParser:
 
     def _add_index_variants(self) -> None:
         """An index line such as `.../whl/cu118` names a variant, unless a requirement has done so."""
-        addresses = vendor_options(
-            self._inputs.request.options, self._catalog, self._repository.vendor_indexes
-        ).values()
+        options = [*self._inputs.request.options, *self._inputs.rules.index_options]
+        addresses = vendor_options(options, self._catalog, self._repository.vendor_indexes).values()
         for family in self._catalog.families.values():
             if self._families[family.name].variants:
                 continue
@@ -249,4 +289,4 @@ def _pins_of_earlier_rewrite(inputs: ResolverInput) -> Iterator[InstallRequireme
         return
     for file in inputs.request.files:
         if file.header and file.is_unchanged_since_rewrite and file.header.is_for(inputs.target, inputs.catalog):
-            yield from file.header.pins()
+            yield from (pin for pin in file.header.pins() if not inputs.upgrades(pin.name))

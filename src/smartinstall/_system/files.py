@@ -22,6 +22,8 @@ def read_bytes(path: Path, limit: int) -> bytes:
             data = file.read(limit + 1)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError:
+        raise UsageError(f"{str(path)!r} is not a valid path") from None
     if len(data) > limit:
         raise UsageError(f"{path} is larger than the limit of {limit // 2**20} MB")
     return data
@@ -32,17 +34,25 @@ def encoding_of(data: bytes) -> str:
     return next((name for mark, name in _MARKED_ENCODINGS.items() if data.startswith(mark)), "utf-8")
 
 
+def as_text(data: bytes) -> str:
+    """Raises ValueError."""
+    return data.decode(encoding_of(data)).removeprefix("\ufeff")
+
+
 def read_toml(path: Path) -> dict[str, Any]:
+    return parse_toml(read_bytes(path, 2**22), path)
+
+
+def parse_toml(data: bytes, name: object) -> dict[str, Any]:
     if sys.version_info >= (3, 11):
         import tomllib
     else:
         import tomli as tomllib
 
-    data = read_bytes(path, 2**22)
     try:
-        return tomllib.loads(data.decode(encoding_of(data)).removeprefix("\ufeff"))
-    except ValueError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from None
+        return tomllib.loads(as_text(data))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{name} is not valid TOML: {error}") from None
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -57,9 +57,9 @@ def _kill(child: "subprocess.Popen[str]") -> tuple[str, str]:
         return "", ""
 
 
-def run(command: Sequence[str], *, env: Mapping[str, str | None] | None = None) -> int:
+def run(command: Sequence[str], *, env: Mapping[str, str | None] | None = None, stdout: int = 2) -> int:
     """Run `command` on the user's terminal. Its output is progress, so it goes to standard error."""
-    with subprocess.Popen(command, stdout=2, env=_environment_with(env)) as child:
+    with subprocess.Popen(command, stdout=stdout, env=_environment_with(env)) as child:
         try:
             return child.wait()
         except BaseException:

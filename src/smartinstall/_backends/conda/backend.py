@@ -14,10 +14,8 @@ from ..._environment.conda import PackageRecord, activation_variables, installed
 from ..._environment.distributions import find_distributions
 from ..._environment.interpreter import inspect, locate
 from ..._formats.match_spec import MatchSpec, python_among
-from ..._formats.options import Effect, Option
+from ..._formats.options import Effect
 from ..._formats.request import Request
-from ..._formats.requirement import InstallRequirement
-from ..._formats.requirements_file import RequirementsFile
 from ..._machine.detect import host
 from ..._machine.model import Machine, Target
 from ..._machine.target import find_target, restrict_to_environment
@@ -152,6 +150,9 @@ class CondaBackend:
         return list(map(without_tokens, [self.resolver.program.path, *_solution_of(resolution).arguments]))
 
     # Installing
+
+    def finish_dry_run(self, resolution: Resolution) -> None:
+        """The solver has had its say."""
 
     def install(self, resolution: Resolution) -> Installation:
         solution = _solution_of(resolution)
@@ -306,7 +307,7 @@ def _find_target(settings: Settings) -> Target:
 
 def _pip_request(dependencies: DividedDependencies, options: Sequence[str]) -> Request:
     """Item by item, as pip cannot read the file that they are in."""
-    items: list[InstallRequirement | Option | RequirementsFile] = list(Request.from_arguments(options).items)
+    items = list(Request.from_arguments(options).items)
     for line in dependencies.pip.values():
         if line.requirement:
             items.append(line.requirement)

@@ -65,7 +65,7 @@ def edits_for(resolution: Resolution, file: RequirementsFile, folder: Path) -> E
 def as_seen_from(folder: Path, line: Line) -> str:
     """A line's raw text, with the paths that pip takes from its file's folder made valid in `folder`."""
     raw = line.raw
-    if line.paths and folder.resolve() != line.file.parent.resolve():
+    if line.paths and folder.resolve() != Path(line.file).parent.resolve():
         for written, path in line.paths.items():
             old, new = unexpanded(written, line.code), unexpanded(quoted(_relative(path, folder)), line.code)
             as_an_argument = rf"""(?:(?<=[\s=])|(?<=-[rcf]))(["']?){re.escape(old)}\1(?![^\s\\])"""

@@ -1,0 +1,130 @@
+"""uv's configuration files and environment variables, read as options. uv has no command that prints them."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from .._formats.options import OPTIONS, InstallOptions, Option
+from .._formats.project_files import uv_table_of
+from .._system.files import read_toml
+
+_PROJECT_FILES = ("uv.toml", "pyproject.toml")
+
+
+class Table(NamedTuple):
+    """A uv.toml, a [tool.uv], or the [pip] part of one."""
+
+    settings: Mapping[str, Any]
+    folder: Path  # that its paths are relative to
+
+    def part(self, key: str) -> "Table":
+        inner = self.settings.get(key)
+        return Table(inner if isinstance(inner, dict) else {}, self.folder)
+
+    def listed(self, key: str) -> list[Any]:
+        """uv ignores a setting of the wrong type, with a warning."""
+        values = self.settings.get(key)
+        return values if isinstance(values, list) else []
+
+    def address(self, location: object) -> str:
+        return str(location) if re.match(r"\w{2,}:", str(location)) else str(self.folder / str(location))
+
+    @property
+    def indexes(self) -> list[Mapping[str, Any]]:
+        return [index for index in self.listed("index") if isinstance(index, dict) and "url" in index]
+
+
+def find_tables(options: InstallOptions) -> list[Table]:
+    """The project's, the user's and the system's, the strongest first."""
+    if chosen := options.value("--config-file") or os.environ.get("UV_CONFIG_FILE"):
+        return [_read_table(Path(chosen))]
+    if options.has("--no-config") or _is_true(os.environ.get("UV_NO_CONFIG", "")):
+        return []
+    start = Path(options.value("--project") or os.environ.get("UV_PROJECT", "")).absolute()
+    above = (_read_table(folder / name) for folder, name in product((start, *start.parents), _PROJECT_FILES))
+    if sys.platform == "win32":
+        user, system = os.environ.get("APPDATA", ""), [os.environ.get("PROGRAMDATA", "")]
+    else:
+        user = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")  # noqa: PTH111 (it never raises)
+        system = [*(os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
+    in_system = (_read_table(Path(folder, "uv", "uv.toml")) for folder in system)
+    layers = (above, [_read_table(Path(user, "uv", "uv.toml"))], in_system)
+    return [table for layer in layers if (table := next((each for each in layer if each.settings), None))]
+
+
+def _read_table(file: Path) -> Table:
+    document = read_toml(file) if os.path.isfile(file) else {}  # noqa: PTH113 (a folder above may be unreadable)
+    return Table(uv_table_of(document) if file.name == "pyproject.toml" else document, file.absolute().parent)
+
+
+def configured_options(tables: list[Table], given: InstallOptions) -> list[Option]:
+    """Of an option with one value the strongest comes last, and the values of a list are in uv's order."""
+    strongest_first = [
+        list(_options_in_variables(given)),
+        *(list(_options_in(table.part("pip"))) for table in tables),
+        *(list(_options_in(table)) for table in tables),
+    ]
+    single = [option for layer in reversed(strongest_first) for option in layer if not option.spec.is_list]
+    return [*single, *(option for layer in strongest_first for option in layer if option.spec.is_list)]
+
+
+def _options_in(table: Table) -> Iterator[Option]:
+    searched = [index for index in table.indexes if not index.get("explicit")]
+    for index in searched:
+        if index.get("format") == "flat":
+            yield Option("--find-links", index_address(table, index))
+        elif not index.get("default"):
+            yield Option("--index", index_address(table, index))
+    for spec in OPTIONS:
+        value = table.settings.get(spec.uv_setting)
+        if value is True and not spec.takes_value:
+            yield Option(spec.name)
+        elif value and value is not True:
+            for item in filter(None, value if isinstance(value, list) else [value]):
+                is_place = spec.name in ("--index-url", "--extra-index-url", "--find-links")
+                yield Option(spec.name, table.address(item) if is_place else str(item))
+    for index in reversed(searched):  # the first of them counts
+        if index.get("default") and index.get("format") != "flat":
+            yield Option("--default-index", index_address(table, index))
+
+
+def _options_in_variables(given: InstallOptions) -> Iterator[Option]:
+    for spec in OPTIONS:
+        if given.has(spec.name):  # which takes the variable's place, and does not add to it
+            continue
+        for value in filter(None, map(os.environ.get, spec.uv_variables.split())):
+            if spec.is_list:
+                words = value.split(",") if spec.name == "--find-links" else value.split()
+                yield from (Option(spec.name, word) for word in words if word)
+            elif spec.takes_value:
+                yield Option(spec.name, value)
+            elif _is_true(value):
+                yield Option(spec.name)
+
+
+def _is_true(value: str) -> bool:
+    return value.lower() in ("1", "true", "yes", "on", "y", "t")
+
+
+def index_address(table: Table, index: Mapping[str, Any]) -> str:
+    return with_login(str(index.get("name", "")), table.address(index["url"]))
+
+
+def find_index(name: str, tables: Iterable[Table]) -> str | None:
+    """The address of the index that the configuration gives this name."""
+    found = (index_address(table, index) for table in tables for index in table.indexes if index.get("name") == name)
+    return next(found, None)
+
+
+def with_login(name: str, url: str) -> str:
+    """A named index takes its login from UV_INDEX_NAME_USERNAME and UV_INDEX_NAME_PASSWORD."""
+    prefix = f"UV_INDEX_{re.sub('[^A-Z0-9]', '_', name.upper())}"
+    user, password = (quote(os.environ.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
+    if not name or not (user or password):
+        return url
+    return re.sub(r"://(?:[^/]*@)?", lambda _: f"://{user}:{password}@", url, count=1)

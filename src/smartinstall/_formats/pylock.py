@@ -1,0 +1,90 @@
+"""Read a pylock.toml (PEP 751), far enough to tell which files the installer will take from it."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urljoin
+
+from packaging.utils import parse_wheel_filename
+
+from .._catalog.wheel_tags import WheelTags
+from .._model.errors import UsageError
+from .._model.text import without_credentials
+from .._system.files import parse_toml
+from .options import Option
+from .requirement import InstallRequirement, parse_requirement
+
+if TYPE_CHECKING:
+    from packaging.pylock import Pylock
+
+_NAME = re.compile(r"(?P<location>(?:.*[/\\])?pylock\.(?:[^./\\]+\.)?toml(?:\?.*?)?)(?:\[(?P<extras>[^\]]*)\])?")
+
+
+def split_lock_name(text: str) -> tuple[str, list[str]] | None:
+    """The path or URL and the extras in `pylock.toml[gpu]`. None if that is not a lock's name."""
+    found = _NAME.fullmatch(text)
+    return (found["location"], re.findall(r"[\w.-]+", found["extras"] or "")) if found else None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LockFile:
+    """The installer always gets it unchanged, so planning can only check that its builds run on the target."""
+
+    option: Option  # that names it to the installer
+    url: str
+    name: str  # for messages
+    lock: "Pylock"
+    extras: Collection[str]
+    groups: Collection[str]
+    requirements: tuple[InstallRequirement, ...] = ()  # none until `for_target`
+
+    def for_target(self, markers: Mapping[str, str], wheel_tags: WheelTags) -> "LockFile":
+        from packaging.pylock import PylockSelectError
+
+        try:
+            return replace(self, requirements=tuple(self._select(markers, wheel_tags)))
+        except PylockSelectError as error:
+            raise UsageError(without_credentials(f"{self.name}: {error}")) from None
+
+    def _select(self, markers: Any, wheel_tags: WheelTags) -> Iterator[InstallRequirement]:
+        from packaging.pylock import PackageWheel
+
+        wheels = (wheel for package in self.lock.packages for wheel in package.wheels or ())
+        ranks = {tag: wheel_tags.rank(str(tag)) for wheel in wheels for tag in parse_wheel_filename(wheel.filename)[3]}
+        tags = sorted(filter(ranks.get, ranks), key=lambda tag: ranks[tag] or ())
+        selected = self.lock.select(environment=markers, tags=tags, extras=self.extras, dependency_groups=self.groups)
+        for package, file in selected:
+            text = str(package.name)
+            if isinstance(file, PackageWheel):
+                text += f" @ {self._address_of(file.path, file.url)}"
+                if "sha256" in file.hashes:
+                    text += f"#sha256={file.hashes['sha256']}"
+            yield replace(parse_requirement(text, origin=self.name), locked=True)
+
+    def _address_of(self, path: str | None, url: str | None) -> str:
+        if path is None:
+            return url or ""
+        return Path(path).as_uri() if Path(path).is_absolute() else urljoin(self.url, quote(path.replace("\\", "/")))
+
+
+def read_lock(
+    option: Option, location: Path | str, data: bytes, extras: Collection[str] | None, groups: Collection[str] | None
+) -> LockFile:
+    """With None for `extras`, all of them are wanted. With None for `groups`, the default ones."""
+    from packaging.pylock import Pylock, PylockValidationError
+
+    name = without_credentials(str(location))
+    try:
+        lock = Pylock.from_dict(parse_toml(data, name))
+    except PylockValidationError as error:
+        raise UsageError(without_credentials(f"{name} is not a valid lock file: {error}")) from None
+    return LockFile(
+        option=option,
+        url=location if isinstance(location, str) else location.absolute().as_uri(),
+        name=name,
+        lock=lock,
+        extras=(lock.extras or ()) if extras is None else extras,
+        groups=(lock.default_groups or ()) if groups is None else groups,
+    )
