@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import time
@@ -15,6 +16,7 @@ from smartinstall._machine.detect import detect, host, surroundings
 from smartinstall._machine.model import Interpreter
 from smartinstall._machine.nvidia import DriverFault
 from smartinstall._machine.profile import from_profile, to_profile
+from smartinstall._system import process
 from smartinstall._system.process import ProcessResult
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs executable scripts and colons in names")
@@ -216,6 +218,28 @@ def test_a_hanging_driver(computer, monkeypatch, with_nvml):
     start = time.monotonic()
     assert computer.gpus() == [("9.0", DriverFault.HANG.value)]
     assert time.monotonic() - start < 10
+
+
+def test_a_server_with_many_cards_may_be_slow_to_answer(computer, monkeypatch):
+    monkeypatch.setattr(probes, "TIME_LIMIT", 0.3)
+    for _ in range(8):
+        computer.card("10de:20b0", "nvidia")
+    computer.nvml(init="time.sleep(0.6)")
+    assert computer.gpus() == [("10.0", None), ("7.5", None)]
+
+
+def test_each_call_of_nvidia_smi_gets_the_time_for_every_card(computer, monkeypatch):
+    limits = []
+
+    def capture(command, timeout, env):
+        limits.append(timeout)
+        return process.ProcessResult(0, "NVIDIA A100, 570.124.06, 8.0\n" * 8, "")
+
+    monkeypatch.setattr(process, "capture", capture)
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    for _ in range(8):
+        computer.card("10de:20b0", "nvidia")
+    assert (computer.gpus(), limits) == ([("8.0", None)] * 8, [26, 26])
 
 
 def test_the_kernel_describes_a_card_whose_driver_is_mismatched(computer):

@@ -20,6 +20,9 @@ from .model import Gpu, Machine
 from .pci import PciBus, PciCard
 
 _OPEN_SOURCE_DRIVERS = ("nouveau", "nova", "NovaCore")
+# Without persistence mode, as is common on servers, every query starts each GPU anew, which takes 1 to 3 s
+# (docs.nvidia.com/deploy/driver-persistence).
+_SECONDS_PER_CARD = 3.0
 # The full file name: the link libcudart.so.11.0 is there in every 11.x.
 _CUDART_FILE = re.compile(r"libcudart\.so\.([0-9]{1,2}\.[0-9])\.[0-9]+")
 # version.json from CUDA 11.1 on, and version.txt before.
@@ -65,11 +68,13 @@ def with_gpus(machine: Machine, bus: PciBus) -> Machine:
 
 
 def _find_gpus(machine: Machine, bus: PciBus) -> _DriverInfo:
-    nvml = _query_nvml(machine.os)
+    cards = bus.cards_of("nvidia")
+    extra_seconds = _SECONDS_PER_CARD * len(cards[1:])  # the usual limit has room for one
+    nvml = _query_nvml(machine.os, extra_seconds)
     if nvml and (nvml.gpus or nvml.fault is DriverFault.HANG):  # nvidia-smi is built on NVML, so it would hang too
         answer: _DriverInfo | None = nvml
     else:
-        answer = _query_smi(machine.os, bus.root) or nvml
+        answer = _query_smi(machine.os, bus.root, extra_seconds) or nvml
     if answer and answer.gpus:
         return answer._replace(gpus=(*answer.gpus, *_gpus_without_driver(bus)))
 
@@ -80,7 +85,6 @@ def _find_gpus(machine: Machine, bus: PciBus) -> _DriverInfo:
 
     fault = answer.fault if answer else None
     version = _kernel_module_version(bus.root)
-    cards = bus.cards_of("nvidia")
     if cards and not bus.container_lacks("nvidia[0-9]*"):
         return _DriverInfo(tuple(_gpu_from_card(card, fault, bus.root, machine.os) for card in cards), version)
     if fault in (None, DriverFault.UNLISTED, DriverFault.NO_LIBRARIES):
@@ -105,12 +109,14 @@ def _gpu(name: str = "", arch: str | None = None, pci_id: str | None = None, fau
 # Asking the driver
 
 
-def _query_nvml(system: str) -> _DriverInfo | None:
+def _query_nvml(system: str, extra_seconds: float) -> _DriverInfo | None:
     """None if the library is not installed, or gave no answer that we can read."""
     names = ["nvml.dll", str(_old_windows_folder() / "nvml.dll")] if system == "windows" else ["libnvidia-ml.so.1"]
     if not any(map(probes.has_library, names)):
         return None
-    result = probes.run_probe(sys.executable, str(Path(__file__).with_name("nvml_script.py")))
+    result = probes.run_probe(
+        sys.executable, str(Path(__file__).with_name("nvml_script.py")), extra_seconds=extra_seconds
+    )
     if result.code is None:
         return _DriverInfo(fault=DriverFault.HANG)
     last_line = result.stdout.strip().rpartition("\n")[2]  # a stub library prints a warning first
@@ -136,7 +142,7 @@ def _parse_nvml(answer: dict[str, Any]) -> _DriverInfo:
     return _DriverInfo(tuple(gpus), normalize.driver(answer["driver"]), level)
 
 
-def _query_smi(system: str, root: Path) -> _DriverInfo | None:
+def _query_smi(system: str, root: Path, extra_seconds: float) -> _DriverInfo | None:
     """None if the command is not installed."""
     from shutil import which
 
@@ -146,12 +152,13 @@ def _query_smi(system: str, root: Path) -> _DriverInfo | None:
         return None
     # Drivers up to 470 fail the whole query over compute_cap.
     for columns in ("name,driver_version,compute_cap", "name,driver_version"):
-        result = probes.run_probe(smi, f"--query-gpu={columns}", "--format=csv,noheader")
+        result = probes.run_probe(smi, f"--query-gpu={columns}", "--format=csv,noheader", extra_seconds=extra_seconds)
         if result.code is None:
             return _DriverInfo(fault=DriverFault.HANG)
         driver = _parse_smi_rows(result.stdout)
         if driver:
-            return driver._replace(cuda_level=_parse_smi_banner(probes.run_probe(smi).stdout))
+            banner = probes.run_probe(smi, extra_seconds=extra_seconds).stdout
+            return driver._replace(cuda_level=_parse_smi_banner(banner))
     message = (result.stdout + result.stderr).strip()
     return _DriverInfo(fault=_parse_fault(message) if message or result.code else DriverFault.UNLISTED)
 

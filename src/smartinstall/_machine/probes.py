@@ -32,13 +32,13 @@ def parse_fields(text: str, separator: str = ":") -> dict[str, str]:
     return {name.strip(): value.strip() for name, _, value in pairs}
 
 
-def run_probe(*command: str, env: dict[str, str] | None = None) -> "ProcessResult":
+def run_probe(*command: str, env: dict[str, str] | None = None, extra_seconds: float = 0) -> "ProcessResult":
     """Run a program under the time limit. One that cannot start gives exit code 127, as in a shell."""
     # Most machines start no child, and subprocess is slow to import.
     from .._system.process import ProcessResult, capture
 
     try:
-        return capture(command, timeout=TIME_LIMIT, env=env)
+        return capture(command, timeout=TIME_LIMIT + extra_seconds, env=env)
     except OSError:
         return ProcessResult(127, "", "")
 
