@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -64,3 +65,13 @@ def test_an_interrupted_installer_may_roll_back_before_it_is_killed(monkeypatch,
     with pytest.raises(KeyboardInterrupt):
         run(python(f"signal.signal(signal.SIGINT, {handler}); open({str(pipe)!r}, 'w').close(); time.sleep(60)"))
     assert children[0].wait(10) == code
+
+
+@pytest.mark.parametrize(("seconds", "grace", "finishes"), [(2, 30, True), (60, 0.1, False)])
+def test_on_windows_an_interrupted_installer_gets_the_same_time(monkeypatch, seconds, grace, finishes):
+    children = interrupt_first(monkeypatch, "wait")
+    monkeypatch.setattr(process, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(process, "_GRACE_SECONDS", grace)
+    with pytest.raises(KeyboardInterrupt):
+        run(python(f"time.sleep({seconds}); sys.exit(7)"))
+    assert (children[0].wait(10) == 7) == finishes

@@ -72,6 +72,7 @@ def _interrupt(child: "subprocess.Popen[bytes]") -> None:
     with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
         with suppress(subprocess.TimeoutExpired):
             child.wait(1)
-        child.send_signal(signal.SIGTERM if sys.platform == "win32" else signal.SIGINT)
+        if sys.platform != "win32":  # where the only signal for a single process ends it at once
+            child.send_signal(signal.SIGINT)
         child.wait(_GRACE_SECONDS)
     child.kill()
