@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import urllib3
+from support import server
 from support.server import Index
 
 from smartinstall import UsageError
@@ -53,6 +54,20 @@ def drip(handler):
         handler.wfile.write(b" ")
 
 
+def drip_after(start, piece):
+    def fault(handler):
+        handler.wfile.write(start)
+        while not handler.server.index.closing.wait(0.05):
+            handler.wfile.write(piece)
+
+    return fault
+
+
+def slow_redirect(handler):
+    time.sleep(0.3)
+    handler.send(302, headers={"Location": "/"})
+
+
 @pytest.fixture
 def pauses(monkeypatch):
     pauses = []
@@ -77,6 +92,36 @@ def test_what_is_tried_again(empty_index, pauses, fault, reason, requests):
     empty_index.faults["/"] = fault
     assert failure(empty_index.url, timeout=0.5 if fault in (stall, drip) else 15) == reason
     assert len(empty_index.requests) == requests
+
+
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+DRIPS = {
+    "status line": drip_after(b"HTTP/1.1 200 ", b"O"),
+    "header": drip_after(b"HTTP/1.1 200 OK\r\nServer: ", b"a"),
+    "interim answers": drip_after(b"", b"HTTP/1.1 100 Continue\r\n\r\n"),
+    "size of a chunk": drip_after(CHUNKED, b"0"),
+    "trailer": drip_after(CHUNKED + b"0\r\n", b"a"),
+    "body of a redirect": drip_after(b"HTTP/1.1 302 Found\r\nLocation: /\r\nContent-Length: 999\r\n\r\n", b"a"),
+    "redirects": slow_redirect,
+}
+
+
+@pytest.mark.parametrize("part", DRIPS)
+def test_the_time_limit_holds_for_every_part_of_an_answer(empty_index, part):
+    empty_index.faults["/"] = DRIPS[part]
+    start = time.monotonic()
+    assert failure(empty_index.url, timeout=0.5) == "it answers too slowly"
+    assert time.monotonic() - start < 4
+
+
+def test_the_time_limit_holds_for_a_proxys_answer(empty_index, monkeypatch):
+    monkeypatch.setattr(server._Handler, "do_CONNECT", DRIPS["header"], raising=False)
+    assert failure("https://127.0.0.1:9/", proxy=empty_index.url, timeout=0.5) == "it answers too slowly"
+
+
+def test_the_long_body_of_a_redirect_is_not_read(empty_index):
+    empty_index.faults["/old"] = drip_after(b"HTTP/1.1 302 Found\r\nLocation: /new\r\n\r\n", bytes(1000))
+    assert get(f"{empty_index.url}/old").url == f"{empty_index.url}/new"
 
 
 @pytest.mark.parametrize("status", [200, 403, 404, 413, 501])
@@ -184,11 +229,22 @@ def test_cert_adds_to_the_other_authorities(secure, certificates, monkeypatch):
 
 
 def test_a_client_certificate(secure, certificates):
-    (url, server), (own, other) = secure, certificates
-    server.verify_mode = ssl.CERT_REQUIRED
-    server.load_verify_locations(other)
+    (url, context), (own, other) = secure, certificates
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.load_verify_locations(other)
     assert get(url, cert=own, client_cert=other).status == 404
     assert failure(url, cert=own, retries=0)
+    assert get(url, trusted_hosts=("127.0.0.1",), client_cert=other).status == 404
+    assert failure(url, trusted_hosts=("127.0.0.1",), retries=0)
+    with pytest.raises(UsageError, match="cannot load the certificate absent"):
+        get(url, trusted_hosts=("127.0.0.1",), client_cert="absent")
+
+
+def test_trust_belongs_to_the_host_that_a_redirect_leads_to(secure, empty_index):
+    url = secure[0]
+    empty_index.faults["/"] = answer(302, {"Location": url})
+    assert "certificate" in failure(empty_index.url, trusted_hosts=(empty_index.url.removeprefix("http://"),))
+    assert get(empty_index.url, trusted_hosts=(url.removeprefix("https://"),)).status == 404
 
 
 def test_threads_share_a_session(secure, certificates):

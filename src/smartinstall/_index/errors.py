@@ -15,6 +15,10 @@ class TooLarge(IndexFailure):
         super().__init__(url, f"larger than the limit of {limit // 2**20} MB")
 
 
+class TooSlow(IndexFailure):
+    """A stall, or an answer that passed its time limit."""
+
+
 class Forbidden(IndexFailure):
     """A 403, which object storage also answers for what it does not have."""
 

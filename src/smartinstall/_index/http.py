@@ -1,11 +1,12 @@
 """HTTP with the installer's settings, and with a bound on every wait and every size."""
 
 import os
+import re
 import ssl
 import sys
 import threading
-import time
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -16,9 +17,12 @@ from requests.adapters import HTTPAdapter
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
 from urllib3.exceptions import InvalidHeader, MaxRetryError, NameResolutionError, NewConnectionError
 
+from .. import __version__
 from .._model.errors import IndexFailure, UsageError
+from .._system.threads import ComputeOnce
 from .credentials import Credentials
-from .errors import TooLarge
+from .deadline import DeadlinePassed, time_limit, with_deadline
+from .errors import TooLarge, TooSlow
 from .settings import IndexSettings
 
 CONNECTIONS = 16
@@ -27,6 +31,9 @@ _STALL_SECONDS = 30  # a longer --timeout is meant for the installer's downloads
 _RETRY_AFTER_SECONDS = 5
 _TRANSIENT_STATUSES = {429, 500, 502, 503, 504, 520, 527}
 _BROKEN_CONNECTION = "the connection broke"
+_TIMED_OUT = "timed out"
+# devpi serves its index pages only to an agent that names an installer, and its web pages to any other.
+_USER_AGENT = f"smartinstall/{__version__} (like pip/23.0)"
 
 # On other systems truststore only loads OpenSSL's default authorities, as the standard library does,
 # but it parses them again for every connection, which takes 36 ms with OpenSSL 3.0.
@@ -47,9 +54,10 @@ class Http:
         self._settings, self._credentials = settings, credentials
         self._stall_seconds = min(settings.timeout, _STALL_SECONDS)
         self._session = requests.Session()
-        self._session.headers["User-Agent"] = "smartinstall"
+        self._session.headers["User-Agent"] = _USER_AGENT
         self._session.max_redirects = 10
-        self._session.mount("http://", HTTPAdapter(pool_maxsize=CONNECTIONS))
+        self._session.hooks["response"].append(_skip_redirect_body)
+        self._session.mount("http://", _Adapter(pool_maxsize=CONNECTIONS))
         self._tls = _TlsAdapter(settings)
         self._session.mount("https://", self._tls)
         if settings.trusted_hosts:
@@ -64,12 +72,15 @@ class Http:
         # within the body, and would read an error's body with no limit on size or time.
         retry = _Retry(total=self._settings.retries, status_forcelist=_TRANSIENT_STATUSES, backoff_factor=0.3)
         while True:
-            deadline = time.monotonic() + 4 * self._stall_seconds
             try:
-                with self._send(url, headers) as answer:
-                    body = _read_body(answer, url, limit, deadline)
+                with time_limit(4 * self._stall_seconds), self._send(url, headers) as answer:
+                    body = _read_body(answer, url, limit)
+            except DeadlinePassed:
+                raise TooSlow(url, "it answers too slowly") from None
             except (requests.RequestException, urllib3.exceptions.HTTPError, OSError, ValueError) as error:
                 reason, error_response = _describe(error), None
+                if reason == _TIMED_OUT:
+                    raise TooSlow(url, reason) from None
                 if reason != _BROKEN_CONNECTION:
                     raise IndexFailure(url, reason) from None
             else:
@@ -86,7 +97,7 @@ class Http:
 
     def _send(self, url: str, headers: Mapping[str, str]) -> requests.Response:
         """Send a request and read the headers of its answer."""
-        settings, parts = self._settings, urlsplit(url)
+        settings = self._settings
         login = self._credentials.login(url)
         return self._session.get(
             url,
@@ -94,23 +105,27 @@ class Http:
             # As bytes, or requests would encode a password as Latin-1.
             auth=login and (login[0].encode(), login[1].encode()),  # type: ignore[arg-type]
             proxies=dict.fromkeys(("http", "https"), settings.proxy) if settings.proxy else None,
-            verify={parts.netloc, parts.hostname}.isdisjoint(settings.trusted_hosts),
             timeout=(min(_CONNECT_SECONDS, self._stall_seconds), self._stall_seconds),
             stream=True,
         )
 
 
-def _read_body(answer: requests.Response, url: str, limit: int, deadline: float) -> bytes:
+def _skip_redirect_body(answer: requests.Response, **_: object) -> None:
+    """requests would read it into memory, however long it is."""
+    length = answer.headers.get("Content-Length", "")
+    is_short = length.isdigit() and len(length) <= 4  # reading such a body keeps the connection open
+    if answer.is_redirect and not is_short:
+        answer.close()
+
+
+def _read_body(answer: requests.Response, url: str, limit: int) -> bytes:
     if int(answer.headers.get("Content-Length", 0)) > limit:
         raise TooLarge(url, limit)
     body = bytearray()
-    # read1 returns what has arrived, so a server that drips cannot outlast the deadline.
     while chunk := answer.raw.read1(2**16, decode_content=True):
         body += chunk
         if len(body) > limit:
             raise TooLarge(url, limit)
-        if time.monotonic() > deadline:
-            raise IndexFailure(url, "it answers too slowly")
     answer.raw.release_conn()
     return bytes(body)
 
@@ -118,7 +133,7 @@ def _read_body(answer: requests.Response, url: str, limit: int, deadline: float)
 def _describe(error: Exception) -> str:
     """Why a request failed, in a few words for the user."""
     if isinstance(error, requests.Timeout | urllib3.exceptions.TimeoutError | TimeoutError):
-        return "timed out"
+        return _TIMED_OUT
     if isinstance(error, requests.TooManyRedirects):
         return "it redirects in a loop"
     if isinstance(error, requests.exceptions.SSLError):
@@ -145,21 +160,33 @@ class _Retry(urllib3.Retry):
             return 0
 
 
-class _TlsAdapter(HTTPAdapter):
+class _Adapter(HTTPAdapter):
+    """Its connections keep to the time limit."""
+
+    def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
+        pool: Any = super().get_connection_with_tls_context(*args, **kwargs)
+        pool.ConnectionCls = with_deadline(type(pool).ConnectionCls)
+        return pool
+
+
+class _TlsAdapter(_Adapter):
     """Verifies servers with our TLS context, which is made only when a connection needs it."""
 
     def __init__(self, settings: IndexSettings) -> None:
         # There is a pool for each host and context.
         super().__init__(pool_connections=10 * CONNECTIONS, pool_maxsize=CONNECTIONS)
         self._settings = settings
-        self._lock = threading.Lock()
-        self._shared_context: ssl.SSLContext | None = None
+        self._trusted_hosts = {host.lower() for host in settings.trusted_hosts}
+        self._shared_context = ComputeOnce(partial(_make_tls_context, settings))
+        self._unverified_context = ComputeOnce(partial(_make_unverified_context, settings))
         self._this_thread = threading.local()
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
-        host, pool = super().build_connection_pool_key_attributes(request, bool(verify), cert)
-        if verify:
-            pool["ssl_context"] = self.context()
+        # Decided here, for each request, so that trust in a host does not pass to one that it redirects to.
+        netloc = urlsplit(request.url).netloc.rpartition("@")[2].lower()
+        is_trusted = netloc in self._trusted_hosts or re.sub(r":[0-9]+$", "", netloc) in self._trusted_hosts
+        host, pool = super().build_connection_pool_key_attributes(request, not is_trusted, cert)
+        pool["ssl_context"] = self._unverified_context() if is_trusted else self.context()
         return host, pool
 
     def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
@@ -172,10 +199,7 @@ class _TlsAdapter(HTTPAdapter):
                 self._this_thread.context = _make_tls_context(self._settings)
             context: ssl.SSLContext = self._this_thread.context
             return context
-        with self._lock:
-            if self._shared_context is None:
-                self._shared_context = _make_tls_context(self._settings)
-            return self._shared_context
+        return self._shared_context()
 
 
 def _make_tls_context(settings: IndexSettings) -> ssl.SSLContext:
@@ -197,8 +221,25 @@ def _make_tls_context(settings: IndexSettings) -> ssl.SSLContext:
             context.load_verify_locations(capath=cert)
         elif cert:
             context.load_verify_locations(cafile=cert)
-        if settings.client_cert:
-            context.load_cert_chain(settings.client_cert)
     except OSError as error:
-        raise UsageError(f"cannot load the certificate {settings.client_cert or cert}: {error}") from None
+        raise UsageError(f"cannot load the certificate {cert}: {error}") from None
+    _load_client_certificate(context, settings)
     return context
+
+
+def _make_unverified_context(settings: IndexSettings) -> ssl.SSLContext:
+    """For a --trusted-host, which may still ask who we are."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    _load_client_certificate(context, settings)
+    return context
+
+
+def _load_client_certificate(context: ssl.SSLContext, settings: IndexSettings) -> None:
+    if not settings.client_cert:
+        return
+    try:
+        context.load_cert_chain(settings.client_cert)
+    except OSError as error:
+        raise UsageError(f"cannot load the certificate {settings.client_cert}: {error}") from None
