@@ -1,9 +1,15 @@
+import base64
+import json
+import os
+import shutil
+import subprocess
 import sys
 from types import SimpleNamespace
 
 import pytest
+from support.world import H100
 
-from smartinstall._index import credentials as module
+from smartinstall._index import keyrings
 from smartinstall._index.credentials import Credentials
 from smartinstall._system.process import ProcessResult
 
@@ -26,25 +32,111 @@ def test_the_login_with_the_nearest_path_wins(path, user):
 
 @pytest.fixture
 def keyring(monkeypatch):
-    """A stand-in for both the library and the command, which knows one host."""
+    """A stand-in for both the library and the command. It notes how it is asked, and for what."""
+    keyring = SimpleNamespace(passwords={}, asked=[], is_old=False)
 
-    def get_credential(host, user):
-        return SimpleNamespace(username="me", password="secret") if host == "host" else None
+    def get_credential(service, user):
+        keyring.asked.append(("import", service))
+        if service in keyring.passwords:
+            return SimpleNamespace(username=user or "stored", password=keyring.passwords[service])
+        return None
 
-    def capture(command, timeout):
-        return ProcessResult(0, "secret\n" if command == ["keyring", "get", "host", "me"] else "", "")
+    def capture(command, timeout, env):
+        if keyring.is_old and "--mode=creds" in command:
+            return ProcessResult(2, "", "unrecognized arguments")
+        service, user, *_ = *command[command.index("get") + 1 :], "stored"
+        keyring.asked.append(("subprocess", service))
+        if service not in keyring.passwords:
+            return ProcessResult(1, "", "")
+        password = keyring.passwords[service]
+        answer = password if keyring.is_old else json.dumps({"username": user, "password": password})
+        return ProcessResult(0, f"{answer}\n", "")
 
     monkeypatch.setitem(sys.modules, "keyring", SimpleNamespace(get_credential=get_credential))
-    monkeypatch.setattr(module, "capture", capture)
+    monkeypatch.setattr(keyrings, "capture", capture)
+    monkeypatch.setattr(keyrings, "_find_command", lambda: "keyring")
+    return keyring
 
 
-@pytest.mark.parametrize("provider", ["auto", "subprocess"])
-def test_the_keyring_gives_a_password_once(keyring, provider):
+def login_after_401(provider, index, url="https://host/a/simple/torch/"):
     credentials = Credentials(provider)
-    url = credentials.take_from("https://me@host/simple")
-    assert credentials.ask_keyring(url) and credentials.login(url) == ("me", "secret")
-    assert not credentials.ask_keyring(url) and not credentials.ask_keyring("https://other/")
+    credentials.add_index(index)
+    for _ in range(2):
+        credentials.ask_keyring(url)
+    return credentials.login(url)
 
 
-def test_a_disabled_keyring_is_not_asked(keyring):
-    assert not Credentials("disabled").ask_keyring("https://host/")
+@pytest.mark.parametrize("provider", ["import", "subprocess"])
+def test_the_keyring_is_asked_once_for_the_index_and_then_the_host(keyring, provider):
+    keyring.passwords["host"] = "for the host"
+    assert login_after_401(provider, "https://me@host/a/simple") == ("me", "for the host")
+    assert keyring.asked == [(provider, "https://host/a/simple/"), (provider, "host")]
+    keyring.passwords["https://host/a/simple/"] = "for the index"
+    assert login_after_401(provider, "https://host/a/simple") == ("stored", "for the index")
+
+
+def test_without_the_library_auto_runs_the_command(keyring, monkeypatch):
+    keyring.passwords["host"] = "secret"
+    monkeypatch.setitem(sys.modules, "keyring", None)
+    assert login_after_401("auto", "https://host/a/simple") == ("stored", "secret")
+    assert login_after_401("import", "https://host/a/simple") is None
+
+
+def test_an_old_command_needs_the_users_name(keyring):
+    keyring.passwords["host"], keyring.is_old = " secret ", True
+    assert login_after_401("subprocess", "https://me@host/a/simple") == ("me", " secret ")
+    assert login_after_401("subprocess", "https://host/a/simple") is None
+
+
+@pytest.mark.parametrize(("provider", "index"), [("disabled", "https://host/a"), ("auto", "https://me:own@host/a")])
+def test_when_the_keyring_is_not_asked(keyring, provider, index):
+    login_after_401(provider, index)
+    assert keyring.asked == []
+
+
+def test_each_index_on_a_host_has_its_own_entry(keyring):
+    keyring.passwords = {"https://host/a/": "1", "https://host/b/": "2"}
+    credentials = Credentials("auto")
+    for name in "ab":
+        credentials.add_index(f"https://me@host/{name}")
+    for name in "ab":
+        credentials.ask_keyring(f"https://host/{name}/torch/")
+    urls = [credentials.take_from(f"https://me@host/{name}/numpy/") for name in "ab"]
+    assert list(map(credentials.login, urls)) == [("me", "1"), ("me", "2")]
+
+
+@pytest.mark.parametrize("user", ["", "me@"])
+def test_a_plan_whose_indexes_are_all_behind_the_keyring(plan, index, keyring, user):
+    index.login = "Basic " + base64.b64encode(b"me:secret" if user else b"stored:secret").decode()
+    keyring.passwords = {f"{index.url}/simple/": "secret", f"{index.url}/whl/": "secret"}
+    address = index.url.replace("//", f"//{user}")
+    run = plan(H100, "-i", f"{address}/simple", f"--mirror=pytorch={address}/whl", "detector", "engine")
+    assert run.builds and run.json["warnings"] == []
+    assert len(keyring.asked) == len(set(keyring.asked))
+
+
+BACK_END = """
+import os
+from keyring.backend import KeyringBackend
+from keyring.credentials import SimpleCredential
+
+class ByUrl(KeyringBackend):
+    priority = 1
+    get_password = set_password = lambda *arguments: None
+
+    def get_credential(self, service, username):
+        return SimpleCredential("me", "secret") if service == os.environ["ONLY_SERVICE"] else None
+"""
+
+
+@pytest.mark.skipif(not shutil.which("keyring"), reason="needs the keyring command on PATH")
+def test_the_real_command_serves_us_where_it_serves_pip(plan, index, tmp_path, monkeypatch):
+    (tmp_path / "by_url.py").write_text(BACK_END)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "by_url.ByUrl")
+    monkeypatch.setenv("ONLY_SERVICE", f"{index.url}/simple/")
+    monkeypatch.setitem(sys.modules, "keyring", None)
+    index.login = "Basic " + base64.b64encode(b"me:secret").decode()
+    pip = [sys.executable, "-m", "pip", "download", "--index-url", f"{index.url}/simple", "plain"]
+    subprocess.run(pip, check=True, stdin=subprocess.DEVNULL)
+    assert plan(H100, "--mirror", "all=off", "torch").builds == ["torch 2.15.0 cu132"]

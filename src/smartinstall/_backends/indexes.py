@@ -47,7 +47,7 @@ def open_indexes(
         index_settings = replace(index_settings, extra_index_urls=(), find_links=())
     client = IndexClient(index_settings, credentials, cache, offline=settings.offline, refresh=refresh)
     for url in (*addresses.values(), *(option.value or "" for option in vendor_lines)):
-        credentials.take_from(url)
+        credentials.add_index(url)
     return client, Indexes(
         find_default_index=partial(default_index, cache, meanwhile=client.warm_up),
         vendor_indexes=addresses,

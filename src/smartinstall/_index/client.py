@@ -4,6 +4,7 @@ import io
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,11 @@ from .settings import IndexSettings
 
 if TYPE_CHECKING:
     from .http import Http, Response
+    from .ranges import WheelReader
 
 PAGE_LIMIT = 64 * 2**20
 WHOLE_FILE_LIMIT = 32 * 2**20  # for source archives, and wheels on a server with no ranges
 _FRESH_SECONDS = 600
-_TAIL = 2**16  # holds the directory and the metadata of most wheels
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
 
 
@@ -47,13 +48,14 @@ class IndexClient:
         self.settings, self.credentials, self.offline = settings, credentials, offline
         self._cache, self._refresh = cache, refresh
         for url in filter(None, (settings.index_url, *settings.extra_index_urls, *settings.find_links)):
-            credentials.take_from(url)
+            credentials.add_index(url)
         self.has_used_network = False
         self.cached_pages: list[str] = []  # those that were taken from the cache without asking
         self.prefetcher = Prefetcher()
         self.page = ComputeOnce(self._page)
         self.inspect = ComputeOnce(self._inspect)
         self._http = ComputeOnce(self._open_http)
+        self._wheel_reader = ComputeOnce(self._open_wheel_reader)
 
     def close(self) -> None:
         self.prefetcher.close()
@@ -154,21 +156,23 @@ class IndexClient:
         if link.has_metadata and not rules and (info := self._fetch_metadata_file(url)):
             return info
         if not link.filename.endswith(".whl"):
-            return archives.inspect_sdist(io.BytesIO(self._download(url).body), link.filename)
+            response = self._download(url)
+            if response.status != 200:
+                raise IndexFailure(url, f"HTTP {response.status}")
+            return archives.inspect_sdist(io.BytesIO(response.body), link.filename)
         try:
-            tail = self._download(url, f"-{_TAIL}")
+            return self._wheel_reader().inspect(url, rules)
         except TooLarge:
             # Some indexes serve the metadata file without advertising it.
-            if not rules and (info := self._fetch_metadata_file(url)):
-                return info
+            with suppress(IndexFailure):
+                if not rules and (info := self._fetch_metadata_file(url)):
+                    return info
             raise
 
-        def fetch(start: int, end: int) -> bytes:
-            part = self._download(url, f"{start}-{end - 1}")
-            return part.body if part.status == 206 else part.body[start:end]
+    def _open_wheel_reader(self) -> "WheelReader":
+        from .ranges import WheelReader  # a warm plan opens no archive
 
-        size = _total_size(tail) if tail.status == 206 else len(tail.body)
-        return archives.inspect_wheel(archives.RangeFile(size, tail.body, fetch), rules)
+        return WheelReader(self._download)
 
     def _fetch_metadata_file(self, url: str) -> BuildInfo | None:
         """PEP 658."""
@@ -180,19 +184,6 @@ class IndexClient:
         return BuildInfo(metadata) if metadata.name else None
 
     def _download(self, url: str, byte_range: str = "") -> "Response":
-        response = self._get_range(url, byte_range)
-        if byte_range.startswith("-") and response.status in (400, 405, 416, 501):
-            # This server takes no range that is counted from the end, so learn the size and count from the start.
-            first_byte = self._get_range(url, "0-0")
-            if first_byte.status != 206:
-                return self._download(url)
-            size = _total_size(first_byte)
-            return self._download(url, f"{max(0, size - _TAIL)}-{size - 1}")
-        if response.status not in (200, 206):
-            raise IndexFailure(url, f"HTTP {response.status}")
-        return response
-
-    def _get_range(self, url: str, byte_range: str) -> "Response":
         headers = {"Accept-Encoding": "identity"}
         if byte_range:
             headers["Range"] = f"bytes={byte_range}"
@@ -202,10 +193,6 @@ class IndexClient:
 def forget_pages(cache: Cache, urls: Iterable[str]) -> None:
     for url in urls:
         cache.drop("pages", url)
-
-
-def _total_size(response: "Response") -> int:
-    return int(response.headers.get("Content-Range", "").rpartition("/")[2])
 
 
 def _fresh_seconds(cache_control: str) -> int:

@@ -1,12 +1,12 @@
 """Take logins out of URLs, so that they are never shown or cached, and supply each to its own host only."""
 
-from contextlib import suppress
+from collections.abc import Iterable
+from functools import partial
 from itertools import takewhile
 from urllib.parse import quote, unquote, urlsplit
 
-from .._system.process import capture
-
-Login = tuple[str, str]  # user and password
+from .._system.threads import ComputeOnce
+from .keyrings import Login, find_login
 
 
 def _origin(url: str) -> tuple[str, str]:
@@ -20,10 +20,29 @@ def _shared_folders(one: str, other: str) -> int:
     return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
+def _nearest(url: str, known: Iterable[str]) -> str | None:
+    """Of the known URLs on the same host, the one whose path has the most in common with that of `url`."""
+    origin, path = _origin(url), urlsplit(url).path
+    paths = {each: urlsplit(each).path for each in known if _origin(each) == origin}
+    return max(paths, key=lambda each: (_shared_folders(paths[each], path), -len(paths[each])), default=None)
+
+
+def _written_login(url: str) -> Login:
+    parts = urlsplit(url)
+    return unquote(parts.username or ""), unquote(parts.password or "")
+
+
 class Credentials:
     def __init__(self, keyring: str = "disabled") -> None:
-        self._keyring = keyring
-        self._logins: dict[tuple[str, str], dict[str, Login]] = {}  # by origin, then by path
+        self._logins: dict[str, Login] = {}  # by the URL that each is for
+        self._indexes: dict[str, Login] = {}  # with the user and password that were written, which may be empty
+        self._find_in_keyring = ComputeOnce(partial(find_login, keyring))
+
+    def add_index(self, url: str) -> None:
+        """Take note of an address that the user gave, and of the secrets in it."""
+        if url.lower().startswith(("https://", "http://")):
+            index = f"{url.rstrip('/')}/"  # as pip names it to the keyring
+            self._indexes[self.take_from(index)] = _written_login(url)
 
     def take_from(self, url: str) -> str:
         """Remember the login in `url`, and return the URL without it."""
@@ -32,18 +51,19 @@ class Credentials:
         parts = urlsplit(url)
         if "@" not in parts.netloc:
             return url
-        self._remember(url, (unquote(parts.username or ""), unquote(parts.password or "")))
-        return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-
-    def _remember(self, url: str, login: Login) -> None:
-        # A new dictionary, since another thread may be reading the old one.
-        self._logins[_origin(url)] = {**self._logins.get(_origin(url), {}), urlsplit(url).path: login}
+        bare = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+        login = _written_login(url)
+        known = self.login(bare) if not login[1] else None
+        if not known or known[0] != login[0]:  # a user's name alone must not hide the keyring's password
+            self._logins[bare] = login
+        return bare
 
     def login(self, url: str) -> Login | None:
         """The login for `url`. If its host has several, as with a token for each project, the nearest path's."""
-        logins, path = self._logins.get(_origin(url), {}), urlsplit(url).path
-        nearest = max(logins, key=lambda own: (_shared_folders(own, path), -len(own)), default=None)
-        return None if nearest is None else logins[nearest]
+        if url in self._logins:
+            return self._logins[url]
+        nearest = _nearest(url, list(self._logins))  # a copy, since another thread may add one
+        return self._logins[nearest] if nearest else None
 
     def put_into(self, url: str) -> str:
         """`url` with its login, to hand to the installer. It must not be shown or stored."""
@@ -53,21 +73,14 @@ class Credentials:
         user, password = (quote(part, safe="") for part in login)
         return url.replace("://", f"://{user}:{password}@", 1)
 
-    def ask_keyring(self, url: str) -> bool:
-        """After a 401, look for a password in the keyring, as pip does. Returns whether one was found."""
-        user, password = self.login(url) or ("", "")
-        if password or self._keyring == "disabled":
-            return False
-        host = _origin(url)[1]
-        # Back ends fail in their own ways, and a missing login is reported as the 401 that it causes.
-        with suppress(Exception):
-            if self._keyring == "subprocess":
-                password = capture(["keyring", "get", host, user], timeout=30).stdout.strip()
-            else:
-                import keyring
-
-                found = keyring.get_credential(host, user or None)
-                user, password = found.username, found.password
+    def ask_keyring(self, url: str) -> None:
+        """After a 401, look for a login as pip does: under the index's URL, and then under its host."""
+        index = _nearest(url, list(self._indexes))
+        user, password = self._indexes[index] if index else self.login(url) or ("", "")
         if password:
-            self._remember(url, (user, password))
-        return bool(password)
+            return
+        for service in filter(None, (index, _origin(url)[1])):
+            if found := self._find_in_keyring(service, user):
+                # Under the index too, for its other pages and its files.
+                self._logins.update(dict.fromkeys((url, index or url), found))
+                return

@@ -23,6 +23,7 @@ from .._system.threads import ComputeOnce
 from .credentials import Credentials
 from .deadline import DeadlinePassed, time_limit, with_deadline
 from .errors import TooLarge, TooSlow
+from .keyrings import Login
 from .settings import IndexSettings
 
 CONNECTIONS = 16
@@ -71,9 +72,11 @@ class Http:
         # Retry is not mounted on the adapters. There it would miss a connection that breaks
         # within the body, and would read an error's body with no limit on size or time.
         retry = _Retry(total=self._settings.retries, status_forcelist=_TRANSIENT_STATUSES, backoff_factor=0.3)
+        has_asked_keyring = False
         while True:
+            login = self._credentials.login(url)
             try:
-                with time_limit(4 * self._stall_seconds), self._send(url, headers) as answer:
+                with time_limit(4 * self._stall_seconds), self._send(url, headers, login) as answer:
                     body = _read_body(answer, url, limit)
             except DeadlinePassed:
                 raise TooSlow(url, "it answers too slowly") from None
@@ -84,8 +87,11 @@ class Http:
                 if reason != _BROKEN_CONNECTION:
                     raise IndexFailure(url, reason) from None
             else:
-                if answer.status_code == 401 and self._credentials.ask_keyring(url):
-                    continue
+                if answer.status_code == 401 and not has_asked_keyring:
+                    has_asked_keyring = True
+                    self._credentials.ask_keyring(url)
+                    if self._credentials.login(url) != login:  # another thread may have been the one to find it
+                        continue
                 if not retry.is_retry("GET", answer.status_code):
                     return Response(answer.status_code, answer.url, answer.headers, body)
                 reason, error_response = f"HTTP {answer.status_code}", answer.raw
@@ -95,10 +101,9 @@ class Http:
                 raise IndexFailure(url, reason) from None
             retry.sleep(error_response)
 
-    def _send(self, url: str, headers: Mapping[str, str]) -> requests.Response:
+    def _send(self, url: str, headers: Mapping[str, str], login: Login | None) -> requests.Response:
         """Send a request and read the headers of its answer."""
         settings = self._settings
-        login = self._credentials.login(url)
         return self._session.get(
             url,
             headers=headers,

@@ -1,0 +1,97 @@
+"""Read a remote wheel in parts, from servers that handle range requests well, badly or not at all."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from .. import TYPE_CHECKING
+from .._catalog.build import BuildInfo
+from .._catalog.family import InspectionRule
+from .._inspect.archives import ARCHIVE_ERRORS, RangeFile, inspect_wheel
+from .._model.errors import IndexFailure
+from .errors import NotCached, TooLarge, TooSlow
+
+if TYPE_CHECKING:
+    from .http import Response
+
+_TAIL = 2**16  # holds the directory and the metadata of most wheels
+_FAILURES = (IndexFailure, *ARCHIVE_ERRORS)
+_CONTENT_RANGE = re.compile(r"bytes[ =]([0-9]{1,18})-([0-9]{1,18})/([0-9]{1,18})", re.I)
+
+
+class _Part(NamedTuple):
+    start: int
+    data: bytes
+    file_size: int
+
+
+class WheelReader:
+    def __init__(self, get: Callable[[str, str], "Response"]) -> None:
+        """`get` takes a URL and a range such as `0-99`, or an empty one for the whole file."""
+        self._get = get
+        self._hosts_without_suffix_ranges: set[str] = set()
+
+    def inspect(self, url: str, rules: Sequence[InspectionRule]) -> BuildInfo:
+        """Try a range counted from the end, then ranges counted from the start, then the whole file.
+
+        Servers refuse a range with any status, and some send other bytes than they claim, so any failure leads to
+        the next way. Raises IndexFailure or one of ARCHIVE_ERRORS.
+        """
+        host = urlsplit(url).netloc
+        if host not in self._hosts_without_suffix_ranges:
+            try:
+                return self._inspect(url, self._fetch(url, f"-{_TAIL}"), rules)
+            except _FAILURES as error:
+                if _would_fail_again(error):
+                    raise
+        try:
+            info = self._inspect(url, self._fetch_tail_by_size(url), rules)
+        except TooLarge:
+            raise  # it sends the whole file whatever is asked
+        except IndexFailure as error:
+            if _would_fail_again(error):
+                raise
+            return self._inspect(url, self._fetch(url, ""), rules)
+        except ARCHIVE_ERRORS:
+            with suppress(TooLarge):
+                return self._inspect(url, self._fetch(url, ""), rules)
+            raise  # it is damaged as far as can be told, so it must not pass for merely unread
+        self._hosts_without_suffix_ranges.add(host)
+        return info
+
+    def _inspect(self, url: str, tail: _Part, rules: Sequence[InspectionRule]) -> BuildInfo:
+        if tail.start + len(tail.data) != tail.file_size:  # as when `-N` is read as `0-N`
+            raise IndexFailure(url, "it sent another part of the file than was asked for")
+        return inspect_wheel(RangeFile(tail.file_size, tail.data, partial(self._read, url)), rules)
+
+    def _fetch_tail_by_size(self, url: str) -> _Part:
+        first = self._fetch(url, "0-0")
+        size = first.file_size
+        return first if len(first.data) == size else self._fetch(url, f"{max(0, size - _TAIL)}-{size - 1}")
+
+    def _read(self, url: str, start: int, end: int) -> bytes:
+        part = self._fetch(url, f"{start}-{end - 1}")
+        if start < part.start or end > part.start + len(part.data):
+            raise IndexFailure(url, "it sent another part of the file than was asked for")
+        return part.data[start - part.start : end - part.start]
+
+    def _fetch(self, url: str, byte_range: str) -> _Part:
+        """What the server sent, which need not be what was asked for."""
+        response = self._get(url, byte_range)
+        if response.status == 200:
+            return _Part(0, response.body, len(response.body))
+        if response.status != 206:
+            raise IndexFailure(url, f"HTTP {response.status}")
+        if found := _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", "").strip()):
+            first, last, size = map(int, found.groups())
+            if last < size and len(response.body) == last - first + 1:
+                return _Part(first, response.body, size)
+        raise IndexFailure(url, "its Content-Range does not fit what it sent")
+
+
+def _would_fail_again(error: Exception) -> bool:
+    """These say nothing about ranges, and each further try would cost a wait."""
+    return isinstance(error, NotCached | TooSlow) or (isinstance(error, IndexFailure) and error.reason == "HTTP 429")
