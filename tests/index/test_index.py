@@ -318,3 +318,24 @@ def test_a_proxys_password_stays_out_of_the_plan(plan):
 def test_a_page_that_the_vendor_should_have_is_missed_aloud(plan, index):
     index.faults["^/whl/torchvision/"] = lambda handler: handler.send(403)
     assert "refused its page of torchvision" in plan(PASCAL, "torchvision").err
+
+
+def notice(handler):
+    handler.send(200, b"<html><h1>Down for maintenance</h1></html>", {"Content-Type": "text/html"})
+
+
+def test_a_notice_of_maintenance_is_a_failure_and_is_not_kept(plan, index):
+    index.faults["^/simple"] = notice
+    run = plan(H100, "detector")
+    assert run.code == 1 and "not an index page" in run.err
+    index.faults = {"^/whl": notice}
+    assert "The pytorch index failed" in plan(PASCAL, "torch").err
+    index.faults.clear()
+    assert plan(PASCAL, "detector").builds[0] == "torch 2.14.0 cu126"
+
+
+def test_a_mirrors_front_page_may_be_for_people(plan, index):
+    index.publish("/m/cpu", torch("2.15.0", "cpu"), "/m/cpu/torch/")
+    index.faults["^/m/$"] = lambda handler: handler.send(200, b"<html><h1>Welcome to our mirror</h1></html>")
+    run = plan(CPU, "--mirror", f"pytorch={index.url}/m", "torch")
+    assert (run.builds, run.err) == (["torch 2.15.0 cpu"], "")

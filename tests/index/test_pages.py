@@ -174,17 +174,40 @@ def test_only_a_local_page_may_link_to_local_files():
 
 
 def test_a_list_of_projects():
-    assert parse_page('<a href="torch/index.html"><a href="/whl/cu126/"><a name="top">', URL, "").folders == [
-        "torch",
-        "cu126",
-    ]
+    text = '<a href="torch/index.html">torch</a><a href="/whl/cu126/">cu126/</a><a name="top">'
+    assert parse_page(text, URL, "").folders == ["torch", "cu126"]
     assert parse_page('{"projects": [{"name": "torch"}]}', URL, JSON_TYPE).folders == ["torch"]
+
+
+MENU = "".join(f'<a href="/page/{number}">Page {number}</a>' for number in range(30))
+EMPTY_PAGES = {
+    "PEP 629": '<html><head><meta name="pypi:repository-version" content="1.4"></head><body>Archived</body></html>',
+    "Nexus, pypiserver": "<html><head><title>Links for flask-login</title></head><h1>Links for flask-login</h1></html>",
+    "devpi": '<html><h1>team/prod: links for flask-login</h1><form><input name="refresh"></form></html>',
+    "Artifactory": '<html><head><title>Simple Index</title><meta name="api-version" value="2" /></head></html>',
+    "a web server's folder": '<html><h1>Index of /simple/flask-login/</h1><hr><a href="../">../</a></html>',
+    "the name alone": "<html><title>Flask_Login</title><h1>Flask_Login</h1></html>",
+    "blank": "<!DOCTYPE html>\n<html><body>\n</body></html><!-- made by a script -->",
+    "only an egg": '<html><a href="../../a-1.0-py2.7.egg#md5=0">a-1.0-py2.7.egg</a></html>',
+    "a 404 in words": "<html><h1>Package not found</h1></html>",
+}
+
+
+@pytest.mark.parametrize("kind", EMPTY_PAGES)
+def test_a_project_with_no_files(kind):
+    assert parse_page(EMPTY_PAGES[kind], "https://index.example/simple/flask-login/", "text/html").links == []
 
 
 @pytest.mark.parametrize(
     ("text", "content_type", "reason"),
     [
         ("<form>Sign in</form>", "text/html", "login page"),
+        ("<html><title>Maintenance</title><h1>We will be back soon</h1></html>", "text/html", "not an index page"),
+        ('Down. See <a href="https://status.example.com">status.example.com</a>', "text/html", "not an index page"),
+        (f'<h1>Closed</h1><a href="/help">help</a>{MENU}', "text/html", "not an index page"),
+        ('<html><div id="app"></div><script src="app.js"></script></html>', "text/html", "not an index page"),
+        ("upstream is restarting", "text/plain", "not an index page"),
+        ('{"status": "maintenance"}', "application/json", "not an index page"),
         ('{"meta": {"api-version": "2.0"}, "files": []}', JSON_TYPE, "newer version"),
         ('{"files": [', JSON_TYPE, "not an index page"),
     ],

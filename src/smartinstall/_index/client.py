@@ -18,7 +18,7 @@ from .._model.urls import local_path
 from .._system.cache import Cache, stamp
 from .._system.threads import ComputeOnce, Prefetcher
 from .credentials import Credentials
-from .errors import DamagedArchive, Forbidden, NotCached, TooLarge
+from .errors import DamagedArchive, Forbidden, NotAnIndexPage, NotCached, TooLarge
 from .pages import Page, is_distribution, parse_page
 from .settings import IndexSettings
 
@@ -228,7 +228,7 @@ def _parse_response(response: "Response") -> Page | None:
     try:
         return parse_page(text, response.url, response.headers.get("Content-Type", ""))
     except ValueError as error:
-        raise IndexFailure(response.url, str(error)) from None
+        raise NotAnIndexPage(response.url, str(error)) from None
 
 
 def _read_local_page(path: Path, url: str) -> Page | None:

@@ -23,6 +23,10 @@ class Forbidden(IndexFailure):
     """A 403, which object storage also answers for what it does not have."""
 
 
+class NotAnIndexPage(IndexFailure):
+    """Something else came with a 200, such as a login form or a notice of maintenance."""
+
+
 class DamagedArchive(IndexFailure):
     """A file that is not a readable wheel or source archive."""
 

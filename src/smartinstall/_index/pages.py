@@ -7,6 +7,8 @@ from html import unescape
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 
+from packaging.utils import canonicalize_name
+
 from .._model.releases import Link
 from .._model.urls import is_well_formed
 
@@ -19,6 +21,16 @@ _SHA256 = re.compile(r"(?:^|&)sha256=([0-9a-fA-F]{64})(?:&|$)")
 _FILENAME = re.compile(r"[A-Za-z0-9][\w.+!-]{0,250}\.(?:whl|tar\.gz|zip)", re.A)
 _UNSAFE_IN_URL = re.compile(r"""[^\x21-\x7e]|["'<>\\^`{|};$]""")
 _LOGIN = re.compile(r"<(?:form|input)\b|http-equiv=.?refresh|\b(?:log|sign)[ -]?(?:in|on)\b", re.I)
+# How index software marks its pages: by the tag of PEP 629 or its forerunner, or by the usual headings.
+_INDEX_MARK = re.compile(
+    r"""<meta\s[^<>]{0,200}name=["']?(?:pypi:repository-version|api-version)"""
+    r"|<(?:title|h1)\b[^<>]{0,200}>[^<]{0,200}\b(?:links for|simple index|index of /|directory listing for)",
+    re.I,
+)
+_ANCHOR_NAME = re.compile(r">\s{0,200}([^<>\s/]{1,250})/?\s{0,200}</a>", re.I)
+_TAG = re.compile(r"<[^<>]*>")
+_NOT_FOUND = re.compile(r"\b(?:not found|no such (?:project|package))\b", re.I)
+_HOST = re.compile(r"^(?:https?:)?//[^/]*")
 
 
 class Page(NamedTuple):
@@ -31,10 +43,26 @@ def parse_page(text: str, url: str, content_type: str) -> Page:
     if "json" in content_type:
         return _from_json(text, url)
     page = _from_html(text, url)
-    # A proxy may answer 200 with its own login form, which must not pass for a project with no files.
-    if not page.links and _LOGIN.search(text) and len(page.folders) < 20:
-        raise ValueError("it answered with a login page")
+    if not page.links and not url.startswith("file:"):
+        _check_is_index_page(text, url, page.folders)
     return page
+
+
+def _check_is_index_page(text: str, url: str, folders: list[str]) -> None:
+    """A login form or a notice of maintenance may come with a 200, and must not pass for a project with no files."""
+    if _INDEX_MARK.search(text):
+        return
+    # In a list of projects, folders or files of other kinds, a link's text is the name of what it leads to.
+    named = set(folders).intersection(_ANCHOR_NAME.findall(text))
+    if len(named) > len(set(folders)) // 3:  # the rest may be a site's menu, or links that sort the list
+        return
+    words = _TAG.sub(" ", _COMMENT.sub("", text)).split()
+    project = canonicalize_name(url.rstrip("/").rpartition("/")[2])
+    if all(canonicalize_name(word) == project for word in words) and "<script" not in text.lower():
+        return  # blank, or just the project's name
+    if len(words) < 20 and _NOT_FOUND.search(" ".join(words)):
+        return  # a 404 in all but its status
+    raise ValueError("it answered with a login page" if _LOGIN.search(text) else "its answer is not an index page")
 
 
 def _elements(text: str) -> Iterator[tuple[str, dict[str, str]]]:
@@ -65,8 +93,8 @@ def _from_html(text: str, url: str) -> Page:
                 has_metadata=metadata != "false",
             )
             page.links.append(link)
-        elif href:
-            page.folders.append(unquote(href.removesuffix("index.html").rstrip("/").rpartition("/")[2]))
+        elif path := _HOST.sub("", href):
+            page.folders.append(unquote(path.removesuffix("index.html").rstrip("/").rpartition("/")[2]))
     return page
 
 

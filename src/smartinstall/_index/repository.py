@@ -13,7 +13,7 @@ from .._model.variant import Variant
 from .._system.threads import ComputeOnce
 from . import snapshots
 from .client import IndexClient
-from .errors import Forbidden, NotCached, Outage
+from .errors import Forbidden, NotAnIndexPage, NotCached, Outage
 from .pages import Page
 
 
@@ -210,3 +210,7 @@ class IndexRepository:
             return self._client.page(url)
         except Forbidden:
             return None
+        except NotAnIndexPage:
+            if url.removesuffix("/") in self.vendor_indexes.values():
+                return None  # a mirror's front page may be written for people
+            raise
