@@ -50,9 +50,10 @@ def if_slow(line: str) -> Iterator[None]:
     """Say what is going on, but only if it takes more than a second."""
     import threading
 
+    from .._system.threads import start_if_possible
+
     timer = threading.Timer(1, progress, [line])
-    timer.daemon = True
-    timer.start()
+    start_if_possible(timer)
     try:
         yield
     finally:

@@ -1,5 +1,6 @@
 """Doing slow work ahead of time in threads, and doing each piece of it only once."""
 
+import sys
 import threading
 from collections.abc import Callable, Hashable
 from contextlib import suppress
@@ -10,6 +11,34 @@ from typing import Generic, ParamSpec, TypeVar
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _WORKERS = 16
+_ARENA_BYTES = 64 * 2**20  # the address space that glibc's malloc reserves for each thread
+_STACK_BYTES = 8 * 2**20  # unless `ulimit -s` is higher
+
+
+def affordable_threads() -> int:
+    """How many to start at most. Under `ulimit -v` or `-d`, as on login nodes, they may take a quarter of the limit."""
+    if sys.platform == "win32":
+        return _WORKERS
+    import resource
+
+    def limits(*kinds: int) -> list[int]:
+        values = (resource.getrlimit(kind)[0] for kind in kinds)
+        return [value for value in values if value != resource.RLIM_INFINITY]
+
+    cost = _ARENA_BYTES + max([_STACK_BYTES, *limits(resource.RLIMIT_STACK)])
+    return min([_WORKERS, *(limit // 4 // cost for limit in limits(resource.RLIMIT_AS, resource.RLIMIT_DATA))])
+
+
+def start_if_possible(thread: threading.Thread) -> bool:
+    """For work that can be done without. Returns whether the thread started."""
+    if not affordable_threads():
+        return False
+    thread.daemon = True  # unlike the threads of concurrent.futures, it cannot hold up the exit after Ctrl-C
+    try:
+        thread.start()
+    except (RuntimeError, MemoryError):  # as under `ulimit -u`, or a container's limit on processes
+        return False
+    return True
 
 
 class ComputeOnce(Generic[_P, _T]):
@@ -31,6 +60,8 @@ class ComputeOnce(Generic[_P, _T]):
             if key not in self._results:
                 try:
                     self._results[key] = self._function(*args, **kwargs)
+                except MemoryError:
+                    raise  # the next caller may find room
                 except Exception as error:
                     self._errors[key] = error
                     raise
@@ -46,20 +77,23 @@ class Prefetcher:
     def __init__(self) -> None:
         self._submitted: set[Hashable] = set()
         self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
-        self._workers: list[threading.Thread] = []
+        self._workers, self._most_workers = 0, affordable_threads()
+        self._lock = threading.Lock()  # workers submit calls too
         self._closed = False
 
     def submit(self, function: Callable[..., object], *arguments: Hashable) -> None:
-        """A call that was submitted before is ignored."""
-        if self._closed or (function, arguments) in self._submitted:
+        """A call that was submitted before is ignored, and so is every call if no thread can start."""
+        if self._closed or not self._most_workers or (function, arguments) in self._submitted:
             return
         self._submitted.add((function, arguments))
         self._calls.put(partial(function, *arguments))
-        if len(self._workers) < _WORKERS:
-            # Daemons, unlike the threads of concurrent.futures, cannot hold up the exit after Ctrl-C.
-            worker = threading.Thread(target=self._work, daemon=True)
-            self._workers.append(worker)
-            worker.start()
+        with self._lock:
+            if self._closed or self._workers == self._most_workers:
+                return
+            if start_if_possible(threading.Thread(target=self._work)):
+                self._workers += 1
+            else:
+                self._most_workers = self._workers
 
     def _work(self) -> None:
         while (call := self._calls.get()) and not self._closed:
@@ -69,5 +103,5 @@ class Prefetcher:
     def close(self) -> None:
         """Drop the calls that have not started."""
         self._closed = True
-        for _ in self._workers:
+        for _ in range(_WORKERS):
             self._calls.put(None)
