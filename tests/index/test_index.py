@@ -339,3 +339,31 @@ def test_a_mirrors_front_page_may_be_for_people(plan, index):
     index.faults["^/m/$"] = lambda handler: handler.send(200, b"<html><h1>Welcome to our mirror</h1></html>")
     run = plan(CPU, "--mirror", f"pytorch={index.url}/m", "torch")
     assert (run.builds, run.err) == (["torch 2.15.0 cpu"], "")
+
+
+FLASH_ATTN = {
+    "2.8.3": "2.7",
+    "2.8.2": "2.7",
+    "2.8.1": "2.7",
+    **{f"2.{minor}.{micro}": "2.0" for minor in range(3, 8) for micro in range(6)},
+}
+
+
+@pytest.mark.parametrize(
+    ("changes", "wanted", "builds", "pages"),
+    [
+        ({}, "flash-attn", ["torch 2.7.1", "flash-attn 2.8.3"], 3),
+        ({"2.8.1": "2.14"}, "flash-attn", ["torch 2.14.0", "flash-attn 2.8.1"], 3),
+        ({"2.6.3": "2.7"}, "flash-attn==2.6.3", ["torch 2.7.1", "flash-attn 2.6.3"], 3),
+        ({"2.7.5": "2.7"}, "flash-attn<2.8", ["torch 2.7.1", "flash-attn 2.7.5"], 3),
+    ],
+)
+def test_old_releases_pages_are_not_searched_for_a_new_torch(plan, index, changes, wanted, builds, pages):
+    for release, line in (FLASH_ATTN | changes).items():
+        label = f"cu{13 if line == '2.14' else 12}torch{line}cxx11abiTRUE"
+        wheel = Wheel("flash-attn", f"{release}+{label}", ["torch"])
+        index.publish(f"/releases/download/v{release}", wheel, f"/releases/expanded_assets/v{release}")
+        index.add(Wheel("flash-attn", release, tag="py3-none-nowhere"))
+    run = plan(H100, "--mirror", f"flash-attn={index.url}/releases", "torch", wanted)
+    assert [build.rpartition(" ")[0] for build in run.builds] == builds
+    assert len(index.asked_for("expanded_assets")) <= pages

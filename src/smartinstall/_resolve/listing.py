@@ -1,7 +1,7 @@
 """Which files each of the catalog's offers has, sorted into builds by their names and folders alone."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -37,6 +37,8 @@ class FileLister:
         self._repository = repository
         self._special_edition_folder = re.compile(catalog.ecosystem.special_edition_folders)
         self._listing = ComputeOnce(self._list)
+        # Where each release has a page: the newest line of the lead that a page has wheels for, once it is read.
+        self._newest_leads: dict[tuple[Member, Offer], dict[Version, tuple[int, ...]]] = {}
 
     def releases(self, member: Member, offer: Offer, lead: Build | None = None) -> Collection[Version]:
         """`lead` is the build that a companion has to go with. Some indexes have a page for each."""
@@ -46,7 +48,24 @@ class FileLister:
         if release not in self.releases(member, offer, lead):
             return []
         own_page = release if offer.pages_depend_on("version") else None
+        if own_page and lead and member.package.built_for and not self._on_flat_mirror(member, offer):
+            return self._files_unless_outdated(member, offer, release, lead)
         return self._listing(member, offer, _lead_if_it_matters(offer, lead), own_page).get(release, [])
+
+    def _files_unless_outdated(self, member: Member, offer: Offer, release: Version, lead: Build) -> list[BuildFiles]:
+        """Spare the request for a page if later releases show that it is older than the lead.
+
+        The newest torch usually has no flash-attn yet, and finding that out would take a page for every release.
+        """
+        newest_leads = self._newest_leads.setdefault((member, offer), {})
+        if release not in newest_leads and _is_outdated(
+            release, lead, self.releases(member, offer, lead), newest_leads
+        ):
+            return []
+        files = self._listing(member, offer, _lead_if_it_matters(offer, lead), release).get(release, [])
+        labels = (re.search(member.package.built_for, each.version.local or "") for each in files)
+        newest_leads[release] = max((tuple(map(int, found.groups())) for found in labels if found), default=())
+        return files
 
     def prefetch(self, member: Member, offers: Iterable[Offer]) -> None:
         for offer in offers:
@@ -114,6 +133,21 @@ class FileLister:
             return {}
         releases = self._repository.vendor_releases(index, name, (f"{name}/", ""))
         return {version: links for version, links in releases.items() if version.local or offer.for_gpus}
+
+
+def _is_outdated(
+    release: Version, lead: Build, releases: Collection[Version], newest_leads: Mapping[Version, tuple[int, ...]]
+) -> bool:
+    """Whether a later release has wheels only for leads that are older than `lead`."""
+    lead_line = lead.version.release[:2]
+    too_old = {each for each, line in newest_leads.items() if each > release and line and line < lead_line}
+    # Wheels for a new lead are sometimes added to an earlier release of the current series, as those for torch 2.10
+    # were to flash-attn 2.8.1. So that series counts only as a whole.
+    series = max(releases).release[:2]
+    current = {each for each in releases if each.release[:2] == series}
+    if too_old - current:
+        return True
+    return bool(too_old) and all(each in newest_leads and newest_leads[each] < lead_line for each in current)
 
 
 def _lead_if_it_matters(offer: Offer, lead: Build | None) -> Build | None:
