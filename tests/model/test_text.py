@@ -32,6 +32,10 @@ def test_what_is_no_credential_is_kept(text):
     assert without_credentials(text) == text
 
 
+def test_a_long_password_with_a_slash():
+    assert without_credentials(f"https://me:{'ab/' * 400}@host/a") == "https://host/a"
+
+
 @pytest.mark.parametrize(("items", "text"), [("", ""), ("aa", "a"), ("ab", "a and b"), ("abac", "a, b and c")])
 def test_listed(items, text):
     assert listed(items) == text

@@ -23,7 +23,15 @@ def result(line: str = "") -> None:
 def result_json(data: object) -> None:
     import json
 
-    print(json.dumps(data, indent=2), flush=True)
+    print(json.dumps(_redacted(data), indent=2), flush=True)
+
+
+def _redacted(data: object) -> object:
+    if isinstance(data, dict):
+        return {key: _redacted(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return list(map(_redacted, data))
+    return without_credentials(data) if isinstance(data, str) else data
 
 
 def progress(line: str) -> None:

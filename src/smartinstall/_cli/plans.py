@@ -37,6 +37,9 @@ class Reporter:
                 _show_plan(event.backend, event.resolution, explain=self._settings.explain)
             for line in event.resolution.warnings:
                 output.warning(line)
+            if event.backend.dry_run:
+                for line in event.resolution.redaction_warnings:
+                    output.warning(line)
         elif as_json:
             _show_json(event.steps, explain=self._settings.explain)
 

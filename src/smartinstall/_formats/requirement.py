@@ -56,7 +56,8 @@ def parse_requirement(text: str, *, editable: bool = False, origin: str = "") ->
     except InvalidRequirement as error:
         where = f"{origin}: " if origin else ""
         problem = str(error).splitlines()[0]
-        message = f"{where}invalid requirement {text[:200]!r}{_hint(text)}: {problem}"
+        shown = without_credentials(text)[:200]  # in this order, as half a credential is not recognised
+        message = f"{where}invalid requirement {shown!r}{_hint(text)}: {problem}"
         raise UsageError(without_credentials(message)) from None
     return InstallRequirement(text=stripped, req=req, location=location, editable=editable, origin=origin)
 

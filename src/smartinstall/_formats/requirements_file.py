@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .._model.errors import UsageError
+from .._model.tokens import remember_variables
 from .._system.files import encoding_of, read_bytes
 from .options import Effect, Option, parse_arguments
 from .requirement import InstallRequirement, parse_requirement
@@ -130,6 +131,7 @@ class _Reader:
         )
 
     def _parse_line(self, line: Line, constraints: bool, parents: tuple[Path, ...]) -> Line:
+        remember_variables(line.code, os.environ.get)
         expanded, origin = line.expanded, line.origin
         first_option = _FIRST_OPTION.search(expanded)
         start = first_option.start() if first_option else len(expanded)

@@ -14,11 +14,13 @@ from .._catalog.family import InspectionRule
 from .._model.errors import IndexFailure
 from .._model.metadata import Metadata, parse_metadata
 from .._model.releases import Link
+from .._model.text import without_credentials
 from .._model.urls import local_path
 from .._system.cache import Cache, stamp
 from .._system.threads import ComputeOnce, Prefetcher
 from .credentials import Credentials
 from .errors import DamagedArchive, Forbidden, NotAnIndexPage, NotCached, TooLarge
+from .packed_pages import holds_secrets, pack_page, unpack_page
 from .pages import Page, is_distribution, parse_page
 from .settings import IndexSettings
 
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 PAGE_LIMIT = 64 * 2**20
 WHOLE_FILE_LIMIT = 32 * 2**20  # for source archives, and wheels on a server with no ranges
 _FRESH_SECONDS = 600
+_PAGES = "packed-pages"  # the folder in the cache
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
 
 
@@ -64,7 +67,7 @@ class IndexClient:
         """A cheap guess at whether `page` would answer without the network."""
         if self.offline or url.startswith("file:"):
             return True
-        path = self._cache.path("pages", url)
+        path = self._cache.path(_PAGES, url)
         if path is None or self._refresh:
             return False
         try:
@@ -94,30 +97,29 @@ class IndexClient:
         """The page, or None if the index has no such page."""
         if path := local_path(url):
             return _read_local_page(path, url)
-        cached = self._cache.get("pages", url)
+        address = self.credentials.take_from(url)
+        cached = self._cache.get(_PAGES, url)
         is_fresh = cached and not self._refresh and 0 <= time.time() - cached["at"] < cached["fresh_for"]
         if cached and (is_fresh or self.offline):
             self.cached_pages.append(url)
-            return _page_from_json(cached["page"])
+            return unpack_page(cached["page"], address)
 
         headers = {"Accept": _ACCEPT}
         if cached and cached["etag"]:
             headers["If-None-Match"] = cached["etag"]
-        response = self._get(self.credentials.take_from(url), headers, PAGE_LIMIT)
+        response = self._get(address, headers, PAGE_LIMIT)
         etag = response.headers.get("ETag")
         if cached and response.status == 304:
-            page, etag = _page_from_json(cached["page"]), etag or cached["etag"]
+            page, etag = unpack_page(cached["page"], address), etag or cached["etag"]
         else:
             page = _parse_response(response)
 
-        links = page.links if page else []
-        without_logins = [self._without_login(link) for link in links]
-        has_secrets = without_logins != links or any("?" in link.url for link in links)
+        packed = pack_page(page, address)
         cache_control = response.headers.get("Cache-Control", "")
-        if not has_secrets and "no-store" not in cache_control:
-            entry = {"at": time.time(), "fresh_for": _fresh_seconds(cache_control), "etag": etag, "page": page}
-            self._cache.put("pages", url, entry)
-        return page and Page(without_logins, page.folders)
+        if not holds_secrets(packed) and "no-store" not in cache_control:
+            entry = {"at": time.time(), "fresh_for": _fresh_seconds(cache_control), "etag": etag, "page": packed}
+            self._cache.put(_PAGES, url, entry)
+        return page and Page([self._without_login(link) for link in page.links], page.folders)
 
     def _without_login(self, link: Link) -> Link:
         return link._replace(url=self.credentials.take_from(link.url)) if "@" in link.url else link
@@ -145,6 +147,8 @@ class IndexClient:
             raise IndexFailure(link.url, error.strerror or str(error)) from None
         except TooLarge:
             return None
+        if info and any(line != without_credentials(line) for line in info.metadata.requires if "://" in line):
+            return info  # a private package may name another by a URL with a password
         for answered in {rules, ()}:  # the metadata alone is often wanted next
             self._cache.put("files", (file_key, answered), info or [])
         return info
@@ -192,7 +196,7 @@ class IndexClient:
 
 def forget_pages(cache: Cache, urls: Iterable[str]) -> None:
     for url in urls:
-        cache.drop("pages", url)
+        cache.drop(_PAGES, url)
 
 
 def _fresh_seconds(cache_control: str) -> int:
@@ -200,13 +204,6 @@ def _fresh_seconds(cache_control: str) -> int:
         return 0
     max_age = re.search(r"max-age=([0-9]{1,9})", cache_control)
     return min(int(max_age[1]), _FRESH_SECONDS) if max_age else _FRESH_SECONDS
-
-
-def _page_from_json(data: Any) -> Page | None:
-    if data is None:
-        return None
-    links, folders = data
-    return Page(list(map(Link._make, links)), folders)
 
 
 def _build_info_from_json(data: Any) -> BuildInfo:

@@ -5,6 +5,7 @@ from functools import partial
 from itertools import takewhile
 from urllib.parse import quote, unquote, urlsplit
 
+from .._model.tokens import remember_tokens
 from .._system.threads import ComputeOnce
 from .keyrings import Login, find_login
 
@@ -41,6 +42,7 @@ class Credentials:
     def add_index(self, url: str) -> None:
         """Take note of an address that the user gave, and of the secrets in it."""
         if url.lower().startswith(("https://", "http://")):
+            remember_tokens(url)
             index = f"{url.rstrip('/')}/"  # as pip names it to the keyring
             self._indexes[self.take_from(index)] = _written_login(url)
 

@@ -10,6 +10,7 @@ from .._catalog.build import BuildInfo
 from .._model.errors import UsageError
 from .._model.metadata import Metadata
 from .._model.releases import Link, wheel_tag
+from .._model.tokens import is_known_token
 
 FORMAT = 1
 DEFAULT_INDEX = "pypi"  # the folder for the index that pip takes by default
@@ -59,7 +60,8 @@ class Snapshot:
         for folder, link in wheels:
             stem, rest = _split_name(link)
             digest = _YANKED + link.sha256 if link.yanked else link.sha256
-            files.setdefault(f"{folder}/{stem}".lstrip("/"), {})[rest] = digest
+            path = stem if not folder or is_known_token(folder) else f"{folder}/{stem}"
+            files.setdefault(path, {})[rest] = digest
         return cls(recorded, origin, False, files, {key: _to_json(info) for key, info in builds.items()})
 
     def links(self, address: str | None) -> list[Link]:

@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from .tokens import replace_tokens
+
 _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _USERINFO = re.compile(
     r"(?<=://)(?!(?<=ssh://)git@)[^/\s]*@"
-    r"|(?<=://)[^/\s:@\[]+:(?![0-9]*/)[^\s@]{0,300}@"  # a password with a bare slash in it
+    r"|(?<=://)[^/\s:@\[]+:(?![0-9]*/)[^\s@]{0,4000}@"  # a password with a bare slash in it
     r"|(?<=--proxy=)[^/\s]*@"
 )
 _QUERY = re.compile(r"(://[^\s?#]*)\?[^\s#]*")
@@ -19,8 +21,13 @@ def printable(line: str) -> str:
 
 
 def without_credentials(text: str) -> str:
-    """`text` without the user, password and query (a place for tokens) of any URL in it."""
-    return _QUERY.sub(r"\1", _USERINFO.sub("", text))
+    """`text` without the login and query of any URL in it. A token in a path becomes its ${VARIABLE}, or ****."""
+    without_queries = _QUERY.sub(r"\1", without_login(text))
+    return replace_tokens(without_queries, lambda token, variable: variable or "****")
+
+
+def without_login(text: str) -> str:
+    return _USERINFO.sub("", text)
 
 
 def listed(items: Iterable[object], conjunction: str = "and") -> str:

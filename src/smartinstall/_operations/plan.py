@@ -72,7 +72,7 @@ def _describe_step(backend: Backend, resolution: Resolution) -> Plan:
         machine=resolution.target.machine,
         packages=tuple(map(_describe_pin, resolution.pins)),
         constraints=tuple(dict.fromkeys(map(str, resolution.constraints))),
-        warnings=resolution.warnings,
+        warnings=(*resolution.warnings, *resolution.redaction_warnings),
         command=tuple(backend.command(resolution)),
     )
     if conda := resolution.conda:

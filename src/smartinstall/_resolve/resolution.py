@@ -17,6 +17,7 @@ from .._formats.requirements_file import Line, RequirementsFile
 from .._machine.model import Gpu, Target
 from .._model.causes import Rejection
 from .._model.releases import Link
+from .._model.text import listed, without_credentials, without_login
 from .._model.variant import Variant
 
 
@@ -109,6 +110,15 @@ class Resolution:
     rejected: tuple[Rejection, ...] = ()  # with --explain: each newer or rival build
     cached_pages: tuple[str, ...] = ()  # the index pages that it rests on and that came from the cache
     conda: CondaDetails | None = None
+
+    @property
+    def redaction_warnings(self) -> list[str]:
+        """For a plan that shows the builds' URLs. Unlike a missing login, these losses break a URL."""
+        urls = {pin.name: pin.link.url for pin in self.pins if pin.link}
+        names = [name for name, url in urls.items() if without_credentials(url) != without_login(url)]
+        if not names:
+            return []
+        return [f"The plan leaves out the token or signature in the URL of {listed(names)}; only an install uses it"]
 
     def followed_by(self, later: "Resolution") -> "Resolution":
         """What the environment holds after both were installed."""

@@ -15,11 +15,8 @@ from ..._formats.requirement import InstallRequirement
 from ..._formats.requirements_file import Line, RequirementsFile, option_text, quoted, unexpanded
 from ..._formats.rewrite_header import AddedLine, RewriteHeader
 from ..._model.errors import NoBuildError, UsageError
-from ..._model.text import without_credentials
 from ..._resolve.resolution import Pin, Resolution
-
-_LOGIN_FROM_VARIABLE = re.compile(r"(\w+://)((?:[^/\s:@]*:)?\$\{\w+\}:?@)([^/\s]+/)")
-_SHORTEST_SECRET = 8  # a shorter value turns up in addresses by chance
+from .secrets import UrlWriter, spells_out_secret
 
 
 @dataclass(frozen=True)
@@ -84,9 +81,7 @@ class _Editor:
 
     def __init__(self, resolution: Resolution, file: RequirementsFile, folder: Path) -> None:
         self._resolution, self._file, self._folder = resolution, file, folder
-        self._urls_with_variables = " ".join(
-            line.code for line in file.walk() if "${" in line.code and "://" in line.expanded
-        )
+        self._urls = UrlWriter(file)
         self._unwritten = {pin.name: pin for pin in resolution.pins if not pin.is_user_file}
         self._inlines_constraints = False
 
@@ -94,7 +89,8 @@ class _Editor:
         replaced = {line: list(self._replacement(line)) for line in self._file.lines if self._is_replaced(line)}
         added = [self._pin_line(pin) for pin in list(self._unwritten.values())]
         added += [AddedLine(str(constraint), constraint.reason) for constraint in self._resolution.constraints]
-        return Edits(self._resolution, replaced, added, self._inlines_constraints)
+        resolution = replace(self._resolution, warnings=(*self._resolution.warnings, *self._urls.warnings()))
+        return Edits(resolution, replaced, added, self._inlines_constraints)
 
     def _pin_for(self, line: Line) -> Pin | None:
         pin = self._resolution.pinned.get(line.requirement) if line.requirement else None
@@ -117,9 +113,7 @@ class _Editor:
 
     def _pin_line(self, pin: Pin, marker: Marker | None = None) -> AddedLine:
         del self._unwritten[pin.name]
-        code = (
-            f"{pin.name_with_extras} @ {self._without_secrets(pin.hashed_url)}" if pin.hashed_url else pin.requirement
-        )
+        code = self._urls.requirement_for(pin)
         if marker:
             code += f" ; {marker}"
         reason = f"the {pin.variant} build"
@@ -127,15 +121,7 @@ class _Editor:
             reason += f" for {pin.needed_by}"
         if pin.note:
             reason += f"; {pin.note}"
-        return AddedLine(code, unexpanded(without_credentials(reason), self._urls_with_variables, _SHORTEST_SECRET))
-
-    def _without_secrets(self, url: str) -> str:
-        """The ${VARIABLES} by which the file supplies them take their place."""
-        url = without_credentials(url)
-        for scheme, login, host in _LOGIN_FROM_VARIABLE.findall(self._urls_with_variables):
-            if url.startswith(scheme + host):
-                url = scheme + login + url.removeprefix(scheme)
-        return unexpanded(url, self._urls_with_variables, _SHORTEST_SECRET)
+        return AddedLine(code, self._urls.in_comment(reason))
 
     def _option_lines(self, line: Line, reason: str) -> Iterator[AddedLine]:
         relative_paths = {str(path.resolve()): _relative(path, self._folder) for path in line.paths.values()}
@@ -164,8 +150,7 @@ class _Editor:
 
 
 def _copy_of(line: Line, code: str, reason: str) -> AddedLine:
-    without_variables = re.sub(r"\?\S*\$\{\w+\}", "", _LOGIN_FROM_VARIABLE.sub(r"\1\3", f"{code}/"))
-    if without_variables != without_credentials(without_variables):
+    if spells_out_secret(code):
         raise UsageError(
             f"{line.origin}: this line would have to be copied, and its URL may hold a secret",
             ["Write the secret as ${VARIABLE}, which pip and uv take from the environment."],
