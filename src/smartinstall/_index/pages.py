@@ -29,6 +29,7 @@ _INDEX_MARK = re.compile(
 )
 _ANCHOR_NAME = re.compile(r">\s{0,200}([^<>\s/]{1,250})/?\s{0,200}</a>", re.I)
 _TAG = re.compile(r"<[^<>]*>")
+_WORDLESS_CONTENT = re.compile(r"<(?:script|form|input|iframe|img)\b|http-equiv=.?refresh", re.I)
 _NOT_FOUND = re.compile(r"\b(?:not found|no such (?:project|package))\b", re.I)
 _HOST = re.compile(r"^(?:https?:)?//[^/]*")
 
@@ -58,7 +59,7 @@ def _check_is_index_page(text: str, url: str, folders: list[str]) -> None:
         return
     words = _TAG.sub(" ", _COMMENT.sub("", text)).split()
     project = canonicalize_name(url.rstrip("/").rpartition("/")[2])
-    if all(canonicalize_name(word) == project for word in words) and "<script" not in text.lower():
+    if all(canonicalize_name(word) == project for word in words) and not _WORDLESS_CONTENT.search(text):
         return  # blank, or just the project's name
     if len(words) < 20 and _NOT_FOUND.search(" ".join(words)):
         return  # a 404 in all but its status
