@@ -10,9 +10,8 @@ from functools import lru_cache
 from urllib.parse import quote
 
 _URL = re.compile(r"""(https?://[^/\s]*)(/[^\s?#"'<>]*)""", re.I)
-_FILE = re.compile(r"\.(?:whl|zip|gz|tgz|bz2|xz|tar|metadata|html)\b[^/]*$")
+_FILE = re.compile(r"\.(?:whl|zip|gz|tgz|bz2|xz|tar|metadata|html)\b")
 _SEGMENT = re.compile(r"(?<=/)[\w%=+~-]{12,}(?![\w%=+~.-])", re.A)
-_SIMPLE = re.compile(r"/\+?simple\b")
 _AFTER_T = re.compile(r"/t/([\w-]{8,})(?![^/])", re.A)  # as conda's channels have it
 _HEX = re.compile(r"[0-9a-f]{16,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
 _COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -71,12 +70,15 @@ def _pattern(token: str) -> str:
 
 def _folders(path: str) -> str:
     """Without the file's name, if it ends in one."""
-    return path.rpartition("/")[0] if _FILE.search(path[-300:]) else path
+    folders, _, name = path.rpartition("/")
+    return folders if _FILE.search(name) else path
 
 
 def _tokens_in(path: str, *, is_address: bool) -> Iterator[str]:
-    is_simple = bool(_SIMPLE.search(path))
+    is_simple = "/simple" in path or "/+simple" in path
     is_index = is_simple or (is_address and not path.endswith((".whl", ".zip", ".tar.gz")))
+    if not is_index and path.islower() and "/t/" not in path:
+        return  # nothing below would match, and a page has thousands of such links
     for segment in _SEGMENT.findall(_folders(path)):
         if _HEX.fullmatch(segment):
             # Files are kept under their hashes, nightly builds under their commits, and Azure's feeds under GUIDs.
