@@ -147,7 +147,7 @@ def _shortened(lines: Iterable[str]) -> list[str]:
 
 def without_tokens(text: str) -> str:
     """conda also takes a secret as part of a channel's path."""
-    return re.sub(r"/t/[\w-]+(?=/)", "", without_credentials(text))
+    return without_credentials(re.sub(r"/t/[\w-]+(?=/)", "", text))
 
 
 def subdir(machine: Machine) -> str:
