@@ -367,7 +367,7 @@ def test_intel_needs_its_compute_driver_only_where_it_is_supported(computer):
 
 
 def test_a_failing_probe_does_not_end_detection(computer, monkeypatch):
-    monkeypatch.setattr(nvidia, "_query_nvml", lambda system: int("garbage"))
+    monkeypatch.setattr(nvidia, "_query_nvml", lambda *_: int("garbage"))
     computer.card("8086:9a49", "i915")
     assert computer.gpus() == [("9a49", None)]
 
