@@ -62,7 +62,7 @@ def open_indexes(
     offline = settings.offline or options.has("--offline")
     client = IndexClient(index_settings, credentials, cache, offline=offline, refresh=refresh)
     for url in (*addresses.values(), *vendor_urls, *bound.values()):
-        credentials.take_from(url)
+        credentials.add_index(url)
     return client, Indexes(
         find_default_index=partial(default_index, cache, meanwhile=client.warm_up),
         vendor_indexes=addresses,

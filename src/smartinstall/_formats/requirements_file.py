@@ -10,6 +10,7 @@ from urllib.parse import urljoin
 
 from .._model.errors import UsageError
 from .._model.text import without_credentials
+from .._model.tokens import remember_variables
 from .._model.urls import as_url, local_path
 from .._system.files import encoding_of, read_bytes
 from .options import Effect, Option, parse_arguments
@@ -169,6 +170,7 @@ class _Reader:
         )
 
     def _parse_line(self, line: Line, constraints: bool, parents: tuple[Path | str, ...]) -> Line:
+        remember_variables(line.code, os.environ.get)
         expanded, origin = line.expanded, line.origin
         first_option = _FIRST_OPTION.search(expanded)
         start = first_option.start() if first_option else len(expanded)

@@ -15,8 +15,16 @@ class TooLarge(IndexFailure):
         super().__init__(url, f"larger than the limit of {limit // 2**20} MB")
 
 
+class TooSlow(IndexFailure):
+    """A stall, or an answer that passed its time limit."""
+
+
 class Forbidden(IndexFailure):
     """A 403, which object storage also answers for what it does not have."""
+
+
+class NotAnIndexPage(IndexFailure):
+    """Something else came with a 200, such as a login form or a notice of maintenance."""
 
 
 class DamagedArchive(IndexFailure):
