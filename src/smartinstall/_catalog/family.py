@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from typing import Annotated, Literal
+from urllib.parse import unquote
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -13,6 +14,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from .._model.causes import Cause
+from .._model.releases import Link
 from .._model.text import numbers
 from .._model.variant import Variant
 from .schema import WHOLE_ITEMS, Key, Words
@@ -141,6 +143,8 @@ class Offer:
     vendor_index: Annotated[str, Key("vendor")] = ""  # default: the installer's own indexes
     pages: Annotated[Words, _check_page] = ()  # templates of paths below the vendor index's address
     folders: Annotated[Words, _check_variant] = ()  # the variants to try where the index does not list its folders
+    only_files: Words = ()  # patterns for the addresses of its builds, where its pages list other files too
+    skip_files: Words = ()  # patterns for the addresses of files that are known not to load
     variant: Annotated[str, _check_variant] = ""  # default: each file tells; with "cuda", it tells only the release
     extras: Annotated[Words, _check_extra] = ()  # the extras that select this variant
     on_request: bool = False  # look here only if the user wrote these extras
@@ -152,6 +156,13 @@ class Offer:
 
     def distribution_of(self, package: str) -> str:
         return self.distribution or package
+
+    def includes(self, link: Link) -> bool:
+        """Whether a file on its pages is one of its builds."""
+        if not self.only_files and not self.skip_files:
+            return True
+        address = unquote(link.url.partition("?")[0]) or link.filename  # a snapshot's link may have only a name
+        return matches(address, self.only_files or ("*",)) and not matches(address, self.skip_files)
 
     def pages_depend_on(self, *page_fields: str) -> bool:
         return any(f"{{{name}}}" in page for page in self.pages for name in page_fields)

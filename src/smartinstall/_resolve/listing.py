@@ -83,7 +83,7 @@ class FileLister:
         by_variant: dict[Variant | None, list[Link]] = {}
         for link in links:
             folder = folder_of(link)
-            if not self._is_special_edition(offer, version, folder):
+            if offer.includes(link) and not self._is_special_edition(offer, version, folder):
                 by_variant.setdefault(label_variant or Variant.parse(folder) or page_variant, []).append(link)
         return [BuildFiles(offer, version, variant, links) for variant, links in by_variant.items()]
 
