@@ -45,3 +45,28 @@ def test_jetsons_torch_says_what_jetpack_lacks(plan, index, release, needs_cudss
     index.publish("/jetson/jp6/cu126/+f/62a/1be", wheel, *JETSON_PAGES)
     run = plan(ORIN, *mirror(index, "jetson"), "torch")
     assert run.code == 0 and ("apt-get install cudss" in run.err) == needs_cudss
+
+
+# flash-attn and PyG
+
+
+def flash_attn(release, label):
+    """As in the real ones, only the file's name has the label."""
+    wheel = Wheel("flash-attn", release, ["torch"], PLAIN_LINUX)
+    wheel.filename = f"flash_attn-{release}+{label}-{PLAIN_LINUX}.whl"
+    return wheel
+
+
+def with_flash_attn(repository, release, *labels):
+    repository.add(Wheel("flash-attn", release, tag="py3-none-nowhere"))  # in place of its source archive
+    wheels = (flash_attn(release, label) for label in labels)
+    repository.add_vendor(f"expanded_assets/v{release}", *wheels, index="flash-attn")
+
+
+def test_flash_attn_is_named_by_url_even_if_its_wheel_cannot_be_read(monkeypatch):
+    repository = MemoryRepository.with_torch()
+    with_flash_attn(repository, "2.8.3", "cu12torch2.7cxx11abiTRUE")
+    read = repository.inspect
+    monkeypatch.setattr(repository, "inspect", lambda name, *rest: None if name == "flash-attn" else read(name, *rest))
+    _, pin = resolve_on(repository, H100, "flash-attn").pins
+    assert pin.version.local and pin.needs_url and str(pin.metadata_version) == "2.8.3"

@@ -124,6 +124,7 @@ class FamilyPackage:
     versions: VersionRange = ""  # releases outside it are taken only if the request allows no other
     module: str = ""  # its top folder, given where the files in it record how it was built
     built_for: Pattern = ""  # its groups, in a local version, give the lead's major and minor version
+    label_only_in_filename: bool = False  # its wheels are renamed once built, so their metadata has no label
     compiles: bool = False  # with no fitting wheel, it is built from source
     smoke_test: Annotated[str, Key("proof")] = ""  # Python code that computes with it
 

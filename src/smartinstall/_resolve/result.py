@@ -103,7 +103,8 @@ def _pin_build(
     resolver: FamilyResolver, candidate: FamilyCandidate, member: BuildCandidate, restrictions: Restrictions
 ) -> Pin:
     build, finder, installed = member.build, resolver.finder, resolver.inputs.installed
-    metadata_version = parse_version(finder.metadata(member).version) or build.version
+    assumed_version = build.release if build.family.packages[build.package].label_only_in_filename else build.version
+    metadata_version = parse_version(finder.metadata(member).version) or assumed_version
     present = finder.installed(build.package)
     stays = present is not None and present.build.is_same_as(build) and present.build.variant.agrees_with(build.variant)
     namesake = installed.distributions.get(build.name)
