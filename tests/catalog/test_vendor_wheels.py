@@ -70,3 +70,97 @@ def test_flash_attn_is_named_by_url_even_if_its_wheel_cannot_be_read(monkeypatch
     monkeypatch.setattr(repository, "inspect", lambda name, *rest: None if name == "flash-attn" else read(name, *rest))
     _, pin = resolve_on(repository, H100, "flash-attn").pins
     assert pin.version.local and pin.needs_url and str(pin.metadata_version) == "2.8.3"
+
+
+@pytest.fixture
+def torch_2_6():
+    repository = MemoryRepository.with_torch(torch("2.6.0", "cu124", OLD, labelled=False))
+    for variant in ("cu124", "cu126"):
+        repository.add_vendor(variant, torch("2.6.0", variant, OLD))
+    for release in ("2.7.4.post1", "2.8.2"):
+        with_flash_attn(repository, release, "cu12torch2.6cxx11abiFALSE", "cu12torch2.6cxx11abiTRUE")
+    return repository
+
+
+@pytest.mark.parametrize(
+    ("target", "request_", "versions"),
+    [
+        (A100, "torch==2.6.0 flash-attn", ["2.6.0+cu124", "2.7.4.post1+cu12torch2.6cxx11abifalse"]),
+        (A100, "torch==2.6.0 flash-attn==2.8.2", ["2.6.0+cu126", "2.8.2+cu12torch2.6cxx11abi"]),
+        (H100, "torch==2.6.0 flash-attn", ["2.6.0+cu126", "2.8.2+cu12torch2.6cxx11abi"]),
+        (H100, "torch==2.6.0 flash-attn<2.8", ["2.6.0+cu126", "2.7.4.post1+cu12torch2.6cxx11abitrue"]),
+    ],
+)
+def test_flash_attn_has_the_abi_of_its_torch_whatever_its_label_says(torch_2_6, target, request_, versions):
+    lead, companion = resolve_on(torch_2_6, target, request_).pins
+    assert str(lead.version) == versions[0] and str(companion.version).startswith(versions[1])
+
+
+@pytest.mark.parametrize(
+    ("glibc", "builds"),
+    [
+        ("2.31", ["torch 2.6.0 cu126", "flash-attn 2.7.4.post1 cu12"]),
+        ("2.32", ["torch 2.7.1 cu128", "flash-attn 2.8.3 cu12"]),
+    ],
+)
+def test_flash_attn_steps_back_on_an_old_glibc(torch_2_6, glibc, builds):
+    with_flash_attn(torch_2_6, "2.8.3", "cu12torch2.7cxx11abiTRUE")
+    with_flash_attn(torch_2_6, "2.7.4.post1", "cu12torch2.7cxx11abiTRUE")
+    assert chosen(resolve_on(torch_2_6, H100 | {"libc": f"glibc {glibc}"}, "flash-attn")) == builds
+
+
+@pytest.mark.parametrize(
+    ("package", "release", "lead", "oldest_minor"),
+    [
+        ("torch-scatter", "2.1.2", "2.6.0", 28),
+        ("torch-scatter", "2.1.2", "2.7.0", 32),
+        ("torch-cluster", "1.6.3", "2.10.0", 32),
+        ("torch-cluster", "1.6.3", "2.1.0", 28),
+        ("torch-sparse", "0.6.18", "2.6.0", 29),
+        ("torch-sparse", "0.6.18", "2.8.0", 32),
+        ("pyg-lib", "0.4.0", "2.6.0", 29),
+        ("pyg-lib", "0.4.0", "2.7.0", 32),
+        ("pyg-lib", "0.5.0", "2.8.0", 33),
+        ("pyg-lib", "0.6.0", "2.8.0", 28),
+    ],
+)
+def test_pygs_wheels_need_a_glibc_that_their_tag_does_not_name(package, release, lead, oldest_minor):
+    repository = MemoryRepository()
+    repository.add_vendor("cpu", torch(lead, "cpu"))
+    label = f"pt{lead.removesuffix('.0').replace('.', '')}cpu"
+    repository.add_vendor(f"torch-{lead}%2Bcpu.html", Wheel(package, f"{release}+{label}", tag=PLAIN_LINUX), index="pyg")
+
+    def takes_wheel(minor):
+        try:
+            return len(resolve_on(repository, machine(libc=f"glibc 2.{minor}"), package).pins) == 2
+        except NoBuildError:  # pyg-lib cannot be compiled
+            return False
+
+    assert takes_wheel(oldest_minor) and not takes_wheel(oldest_minor - 1)
+
+
+# Paddle
+
+
+@pytest.mark.parametrize(
+    ("target", "request_", "build"),
+    [
+        (PASCAL, "paddlepaddle", "3.2.0 cu118"),
+        (machine("7.5", driver="580.95.05"), "paddlepaddle", "3.2.0 cu129"),
+        (machine("12.0", driver="581.57", os="windows"), "paddlepaddle", "3.2.0 cu129"),
+        (machine("12.0", driver="581.57", os="windows"), "paddlepaddle<3.2", None),
+        (machine("8.9", driver="581.57", os="windows"), "paddlepaddle<3.2", "3.1.1 cu129"),
+        (H100, "paddlepaddle==3.0.0", None),
+    ],
+)
+def test_each_of_paddles_variants_has_its_own_gpus(target, request_, build):
+    repository = MemoryRepository(Wheel("setuptools", "1.0"))
+    for variant, releases in {"cu118": ["3.0.0", "3.1.1", "3.2.0"], "cu129": ["3.1.1", "3.2.0"]}.items():
+        wheels = [Wheel("paddlepaddle-gpu", release, tag=tag) for release in releases for tag in (LINUX, WINDOWS)]
+        repository.add_vendor(variant, *wheels, index="paddle")
+    if build:
+        assert chosen(resolve_on(repository, target, request_)) == [f"paddlepaddle-gpu {build}"]
+    else:
+        with pytest.raises(NoBuildError) as refusal:
+            resolve_on(repository, target, request_)
+        assert "has no kernels" in " ".join(refusal.value.hints)
