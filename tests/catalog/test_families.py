@@ -235,8 +235,8 @@ def test_an_index_for_each_variant(install, hardware, index, venv, vendor, proje
             base=f"/{vendor}",
         )
     index.add(Wheel("setuptools", "1.0"))
-    for target, variant in ((H100, "cu130"), (PASCAL, "cu118")):
-        hardware(target)
+    for target, toolkit, variant in ((H100, "13.0", "cu130"), (PASCAL, "11.8", "cu118")):
+        hardware(target | {"cuda_toolkit": toolkit})
         run = install("--no-verify", *mirror(index, vendor), request_)
         assert run.code == 0 and venv.run("import which") == variant, run.err
     assert "Nothing to install" in install("--no-verify", *mirror(index, vendor), request_).out
@@ -345,7 +345,15 @@ def support_table():
     return "\n".join(rows)
 
 
-KINDS = {"cpu": "CPU", "cu": "CUDA", "rocm": "ROCm", "xpu": "XPU", "metal": "Apple", "directml": "DirectML"}
+KINDS = {
+    "cpu": "CPU",
+    "cu": "CUDA",
+    "rocm": "ROCm",
+    "xpu": "XPU",
+    "metal": "Apple",
+    "directml": "DirectML",
+    "vulkan": "Vulkan",
+}
 
 
 def test_the_support_table_is_generated_from_the_catalog():

@@ -1,10 +1,11 @@
 """Vendors' wheels that are not what their names, tags or pages say. The sources are in the family files."""
 
 import pytest
-from support.repository import MemoryRepository, chosen, resolve_on
+from support.repository import MemoryRepository, chosen, inputs_for, resolve_on
 from support.wheels import LINUX, WINDOWS, Wheel, torch
-from support.world import A100, CPU, H100, NEW, OLD, PASCAL, machine
+from support.world import A100, CPU, H100, OLD, PASCAL, machine
 
+from smartinstall._environment.distributions import Distribution
 from smartinstall._model.errors import NoBuildError
 
 PLAIN_LINUX = "py3-none-linux_x86_64"  # it says nothing of the C library
@@ -128,7 +129,9 @@ def test_pygs_wheels_need_a_glibc_that_their_tag_does_not_name(package, release,
     repository = MemoryRepository()
     repository.add_vendor("cpu", torch(lead, "cpu"))
     label = f"pt{lead.removesuffix('.0').replace('.', '')}cpu"
-    repository.add_vendor(f"torch-{lead}%2Bcpu.html", Wheel(package, f"{release}+{label}", tag=PLAIN_LINUX), index="pyg")
+    repository.add_vendor(
+        f"torch-{lead}%2Bcpu.html", Wheel(package, f"{release}+{label}", tag=PLAIN_LINUX), index="pyg"
+    )
 
     def takes_wheel(minor):
         try:
@@ -164,3 +167,145 @@ def test_each_of_paddles_variants_has_its_own_gpus(target, request_, build):
         with pytest.raises(NoBuildError) as refusal:
             resolve_on(repository, target, request_)
         assert "has no kernels" in " ".join(refusal.value.hints)
+
+
+# llama-cpp-python
+
+LLAMA = "llama-cpp-python"
+LLAMA_FOLDERS = {
+    "cpu": [LINUX, WINDOWS],
+    "cu124": [LINUX, WINDOWS],
+    "cu130": [LINUX, WINDOWS],
+    "cu132": [LINUX, WINDOWS],
+    "rocm72": [LINUX],
+    "hip-radeon": [WINDOWS],
+    "vulkan": [LINUX, WINDOWS],
+}
+ARC = {"vendor": "intel", "name": "Arc A770", "pci_id": "56a0"}
+IRIS = {"vendor": "intel", "name": "Iris Xe", "pci_id": "9a49"}
+NEW_RADEON = {"vendor": "amd", "name": "A Radeon that no table knows"}
+
+
+def publish_llama(index, folder, release, tag):
+    """The pages link to GitHub, where each variant has a release of its own."""
+    code = f"def llama_backend_init(): pass\ndef llama_supports_gpu_offload(): return {folder != 'cpu'}"
+    wheel = Wheel(LLAMA, release, tag=tag, files={"llama_cpp.py": code})
+    git_tag = f"v{release}" if folder == "cpu" else f"v{release}-{folder}"
+    index.publish(f"/releases/download/{git_tag}", wheel, f"/llama-cpp/{folder}/{LLAMA}/")
+
+
+@pytest.fixture
+def llama(plan, index):
+    for folder, tags in LLAMA_FOLDERS.items():
+        for tag in tags:
+            publish_llama(index, folder, "0.3.35", tag)
+    return lambda target, *request: plan(target, *mirror(index, "llama-cpp"), *(request or [LLAMA]))
+
+
+@pytest.mark.parametrize(
+    ("target", "variant"),
+    [
+        (CPU, "cpu"),
+        (H100 | {"cuda_toolkit": "12.4"}, "cu124"),
+        (H100 | {"cuda_toolkit": "13.0"}, "cu130"),
+        (machine("8.6", driver="581.57", os="windows", cuda_toolkit="12.6"), "cu124"),
+        (machine("8.6", driver="581.57", os="windows"), "vulkan"),
+        (machine("gfx1100"), "rocm7.2"),
+        (machine("gfx1100", os="windows"), "rocm7"),
+        (machine("gfx1031", os="windows"), "rocm7"),
+        (machine("gfx1010"), "vulkan"),
+        (machine("gfx1010", os="windows"), "vulkan"),
+        (machine("gfx1103", os="windows"), "vulkan"),
+        (machine(NEW_RADEON, os="windows"), "vulkan"),
+        (machine(ARC), "vulkan"),
+        (machine(ARC, os="windows"), "vulkan"),
+        (machine("gfx950"), "cpu"),
+        (machine("gfx1036", os="windows"), "cpu"),
+        (machine(IRIS, os="windows"), "cpu"),
+    ],
+)
+def test_llama_cpp_gets_the_build_for_the_gpu_and_the_systems_libraries(llama, target, variant):
+    assert llama(target).builds == [f"{LLAMA} 0.3.35 {variant}"]
+
+
+def test_llama_cpp_is_refused_on_a_linux_server_with_no_toolkit(llama):
+    run = llama(H100)
+    assert run.code == 3 and "none were found" in run.err and "--machine cpu" in run.err
+
+
+def test_a_named_gpu_is_taken_to_have_the_toolkit_of_its_driver(llama, cli, index):
+    run = cli(
+        "--dry-run", "--json", "--machine=h100", "--driver=580", *index.options, *mirror(index, "llama-cpp"), LLAMA
+    )
+    assert run.builds == [f"{LLAMA} 0.3.35 cu130"] and "system's CUDA 13 toolkit" in run.err
+
+
+@pytest.mark.parametrize(
+    ("target", "folder", "variant"),
+    [
+        (H100, "vulkan", "vulkan"),
+        (machine(IRIS), "vulkan", "vulkan"),
+        (machine("gfx1100", os="windows"), "vulkan", "vulkan"),
+        (machine("gfx1100", os="windows"), "hip-radeon", "rocm7"),
+        (machine("gfx1100"), "rocm72", "rocm7.2"),
+    ],
+)
+def test_an_index_line_names_llama_cpps_variant(llama, index, target, folder, variant):
+    run = llama(target, LLAMA, "--extra-index-url", f"{index.url}/llama-cpp/{folder}")
+    assert run.builds == [f"{LLAMA} 0.3.35 {variant}"] and "takes its place" not in run.err
+
+
+def test_small_graphics_are_told_of_vulkan(llama):
+    assert "vulkan build of llama-cpp-python may use it" in llama(machine("gfx1036", os="windows")).err
+
+
+def test_llama_cpps_musl_wheels_are_left_and_the_release_is_compiled(llama, index):
+    for tag in (PLAIN_LINUX, WINDOWS):
+        publish_llama(index, "cpu", "0.3.2", tag)
+    run = llama(CPU, f"{LLAMA}==0.3.2")
+    assert run.builds == [] and "a compile follows" in run.err
+    assert llama(machine(os="windows"), f"{LLAMA}==0.3.2").builds == [f"{LLAMA} 0.3.2 cpu"]
+
+
+@pytest.mark.parametrize(
+    ("target", "reason"), [(H100 | {"libc": "glibc 2.31"}, "needs glibc 2.32"), (PASCAL, "7.0 or later")]
+)
+def test_llama_cpps_older_cuda_wheels_ask_more_than_their_tags_say(llama, index, target, reason):
+    publish_llama(index, "cu124", "0.3.19", PLAIN_LINUX)
+    run = llama(target | {"cuda_toolkit": "12.4"}, f"{LLAMA}==0.3.19")
+    assert run.code == 3 and reason in run.err, run.err
+
+
+@pytest.mark.parametrize(
+    ("folder", "platform", "variant"),
+    [("rocm72", "linux", "rocm7.2"), ("hip-radeon", "windows", "rocm7"), ("vulkan", "windows", "vulkan")],
+)
+def test_an_installed_llama_cpp_is_told_by_where_it_came_from(monkeypatch, folder, platform, variant):
+    url = f"https://github.invalid/releases/download/v0.3.35-{folder}/llama_cpp_python-0.3.35-{WINDOWS}.whl"
+    monkeypatch.setattr(Distribution, "read_direct_url", lambda self: url)
+    inputs = inputs_for(machine("gfx1100", os=platform), LLAMA, installed=[Wheel(LLAMA, "0.3.35")])
+    assert str(inputs.installed.builds[LLAMA].variant) == variant
+
+
+def test_the_vulkan_build_is_installed_tested_and_kept(install, hardware, index):
+    for folder in ("cpu", "vulkan"):
+        publish_llama(index, folder, "0.3.35", "py3-none-any")
+    request = *mirror(index, "llama-cpp"), LLAMA
+    hardware(machine(ARC))
+    run = install(*request)
+    assert "Verified: llama-cpp-python computed on the GPU" in run.out, run.err
+    for target in (machine(ARC), machine(IRIS), H100, CPU):
+        hardware(target)
+        assert "Nothing to install" in install(*request).out
+
+
+def test_doctor_does_not_send_a_jetson_user_to_reinstall_for_cudss(cli, profile, tmp_path):
+    log = tmp_path / "error.log"
+    log.write_text(
+        "Traceback (most recent call last):\n"
+        '  File "/venv/site-packages/torch/__init__.py", line 416, in <module>\n'
+        "    from torch._C import *  # noqa: F403\n"
+        "ImportError: libcudss.so.0: cannot open shared object file: No such file or directory\n"
+    )
+    run = cli("doctor", "--machine", profile(ORIN), "--error", log)
+    assert "apt-get install cudss" in run.out and "Reinstalling helps" not in run.out

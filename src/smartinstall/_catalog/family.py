@@ -140,6 +140,7 @@ class Offer:
     platforms: Words = ("*",)
     for_gpus: Words = ()  # its builds are for just these, so look here only on a machine with one
     for_toolkit: VersionRange = ""  # look here only with this system CUDA, or if the user wrote a GPU variant
+    default_for: Words = ()  # look here only with one of these GPUs, or if its variant is written or installed
     with_lead: bool = False  # look here only for a lead from the same vendor index
     vendor_index: Annotated[str, Key("vendor")] = ""  # default: the installer's own indexes
     pages: Annotated[Words, _check_page] = ()  # templates of paths below the vendor index's address

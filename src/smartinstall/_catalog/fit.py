@@ -26,7 +26,7 @@ def hardware_incompatibility(build: Build, gpu: Gpu, machine: Machine) -> Incomp
     variant, architecture = build.variant, architecture_of(gpu)
     if gpu.vendor == "apple" and "apple" in build.facts.gpus:
         return _check_macos_version(build, machine)
-    if variant.kind == "directml":  # runs on any GPU
+    if variant.takes_any_gpu:
         return None
     if variant.vendor is None:
         return Incompatibility(Cause.CPU_BUILD_ON_GPU_MACHINE, "is a CPU build")

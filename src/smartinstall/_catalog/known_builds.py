@@ -25,6 +25,8 @@ def known_builds(family: Family, machine: Machine) -> list[Build]:
         toolkit_suits = in_range(Version(machine.cuda_toolkit or "0"), offer.for_toolkit)
         if offer.on_request or not toolkit_suits or not is_offered_to(machine, offer):
             continue
+        if not is_default_for(machine, offer):
+            continue
         rules = _lead_rules(family, offer, machine)
         for version in _versions_named(family, offer, rules):
             for variant in _variants_offered(offer, facts_from(rules, version, None)):
@@ -40,6 +42,15 @@ def is_offered_to(machine: Machine, offer: Offer) -> bool:
     if not matches(platform_of(machine), offer.platforms):
         return False
     return not offer.for_gpus or any(matches(architecture_of(gpu) or "", offer.for_gpus) for gpu in machine.gpus)
+
+
+def is_default_for(machine: Machine, offer: Offer) -> bool:
+    """Whether an offer's builds may be chosen unasked. In `default_for`, a vendor stands for its discrete GPUs."""
+    if not offer.default_for:
+        return True
+    names = [architecture_of(gpu) or "" for gpu in machine.gpus]
+    names += [gpu.vendor for gpu in machine.gpus if not gpu.integrated]
+    return any(matches(name, offer.default_for) for name in names)
 
 
 def _lead_rules(family: Family, offer: Offer, machine: Machine) -> list[Rule]:

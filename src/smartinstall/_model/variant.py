@@ -6,12 +6,12 @@ from typing import NamedTuple
 from .text import dotted, numbers
 
 _VENDORS = {"cu": "nvidia", "rocm": "amd", "xpu": "intel", "metal": "apple"}
-_FORM = re.compile(r"cpu|xpu|metal|directml|cu[0-9]{2,3}|rocm[0-9]{1,2}(?:\.[0-9]{1,2}){0,2}")
+_FORM = re.compile(r"cpu|xpu|metal|directml|vulkan|cu[0-9]{2,3}|rocm[0-9]{1,2}(?:\.[0-9]{1,2}){0,2}")
 _MENTION = re.compile(rf"(?<![a-z])(?:{_FORM.pattern}|gpu|rocm|cuda)")
 
 
 class Variant(NamedTuple):
-    kind: str  # cpu, cu, rocm, xpu, metal or directml
+    kind: str  # cpu, cu, rocm, xpu, metal, directml or vulkan
     version: tuple[int, ...] = ()  # a major alone, as in cu12, stands for any of its minors
 
     @classmethod
@@ -22,11 +22,14 @@ class Variant(NamedTuple):
         digits = text.removeprefix(kind)
         if kind == "cu" and not 10 <= int(digits) < 20:  # cu92 and cu126, as against cu12
             return cls(kind, divmod(int(digits), 10))
+        if kind == "rocm" and digits.isdigit() and int(digits) >= 30:  # rocm72, as against rocm10
+            return cls(kind, divmod(int(digits), 10))
         return cls(kind, numbers(digits))
 
     @classmethod
     def mentioned_in(cls, text: str) -> "Variant | None":
         """The variant in a label, name or extra: `pt23cu121`, `cupy-cuda12x`, `faiss-gpu`."""
+        text = text.replace("hip-radeon", "rocm7")  # llama-cpp-python's name for its ROCm build for Windows
         found = _MENTION.search(re.sub(r"cuda(?=[0-9])", "cu", text))
         if found is None:
             return None
@@ -34,8 +37,12 @@ class Variant(NamedTuple):
 
     @property
     def vendor(self) -> str | None:
-        """Whose GPUs it is for; None for the CPU, and for DirectML, which takes any."""
+        """Whose GPUs it is for; None for the CPU, and for those that take any GPU."""
         return _VENDORS.get(self.kind)
+
+    @property
+    def takes_any_gpu(self) -> bool:
+        return self.kind in ("directml", "vulkan")
 
     @property
     def cuda_major(self) -> int | None:
@@ -56,3 +63,4 @@ class Variant(NamedTuple):
 
 
 CPU = Variant("cpu")
+VULKAN = Variant("vulkan")

@@ -10,7 +10,7 @@ from packaging.version import Version
 from .._catalog.build import Build, BuildInfo, Identifier
 from .._catalog.catalog import Member
 from .._catalog.family import Family, Offer, in_range
-from .._catalog.known_builds import is_offered_to
+from .._catalog.known_builds import is_default_for, is_offered_to
 from .._catalog.wheel_tags import platform_of
 from .._environment.distributions import Distribution
 from .._model.causes import Cause, Incompatibility
@@ -174,6 +174,8 @@ class BuildFinder:
 
         def is_relevant(offer: Offer) -> bool:
             if not is_offered_to(target.machine, offer):
+                return False
+            if not is_default_for(target.machine, offer) and offer.stated_variant not in variants:
                 return False
             if offer.with_lead and offer.vendor_index != lead_index:
                 return False

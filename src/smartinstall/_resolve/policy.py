@@ -12,7 +12,7 @@ from .._machine.target import gpu_groups
 from .._model.causes import Cause, Incompatibility
 from .._model.errors import NoBuildError
 from .._model.text import listed, numbers
-from .._model.variant import CPU, Variant
+from .._model.variant import CPU, VULKAN, Variant
 from .user_requirements import FamilyRequest
 
 
@@ -103,8 +103,8 @@ class DevicePolicy:
     def sort_key(self, build: Build) -> tuple[object, ...]:
         """Orders the builds of one release that have the same score. Lower is better."""
         warnings = [line for gpu in self.gpus_driven_by(build) for line in gpu_warnings(build, gpu, self.machine)]
-        # DirectML serves any GPU and is the slower for it. Only CUDA builds are known to run with no GPU at all.
-        kind = {"cu": 0, "directml": 2}.get(build.variant.kind, 1)
+        # DirectML and Vulkan serve any GPU, so they come last. Only CUDA builds are known to run with no GPU at all.
+        kind = {"cu": 0, "directml": 2, "vulkan": 2}.get(build.variant.kind, 1)
         release = build.variant.version
         ideal = self._ideal_cuda_release(build) or release
         is_other_major, is_above = release[:1] != ideal[:1], release > ideal
@@ -116,7 +116,8 @@ class DevicePolicy:
         """The system's toolkit for a build that loads it, and otherwise the driver's level."""
         if not self.gpus or build.variant.kind != "cu":
             return None
-        return numbers(self.machine.cuda_toolkit or "") if build.facts.toolkit else cuda_level(self.machine)
+        toolkit = self.machine.cuda_toolkit
+        return numbers(toolkit) if toolkit and build.facts.toolkit else cuda_level(self.machine)
 
 
 def device_policy(
@@ -151,14 +152,16 @@ def device_policy(
 
     no_gpu_in_sight = not target.declared and all(gpu.integrated for gpu in machine.gpus)
     vendors_in_sight = [gpu.vendor for gpu in machine.gpus]
-    if no_gpu_in_sight and installed and installed[0].variant.vendor not in (None, *vendors_in_sight):
+    has_vulkan = any(build.variant == VULKAN for build in installed)
+    its_vendor_is_unseen = bool(installed) and installed[0].variant.vendor not in (None, *vendors_in_sight)
+    if no_gpu_in_sight and (its_vendor_is_unseen or (has_vulkan and not machine.gpus)):
         notice = f"No GPU is visible, so {installed[0]} keeps its variant; --machine cpu would replace it"
         variant = written or installed[0].variant
         return replace(policy, variant=variant, keeps_installed_variant=True, notice="" if written else notice)
 
     installed_lead = [build for build in installed if build.is_lead]
     for gpus in gpu_groups(machine):
-        if max_gpus := _most_gpus_driven(gpus, machine, installed_lead, published):
+        if max_gpus := _most_gpus_driven(gpus, machine, installed_lead, published, has_vulkan or written == VULKAN):
             return replace(policy, gpus=gpus, max_gpus=max_gpus, variant=target.variant)
 
     if target.variant:
@@ -193,10 +196,15 @@ def _guess_from_hints(hints: HostHints, written: Variant | None, cpu_will_do: bo
 
 
 def _most_gpus_driven(
-    gpus: Sequence[Gpu], machine: Machine, installed: Iterable[Build], published: Callable[[], Iterable[Build]]
+    gpus: Sequence[Gpu],
+    machine: Machine,
+    installed: Iterable[Build],
+    published: Callable[[], Iterable[Build]],
+    wants_vulkan: bool,
 ) -> int:
     """How many of these GPUs one build can drive. An installed build that drives them all saves a request."""
-    if machine.os == "linux" and all(gpu.vendor == "intel" and not architecture_of(gpu) for gpu in gpus):
+    is_small_intel = all(gpu.vendor == "intel" and not architecture_of(gpu) for gpu in gpus)
+    if machine.os == "linux" and is_small_intel and not wants_vulkan:
         return 0  # the graphics of most laptops, for which it is not worth asking any index
 
     def builds() -> Iterator[Build]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from .._catalog.fit import gpu_warnings, hardware_incompatibility
+from .._catalog.known_builds import is_default_for, is_offered_to
 from .._machine.model import Gpu
 from .._model.causes import Cause
 from .._model.text import listed
@@ -83,5 +84,9 @@ def _why_unused(gpu: Gpu, resolver: FamilyResolver, chosen: FamilyCandidate) -> 
         found = (hardware_incompatibility(build, gpu, policy.machine) for build in resolver.finder.published_leads())
         if reasons := [each.reason for each in found if each and each.cause is Cause.DRIVER_TOO_OLD]:
             return f"even the oldest {lead.package} for it {reasons[-1]}"
+    for offer in lead.family.offers_of(lead.package):
+        takes_any_gpu = (offer.stated_variant or CPU).takes_any_gpu
+        if takes_any_gpu and is_offered_to(policy.machine, offer) and not is_default_for(policy.machine, offer):
+            return f"the {offer.variant} build of {lead.package} may use it, but is taken only if you name its index"
     sentences = [f"no available build of {lead.package} can use it on this system", gpu.problem, lead.family.limits]
     return ". ".join(filter(None, sentences))
