@@ -22,14 +22,13 @@ class Variant(NamedTuple):
         digits = text.removeprefix(kind)
         if kind == "cu" and not 10 <= int(digits) < 20:  # cu92 and cu126, as against cu12
             return cls(kind, divmod(int(digits), 10))
-        if kind == "rocm" and digits.isdigit() and int(digits) >= 30:  # rocm72, as against rocm10
-            return cls(kind, divmod(int(digits), 10))
         return cls(kind, numbers(digits))
 
     @classmethod
     def mentioned_in(cls, text: str) -> "Variant | None":
         """The variant in a label, name or extra: `pt23cu121`, `cupy-cuda12x`, `faiss-gpu`."""
-        text = text.replace("hip-radeon", "rocm7")  # llama-cpp-python's name for its ROCm build for Windows
+        # llama-cpp-python's folders are called rocm72 and hip-radeon.
+        text = re.sub(r"rocm([5-9])([0-9])(?![0-9])", r"rocm\1.\2", text).replace("hip-radeon", "rocm7")
         found = _MENTION.search(re.sub(r"cuda(?=[0-9])", "cu", text))
         if found is None:
             return None
