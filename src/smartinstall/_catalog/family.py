@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from typing import Annotated, Literal
+from urllib.parse import unquote
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -13,6 +14,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from .._model.causes import Cause
+from .._model.releases import Link
 from .._model.text import numbers
 from .._model.variant import Variant
 from .schema import WHOLE_ITEMS, Key, Words
@@ -122,6 +124,7 @@ class FamilyPackage:
     versions: VersionRange = ""  # releases outside it are taken only if the request allows no other
     module: str = ""  # its top folder, given where the files in it record how it was built
     built_for: Pattern = ""  # its groups, in a local version, give the lead's major and minor version
+    label_only_in_filename: bool = False  # its wheels are renamed once built, so their metadata has no label
     compiles: bool = False  # with no fitting wheel, it is built from source
     smoke_test: Annotated[str, Key("proof")] = ""  # Python code that computes with it
 
@@ -137,10 +140,13 @@ class Offer:
     platforms: Words = ("*",)
     for_gpus: Words = ()  # its builds are for just these, so look here only on a machine with one
     for_toolkit: VersionRange = ""  # look here only with this system CUDA, or if the user wrote a GPU variant
+    default_for: Words = ()  # look here only with one of these GPUs, or if its variant is written or installed
     with_lead: bool = False  # look here only for a lead from the same vendor index
     vendor_index: Annotated[str, Key("vendor")] = ""  # default: the installer's own indexes
     pages: Annotated[Words, _check_page] = ()  # templates of paths below the vendor index's address
     folders: Annotated[Words, _check_variant] = ()  # the variants to try where the index does not list its folders
+    only_files: Words = ()  # patterns for the addresses of its builds, where its pages list other files too
+    skip_files: Words = ()  # patterns for the addresses of files that are known not to load
     variant: Annotated[str, _check_variant] = ""  # default: each file tells; with "cuda", it tells only the release
     extras: Annotated[Words, _check_extra] = ()  # the extras that select this variant
     on_request: bool = False  # look here only if the user wrote these extras
@@ -152,6 +158,13 @@ class Offer:
 
     def distribution_of(self, package: str) -> str:
         return self.distribution or package
+
+    def includes(self, link: Link) -> bool:
+        """Whether a file on its pages is one of its builds."""
+        if not self.only_files and not self.skip_files:
+            return True
+        address = unquote(link.url.partition("?")[0]) or link.filename  # a snapshot's link may have only a name
+        return matches(address, self.only_files or ("*",)) and not matches(address, self.skip_files)
 
     def pages_depend_on(self, *page_fields: str) -> bool:
         return any(f"{{{name}}}" in page for page in self.pages for name in page_fields)
