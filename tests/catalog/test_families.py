@@ -3,12 +3,16 @@
 import re
 
 import pytest
+from packaging.version import Version
 from support import ROOT
 from support.projects import sdist
 from support.wheels import LINUX, WINDOWS, Wheel, torch
 from support.world import A100, CPU, H100, PASCAL, mac, machine
 
 from smartinstall._catalog.catalog import SHIPPED, load_catalog, read_family
+from smartinstall._catalog.family import facts_from
+from smartinstall._catalog.known_builds import known_builds
+from smartinstall._machine.profile import from_profile
 
 DOCS = ROOT / "docs"
 RTX_ON_WINDOWS = machine("8.6", driver="581.57", os="windows")
@@ -373,3 +377,49 @@ def test_a_vendors_own_library_is_taken_in_the_leads_variant(plan, index):
     for variant in ("cu126", "rocm7.2"):
         index.add_vendor(variant, Wheel("mslk", f"1.1+{variant}"))
     assert plan(H100, "xformers").builds == ["torch 2.14.0 cu126", "xformers 0.0.36 cu126", "mslk 1.1 cu126"]
+
+
+def test_doctor_knows_the_documented_family_with_its_documented_symptom(cli, tmp_path):
+    symptoms = re.search(r"```toml\n(.*?)```", (DOCS / "doctor.md").read_text(encoding="utf-8"), re.S)[1]
+    (tmp_path / "acme.toml").write_text(documented_family() + symptoms)
+    (tmp_path / "log").write_text("RuntimeError: Acme was built without CUDA")
+
+    def helps(machine):
+        run = cli("doctor", "--json", "--catalog", "acme.toml", "--error", "log", "--machine", machine)
+        return run.json["findings"][0]["reinstall_helps"]
+
+    assert [helps(machine) for machine in ("h100", "gtx1080", "cpu", "sm_35")] == [True, True, False, False]
+
+
+def own_family(tmp_path, *rules):
+    head = 'format = 1\n[packages.own]\n[[offers]]\nsource = "t"\n'
+    (tmp_path / "own.toml").write_text(head + "".join(f'[[rules]]\nsource = "t"\n{rule}\n' for rule in rules))
+    return read_family(tmp_path / "own.toml")
+
+
+@pytest.mark.parametrize(("old", "new"), [("<2", ">=2"), ("<=2", ">2")])
+def test_the_known_builds_cover_both_sides_of_a_bound(tmp_path, old, new):
+    rules = [f'variants = "cu12*"\nversions = "{each}"\ngpus = "{gpus}"' for each, gpus in ((old, "6.1"), (new, "9.0"))]
+    builds = known_builds(own_family(tmp_path, *rules), from_profile(H100, "test"))
+    assert {build.facts.gpus for build in builds if build.variant.vendor} == {("6.1",), ("9.0",)}
+
+
+def test_a_later_rule_can_set_a_fact_back_to_its_default(tmp_path):
+    rules = own_family(tmp_path, "needs_gpu = true", 'versions = ">=2"\nneeds_gpu = false').rules
+    assert [facts_from(rules, Version(version), None).needs_gpu for version in ("1", "2")] == [True, False]
+
+
+def test_the_documented_optional_tables_choose_by_what_the_wheels_record(plan, index, tmp_path):
+    text = re.findall(r"```toml\n(.*?)```", (DOCS / "catalog.md").read_text(encoding="utf-8"), re.S)[1]
+    (tmp_path / "acme.toml").write_text(f"format = 1\n{text}")
+    for version, gpus in (("1.0", "sm_61 sm_90"), ("2.0", "sm_90")):
+        files = {"acme_kernels/_build.py": gpus}
+        kernels = Wheel("acme-kernels", f"{version}+cu126", ["acme-runtime-cu12"], LINUX, files)
+        vision = Wheel("acme-vision", f"{version}+cu126", [f"acme-kernels=={version}"], LINUX)
+        index.add_vendor("cu126", kernels, vision, base="/acme")
+    index.add_vendor("cu126", Wheel("acme-runtime-cu12", "1.0"), base="/acme")
+    run = plan(PASCAL, "--catalog", "acme.toml", *mirror(index, "acme"), "acme-vision")
+    assert run.builds == ["acme-kernels 1.0 cu126", "acme-vision 1.0 cu126", "acme-runtime-cu12 1.0 cu126"]
+    assert "turned off" in plan(PASCAL, "--catalog", "acme.toml", "acme-kernels").err
+    (tmp_path / "acme.toml").write_text(f"format = 1\n{text}".replace("module =", "#"))
+    assert "needs a package with a `module`" in plan(PASCAL, "--catalog", "acme.toml", "acme-kernels").err

@@ -150,3 +150,55 @@ def test_the_api(index, venv, hardware, capfd, profile):
 
 def test_a_dry_run_shows_where_each_build_is(install, index):
     assert f"From     {index.url}/whl/cpu/torch-2.15.0%2Bcpu-" in install("--dry-run", "torch").out
+
+
+def test_an_unforeseen_error_is_one_line_with_a_way_to_see_the_rest(cli, monkeypatch):
+    monkeypatch.setattr("smartinstall._cli.detect.run", lambda arguments: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        cli("detect")
+    monkeypatch.delenv("SMARTINSTALL_TRACEBACK")
+    run = cli("detect")
+    assert (run.code, run.err.count("\n")) == (1, 1)
+    assert "ZeroDivisionError" in run.err and "SMARTINSTALL_TRACEBACK=1" in run.err
+
+
+@pytest.mark.parametrize(
+    ("requirement", "code"),
+    [("torch===foo", 3), ("torch; 'gpu' in extras", 0), ("torch; 'a' ~= os_name", 0), ("huge", 0)],
+)
+def test_odd_requirements_are_no_traceback(plan, index, requirement, code):
+    index.add(Wheel("huge", "1.0", [f"plain>={'1' * 5000}"]))
+    assert plan(world.CPU, requirement).code == code
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links")
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "./loop",
+        "-r loop",
+        "-r r.txt",
+        "--python loop torch",
+        "--catalog loop torch",
+        "--machine ./loop torch",
+        "rewrite loop",
+    ],
+)
+def test_a_loop_of_links_is_a_usage_error(cli, tmp_path, arguments):
+    (tmp_path / "loop").symlink_to("loop")
+    (tmp_path / "r.txt").write_text("-r loop\n")
+    assert cli(*arguments.split()).code == 2
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="closes descriptors between fork and exec")
+@pytest.mark.parametrize("closed", [0, 1, 2])
+def test_a_closed_standard_stream(index, venv, closed):
+    command = [sys.executable, "-m", "smartinstall", "--python", venv.path, *index.options, "--machine", "cpu", "torch"]
+    done = subprocess.run(command, preexec_fn=lambda: os.close(closed), check=False)
+    assert (done.returncode, venv.installed()) == (0, {"torch": "2.15.0+cpu"})
+
+
+def test_the_api_honours_a_configured_dry_run(index, venv, monkeypatch):
+    monkeypatch.setenv("SMARTINSTALL_DRY_RUN", "1")
+    plan = smartinstall.install(["--index-url", f"{index.url}/simple", "torch"], python=venv.path, machine="cpu")
+    assert plan.packages and venv.installed() == {}

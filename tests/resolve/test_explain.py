@@ -5,7 +5,10 @@ from support.repository import MemoryRepository, chosen, resolve_on
 from support.wheels import LINUX, WINDOWS, Wheel, torch, torchvision
 from support.world import A100, CPU, H100, PASCAL, machine
 
+from smartinstall import NoBuildError
+from smartinstall._formats.requirement import parse_requirement
 from smartinstall._model.causes import Cause
+from smartinstall._resolve.inputs import PackageRules
 
 
 @pytest.fixture
@@ -166,3 +169,10 @@ def test_the_note_says_why_the_lead_is_not_the_newest(repository, target, reques
 @pytest.mark.parametrize("request_", ["torch", "torch<2.15"])
 def test_the_newest_release_that_the_user_allows_has_no_note(repository, request_):
     assert resolve_on(repository, H100, request_).pins[0].note == ""
+
+
+def test_a_refusal_blames_only_the_constraints_that_narrow_the_choice():
+    rules = PackageRules(constraints=tuple(map(parse_requirement, ["torch<=2.15.0", "torchvision<1", "torch>=2.15"])))
+    with pytest.raises(NoBuildError) as refusal:
+        resolve_on(MemoryRepository.with_torch(), PASCAL, "torch", rules=rules)
+    assert [hint for hint in refusal.value.hints if "limits" in hint] == ["torch>=2.15 (as asked) limits the choice."]

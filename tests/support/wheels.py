@@ -58,6 +58,10 @@ class Wheel:
     def sha256(self):
         return hashlib.sha256(self.data).hexdigest()
 
+    @property
+    def sha512(self):
+        return hashlib.sha512(self.data).hexdigest()
+
 
 def _digest(content):
     return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()

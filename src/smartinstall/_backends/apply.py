@@ -143,7 +143,7 @@ class Transaction:
         ]
 
     def _damaged_libraries(self, forced: Collection[str], installed: Distributions) -> list[str]:
-        """The builds need these, and the installer would take them for whole. A vendor index's libraries are pins."""
+        """Damaged libraries of the builds, which the installer would skip as installed. A vendor index's are pins."""
         needed = sorted(self.damaged & self.resolution.required & installed.keys())
         return [name for name in needed if name not in forced and not self.catalog.required_index(name)]
 

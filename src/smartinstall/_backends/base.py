@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from packaging.utils import canonicalize_name
 
-from .. import TYPE_CHECKING
 from .._catalog.catalog import Catalog, load_catalog
 from .._formats.options import PIP, UV, InstallOptions, Tool
 from .._model.errors import NoBuildError, ProofError, UsageError
@@ -57,7 +56,10 @@ class Backend(Protocol):
         """After `install`: the back end for what is left of the request, as conda leaves `pip:` lists to pip."""
 
     def preview_next(self, resolution: Resolution) -> Resolved | Progress | None:
-        """Before anything changes: the next back end's plan, or why there is none yet. Raises if that must fail."""
+        """Before anything changes: the next back end's plan, or why there is none yet.
+
+        It is called in a real install too, and raises if the next step is sure to fail.
+        """
 
 
 class Installation(NamedTuple):

@@ -31,7 +31,11 @@ _NO_RULES = PackageRules()
 
 
 def credentials_for(installer: Installer) -> Credentials:
-    return Credentials(installer.options.value("--keyring-provider") or "auto")
+    """Unless it is told to, uv never asks a keyring, and pip does not under --no-input."""
+    provider = installer.options.value("--keyring-provider") or "auto"
+    if provider == "auto" and (installer.name == "uv" or installer.options.has("--no-input")):
+        provider = "disabled"
+    return Credentials(provider)
 
 
 def open_indexes(

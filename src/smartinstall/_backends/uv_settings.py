@@ -77,8 +77,8 @@ def _options_in(table: Table) -> Iterator[Option]:
     searched = [index for index in table.indexes if not index.get("explicit")]
     for index in searched:
         if index.get("format") == "flat":
-            yield Option("--find-links", index_address(table, index))
-        elif not index.get("default"):
+            yield Option("--flat-index", index_address(table, index))  # no real option, as only a file can say this
+        if not index.get("default"):
             yield Option("--index", index_address(table, index))
     for spec in OPTIONS:
         value = table.settings.get(spec.uv_setting)
@@ -89,7 +89,7 @@ def _options_in(table: Table) -> Iterator[Option]:
                 is_place = spec.name in ("--index-url", "--extra-index-url", "--find-links")
                 yield Option(spec.name, table.address(item) if is_place else str(item))
     for index in reversed(searched):  # the first of them counts
-        if index.get("default") and index.get("format") != "flat":
+        if index.get("default"):
             yield Option("--default-index", index_address(table, index))
 
 

@@ -152,7 +152,7 @@ class WheelBackend:
             own_requirements=tuple(applicable(ourselves.metadata.requires, self.markers)) if ourselves else (),
             on_cpu=self.context.families_on_cpu(),
             require_gpu=settings.require_gpu,
-            upgrade=self.options.upgrade or self.for_new_environment,  # which has no earlier choice to keep
+            upgrade=self.options.upgrade or self.for_new_environment,  # a new one has nothing to keep
             no_deps=self.options.no_deps or self.request.has_lock,
             whole_graph=whole_graph,
             explain=settings.explain,
@@ -303,7 +303,7 @@ def _as_installers_own(resolution: Resolution) -> Iterator[None]:
 
 
 def _import_ahead() -> None:
-    """These are otherwise imported on first use, by when the installer may have replaced their libraries."""
+    """Import now what is otherwise imported on first use, as the install may replace our own dependencies."""
     for module in ("smartinstall._index.http", "smartinstall._inspect.archives", "packaging.metadata", "platformdirs"):
         import_module(module)
 

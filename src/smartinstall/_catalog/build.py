@@ -11,6 +11,9 @@ from .._model.metadata import Metadata, applicable
 from .._model.variant import CPU, Variant
 from .catalog import Catalog, Member
 from .family import BuildFacts, Family, Offer, Rule, facts_from, rules_for
+from .schema import Words
+
+_EVERY_NVIDIA_GPU = ("3.5+",)  # that the build's CUDA release knows; assumed where there is nothing to go by
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +71,20 @@ class BuildInfo(NamedTuple):
     gpus: tuple[str, ...] = ()
 
 
+class _File(NamedTuple):
+    """What there is to go by."""
+
+    offer: Offer
+    version: Version
+    rules: list[Rule]
+    last_checked: Version  # the newest release that the rules were checked against
+    inspect: Callable[[], BuildInfo]
+
+    @property
+    def last_known(self) -> Version:
+        return min(self.version, self.last_checked)
+
+
 class Identifier:
     """Tells which build a distribution is, on one platform.
 
@@ -99,38 +116,11 @@ class Identifier:
         name = offer.distribution_of(package.name)
         rules = rules_for(family, package.name, name, self._platform, offer.vendor_index)
         last_checked = Version(family.checked_up_to) if family.checked_up_to and member.is_lead else version
-        last_known = min(version, last_checked)
-
-        unchecked = False
-        if offer.variant == "lead":
-            variant = lead_variant or CPU
-        elif offer.stated_variant and offer.variant != "cuda":
-            variant = offer.stated_variant
-        else:
-            found = declared_variant or self._unlabelled_variant(rules, version, offer, lead_variant, inspect)
-            if found is None and lead_variant is None:
-                found = Variant.parse(_latest_facts_with("unlabelled", rules, last_known, None).unlabelled)
-                unchecked = found is not None
-            variant = found or CPU
-            if offer.variant == "cuda" and variant.kind != "cu":
-                variant, unchecked = Variant("cu"), True
-
+        file = _File(offer, version, rules, last_checked, inspect)
+        variant, variant_is_assumed = self._variant(file, declared_variant, lead_variant)
         facts = facts_from(rules, version, variant)
-        rules_know_gpus = facts.gpus and version.release[:2] <= last_checked.release[:2]
-        if offer.for_gpus:
-            facts = replace(facts, gpus=offer.for_gpus)
-        elif not member.is_lead:
-            if variant.vendor and not facts.gpus:  # a companion runs wherever its lead does
-                facts = replace(facts, gpus=("any",))
-        elif self._gpus_matter(variant) and not rules_know_gpus:
-            info = inspect()
-            gpus = info.gpus or facts.gpus or _latest_facts_with("gpus", rules, last_known, variant).gpus
-            if not gpus and variant.kind == "cu":
-                gpus = ("3.5+",)  # with nothing to go by, every GPU that its CUDA release knows
-            facts = replace(facts, gpus=gpus)
-            confirmed = info.gpus or (offer.variant and self._variant_required_by(info, offer))
-            unchecked = unchecked or not confirmed
-
+        gpus, gpus_are_assumed = self._gpus(file, variant, facts.gpus, is_lead=member.is_lead)
+        facts = replace(facts, gpus=gpus)
         if package.built_for and (found_lead := re.search(package.built_for, version.local or "")):
             facts = replace(facts, requires=(*facts.requires, f"{family.lead}=={'.'.join(found_lead.groups())}.*"))
         return Build(
@@ -142,28 +132,53 @@ class Identifier:
             extras=offer.extras,
             vendor_index=offer.vendor_index,
             facts=facts,
-            unchecked=unchecked,
+            unchecked=variant_is_assumed or gpus_are_assumed,
         )
 
-    def _gpus_matter(self, variant: Variant) -> bool:
-        return variant.vendor is not None and (self._gpu_vendors is None or variant.vendor in self._gpu_vendors)
+    def _variant(self, file: _File, declared: Variant | None, lead_variant: Variant | None) -> tuple[Variant, bool]:
+        """The variant, and whether it is only assumed."""
+        offer = file.offer
+        if offer.variant == "lead":
+            return lead_variant or CPU, False
+        if offer.stated_variant and offer.variant != "cuda":
+            return offer.stated_variant, False
+        variant, is_assumed = declared or self._unlabelled_variant(file, lead_variant), False
+        if variant is None and lead_variant is None:
+            variant = Variant.parse(_latest_facts_with("unlabelled", file.rules, file.last_known, None).unlabelled)
+            is_assumed = variant is not None
+        if offer.variant == "cuda" and (variant or CPU).kind != "cu":  # it is for CUDA, but nothing says for which
+            return Variant("cu"), True
+        return variant or CPU, is_assumed
 
-    def _unlabelled_variant(
-        self,
-        rules: list[Rule],
-        version: Version,
-        offer: Offer,
-        lead_variant: Variant | None,
-        inspect: Callable[[], BuildInfo],
-    ) -> Variant | None:
+    def _unlabelled_variant(self, file: _File, lead_variant: Variant | None) -> Variant | None:
         """The variant of a file with no label: from the rules, else from inside the file."""
-        by_rule = facts_from(rules, version, None).unlabelled
+        by_rule = facts_from(file.rules, file.version, None).unlabelled
         if by_rule == "lead":
             return lead_variant or CPU
         if variant := Variant.parse(by_rule):
             return variant
-        info = inspect()
-        return Variant.parse(info.variant) or self._variant_required_by(info, offer)
+        info = file.inspect()
+        return Variant.parse(info.variant) or self._variant_required_by(info, file.offer)
+
+    def _gpus(self, file: _File, variant: Variant, by_rule: Words, *, is_lead: bool) -> tuple[Words, bool]:
+        """The GPUs that it has kernels for, and whether they are only assumed."""
+        if file.offer.for_gpus:
+            return file.offer.for_gpus, False
+        if not is_lead:  # a companion runs wherever its lead does
+            return by_rule or (("any",) if variant.vendor else ()), False
+        is_checked = file.version.release[:2] <= file.last_checked.release[:2]
+        if (by_rule and is_checked) or not self._gpus_matter(variant):
+            return by_rule, False
+        info = file.inspect()
+        if info.gpus:
+            return info.gpus, False
+        gpus = by_rule or _latest_facts_with("gpus", file.rules, file.last_known, variant).gpus
+        if not gpus and variant.kind == "cu":
+            gpus = _EVERY_NVIDIA_GPU
+        return gpus, not (file.offer.variant and self._variant_required_by(info, file.offer))
+
+    def _gpus_matter(self, variant: Variant) -> bool:
+        return variant.vendor is not None and (self._gpu_vendors is None or variant.vendor in self._gpu_vendors)
 
     def _variant_required_by(self, info: BuildInfo, offer: Offer) -> Variant | None:
         major = self._catalog.cuda_major_required_by(applicable(info.metadata.requires, self._markers, offer.extras))

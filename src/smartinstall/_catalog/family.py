@@ -202,6 +202,7 @@ class Rule(BuildFacts):
     variants: Words = ("*",)
     platforms: Words = ("*",)
     vendor_indexes: Annotated[Words, Key("vendors")] = ("*",)
+    stated: frozenset[str] = frozenset()  # the keys that the file gives, as one may set a fact back to its default
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -389,7 +390,7 @@ def rules_for(family: Family, package: str, distribution: str, platform: str, ve
     ]
 
 
-_UNSTATED = vars(BuildFacts())
+_FACTS = vars(BuildFacts()).keys()
 
 
 def facts_from(rules: Iterable[Rule], version: Version, variant: Variant | None) -> BuildFacts:
@@ -404,6 +405,6 @@ def facts_from(rules: Iterable[Rule], version: Version, variant: Variant | None)
             and in_range(version, rule.versions)
             and matches(version.local or "", rule.labels)
         ):
-            stated = {key: getattr(rule, key) for key, default in _UNSTATED.items() if getattr(rule, key) != default}
+            stated = {key: getattr(rule, key) for key in _FACTS & rule.stated}
             facts = replace(facts, **{**stated, "requires": facts.requires + rule.requires})
     return facts

@@ -29,9 +29,11 @@ def known_builds(family: Family, machine: Machine) -> list[Build]:
             continue
         rules = _lead_rules(family, offer, machine)
         for version in _versions_named(family, offer, rules):
-            for variant in _variants_offered(offer, facts_from(rules, version, None)):
+            for variant in _variants_offered(family, offer, facts_from(rules, version, None)):
                 build = _described_build(family, offer, machine, version, variant)
-                if variant.vendor and not build.facts.gpus and not offer.folders:
+                # Among folders that have rules, one with no GPUs is one that this release was not built for.
+                is_unpublished = offer.folders and any(rule.gpus for rule in rules)
+                if variant.vendor and not build.facts.gpus and not is_unpublished:
                     build = replace(build, facts=replace(build.facts, gpus=("any",)))
                 builds[variant, build.facts] = build
     return sorted(builds.values(), key=lambda build: (build.version, build.variant), reverse=True)
@@ -65,18 +67,26 @@ def _described_build(family: Family, offer: Offer, machine: Machine, version: Ve
 
 
 def _versions_named(family: Family, offer: Offer, rules: list[Rule]) -> list[Version]:
-    """The versions that appear in any range. Facts change only at these, so they stand for all others."""
+    """A version from each stretch between the bounds of the ranges, as the facts change only at those."""
     limits = family.packages[family.lead].versions, offer.versions
     ranges = " ".join([*limits, family.checked_up_to, *(rule.versions for rule in rules)])
-    versions = {Version(text) for text in re.findall(r"\d+(?:\.\d+)*", ranges) or ["1"]}
+    bounds = re.findall(r"\d+(?:\.\d+)*", ranges) or ["1"]
+    just_above = [f"{bound}.0.0.1" for bound in re.findall(r"(?:>|<=)\s*(\d+(?:\.\d+)*)", ranges)]
+    is_open_below = any(rule.gpus and rule.versions.startswith("<") for rule in rules)
+    versions = set(map(Version, [*bounds, *just_above, *(["0"] if is_open_below else [])]))
     return sorted(version for version in versions if all(in_range(version, limit) for limit in limits))
 
 
-def _variants_offered(offer: Offer, facts: BuildFacts) -> list[Variant]:
+def _variants_offered(family: Family, offer: Offer, facts: BuildFacts) -> list[Variant]:
     if offer.stated_variant and offer.variant != "cuda":
         return [offer.stated_variant]
-    variants = list(filter(None, map(Variant.parse, offer.folders or [facts.unlabelled])))
-    return variants or [offer.stated_variant or CPU]
+    if variants := list(filter(None, map(Variant.parse, offer.folders or [facts.unlabelled]))):
+        return variants
+    if any(each.variant or each.folders for each in family.offers) or any(rule.unlabelled for rule in family.rules):
+        return [offer.stated_variant or CPU]
+    # Only the files' labels tell. The rules may name some, and with none there could be a build for any GPU.
+    in_rules = [Variant.mentioned_in(pattern) for rule in family.rules if rule.gpus for pattern in rule.variants]
+    return [CPU, *(list(filter(None, in_rules)) or map(Variant, ("cu", "rocm", "xpu")))]
 
 
 def machine_tag(target: Target, catalog: Catalog) -> str:

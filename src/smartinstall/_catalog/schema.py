@@ -15,6 +15,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_o
 from .._model.text import listed
 
 _T = TypeVar("_T")
+_STATED = "stated"  # a field of this name is no key: it gets the names of the fields that the table gives
 
 Words = tuple[str, ...]  # a list of strings, or one string with spaces between the items
 WHOLE_ITEMS = "whole items"  # the items may hold spaces, so one string is not split into a list
@@ -51,13 +52,15 @@ def read_table(schema: type[_T], table: object, where: str = "", *, check_values
     for key, field in known.items():
         if field.required and key not in table:
             raise SchemaError(prefix + key, "is required")
+    if hasattr(schema, _STATED):
+        values[_STATED] = frozenset(values)
     return schema(**values)
 
 
 @cache
 def _fields_by_key(schema: type) -> dict[str, _Field]:
     by_key = {}
-    for field in fields(schema):
+    for field in (each for each in fields(schema) if each.name != _STATED):
         kind, *notes = get_args(field.type) if get_origin(field.type) is Annotated else [field.type]
         if get_origin(kind) is UnionType:  # `X | None` is a table that may be left out
             kind = get_args(kind)[0]

@@ -30,9 +30,11 @@ def parser() -> Parser:
 
 def run(arguments: list[str]) -> int:
     given, rest = parser().parse_known_args(arguments)
+    from .._backends.base import tool_of
     from .._formats.options import Option, parse_arguments
+    from .._system.settings import load_settings
 
-    words = parse_arguments(rest)
+    words = parse_arguments(rest, tool_of(load_settings({"installer": given.installer})))
     names = [word for word in words if isinstance(word, str)]
     options = [word for word in words if isinstance(word, Option)]
     if unknown := [option.argument for option in options if not option.is_known]:
@@ -49,10 +51,13 @@ def _check(names: list[str], given: Namespace, pip_arguments: list[str]) -> int:
     from .._backends.base import Context
     from .._operations.rewrite import would_change
     from .._system.settings import load_settings
+    from .plans import Reporter
 
     values = vars(given)
-    context = Context.load(load_settings(values | {key: values[key] or unset for key, unset in _UNSET.items()}))
-    stale = [name for name in names if would_change(context, *_read(name), pip_arguments)]
+    settings = load_settings(values | {key: values[key] or unset for key, unset in _UNSET.items()})
+    with Reporter(settings) as reporter:
+        context = Context.load(settings, reporter)
+        stale = [name for name in names if would_change(context, *_read(name), pip_arguments)]
     for name in stale:
         output.progress(f"{name} would change; run `smartinstall rewrite {name} --in-place`")
     return SmartinstallError.exit_code if stale else 0

@@ -56,7 +56,7 @@ class MatchContext:
 
     @property
     def family(self) -> Family | None:
-        """If nothing tells, the reference family, whose builds reach the most GPUs."""
+        """The family that the message is about; torch if the log names none."""
         catalog = self.doctor.catalog
         member = catalog.member(self.package or catalog.reference_family.lead)
         return member.family if member else None

@@ -6,9 +6,8 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .. import TYPE_CHECKING
 from .._catalog.build import BuildInfo
 from .._catalog.family import InspectionRule
 from .._model.errors import IndexFailure
@@ -128,7 +127,10 @@ class IndexClient:
 
     def download(self, url: str) -> bytes:
         """A small file, whole."""
-        return self._download(self.credentials.take_from(url)).body
+        response = self._download(self.credentials.take_from(url))
+        if response.status != 200:
+            raise IndexFailure(url, f"HTTP {response.status}")
+        return response.body
 
     def _inspect(self, link: Link, rules: tuple[InspectionRule, ...]) -> BuildInfo | None:
         """A file's metadata, and what the rules find in it. None if that would take a large download."""
@@ -153,8 +155,9 @@ class IndexClient:
             return None
         if info and any(line != without_credentials(line) for line in info.metadata.requires if "://" in line):
             return info  # a private package may name another by a URL with a password
-        for answered in {rules, ()}:  # the metadata alone is often wanted next
-            self._cache.put("files", (file_key, answered), info or [])
+        self._cache.put("files", (file_key, rules), info or [])
+        if rules and info:  # the metadata alone is often wanted next
+            self._cache.put("files", (file_key, ()), BuildInfo(info.metadata))
         return info
 
     def _inspect_remote(self, link: Link, rules: Sequence[InspectionRule]) -> BuildInfo | None:

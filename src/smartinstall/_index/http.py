@@ -109,7 +109,7 @@ class Http:
             headers=headers,
             # As bytes, or requests would encode a password as Latin-1.
             auth=login and (login[0].encode(), login[1].encode()),  # type: ignore[arg-type]
-            proxies=dict.fromkeys(("http", "https"), settings.proxy) if settings.proxy else None,
+            proxies=dict.fromkeys(("http", "https"), settings.proxy) if settings.proxy is not None else None,
             timeout=(min(_CONNECT_SECONDS, self._stall_seconds), self._stall_seconds),
             stream=True,
         )

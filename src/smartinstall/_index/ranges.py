@@ -4,10 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
-from .. import TYPE_CHECKING
 from .._catalog.build import BuildInfo
 from .._catalog.family import InspectionRule
 from .._inspect.archives import ARCHIVE_ERRORS, RangeFile, inspect_wheel

@@ -81,7 +81,7 @@ class IndexRepository:
         return self._read_project(location, description)
 
     def is_cached(self, project: str) -> bool:
-        pages = (f"{index}/{project}/" for index in self._installer_indexes(project))
+        pages = (self._page_of(index, project) for index in self._installer_indexes(project))
         return all(map(self._client.is_cached, pages))
 
     def has_used_network(self) -> bool:
@@ -114,6 +114,10 @@ class IndexRepository:
             return []
         return [url.rstrip("/") for url in (*settings.extra_index_urls, settings.index_url or self._default_index())]
 
+    def _page_of(self, index: str, project: str) -> str:
+        flat = (url for url in self._client.settings.flat_indexes if url.rstrip("/") == index)
+        return next(flat, f"{index}/{project}/")
+
     def _find_releases(self, project: str) -> Releases:
         settings, indexes = self._client.settings, self._installer_indexes(project)
         links = [link for url in settings.find_links for link in self._links_on_extra_index(url, url)]
@@ -121,15 +125,15 @@ class IndexRepository:
             if number == len(indexes):
                 found = self._links_on_main_index(index, project)
             else:
-                found = self._links_on_extra_index(index, f"{index}/{project}/")
+                found = self._links_on_extra_index(index, self._page_of(index, project))
             links += found
-            if found and settings.first_index_wins:
+            if settings.first_index_wins and number < len(indexes) and releases_of(project, found):
                 break
         return releases_of(project, links)
 
     def _links_on_main_index(self, index: str, project: str) -> list[Link]:
         try:
-            page = self._client.page(f"{index}/{project}/")
+            page = self._client.page(self._page_of(index, project))
         except NotCached:
             return self._links_in_snapshot(snapshots.DEFAULT_INDEX, project)
         except Forbidden:

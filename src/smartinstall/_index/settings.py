@@ -12,13 +12,14 @@ class IndexSettings:
     index_url: str | None = None  # None: pip's default
     extra_index_urls: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
+    flat_indexes: tuple[str, ...] = ()  # those of the indexes that are one page of all their files
     no_index: bool = False
     first_index_wins: bool = False  # uv's way: extra indexes first, and no further once one has the name
     package_indexes: Mapping[str, str] = field(default_factory=dict)  # the one index that each of these comes from
     trusted_hosts: tuple[str, ...] = ()
     cert: str | None = None
     client_cert: str | None = None
-    proxy: str | None = None
+    proxy: str | None = None  # None: as the environment variables say; empty: none
     timeout: float = 15
     retries: int = 2
 
@@ -45,12 +46,13 @@ class IndexSettings:
             index_url=index and as_url(index),
             extra_index_urls=tuple(map(as_url, every("--extra-index-url"))),
             find_links=tuple(map(as_url, every("--find-links"))),
+            flat_indexes=tuple(map(as_url, every("--flat-index"))),
             no_index="--no-index" in values,
             first_index_wins=last("--index-strategy") == "first-index",
             trusted_hosts=every("--trusted-host"),
             cert=last("--cert"),
             client_cert=last("--client-cert"),
-            proxy=last("--proxy"),
+            proxy=last("--proxy") or ("" if {"--proxy", "--no-proxy-env"} & values.keys() else None),
             timeout=timeout if timeout > 0 else cls.timeout,
             retries=retries,
         )

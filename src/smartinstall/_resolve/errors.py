@@ -71,12 +71,23 @@ def _reasons(failure: NoMatchingBuild | Conflict) -> list[str]:
     if isinstance(failure, Conflict):
         return [f"{' conflicts with '.join(map(str, pair))}." for pair in _contradictions(failure).values()]
     unasked_limits = []
-    for dependencies in failure.wanted.values():
+    for package, dependencies in failure.wanted.items():
         limits = [dependency for dependency in dependencies if dependency.specifier]
         if contradictory(limits):
             return [f"These contradict each other: {listed(limits)}."]
-        unasked_limits += [f"{limit} limits the choice." for limit in limits if not limit.is_user_requested]
+        unasked_limits += [f"{limit} limits the choice." for limit in limits if _narrows(limit, package, failure)]
     return unasked_limits + (_why_installed_lead_fails(failure) or _why_published_leads_fail(failure))
+
+
+def _narrows(limit: Dependency, package: str, failure: NoMatchingBuild) -> bool:
+    """Whether a limit that the user did not ask for rules out a release that they would have taken."""
+    if not limit.is_constraint:
+        return not limit.is_user_requested
+    resolver = failure.resolver
+    if package != resolver.family.lead:
+        return package in resolver.companion_packages(failure.wanted)
+    asked = [each for each in failure.wanted[package] if each.is_user_requested]
+    return resolver.finder.releases(package, asked) != resolver.finder.releases(package, [*asked, limit])
 
 
 def _why_installed_lead_fails(failure: NoMatchingBuild) -> list[str]:
@@ -85,7 +96,7 @@ def _why_installed_lead_fails(failure: NoMatchingBuild) -> list[str]:
     kept = resolver.kept_lead(failure.restrictions)
     if kept is None:
         return []
-    found = resolver.check(kept, failure.wanted.get(resolver.family.lead, ()), failure.restrictions)
+    found = resolver.why_rejected(kept, failure.wanted.get(resolver.family.lead, ()), failure.restrictions)
     reason = found.reason if found else f"has no fitting {listed(resolver.companion_packages(failure.wanted))}"
     if kept.from_conda:
         why_kept = "conda installed it, so pip must leave it alone: use --installer conda."
@@ -112,4 +123,9 @@ def _why_published_leads_fail(failure: NoMatchingBuild) -> list[str]:
                 continue
             advice = candidate.build.facts.advice if candidate and rejection.cause is Cause.MISSING_CUDA_LIBRARY else ""
             by_cause.setdefault(rejection.cause, f"{rejection}. {advice}".strip())
-    return list(by_cause.values())[:_MOST_REASONS] or [f"The indexes have no {lead} for this system and hardware."]
+    if by_cause:
+        return list(by_cause.values())[:_MOST_REASONS]
+    offered_at = [offer.vendor_index for offer in resolver.family.offers_of(lead)]
+    if all(index and index not in resolver.finder.repository.vendor_indexes for index in offered_at):
+        return [f"Only the {listed(offered_at)} index has {lead}, and that is turned off."]
+    return [f"The indexes have no {lead} for this system and hardware."]

@@ -36,29 +36,33 @@ def judge_release(
         found = None
         if candidate.link and not candidate.link.yanked:
             # What the hardware rules out says more than what a requirement does, so leave those aside at first.
-            found = resolver.check(candidate, (), restrictions)
-        found = found or resolver.check(candidate, wanted.get(lead, ()), restrictions)
-        found = found or _check_companions(resolver, candidate, wanted, restrictions)
+            found = resolver.why_rejected(candidate, (), restrictions)
+        found = found or resolver.why_rejected(candidate, wanted.get(lead, ()), restrictions)
+        found = found or _companions_incompatibility(resolver, candidate, wanted, restrictions)
         yield Verdict(candidate, Rejection(str(candidate.build), *found) if found else None)
 
 
-def _check_companions(
+def _companions_incompatibility(
     resolver: FamilyResolver, lead: BuildCandidate, wanted: FamilyDependencies, restrictions: Restrictions
 ) -> Incompatibility | None:
     if any(resolver.with_companions(lead, wanted, restrictions)):
         return None
     for package in resolver.companion_packages(wanted):
         companions = list(resolver.companions(package, lead.build, wanted, restrictions))
-        if not all(resolver.check_metadata(each, (lead, each), wanted) for each in companions):
+        if not all(resolver.why_metadata_rejects(each, (lead, each), wanted) for each in companions):
             continue
         dependencies = wanted.get(package, ())
         limit = str(dependencies[0].specifier) if dependencies else ""
         only_installed = all(dependency.is_constraint for dependency in dependencies)
         reason = f"has no {package}{limit}{', which is installed,' if only_installed else ''} to go with it"
-        if limit and companions and (found := resolver.check_metadata(companions[0], (lead, companions[0]), wanted)):
+        if (
+            limit
+            and companions
+            and (found := resolver.why_metadata_rejects(companions[0], (lead, companions[0]), wanted))
+        ):
             reason += f": {companions[0].build} {found.reason}"
         return Incompatibility(Cause.FAMILY_MISMATCH, reason)
-    found = resolver.check_metadata(lead, (lead,), wanted)
+    found = resolver.why_metadata_rejects(lead, (lead,), wanted)
     return found or Incompatibility(Cause.FAMILY_MISMATCH, "has no set of companions that fit together")
 
 

@@ -142,7 +142,7 @@ class FamilyResolver:
         return self.inputs.upgrade or not request.versions[package].contains(installed.version, prereleases=True)
 
     def _is_right(self, lead: Build) -> bool:
-        """Whether it is of the variant that the user wrote, if any, and no build would serve the machine better."""
+        """A right build is of the variant that the user wrote, if any, and none would serve the machine better."""
         if self.request.variants and not self.request.names_variant_of(lead):
             return False
         return self.policy.is_best(lead) and not system_incompatibility(lead, self.policy.machine)
@@ -152,7 +152,7 @@ class FamilyResolver:
         candidates = [kept] if kept else self._leads_by_preference(dependencies, restrictions)
         seen = set()
         for candidate in candidates:
-            if candidate not in seen and not self.check(candidate, dependencies, restrictions):
+            if candidate not in seen and not self.why_rejected(candidate, dependencies, restrictions):
                 seen.add(candidate)
                 yield candidate
 
@@ -207,7 +207,7 @@ class FamilyResolver:
 
     # Judging one build
 
-    def check(
+    def why_rejected(
         self,
         candidate: BuildCandidate,
         dependencies: Sequence[Dependency],
@@ -217,13 +217,19 @@ class FamilyResolver:
         """Why a lead, or a companion of `lead`, cannot be taken. This does not read its metadata."""
         build = candidate.build
         return (
-            self._check_request(candidate, dependencies)
+            self._request_incompatibility(candidate, dependencies)
             or system_incompatibility(build, self.policy.machine)
-            or _check_cuda_major(build, restrictions)
-            or (self._check_companion(candidate, dependencies, lead) if lead else self._check_lead(build, restrictions))
+            or _cuda_major_incompatibility(build, restrictions)
+            or (
+                self._companion_incompatibility(candidate, dependencies, lead)
+                if lead
+                else self._lead_incompatibility(build, restrictions)
+            )
         )
 
-    def _check_request(self, candidate: BuildCandidate, dependencies: Sequence[Dependency]) -> Incompatibility | None:
+    def _request_incompatibility(
+        self, candidate: BuildCandidate, dependencies: Sequence[Dependency]
+    ) -> Incompatibility | None:
         build, link = candidate.build, candidate.link
         for dependency in dependencies:
             if not dependency.allows(build.version):
@@ -235,7 +241,7 @@ class FamilyResolver:
             return Incompatibility(Cause.REQUEST, "is not among the lock file's hashes")
         return None
 
-    def _check_lead(self, build: Build, restrictions: Restrictions) -> Incompatibility | None:
+    def _lead_incompatibility(self, build: Build, restrictions: Restrictions) -> Incompatibility | None:
         if build.compiled and self._keeps_compiled_lead(build):
             return None
         cannot_load = build.facts.needs_gpu and not self.policy.score(build).has_device
@@ -245,7 +251,7 @@ class FamilyResolver:
             return self.policy.why_not_best(build)
         return None
 
-    def _check_companion(
+    def _companion_incompatibility(
         self, candidate: BuildCandidate, dependencies: Sequence[Dependency], lead: Build
     ) -> Incompatibility | None:
         build = candidate.build
@@ -258,7 +264,7 @@ class FamilyResolver:
                     return found
         return None
 
-    def check_metadata(
+    def why_metadata_rejects(
         self, candidate: BuildCandidate, chosen: Iterable[BuildCandidate], wanted: FamilyDependencies
     ) -> Incompatibility | None:
         """Why a build's own requirements rule it out, beside the builds that are chosen so far."""
@@ -322,7 +328,7 @@ class FamilyResolver:
         any_fits = False
         for candidate in candidates:
             members = so_far.members if is_lead else (*so_far.members, candidate)
-            if self.check_metadata(candidate, members, wanted):
+            if self.why_metadata_rejects(candidate, members, wanted):
                 continue
             any_fits = True
             now_wanted = dict(wanted)
@@ -340,11 +346,11 @@ class FamilyResolver:
     def companions(
         self, package: str, lead: Build, wanted: FamilyDependencies, restrictions: Restrictions
     ) -> Iterator[BuildCandidate]:
-        """The builds of one companion that pass `check` beside `lead`, best first."""
+        """The builds of one companion that nothing rejects beside `lead`, best first."""
         dependencies = wanted.get(package, ())
 
         def fitting(candidates: Iterable[BuildCandidate]) -> list[BuildCandidate]:
-            return [each for each in candidates if not self.check(each, dependencies, restrictions, lead)]
+            return [each for each in candidates if not self.why_rejected(each, dependencies, restrictions, lead)]
 
         def sort_key(candidate: BuildCandidate) -> tuple[bool, bool, int]:
             build = candidate.build
@@ -380,14 +386,14 @@ class FamilyResolver:
         wanted = {self.family.lead: on_lead, package: on_package}
         restrictions = Restrictions(best_only=False, keep_installed=False)
         return all(
-            self.check_metadata(companion, (lead, companion), wanted)
+            self.why_metadata_rejects(companion, (lead, companion), wanted)
             for lead in self._leads(on_lead, restrictions)
             if self._is_right(lead.build)
             for companion in self.companions(package, lead.build, wanted, restrictions)
         )
 
 
-def _check_cuda_major(build: Build, restrictions: Restrictions) -> Incompatibility | None:
+def _cuda_major_incompatibility(build: Build, restrictions: Restrictions) -> Incompatibility | None:
     major, required = build.shared_cuda_major, restrictions.cuda_major
     if major and required and major != required:
         return Incompatibility(Cause.FAMILY_MISMATCH, f"is for CUDA {major}, and the rest is on CUDA {required}")

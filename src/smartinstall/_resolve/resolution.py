@@ -124,6 +124,13 @@ class Resolution:
             return []
         return [f"The plan leaves out the token or signature in the URL of {listed(names)}; only an install uses it"]
 
+    @property
+    def not_found_warnings(self) -> list[str]:
+        return [
+            f"No index has {requirement}, so nothing is known of what it would bring in"
+            for requirement in self.not_found
+        ]
+
     def followed_by(self, later: "Resolution") -> "Resolution":
         """What the environment holds after both were installed."""
         names, families = {pin.name for pin in later.pins}, {device.builds[0].family for device in later.devices}

@@ -182,7 +182,7 @@ def _run(provider: Provider, attempt: Attempt) -> Solution | NoMatchingBuild | C
 def _amended_attempts(
     state: ResolverState, provider: Provider, attempt: Attempt, outcome: Solution | NoMatchingBuild | Conflict
 ) -> list[Attempt]:
-    """The attempts that take the place of this one. None if its outcome stands."""
+    """The attempts to make in place of this one. Empty if its outcome stands."""
     if isinstance(outcome, NoMatchingBuild):
         return []
     if isinstance(outcome, Conflict):
@@ -225,7 +225,7 @@ def _broken_pins(inputs: ResolverInput, provider: Provider, solution: Solution) 
 
 
 def _on_each_cuda_major(inputs: ResolverInput, solution: Solution) -> list[Attempt]:
-    """Nothing if the solution and the other installed frameworks are on one CUDA major already."""
+    """One attempt for each CUDA major. Empty if the solution and the other installed frameworks already share one."""
     catalog, attempt = inputs.catalog, solution.attempt
     planned = {candidate.family for candidate in solution.families}
     other_leads = [

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-from ..._backends.base import Context
+from ..._backends.base import Caution, Context
 from ..._backends.wheels import open_for_new_environment
 from ..._catalog.catalog import Catalog
 from ..._formats.options import Option
@@ -41,7 +41,7 @@ _ANY_MACHINE = Target(machine=Machine(os="linux", arch="x86_64", python="3.12"),
 def rewrite_requirements(
     context: Context, path: Path, data: bytes, arguments: Sequence[str], destination: Path
 ) -> Rewritten:
-    file, request = _read(path, data, arguments)
+    file, request = _read(context, path, data, arguments)
     if any(included.path.resolve() == destination.resolve() for line in file.walk() for included in line.includes):
         raise UsageError(f"cannot write {destination}: {path} includes it")
     target = _target_to_keep(context, file, request)
@@ -57,18 +57,21 @@ def rewrite_requirements(
     edits = resolve_edits(backend, file, destination.parent, earlier)
     text = _render(context, file, edits, earlier if edits.keeps_earlier else None, destination.parent)
     caveats = () if request.hashed else _caveats(file, edits)
-    return Rewritten(file.encode(text), (*edits.resolution.warnings, *caveats))
+    return Rewritten(file.encode(text), (*edits.resolution.warnings, *edits.resolution.not_found_warnings, *caveats))
 
 
 def requirements_would_change(context: Context, path: Path, data: bytes, arguments: Sequence[str]) -> bool:
     """A rewritten file is judged by its own record, so the answer depends on no computer and no index."""
-    file, request = _read(path, data, arguments)
+    file, request = _read(context, path, data, arguments)
     if file.header and not request.options.has("--upgrade"):
         if _target_to_keep(context, file, request) is None:
             return True
         return not _is_up_to_date(with_recorded_settings(context, file.header), file, request)
     if file.header or context.settings.machine:
-        return rewrite_requirements(context, path, data, arguments, path).data != data
+        rewritten = rewrite_requirements(context, path, data, arguments, path)
+        for line in rewritten.warnings:
+            context.on_event(Caution(line))
+        return rewritten.data != data
     if request.hashed:
         return False  # it is never changed, and only --machine could say what it has to suit
     if any(context.catalog.member(each.name) for each in request.requirements if not each.constraint):
@@ -77,11 +80,13 @@ def requirements_would_change(context: Context, path: Path, data: bytes, argumen
         resolution = open_for_new_environment(context, request, _ANY_MACHINE).resolve()
     except NoBuildError:
         return True
+    for line in resolution.not_found_warnings:
+        context.on_event(Caution(line))
     return not edits_for(resolution, file, path.parent).is_empty
 
 
-def _read(path: Path, data: bytes, arguments: Sequence[str]) -> tuple[RequirementsFile, Request]:
-    options = Request.from_arguments(arguments)
+def _read(context: Context, path: Path, data: bytes, arguments: Sequence[str]) -> tuple[RequirementsFile, Request]:
+    options = Request.from_arguments(arguments, context.tool)
     if not all(isinstance(item, Option) for item in options.items):
         raise UsageError("rewrite takes one file; put further requirements, -r and -c into it")
     file = read_requirements(path, data=data)
