@@ -48,3 +48,22 @@ def test_a_wrong_file_is_named(text, problem):
     configure(text)
     with pytest.raises(UsageError, match=rf"config\.toml: .*{problem}"):
         load_settings({})
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("-r env.yml", True),
+        ("-renv.yml", True),
+        ("-r=env.yml", True),
+        ("-Uqr env.YAML", True),
+        ("--requirement=a=b.yml", True),
+        ("torch --file env.yml", True),
+        ("-r requirements.txt", False),
+        ("-rrequirements.txt env.yml", False),
+        ("-cr env.yml", False),
+        ("-r", False),
+    ],
+)
+def test_an_environment_file_needs_conda_however_the_option_is_spelt(words, expected):
+    assert load_settings({}).is_for_conda(words.split()) is expected

@@ -1,9 +1,10 @@
 """smartinstall's own options: from the system's file, the user's, the environment, then the caller."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from itertools import pairwise
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ _TRUTH = {
     "off": False,
 }
 _ADDED_UP = ("mirror", "catalog")
+# Its value may be attached, and -r may end a run of short flags: `-renv.yml`, `-qr env.yml`.
+_FILE_OPTION = re.compile(r"(?:--requirement|--file)(?:=(.*))?|-[Uqvy]*r=?(.*)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,8 +50,10 @@ class Settings:
 
     def is_for_conda(self, arguments: Sequence[str]) -> bool:
         """An environment file needs conda, whichever installer is named for the rest."""
-        words = [part for word in arguments for part in word.split("=", 1)]
-        files = [path for option, path in pairwise(words) if option in ("-r", "--requirement", "--file")]
+        files = []
+        for word, next_word in zip_longest(arguments, arguments[1:], fillvalue=""):
+            if found := _FILE_OPTION.fullmatch(word):
+                files.append(found[1] or found[2] or next_word)
         return self.installer in CONDAS or any(map(is_environment_file, map(Path, files)))
 
     def cache_folder(self) -> Path:

@@ -61,6 +61,8 @@ def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("-r", "--requirement", "-f", "--file", action="append", default=[])
     parser.add_argument("-U", "--upgrade", action="store_true")
     parser.add_argument("-y", "--yes", action="store_true")  # there is never a question
+    parser.add_argument("-q", "--quiet", action="store_true")
+    parser.add_argument("-v", "--verbose", action="count", default=0)
     for flag in _PIP_FLAGS:
         parser.add_argument(flag, dest="pip_flags", action="append_const", const=flag, default=[])
     for option in (*_CONDA_OPTIONS, *_PIP_OPTIONS):
@@ -92,6 +94,10 @@ def read_request(arguments: Sequence[str], catalog: CondaCatalog) -> CondaReques
     def with_values(names: Sequence[str]) -> list[str]:
         return [f"{name}={value}" for name in names for value in getattr(given, name)]
 
+    if given.quiet:
+        options.append("-q")
+    if given.verbose:
+        options.append("-" + "v" * given.verbose)
     if "nodefaults" in channels:
         options.append("--override-channels")
     pip_options = [*with_values(_PIP_OPTIONS), *given.pip_flags]
