@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import unquote
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
@@ -12,10 +14,16 @@ from .._model.variant import CPU, Variant
 
 _SPEC = re.compile(
     r"(?:(?P<channel>[^\s-]\S*)::)?(?P<name>\w[\w.-]*)(?:\[(?P<extras>[\w, -]*)\])?"
-    r"(?P<terms>[ =<>!~][\w .*+!<>=~,|()^$-]*)?(?:\[(?P<keys>[^\]\x00-\x1f]*)\])?",
+    r"(?P<terms>[ =<>!~][\w .*+!<>=~,|()^$-]*)?(?:\[(?P<keys>.*)\])?",
     re.ASCII,
 )
-_BRACKETED_KEY = re.compile(r"""(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^,\s]*))""")
+# The end of a package's URL or path. A checksum may follow it.
+_PACKAGE_FILE = re.compile(r"(\w[\w.-]*)-([^-]+)-([^-]+)\.(?:conda|tar\.bz2)(?:#[\w:]+)?", re.ASCII)
+_BRACKETED_KEY = re.compile(r"""\b(\w+)\s*=\s*("[^"]*"|'[^']*'|\[[^\]]*\]|[^,\s]*)""")
+_KEYS_OF_ONE_BUILD = ("build_number", "fn", "md5", "sha256", "url")
+_LOCAL_VERSION = re.compile(r"\+([\w.]+)")
+_EXCLUDED_BUILD = re.compile(r"!=[\w.!]+\+[\w.]+")
+_LENGTH_LIMIT = 2000
 _VERSION_AND_BUILD = re.compile(r"(?P<version>.+?)(?:(?<![=<>!~,|])[ =](?P<build>[^ =<>,|]+))?")
 _SPACE_BESIDE_OPERATOR = re.compile(r"(?<=[=<>!~,|]) +| +(?=[,|])")
 _CUDA_RELEASE = re.compile(r"(?<![a-z])cu(?:da)?_?([0-9]{1,2}\.[0-9]|[0-9]{2,3})|(?<=[0-9])cuda([0-9]{3})")
@@ -40,20 +48,30 @@ class MatchSpec:
     build: str = ""
     channel: str = ""
     label: str = ""  # what only pip's spelling can say: a local version, and extras
+    other_keys: tuple[tuple[str, str], ...] = ()  # those in its brackets that we only pass on, with their quotes
+    url: str = ""  # or a path, if it names one package file. Such a spec cannot be changed
     text: str = field(default="", compare=False)  # as written, until it is changed
 
     def __str__(self) -> str:
         if self.text:
             return self.text
         name = f"{self.channel}::{self.name}" if self.channel else self.name
+        if self.other_keys:
+            own = [(key, f'"{value}"') for key, value in (("version", self.version), ("build", self.build)) if value]
+            return f"{name}[{','.join(f'{key}={value}' for key, value in (*own, *self.other_keys))}]"
         if self.build:
             return f"{name} {self.version or '*'} {self.build}"
         return f"{name} {self.version}" if self.version else name
 
-    def changed(self, **changes: str) -> "MatchSpec":
+    def changed(self, **changes: Any) -> "MatchSpec":
         """Without its label, which conda cannot read. If nothing differs, this very object."""
         new = replace(self, label="", **changes)
-        return self if new == self else replace(new, text="")
+        return self if new == self or self.url else replace(new, text="")
+
+    def without_build(self) -> "MatchSpec":
+        """Without anything that singles out a build."""
+        kept = tuple((key, value) for key, value in self.other_keys if key not in _KEYS_OF_ONE_BUILD)
+        return self.changed(build="", other_keys=kept)
 
     def at_least(self, version: object) -> "MatchSpec":
         return self.changed(version=f">={version},{self.version}" if self.version else f">={version}")
@@ -97,20 +115,35 @@ def python_among(specs: Iterable[MatchSpec]) -> MatchSpec:
 
 def parse_match_spec(text: str, origin: str = "") -> MatchSpec:
     """`origin` is the file and line, for the error."""
-    found = _SPEC.fullmatch(text.strip())
-    if not found:
-        problem = f"{without_credentials(text)[:200]!r} is not a match spec such as pytorch=2.5"
-        raise UsageError(f"{origin}: {problem}" if origin else problem)
+    stripped = text.strip()
+    if stripped.isprintable() and len(stripped) <= _LENGTH_LIMIT and not stripped.startswith("-"):
+        if found := _PACKAGE_FILE.fullmatch(unquote(re.split(r"[/\\]", stripped)[-1])):
+            return MatchSpec(found[1].lower(), found[2], found[3], url=stripped, text=stripped)
+        if found := _SPEC.fullmatch(stripped):
+            return _from_parts(found)
+    problem = f"{without_credentials(text)[:200]!r} is not a match spec such as pytorch=2.5"
+    raise UsageError(f"{origin}: {problem}" if origin else problem)
+
+
+def _from_parts(found: re.Match[str]) -> MatchSpec:
     version, build = _version_and_build(found["terms"] or "")
-    keys = {key: "".join(values) for key, *values in _BRACKETED_KEY.findall(found["keys"] or "")}
-    version, _, local = keys.get("version", version).partition("+")
+    keys = dict(_BRACKETED_KEY.findall(found["keys"] or ""))
+    if "version" in keys:
+        version = _with_prefixes(keys.pop("version").strip("\"'").replace(" ", ""))
+    build = keys.pop("build", build).strip("\"'")
+    channel = keys.pop("channel", found["channel"] or "").strip("\"'")
+    # `!=2.7.1+cu118` is no wish for cu118, and what it rules out is a wheel.
+    version = ",".join(clause for clause in version.split(",") if not _EXCLUDED_BUILD.fullmatch(clause))
+    labels = [*_LOCAL_VERSION.findall(version), found["extras"]]
+    version = _LOCAL_VERSION.sub("", version)
     return MatchSpec(
         name=found["name"].lower(),
         version="" if version == "*" else version,
-        build=keys.get("build", build),
-        channel=keys.get("channel", found["channel"] or ""),
-        label=" ".join(filter(None, [local, found["extras"]])),
-        text="" if found["extras"] else text.strip(),
+        build=build,
+        channel=channel,
+        label=" ".join(filter(None, labels)),
+        other_keys=tuple(keys.items()),
+        text="" if found["extras"] else found[0],
     )
 
 
@@ -118,8 +151,15 @@ def _version_and_build(terms: str) -> tuple[str, str]:
     terms = _SPACE_BESIDE_OPERATOR.sub("", " ".join(terms.split()))
     found = _VERSION_AND_BUILD.fullmatch(terms)
     version, build = (found["version"], found["build"] or "") if found else (terms, "")
-    if not build and re.fullmatch(r"=[\w.]+", version):
-        return f"{version[1:]}.*", ""  # `=1.9` is a prefix, unless a build follows
-    if re.match(r"=[^=]", version):
-        return version[1:], build
-    return version, build
+    if build and re.fullmatch(r"=[^=,|]+", version):
+        return version[1:], build  # a lone `=1.9` is exact where a build follows
+    return _with_prefixes(version), build
+
+
+def _with_prefixes(version: str) -> str:
+    """Spell each `=1.9` as `1.9.*`, which means the same wherever it stands."""
+
+    def spelt_out(clause: re.Match[str]) -> str:
+        return clause[1] if "*" in clause[1] or "+" in clause[1] else f"{clause[1]}.*"
+
+    return re.sub(r"(?<![^,|(])=([\w.!*+]+)", spelt_out, version.replace("===", "=="))

@@ -179,7 +179,7 @@ def divide(dependencies: Dependencies, catalog: CondaCatalog, machine: Machine) 
 
 
 def _versions_without_labels(requirement: Requirement) -> str:
-    return ",".join(sorted(str(clause).partition("+")[0].replace("===", "==") for clause in requirement.specifier))
+    return parse_match_spec(f"{requirement.name}{requirement.specifier}").version
 
 
 def with_python(target: Target, python: MatchSpec) -> Target:

@@ -104,7 +104,7 @@ def _spec_set(inputs: CondaInput, families: Sequence[RequestedFamily], cuda: Cud
     else:
         why_left_out = "it does not select this machine's build"
     for spec in inputs.specs:
-        if spec.name not in inputs.catalog.selectors:
+        if spec.name not in inputs.catalog.selectors or spec.url:
             if change := _change_to_other_package(spec, inputs.catalog, variant_changes=bool(overridden)):
                 changes[spec] = change
         elif not _selector_stays(spec, selector, cuda, variant_changes=bool(overridden)):
@@ -144,7 +144,9 @@ def _steer(spec: MatchSpec, family: RequestedFamily, cuda: CudaRange | None, *, 
     source = family.source
     name = source.package(spec.name) or spec.name
     leaves_channel = not family.legacy and legacy_pytorch.is_legacy(source.legacy, spec.channel)
-    build = "" if drop_build or name != spec.name else spec.build
+    if drop_build or name != spec.name:
+        spec = spec.without_build()
+    build = spec.build
     if _build_string_names_variant(name, family) and not variant_in(build):
         build = "*cuda*" if family.on_gpu else "*cpu*"
     spec = spec.changed(name=name, build=build, channel=CONDA_FORGE if leaves_channel else spec.channel)
@@ -211,6 +213,8 @@ def _selector_stays(spec: MatchSpec, ours: MatchSpec | None, cuda: CudaRange | N
 
 
 def _change_to_other_package(spec: MatchSpec, catalog: CondaCatalog, *, variant_changes: bool) -> Change | None:
+    if spec.url:
+        return None
     if variant_changes and spec.version and catalog.is_runtime(spec.name):
         return Change(None, "it belongs to the old build")
     if name := catalog.companion_name(spec.name):
@@ -219,9 +223,8 @@ def _change_to_other_package(spec: MatchSpec, catalog: CondaCatalog, *, variant_
     if family and variant_changes and variant_in(f"{spec.name} {spec.build}"):
         # Left free, the solver matches a companion to its lead's build.
         neutral = (name for pattern, name in family.source.variant_names.items() if fnmatchcase(spec.name, pattern))
-        return Change(
-            spec.changed(name=next(neutral, spec.name), build=""), f"the build that goes with {family.lead}'s"
-        )
+        new = spec.without_build().changed(name=next(neutral, spec.name))
+        return Change(new, f"the build that goes with {family.lead}'s")
     return None
 
 
