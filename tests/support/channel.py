@@ -3,9 +3,15 @@
 import hashlib
 import io
 import json
+import platform
+import shutil
 import sys
 import tarfile
 from pathlib import Path
+
+import pytest
+
+from smartinstall._environment.conda import installed_records
 
 from . import wheels
 
@@ -103,3 +109,14 @@ def publish(root):
         (root / subdir).mkdir(exist_ok=True)
         (root / subdir / "repodata.json").write_text(json.dumps({"info": {"subdir": subdir}, "packages": packages}))
     return root.as_uri()
+
+
+def need(program):
+    if sys.platform != "linux" or platform.machine() != "x86_64":
+        pytest.skip("the local channel is for Linux x86-64")
+    return shutil.which(program) or pytest.skip(f"{program} is not on PATH; .ci/conda installs conda")
+
+
+def builds(prefix):
+    records = installed_records(Path(prefix)).values()
+    return {r.name: f"{r.version} {r.build.partition('_')[0]}" for r in records if "torch" in r.name}

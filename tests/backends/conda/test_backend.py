@@ -2,57 +2,20 @@
 
 import json
 import os
-import shutil
 import subprocess
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from support import ROOT, world
 from support import channel as local
+from support.channel import builds, need
 
 import smartinstall
-from smartinstall._environment.conda import installed_records
 from smartinstall._system.files import read_toml
 
 PASCAL = ("--machine", "gtx1080", "--driver", "580")
 H100 = ("--machine", "h100", "--driver", "580")
-
-
-def need(program):
-    if sys.platform != "linux" or os.uname().machine != "x86_64":
-        pytest.skip("the local channel is for Linux x86-64")
-    return shutil.which(program) or pytest.skip(f"{program} is not on PATH; .ci/conda installs conda")
-
-
-@pytest.fixture(scope="session")
-def channel(tmp_path_factory):
-    return local.publish(tmp_path_factory.mktemp("conda") / "channel")
-
-
-@pytest.fixture(autouse=True)
-def no_conda_settings(request, monkeypatch, tmp_path):
-    for name in ("CONDA_PREFIX", "CONDA_EXE", "MAMBA_EXE", "CONDA_OVERRIDE_CUDA"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("CONDA_REGISTER_ENVS", "false")
-    if not request.node.get_closest_marker("real"):
-        monkeypatch.setenv("HOME", str(tmp_path))
-        monkeypatch.setenv("MAMBA_ROOT_PREFIX", str(tmp_path / "root"))
-        monkeypatch.setenv("CONDA_PKGS_DIRS", str(tmp_path / "pkgs"))
-        monkeypatch.setenv("CONDA_ENVS_DIRS", str(tmp_path / "root" / "envs"))
-        monkeypatch.setenv("CONDA_NUMBER_CHANNEL_NOTICES", "0")
-
-
-@pytest.fixture
-def mamba(cli, channel, hardware):
-    need("micromamba")
-    return lambda *words: cli("--installer", "micromamba", "-c", channel, "--override-channels", *words)
-
-
-def builds(prefix):
-    records = installed_records(Path(prefix)).values()
-    return {r.name: f"{r.version} {r.build.partition('_')[0]}" for r in records if "torch" in r.name}
 
 
 @pytest.mark.parametrize(

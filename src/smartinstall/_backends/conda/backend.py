@@ -228,7 +228,7 @@ def open_conda_backend(context: Context, arguments: Sequence[str]) -> CondaBacke
     """Look at the request, the environment and the machine. The solver is not asked until `resolve`."""
     settings, catalog = context.settings, CondaCatalog(context.catalog)
     request = read_request(arguments, catalog)
-    program = Program.find(settings.installer)
+    program = Program.find(settings.installer, request.options)
     name, prefix = _find_environment(request, settings, program)
     target = _find_target(settings)
     exists = prefix is not None and subdir(target.machine) == subdir(host()) and _is_environment(prefix)
@@ -254,11 +254,13 @@ def open_conda_backend(context: Context, arguments: Sequence[str]) -> CondaBacke
         require_gpu=settings.require_gpu,
         installed=installed,
     )
+    uses_configured_channels = not request.channels and "--override-channels" not in request.options
     resolver = CondaResolver(
         program=program,
         request=request,
         inputs=inputs,
         destination=Destination(name, prefix, exists),
+        configured_channels=program.configured_channels(prefix if exists else None) if uses_configured_channels else (),
         offline=settings.offline,
     )
     return CondaBackend(context=context, resolver=resolver, pip_request=pip_request, dry_run=settings.dry_run)

@@ -24,6 +24,7 @@ _SHOWN_LINES = 8
 _UNSOLVABLE = re.compile(r"Unsatisfiable|PackagesNotFound|ResolvePackageNotFound|Could not solve")
 _MISSING = re.compile(r"─ (\w[\w.-]*)[ =*]* does not exist")
 _PLAINER = {"unsupported request": "A package, or that version of it, is in none of the channels."}
+_CONFIGURATION = ("--root-prefix", "--rc-file", "--no-rc", "--no-env")
 _SUBDIRS = {
     "linux-x86_64": "linux-64",
     "windows-x86_64": "win-64",
@@ -55,14 +56,15 @@ class UnsolvableError(SmartinstallError):
 class Program:
     name: str
     path: str
+    configuration: tuple[str, ...]  # the options that say where its settings and its environments are
 
     @classmethod
-    def find(cls, installer: str) -> "Program":
-        """If `installer` is not one of conda's three, the first of them that is on PATH."""
+    def find(cls, installer: str, options: Sequence[str]) -> "Program":
+        """If `installer` is not one of conda's three, the first of them that is on PATH. `options` are the user's."""
         present = {name: path for name in CONDAS if (path := _locate(name))}
         name = installer if installer in CONDAS else next(iter(present), "")
         if name in present:
-            return cls(name, present[name])
+            return cls(name, present[name], tuple(word for word in options if word.startswith(_CONFIGURATION)))
         others = listed((f"--installer {other}" for other in present), "or")
         raise UsageError(
             f"{name or listed(CONDAS, 'or')} is not on PATH",
@@ -70,15 +72,31 @@ class Program:
         )
 
     def find_environment(self, name: str) -> Path | None:
-        info = self._ask("info", [], {})
+        info = self._ask(["info"], self.configuration, {})
         if name == "base":
             return Path(info.get("root_prefix") or info["base environment"])
         places = (Path(folder, name) for folder in info.get("envs_dirs") or info.get("envs directories", ()))
         return next((place for place in places if (place / "conda-meta").is_dir()), None)
 
+    def configured_channels(self, prefix: Path | None) -> list[str]:
+        """Those of the user's .condarc files and variables, with the members of a `defaults` that they redefine."""
+        variables = {"CONDA_PREFIX": str(prefix)} if prefix else {}  # an environment can have a .condarc too
+        if self.name == "conda":
+            sources = self._ask(["config", "--show-sources"], [], variables).values()
+        else:
+            try:
+                sources = [self._ask(["config", "list"], self.configuration, variables)]
+            except SmartinstallError:  # mamba 1 has no such command
+                return []
+        channels = [channel for source in sources for channel in source.get("channels") or ()]
+        defaults = [channel for source in sources for channel in source.get("default_channels") or ()]
+        if defaults and (not channels or "defaults" in channels):
+            return [*(channel for channel in channels if channel != "defaults"), *defaults]
+        return channels
+
     def dry_run(self, verb: str, arguments: Sequence[str], variables: Mapping[str, str]) -> DryRun:
         """Raises UnsolvableError."""
-        answer = self._ask(verb, ["--dry-run", *arguments], variables)
+        answer = self._ask([verb], ["--dry-run", *arguments], variables)
         actions = answer.get("actions") or {}
         fetched = {entry["name"]: entry for entry in actions.get("FETCH", ())}
         linked = [_record(entry | fetched.get(entry["name"], {})) for entry in actions.get("LINK", ())]
@@ -88,8 +106,8 @@ class Program:
             unlinked=frozenset(entry["name"] for entry in actions.get("UNLINK", ())),
         )
 
-    def _ask(self, verb: str, arguments: Sequence[str], variables: Mapping[str, str]) -> Any:
-        result = capture([self.path, verb, "--json", *arguments], timeout=_SOLVE_SECONDS, env=variables)
+    def _ask(self, command: Sequence[str], arguments: Sequence[str], variables: Mapping[str, str]) -> Any:
+        result = capture([self.path, *command, "--json", *arguments], timeout=_SOLVE_SECONDS, env=variables)
         try:
             answer = json.loads(result.stdout[max(result.stdout.find("{"), 0) :])  # notices may come first
         except ValueError:
@@ -130,9 +148,13 @@ def _real_program(path: Path) -> str | None:
 
 def _message_in(result: ProcessResult, answer: Mapping[str, Any]) -> str:
     """conda puts its error in the JSON, and mamba in a log within the JSON or on standard error."""
-    log = sorted(answer.get("log_history", ()), key=lambda line: line["level"] not in ("error", "critical"))
-    logged = log[0]["message"] if log else ""
-    return answer.get("message") or logged or result.stderr or ("" if answer else result.stdout)
+    log = answer.get("log_history", ())
+    errors = [line["message"] for line in log if line["level"] in ("error", "critical")]
+    # mamba logs a lock that it has to wait for as an error, and then carries on.
+    errors = [message for message in errors if not message.startswith("Could not set lock")]
+    logged = next(filter(_UNSOLVABLE.search, errors), errors[0] if errors else "")
+    last_words = log[-1]["message"] if log else ""
+    return answer.get("message") or logged or result.stderr or last_words or ("" if answer else result.stdout)
 
 
 def _record(entry: Mapping[str, Any]) -> PackageRecord:

@@ -49,6 +49,7 @@ class CondaResolver:
     request: CondaRequest
     inputs: CondaInput  # whose specs are those that the user asked for
     destination: Destination
+    configured_channels: Sequence[str]  # empty if the request names channels of its own
     offline: bool
 
     def with_conda_spellings(self) -> "CondaResolver":
@@ -152,6 +153,8 @@ class CondaResolver:
                 problem = f"finds no build of {leads} for {on_gpu[0].device}"
                 if all(family.source.marked for family in best.families):
                     hints = [*min(failures, key=len), CPU_HINT]
+        if self._keeps_to_own_channels:
+            hints = [*hints, f"Only your configured channels were searched; -c {CONDA_FORGE} adds that one."]
         if held := self._held_leads(inputs):
             hints = [*hints, f"The installed {listed(held)} stays unless -U is given."]
         return NoBuildError(f"{self.program.name} {problem}", hints)
@@ -193,13 +196,28 @@ class CondaResolver:
         newest = self._dry_run(spec_set, trial, from_scratch=True).records
         return [_narrowed(spec, newest, or_later=True) for spec in specs]
 
+    def _default_channels(self, spec_set: SpecSet) -> list[str]:
+        """What goes before the configured channels, where the request names none."""
+        if not self.configured_channels:
+            return [CONDA_FORGE]
+        catalog, names = self.inputs.catalog, [spec.name for spec in self.inputs.specs]
+        has_framework = (
+            spec_set.families or any(map(catalog.family_of, names)) or any(map(catalog.families_needed_by, names))
+        )
+        return [CONDA_FORGE] if has_framework and not self._keeps_to_own_channels else []
+
+    @property
+    def _keeps_to_own_channels(self) -> bool:
+        """As at a site with its own mirror, from where the public channels may be out of reach or forbidden."""
+        return bool(self.configured_channels) and {CONDA_FORGE, "defaults"}.isdisjoint(self.configured_channels)
+
     def _dry_run(self, spec_set: SpecSet, specs: Sequence[MatchSpec], *, from_scratch: bool = False) -> Solution:
         """Raises UnsolvableError. `from_scratch` solves for an empty environment in place of the destination."""
         name, prefix, exists = self.destination
         exists = exists and not from_scratch
         verb = "install" if exists else "create"
         place = f"--prefix={prefix}" if prefix else f"--name={name or 'NAME'}"
-        channels = spec_set.channels(self.request.channels) or [CONDA_FORGE]
+        channels = spec_set.channels(self.request.channels) or self._default_channels(spec_set)
         options = ["--yes", *(f"--channel={channel}" for channel in channels), *self.request.options]
         if self.offline:
             options.append("--offline")
