@@ -84,12 +84,16 @@ def publish(root):
     ]
     records = [
         _package(folder, "python", f"{PYTHON}.0", files=python),
+        _package(folder, "python", "3.8.5", files=python),  # old only in name
         # micromamba adds pip to any Python, and then runs `pip inspect` before each solve.
         _package(folder, "pip", "25.0", files={f"{SITE}/pip.py": """print('{"installed": []}')"""}),
         _package(folder, "plain", "1.0"),
         _package(folder, "scikit-learn", "1.0"),
         _package(folder, "ml_dtypes", "1.0"),
         _package(folder, "ruamel.yaml", "1.0"),
+        *(_package(folder, "py_base", version, "pyh0_0", ["python"]) for version in ("1.0", "2.0")),
+        _package(folder, "tzdata", "2025b"),
+        _package(folder, "app", "1.0", "pyh0_0", ["py_base", "tzdata"]),
         _package(folder, "lightning", "2.0", depends=["pytorch"]),
         _package(folder, "trainer", "1.0", depends=["pytorch"]),
         _package(folder, "legacy", "1.0", depends=["pytorch 2.5.*"]),

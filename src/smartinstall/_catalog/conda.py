@@ -65,6 +65,10 @@ class CondaCatalog:
     def family_of(self, name: str) -> CondaFamily | None:
         return next((family for family in self.families if family.source.package(name)), None)
 
+    def knows(self, name: str) -> bool:
+        """Whether it has conda's name for this package."""
+        return bool(self.family_of(name) or self.companion_name(name))
+
     def families_needed_by(self, name: str) -> list[CondaFamily]:
         """As far as the catalog knows, which is only for well-known packages."""
         return [family for family in self.families if matches(name, family.source.dependants)]

@@ -49,7 +49,7 @@ class MatchSpec:
     channel: str = ""
     label: str = ""  # what only pip's spelling can say: a local version, and extras
     other_keys: tuple[tuple[str, str], ...] = ()  # those in its brackets that we only pass on, with their quotes
-    url: str = ""  # or a path, if it names one package file. Such a spec cannot be changed
+    url: str = ""  # or a path, if it names one package file. Only `without_build` changes such a spec
     text: str = field(default="", compare=False)  # as written, until it is changed
 
     def __str__(self) -> str:
@@ -70,11 +70,18 @@ class MatchSpec:
 
     def without_build(self) -> "MatchSpec":
         """Without anything that singles out a build."""
+        if self.url:
+            return MatchSpec(self.name, self.version)
         kept = tuple((key, value) for key, value in self.other_keys if key not in _KEYS_OF_ONE_BUILD)
         return self.changed(build="", other_keys=kept)
 
     def at_least(self, version: object) -> "MatchSpec":
         return self.changed(version=f">={version},{self.version}" if self.version else f">={version}")
+
+    def within(self, versions: str) -> "MatchSpec":
+        """`versions` has no alternatives."""
+        either = (f"{own},{versions}" if own else versions for own in self.version.split("|"))
+        return self.changed(version="|".join(either))
 
     @property
     def has_alternatives(self) -> bool:

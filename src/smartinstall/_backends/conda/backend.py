@@ -35,9 +35,10 @@ from ..._system.settings import Settings
 from ..base import Context, Installation, Progress, Resolved
 from ..wheels import WheelBackend, open_for_new_environment, open_wheel_backend
 from .families import CondaInput, RequestedFamily, families_on_cpu, release_of, variant_of
+from .pip_requirements import resolver_with
 from .program import Program, subdir, without_tokens
 from .request import CondaRequest, DividedDependencies, divide, read_request, with_python
-from .resolver import CondaResolver, Destination, Solution
+from .solver import Destination, Solution, Solver
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,33 +56,30 @@ class CondaBackend:
     """`open_conda_backend` makes one, and `base.Backend` describes its methods."""
 
     context: Context
-    resolver: CondaResolver
+    solver: Solver
+    inputs: CondaInput  # without the requirements in pip's format, whose markers may need a solve
     pip_request: Request | None  # the `pip:` lists of an environment file
     dry_run: bool
 
     @property
     def name(self) -> str:
-        return self.resolver.program.name
+        return self.solver.program.name
 
     @property
     def activity(self) -> str:
         return f"Solving with {self.name}"
 
-    @property
-    def _inputs(self) -> CondaInput:
-        return self.resolver.inputs
-
     # Planning
 
     def resolve(self) -> Resolution:
-        solution = self.resolver.with_conda_spellings().resolve()
+        solution = resolver_with(self.solver.request.requirements, self.solver, self.inputs).resolve()
         self._refuse_to_overwrite_pip(solution)
-        target, spec_set, records = self._inputs.target, solution.spec_set, solution.records
+        target, spec_set, records = self.inputs.target, solution.spec_set, solution.records
         python = _python_of(records.get("python"))
         # A build that was kept for a GPU out of sight is verified as one for a named variant is: where it runs.
         kept_variant = next((family.policy.variant for family in spec_set.families if family.policy.variant), None)
         return _SolvedResolution(
-            request=Request.from_arguments([word for word in self.resolver.request.options if word == "--no-deps"]),
+            request=Request.from_arguments([word for word in self.solver.request.options if word == "--no-deps"]),
             target=replace(
                 target,
                 machine=replace(target.machine, python=python or target.machine.python),
@@ -111,27 +109,27 @@ class CondaBackend:
                 metadata_version=release_of(record),
                 variant=variant_of(family.family, records),
                 link=Link(url=record.url or "", filename="", sha256=record.sha256 or ""),
-                installed=record.is_same_as(self._inputs.installed.get(record.name)),
+                installed=record.is_same_as(self.inputs.installed.get(record.name)),
                 record=record,
             )
 
     def _device(self, family: RequestedFamily, records: Mapping[str, PackageRecord]) -> DeviceAssignment:
         policy, gpus = family.policy, family.policy.gpus
-        if not gpus and family.source.apple and family.family.name not in self._inputs.on_cpu:
+        if not gpus and family.source.apple and family.family.name not in self.inputs.on_cpu:
             gpus = tuple(gpu for gpu in policy.machine.gpus if gpu.vendor == "apple")
         # A failure is diagnosed from site-packages, where conda's `pytorch` is `torch`.
         builds = tuple(replace(build, name=build.package) for build in family.builds_in(records))
         return DeviceAssignment(builds, gpus, for_unseen_gpu=bool(policy.variant and not gpus), complete=True)
 
     def _refuse_to_overwrite_pip(self, solution: Solution) -> None:
-        _, prefix, exists = self.resolver.destination
+        _, prefix, exists = self.solver.destination
         if not prefix or not exists:
             return
         arriving = {
             package
             for family in solution.spec_set.families
             for name, package in family.source.packages.items()
-            if name in solution.records and name not in self._inputs.installed
+            if name in solution.records and name not in self.inputs.installed
         }
         site_packages = [*prefix.glob("lib/python*/site-packages"), prefix / "Lib" / "site-packages"]
         from_pip = []
@@ -149,19 +147,19 @@ class CondaBackend:
         return _solution_of(resolution).prefix
 
     def command(self, resolution: Resolution) -> list[str]:
-        return list(map(without_tokens, [self.resolver.program.path, *_solution_of(resolution).arguments]))
+        return list(map(without_tokens, [self.solver.program.path, *_solution_of(resolution).arguments]))
 
     # Installing
 
     def install(self, resolution: Resolution) -> Installation:
         solution = _solution_of(resolution)
         if solution.has_changes:
-            code = run([self.resolver.program.path, *solution.arguments], env=solution.variables)
+            code = run([self.solver.program.path, *solution.arguments], env=solution.variables)
             if code:
                 raise SmartinstallError(f"{self.name} failed with exit code {code}")
         if faults := solution.faults_in(installed_records(solution.prefix)):
             raise ProofError(f"{self.name} did not install what its dry run showed", faults)
-        file = self.resolver.request.file
+        file = self.solver.request.file
         if solution.prefix and file and file.variables:
             _save_variables(solution.prefix, file.variables)
         return Installation(
@@ -180,7 +178,7 @@ class CondaBackend:
         if solution.spec_set.families:
             return Progress("The `pip:` lists are planned once conda's builds are there")
         python = solution.records.get("python")
-        if python and python == self._inputs.installed.get("python"):
+        if python and python == self.inputs.installed.get("python"):
             wheels = self._open_wheels(solution.prefix, self.pip_request, dry_run=True)
         else:
             wheels = open_for_new_environment(self._context_for_wheels(None), self.pip_request, resolution.target)
@@ -236,8 +234,10 @@ def open_conda_backend(context: Context, arguments: Sequence[str]) -> CondaBacke
 
     specs, pip_request = request.specs, None
     if request.file:
-        present = [MatchSpec("python", installed["python"].version)] if "python" in installed else []
-        machine = with_python(target, python_among([*specs, *present])).machine
+        python = python_among(specs)
+        if "python" in installed and python.allows(f"=={release_of(installed['python'])}"):
+            python = MatchSpec("python", installed["python"].version)
+        machine = with_python(target, python).machine
         dependencies = divide(request.file.dependencies, catalog, machine)
         specs += dependencies.moved
         if dependencies.pip:
@@ -255,15 +255,19 @@ def open_conda_backend(context: Context, arguments: Sequence[str]) -> CondaBacke
         installed=installed,
     )
     uses_configured_channels = not request.channels and "--override-channels" not in request.options
-    resolver = CondaResolver(
+    solver = Solver(
         program=program,
         request=request,
-        inputs=inputs,
+        installed=installed,
+        target=target,
+        catalog=catalog,
         destination=Destination(name, prefix, exists),
         configured_channels=program.configured_channels(prefix if exists else None) if uses_configured_channels else (),
         offline=settings.offline,
     )
-    return CondaBackend(context=context, resolver=resolver, pip_request=pip_request, dry_run=settings.dry_run)
+    return CondaBackend(
+        context=context, solver=solver, inputs=inputs, pip_request=pip_request, dry_run=settings.dry_run
+    )
 
 
 def _find_environment(request: CondaRequest, settings: Settings, program: Program) -> tuple[str, Path | None]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ..._catalog.wheel_tags import platform_of
 from ..._environment.conda import PackageRecord
+from ..._formats.match_spec import MatchSpec
 from ..._machine.cuda import Release
 from ..._machine.detect import host
 from ..._machine.model import Machine, Target, cuda_level
@@ -75,8 +76,20 @@ class Program:
         info = self._ask(["info"], self.configuration, {})
         if name == "base":
             return Path(info.get("root_prefix") or info["base environment"])
-        places = (Path(folder, name) for folder in info.get("envs_dirs") or info.get("envs directories", ()))
-        return next((place for place in places if (place / "conda-meta").is_dir()), None)
+        return next((place for place in _places_for(name, info) if (place / "conda-meta").is_dir()), None)
+
+    def place_for_new_environment(self, name: str) -> Path:
+        return _places_for(name, self._ask(["info"], self.configuration, {}))[0]
+
+    def pinning_variables(self, pins: Sequence[MatchSpec]) -> dict[str, str]:
+        """A pinned package is held within its spec, and is not installed for that. The user's own pins stay."""
+        if not pins:
+            return {}
+        if self.name == "conda":
+            variable, separator, words = "CONDA_PINNED_PACKAGES", "&", list(map(str, pins))
+        else:
+            variable, separator, words = "MAMBA_PINNED_PACKAGES", ",", [json.dumps(str(pin)) for pin in pins]
+        return {variable: separator.join(filter(None, [os.environ.get(variable), *words]))}
 
     def configured_channels(self, prefix: Path | None) -> list[str]:
         """Those of the user's .condarc files and variables, with the members of a `defaults` that they redefine."""
@@ -126,6 +139,10 @@ class Program:
         if "usage:" in message or "not expected:" in message:
             return UsageError(f"{self.name} does not take these options", _shortened(message.splitlines()[::-1])[:2])
         return SmartinstallError(f"{self.name} {'failed' if result.code else 'gave no answer'}", lines[:4])
+
+
+def _places_for(name: str, info: Mapping[str, Any]) -> list[Path]:
+    return [Path(folder, name) for folder in info.get("envs_dirs") or info.get("envs directories", ())]
 
 
 def _locate(name: str) -> str | None:

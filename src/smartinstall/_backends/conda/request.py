@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
@@ -13,13 +13,14 @@ from packaging.requirements import Requirement
 from ..._catalog.conda import CondaCatalog, CondaFamily
 from ..._catalog.wheel_tags import marker_environment
 from ..._formats.match_spec import MatchSpec, parse_match_spec
-from ..._formats.requirements_file import SIZE_LIMIT, Line, RequirementsFile, read_requirements
+from ..._formats.requirements_file import SIZE_LIMIT, Line, RequirementsFile
 from ..._machine.model import Machine, Target
 from ..._model.errors import UsageError
 from ..._model.metadata import applies
 from ..._model.text import dotted, numbers
 from ..._system.files import read_bytes
 from ..._system.settings import is_environment_file
+from .spec_files import PipRequirement, read_either_format, read_pip_format
 
 if TYPE_CHECKING:
     from ..._formats.environment_file import Dependencies, EnvironmentFile, Item
@@ -34,7 +35,8 @@ _PIP_FLAGS = ("--no-index", "--no-cache-dir", "--pre")
 @dataclass(frozen=True, kw_only=True)
 class CondaRequest:
     specs: tuple[MatchSpec, ...]
-    spelt_for_pip: frozenset[str]  # the names among them that conda may write with other punctuation
+    requirements: tuple[PipRequirement, ...]  # from files in pip's format
+    explicit_list: Path | None  # the file that `specs` come from, if it says @EXPLICIT
     channels: tuple[str, ...]
     name: str  # of the environment
     prefix: str
@@ -58,7 +60,13 @@ def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     place.add_argument("-n", "--name", default="")
     place.add_argument("-p", "--prefix", default="")
     parser.add_argument("-c", "--channel", action="append", default=[])
-    parser.add_argument("-r", "--requirement", "-f", "--file", action="append", default=[])
+    parser.set_defaults(files=[])  # each with the function that reads it
+    parser.add_argument(
+        "-r", "--requirement", dest="files", action="append", type=lambda name: (Path(name), read_pip_format)
+    )
+    parser.add_argument(
+        "-f", "--file", dest="files", action="append", type=lambda name: (Path(name), read_either_format)
+    )
     parser.add_argument("-U", "--upgrade", action="store_true")
     parser.add_argument("-y", "--yes", action="store_true")  # there is never a question
     parser.add_argument("-q", "--quiet", action="store_true")
@@ -72,14 +80,18 @@ def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
 
 def read_request(arguments: Sequence[str], catalog: CondaCatalog) -> CondaRequest:
     given, rest = _parse(arguments)
-    specs = [parse_match_spec(word) for word in rest if not word.startswith("-")]
+    words = [word for word in rest if not word.startswith("-")]
+    specs = list(map(parse_match_spec, words))
     options = [word for word in rest if word.startswith("-") and word != "--"]
-    channels, file, spelt_for_pip = list(given.channel), None, set[str]()
-    for path in map(Path, given.requirement):
+    channels, file, explicit_list = list(given.channel), None, None
+    requirements: list[PipRequirement] = []
+    for path, read in given.files:
         if not is_environment_file(path):
-            from_file = list(_specs_in_requirements_file(path, catalog))
-            specs += from_file
-            spelt_for_pip.update(spec.name for spec in from_file if not _is_known(spec.name, catalog))
+            listed = read(path, catalog)
+            specs += listed.specs
+            requirements += listed.requirements
+            if listed.is_explicit:
+                explicit_list = path
         elif file:
             raise UsageError(f"{file.path} and {path} each describe an environment; give one")
         else:
@@ -88,7 +100,9 @@ def read_request(arguments: Sequence[str], catalog: CondaCatalog) -> CondaReques
             file = EnvironmentFile(path, read_bytes(path, SIZE_LIMIT))
             specs += file.dependencies.conda.values()
             channels += [item.value for item in file.channels]
-    if not specs and not (file and file.dependencies.pip):
+    if explicit_list and (len(given.files) > 1 or words):
+        raise UsageError(f"{explicit_list} is an @EXPLICIT list, so nothing else can be installed with it")
+    if not specs and not requirements and not (file and file.dependencies.pip):
         raise UsageError("nothing to install; try `smartinstall --installer conda -n NAME pytorch`")
 
     def with_values(names: Sequence[str]) -> list[str]:
@@ -105,7 +119,8 @@ def read_request(arguments: Sequence[str], catalog: CondaCatalog) -> CondaReques
         pip_options.append("--upgrade")
     return CondaRequest(
         specs=tuple(specs),
-        spelt_for_pip=frozenset(spelt_for_pip),
+        requirements=tuple(requirements),
+        explicit_list=explicit_list,
         channels=tuple(channel for channel in channels if channel != "nodefaults"),
         name=given.name,
         prefix=given.prefix,
@@ -114,24 +129,6 @@ def read_request(arguments: Sequence[str], catalog: CondaCatalog) -> CondaReques
         pip_options=tuple(pip_options),
         file=file,
     )
-
-
-def _is_known(name: str, catalog: CondaCatalog) -> bool:
-    """Whether the catalog has conda's name for this one."""
-    return bool(catalog.family_of(name) or catalog.companion_name(name))
-
-
-def _specs_in_requirements_file(path: Path, catalog: CondaCatalog) -> Iterator[MatchSpec]:
-    for line in read_requirements(path).walk():
-        if line.requirement is None or line.requirement.constraint:
-            continue
-        if line.requirement.location:
-            raise UsageError(f"{line.origin}: conda cannot install from a path or URL; that is for pip")
-        asked = line.requirement.req
-        if not asked.marker or asked.marker.evaluate():
-            name = line.requirement.name if _is_known(line.requirement.name, catalog) else asked.name
-            extras = f"[{','.join(sorted(asked.extras))}]" if asked.extras else ""
-            yield parse_match_spec(f"{name}{extras}{asked.specifier}", line.origin)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,12 +1,8 @@
 """Put sets of match specs to conda's solver, as dry runs, until one comes back with the intended builds."""
 
-import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import NamedTuple
 
 from ..._catalog.conda import CONDA_FORGE
 from ..._catalog.family import matches
@@ -14,86 +10,67 @@ from ..._formats.match_spec import MatchSpec
 from ..._model.causes import Cause, Rejection
 from ..._model.errors import NoBuildError, SmartinstallError
 from ..._model.text import dotted, listed, numbers
+from .constraints import Constraints
 from .families import CPU_HINT, CondaInput, Records
-from .program import Program, UnsolvableError, virtual_package_overrides
-from .request import CondaRequest
+from .package_files import checked_as_written
+from .program import UnsolvableError
+from .solver import Solution, Solver
 from .spec_sets import SpecSet, spec_sets
-
-
-class Destination(NamedTuple):
-    """The environment to install into."""
-
-    name: str  # empty unless it goes by one
-    prefix: Path | None  # None until conda has said where an environment of that name would go
-    exists: bool
-
-
-@dataclass(frozen=True, kw_only=True)
-class Solution:
-    spec_set: SpecSet
-    specs: tuple[MatchSpec, ...]
-    arguments: tuple[str, ...]  # of the command that installs them
-    variables: dict[str, str]  # that the command needs
-    prefix: Path | None
-    records: Records  # the whole environment afterwards
-    has_changes: bool
-    rejected: tuple[Rejection, ...] = ()  # the spec sets that were tried before
-
-    def faults_in(self, records: Records) -> list[str]:
-        return [fault for family in self.spec_set.families for fault in family.faults_in(records)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class CondaResolver:
-    program: Program
-    request: CondaRequest
+    solver: Solver
     inputs: CondaInput  # whose specs are those that the user asked for
-    destination: Destination
-    configured_channels: Sequence[str]  # empty if the request names channels of its own
-    offline: bool
-
-    def with_conda_spellings(self) -> "CondaResolver":
-        """pip takes `-`, `_` and `.` alike and conda does not, so find the first spelling that the channels have."""
-        spellings = {
-            name: list(dict.fromkeys([name, *(re.sub(r"[-_.]+", mark, name) for mark in "-_.")]))
-            for name in sorted(self.request.spelt_for_pip)
-            if not name.isalnum()
-        }
-        while spellings:
-            missing = self._missing_among([options[0] for options in spellings.values()])
-            if not any(options[0] in missing for options in spellings.values()):
-                break
-            left = {name: [each for each in options if each not in missing] for name, options in spellings.items()}
-            spellings = {name: options for name, options in left.items() if options}
-        specs = (
-            spec.changed(name=spellings[spec.name][0]) if spec.name in spellings else spec for spec in self.inputs.specs
-        )
-        return replace(self, inputs=replace(self.inputs, specs=tuple(specs)))
-
-    def _missing_among(self, names: Sequence[str]) -> frozenset[str]:
-        try:
-            self._dry_run(SpecSet(), list(map(MatchSpec, names)), from_scratch=True)
-        except UnsolvableError as error:
-            return error.missing
-        return frozenset()
+    constraints: Constraints
 
     def resolve(self) -> Solution:
-        """The solver may bring in or change a framework that nobody named. That one is then steered too."""
-        inputs = self.inputs
+        """Among the packages that nobody named, steer the frameworks and pin those that break a constraint."""
+        resolver, inputs = self, self.inputs
         while True:
-            solution = self._first_that_works(inputs)
-            unsteered = tuple(self._unsteered_leads(solution))
-            if not unsteered:
+            solution = resolver._solution_for(inputs)
+            if unsteered := tuple(self._unsteered_leads(inputs, solution)):
+                inputs = replace(inputs, specs=inputs.specs + tuple(map(self.constraints.applied_to, unsteered)))
+            elif pins := resolver._further_pins(solution):
+                resolver = replace(resolver, solver=replace(resolver.solver, pins=resolver.solver.pins + pins))
+            else:
                 return solution
-            inputs = replace(inputs, specs=inputs.specs + unsteered)
 
-    def _unsteered_leads(self, solution: Solution) -> Iterator[MatchSpec]:
-        steered = [family.lead for family in solution.spec_set.families]
+    def _solution_for(self, inputs: CondaInput) -> Solution:
+        if not inputs.specs:  # markers ruled everything out
+            return self.solver.without_solve([])
+        if not all(spec.url for spec in inputs.specs):
+            return self._first_that_works(inputs)
+        if self.solver.request.explicit_list or self.solver.program.name == "conda":
+            solution = self.solver.without_solve(inputs.specs)
+        else:
+            solution = self.solver.dry_run(SpecSet(), inputs.specs)
+        return replace(solution, spec_set=checked_as_written(inputs, solution.records))
+
+    def _further_pins(self, solution: Solution) -> tuple[MatchSpec, ...]:
+        """For the packages that break a constraint. As with pip, one that the request does not need is left alone."""
+        pins = map(self.constraints.pin_against, solution.records.values())
+        broken = [pin for pin in pins if pin and pin not in self.solver.pins]
+        kept = {
+            pin.name for pin in broken if solution.records[pin.name].is_same_as(self.inputs.installed.get(pin.name))
+        }
+        if kept:
+            with suppress(UnsolvableError):
+                needed = (
+                    self.solver.dry_run(solution.spec_set, solution.specs, from_scratch=True).records
+                    if solution.specs
+                    else {}
+                )
+                kept -= needed.keys()
+        return tuple(pin for pin in broken if pin.name not in kept)
+
+    def _unsteered_leads(self, inputs: CondaInput, solution: Solution) -> Iterator[MatchSpec]:
+        steered = [*(family.lead for family in solution.spec_set.families), *(spec.name for spec in inputs.specs)]
         for lead in (family.lead for family in self.inputs.catalog.families):
             installed, solved = self.inputs.installed.get(lead), solution.records.get(lead)
             if lead in steered or solved is None or solved.is_same_as(installed):
                 continue
-            if installed and not self.request.upgrade:  # changing what was not asked for needs -U
+            if installed and not self.solver.request.upgrade:  # changing what was not asked for needs -U
                 yield MatchSpec(lead, installed.version, installed.build)
             else:
                 yield MatchSpec(lead)
@@ -128,7 +105,7 @@ class CondaResolver:
 
         if self._held_leads(inputs):
             candidates = [spec_set for spec_set in candidates if not is_last_resort(spec_set)]
-        if not self.request.upgrade:  # a right build stays, so try first the set that it belongs to
+        if not self.solver.request.upgrade:  # a right build stays, so try first the set that it belongs to
             candidates.sort(key=lambda spec_set: is_last_resort(spec_set) or not self._is_installed(spec_set))
         return candidates
 
@@ -153,11 +130,11 @@ class CondaResolver:
                 problem = f"finds no build of {leads} for {on_gpu[0].device}"
                 if all(family.source.marked for family in best.families):
                     hints = [*min(failures, key=len), CPU_HINT]
-        if self._keeps_to_own_channels:
+        if self.solver.keeps_to_own_channels:
             hints = [*hints, f"Only your configured channels were searched; -c {CONDA_FORGE} adds that one."]
         if held := self._held_leads(inputs):
             hints = [*hints, f"The installed {listed(held)} stays unless -U is given."]
-        return NoBuildError(f"{self.program.name} {problem}", hints)
+        return NoBuildError(f"{self.solver.program.name} {problem}", hints)
 
     def _conflict_on_cpu(self, inputs: CondaInput) -> UnsolvableError | None:
         """None also where some family has no CPU build."""
@@ -165,23 +142,25 @@ class CondaResolver:
         with suppress(NoBuildError):
             on_cpu = spec_sets(replace(inputs, on_cpu=every_family, require_gpu=False))[0]
             try:
-                self._dry_run(on_cpu, on_cpu.applied_to(inputs.specs))
+                self.solver.dry_run(on_cpu, on_cpu.applied_to(inputs.specs))
             except UnsolvableError as error:
                 return error
         return None
 
     def _solve(self, spec_set: SpecSet, specs: list[MatchSpec]) -> Solution:
         """conda upgrades what is named, and mamba does not. Make both keep it or, with -U, neither."""
-        if self.destination.exists:
+        if self.solver.destination.exists:
             with suppress(UnsolvableError):
                 narrowed = (
-                    self._at_newest_versions(spec_set, specs) if self.request.upgrade else self._as_installed(specs)
+                    self._at_newest_versions(spec_set, specs)
+                    if self.solver.request.upgrade
+                    else self._as_installed(specs)
                 )
                 if narrowed != specs:
-                    solution = self._dry_run(spec_set, narrowed)
+                    solution = self.solver.dry_run(spec_set, narrowed)
                     # With nothing to do there is no command, so show the specs that describe the machine.
                     return solution if solution.has_changes else replace(solution, specs=tuple(specs))
-        return self._dry_run(spec_set, specs)
+        return self.solver.dry_run(spec_set, specs)
 
     def _as_installed(self, specs: Sequence[MatchSpec]) -> list[MatchSpec]:
         catalog = self.inputs.catalog
@@ -193,53 +172,8 @@ class CondaResolver:
         trial, python = list(specs), self.inputs.installed.get("python")
         if python and not any(spec.name == "python" for spec in specs):
             trial.append(MatchSpec("python", f"{dotted(numbers(python.version)[:2])}.*"))
-        newest = self._dry_run(spec_set, trial, from_scratch=True).records
+        newest = self.solver.dry_run(spec_set, trial, from_scratch=True).records
         return [_narrowed(spec, newest, or_later=True) for spec in specs]
-
-    def _default_channels(self, spec_set: SpecSet) -> list[str]:
-        """What goes before the configured channels, where the request names none."""
-        if not self.configured_channels:
-            return [CONDA_FORGE]
-        catalog, names = self.inputs.catalog, [spec.name for spec in self.inputs.specs]
-        has_framework = (
-            spec_set.families or any(map(catalog.family_of, names)) or any(map(catalog.families_needed_by, names))
-        )
-        return [CONDA_FORGE] if has_framework and not self._keeps_to_own_channels else []
-
-    @property
-    def _keeps_to_own_channels(self) -> bool:
-        """As at a site with its own mirror, from where the public channels may be out of reach or forbidden."""
-        return bool(self.configured_channels) and {CONDA_FORGE, "defaults"}.isdisjoint(self.configured_channels)
-
-    def _dry_run(self, spec_set: SpecSet, specs: Sequence[MatchSpec], *, from_scratch: bool = False) -> Solution:
-        """Raises UnsolvableError. `from_scratch` solves for an empty environment in place of the destination."""
-        name, prefix, exists = self.destination
-        exists = exists and not from_scratch
-        verb = "install" if exists else "create"
-        place = f"--prefix={prefix}" if prefix else f"--name={name or 'NAME'}"
-        channels = spec_set.channels(self.request.channels) or self._default_channels(spec_set)
-        options = ["--yes", *(f"--channel={channel}" for channel in channels), *self.request.options]
-        if self.offline:
-            options.append("--offline")
-        rest = [*options, *map(str, specs)]
-        variables = virtual_package_overrides(self.inputs.target, spec_set.cuda.first if spec_set.cuda else None)
-
-        asks_for_prefix = bool(name) and not prefix and not from_scratch
-        with tempfile.TemporaryDirectory(prefix="smartinstall-") as folder:
-            # `create` may clear a folder even in a dry run, so it is only shown one that is not there.
-            shown = place if exists or asks_for_prefix else f"--prefix={Path(folder, 'env')}"
-            answer = self.program.dry_run(verb, [shown, *rest], variables)
-        before = self.inputs.installed if exists else {}
-        kept = {package: record for package, record in before.items() if package not in answer.unlinked}
-        return Solution(
-            spec_set=spec_set,
-            specs=tuple(specs),
-            arguments=(verb, place, *rest),
-            variables=variables,
-            prefix=answer.prefix if asks_for_prefix else prefix,
-            records=kept | answer.linked,
-            has_changes=bool(answer.linked or answer.unlinked),
-        )
 
 
 def _narrowed(spec: MatchSpec, records: Records, *, or_later: bool) -> MatchSpec:

@@ -104,7 +104,7 @@ def _spec_set(inputs: CondaInput, families: Sequence[RequestedFamily], cuda: Cud
     else:
         why_left_out = "it does not select this machine's build"
     for spec in inputs.specs:
-        if spec.name not in inputs.catalog.selectors or spec.url:
+        if spec.name not in inputs.catalog.selectors:
             if change := _change_to_other_package(spec, inputs.catalog, variant_changes=bool(overridden)):
                 changes[spec] = change
         elif not _selector_stays(spec, selector, cuda, variant_changes=bool(overridden)):
@@ -213,8 +213,6 @@ def _selector_stays(spec: MatchSpec, ours: MatchSpec | None, cuda: CudaRange | N
 
 
 def _change_to_other_package(spec: MatchSpec, catalog: CondaCatalog, *, variant_changes: bool) -> Change | None:
-    if spec.url:
-        return None
     if variant_changes and spec.version and catalog.is_runtime(spec.name):
         return Change(None, "it belongs to the old build")
     if name := catalog.companion_name(spec.name):
