@@ -34,7 +34,8 @@ from ..._system.process import run
 from ..._system.settings import Settings
 from ..base import Context, Installation, Progress, Resolved
 from ..wheels import WheelBackend, open_for_new_environment, open_wheel_backend
-from .families import CondaInput, RequestedFamily, families_on_cpu, release_of, variant_of
+from . import interrupted
+from .families import CondaInput, Records, RequestedFamily, families_on_cpu, release_of, variant_of
 from .pip_requirements import resolver_with
 from .program import Program, subdir, without_tokens
 from .request import CondaRequest, DividedDependencies, divide, read_request, with_python
@@ -109,7 +110,7 @@ class CondaBackend:
                 metadata_version=release_of(record),
                 variant=variant_of(family.family, records),
                 link=Link(url=record.url or "", filename="", sha256=record.sha256 or ""),
-                installed=record.is_same_as(self.inputs.installed.get(record.name)),
+                installed=record.is_same_as(self.solver.installed.get(record.name)),
                 record=record,
             )
 
@@ -153,10 +154,19 @@ class CondaBackend:
 
     def install(self, resolution: Resolution) -> Installation:
         solution = _solution_of(resolution)
+        _, prefix, exists = self.solver.destination
         if solution.has_changes:
+            if prefix and exists:
+                replaced = solution.changing.intersection(self.inputs.installed)
+                leaving = [record for name, record in self.solver.installed.items() if name in replaced]
+                interrupted.begin(
+                    prefix, leaving, [record for name, record in solution.records.items() if name in replaced]
+                )
             code = run([self.solver.program.path, *solution.arguments], env=solution.variables)
             if code:
                 raise SmartinstallError(f"{self.name} failed with exit code {code}")
+        if prefix:
+            interrupted.finish(prefix)
         if faults := solution.faults_in(installed_records(solution.prefix)):
             raise ProofError(f"{self.name} did not install what its dry run showed", faults)
         file = self.solver.request.file
@@ -178,7 +188,7 @@ class CondaBackend:
         if solution.spec_set.families:
             return Progress("The `pip:` lists are planned once conda's builds are there")
         python = solution.records.get("python")
-        if python and python == self.inputs.installed.get("python"):
+        if python and python == self.solver.installed.get("python"):
             wheels = self._open_wheels(solution.prefix, self.pip_request, dry_run=True)
         else:
             wheels = open_for_new_environment(self._context_for_wheels(None), self.pip_request, resolution.target)
@@ -230,7 +240,9 @@ def open_conda_backend(context: Context, arguments: Sequence[str]) -> CondaBacke
     name, prefix = _find_environment(request, settings, program)
     target = _find_target(settings)
     exists = prefix is not None and subdir(target.machine) == subdir(host()) and _is_environment(prefix)
-    installed = installed_records(prefix if exists else None)
+    lost = _recover(context, prefix) if prefix and exists else {}
+    present = installed_records(prefix if exists else None)
+    installed = {**lost, **present}  # so that the choice is the one that was being installed
 
     specs, pip_request = request.specs, None
     if request.file:
@@ -258,7 +270,7 @@ def open_conda_backend(context: Context, arguments: Sequence[str]) -> CondaBacke
     solver = Solver(
         program=program,
         request=request,
-        installed=installed,
+        installed=present,
         target=target,
         catalog=catalog,
         destination=Destination(name, prefix, exists),
@@ -268,6 +280,20 @@ def open_conda_backend(context: Context, arguments: Sequence[str]) -> CondaBacke
     return CondaBackend(
         context=context, solver=solver, inputs=inputs, pip_request=pip_request, dry_run=settings.dry_run
     )
+
+
+def _recover(context: Context, prefix: Path) -> Records:
+    """Returns the packages that a stopped install removed. The solver cannot be asked until its remains are gone."""
+    if context.settings.dry_run:
+        if interrupted.is_unfinished(prefix):
+            context.on_event(
+                Progress("An install here was stopped halfway. The next one also puts back what it removed")
+            )
+        return {}
+    lost = interrupted.clear_remains(prefix)
+    if lost:
+        context.on_event(Progress("An install here was stopped halfway, so this one also puts back what it removed"))
+    return lost
 
 
 def _find_environment(request: CondaRequest, settings: Settings, program: Program) -> tuple[str, Path | None]:

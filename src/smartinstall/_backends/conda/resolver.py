@@ -31,21 +31,33 @@ class CondaResolver:
             solution = resolver._solution_for(inputs)
             if unsteered := tuple(self._unsteered_leads(inputs, solution)):
                 inputs = replace(inputs, specs=inputs.specs + tuple(map(self.constraints.applied_to, unsteered)))
+            elif lost := self._still_lost(inputs, solution):
+                inputs = replace(inputs, specs=inputs.specs + lost)
             elif pins := resolver._further_pins(solution):
                 resolver = replace(resolver, solver=replace(resolver.solver, pins=resolver.solver.pins + pins))
             else:
                 return solution
 
+    def _skips_solver(self, inputs: CondaInput) -> bool:
+        """micromamba solves for package files too, unless they are in an explicit list."""
+        only_files = bool(inputs.specs) and all(spec.url for spec in inputs.specs)
+        return only_files and (bool(self.solver.request.explicit_list) or self.solver.program.name == "conda")
+
     def _solution_for(self, inputs: CondaInput) -> Solution:
-        if not inputs.specs:  # markers ruled everything out
-            return self.solver.without_solve([])
         if not all(spec.url for spec in inputs.specs):
             return self._first_that_works(inputs)
-        if self.solver.request.explicit_list or self.solver.program.name == "conda":
+        if self._skips_solver(inputs) or not inputs.specs:  # markers may have ruled everything out
             solution = self.solver.without_solve(inputs.specs)
         else:
             solution = self.solver.dry_run(SpecSet(), inputs.specs)
         return replace(solution, spec_set=checked_as_written(inputs, solution.records))
+
+    def _still_lost(self, inputs: CondaInput, solution: Solution) -> tuple[MatchSpec, ...]:
+        """The packages that a stopped install removed, and that this solution would not bring back."""
+        if self._skips_solver(inputs):
+            return ()  # no name can go with package files
+        lost = inputs.installed.keys() - self.solver.installed.keys() - solution.records.keys()
+        return tuple(map(MatchSpec, sorted(lost - {spec.name for spec in inputs.specs})))
 
     def _further_pins(self, solution: Solution) -> tuple[MatchSpec, ...]:
         """For the packages that break a constraint. As with pip, one that the request does not need is left alone."""

@@ -35,8 +35,12 @@ class Solution:
     variables: dict[str, str]  # that the command needs
     prefix: Path | None
     records: Records  # the whole environment afterwards
-    has_changes: bool
+    changing: frozenset[str]  # the packages to be added, removed or, as for a new Python, linked again
     rejected: tuple[Rejection, ...] = ()  # the spec sets that were tried before
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.changing)
 
     def faults_in(self, records: Records) -> list[str]:
         return [fault for family in self.spec_set.families for fault in family.faults_in(records)]
@@ -94,7 +98,7 @@ class Solver:
             variables=self._variables(spec_set),
             prefix=answer.prefix,
             records=kept | answer.linked,
-            has_changes=bool(answer.linked or answer.unlinked),
+            changing=answer.unlinked.union(answer.linked),
         )
 
     def _arguments(self, spec_set: SpecSet, specs: Sequence[MatchSpec]) -> tuple[str, ...]:
