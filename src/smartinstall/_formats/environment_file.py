@@ -1,6 +1,7 @@
 """Read environment.yml, and change the items of its lists while every other byte stays."""
 
 import json
+import os
 import re
 from bisect import bisect_right
 from collections import defaultdict
@@ -24,6 +25,9 @@ _RELATIVE_PATH = r"\.[^;\[]*?|\w[\w.+-]*(?:[/\\][^;\[]*?|\.whl|\.tar\.gz|\.zip)"
 _LOCAL_PROJECT = re.compile(rf"(?P<editable>-e\s*|--editable[=\s]\s*|)(?P<path>{_RELATIVE_PATH})(?P<rest>\[.*|\s*;.*|)")
 _BULLET = re.compile(r"[ \t]*- +")
 _NEEDS_NO_QUOTES = re.compile(r"(?:\w|-[\w-])(?:[^\s:]|:(?=\S)| (?!#))*")
+# An escape in quotes can spell these, though YAML forbids them in the text itself.
+_NOT_TEXT = re.compile(r"[\x00-\x08\x0e-\x1f\x7f\ud800-\udfff]")
+_CHANNEL_LIMIT = 2000  # characters
 _BOM = "\ufeff"
 
 
@@ -86,13 +90,16 @@ class EnvironmentFile:
 
     def _parse(self) -> dict[str, yaml.Node]:
         try:
-            root = yaml.compose(self.text, yaml.SafeLoader)
+            loader = yaml.SafeLoader(self.text)
+            root = loader.get_single_node()
         except yaml.MarkedYAMLError as error:
             mark, opened = error.problem_mark, error.context_mark
             since = f" ({error.context}, from line {opened.line + 1})" if opened else ""
             raise self.error(mark.index if mark else 0, f"not valid YAML: {error.problem}{since}") from None
         except yaml.reader.ReaderError as error:
             raise self.error(error.position, "it is binary, or holds a control character") from None
+        except (ValueError, OverflowError):
+            raise self.error(loader.index, "not valid YAML: a number or an escape is out of range") from None
         except RecursionError:
             raise self.error(0, "it is nested too deeply") from None
         pairs = root.value if isinstance(root, yaml.MappingNode) else ()
@@ -100,6 +107,11 @@ class EnvironmentFile:
         if "dependencies" not in keys:
             raise self.error(0, "it has no `dependencies:` list, so it is not a conda environment file")
         return keys
+
+    def _text(self, node: yaml.Node, what: str) -> str:
+        if not isinstance(node, yaml.ScalarNode) or _NOT_TEXT.search(node.value):
+            raise self.error(node.start_mark.index, f"{what} must be plain text")
+        return str(node.value)
 
     def _items(self, node: yaml.Node | None, key: str) -> list[Item]:
         if node is None or node.tag.endswith(":null"):
@@ -109,7 +121,7 @@ class EnvironmentFile:
         items = []
         for child in node.value:
             if isinstance(child, yaml.ScalarNode):
-                items.append(Item(" ".join(child.value.split()), child, node))
+                items.append(Item(" ".join(self._text(child, "this item").split()), child, node))
             elif key != "dependencies" or not _is_pip(child):
                 raise self.error(child.start_mark.index, f"this item of `{key}:` must be plain text")
         return [item for item in items if item.value]
@@ -117,19 +129,25 @@ class EnvironmentFile:
     @property
     def name(self) -> str:
         node = self._keys.get("name")
-        return node.value if isinstance(node, yaml.ScalarNode) and not node.tag.endswith(":null") else ""
+        return "" if node is None or node.tag.endswith(":null") else self._text(node, "`name:`")
 
     @cached_property
     def channels(self) -> list[Item]:
-        return self._items(self._keys.get("channels"), "channels")
+        items = self._items(self._keys.get("channels"), "channels")
+        for item in items:
+            if len(item.value) > _CHANNEL_LIMIT:
+                raise self.error(item.position, "this is too long for a channel")
+        return items
 
     @cached_property
     def variables(self) -> dict[str, str]:
         node = self._keys.get("variables")
-        pairs = node.value if isinstance(node, yaml.MappingNode) else ()
-        if odd := [part for pair in pairs for part in pair if not isinstance(part, yaml.ScalarNode)]:
-            raise self.error(odd[0].start_mark.index, "a variable's name and value must be plain text")
-        return {key.value: value.value for key, value in pairs}
+        if node is None or node.tag.endswith(":null") or not node.value:
+            return {}
+        if not isinstance(node, yaml.MappingNode):
+            raise self.error(node.start_mark.index, "`variables:` must hold lines of `NAME: value`")
+        what = "a variable's name and value"
+        return {self._text(key, what): self._text(value, what) for key, value in node.value}
 
     @cached_property
     def pip_lists(self) -> list[tuple[yaml.Node, yaml.Node]]:
@@ -161,7 +179,7 @@ class EnvironmentFile:
         found = _LOCAL_PROJECT.fullmatch(requirement)
         if not found:
             return requirement
-        path = f"{(self.path.parent / found['path']).resolve()}{found['rest']}"
+        path = os.path.realpath(self.path.parent / found["path"]) + found["rest"]  # Path.resolve raises for a loop
         return f"-e {quoted(path)}" if found["editable"] else path
 
 

@@ -137,3 +137,46 @@ def test_a_package_url_is_a_spec(either, channel):
 def test_a_framework_that_a_package_url_needs_is_steered(mamba, channel):
     url = f"{channel}/linux-64/trainer-1.0-h0_0.tar.bz2"
     assert mamba(*PASCAL, "--dry-run", "--json", url).builds == ["pytorch 2.13.0 cu129"]
+
+
+WRONG_FILES = {
+    "nul": "- a\0",
+    "escaped nul": '- pip: ["./a\\0"]',
+    "nul in a channel": 'channels: ["a\\0"]',
+    "nul in a variable": 'variables: {A: "\\0"}',
+    "unknown escape": '- "\\q"',
+    "escape past Unicode": '- "\\U00110000"',
+    "escape past an int": '- "\\UFFFFFFFF"',
+    "surrogate": 'name: "\\ud800"',
+    "deep": "- " + "[" * 5000 + "]" * 5000,
+    "huge version": "- numpy=" + "9" * 5000,
+    "huge name": "name: " + "9" * 5000,
+    "huge channel": "channels: [" + "a" * 200_000 + "]",
+    "list in itself": "- pip: &a [*a]",
+    "unknown anchor": "- *a",
+    "name as a list": "name: [a]",
+    "variables as a list": "variables: [a]",
+    "variable as a list": "variables: {A: [b]}",
+    "loop": "- pip: [./loop]",
+    "no such user": "- pip: [~nouser/x]",
+}
+
+
+@pytest.mark.parametrize("case", WRONG_FILES)
+def test_a_wrong_environment_file_is_one_line_and_changes_nothing(mamba, case):
+    Path("loop").symlink_to("loop")
+    text = f"dependencies:\n- plain\n{WRONG_FILES[case]}\n"
+    Path("e.yml").write_text(text if "name:" in text else f"{text}name: work\n")
+    done = mamba("-re.yml")
+    said = [line for line in done.err.splitlines() if not line.endswith(" ...")]
+    assert (done.code, len(said), Path("root/envs/work").exists()) == (2, 1, False), done.err
+
+
+@pytest.mark.parametrize(
+    "prefix", ["loop", "loop/x", "~nouser/x", "file/x", "a" * 300, "a\0"], ids=lambda text: repr(text[:9])
+)
+def test_a_prefix_that_cannot_be_is_one_line(mamba, prefix):
+    Path("loop").symlink_to("loop")
+    Path("file").touch()
+    done = mamba("-p", prefix, "plain")
+    assert (done.code, done.err.count("\n")) == (2, 1), done.err

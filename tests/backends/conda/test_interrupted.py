@@ -70,7 +70,7 @@ def test_a_stopped_swap_can_be_taken_back(mamba):
     Path("env", SITE, "torch/version.py").unlink()
     assert "stopped halfway" in mamba("-p", "env", "--dry-run", "pytorch").out
     assert Path("env", SITE, "torch/__init__.py").exists()
-    done = mamba("-p", "env", "pytorch<2.6")
+    done = mamba("-p", "env", "--machine", "cpu", "pytorch<2.6")
     assert (done.code, builds("env")) == (0, OLD), done.err
 
 

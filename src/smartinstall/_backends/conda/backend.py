@@ -41,6 +41,8 @@ from .program import Program, subdir, without_tokens
 from .request import CondaRequest, DividedDependencies, divide, read_request, with_python
 from .solver import Destination, Solution, Solver
 
+_NAME_LIMIT = 255  # bytes, as for any folder
+
 
 @dataclass(frozen=True, kw_only=True)
 class _SolvedResolution(Resolution):
@@ -169,9 +171,8 @@ class CondaBackend:
             interrupted.finish(prefix)
         if faults := solution.faults_in(installed_records(solution.prefix)):
             raise ProofError(f"{self.name} did not install what its dry run showed", faults)
-        file = self.solver.request.file
-        if solution.prefix and file and file.variables:
-            _save_variables(solution.prefix, file.variables)
+        if solution.prefix and self.solver.request.variables:
+            _save_variables(solution.prefix, self.solver.request.variables)
         return Installation(
             resolution,
             open_environment=lambda: self._open_wheels(solution.prefix, resolution.request, dry_run=False),
@@ -227,8 +228,12 @@ def _refuse_missing_paths(request: Request, machine: Machine) -> None:
     for requirement in request.requirements:
         if not requirement.location or requirement.location.startswith("git+"):
             continue
-        path = local_path(as_url(requirement.location).partition("#")[0])
-        if path and not path.exists() and applies(requirement.req, marker_environment(machine)):
+        try:
+            path = local_path(as_url(requirement.location).partition("#")[0])
+            is_missing = path is not None and not path.exists()
+        except (OSError, RuntimeError):  # too long a name, a loop of links, or `~` with no such user
+            is_missing = True
+        if is_missing and applies(requirement.req, marker_environment(machine)):
             raise UsageError(f"{requirement}: no such file or folder")
 
 
@@ -299,12 +304,15 @@ def _recover(context: Context, prefix: Path) -> Records:
 def _find_environment(request: CondaRequest, settings: Settings, program: Program) -> tuple[str, Path | None]:
     """Its name, if it goes by one, and its folder, if that is known."""
     if request.prefix:
-        return "", Path(request.prefix).expanduser().absolute()
+        try:
+            return "", Path(request.prefix).expanduser().absolute()
+        except RuntimeError:
+            raise UsageError(f"--prefix {request.prefix}: no such user") from None
     if settings.python and not request.name:
         return "", inspect(locate(settings.python), Cache(None)).prefix
     if name := request.name or (request.file.name if request.file else ""):
-        if re.search(r"[/\\:# \x00-\x1f]|^\.+$", name):
-            raise UsageError(f"{name!r} cannot be an environment's name; for a folder, use --prefix")
+        if re.search(r"[/\\:# \x00-\x1f]|^\.+$", name) or len(os.fsencode(name)) > _NAME_LIMIT:
+            raise UsageError(f"{name[:100]!r} cannot be an environment's name; for a folder, use --prefix")
         return name, program.find_environment(name)
     if active := os.environ.get("CONDA_PREFIX"):
         return "", Path(active)
@@ -315,9 +323,15 @@ def _find_environment(request: CondaRequest, settings: Settings, program: Progra
 
 def _is_environment(prefix: Path) -> bool:
     """False for a place where one can be created."""
+    try:
+        prefix.stat()
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        raise UsageError(f"{str(prefix)[:200]} cannot be an environment: {error.strerror}") from None
     if (prefix / "conda-meta").is_dir():
         return True
-    if prefix.is_file() or (prefix.exists() and any(prefix.iterdir())):
+    if not prefix.is_dir() or any(prefix.iterdir()):
         raise UsageError(f"{prefix} is not a conda environment, and not empty")
     return False
 

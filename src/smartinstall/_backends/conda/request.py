@@ -44,6 +44,7 @@ class CondaRequest:
     options: tuple[str, ...]  # passed on as they are
     pip_options: tuple[str, ...]
     file: EnvironmentFile | None
+    variables: dict[str, str]  # that the file sets in the environment
 
 
 class _Parser(argparse.ArgumentParser):
@@ -79,6 +80,8 @@ def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
 
 
 def read_request(arguments: Sequence[str], catalog: CondaCatalog) -> CondaRequest:
+    if any("\0" in word for word in arguments):
+        raise UsageError("an argument holds a NUL character")
     given, rest = _parse(arguments)
     words = [word for word in rest if not word.startswith("-")]
     specs = list(map(parse_match_spec, words))
@@ -128,6 +131,7 @@ def read_request(arguments: Sequence[str], catalog: CondaCatalog) -> CondaReques
         options=tuple(dict.fromkeys([*options, *with_values(_CONDA_OPTIONS)])),
         pip_options=tuple(pip_options),
         file=file,
+        variables=file.variables if file else {},
     )
 
 
@@ -184,5 +188,5 @@ def with_python(target: Target, python: MatchSpec) -> Target:
     own = numbers(target.machine.python)
     nearest_first = sorted(((3, minor) for minor in range(5, 20)), key=lambda release: abs(release[1] - own[1]))
     allowed = (release for release in nearest_first if python.allows(f"=={dotted(release)}.*"))
-    release = next(allowed, python.release or own)
+    release = next(allowed, python.release if len(python.release) == 2 else own)
     return target if release == own else replace(target, machine=replace(target.machine, python=dotted(release)))
