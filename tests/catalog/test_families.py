@@ -235,15 +235,16 @@ def test_an_index_for_each_variant(install, hardware, index, venv, vendor, proje
             base=f"/{vendor}",
         )
     index.add(Wheel("setuptools", "1.0"))
-    for target, variant in ((H100, "cu130"), (PASCAL, "cu118")):
-        hardware(target)
+    for target, toolkit, variant in ((H100, "13.0", "cu130"), (PASCAL, "11.8", "cu118")):
+        hardware(target | {"cuda_toolkit": toolkit})
         run = install("--no-verify", *mirror(index, vendor), request_)
         assert run.code == 0 and venv.run("import which") == variant, run.err
     assert "Nothing to install" in install("--no-verify", *mirror(index, vendor), request_).out
 
 
-def test_llama_cpp_with_no_wheel_is_left_to_compile(plan):
-    run = plan(H100, "llama-cpp-python")
+def test_llama_cpp_with_no_wheel_is_left_to_compile(plan, tmp_path):
+    sdist(tmp_path, "llama-cpp-python", [])
+    run = plan(H100, "--find-links", tmp_path, "llama-cpp-python")
     assert run.builds == [] and "-DGGML_CUDA=on" in run.err
 
 
@@ -345,7 +346,15 @@ def support_table():
     return "\n".join(rows)
 
 
-KINDS = {"cpu": "CPU", "cu": "CUDA", "rocm": "ROCm", "xpu": "XPU", "metal": "Apple", "directml": "DirectML"}
+KINDS = {
+    "cpu": "CPU",
+    "cu": "CUDA",
+    "rocm": "ROCm",
+    "xpu": "XPU",
+    "metal": "Apple",
+    "directml": "DirectML",
+    "vulkan": "Vulkan",
+}
 
 
 def test_the_support_table_is_generated_from_the_catalog():

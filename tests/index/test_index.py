@@ -318,3 +318,52 @@ def test_a_proxys_password_stays_out_of_the_plan(plan):
 def test_a_page_that_the_vendor_should_have_is_missed_aloud(plan, index):
     index.faults["^/whl/torchvision/"] = lambda handler: handler.send(403)
     assert "refused its page of torchvision" in plan(PASCAL, "torchvision").err
+
+
+def notice(handler):
+    handler.send(200, b"<html><h1>Down for maintenance</h1></html>", {"Content-Type": "text/html"})
+
+
+def test_a_notice_of_maintenance_is_a_failure_and_is_not_kept(plan, index):
+    index.faults["^/simple"] = notice
+    run = plan(H100, "detector")
+    assert run.code == 1 and "not an index page" in run.err
+    index.faults = {"^/whl": notice}
+    assert "The pytorch index failed" in plan(PASCAL, "torch").err
+    index.faults.clear()
+    assert plan(PASCAL, "detector").builds[0] == "torch 2.14.0 cu126"
+
+
+def test_a_mirrors_front_page_may_be_for_people(plan, index):
+    index.publish("/m/cpu", torch("2.15.0", "cpu"), "/m/cpu/torch/")
+    index.faults["^/m/$"] = lambda handler: handler.send(200, b"<html><h1>Welcome to our mirror</h1></html>")
+    run = plan(CPU, "--mirror", f"pytorch={index.url}/m", "torch")
+    assert (run.builds, run.err) == (["torch 2.15.0 cpu"], "")
+
+
+FLASH_ATTN = {
+    "2.8.3": "2.7",
+    "2.8.2": "2.7",
+    "2.8.1": "2.7",
+    **{f"2.{minor}.{micro}": "2.0" for minor in range(3, 8) for micro in range(6)},
+}
+
+
+@pytest.mark.parametrize(
+    ("changes", "wanted", "builds", "pages"),
+    [
+        ({}, "flash-attn", ["torch 2.7.1", "flash-attn 2.8.3"], 3),
+        ({"2.8.1": "2.14"}, "flash-attn", ["torch 2.14.0", "flash-attn 2.8.1"], 3),
+        ({"2.6.3": "2.7"}, "flash-attn==2.6.3", ["torch 2.7.1", "flash-attn 2.6.3"], 3),
+        ({"2.7.5": "2.7"}, "flash-attn<2.8", ["torch 2.7.1", "flash-attn 2.7.5"], 3),
+    ],
+)
+def test_old_releases_pages_are_not_searched_for_a_new_torch(plan, index, changes, wanted, builds, pages):
+    for release, line in (FLASH_ATTN | changes).items():
+        label = f"cu{13 if line == '2.14' else 12}torch{line}cxx11abiTRUE"
+        wheel = Wheel("flash-attn", f"{release}+{label}", ["torch"])
+        index.publish(f"/releases/download/v{release}", wheel, f"/releases/expanded_assets/v{release}")
+        index.add(Wheel("flash-attn", release, tag="py3-none-nowhere"))
+    run = plan(H100, "--mirror", f"flash-attn={index.url}/releases", "torch", wanted)
+    assert [build.rpartition(" ")[0] for build in run.builds] == builds
+    assert len(index.asked_for("expanded_assets")) <= pages

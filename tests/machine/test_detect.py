@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import time
@@ -15,6 +16,7 @@ from smartinstall._machine.detect import detect, host, surroundings
 from smartinstall._machine.model import Interpreter
 from smartinstall._machine.nvidia import DriverFault
 from smartinstall._machine.profile import from_profile, to_profile
+from smartinstall._system import process
 from smartinstall._system.process import ProcessResult
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs executable scripts and colons in names")
@@ -218,6 +220,28 @@ def test_a_hanging_driver(computer, monkeypatch, with_nvml):
     assert time.monotonic() - start < 10
 
 
+def test_a_server_with_many_cards_may_be_slow_to_answer(computer, monkeypatch):
+    monkeypatch.setattr(probes, "TIME_LIMIT", 0.3)
+    for _ in range(8):
+        computer.card("10de:20b0", "nvidia")
+    computer.nvml(init="time.sleep(0.6)")
+    assert computer.gpus() == [("10.0", None), ("7.5", None)]
+
+
+def test_each_call_of_nvidia_smi_gets_the_time_for_every_card(computer, monkeypatch):
+    limits = []
+
+    def capture(command, timeout, env):
+        limits.append(timeout)
+        return process.ProcessResult(0, "NVIDIA A100, 570.124.06, 8.0\n" * 8, "")
+
+    monkeypatch.setattr(process, "capture", capture)
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    for _ in range(8):
+        computer.card("10de:20b0", "nvidia")
+    assert (computer.gpus(), limits) == ([("8.0", None)] * 8, [26, 26])
+
+
 def test_the_kernel_describes_a_card_whose_driver_is_mismatched(computer):
     computer.nvml(init="fail('RM has detected an NVML/RM version mismatch.')")
     computer.card("10de:2330", "nvidia", kind="030200")
@@ -343,7 +367,7 @@ def test_intel_needs_its_compute_driver_only_where_it_is_supported(computer):
 
 
 def test_a_failing_probe_does_not_end_detection(computer, monkeypatch):
-    monkeypatch.setattr(nvidia, "_query_nvml", lambda system: int("garbage"))
+    monkeypatch.setattr(nvidia, "_query_nvml", lambda *_: int("garbage"))
     computer.card("8086:9a49", "i915")
     assert computer.gpus() == [("9a49", None)]
 

@@ -6,12 +6,15 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from typing import Annotated, Literal
+from urllib.parse import unquote
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from .._model.causes import Cause
+from .._model.releases import Link
 from .._model.text import numbers
 from .._model.variant import Variant
 from .schema import WHOLE_ITEMS, Key, Words
@@ -75,6 +78,22 @@ def _check_page(template: str) -> None:
     template.format_map(dict.fromkeys(PAGE_FIELDS, ""))
 
 
+def _check_log_pattern(pattern: str) -> None:
+    re.compile(pattern)
+    if re.search(r"(?<![\\?])[A-Z]", pattern):  # but \S and (?P<name>) are fine
+        raise ValueError(f"{pattern!r} must be in lower case, as the log is when it is searched")
+
+
+def _check_lower_case(text: str) -> None:
+    if text != text.lower():
+        raise ValueError(f"{text!r} must be in lower case, as the log is when it is searched")
+
+
+def _check_cause_pattern(pattern: str) -> None:
+    if not any(fnmatchcase(cause.value, pattern) for cause in Cause):
+        raise ValueError(f"{pattern!r} matches no cause")
+
+
 Name = Annotated[str, _check_name]
 VersionText = Annotated[str, Version]
 VersionRange = Annotated[str, SpecifierSet]
@@ -105,6 +124,7 @@ class FamilyPackage:
     versions: VersionRange = ""  # releases outside it are taken only if the request allows no other
     module: str = ""  # its top folder, given where the files in it record how it was built
     built_for: Pattern = ""  # its groups, in a local version, give the lead's major and minor version
+    label_only_in_filename: bool = False  # its wheels are renamed once built, so their metadata has no label
     compiles: bool = False  # with no fitting wheel, it is built from source
     smoke_test: Annotated[str, Key("proof")] = ""  # Python code that computes with it
 
@@ -120,10 +140,13 @@ class Offer:
     platforms: Words = ("*",)
     for_gpus: Words = ()  # its builds are for just these, so look here only on a machine with one
     for_toolkit: VersionRange = ""  # look here only with this system CUDA, or if the user wrote a GPU variant
+    default_for: Words = ()  # look here only with one of these GPUs, or if its variant is written or installed
     with_lead: bool = False  # look here only for a lead from the same vendor index
     vendor_index: Annotated[str, Key("vendor")] = ""  # default: the installer's own indexes
     pages: Annotated[Words, _check_page] = ()  # templates of paths below the vendor index's address
     folders: Annotated[Words, _check_variant] = ()  # the variants to try where the index does not list its folders
+    only_files: Words = ()  # patterns for the addresses of its builds, where its pages list other files too
+    skip_files: Words = ()  # patterns for the addresses of files that are known not to load
     variant: Annotated[str, _check_variant] = ""  # default: each file tells; with "cuda", it tells only the release
     extras: Annotated[Words, _check_extra] = ()  # the extras that select this variant
     on_request: bool = False  # look here only if the user wrote these extras
@@ -135,6 +158,13 @@ class Offer:
 
     def distribution_of(self, package: str) -> str:
         return self.distribution or package
+
+    def includes(self, link: Link) -> bool:
+        """Whether a file on its pages is one of its builds."""
+        if not self.only_files and not self.skip_files:
+            return True
+        address = unquote(link.url.partition("?")[0]) or link.filename  # a snapshot's link may have only a name
+        return matches(address, self.only_files or ("*",)) and not matches(address, self.skip_files)
 
     def pages_depend_on(self, *page_fields: str) -> bool:
         return any(f"{{{name}}}" in page for page in self.pages for name in page_fields)
@@ -269,6 +299,44 @@ class CondaSource:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class Answer:
+    """What doctor says about an error message. The texts may use `{package}`, `{command}` and the patterns' groups."""
+
+    cause: Cause
+    message: str
+    fix: str
+    reinstall_helps: bool = False
+    in_program: bool = False  # the fix is a change at the user's own line of the traceback
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SpecialCase(Answer):
+    """The answer that replaces a symptom's own where the log meets these conditions."""
+
+    if_exception_has: Annotated[str, _check_lower_case] = ""  # plain text
+    if_program_calls: str = ""  # a module that the user's own code called, with no other package in between
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Symptom(Answer):
+    """An error message that doctor knows. docs/doctor.md describes each key."""
+
+    source: str
+    order: VersionText = "0"  # its place among all symptoms; of two with one cause, the earlier is reported
+    patterns: Annotated[Words, WHOLE_ITEMS, _check_log_pattern]
+    examples: Annotated[Words, WHOLE_ITEMS] = ()  # messages that the patterns must match
+    package: Name = ""  # whose message it is; default: the log tells
+    depends_on: Literal["", "gpu", "kernels", "driver", "libraries", "wheel", "djl"] = ""  # see _doctor/handlers.py
+    vendor: Literal["nvidia", "amd", "intel", "apple"] = "nvidia"  # of the GPU that the message is about
+    follows: Annotated[Words, _check_cause_pattern] = ()  # causes of which it is only an effect
+    requires: Requirements = ()  # what --fix must install besides
+    harmless: bool = False  # only a notice; if it depends on the GPU, then only on a machine with none
+    unknown: bool = False  # it has too many causes to say whether reinstalling helps
+    with_gpu: Answer | None = None  # for a machine with a GPU, where the symptom's own fix is only a workaround
+    special_cases: tuple[SpecialCase, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Family:
     """Packages that must be of one variant. The first is the lead; the others, its companions, are built for it."""
 
@@ -288,6 +356,9 @@ class Family:
     tag: TagVariants | None = None
     conda: CondaSource | None = None
     not_on_conda: Words = ()  # names under which people ask conda for it, though only pip has it
+    symptoms: tuple[Symptom, ...] = ()
+    log_words: Annotated[Words, WHOLE_ITEMS, _check_lower_case] = ()  # besides the lead's name, they mark its logs
+    device_advice: dict[str, str] = field(default_factory=dict)  # how a program asks for the CPU, or a vendor's GPU
 
     @property
     def lead(self) -> str:

@@ -4,6 +4,7 @@ import io
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +14,24 @@ from .._catalog.family import InspectionRule
 from .._model.errors import IndexFailure
 from .._model.metadata import Metadata, parse_metadata
 from .._model.releases import Link
+from .._model.text import without_credentials
 from .._model.urls import local_path
 from .._system.cache import Cache, stamp
 from .._system.threads import ComputeOnce, Prefetcher
 from .credentials import Credentials
-from .errors import DamagedArchive, Forbidden, NotCached, TooLarge
+from .errors import DamagedArchive, Forbidden, NotAnIndexPage, NotCached, TooLarge
+from .packed_pages import holds_secrets, pack_page, unpack_page
 from .pages import Page, is_distribution, parse_page
 from .settings import IndexSettings
 
 if TYPE_CHECKING:
     from .http import Http, Response
+    from .ranges import WheelReader
 
 PAGE_LIMIT = 64 * 2**20
 WHOLE_FILE_LIMIT = 32 * 2**20  # for source archives, and wheels on a server with no ranges
 _FRESH_SECONDS = 600
-_TAIL = 2**16  # holds the directory and the metadata of most wheels
+_PAGES = "packed-pages"  # the folder in the cache
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
 
 
@@ -47,13 +51,14 @@ class IndexClient:
         self.settings, self.credentials, self.offline = settings, credentials, offline
         self._cache, self._refresh = cache, refresh
         for url in filter(None, (settings.index_url, *settings.extra_index_urls, *settings.find_links)):
-            credentials.take_from(url)
+            credentials.add_index(url)
         self.has_used_network = False
         self.cached_pages: list[str] = []  # those that were taken from the cache without asking
         self.prefetcher = Prefetcher()
         self.page = ComputeOnce(self._page)
         self.inspect = ComputeOnce(self._inspect)
         self._http = ComputeOnce(self._open_http)
+        self._wheel_reader = ComputeOnce(self._open_wheel_reader)
 
     def close(self) -> None:
         self.prefetcher.close()
@@ -62,7 +67,7 @@ class IndexClient:
         """A cheap guess at whether `page` would answer without the network."""
         if self.offline or url.startswith("file:"):
             return True
-        path = self._cache.path("pages", url)
+        path = self._cache.path(_PAGES, url)
         if path is None or self._refresh:
             return False
         try:
@@ -92,35 +97,38 @@ class IndexClient:
         """The page, or None if the index has no such page."""
         if path := local_path(url):
             return _read_local_page(path, url)
-        cached = self._cache.get("pages", url)
+        address = self.credentials.take_from(url)
+        cached = self._cache.get(_PAGES, url)
         is_fresh = cached and not self._refresh and 0 <= time.time() - cached["at"] < cached["fresh_for"]
         if cached and (is_fresh or self.offline):
             self.cached_pages.append(url)
-            return _page_from_json(cached["page"])
+            return unpack_page(cached["page"], address)
 
         headers = {"Accept": _ACCEPT}
         if cached and cached["etag"]:
             headers["If-None-Match"] = cached["etag"]
-        response = self._get(self.credentials.take_from(url), headers, PAGE_LIMIT)
+        response = self._get(address, headers, PAGE_LIMIT)
         etag = response.headers.get("ETag")
         if cached and response.status == 304:
-            page, etag = _page_from_json(cached["page"]), etag or cached["etag"]
+            page, etag = unpack_page(cached["page"], address), etag or cached["etag"]
         else:
             page = _parse_response(response)
 
-        links = page.links if page else []
-        without_logins = [self._without_login(link) for link in links]
-        has_secrets = without_logins != links or any("?" in link.url for link in links)
+        packed = pack_page(page, address)
         cache_control = response.headers.get("Cache-Control", "")
-        if not has_secrets and "no-store" not in cache_control:
-            entry = {"at": time.time(), "fresh_for": _fresh_seconds(cache_control), "etag": etag, "page": page}
-            self._cache.put("pages", url, entry)
-        return page and Page(without_logins, page.folders)
+        if not holds_secrets(packed) and "no-store" not in cache_control:
+            entry = {"at": time.time(), "fresh_for": _fresh_seconds(cache_control), "etag": etag, "page": packed}
+            self._cache.put(_PAGES, url, entry)
+        return page and Page([self._without_login(link) for link in page.links], page.folders)
 
     def _without_login(self, link: Link) -> Link:
         return link._replace(url=self.credentials.take_from(link.url)) if "@" in link.url else link
 
     # Files
+
+    def download(self, url: str) -> bytes:
+        """A small file, whole."""
+        return self._download(self.credentials.take_from(url)).body
 
     def _inspect(self, link: Link, rules: tuple[InspectionRule, ...]) -> BuildInfo | None:
         """A file's metadata, and what the rules find in it. None if that would take a large download."""
@@ -143,6 +151,8 @@ class IndexClient:
             raise IndexFailure(link.url, error.strerror or str(error)) from None
         except TooLarge:
             return None
+        if info and any(line != without_credentials(line) for line in info.metadata.requires if "://" in line):
+            return info  # a private package may name another by a URL with a password
         for answered in {rules, ()}:  # the metadata alone is often wanted next
             self._cache.put("files", (file_key, answered), info or [])
         return info
@@ -154,21 +164,23 @@ class IndexClient:
         if link.has_metadata and not rules and (info := self._fetch_metadata_file(url)):
             return info
         if not link.filename.endswith(".whl"):
-            return archives.inspect_sdist(io.BytesIO(self._download(url).body), link.filename)
+            response = self._download(url)
+            if response.status != 200:
+                raise IndexFailure(url, f"HTTP {response.status}")
+            return archives.inspect_sdist(io.BytesIO(response.body), link.filename)
         try:
-            tail = self._download(url, f"-{_TAIL}")
+            return self._wheel_reader().inspect(url, rules)
         except TooLarge:
             # Some indexes serve the metadata file without advertising it.
-            if not rules and (info := self._fetch_metadata_file(url)):
-                return info
+            with suppress(IndexFailure):
+                if not rules and (info := self._fetch_metadata_file(url)):
+                    return info
             raise
 
-        def fetch(start: int, end: int) -> bytes:
-            part = self._download(url, f"{start}-{end - 1}")
-            return part.body if part.status == 206 else part.body[start:end]
+    def _open_wheel_reader(self) -> "WheelReader":
+        from .ranges import WheelReader  # a warm plan opens no archive
 
-        size = _total_size(tail) if tail.status == 206 else len(tail.body)
-        return archives.inspect_wheel(archives.RangeFile(size, tail.body, fetch), rules)
+        return WheelReader(self._download)
 
     def _fetch_metadata_file(self, url: str) -> BuildInfo | None:
         """PEP 658."""
@@ -180,19 +192,6 @@ class IndexClient:
         return BuildInfo(metadata) if metadata.name else None
 
     def _download(self, url: str, byte_range: str = "") -> "Response":
-        response = self._get_range(url, byte_range)
-        if byte_range.startswith("-") and response.status in (400, 405, 416, 501):
-            # This server takes no range that is counted from the end, so learn the size and count from the start.
-            first_byte = self._get_range(url, "0-0")
-            if first_byte.status != 206:
-                return self._download(url)
-            size = _total_size(first_byte)
-            return self._download(url, f"{max(0, size - _TAIL)}-{size - 1}")
-        if response.status not in (200, 206):
-            raise IndexFailure(url, f"HTTP {response.status}")
-        return response
-
-    def _get_range(self, url: str, byte_range: str) -> "Response":
         headers = {"Accept-Encoding": "identity"}
         if byte_range:
             headers["Range"] = f"bytes={byte_range}"
@@ -201,11 +200,7 @@ class IndexClient:
 
 def forget_pages(cache: Cache, urls: Iterable[str]) -> None:
     for url in urls:
-        cache.drop("pages", url)
-
-
-def _total_size(response: "Response") -> int:
-    return int(response.headers.get("Content-Range", "").rpartition("/")[2])
+        cache.drop(_PAGES, url)
 
 
 def _fresh_seconds(cache_control: str) -> int:
@@ -213,13 +208,6 @@ def _fresh_seconds(cache_control: str) -> int:
         return 0
     max_age = re.search(r"max-age=([0-9]{1,9})", cache_control)
     return min(int(max_age[1]), _FRESH_SECONDS) if max_age else _FRESH_SECONDS
-
-
-def _page_from_json(data: Any) -> Page | None:
-    if data is None:
-        return None
-    links, folders = data
-    return Page(list(map(Link._make, links)), folders)
 
 
 def _build_info_from_json(data: Any) -> BuildInfo:
@@ -241,7 +229,7 @@ def _parse_response(response: "Response") -> Page | None:
     try:
         return parse_page(text, response.url, response.headers.get("Content-Type", ""))
     except ValueError as error:
-        raise IndexFailure(response.url, str(error)) from None
+        raise NotAnIndexPage(response.url, str(error)) from None
 
 
 def _read_local_page(path: Path, url: str) -> Page | None:

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from .text import dotted, numbers
 
 _VENDORS = {"cu": "nvidia", "rocm": "amd", "xpu": "intel", "metal": "apple"}
-_FORM = re.compile(r"cpu|xpu|metal|directml|cu[0-9]{2,3}|rocm[0-9]{1,2}(?:\.[0-9]{1,2}){0,2}")
+_FORM = re.compile(r"cpu|xpu|metal|directml|vulkan|cu[0-9]{2,3}|rocm[0-9]{1,2}(?:\.[0-9]{1,2}){0,2}")
 _MENTION = re.compile(rf"(?<![a-z])(?:{_FORM.pattern}|gpu|rocm|cuda)")
 
 
 class Variant(NamedTuple):
-    kind: str  # cpu, cu, rocm, xpu, metal or directml
+    kind: str  # cpu, cu, rocm, xpu, metal, directml or vulkan
     version: tuple[int, ...] = ()  # a major alone, as in cu12, stands for any of its minors
 
     @classmethod
@@ -27,6 +27,8 @@ class Variant(NamedTuple):
     @classmethod
     def mentioned_in(cls, text: str) -> "Variant | None":
         """The variant in a label, name or extra: `pt23cu121`, `cupy-cuda12x`, `faiss-gpu`."""
+        # llama-cpp-python's folders are called rocm72 and hip-radeon.
+        text = re.sub(r"rocm([5-9])([0-9])(?![0-9])", r"rocm\1.\2", text).replace("hip-radeon", "rocm7")
         found = _MENTION.search(re.sub(r"cuda(?=[0-9])", "cu", text))
         if found is None:
             return None
@@ -34,8 +36,12 @@ class Variant(NamedTuple):
 
     @property
     def vendor(self) -> str | None:
-        """Whose GPUs it is for; None for the CPU, and for DirectML, which takes any."""
+        """Whose GPUs it is for; None for the CPU, and for those that take any GPU."""
         return _VENDORS.get(self.kind)
+
+    @property
+    def takes_any_gpu(self) -> bool:
+        return self.kind in ("directml", "vulkan")
 
     @property
     def cuda_major(self) -> int | None:
@@ -56,3 +62,4 @@ class Variant(NamedTuple):
 
 
 CPU = Variant("cpu")
+VULKAN = Variant("vulkan")

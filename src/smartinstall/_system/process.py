@@ -57,9 +57,9 @@ def _kill(child: "subprocess.Popen[str]") -> tuple[str, str]:
         return "", ""
 
 
-def run(command: Sequence[str], *, env: Mapping[str, str | None] | None = None) -> int:
+def run(command: Sequence[str], *, env: Mapping[str, str | None] | None = None, stdout: int = 2) -> int:
     """Run `command` on the user's terminal. Its output is progress, so it goes to standard error."""
-    with subprocess.Popen(command, stdout=2, env=_environment_with(env)) as child:
+    with subprocess.Popen(command, stdout=stdout, env=_environment_with(env)) as child:
         try:
             return child.wait()
         except BaseException:
@@ -72,6 +72,7 @@ def _interrupt(child: "subprocess.Popen[bytes]") -> None:
     with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
         with suppress(subprocess.TimeoutExpired):
             child.wait(1)
-        child.send_signal(signal.SIGTERM if sys.platform == "win32" else signal.SIGINT)
+        if sys.platform != "win32":  # where the only signal for a single process ends it at once
+            child.send_signal(signal.SIGINT)
         child.wait(_GRACE_SECONDS)
     child.kill()
