@@ -111,6 +111,16 @@ def test_a_wrong_build_is_swapped_and_a_gpu_build_survives_a_login_node(mamba, h
     assert builds("env") == {"pytorch": "2.13.0 cuda130", "torchvision": "0.28.0 cuda130"}
 
 
+def test_a_wrong_build_that_matches_every_spec_is_swapped_too(either, hardware):
+    either("-p", "env", "pytorch=2.13")
+    record = Path("env/conda-meta/pytorch-2.13.0-cpu_mkl_h0_0.json")
+    foreign = record.with_name("pytorch-2.13.0-py3_cuda9.2_0.json")  # from a channel with no cuda-version
+    foreign.write_text(record.read_text().replace('"cpu_mkl_h0_0"', '"py3_cuda9.2_0"'))
+    record.unlink()
+    hardware(world.machine("12.0", driver="570.86"))
+    assert either("-p", "env", "--dry-run", "--json", "pytorch").builds == ["pytorch 2.13.0 cu129"]
+
+
 def test_a_framework_that_was_not_named_changes_only_with_upgrade(mamba):
     mamba("-p", "env", "pytorch")
     refused = mamba("-p", "env", "legacy")

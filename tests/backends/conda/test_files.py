@@ -180,3 +180,8 @@ def test_a_prefix_that_cannot_be_is_one_line(mamba, prefix):
     Path("file").touch()
     done = mamba("-p", prefix, "plain")
     assert (done.code, done.err.count("\n")) == (2, 1), done.err
+
+
+def test_a_listed_build_that_is_newer_than_the_catalog_is_not_refused(mamba, channel):
+    done = mamba(*PASCAL, "--dry-run", *explicit(channel, "pytorch-9.0-cuda990_0"))
+    assert (done.code, "does not know which GPUs" in done.err) == (0, True), done.err

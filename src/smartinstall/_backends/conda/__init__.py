@@ -5,8 +5,12 @@ conda has a solver of its own, but it knows nothing of GPUs beyond the driver's 
 1. `families` finds the frameworks in the request, and the devices that each is to compute on.
 2. `cuda_ranges` works out, from the catalog, which CUDA releases serve them all, best first.
 3. `spec_sets` turns each range into match specs: `pytorch` becomes `pytorch * *cuda*` and `cuda-version >=12,<13`.
-4. `resolver` gives each set to the solver as a dry run, until one comes back with the intended builds.
+4. `resolver` gives each set to the `solver` as a dry run, until one comes back with the intended builds.
 5. `backend` installs that one, and hands the `pip:` lists of an environment file to the back end for wheels.
 
 A rewrite of environment.yml stops after step 3.
+
+Around those steps, `request` and `spec_files` read what was asked for, and `pip_requirements` and `constraints` give
+pip's lines their meaning. `package_files` checks a lock, which leaves nothing to steer. `interrupted` clears up after
+an install that was stopped.
 """

@@ -229,11 +229,8 @@ def _refuse_missing_paths(request: Request, machine: Machine) -> None:
     for requirement in request.requirements:
         if not requirement.location or requirement.location.startswith("git+"):
             continue
-        try:
-            path = local_path(as_url(requirement.location).partition("#")[0])
-            is_missing = path is not None and not path.exists()
-        except (OSError, RuntimeError):  # too long a name, a loop of links, or `~` with no such user
-            is_missing = True
+        path = local_path(as_url(requirement.location).partition("#")[0])
+        is_missing = path and not os.path.exists(path)  # noqa: PTH110 (Path.exists raises for too long a name)
         if is_missing and applies(requirement.req, marker_environment(machine)):
             raise UsageError(f"{requirement}: no such file or folder")
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ..._environment.conda import PackageRecord
 from ..._formats.match_spec import MatchSpec
 from ..._model.errors import NoBuildError
+from ..._model.variant import CPU
 from .families import CondaInput, Records, requested_families
 from .program import without_tokens
 from .spec_sets import SpecSet
@@ -26,9 +27,12 @@ def checked_as_written(inputs: CondaInput, records: Records) -> SpecSet:
         if family.lead not in records:
             continue
         faults = list(family.faults_in(records))
-        if faults and family.on_gpu:
+        lead = family.builds_in(records)[0]
+        if lead.variant != CPU and not lead.facts.gpus:
+            warnings.append(f"The catalog does not know which GPUs {lead} runs on, so it is installed as written")
+        elif faults and family.on_gpu:
             raise NoBuildError(faults[0], [f"A package file allows no other build. Ask for {family.lead} by name."])
-        if faults:  # a CUDA build computes on the CPU too
+        elif faults:  # a CUDA build computes on the CPU too
             warnings.append(f"{faults[0]}, and is installed as written")
         else:
             suitable.append(family)

@@ -96,7 +96,13 @@ class CondaResolver:
         failures: list[tuple[str, Sequence[str]]] = []
         for spec_set in candidates:
             try:
-                solution = self._solve(spec_set, spec_set.applied_to(inputs.specs))
+                specs = spec_set.applied_to(inputs.specs)
+                solution = self._solve(spec_set, specs)
+                if stuck := self._wrong_builds_kept(solution):
+                    fresh = self._in_empty_environment(spec_set, specs)
+                    solution = self._solve(
+                        spec_set, [_exactly(spec, fresh) if spec.name in stuck else spec for spec in specs]
+                    )
             except UnsolvableError as error:
                 if not spec_set.families:  # we changed nothing, so it is the user's own conflict
                     raise SmartinstallError(error.message, error.hints) from None
@@ -107,6 +113,16 @@ class CondaResolver:
                     return replace(solution, rejected=tuple(_as_rejection(*failure) for failure in failures))
             failures.append((f"CUDA {spec_set.cuda}" if spec_set.cuda else "the CPU", faults))
         raise self._refusal(inputs, candidates[0], [[f"For {label}:", *faults] for label, faults in failures])
+
+    def _wrong_builds_kept(self, solution: Solution) -> list[str]:
+        """A build from another channel can match every spec and not suit the GPU, so the solver leaves it there."""
+        return [
+            family.lead
+            for family in solution.spec_set.families
+            if family.lead in solution.records
+            and family.lead not in solution.changing
+            and any(family.faults_in(solution.records))
+        ]
 
     def _in_order_of_trial(self, inputs: CondaInput) -> list[SpecSet]:
         candidates = spec_sets(inputs)
@@ -180,12 +196,15 @@ class CondaResolver:
         return [_narrowed(spec, frameworks, or_later=False) for spec in specs]
 
     def _at_newest_versions(self, spec_set: SpecSet, specs: Sequence[MatchSpec]) -> list[MatchSpec]:
-        """The newest are those that an empty environment with the same Python would get."""
+        newest = self._in_empty_environment(spec_set, specs)
+        return [_narrowed(spec, newest, or_later=True) for spec in specs]
+
+    def _in_empty_environment(self, spec_set: SpecSet, specs: Sequence[MatchSpec]) -> Records:
+        """What one with the same Python would get."""
         trial, python = list(specs), self.inputs.installed.get("python")
         if python and not any(spec.name == "python" for spec in specs):
             trial.append(MatchSpec("python", f"{dotted(numbers(python.version)[:2])}.*"))
-        newest = self.solver.dry_run(spec_set, trial, from_scratch=True).records
-        return [_narrowed(spec, newest, or_later=True) for spec in specs]
+        return self.solver.dry_run(spec_set, trial, from_scratch=True).records
 
 
 def _narrowed(spec: MatchSpec, records: Records, *, or_later: bool) -> MatchSpec:
@@ -198,6 +217,11 @@ def _narrowed(spec: MatchSpec, records: Records, *, or_later: bool) -> MatchSpec
     if matches(record.build, [spec.build or "*"]):
         return spec.changed(version=record.version)
     return spec
+
+
+def _exactly(spec: MatchSpec, records: Records) -> MatchSpec:
+    record = records.get(spec.name)
+    return spec.changed(version=record.version, build=record.build) if record else spec
 
 
 def _as_rejection(label: str, faults: Sequence[str]) -> Rejection:
