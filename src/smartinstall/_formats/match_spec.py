@@ -80,7 +80,7 @@ class MatchSpec:
 
     def within(self, versions: str) -> "MatchSpec":
         """`versions` has no alternatives."""
-        either = (f"{own},{versions}" if own else versions for own in self.version.split("|"))
+        either = (f"{own},{versions}" if own not in ("", versions) else versions for own in self.version.split("|"))
         return self.changed(version="|".join(either))
 
     @property

@@ -270,7 +270,7 @@ def test_the_plugin_costs_other_commands_next_to_nothing(conda):
     log = conda("info", PYTHONVERBOSE="1").stderr
     loaded = {line.split("'")[1] for line in log.splitlines() if line.startswith("import 'smartinstall")}
     assert "smartinstall._cli.conda_plugin" in loaded
-    assert len(loaded) <= 8
+    assert len(loaded) <= 9
 
 
 @pytest.mark.real

@@ -53,6 +53,7 @@ def clear_remains(prefix: Path) -> Records:
     for path in prefix.glob(f"conda-meta/*.json{_SET_ASIDE}"):
         _remove_files(prefix, [f"{file}{_SET_ASIDE}" for file in _files_of(path)])
         path.unlink()
+    (prefix / f"conda-meta/history{_SET_ASIDE}").unlink(missing_ok=True)
     if note is None or not _has_begun(prefix, note):
         finish(prefix)
         return {}

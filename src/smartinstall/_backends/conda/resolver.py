@@ -63,18 +63,11 @@ class CondaResolver:
         """For the packages that break a constraint. As with pip, one that the request does not need is left alone."""
         pins = map(self.constraints.pin_against, solution.records.values())
         broken = [pin for pin in pins if pin and pin not in self.solver.pins]
-        kept = {
-            pin.name for pin in broken if solution.records[pin.name].is_same_as(self.inputs.installed.get(pin.name))
-        }
-        if kept:
+        untouched = {pin.name for pin in broken} - solution.changing
+        if untouched and solution.specs:
             with suppress(UnsolvableError):
-                needed = (
-                    self.solver.dry_run(solution.spec_set, solution.specs, from_scratch=True).records
-                    if solution.specs
-                    else {}
-                )
-                kept -= needed.keys()
-        return tuple(pin for pin in broken if pin.name not in kept)
+                untouched -= self._in_empty_environment(solution.spec_set, solution.specs).keys()
+        return tuple(pin for pin in broken if pin.name not in untouched)
 
     def _unsteered_leads(self, inputs: CondaInput, solution: Solution) -> Iterator[MatchSpec]:
         steered = [*(family.lead for family in solution.spec_set.families), *(spec.name for spec in inputs.specs)]
@@ -96,13 +89,7 @@ class CondaResolver:
         failures: list[tuple[str, Sequence[str]]] = []
         for spec_set in candidates:
             try:
-                specs = spec_set.applied_to(inputs.specs)
-                solution = self._solve(spec_set, specs)
-                if stuck := self._wrong_builds_kept(solution):
-                    fresh = self._in_empty_environment(spec_set, specs)
-                    solution = self._solve(
-                        spec_set, [_exactly(spec, fresh) if spec.name in stuck else spec for spec in specs]
-                    )
+                solution = self._solve_without_wrong_builds(spec_set, spec_set.applied_to(inputs.specs))
             except UnsolvableError as error:
                 if not spec_set.families:  # we changed nothing, so it is the user's own conflict
                     raise SmartinstallError(error.message, error.hints) from None
@@ -114,15 +101,15 @@ class CondaResolver:
             failures.append((f"CUDA {spec_set.cuda}" if spec_set.cuda else "the CPU", faults))
         raise self._refusal(inputs, candidates[0], [[f"For {label}:", *faults] for label, faults in failures])
 
-    def _wrong_builds_kept(self, solution: Solution) -> list[str]:
+    def _solve_without_wrong_builds(self, spec_set: SpecSet, specs: list[MatchSpec]) -> Solution:
         """A build from another channel can match every spec and not suit the GPU, so the solver leaves it there."""
-        return [
-            family.lead
-            for family in solution.spec_set.families
-            if family.lead in solution.records
-            and family.lead not in solution.changing
-            and any(family.faults_in(solution.records))
-        ]
+        solution = self._solve(spec_set, specs)
+        wrong = {family.lead for family in spec_set.families if any(family.faults_in(solution.records))}
+        kept = wrong.intersection(solution.records) - solution.changing
+        if not kept:
+            return solution
+        fresh = self._in_empty_environment(spec_set, specs)
+        return self._solve(spec_set, [_exactly(spec, fresh) if spec.name in kept else spec for spec in specs])
 
     def _in_order_of_trial(self, inputs: CondaInput) -> list[SpecSet]:
         candidates = spec_sets(inputs)
