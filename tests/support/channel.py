@@ -3,9 +3,15 @@
 import hashlib
 import io
 import json
+import platform
+import shutil
 import sys
 import tarfile
 from pathlib import Path
+
+import pytest
+
+from smartinstall._environment.conda import installed_records
 
 from . import wheels
 
@@ -78,12 +84,16 @@ def publish(root):
     ]
     records = [
         _package(folder, "python", f"{PYTHON}.0", files=python),
+        _package(folder, "python", "3.8.5", files=python),  # old only in name
         # micromamba adds pip to any Python, and then runs `pip inspect` before each solve.
         _package(folder, "pip", "25.0", files={f"{SITE}/pip.py": """print('{"installed": []}')"""}),
         _package(folder, "plain", "1.0"),
         _package(folder, "scikit-learn", "1.0"),
         _package(folder, "ml_dtypes", "1.0"),
         _package(folder, "ruamel.yaml", "1.0"),
+        *(_package(folder, "py_base", version, "pyh0_0", ["python"]) for version in ("1.0", "2.0")),
+        _package(folder, "tzdata", "2025b"),
+        _package(folder, "app", "1.0", "pyh0_0", ["py_base", "tzdata"]),
         _package(folder, "lightning", "2.0", depends=["pytorch"]),
         _package(folder, "trainer", "1.0", depends=["pytorch"]),
         _package(folder, "legacy", "1.0", depends=["pytorch 2.5.*"]),
@@ -103,3 +113,14 @@ def publish(root):
         (root / subdir).mkdir(exist_ok=True)
         (root / subdir / "repodata.json").write_text(json.dumps({"info": {"subdir": subdir}, "packages": packages}))
     return root.as_uri()
+
+
+def need(program):
+    if sys.platform != "linux" or platform.machine() != "x86_64":
+        pytest.skip("the local channel is for Linux x86-64")
+    return shutil.which(program) or pytest.skip(f"{program} is not on PATH; .ci/conda installs conda")
+
+
+def builds(prefix):
+    records = installed_records(Path(prefix)).values()
+    return {r.name: f"{r.version} {r.build.partition('_')[0]}" for r in records if "torch" in r.name}

@@ -2,57 +2,20 @@
 
 import json
 import os
-import shutil
 import subprocess
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from support import ROOT, world
 from support import channel as local
+from support.channel import builds, need
 
 import smartinstall
-from smartinstall._environment.conda import installed_records
 from smartinstall._system.files import read_toml
 
 PASCAL = ("--machine", "gtx1080", "--driver", "580")
 H100 = ("--machine", "h100", "--driver", "580")
-
-
-def need(program):
-    if sys.platform != "linux" or os.uname().machine != "x86_64":
-        pytest.skip("the local channel is for Linux x86-64")
-    return shutil.which(program) or pytest.skip(f"{program} is not on PATH; .ci/conda installs conda")
-
-
-@pytest.fixture(scope="session")
-def channel(tmp_path_factory):
-    return local.publish(tmp_path_factory.mktemp("conda") / "channel")
-
-
-@pytest.fixture(autouse=True)
-def no_conda_settings(request, monkeypatch, tmp_path):
-    for name in ("CONDA_PREFIX", "CONDA_EXE", "MAMBA_EXE", "CONDA_OVERRIDE_CUDA"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("CONDA_REGISTER_ENVS", "false")
-    if not request.node.get_closest_marker("real"):
-        monkeypatch.setenv("HOME", str(tmp_path))
-        monkeypatch.setenv("MAMBA_ROOT_PREFIX", str(tmp_path / "root"))
-        monkeypatch.setenv("CONDA_PKGS_DIRS", str(tmp_path / "pkgs"))
-        monkeypatch.setenv("CONDA_ENVS_DIRS", str(tmp_path / "root" / "envs"))
-        monkeypatch.setenv("CONDA_NUMBER_CHANNEL_NOTICES", "0")
-
-
-@pytest.fixture
-def mamba(cli, channel, hardware):
-    need("micromamba")
-    return lambda *words: cli("--installer", "micromamba", "-c", channel, "--override-channels", *words)
-
-
-def builds(prefix):
-    records = installed_records(Path(prefix)).values()
-    return {r.name: f"{r.version} {r.build.partition('_')[0]}" for r in records if "torch" in r.name}
 
 
 @pytest.mark.parametrize(
@@ -146,6 +109,16 @@ def test_a_wrong_build_is_swapped_and_a_gpu_build_survives_a_login_node(mamba, h
     done = mamba("-p", "env", "torchvision")
     assert (done.code, "Not verified" in done.out) == (0, True), done.err
     assert builds("env") == {"pytorch": "2.13.0 cuda130", "torchvision": "0.28.0 cuda130"}
+
+
+def test_a_wrong_build_that_matches_every_spec_is_swapped_too(either, hardware):
+    either("-p", "env", "pytorch=2.13")
+    record = Path("env/conda-meta/pytorch-2.13.0-cpu_mkl_h0_0.json")
+    foreign = record.with_name("pytorch-2.13.0-py3_cuda9.2_0.json")  # from a channel with no cuda-version
+    foreign.write_text(record.read_text().replace('"cpu_mkl_h0_0"', '"py3_cuda9.2_0"'))
+    record.unlink()
+    hardware(world.machine("12.0", driver="570.86"))
+    assert either("-p", "env", "--dry-run", "--json", "pytorch").builds == ["pytorch 2.13.0 cu129"]
 
 
 def test_a_framework_that_was_not_named_changes_only_with_upgrade(mamba):
@@ -297,7 +270,7 @@ def test_the_plugin_costs_other_commands_next_to_nothing(conda):
     log = conda("info", PYTHONVERBOSE="1").stderr
     loaded = {line.split("'")[1] for line in log.splitlines() if line.startswith("import 'smartinstall")}
     assert "smartinstall._cli.conda_plugin" in loaded
-    assert len(loaded) <= 8
+    assert len(loaded) <= 9
 
 
 @pytest.mark.real

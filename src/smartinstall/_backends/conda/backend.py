@@ -32,10 +32,14 @@ from ..._system.process import run
 from ..._system.settings import Settings
 from ..base import Context, Installation, Progress, Resolved
 from ..wheels import WheelBackend, open_for_new_environment, open_wheel_backend
-from .families import CondaInput, RequestedFamily, families_on_cpu, release_of, variant_of
+from . import interrupted
+from .families import CondaInput, Records, RequestedFamily, families_on_cpu, release_of, variant_of
+from .pip_requirements import resolver_with
 from .program import Program, subdir, without_tokens
 from .request import CondaRequest, DividedDependencies, divide, read_request, with_python
-from .resolver import CondaResolver, Destination, Solution
+from .solver import Destination, Solution, Solver
+
+_NAME_LIMIT = 255  # bytes, as for any folder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,33 +57,30 @@ class CondaBackend:
     """`open_conda_backend` makes one, and `base.Backend` describes its methods."""
 
     context: Context
-    resolver: CondaResolver
+    solver: Solver
+    inputs: CondaInput  # without the requirements in pip's format, whose markers may need a solve
     pip_request: Request | None  # the `pip:` lists of an environment file
     dry_run: bool
 
     @property
     def name(self) -> str:
-        return self.resolver.program.name
+        return self.solver.program.name
 
     @property
     def activity(self) -> str:
         return f"Solving with {self.name}"
 
-    @property
-    def _inputs(self) -> CondaInput:
-        return self.resolver.inputs
-
     # Planning
 
     def resolve(self) -> Resolution:
-        solution = self.resolver.with_conda_spellings().resolve()
+        solution = resolver_with(self.solver.request.requirements, self.solver, self.inputs).resolve()
         self._refuse_to_overwrite_pip(solution)
-        target, spec_set, records = self._inputs.target, solution.spec_set, solution.records
+        target, spec_set, records = self.inputs.target, solution.spec_set, solution.records
         python = _python_of(records.get("python"))
         # A build that was kept for a GPU out of sight is verified as one for a named variant is: where it runs.
         kept_variant = next((family.policy.variant for family in spec_set.families if family.policy.variant), None)
         return _SolvedResolution(
-            request=Request.from_arguments([word for word in self.resolver.request.options if word == "--no-deps"]),
+            request=Request.from_arguments([word for word in self.solver.request.options if word == "--no-deps"]),
             target=replace(
                 target,
                 machine=replace(target.machine, python=python or target.machine.python),
@@ -109,27 +110,27 @@ class CondaBackend:
                 metadata_version=release_of(record),
                 variant=variant_of(family.family, records),
                 link=Link(url=record.url or "", filename="", sha256=record.sha256 or ""),
-                installed=record.is_same_as(self._inputs.installed.get(record.name)),
+                installed=record.is_same_as(self.solver.installed.get(record.name)),
                 record=record,
             )
 
     def _device(self, family: RequestedFamily, records: Mapping[str, PackageRecord]) -> DeviceAssignment:
         policy, gpus = family.policy, family.policy.gpus
-        if not gpus and family.source.apple and family.family.name not in self._inputs.on_cpu:
+        if not gpus and family.source.apple and family.family.name not in self.inputs.on_cpu:
             gpus = tuple(gpu for gpu in policy.machine.gpus if gpu.vendor == "apple")
         # A failure is diagnosed from site-packages, where conda's `pytorch` is `torch`.
         builds = tuple(replace(build, name=build.package) for build in family.builds_in(records))
         return DeviceAssignment(builds, gpus, for_unseen_gpu=bool(policy.variant and not gpus), complete=True)
 
     def _refuse_to_overwrite_pip(self, solution: Solution) -> None:
-        _, prefix, exists = self.resolver.destination
+        _, prefix, exists = self.solver.destination
         if not prefix or not exists:
             return
         arriving = {
             package
             for family in solution.spec_set.families
             for name, package in family.source.packages.items()
-            if name in solution.records and name not in self._inputs.installed
+            if name in solution.records and name not in self.inputs.installed
         }
         site_packages = [*prefix.glob("lib/python*/site-packages"), prefix / "Lib" / "site-packages"]
         from_pip = []
@@ -147,7 +148,7 @@ class CondaBackend:
         return _solution_of(resolution).prefix
 
     def command(self, resolution: Resolution) -> list[str]:
-        return list(map(without_tokens, [self.resolver.program.path, *_solution_of(resolution).arguments]))
+        return list(map(without_tokens, [self.solver.program.path, *_solution_of(resolution).arguments]))
 
     # Installing
 
@@ -156,15 +157,23 @@ class CondaBackend:
 
     def install(self, resolution: Resolution) -> Installation:
         solution = _solution_of(resolution)
+        _, prefix, exists = self.solver.destination
         if solution.has_changes:
-            code = run([self.resolver.program.path, *solution.arguments], env=solution.variables)
+            if prefix and exists:
+                replaced = solution.changing.intersection(self.inputs.installed)
+                leaving = [record for name, record in self.solver.installed.items() if name in replaced]
+                interrupted.begin(
+                    prefix, leaving, [record for name, record in solution.records.items() if name in replaced]
+                )
+            code = run([self.solver.program.path, *solution.arguments], env=solution.variables)
             if code:
                 raise SmartinstallError(f"{self.name} failed with exit code {code}")
+        if prefix:
+            interrupted.finish(prefix)
         if faults := solution.faults_in(installed_records(solution.prefix)):
             raise ProofError(f"{self.name} did not install what its dry run showed", faults)
-        file = self.resolver.request.file
-        if solution.prefix and file and file.variables:
-            _save_variables(solution.prefix, file.variables)
+        if solution.prefix and self.solver.request.variables:
+            _save_variables(solution.prefix, self.solver.request.variables)
         return Installation(
             resolution,
             open_environment=lambda: self._open_wheels(solution.prefix, resolution.request, dry_run=False),
@@ -181,7 +190,7 @@ class CondaBackend:
         if solution.spec_set.families:
             return Progress("The `pip:` lists are planned once conda's builds are there")
         python = solution.records.get("python")
-        if python and python == self._inputs.installed.get("python"):
+        if python and python == self.solver.installed.get("python"):
             wheels = self._open_wheels(solution.prefix, self.pip_request, dry_run=True)
         else:
             wheels = open_for_new_environment(self._context_for_wheels(None), self.pip_request, resolution.target)
@@ -221,7 +230,8 @@ def _refuse_missing_paths(request: Request, machine: Machine) -> None:
         if not requirement.location or requirement.location.startswith("git+"):
             continue
         path = local_path(as_url(requirement.location).partition("#")[0])
-        if path and not path.exists() and applies(requirement.req, marker_environment(machine)):
+        is_missing = path and not os.path.exists(path)  # noqa: PTH110 (Path.exists raises for too long a name)
+        if is_missing and applies(requirement.req, marker_environment(machine)):
             raise UsageError(f"{requirement}: no such file or folder")
 
 
@@ -229,16 +239,20 @@ def open_conda_backend(context: Context, arguments: Sequence[str]) -> CondaBacke
     """Look at the request, the environment and the machine. The solver is not asked until `resolve`."""
     settings, catalog = context.settings, CondaCatalog(context.catalog)
     request = read_request(arguments, catalog)
-    program = Program.find(settings.installer)
+    program = Program.find(settings.installer, request.options)
     name, prefix = _find_environment(request, settings, program)
     target = _find_target(settings)
     exists = prefix is not None and subdir(target.machine) == subdir(host()) and _is_environment(prefix)
-    installed = installed_records(prefix if exists else None)
+    lost = _recover(context, prefix) if prefix and exists else {}
+    present = installed_records(prefix if exists else None)
+    installed = {**lost, **present}  # so that the choice is the one that was being installed
 
     specs, pip_request = request.specs, None
     if request.file:
-        present = [MatchSpec("python", installed["python"].version)] if "python" in installed else []
-        machine = with_python(target, python_among([*specs, *present])).machine
+        python = python_among(specs)
+        if "python" in installed and python.allows(f"=={release_of(installed['python'])}"):
+            python = MatchSpec("python", installed["python"].version)
+        machine = with_python(target, python).machine
         dependencies = divide(request.file.dependencies, catalog, machine)
         specs += dependencies.moved
         if dependencies.pip:
@@ -255,25 +269,48 @@ def open_conda_backend(context: Context, arguments: Sequence[str]) -> CondaBacke
         require_gpu=settings.require_gpu,
         installed=installed,
     )
-    resolver = CondaResolver(
+    uses_configured_channels = not request.channels and "--override-channels" not in request.options
+    solver = Solver(
         program=program,
         request=request,
-        inputs=inputs,
+        installed=present,
+        target=target,
+        catalog=catalog,
         destination=Destination(name, prefix, exists),
+        configured_channels=program.configured_channels(prefix if exists else None) if uses_configured_channels else (),
         offline=settings.offline,
     )
-    return CondaBackend(context=context, resolver=resolver, pip_request=pip_request, dry_run=settings.dry_run)
+    return CondaBackend(
+        context=context, solver=solver, inputs=inputs, pip_request=pip_request, dry_run=settings.dry_run
+    )
+
+
+def _recover(context: Context, prefix: Path) -> Records:
+    """Returns the packages that a stopped install removed. The solver cannot be asked until its remains are gone."""
+    if context.settings.dry_run:
+        if interrupted.is_unfinished(prefix):
+            context.on_event(
+                Progress("An install here was stopped halfway. The next one also puts back what it removed")
+            )
+        return {}
+    lost = interrupted.clear_remains(prefix)
+    if lost:
+        context.on_event(Progress("An install here was stopped halfway, so this one also puts back what it removed"))
+    return lost
 
 
 def _find_environment(request: CondaRequest, settings: Settings, program: Program) -> tuple[str, Path | None]:
     """Its name, if it goes by one, and its folder, if that is known."""
     if request.prefix:
-        return "", Path(request.prefix).expanduser().absolute()
+        try:
+            return "", Path(request.prefix).expanduser().absolute()
+        except RuntimeError:
+            raise UsageError(f"--prefix {request.prefix}: no such user") from None
     if settings.python and not request.name:
         return "", inspect(locate(settings.python), Cache(None)).prefix
     if name := request.name or (request.file.name if request.file else ""):
-        if re.search(r"[/\\:# \x00-\x1f]|^\.+$", name):
-            raise UsageError(f"{name!r} cannot be an environment's name; for a folder, use --prefix")
+        if re.search(r"[/\\:# \x00-\x1f]|^\.+$", name) or len(os.fsencode(name)) > _NAME_LIMIT:
+            raise UsageError(f"{name[:100]!r} cannot be an environment's name; for a folder, use --prefix")
         return name, program.find_environment(name)
     if active := os.environ.get("CONDA_PREFIX"):
         return "", Path(active)
@@ -284,9 +321,15 @@ def _find_environment(request: CondaRequest, settings: Settings, program: Progra
 
 def _is_environment(prefix: Path) -> bool:
     """False for a place where one can be created."""
+    try:
+        prefix.stat()
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        raise UsageError(f"{str(prefix)[:200]} cannot be an environment: {error.strerror}") from None
     if (prefix / "conda-meta").is_dir():
         return True
-    if prefix.is_file() or (prefix.exists() and any(prefix.iterdir())):
+    if not prefix.is_dir() or any(prefix.iterdir()):
         raise UsageError(f"{prefix} is not a conda environment, and not empty")
     return False
 
