@@ -18,6 +18,11 @@ BASE = HOME / "python"
 PYTHON = r"C:\env\Scripts\python.exe"
 
 
+def require(*programs: str) -> None:
+    if missing := [name for name in programs if not shutil.which(name)]:
+        sys.exit(f"The Windows tests need {' and '.join(missing)} on PATH.")
+
+
 def on_drive_z(path: Path) -> str:
     """Wine shows this computer's files as drive Z:."""
     return "Z:" + str(path).replace("/", "\\")
@@ -59,6 +64,17 @@ def wine(*command: str) -> None:
         sys.exit(child.returncode)
 
 
+def add_random_numbers() -> None:
+    """uv imports ProcessPrng from a library that Wine 8 lacks. Link one that forwards to an older equivalent."""
+    library = HOME / "prefix/drive_c/windows/system32/bcryptprimitives.dll"
+    if library.exists():
+        return
+    require("ld")
+    exports = HOME / "bcryptprimitives.def"
+    exports.write_text("EXPORTS\nProcessPrng = advapi32.SystemFunction036\n")
+    subprocess.run(["ld", "-m", "i386pep", "--dll", "--entry", "0", "-o", library, exports], check=True)
+
+
 def create_environment() -> None:
     for folder in (BASE, HOME / "prefix"):  # of a run that was interrupted
         shutil.rmtree(folder, ignore_errors=True)
@@ -66,13 +82,13 @@ def create_environment() -> None:
     create = ["micromamba", "create", "--yes", "--quiet", "--prefix", str(BASE), "--platform", "win-64"]
     subprocess.run([*create, "--override-channels", "--channel", "conda-forge", "python=3.11"], check=True)
     wine("winecfg", "-v", "win10")
+    add_random_numbers()
     wine(on_drive_z(BASE / "python.exe"), "-m", "venv", r"C:\env")
     wine(PYTHON, "-m", "pip", "install", "--quiet", "pip>=25.1")  # for --group
 
 
 def main() -> None:
-    if missing := [name for name in ("wine", "micromamba") if not shutil.which(name)]:
-        sys.exit(f"The Windows tests need {' and '.join(missing)} on PATH.")
+    require("wine", "micromamba")
     os.environ.update(wine_variables() | pip_variables())
     ready = HOME / "ready"
     if not ready.exists():
