@@ -18,6 +18,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     gc.set_threshold(50_000)  # a plan makes many objects and little garbage, so collecting is a tenth of its time
     _open_closed_streams()
     output.set_up()
+    if sys.platform == "win32":
+        from .._system.compiled_modules import avoid_compiled_modules
+
+        avoid_compiled_modules()
     # Stop as on Ctrl-C, so that children are stopped too. What nohup ignores stays ignored.
     stops = [stop for stop in signal.Signals if stop.name in ("SIGTERM", "SIGHUP")]
     stops = [stop for stop in stops if signal.getsignal(stop) == signal.SIG_DFL]

@@ -19,6 +19,7 @@ MASKS = {
     "nvidia": ("CUDA_VISIBLE_DEVICES",),
     "amd": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
 }
+_WINDOWS_FAULTS = 0xC0000000  # from here up, an exit code is the fault that ended the process
 
 
 class SmokeTestResult(NamedTuple):
@@ -82,6 +83,8 @@ def run_smoke_test(
         failure = f"it did not finish within {timeout:g} s"
     elif outcome.code < 0:
         failure = f"it crashed: {signal.strsignal(-outcome.code)}"
+    elif outcome.code >= _WINDOWS_FAULTS:
+        failure = f"it crashed: Windows status 0x{outcome.code:08X}"
     elif outcome.code:
         failure = _last_error(outcome.stderr) or f"it ended with exit code {outcome.code}"
     else:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Mapping
@@ -19,6 +20,8 @@ from . import probe_script
 from .distributions import Distribution, find_distributions
 
 _TOOL_RECEIPTS = ("pipx_metadata.json", "uv-receipt.toml")
+_IS_WINDOWS = sys.platform == "win32"
+_VERSION = re.compile(r"3(\.\d+t?)?")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +55,12 @@ def locate(python: str | None) -> str:
     """The executable that `--python` means: a path, an environment's folder, a command or a version."""
     if python:
         path = os.path.expanduser(python)  # noqa: PTH111 (pathlib's raises for an unknown user)
-        found = _python_in(Path(path)) if Path(path).is_dir() else shutil.which(path) or shutil.which(f"python{python}")
+        if Path(path).is_dir():
+            found = _python_in(Path(path))
+        elif _IS_WINDOWS and _VERSION.fullmatch(python):
+            found = _windows_python(python)
+        else:
+            found = shutil.which(path) or shutil.which(f"python{python}")
         if not found:
             raise UsageError(f"--python {python}: no such interpreter or environment")
         return os.path.abspath(found)  # noqa: PTH100 (resolving the link would leave the environment)
@@ -60,9 +68,36 @@ def locate(python: str | None) -> str:
         return sys.executable
     active = (os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"), ".venv")
     found = next(filter(None, (_python_in(Path(prefix)) for prefix in active if prefix)), None)
-    if found := found or shutil.which("python3") or shutil.which("python"):
-        return os.path.abspath(found)  # noqa: PTH100
-    raise UsageError("no environment is active; activate one or name it with --python")
+    if not found:
+        found = _windows_python("3") if _IS_WINDOWS else shutil.which("python3") or shutil.which("python")
+    if not found:
+        raise UsageError("no environment is active; activate one or name it with --python")
+    return os.path.abspath(found)  # noqa: PTH100
+
+
+def _windows_python(version: str) -> str | None:
+    """The first Python of this version: the one on PATH, as an active environment's is, before the launcher's.
+
+    Each is run, because a name proves nothing there. Few installers make a python3.12.exe, and python.exe and
+    python3.exe may be stubs that advertise the Store.
+    """
+    # The launcher is asked for a Python, and is not to download one.
+    no_download = {"PYTHON_MANAGER_AUTOMATIC_INSTALL": "false", "PYLAUNCHER_ALLOW_INSTALL": None}
+    for name, *arguments in (["python"], [f"python{version}"], ["py", f"-{version}"]):
+        program = shutil.which(name)
+        if not program:
+            continue
+        try:
+            facts = _ask([program, *arguments], no_download)
+        except (OSError, ValueError):
+            continue
+        if isinstance(facts, dict) and version in ("3", _version_in(facts)):
+            return str(facts["executable"])
+    return None
+
+
+def _version_in(facts: dict[str, Any]) -> str:
+    return str(facts["markers"]["python_version"] + "t" * facts["free_threaded"])
 
 
 def inspect(executable: str, cache: Cache) -> Environment:
@@ -79,7 +114,7 @@ def inspect(executable: str, cache: Cache) -> Environment:
     musl = "musl" in facts["host_type"] and not (ours.libc or "").startswith("musl")
     interpreter = Interpreter(
         arch=arch,
-        python=facts["markers"]["python_version"] + "t" * facts["free_threaded"],
+        python=_version_in(facts),
         libc="musl 1.2" if musl else ours.libc,
         rosetta=ours.os == "macos" and arch == "x86_64" and is_apple_silicon(),
     )
@@ -112,8 +147,7 @@ def _probe(executable: str, cache: Cache) -> Any:
     if kept and kept["stamp"] == _stamp(kept["facts"]):
         return kept["facts"]
     try:
-        outcome = capture([executable, "-c", _SOURCE.format(probe_script.__file__)], timeout=30)
-        facts = json.loads(outcome.stdout.rstrip().rpartition("\n")[2])
+        facts = _ask([executable])
     except (OSError, ValueError):
         raise UsageError(f"{executable} does not run as a Python interpreter") from None
     if not isinstance(facts, dict):
@@ -122,6 +156,12 @@ def _probe(executable: str, cache: Cache) -> Any:
     if facts["executable"] == executable:
         cache.put("interpreters", key, {"stamp": _stamp(facts), "facts": facts})
     return facts
+
+
+def _ask(python: list[str], variables: Mapping[str, str | None] | None = None) -> Any:
+    """What the probe prints. Raises OSError or ValueError if the command is no Python."""
+    outcome = capture([*python, "-c", _SOURCE.format(probe_script.__file__)], timeout=30, env=variables)
+    return json.loads(outcome.stdout.rstrip().rpartition("\n")[2])
 
 
 # Takes the working folder off the path, so that a user's json.py is not imported.
