@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from support import world
+from support import host, world
 from support.server import Index
 
 from smartinstall._cli import main
@@ -44,8 +44,12 @@ def empty_index():
 
 
 @pytest.fixture
-def index(empty_index):
-    world.stock(empty_index)
+def index(empty_index, request):
+    """As the real indexes are, or for a test that has an environment, with builds that install on this computer."""
+    if "venv" in request.fixturenames and host.TAG:
+        world.stock(empty_index, linux=host.TAG)
+    else:
+        world.stock(empty_index)
     return empty_index
 
 
@@ -111,13 +115,13 @@ def hardware(monkeypatch):
     def pretend(machine=world.CPU, **surroundings):
         from dataclasses import replace
 
-        from smartinstall._machine.detect import host
+        from smartinstall._machine.detect import host as bare_machine
 
         found = from_profile(machine, "test")
 
         def detect(interpreter=None):
             return replace(
-                host(interpreter),
+                bare_machine(interpreter),
                 gpus=found.gpus,
                 nvidia_driver=found.nvidia_driver,
                 cuda_toolkit=found.cuda_toolkit,
@@ -159,8 +163,8 @@ class Venv:
 @pytest.fixture
 def venv(tmp_path, request):
     """An empty environment, with no pip of its own."""
-    if not request.node.get_closest_marker("real") and (sys.platform != "linux" or os.uname().machine != "x86_64"):
-        pytest.skip("the generated GPU wheels are for Linux x86-64")
+    if not request.node.get_closest_marker("real"):
+        host.skip_without_builds()
     venvs.create(tmp_path / "venv", symlinks=sys.platform != "win32")
     return Venv(tmp_path / "venv")
 

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import world
+from support import host, world
 from support.wheels import Wheel, torch
 from support.world import CPU, H100, PASCAL, machine
 
@@ -137,7 +137,7 @@ def test_a_dead_extra_index_is_a_warning(plan, closed):
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_a_wrong_hash_installs_nothing(install, index, venv, installer):
-    wheel = torch("2.15.1", "cpu")
+    wheel = host.torch("2.15.1", "cpu")
     wheel.sha256 = "0" * 64
     index.add_vendor("cpu", wheel)
     run = install("--installer", installer, "torch")
@@ -199,12 +199,15 @@ def test_ctrl_c_while_planning(index):
 
 
 @posix
-@pytest.mark.parametrize("stop", [os.killpg, os.kill], ids=["at a terminal", "by signal"])
-def test_ctrl_c_while_pip_runs_leaves_no_child_and_a_rerun_finishes(index, install, venv, stop):
+@pytest.mark.parametrize("at_a_terminal", [True, False], ids=["at a terminal", "by signal"])
+def test_ctrl_c_while_pip_runs_leaves_no_child_and_a_rerun_finishes(index, install, venv, at_a_terminal):
     index.faults[r"\.whl$"] = lambda handler: "Range" not in handler.headers and stall(handler)
     process = start(index, "--python", venv.path, "--machine", "cpu", "torch")
     wait_for(index.downloads)
-    stop(process.pid, signal.SIGINT if stop is os.killpg else signal.SIGTERM)
+    if at_a_terminal:
+        os.killpg(process.pid, signal.SIGINT)
+    else:
+        os.kill(process.pid, signal.SIGTERM)
     _, err = process.communicate(timeout=20)  # a child left running would hold the pipe open
     assert process.returncode == 130 and "smartinstall/" not in err
     index.faults.clear()
@@ -228,7 +231,7 @@ def test_eight_runs_share_one_cache(index, profile):
 
 
 def test_text_from_an_index_stays_text(install, index, venv, tmp_path):
-    wheel = torch("2.15.1", "cpu", requires=["--index-url=http://127.0.0.1:9/", "plain ; \x1b[31m"])
+    wheel = host.torch("2.15.1", "cpu", requires=["--index-url=http://127.0.0.1:9/", "plain ; \x1b[31m"])
     index.publish('/whl/a" b\n--no-deps\x1b[31m/cpu', wheel, "/whl/torch/")
     index.publish("/whl/cpu", Wheel("torch", "2.99.0+cpu\n--pre"), "/whl/torch/")
     run = install("--dry-run", "--json", "torch")

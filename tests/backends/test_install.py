@@ -2,12 +2,12 @@
 
 import shutil
 import subprocess
-import sys
 
 import pytest
-from support import world
+from support import host, world
+from support.host import torch, torchvision
 from support.projects import project, sdist
-from support.wheels import Wheel, torch, torchvision
+from support.wheels import Wheel
 
 both = pytest.mark.parametrize("installer", ["pip", "uv"])
 CUDNN = "nvidia/cudnn/lib/libcudnn.so.9"
@@ -195,7 +195,7 @@ def test_a_requirements_file_from_another_machine(install, venv, tmp_path, insta
     (tmp_path / "limits.txt").write_text("torch==2.0.1+cu117\n")
     (tmp_path / "r.txt").write_text(
         "--extra-index-url https://download.pytorch.org/whl/cu117\n-c limits.txt\n"
-        "pytorch\ntorchvision==0.15.2+cu117\nplain  # stays\npywin32 ; os_name == 'nt'\n"
+        "pytorch\ntorchvision==0.15.2+cu117\nplain  # stays\njpype ; os_name == 'java'\n"
         "nvidia-cudnn-cu11==9.1\nnvidia-cublas-cu11==11.10\ntriton==3.1.0\n"
     )
     run = install("--installer", installer, "-r", "r.txt")
@@ -262,7 +262,7 @@ def test_python_3_7_without_pip(cli, index, hardware, tmp_path):
     made = old and subprocess.run(
         [old, "-m", "venv", "--without-pip", tmp_path / "old"], check=False, capture_output=True
     )
-    if not made or made.returncode or sys.platform != "linux":
+    if not made or made.returncode:
         pytest.skip("needs python3.7 on PATH")
     run = cli("--python", tmp_path / "old", *index.options, "torch")
     assert run.code == 0 and "Verified" in run.out, run.err
@@ -299,7 +299,7 @@ def test_a_build_that_pip_had_moved_aside_still_holds_the_variant(install, hardw
 
 
 def test_a_framework_that_a_package_names_by_url_is_put_right(install, hardware, index, venv):
-    path = next(path for path in index.files if "torch-2.14.0+cu130" in path and "linux" in path)
+    path = next(path for path in index.files if "torch-2.14.0+cu130" in path and host.TAG in path)
     (venv.path / "pinner-1.0-py3-none-any.whl").write_bytes(Wheel("pinner", "1.0", [f"torch @ {index.url}{path}"]).data)
     hardware(world.PASCAL)
     run = install(venv.path / "pinner-1.0-py3-none-any.whl")

@@ -6,9 +6,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support import world
+from support import host, world
+from support.host import torch, torchvision
 from support.installers import bare_command
-from support.wheels import LINUX, Wheel, torch, torchvision
+from support.wheels import Wheel
 
 import smartinstall
 from smartinstall._backends.pip import Pip
@@ -91,9 +92,9 @@ def test_a_swap_within_the_user_site_cleans_up_there(install, hardware, base, tm
 
 
 @pytest.fixture
-def onnx(index):
+def onnx(index, venv):
     for name in ("onnxruntime", "onnxruntime-openvino"):
-        index.add(Wheel(name, "1.22.0", tag=LINUX, files={"onnxruntime/__init__.py": f"MAKER = {name!r}"}))
+        index.add(Wheel(name, "1.22.0", tag=host.TAG, files={"onnxruntime/__init__.py": f"MAKER = {name!r}"}))
     index.add(Wheel("magika", "1.0", ["onnxruntime"]))
 
 

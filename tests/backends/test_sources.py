@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import world
+from support import host, world
 from support.installers import skip_unless_installer_has
 from support.projects import sdist
 from support.server import Index
@@ -96,9 +96,10 @@ def test_a_source_on_the_vendor_index_is_a_variant_that_was_written(run, venv, i
 
 
 @pytest.fixture
-def private():
+def private(request):
     index = Index().start()
-    index.add(torch("2.7.1", "cu126", world.OLD, labelled=False))
+    build = host.torch if "venv" in request.fixturenames else torch
+    index.add(build("2.7.1", "cu126", world.OLD, labelled=False))
     index.login = "Basic bWU6c2VjcmV0"  # me:secret
     yield index
     index.close()
@@ -141,10 +142,14 @@ def test_standard_input_and_a_url(run, venv, index, monkeypatch):
     assert "HTTP 404" in run("pip", "-r", f"{index.url}/files/gone.txt", code=1).err
 
 
+def installs_here(path):
+    return path.endswith((f"{host.TAG}.whl", "-any.whl"))
+
+
 def lock_of(index, *paths):
     text = 'lock-version = "1.0"\ncreated-by = "test"\n'
     for path in paths:
-        wheel = index.files[next(name for name in index.files if path in name and "win" not in name)]
+        wheel = index.files[next(name for name in index.files if path in name and installs_here(name))]
         url = index.url + next(name for name in index.files if index.files[name] is wheel)
         text += f'[[packages]]\nname = "{wheel.name}"\nversion = "{wheel.version}"\n'
         text += f'wheels = [{{url = "{url}", hashes = {{sha256 = "{wheel.sha256}"}}}}]\n'
@@ -163,7 +168,7 @@ def test_a_lock_is_installed_as_it_is_if_its_builds_run_here(run, venv, index, i
 
 @both
 def test_a_lock_with_sha512_hashes(run, venv, index, installer):
-    names = ("/files/torch-2.7.1-py3-none-many", "cudnn_cu12", "/files/triton")
+    names = (f"/files/torch-2.7.1-{host.TAG}", "cudnn_cu12", "/files/triton")
     wheels = [next(wheel for path, wheel in index.files.items() if name in path) for name in names]
     save("r.txt", "".join(f"{wheel.name}=={wheel.version} --hash=sha512:{wheel.sha512}\n" for wheel in wheels))
     run(installer, "-r", "r.txt")
@@ -258,7 +263,7 @@ def test_pips_report_has_standard_output_to_itself(run, venv, dry_run):
 
 @both
 def test_a_nightly_takes_its_triton_from_the_vendor(run, venv, index, installer):
-    nightly = torch("2.16.0.dev20261201", "cu126", world.OLD, requires=["triton==3.8.0+git1234"])
+    nightly = host.torch("2.16.0.dev20261201", "cu126", world.OLD, requires=["triton==3.8.0+git1234"])
     index.add_vendor("cu126", nightly, Wheel("triton", "3.8.0+git1234"), base="/whl/nightly")
     run(installer, "--mirror", f"pytorch={index.url}/whl/nightly", "--pre", "torch")
     assert (venv.installed()["torch"], venv.installed()["triton"]) == ("2.16.0.dev20261201+cu126", "3.8.0+git1234")

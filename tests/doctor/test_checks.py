@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 from support import world
-from support.wheels import Wheel, cudnn, torch, torchvision
+from support.host import torch, torchvision
+from support.wheels import Wheel, cudnn
 
 from smartinstall._machine import target as _target
 

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 from support import world
-from support.wheels import Wheel, cudnn, torch, torchvision
+from support.host import torch, torchvision
+from support.wheels import Wheel, cudnn
 
 CUDNN = "nvidia/cudnn/lib/libcudnn.so.9"
 TRITON = Wheel("triton", "3.1.0")

@@ -110,8 +110,8 @@ ops = types.SimpleNamespace(nms=lambda boxes, scores, overlap: [0])
 """
 
 
-def torch(release, variant, gpus="", *, labelled=True, tag=LINUX, requires=()):
-    """`gpus` is written into the CUDA header, as in a real wheel."""
+def torch(release, variant, gpus="", *, labelled=True, tag=LINUX, requires=(), with_runtime=False):
+    """`gpus` is written into the CUDA header, as in a real wheel. On Linux it always needs runtime libraries."""
     cuda = f"{variant[2:-1]}.{variant[-1]}" if variant.startswith("cu") else None
     hip = variant[4:] if variant.startswith("rocm") else None
     files = {
@@ -122,7 +122,7 @@ def torch(release, variant, gpus="", *, labelled=True, tag=LINUX, requires=()):
         numbers = [gpu.replace(".", "") for gpu in gpus.split()]
         flags = ";".join(f"-gencode;arch=compute_{number},code=sm_{number}" for number in numbers)
         files["torch/include/ATen/cuda/CUDAConfig.h"] = f'#define NVCC_FLAGS_EXTRA "{flags}"\n'
-    runtime = [f"nvidia-cudnn-cu{variant[2:4]}", "triton"] if cuda and "linux" in tag else []
+    runtime = [f"nvidia-cudnn-cu{variant[2:4]}", "triton"] if cuda and (with_runtime or "linux" in tag) else []
     return Wheel("torch", f"{release}+{variant}" if labelled else release, [*runtime, *requires], tag, files)
 
 

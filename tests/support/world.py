@@ -19,16 +19,19 @@ RELEASES = [
 TRITONS = {"rocm6.3": "pytorch-triton-rocm", "rocm7.2": "triton-rocm", "xpu": "triton-xpu"}
 
 
-def stock(index):
+def stock(index, linux=LINUX):
+    """With another wheel tag for `linux`, Linux's builds have that one, and take the place of the system's own."""
+    others = [tag for tag in (WINDOWS, MAC) if tag != linux]
     for release, vision, default, variants in RELEASES:
         pin = ">=2.14.0" if vision == "0.29.2" else f"=={release}"
-        for variant, tag in ((default, LINUX), ("cpu", WINDOWS), ("cpu", MAC)):
-            index.add(torch(release, variant, variants[variant], labelled=False, tag=tag))
+        for variant, tag in [(default, linux), *(("cpu", other) for other in others)]:
+            index.add(torch(release, variant, variants[variant], labelled=False, tag=tag, with_runtime=tag == linux))
             index.add(torchvision(vision, variant, pin, labelled=False, tag=tag))
         for variant, gpus in variants.items():
-            for tag in [LINUX] if variant.startswith("rocm") else [LINUX, WINDOWS]:
+            for tag in [linux] if variant.startswith("rocm") or linux == WINDOWS else [linux, WINDOWS]:
                 triton = [f"{TRITONS[variant]}==3.1.0"] if variant in TRITONS else []
-                index.add_vendor(variant, torch(release, variant, gpus, tag=tag, requires=triton))
+                lead = torch(release, variant, gpus, tag=tag, requires=triton, with_runtime=tag == linux)
+                index.add_vendor(variant, lead)
                 index.add_vendor(variant, torchvision(vision, variant, pin, tag=tag))
     for variant, name in TRITONS.items():
         index.add_vendor(variant, Wheel(name, "3.1.0", files={"triton/__init__.py": f"MAKER = {variant!r}"}))
