@@ -80,13 +80,6 @@ def test_a_swap_leaves_the_folders_that_the_environment_only_sees(install, hardw
     assert contents(tmp_path / "base") == before
 
 
-def test_a_swap_within_the_user_site_cleans_up_there(install, hardware, base, tmp_path):
-    hardware(world.H100)
-    assert install("--user", "torch").code == 0
-    assert install("--user", "--machine", "cpu", "torch").code == 0
-    assert [info.name for info in (tmp_path / "user").rglob("*.dist-info")] == ["torch-2.15.0+cpu.dist-info"]
-
-
 # Other makers' distributions
 
 

@@ -262,6 +262,9 @@ def test_small_graphics_are_told_of_vulkan(llama):
 def test_llama_cpps_musl_wheels_are_left_and_the_release_is_compiled(llama, index):
     for tag in (PLAIN_LINUX, WINDOWS):
         publish_llama(index, "cpu", "0.3.2", tag)
+    source = Wheel(LLAMA, "0.3.2")
+    source.filename = "llama_cpp_python-0.3.2.zip"
+    index.add(source)
     run = llama(CPU, f"{LLAMA}==0.3.2")
     assert run.builds == [] and "a compile follows" in run.err
     assert llama(machine(os="windows"), f"{LLAMA}==0.3.2").builds == [f"{LLAMA} 0.3.2 cpu"]

@@ -238,13 +238,13 @@ def _check_references(family: Family) -> None:
         _check_conda_names(family.conda, family)
     if "all" in family.vendor_indexes:
         raise SchemaError("vendors.all", "--mirror uses that name for every vendor")
-    if family.inspection and not any(package.module for package in family.packages.values()):
-        raise SchemaError("inspection", "needs a package with a `module`, the folder to look in")
     for number, rule in enumerate(family.inspection):
         try:
             re.sub(rule.pattern, rule.variant + rule.gpus, "")
         except (re.error, IndexError) as error:
             raise SchemaError(f"inspection[{number}]", error) from None
+    if family.inspection and not any(package.module for package in family.packages.values()):
+        raise SchemaError("inspection", "needs a package with a `module`, the folder to look in")
 
 
 def _check_conda_names(conda: CondaSource, family: Family) -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from .._backends.wheels import open_wheel_backend
+from .._backends.opening import open_wheel_backend
 from .._catalog.build import Build
 from .._catalog.family import Answer, Family, SpecialCase, Symptom, in_range
 from .._formats.request import Request

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 
 from .._backends.cleanup import overlaps
-from .._backends.wheels import WheelBackend, open_wheel_backend
+from .._backends.opening import open_wheel_backend
+from .._backends.wheels import WheelBackend
 from .._catalog.build import Build
 from .._formats.requirement import InstallRequirement, parse_requirement
 from .._model.errors import NoBuildError

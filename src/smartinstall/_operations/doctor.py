@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from .._backends.base import Context, Resolved, Started
-from .._backends.wheels import open_wheel_backend
+from .._backends.opening import open_wheel_backend
 from .._catalog.fit import gpu_incompatibility
 from .._doctor.checks import check_environment
 from .._doctor.context import DoctorContext, Report

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .._backends.base import Backend, Context, Finished, Installation, Progress, Resolved, Started, after_changes
-from .._backends.wheels import open_wheel_backend, read_request
+from .._backends.opening import open_wheel_backend, read_request
 from .._formats.options import UV, Option, parse_arguments
 from .._model.errors import UsageError
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .._backends.base import Context
 from .._backends.indexes import credentials_for, open_indexes
-from .._backends.wheels import open_installer
+from .._backends.opening import open_installer
 from .._catalog.catalog import Catalog
 from .._catalog.family import Family, Offer, VendorIndex, in_range
 from .._formats.request import Request

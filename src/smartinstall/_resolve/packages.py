@@ -67,7 +67,8 @@ class PackageFinder:
         if installed and not upgrading and all(each.allows(installed.version) for each in dependencies):
             yield replace(unversioned, version=installed.version, installed=installed)
 
-        of_build = next((each for each in dependencies if each.build_origin), dependencies[0])
+        of_builds = [each for each in dependencies if each.build_origin] or dependencies[:1]
+        of_build = next(filter(self.vendor_index_of, of_builds), of_builds[0])
         origin = of_build.build_origin
         if index := self.vendor_index_of(of_build):
             library = replace(unversioned, vendor_index=index, required_as=of_build)

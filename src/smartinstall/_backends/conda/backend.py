@@ -31,7 +31,8 @@ from ..._system.files import write_atomically
 from ..._system.process import run
 from ..._system.settings import Settings
 from ..base import Context, Installation, Progress, Resolved
-from ..wheels import WheelBackend, open_for_new_environment, open_wheel_backend
+from ..opening import open_for_new_environment, open_wheel_backend
+from ..wheels import WheelBackend
 from . import interrupted
 from .families import CondaInput, Records, RequestedFamily, families_on_cpu, release_of, variant_of
 from .pip_requirements import resolver_with

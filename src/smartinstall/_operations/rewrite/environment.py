@@ -10,7 +10,7 @@ from ..._backends.conda.families import CondaInput, families_on_cpu
 from ..._backends.conda.program import without_tokens
 from ..._backends.conda.request import DividedDependencies, divide, with_python
 from ..._backends.conda.spec_sets import Change, SpecSet, spec_sets
-from ..._backends.wheels import open_for_new_environment
+from ..._backends.opening import open_for_new_environment
 from ..._catalog.conda import CONDA_FORGE, CondaCatalog
 from ..._catalog.wheel_tags import marker_environment
 from ..._formats import rewrite_header

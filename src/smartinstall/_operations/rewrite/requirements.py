@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from ..._backends.base import Caution, Context
-from ..._backends.wheels import open_for_new_environment
+from ..._backends.opening import open_for_new_environment
 from ..._catalog.catalog import Catalog
 from ..._formats.options import Option
 from ..._formats.request import Request

@@ -1,0 +1,90 @@
+"""Read the request, the environment and the machine, and make the back end for pip or uv of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from .._environment.interpreter import Environment, inspect, locate
+from .._formats.options import UV, Effect, InstallOptions, Option, parse_arguments
+from .._formats.request import Request
+from .._machine.detect import host
+from .._machine.model import Target
+from .._machine.target import find_target, restrict_to_environment
+from .._system.settings import Settings
+from .base import Context
+from .indexes import credentials_for, fetch_file
+from .installer import Installer
+from .pip import Pip
+from .recovery import vanished_builds
+from .uv import Uv, find_python
+from .wheels import WheelBackend
+
+
+def read_request(context: Context, arguments: Sequence[str]) -> Request:
+    """The installer's arguments, with the files that they name, here or on a server."""
+
+    def fetch(url: str) -> bytes:
+        options = (word for word in parse_arguments(arguments, context.tool) if isinstance(word, Option))
+        return fetch_file(context, open_installer(context, InstallOptions(tuple(options))), url)
+
+    return Request.from_arguments(arguments, context.tool, fetch)
+
+
+def open_installer(context: Context, options: InstallOptions, variables: Mapping[str, str] | None = None) -> Installer:
+    """pip or uv, for the environment that --python names. `variables` are what programs need to run in it."""
+    settings, is_uv = context.settings, context.tool is UV
+    python = options.value("--python") or settings.python
+    if is_uv and (options.has("--python") or not settings.python):
+        python = find_python(options) or python
+    environment = inspect(locate(python), context.cache(options))
+    installer = (Uv if is_uv else Pip)(replace(environment, variables=variables or {}), options)
+    configured = installer.read_configuration()
+    if is_uv and settings.offline:
+        configured.append(Option("--offline"))
+    return replace(installer, options=replace(options, configured=tuple(configured)))
+
+
+def open_wheel_backend(
+    context: Context, request: Request, *, dry_run: bool, variables: Mapping[str, str] | None = None
+) -> WheelBackend:
+    """Look at the environment and the machine. No index is asked until `resolve`."""
+    installer = open_installer(context, request.options, variables)
+    dry_run = dry_run or bool(installer.options.with_effect(Effect.CHANGES_NOTHING))
+    target = _find_target(context.settings, installer.environment, dry_run=dry_run)
+    backend = WheelBackend(
+        context=context,
+        request=request,
+        installer=installer,
+        target=target,
+        dry_run=dry_run,
+        credentials=credentials_for(installer),
+    )
+    folder = installer.options.install_folder
+    if not backend.environment_suits_target or (folder and installer.name == "pip"):
+        return backend  # pip never looks at what a --target folder holds
+    vanished = vanished_builds(installer.own_folders, context.catalog)
+    return backend.with_installed(installer.read_distributions() | vanished)
+
+
+def open_for_new_environment(context: Context, request: Request, target: Target | None = None) -> WheelBackend:
+    """To plan for an empty environment on `target`, or else on the machine that the settings name."""
+    installer = open_installer(context, request.options)
+    target = target or _find_target(context.settings, installer.environment, dry_run=True)
+    return WheelBackend(
+        context=context,
+        request=request,
+        installer=installer,
+        target=target,
+        dry_run=True,
+        for_new_environment=True,
+        credentials=credentials_for(installer),
+    )
+
+
+def _find_target(settings: Settings, environment: Environment, *, dry_run: bool) -> Target:
+    target, here = find_target(settings, environment.interpreter), host(environment.interpreter)
+    same_system = (target.machine.os, target.machine.arch) == (here.os, here.arch)
+    if target.declared and (not dry_run or (settings.python and same_system)):
+        return restrict_to_environment(target, here)
+    return target
