@@ -204,7 +204,7 @@ def test_an_excluded_framework_is_not_installed(run, venv):
 
 
 @pytest.mark.parametrize("way", ["option", "variable", "file"])
-def test_uvs_torch_backend_is_a_variant_that_was_written(run, venv, monkeypatch, way):
+def test_uvs_torch_backend_is_a_written_variant_unless_it_is_only_in_the_environment(run, venv, monkeypatch, way):
     skip_unless_installer_has("uv", "--torch-backend")
     if way == "variable":
         monkeypatch.setenv("UV_TORCH_BACKEND", "cpu")
@@ -212,7 +212,7 @@ def test_uvs_torch_backend_is_a_variant_that_was_written(run, venv, monkeypatch,
         monkeypatch.delenv("UV_NO_CONFIG")
         save("uv.toml", '[pip]\ntorch-backend = "cpu"')
     run("uv", *(["--torch-backend", "cpu"] if way == "option" else []), "torch")
-    assert venv.installed() == {"torch": "2.15.0+cpu"}
+    assert venv.installed()["torch"] == ("2.14.0+cu126" if way == "variable" else "2.15.0+cpu")
 
 
 def test_uv_keeps_the_links_in_its_variable_beside_ours(run, venv, monkeypatch, tmp_path):

@@ -10,6 +10,7 @@ from contextlib import suppress
 import pytest
 import requests
 from support import world
+from support.installers import bare_command
 from support.wheels import Wheel, torch
 
 pytestmark = pytest.mark.skipif(not shutil.which("devpi-server"), reason="needs devpi-server and devpi-web on PATH")
@@ -19,6 +20,8 @@ WHEELS = {
     "team/prod": [
         torch("2.7.1", "cu126", world.OLD, labelled=False),
         Wheel("engine", "1.0", ["torch==2.7.1"], files={"engine/data": os.urandom(2**18)}),
+        Wheel("corp", "1.0", ["corp-base"]),
+        Wheel("corp-base", "1.0"),
     ],
     "jp6/cu126": [torch("2.8.0", "cu126", "8.7", labelled=False, tag="py3-none-linux_aarch64")],
 }
@@ -94,3 +97,16 @@ def test_jetsons_index(plan, devpi, empty_index):
     )
     assert run.builds == ["torch 2.8.0 cu126"]
     assert run.json["packages"][0]["url"].startswith(f"{devpi}/jp6/cu126/+f/")
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+@pytest.mark.parametrize("option", ["--index-url", "--extra-index-url", "--index"])
+def test_an_install_from_it_is_the_bare_installers(cli, devpi, empty_index, venv, monkeypatch, installer, option):
+    empty_index.add(Wheel("corp", "99.0"))
+    monkeypatch.setenv(f"{installer.upper()}_INDEX_URL", f"{empty_index.url}/simple")
+    request = [option, f"{devpi}/team/prod/+simple/", "corp"]
+    assert cli("--python", venv.path, "--installer", installer, *request).code == 0
+    ours = venv.installed()
+    venv.pip("uninstall", "--yes", *ours)
+    subprocess.run([*bare_command(installer, venv.python), *request], check=True)
+    assert ours == venv.installed()

@@ -70,7 +70,7 @@ class Uv(Installer):
 
     @property
     def variables(self) -> Mapping[str, str | None]:
-        # UV_TORCH_BACKEND has had its say in the plan, and would now send uv to another index than the chosen one.
+        # UV_TORCH_BACKEND would send uv to another index than the chosen one.
         variables = {**self.environment.variables, "UV_TORCH_BACKEND": None}
         return variables | {"UV_OFFLINE": "1"} if self.options.has("--offline") else variables
 

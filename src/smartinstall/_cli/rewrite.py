@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 
 from .._model.errors import SmartinstallError, UsageError
@@ -93,6 +94,11 @@ def _output_file(name: str | None) -> Path | None:
         raise UsageError(f"cannot write {path}: it is a folder")
     if not path.parent.is_dir():
         raise UsageError(f"cannot write {path}: no such folder")
+    try:
+        with suppress(FileNotFoundError):
+            path.stat()
+    except OSError as error:  # such as a loop of links
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
     return path
 
 

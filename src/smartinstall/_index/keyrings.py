@@ -2,7 +2,6 @@
 
 import os
 from contextlib import suppress
-from pathlib import Path
 
 from .._system.process import capture
 
@@ -42,8 +41,8 @@ def _find_command() -> str | None:
     import sysconfig
     from shutil import which
 
-    own_folder = Path(sysconfig.get_path("scripts")).resolve()
-    other_folders = [folder for folder in os.get_exec_path() if Path(folder).resolve() != own_folder]
+    own_folder = os.path.realpath(sysconfig.get_path("scripts"))
+    other_folders = [folder for folder in os.get_exec_path() if os.path.realpath(folder) != own_folder]
     return which("keyring", path=os.pathsep.join(other_folders)) or which("keyring")
 
 

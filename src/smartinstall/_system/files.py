@@ -57,7 +57,7 @@ def parse_toml(data: bytes, name: object) -> dict[str, Any]:
 
 def write_atomically(path: Path, data: bytes) -> None:
     """Replace a file in one step, keeping its permissions. A symbolic link is followed, not replaced."""
-    path = path.resolve()
+    path = Path(os.path.realpath(path))
     temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     try:
         temporary.write_bytes(data)
