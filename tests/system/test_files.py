@@ -1,4 +1,5 @@
 import sys
+import threading
 
 import pytest
 
@@ -39,3 +40,11 @@ def test_a_failed_write_leaves_nothing_behind(tmp_path):
     with pytest.raises(OSError):
         write_atomically(tmp_path / "folder", b"new")
     assert [path.name for path in tmp_path.iterdir()] == ["folder"]
+
+
+def test_a_file_that_is_being_read_is_replaced(tmp_path):
+    path = tmp_path / "file"
+    path.write_text("old")
+    threading.Timer(0.2, path.open().close).start()
+    write_atomically(path, b"new")
+    assert path.read_text() == "new"

@@ -3,6 +3,7 @@
 import codecs
 import os
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ _MARKED_ENCODINGS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
+_BUSY_SECONDS = 1
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -63,6 +65,19 @@ def write_atomically(path: Path, data: bytes) -> None:
         temporary.write_bytes(data)
         if path.exists():
             temporary.chmod(path.stat().st_mode)
-        temporary.replace(path)
+        _replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _replace(source: Path, destination: Path) -> None:
+    """Windows refuses while another process reads either file, as a second run or a virus scanner briefly does."""
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            source.replace(destination)
+            return
+        except PermissionError:
+            if sys.platform != "win32" or time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
