@@ -32,8 +32,9 @@ def wine_variables() -> dict[str, str]:
     return {
         "WINEPREFIX": str(HOME / "prefix"),
         "WINEDEBUG": "-all",
-        # No offer to download Mono or Gecko, and Microsoft's C runtime, which comes with this Python, before Wine's.
-        "WINEDLLOVERRIDES": "mscoree=;mshtml=;ucrtbase=n,b",
+        # No offer to download Mono or Gecko; no volume manager, which slows every os.stat; and Microsoft's C runtime,
+        # which comes with this Python, before Wine's.
+        "WINEDLLOVERRIDES": "mscoree=;mshtml=;mountmgr.sys=;ucrtbase=n,b",
         "WINEPATH": f"{on_drive_z(BASE)};{on_drive_z(BASE / 'Library' / 'bin')}",
         "KMP_AFFINITY": "disabled",  # torch's OpenMP asks for processor details that Wine lacks
     }
@@ -90,6 +91,7 @@ def create_environment() -> None:
 def main() -> None:
     require("wine", "micromamba")
     os.environ.update(wine_variables() | pip_variables())
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # the tests start Python thousands of times
     ready = HOME / "ready"
     if not ready.exists():
         create_environment()
