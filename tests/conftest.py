@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from support import host, world
+from support import host, wheels, world
 from support.server import Index
 
 from smartinstall._cli import main
+from smartinstall._machine import system
 from smartinstall._machine import target as _target
 from smartinstall._machine.model import HostHints
 from smartinstall._machine.profile import from_profile
@@ -133,6 +134,16 @@ def hardware(monkeypatch):
 
     pretend()
     return pretend
+
+
+@pytest.fixture
+def on_linux(monkeypatch):
+    """Make this computer pass for Linux x86-64, for plans alone. A machine that is only named has its system."""
+    if host.TAG != wheels.LINUX:
+        monkeypatch.setattr(system, "name", lambda: "linux")
+        monkeypatch.setattr(system, "_glibc", lambda: "glibc 2.35")
+        monkeypatch.setattr(system, "_arch", lambda: "x86_64")
+        monkeypatch.setattr("smartinstall._environment.interpreter.interpreter_arch", lambda *_, **__: "x86_64")
 
 
 class Venv:

@@ -13,6 +13,7 @@ jobs:
         os: [ubuntu-latest, macos-latest, windows-latest]
         python: ["3.10", "3.13"]
     runs-on: ${{ matrix.os }}
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -20,7 +21,7 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: python -m pip install tox
       - run: tox -e py
-      # On the other systems, the tests that install wheels skip.
+      # On the other systems, too many tests skip.
       - if: runner.os == 'Linux'
         run: tox -e coverage
 

@@ -119,7 +119,7 @@ def test_a_wrong_build_that_nobody_named_keeps_its_version(install, hardware, ve
     assert install("--installer", "uv", "torch==2.7.1").code == 0
     hardware(world.PASCAL)
     assert install("--installer", "uv", "backbone").code == 0
-    assert venv.installed()["torch"] == "2.7.1+cu126"
+    assert venv.installed()["torch"] == host.TORCH_2_7_ON_PASCAL
 
 
 def test_an_added_constraint_brings_an_installed_numpy_down(install, venv):
@@ -310,3 +310,15 @@ def test_a_framework_that_a_package_names_by_url_is_put_right(install, hardware,
 def test_pips_own_dry_run_setting_is_a_dry_run(install, venv, monkeypatch):
     monkeypatch.setenv("PIP_DRY_RUN", "1")
     assert (install("torch").code, venv.installed()) == (0, {})
+
+
+@pytest.mark.skipif(not host.IS_WINDOWS, reason="installs Windows wheels")
+@both
+def test_on_windows_the_default_indexs_cpu_build_gives_way_to_the_vendors(cli, empty_index, hardware, venv, installer):
+    world.stock(empty_index)
+    request = "--python", venv.path, "--installer", installer, *empty_index.options, "torch"
+    venv.pip("install", "--index-url", f"{empty_index.url}/simple", "torchvision")
+    assert "Nothing to install" in cli(*request).out
+    hardware(world.H100)
+    assert "Verified: torch and torchvision computed on the Card" in cli(*request).out
+    assert venv.installed() == {"torch": "2.15.0+cu132", "torchvision": "0.29.2+cu132", "numpy": "2.2.6"}

@@ -40,8 +40,8 @@ def save(name, text):
 @pytest.mark.parametrize(
     ("line", "limit", "expected"),
     [
-        ("torch==2.7.1", "", "2.7.1+cu126"),
-        ("torch", "torch<2.8", "2.7.1+cu126"),
+        ("torch==2.7.1", "", host.TORCH_2_7_ON_PASCAL),
+        ("torch", "torch<2.8", host.TORCH_2_7_ON_PASCAL),
         ("torch==2.14.0+cu130", "", "2.14.0+cu126"),
     ],
 )
@@ -70,7 +70,7 @@ def test_a_script_as_users_save_it(plan, encoding):
 def test_a_script(run, venv, installer, option):
     save("script.py", '# /// script\n# dependencies = ["torch==2.7.1"]\n# ///\n')
     run(installer, option, "script.py")
-    assert venv.installed()["torch"] == "2.7.1+cu126"
+    assert venv.installed()["torch"] == host.TORCH_2_7_ON_PASCAL
 
 
 def test_a_projects_dependencies_and_extras(run, venv):
@@ -138,7 +138,7 @@ def test_standard_input_and_a_url(run, venv, index, monkeypatch):
         sys, "stdin", io.TextIOWrapper(io.BytesIO(f"-c {index.url}/files/limits.txt\ntorch\n".encode()))
     )
     run("uv", "-r", "-")
-    assert venv.installed()["torch"] == "2.7.1+cu126"
+    assert venv.installed()["torch"] == host.TORCH_2_7_ON_PASCAL
     assert "HTTP 404" in run("pip", "-r", f"{index.url}/files/gone.txt", code=1).err
 
 
@@ -185,7 +185,7 @@ def test_an_excluded_build_is_not_one_that_is_wanted(plan):
 def test_uv_upgrades_one_package(run, venv, option):
     run("uv", "torch==2.7.1")
     run("uv", option, "plain", "backbone")
-    assert venv.installed()["torch"] == "2.7.1+cu126"
+    assert venv.installed()["torch"] == host.TORCH_2_7_ON_PASCAL
     run("uv", option, "torch", "backbone")
     assert venv.installed()["torch"] == "2.14.0+cu126"
 
@@ -231,7 +231,7 @@ def test_uv_keeps_the_links_in_its_variable_beside_ours(run, venv, monkeypatch, 
 def test_uvs_directory(run, venv):
     save("sub/r.txt", "torch==2.7.1+cu128")
     run("uv", "--directory", "sub", "-r", "r.txt")
-    assert venv.installed()["torch"] == "2.7.1+cu126" and Path("sub").is_dir()
+    assert venv.installed()["torch"] == host.TORCH_2_7_ON_PASCAL and Path("sub").is_dir()
 
 
 def test_uvs_python_option_names_the_environment(cli, index, venv, hardware):

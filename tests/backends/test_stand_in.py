@@ -47,6 +47,8 @@ FILES = {
     "r.txt": "app==1.0  # a comment\nother ; python_version > '3'\nnothing ; python_version < '3'\n",
     "nested.txt": "-r r.txt\n-c limits.txt\n",
     "limits.txt": "base<2\n",
+    "backslash.txt": "-r sub\\r.txt\n",
+    "quoted-backslash.txt": "-r 'sub\\r.txt'\n",
     "empty.txt": "",
     "comment.txt": "# nothing yet\n",
     "private.txt": "--index-url {private}\ncorp\n",
@@ -164,6 +166,19 @@ ONLY_UV = [
 ]
 
 
+# Absolute paths, which on Windows have a drive letter, and the backslashes that its users type.
+BOTH += [
+    "-r {folder}/nested.txt",
+    "--group {folder}/sub/pyproject.toml:ml",
+    "--no-index --find-links {folder}/wheels other",
+    "'other @ {folder_url}/wheels/other-1.0-py3-none-any.whl'",
+]
+if sys.platform == "win32":
+    BOTH += [r"-r '.\sub\r.txt'", r"'.\wheels\other-1.0-py3-none-any.whl'", r"-e '.\built'"]
+    BOTH += ["-r quoted-backslash.txt"]
+    ONLY_UV += ["-r backslash.txt"]
+
+
 class Text:
     """A file for the index to serve."""
 
@@ -221,7 +236,10 @@ def lay_out(folder, addresses, pip_folder):
 def outcome(folder, installer, case, addresses, pip_folder, *, through_smartinstall):
     python = lay_out(folder, addresses, pip_folder)
     *before, words = (
-        [word.format(python=python, **addresses) for word in shlex.split(part)]
+        [
+            word.format(python=python, folder=folder, folder_url=folder.as_uri(), **addresses)
+            for word in shlex.split(part)
+        ]
         for part in case.removesuffix(" fails").split(" -> ")
     )
     variables = dict(word.split("=", 1) for word in words if word.startswith(("PIP_", "UV_")))

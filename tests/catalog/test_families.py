@@ -4,7 +4,7 @@ import re
 
 import pytest
 from packaging.version import Version
-from support import ROOT
+from support import ROOT, host
 from support.projects import sdist
 from support.wheels import LINUX, WINDOWS, Wheel, torch
 from support.world import A100, CPU, H100, PASCAL, mac, machine
@@ -119,16 +119,17 @@ def test_another_packages_cudnn_sets_the_major(plan, index):
     assert plan(H100, "torch", "speech").builds == ["torch 2.14.0 cu126"]
 
 
-def runtime(name, flavour, *requires):
-    return Wheel(name, "1.26.0", list(requires), LINUX, {"onnxruntime/__init__.py": f"FLAVOUR = {flavour!r}"})
+def runtimes(name, flavour, *requires):
+    files = {"onnxruntime/__init__.py": f"FLAVOUR = {flavour!r}"}
+    return [Wheel(name, "1.26.0", list(requires), tag, files) for tag in (LINUX, WINDOWS)]
 
 
 @pytest.fixture
 def embedder(index):
     extras = ['nvidia-cudnn-cu12; extra == "cudnn"', 'plain; extra == "cuda"']
     index.add(
-        runtime("onnxruntime", "cpu"),
-        runtime("onnxruntime-gpu", "gpu", *extras),
+        *runtimes("onnxruntime", "cpu"),
+        *runtimes("onnxruntime-gpu", "gpu", *extras),
         Wheel("embedder", "1.0", ["onnxruntime"]),
     )
 
@@ -152,6 +153,7 @@ def test_a_name_that_the_user_asks_for_is_replaced_everywhere(install, hardware,
     assert index.requests == []
 
 
+@host.not_on_windows("TensorFlow has no such GPU build there")
 def test_an_installed_framework_shares_the_major_and_changes_only_with_upgrade(install, hardware, venv, index):
     hardware(H100)
     index.add(Wheel("tensorflow", "2.22.0", ['nvidia-cudnn-cu12; extra == "and-cuda"'], LINUX))
@@ -193,6 +195,7 @@ def test_mmcv_comes_from_the_page_for_the_chosen_torch(plan, index):
     assert any(word.startswith(f"mmcv @ {index.url}/openmmlab/cu118/") for word in run.json["command"])
 
 
+@host.not_on_windows("flash-attn publishes wheels for Linux alone")
 def test_flash_attn_matches_torchs_line_major_and_abi(install, hardware, index, venv):
     hardware(H100)
     for label in ("cu12torch2.7cxx11abiFALSE", "cu12torch2.7cxx11abiTRUE", "cu11torch2.14cxx11abiTRUE"):
@@ -235,7 +238,7 @@ def test_an_index_for_each_variant(install, hardware, index, venv, vendor, proje
     for variant in ("cu118", "cu130"):
         index.add_vendor(
             variant,
-            Wheel(project, "3.2.0", tag=LINUX, files={"which.py": f"print({variant!r})"}),
+            Wheel(project, "3.2.0", tag=host.TAG, files={"which.py": f"print({variant!r})"}),
             base=f"/{vendor}",
         )
     index.add(Wheel("setuptools", "1.0"))
@@ -297,7 +300,7 @@ def test_the_documented_family_of_ones_own(install, hardware, index, venv, tmp_p
     for variant in ("cpu", "cu126", "cu130"):
         index.add_vendor(
             variant,
-            Wheel("acme-kernels", f"1.4+{variant}", tag=LINUX, files={"acme_kernels.py": code}),
+            Wheel("acme-kernels", f"1.4+{variant}", tag=host.TAG, files={"acme_kernels.py": code}),
             base="/acme",
         )
     hardware(PASCAL)

@@ -95,7 +95,7 @@ def test_a_dry_runs_command_can_be_run_later(install, venv):
     assert venv.installed()["torch"] == "2.14.0+cu126"
 
 
-def test_settings_come_from_the_file_then_variables_then_flags(cli, monkeypatch):
+def test_settings_come_from_the_file_then_variables_then_flags(cli, monkeypatch, on_linux):
     config = Path(os.environ["SMARTINSTALL_CONFIG_FILE"])
     config.write_text('format = 1\nMachine = ["rtx3080"]\ndriver = "515"\n', encoding="utf-8-sig", newline="\r\n")
     assert cli("detect").out == "cu117\n"
@@ -190,11 +190,15 @@ def test_a_loop_of_links_is_a_usage_error(cli, tmp_path, arguments):
     assert cli(*arguments.split()).code == 2
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="closes descriptors between fork and exec")
 @pytest.mark.parametrize("closed", [0, 1, 2])
 def test_a_closed_standard_stream(index, venv, closed):
     command = [sys.executable, "-m", "smartinstall", "--python", venv.path, *index.options, "--machine", "cpu", "torch"]
-    done = subprocess.run(command, preexec_fn=lambda: os.close(closed), check=False)
+    if sys.platform == "win32":  # where a child takes its streams from the handles that its parent has
+        starter = f"import os, sys; os.close({closed}); sys.exit(os.spawnv(os.P_WAIT, sys.executable, sys.argv[1:]))"
+        quoted = [subprocess.list2cmdline([word]) for word in command]
+        done = subprocess.run([sys.executable, "-c", starter, *quoted], check=False)
+    else:
+        done = subprocess.run(command, preexec_fn=lambda: os.close(closed), check=False)
     assert (done.returncode, venv.installed()) == (0, {"torch": "2.15.0+cpu"})
 
 

@@ -1,9 +1,7 @@
 """Retries, limits and certificates, against a server on loopback."""
 
-import shutil
 import socket
 import ssl
-import subprocess
 import time
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import urllib3
 from support import server
+from support.certificates import make_certificate
 from support.server import Index
 
 from smartinstall import UsageError
@@ -181,14 +180,9 @@ def test_a_401_is_asked_again_with_the_keyrings_login(empty_index):
 @pytest.fixture(scope="module")
 def certificates(tmp_path_factory):
     """Two unrelated certificates for loopback, each in one file with its key."""
-    if not shutil.which("openssl"):
-        pytest.skip("needs openssl")
     folder = tmp_path_factory.mktemp("certificates")
     for name in ("server", "other"):
-        command = f"openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN={name}".split()
-        subprocess.run(
-            [*command, "-addext", "subjectAltName=IP:127.0.0.1"], cwd=folder, check=True, capture_output=True
-        )
+        make_certificate(folder, name)
         (folder / name).write_text((folder / "key").read_text() + (folder / "cert").read_text())
     return str(folder / "server"), str(folder / "other")
 

@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import shutil
 import ssl
 import subprocess
 import sys
@@ -11,7 +10,8 @@ import time
 from pathlib import Path
 
 import pytest
-from support import world
+from support import host, world
+from support.certificates import make_certificate
 from support.server import Index
 from support.wheels import Wheel, torch
 from support.world import CPU, H100, PASCAL
@@ -116,7 +116,7 @@ def test_an_index_that_is_off_is_not_asked_or_missed(plan, index):
 
 def test_credentials_go_to_their_own_host_and_nowhere_else(install, index, tmp_path):
     private = Index().start()
-    private.add_vendor("cpu", torch("2.15.0", "cpu"))
+    private.add_vendor("cpu", host.torch("2.15.0", "cpu"))
     private.login = "Basic " + base64.b64encode(b"me:s3cr@t").decode()
     address = private.url.replace("//", "//me:s3cr%40t@")
     run = install(
@@ -149,26 +149,8 @@ def test_proxy(plan, index, monkeypatch):
     assert plan(H100, *behind, "--proxy", index.url, "torch").builds == ["torch 2.15.0 cu132"]
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
 def test_certificates(cli, tmp_path):
-    subject = ["-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run(
-        [
-            "openssl",
-            "req",
-            "-x509",
-            "-newkey",
-            "rsa:2048",
-            "-nodes",
-            "-keyout",
-            "key",
-            "-out",
-            "cert",
-            *subject,
-        ],
-        check=True,
-        capture_output=True,
-    )
+    make_certificate(tmp_path, "127.0.0.1")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain("cert", "key")
     secure = Index().start(context)
@@ -338,7 +320,7 @@ def test_a_mirrors_front_page_may_be_for_people(plan, index):
     index.publish("/m/cpu", torch("2.15.0", "cpu"), "/m/cpu/torch/")
     index.faults["^/m/$"] = lambda handler: handler.send(200, b"<html><h1>Welcome to our mirror</h1></html>")
     run = plan(CPU, "--mirror", f"pytorch={index.url}/m", "torch")
-    assert (run.builds, run.err) == (["torch 2.15.0 cpu"], "")
+    assert (run.builds, run.err.removeprefix("Choosing builds ...\n")) == (["torch 2.15.0 cpu"], "")
 
 
 FLASH_ATTN = {

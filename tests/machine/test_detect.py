@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+from support.host import IS_WINDOWS, not_on_windows, write_program
 
 import smartinstall
 from smartinstall._machine import amd, nvidia, pci, probes, system
@@ -18,8 +19,6 @@ from smartinstall._machine.nvidia import DriverFault
 from smartinstall._machine.profile import from_profile, to_profile
 from smartinstall._system import process
 from smartinstall._system.process import ProcessResult
-
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs executable scripts and colons in names")
 
 X86 = Interpreter("x86_64", "3.12", "glibc 2.35", rosetta=False)
 NVML, LIBCUDA = "libnvidia-ml.so.1", "libcuda.so.1"
@@ -52,6 +51,11 @@ def nvmlDeviceGetCudaComputeCapability(handle): return fail("Not Supported") if 
 """
 
 
+def address(slot):
+    """On the PCI bus. Windows allows no colon in a file's name."""
+    return f"0000-0{slot}-00.0" if IS_WINDOWS else f"0000:0{slot}:00.0"
+
+
 class Computer:
     def __init__(self, root):
         self.root, self.libraries, self.slots = root, set(), 0
@@ -63,11 +67,11 @@ class Computer:
         return path
 
     def program(self, name, code):
-        self.write(name, f"#!{sys.executable}\n{code}").chmod(0o755)
+        write_program(self.root / name, code)
 
     def card(self, ids, driver=None, kind="030000"):
         self.slots += 1
-        folder = f"sys/bus/pci/devices/0000:0{self.slots}:00.0"
+        folder = f"sys/bus/pci/devices/{address(self.slots)}"
         for name, value in zip(("vendor", "device", "class"), (*ids.split(":"), kind), strict=True):
             self.write(f"{folder}/{name}", f"0x{value}\n")
         self.write(f"{folder}/uevent", f"DRIVER={driver}\n" if driver else "PCI_CLASS=30000\n")
@@ -126,6 +130,7 @@ def test_a_machine_without_gpus_starts_no_child_and_reads_no_table(computer):
     assert subprocess.check_output([sys.executable, "-c", code, computer.root], cwd=source, text=True) == "set()\n"
 
 
+@not_on_windows("runs a loader, and needs os.uname")
 def test_musl_and_a_32_bit_python(computer, monkeypatch):
     computer.program("lib/ld-musl-i386.so.1", r"raise SystemExit('musl libc (i386)\nVersion 1.2.4')")
     monkeypatch.setattr(os, "confstr", lambda name: None)
@@ -245,7 +250,7 @@ def test_each_call_of_nvidia_smi_gets_the_time_for_every_card(computer, monkeypa
 def test_the_kernel_describes_a_card_whose_driver_is_mismatched(computer):
     computer.nvml(init="fail('RM has detected an NVML/RM version mismatch.')")
     computer.card("10de:2330", "nvidia", kind="030200")
-    computer.write("proc/driver/nvidia/gpus/0000:01:00.0/information", "Model: \t\t NVIDIA H100 PCIe\nIRQ: 41")
+    computer.write(f"proc/driver/nvidia/gpus/{address(1)}/information", "Model: \t\t NVIDIA H100 PCIe\nIRQ: 41")
     computer.write("proc/driver/nvidia/version", "NVRM version: Open Kernel Module for x86_64  580.178.04  Release")
     machine = computer.detect()
     assert str(machine) == "Linux x86-64, H100 PCIe (9.0), driver 580.178.04"

@@ -10,10 +10,8 @@ from smartinstall._model.variant import Variant
 
 
 @pytest.fixture
-def build(cli, index, hardware, profile):
+def build(cli, index, hardware, profile, on_linux):
     """Plan requirements.txt with no --machine, on a Linux computer that shows no GPU."""
-    if cli("detect", "--json").json["os"] != "linux" or cli("detect", "--json").json["arch"] != "x86_64":
-        pytest.skip("the generated GPU wheels are for Linux x86-64")
 
     def run(text, *arguments, **surroundings):
         hardware(**surroundings)

@@ -26,7 +26,7 @@ prefix: /opt/demo"""
 
 
 @pytest.fixture
-def rewrite(cli, index):
+def rewrite(cli, index, on_linux):
     def run(content, machine, *more):
         Path("e.yml").write_bytes(content if isinstance(content, bytes) else content.encode())
         named = ["--machine", *machine.split()] if machine else []

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
-from support import world
+from support import host, world
 from support.wheels import Wheel
 
 from smartinstall._formats.requirements_file import read_requirements
@@ -130,7 +130,7 @@ def test_a_freeze_loses_the_pins_of_its_old_build(rewrite):
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_the_result_installs_with_a_plain_installer(rewrite, index, venv, installer):
     Path("base.txt").write_text(f"--extra-index-url {VENDOR}/cu118\ntorch==2.0.1+cu118\nplain\n")
-    text = f"--index-url {index.url}/simple\r\n-r base.txt\r\ntorchvision ; os_name != 'nt'"
+    text = f"--index-url {index.url}/simple\r\n-r base.txt\r\ntorchvision ; os_name != 'java'"
     assert rewrite(text.encode("utf-16"), "cpu").code == 0
     if installer == "pip":
         venv.pip("install", "-r", FILE)
@@ -293,7 +293,7 @@ def test_a_lock_that_suits_installs_with_its_hashes(install, index, venv):
         FILE.write_text(f"--extra-index-url {VENDOR}/cpu\ntorch==2.7.1+cpu --hash=sha256:{digest}\n")
         return install("-r", FILE)
 
-    wheel = next(wheel for path, wheel in index.files.items() if re.search(r"torch-2.7.1\+cpu.*linux", path))
+    wheel = next(wheel for path, wheel in index.files.items() if f"torch-2.7.1+cpu-{host.TAG}" in path)
     assert (lock("0" * 64).code, venv.installed()) == (3, {})
     assert (lock(wheel.sha256).code, venv.installed()) == (0, {"torch": "2.7.1+cpu"})
 
@@ -345,7 +345,7 @@ LINES = [
     "torch", "Torch >= 2.0  # any", "torch==2.7.1+cu128", "torchvision ", "  torch \\", "\tplain\t",
     "", "# caf\u00e9 \\", "# -*- coding: utf-8 -*-", "#torch==1.0", "numpy \\\n  <3", "detector",
     "-r base.txt",
-    f"--extra-index-url={VENDOR}/cu118 --prefer-binary # gpu", "torch==1.0 ; sys_platform == 'win32'",
+    f"--extra-index-url={VENDOR}/cu118 --prefer-binary # gpu", "torch==1.0 ; sys_platform == 'cygwin'",
 ]  # fmt: skip
 
 

@@ -64,7 +64,7 @@ RTX = {"vendor": "nvidia", "name": "RTX 4060", "arch": "8.9"}
         ("rocm6.3", "torch", "2.7.1 rocm6.3", ""),
     ],
 )
-def test_the_newest_build_that_runs(plan, target, request_, build, warning):
+def test_the_newest_build_that_runs(plan, on_linux, target, request_, build, warning):
     run = plan(target, *request_.split())
     assert run.builds[0] == f"torch {build}"
     warnings = [line for line in run.json["warnings"] if not line.startswith("Assuming")]
@@ -166,7 +166,7 @@ def test_old_torch_gets_old_numpy(plan):
     assert plan(CPU, "torch").json["constraints"] == []
 
 
-def test_a_release_that_no_table_knows_is_judged_by_reading_it(plan, index):
+def test_a_release_that_no_table_knows_is_judged_by_reading_it(plan, index, on_linux):
     index.add_vendor("cu132", torch("2.99.0", "cu132", "8.0 9.0"))
     index.add_vendor("cu140", torch("2.99.0", "cu140", "9.0 10.0"))
     assert plan(H100, "torch").builds == ["torch 2.99.0 cu132"]

@@ -7,6 +7,7 @@ one there needs neither, and a swap would have nothing to clean up.
 import sys
 import sysconfig
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,8 @@ from . import wheels
 IS_WINDOWS = sys.platform == "win32"
 # None elsewhere, as the catalog knows that those systems have other builds, or none, for a GPU.
 TAG = {"linux-x86_64": wheels.LINUX, "win-amd64": wheels.WINDOWS}.get(sysconfig.get_platform())
+# The catalog knows that on Windows the cu128 build of this release has kernels for Pascal too.
+TORCH_2_7_ON_PASCAL = "2.7.1+cu128" if IS_WINDOWS else "2.7.1+cu126"
 
 torch = partial(wheels.torch, tag=TAG or wheels.LINUX, with_runtime=True)
 torchvision = partial(wheels.torchvision, tag=TAG or wheels.LINUX)
@@ -27,3 +30,14 @@ def skip_without_builds():
 
 def not_on_windows(reason):
     return pytest.mark.skipif(IS_WINDOWS, reason=reason)
+
+
+def write_program(path, code):
+    """Make Python code a command."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if IS_WINDOWS:
+        Path(f"{path}.py").write_text(code)
+        Path(f"{path}.bat").write_text(f'@"{sys.executable}" "{path}.py" %*\n')
+    else:
+        path.write_text(f"#!{sys.executable}\n{code}")
+        path.chmod(0o755)

@@ -75,6 +75,8 @@ from .version import __version__
 
 _fault = os.environ.get("FAKE_TORCH")
 if _fault == "crash":
+    if os.name == "nt":  # where os.kill only sets an exit code, and a real fault may open a window
+        os._exit(0xC0000005 - 2**32)
     os.kill(os.getpid(), signal.SIGSEGV)
 if _fault == "hang":
     time.sleep(600)
