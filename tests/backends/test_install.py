@@ -53,6 +53,7 @@ def test_going_to_the_cpu_removes_runtime_wheels_but_not_what_others_need(instal
     assert venv.installed() == {"torch": "2.15.0+cpu", "kernels": "1.0", "triton": "3.1.0"}
 
 
+@host.not_on_windows("PyTorch publishes its ROCm builds and triton for Linux alone")
 def test_a_swap_to_rocm_takes_triton_from_the_vendor_alone(install, hardware, venv, index):
     hardware(world.H100)
     assert install("--installer", "uv", "torch").code == 0
