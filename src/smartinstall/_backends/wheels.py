@@ -149,6 +149,7 @@ class WheelBackend:
             on_cpu=self.context.families_on_cpu(),
             require_gpu=settings.require_gpu,
             upgrade=self.options.upgrade or self.for_new_environment,  # a new one has nothing to keep
+            reinstall=bool(self.options.with_effect(Effect.OVERWRITES)),
             no_deps=self.options.no_deps or self.request.has_lock,
             whole_graph=whole_graph,
             explain=settings.explain,

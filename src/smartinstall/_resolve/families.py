@@ -366,7 +366,8 @@ class FamilyResolver:
         if present and present.build.compiled and installed and not self._asks_to_replace(present.build):
             yield from installed
             return
-        upgrading = package in self.inputs.rules.upgraded or (self.inputs.upgrade and package in self.request.named)
+        inputs, is_named = self.inputs, package in self.request.named
+        upgrading = inputs.reinstall or package in inputs.rules.upgraded or (inputs.upgrade and is_named)
         if not upgrading:
             yield from installed
         for release in self.finder.releases(package, dependencies, lead):

@@ -51,6 +51,7 @@ class ResolverInput:
     on_cpu: frozenset[str] = frozenset()  # the families that --on-cpu names
     require_gpu: bool = False
     upgrade: bool = False
+    reinstall: bool = False  # the installer fetches every pin again, so an installed build needs its file too
     no_deps: bool = False
     whole_graph: bool = False  # also read the packages that cannot bring in a framework, which is slower
     explain: bool = False  # also say why each other build lost, which may take reading many wheels
