@@ -163,7 +163,8 @@ def test_a_failed_proof_is_exit_4_with_the_cause(install, monkeypatch, fault, ca
 
 
 def test_the_proof_is_skipped_for_another_machine(install, venv, profile):
-    run = install("--installer", "uv", "--machine", profile({**world.H100, "python": "3.9"}), "torch")
+    other = world.machine("9.0", driver="580.178.04", python="3.9", os="windows" if host.IS_WINDOWS else "linux")
+    run = install("--installer", "uv", "--machine", profile(other), "torch")
     assert run.code == 0 and "another machine" in run.out
     assert "not the profile's 3.9" in run.err
     assert venv.installed()["torch"] == "2.15.0+cu132"
@@ -280,13 +281,21 @@ def test_a_later_install_keeps_what_an_installed_framework_needs(install, hardwa
 
 def test_ignore_installed_neither_drops_the_gpu_nor_stacks_builds(install, hardware, venv):
     hardware(world.PASCAL)
-    assert install("--installer", "uv", "torch==2.7.1", "torchvision").code == 0
+    assert install("--installer", "uv", "torch==2.7.1+cu126", "torchvision").code == 0
     hardware(world.CPU)
     assert install("-I", "torch").code == 0
     assert [path.name for path in sorted(venv.site.glob("torch*.dist-info"))] == [
         "torch-2.14.0+cu126.dist-info",
         "torchvision-0.29.0+cu126.dist-info",
     ]
+
+
+@pytest.mark.parametrize("words", ["-I torch", "--installer uv --reinstall detector"])
+def test_a_reinstall_finds_the_file_of_a_companion_that_was_not_named(install, hardware, venv, words):
+    hardware(world.PASCAL)
+    assert install("--installer", "uv", "detector").code == 0
+    before = venv.installed()
+    assert (install(*words.split()).code, venv.installed()) == (0, before)
 
 
 def test_a_build_that_pip_had_moved_aside_still_holds_the_variant(install, hardware, venv):
