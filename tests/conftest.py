@@ -138,7 +138,7 @@ def hardware(monkeypatch):
 
 @pytest.fixture
 def on_linux(monkeypatch):
-    """Make this computer pass for Linux x86-64, for plans alone. A machine that is only named has its system."""
+    """Pass for Linux x86-64, in a test that runs no installer. A machine that is only named has this system."""
     if host.TAG != wheels.LINUX:
         monkeypatch.setattr(system, "name", lambda: "linux")
         monkeypatch.setattr(system, "_glibc", lambda: "glibc 2.35")

@@ -163,7 +163,7 @@ def test_a_failed_proof_is_exit_4_with_the_cause(install, monkeypatch, fault, ca
 
 
 def test_the_proof_is_skipped_for_another_machine(install, venv, profile):
-    other = world.machine("9.0", driver="580.178.04", python="3.9", os="windows" if host.IS_WINDOWS else "linux")
+    other = host.with_this_system({**world.H100, "python": "3.9"})
     run = install("--installer", "uv", "--machine", profile(other), "torch")
     assert run.code == 0 and "another machine" in run.out
     assert "not the profile's 3.9" in run.err

@@ -141,7 +141,7 @@ def test_a_name_that_only_a_dependency_asks_for_is_kept(plan, embedder):
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_a_name_that_the_user_asks_for_is_replaced_everywhere(install, hardware, venv, index, embedder, installer):
-    hardware(A100)
+    hardware(H100)
     request = ["--installer", installer, "--no-verify", "embedder"]
     run = install(*request, "onnxruntime")
     assert run.code == 0 and "pip check" in run.err

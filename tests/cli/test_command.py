@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import world
+from support import host, world
 from support.wheels import Wheel
 
 import smartinstall
@@ -132,7 +132,7 @@ def test_help_and_version_import_nothing_heavy():
 def test_the_api(index, venv, hardware, capfd, profile):
     choices = {"mirrors": {"pytorch": f"{index.url}/whl"}, "python": venv.path}
     request = ["torch", "--index-url", f"{index.url}/simple"]
-    plan = smartinstall.plan(request, machine=profile(world.PASCAL), **choices)
+    plan = smartinstall.plan(request, machine=profile(host.with_this_system(world.PASCAL)), **choices)
     assert isinstance(plan, smartinstall.Plan) and (plan.tag, plan.packages[0].version) == (
         "cu126",
         "2.14.0+cu126",

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from support import world
 from support.host import torch, torchvision
-from support.wheels import Wheel, cudnn
+from support.wheels import LINUX, Wheel, cudnn
 
 from smartinstall._machine import target as _target
 
@@ -39,7 +39,6 @@ def test_an_empty_environment_is_healthy(doctor):
         (world.H100, [torch("2.14.0", "cpu")], [("cpu-build-on-gpu-machine", True)]),
         (world.PASCAL, cuda_torch(), [("gpu-arch-unsupported", True)]),
         (world.machine("6.1", "9.0", driver="580.95.05"), cuda_torch(), [("gpu-arch-unsupported", True)]),
-        (world.machine("gfx1100"), cuda_torch(), [("gpu-arch-unsupported", True)]),
         (world.machine("3.5", driver="470.82"), cuda_torch(), [("gpu-arch-unsupported", False)]),
         (world.machine("3.5", driver="470.82"), [torch("2.14.0", "cpu")], []),
         (world.machine("gfx1103"), [torch("2.14.0", "cpu")], []),
@@ -62,22 +61,28 @@ def test_builds_are_held_against_the_machine(causes, doctor, put, hardware, mach
     assert causes(doctor("--json")) == expected
 
 
+def test_a_cuda_build_on_a_radeon(causes, doctor, put, hardware, on_linux):
+    hardware(world.machine("gfx1100"))
+    put(*cuda_torch())
+    assert causes(doctor("--json")) == [("gpu-arch-unsupported", True)]
+
+
 @pytest.mark.parametrize(
     ("changes", "wheel", "expected"),
     [
         ({"rosetta": True}, torch("2.14.0", "cpu"), ("wrong-cpu-arch", True)),
-        ({"libc": "glibc 2.17"}, torch("2.14.0", "cpu"), ("os-too-old", True)),
+        ({"libc": "glibc 2.17"}, torch("2.14.0", "cpu", tag=LINUX), ("os-too-old", True)),
         ({"cpu_features": ()}, Wheel("tensorflow-cpu", "2.20.0"), ("missing-cpu-feature", False)),
     ],
 )
-def test_the_system_can_be_at_fault(causes, doctor, put, monkeypatch, changes, wheel, expected):
+def test_the_system_can_be_at_fault(causes, doctor, put, monkeypatch, on_linux, changes, wheel, expected):
     detect = _target.detect
     monkeypatch.setattr(_target, "detect", lambda interpreter: replace(detect(interpreter), **changes))
     put(wheel)
     assert causes(doctor("--json")) == [expected]
 
 
-def test_a_build_that_cannot_load_without_a_gpu(causes, doctor, put):
+def test_a_build_that_cannot_load_without_a_gpu(causes, doctor, put, on_linux):
     put(Wheel("mxnet-cu117", "1.9.1"))
     too_new = [("no-wheel-for-platform", False)] * (sys.version_info >= (3, 12))  # for MXNet, whatever the build
     assert causes(doctor("--json")) == [*too_new, ("gpu-code-on-machine-without-gpu", True)]
@@ -125,7 +130,7 @@ def test_a_stripped_library_that_works_is_a_note(doctor, put, hardware):
 @pytest.mark.parametrize(
     ("build", "expected"), [("cuda129_py312_0", []), ("cpu_py312_0", ["cpu-build-on-gpu-machine"])]
 )
-def test_condas_build_string_tells_the_variant(by_conda, causes, doctor, put, hardware, build, expected):
+def test_condas_build_string_tells_the_variant(by_conda, causes, doctor, put, hardware, on_linux, build, expected):
     hardware(world.H100)
     jax = Wheel("jax", "0.7.2", files={"jax/__init__.py": "", "jax-0.7.2.dist-info/INSTALLER": "conda"})
     put(by_conda("jax", jax))

@@ -1,5 +1,7 @@
 """What a message means on each machine. The logs are written in the frameworks' manner, and model-labelled."""
 
+import os
+
 import pytest
 from support import world
 from support.wheels import Wheel, torch
@@ -53,7 +55,7 @@ def test_the_environment_sharpens_what_a_log_says(causes, doctor, put, hardware,
 def test_djl_is_told_where_the_installed_torch_is(doctor, put, tmp_path):
     put(torch("2.7.1", "cpu"))
     (tmp_path / "log").write_text("UnsatisfiedLinkError: Can't load library: /c/0.34.0-libdjl_torch.so")
-    assert "/torch/lib PYTORCH_VERSION=2.7.1 PYTORCH_FLAVOR=cpu" in doctor("--error", "log").out
+    assert f"{os.sep}torch{os.sep}lib PYTORCH_VERSION=2.7.1 PYTORCH_FLAVOR=cpu" in doctor("--error", "log").out
     (tmp_path / "log").write_text("UnsatisfiedLinkError: Can't load library: /c/0.27.0-libdjl_torch.so")
     assert "takes torch 1.13.1 or 2.1.1" in doctor("--error", "log").out
 

@@ -23,6 +23,13 @@ torch = partial(wheels.torch, tag=TAG or wheels.LINUX, with_runtime=True)
 torchvision = partial(wheels.torchvision, tag=TAG or wheels.LINUX)
 
 
+def with_this_system(profile):
+    """A Linux profile's GPUs and driver, on the system that these builds are for."""
+    if not IS_WINDOWS:
+        return profile
+    return {key: value for key, value in profile.items() if key != "libc"} | {"os": "windows"}
+
+
 def skip_without_builds():
     if not TAG:
         pytest.skip("the stand-in GPU builds are for Linux and Windows on x86-64")
