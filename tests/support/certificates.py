@@ -15,7 +15,8 @@ x509_extensions = extensions
 basicConstraints = critical, CA:true
 subjectKeyIdentifier = hash
 authorityKeyIdentifier = keyid:always
-subjectAltName = IP:127.0.0.1
+# Wine matches only DNS names.
+subjectAltName = IP:127.0.0.1, DNS:127.0.0.1
 """
 
 

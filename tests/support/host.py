@@ -4,6 +4,7 @@ They are Linux's builds under this system's wheel tag: a CUDA torch needs cuDNN 
 one there needs neither, and a swap would have nothing to clean up.
 """
 
+import ctypes
 import sys
 import sysconfig
 from functools import partial
@@ -14,6 +15,7 @@ import pytest
 from . import wheels
 
 IS_WINDOWS = sys.platform == "win32"
+IS_WINE = IS_WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version")
 # None elsewhere, as the catalog knows that those systems have other builds, or none, for a GPU.
 TAG = {"linux-x86_64": wheels.LINUX, "win-amd64": wheels.WINDOWS}.get(sysconfig.get_platform())
 # The catalog knows that on Windows the cu128 build of this release has kernels for Pascal too.
