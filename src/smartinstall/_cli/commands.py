@@ -64,10 +64,16 @@ _OPTIONS: dict[str, dict[str, str]] = {
     "--snapshots": {"metavar": "DIR", "help": "snapshots to prefer to the shipped ones"},
     "--offline": {"action": "store_true", "help": "plan from the snapshots and the cache, with no request"},
     "--require-gpu": {"action": "store_true", "help": "make every fall to the CPU an error"},
+    "--relax": {"action": "store_true", "help": "make the smallest changes to pins that cannot work here"},
+    "--as-of": {
+        "metavar": "DATE|git",
+        "help": "choose unpinned packages as on that day; git is the day of the file's last commit",
+    },
     "--dry-run": {"action": "store_true", "help": "show the plan and change nothing"},
     "--json": {"action": "store_true", "help": "print the result as JSON"},
     "--explain": {"action": "store_true", "help": "list each newer or rival build with the reason it lost"},
     "--no-verify": {"action": "store_true", "help": "skip the final computation"},
+    "--no-import-check": {"action": "store_true", "help": "do not try to import the packages that were asked for"},
     "--verify-timeout": {"metavar": "SECONDS", "help": "the time limit of a test computation (default 300)"},
 }
 MACHINE_OPTIONS = ("--machine", "--driver", "--python")
@@ -81,6 +87,8 @@ PLANNING_OPTIONS = (
     "--offline",
     "--require-gpu",
 )
+REQUEST_OPTIONS = (*PLANNING_OPTIONS, "--relax", "--as-of")
+VERIFYING_OPTIONS = ("--no-verify", "--no-import-check", "--verify-timeout")
 
 
 class Parser(argparse.ArgumentParser):

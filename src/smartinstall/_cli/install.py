@@ -1,14 +1,14 @@
 """smartinstall [install]"""
 
 from .. import __version__
-from .commands import COMMANDS, PLANNING_OPTIONS, Parser
+from .commands import COMMANDS, REQUEST_OPTIONS, VERIFYING_OPTIONS, Parser
 
 
 def parser() -> Parser:
     commands = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
     command = Parser(
         "install",
-        (*PLANNING_OPTIONS, "--dry-run", "--json", "--explain", "--no-verify", "--verify-timeout"),
+        (*REQUEST_OPTIONS, "--dry-run", "--json", "--explain", *VERIFYING_OPTIONS),
         usage="smartinstall [install] REQUIREMENT... [-r FILE] [options] [pip's install options]",
         description=(f"Install the newest build that really runs here, and prove it.\n\ncommands:\n{commands}"),
         epilog=(

@@ -8,7 +8,7 @@ from pathlib import Path
 from .._model.errors import SmartinstallError, UsageError
 from .._model.text import printable
 from . import output
-from .commands import PLANNING_OPTIONS, Parser
+from .commands import REQUEST_OPTIONS, Parser
 
 # What a computer's own settings must not decide under --check.
 _UNSET = {"machine": (), "driver": "", "python": "", "on_cpu": (), "require_gpu": False}
@@ -17,7 +17,7 @@ _UNSET = {"machine": (), "driver": "", "python": "", "on_cpu": (), "require_gpu"
 def parser() -> Parser:
     command = Parser(
         "rewrite",
-        PLANNING_OPTIONS,
+        REQUEST_OPTIONS,
         usage="smartinstall rewrite FILE [-o OUT | --in-place | --check] [options] [pip's index options]",
         description="Rewrite a requirements file or environment.yml to name the builds for one machine.",
         epilog="A rewritten file keeps its target unless --machine is given, and its builds unless -U is.",

@@ -166,7 +166,7 @@ OPTIONS = (
                is_list=True, uv_setting="find-links", uv_variables="UV_FIND_LINKS"),
     OptionSpec("--no-index", BOTH, commands=_BUILDS_TOO, uv_setting="no-index"),
     OptionSpec("--index-strategy=", UV, uv_setting="index-strategy", uv_variables="UV_INDEX_STRATEGY"),
-    OptionSpec("--torch-backend=", UV, uv_setting="torch-backend"),  # not its variable, which `detect --format env` sets
+    OptionSpec("--torch-backend=", UV, uv_setting="torch-backend"),  # not its variable, which `detect` prints
     OptionSpec("--no-sources", UV, uv_setting="no-sources", uv_variables="UV_NO_SOURCES"),
     OptionSpec("--no-sources-package=", UV,
                is_list=True, uv_setting="no-sources-package", uv_variables="UV_NO_SOURCES_PACKAGE"),

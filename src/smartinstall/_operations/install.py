@@ -9,6 +9,7 @@ from .._backends.base import Backend, Context, Finished, Installation, Progress,
 from .._backends.opening import open_wheel_backend, read_request
 from .._formats.options import UV, Option, parse_arguments
 from .._model.errors import UsageError
+from .verify import verify_installations
 
 
 def install(context: Context, arguments: Sequence[str], *, refuse_empty: bool = False) -> list[Resolved]:
@@ -60,7 +61,7 @@ def _carry_out(context: Context, backend: Backend) -> list[Resolved]:
     steps = [first]
     try:
         if not backend.dry_run:
-            _verify(context, _install_steps(context, steps))
+            verify_installations(context, _install_steps(context, steps))
         elif preview:
             context.on_event(preview)
             if isinstance(preview, Resolved):
@@ -86,13 +87,3 @@ def _install_steps(context: Context, steps: list[Resolved]) -> list[Installation
                 return installations
             steps.append(Resolved(following, following.resolve()))
         context.on_event(steps[-1])
-
-
-def _verify(context: Context, installations: Sequence[Installation]) -> None:
-    from .._doctor.verify import verify  # a dry run is quicker without it
-
-    for installation in installations:
-        if installation.resolution.devices:
-            context.on_event(Started("Running a test computation"))
-            for line in verify(installation.open_environment(), installation.resolution):
-                context.on_event(Progress(line))

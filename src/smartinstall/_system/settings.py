@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -41,12 +41,16 @@ class Settings:
     on_cpu: tuple[str, ...] = ()
     offline: bool = False
     require_gpu: bool = False
+    relax: bool = False
+    as_of: str = ""
     no_verify: bool = False
+    no_import_check: bool = False
     verify_timeout: int = 300  # a first start may compile kernels
     dry_run: bool = False
     json: bool = False
     explain: bool = False
     cache_dir: str = ""
+    given: Mapping[str, Any] = field(default_factory=dict, compare=False)  # those that the caller set, and no file did
 
     def is_for_conda(self, arguments: Sequence[str]) -> bool:
         """An environment file needs conda, whichever installer is named for the rest."""
@@ -62,7 +66,7 @@ class Settings:
         return Path(self.cache_dir or platformdirs.user_cache_dir("smartinstall", appauthor=False))
 
 
-_DEFAULTS = {field.name: field.default for field in fields(Settings)}
+_DEFAULTS = {each.name: each.default for each in fields(Settings) if each.name != "given"}
 
 
 def load_settings(given: Mapping[str, object]) -> Settings:
@@ -85,7 +89,7 @@ def load_settings(given: Mapping[str, object]) -> Settings:
         raise UsageError(f"the installer must be {listed(INSTALLERS, 'or')}, not {settings.installer!r}")
     if settings.driver and not settings.machine:
         raise UsageError("--driver needs a GPU to go with it, as in --machine h100 --driver 550")
-    return settings
+    return replace(settings, given={name: given[name] for name in _DEFAULTS if given.get(name)})
 
 
 def is_environment_file(path: Path) -> bool:
