@@ -127,6 +127,7 @@ class Context:
     settings: Settings
     catalog: Catalog
     on_event: Callable[[Event], None] = _ignore
+    invocation: tuple[str, ...] = ()  # the command line after `smartinstall`, without the settings, for advice
 
     @classmethod
     def load(cls, settings: Settings, on_event: Callable[[Event], None] = _ignore) -> Context:

@@ -3,11 +3,15 @@
 import io
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from .._model.errors import SmartinstallError
 from .._model.text import printable, without_credentials
+
+TYPE_CHECKING = False  # importing typing would slow the command's start
+if TYPE_CHECKING:
+    from .._model.changes import Change
 
 
 def set_up() -> None:
@@ -40,6 +44,16 @@ def progress(line: str) -> None:
 
 def warning(line: str) -> None:
     progress(f"warning: {line}")
+
+
+def changes(made: "Sequence[Change]", say: Callable[[str], None]) -> None:
+    """What --relax did."""
+    from .._model.changes import as_table
+
+    if made:
+        say("Changed by --relax:")
+        for row in as_table(made):
+            say(f"  {row}")
 
 
 def error(failure: SmartinstallError) -> None:

@@ -65,15 +65,23 @@ def _check(names: list[str], given: Namespace, pip_arguments: list[str]) -> int:
 
 
 def _rewrite(name: str, given: Namespace, pip_arguments: list[str]) -> int:
-    from .._backends.base import Context
+    from dataclasses import replace
+
+    from .._backends.base import Context, Started
     from .._operations.rewrite import rewrite
     from .._system.files import write_atomically
     from .._system.settings import load_settings
+    from .plans import Reporter
 
     path, data = _read(name)
     destination = path if given.in_place else _output_file(given.output)
-    with output.if_slow("Choosing builds ..."):
-        result = rewrite(Context.load(load_settings(vars(given))), path, data, pip_arguments, destination or path)
+    settings = load_settings(vars(given))
+    where = ["--in-place"] if given.in_place else ["-o", given.output] if given.output else []
+    with Reporter(settings) as reporter:
+        context = replace(Context.load(settings, reporter), invocation=("rewrite", name, *where, *pip_arguments))
+        reporter(Started("Choosing builds"))
+        result = rewrite(context, path, data, pip_arguments, destination or path)
+    output.changes(result.changes, output.progress)
     for line in result.warnings:
         output.warning(line)
     if destination is None:

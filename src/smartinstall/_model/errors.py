@@ -2,6 +2,10 @@
 
 from collections.abc import Iterable
 
+TYPE_CHECKING = False  # importing typing would slow the command's start
+if TYPE_CHECKING:
+    from .changes import WayOut
+
 OWN_ENVIRONMENT_CURE = "Give smartinstall an environment of its own, as pipx does, and name this one with --python"
 
 
@@ -29,6 +33,7 @@ class NoBuildError(SmartinstallError):
     """No build fits. Nothing was changed."""
 
     exit_code = 3
+    ways_out: "tuple[WayOut, ...]" = ()  # the best first; `hints` say the same in words
 
 
 class ProofError(SmartinstallError):

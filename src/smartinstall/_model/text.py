@@ -30,9 +30,11 @@ def without_login(text: str) -> str:
     return _USERINFO.sub("", text)
 
 
-def listed(items: Iterable[object], conjunction: str = "and") -> str:
-    """`a, b and c`, each item once."""
+def listed(items: Iterable[object], conjunction: str = "and", *, at_most: int | None = None) -> str:
+    """`a, b and c`, each item once. Those beyond `at_most` are only counted."""
     words = list(dict.fromkeys(map(str, items)))
+    if at_most and len(words) > at_most:
+        words[at_most - 1 :] = [f"{len(words) - at_most + 1} more"]
     return f"{', '.join(words[:-1])} {conjunction} {words[-1]}" if len(words) > 1 else "".join(words)
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from .._backends.base import Backend, Context, Finished, Installation, Progress, Resolved, Started, after_changes
@@ -17,6 +18,7 @@ def install(context: Context, arguments: Sequence[str], *, refuse_empty: bool = 
 
     The result has one step for each installer: conda's is followed by pip's if an environment file has `pip:` lists.
     """
+    context = replace(context, invocation=tuple(arguments))
     if context.settings.is_for_conda(arguments):
         from .._backends.conda.backend import open_conda_backend  # most runs never need it
 

@@ -17,6 +17,7 @@ from .._formats.requirement import InstallRequirement
 from .._formats.requirements_file import Line, RequirementsFile, option_text, read_requirements
 from .._machine.model import Gpu, Target
 from .._model.causes import Rejection
+from .._model.changes import Change
 from .._model.releases import Link
 from .._model.text import listed, without_credentials, without_login
 from .._model.variant import Variant
@@ -104,6 +105,7 @@ class Resolution:
     to_compile: tuple[Requirement, ...] = ()  # to be built from source once the rest is installed
     pinned: Mapping[InstallRequirement, Pin] = field(default_factory=dict)  # the pin for each of the user's lines
     dropped: Mapping[InstallRequirement | Option, str] = field(default_factory=dict)  # what to leave out, and why
+    changes: tuple[Change, ...] = ()  # those that --relax made
     required: frozenset[str] = frozenset()  # the names of the other packages in the graph
     stand_ins: tuple[str, ...] = ()  # other makers' distributions that take the place of a lead
     not_found: tuple[str, ...] = ()  # the user's requirements that no index has a release for

@@ -12,6 +12,7 @@ from ..._machine.declared import declare
 from ..._machine.fleet import merge
 from ..._machine.model import HostHints, Machine, Target
 from ..._machine.profile import from_profile, to_profile
+from ..._model.changes import Change
 from ..._model.variant import Variant
 from ..._resolve.resolution import Pin
 from ..._system.settings import Settings
@@ -20,17 +21,23 @@ from ..._system.settings import Settings
 class Rewritten(NamedTuple):
     data: bytes
     warnings: tuple[str, ...] = ()
+    changes: tuple[Change, ...] = ()  # those that --relax made
+    chosen: tuple[Pin, ...] = ()
 
 
 def settings_record(settings: Settings) -> dict[str, object]:
     """The settings that a later rewrite of the file goes by."""
-    return {"on_cpu": sorted(settings.on_cpu), "require_gpu": settings.require_gpu}
+    record: dict[str, object] = {"on_cpu": sorted(settings.on_cpu), "require_gpu": settings.require_gpu}
+    # Only if they are set, as a digest of all this is in files that were written without them.
+    return record | {name: value for name, value in (("relax", settings.relax), ("as_of", settings.as_of)) if value}
 
 
 def with_recorded_settings(context: Context, header: RewriteHeader) -> Context:
     return context.with_settings(
         on_cpu=context.settings.on_cpu or header.words("on_cpu"),
         require_gpu=context.settings.require_gpu or bool(header.record.get("require_gpu")),
+        relax=context.settings.relax or bool(header.record.get("relax")),
+        as_of=context.settings.as_of or str(header.record.get("as_of", "")),
     )
 
 
