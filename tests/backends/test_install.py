@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from support import world
+from support.installers import skip_if_older
 from support.projects import project, sdist
 from support.wheels import Wheel, torch, torchvision
 
@@ -20,6 +21,8 @@ def test_installs_proves_and_leaves_ordinary_pins(install, hardware, venv, insta
     assert run.code == 0, run.err
     assert "2.15.0 has no kernels" in run.out
     assert run.out.endswith("Verified: torch and torchvision computed on the Card\n")
+    if installer == "uv":
+        skip_if_older("uv", "0.12.1", "takes a vendor's file only by its URL")
     assert {"torch==2.14.0+cu126", "torchvision==0.29.0+cu126"} < set(venv.pip("freeze").split())
 
 

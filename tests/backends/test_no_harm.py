@@ -37,7 +37,7 @@ def user_install(cli, index, hardware, venv, tmp_path, monkeypatch):
     """Install with the Python that the tests' environment was made from, into a user site of the test's own."""
     monkeypatch.setenv("PYTHONUSERBASE", str(tmp_path / "user"))
     monkeypatch.setenv("PIP_BREAK_SYSTEM_PACKAGES", "1")  # which a distribution's Python wants even for --user
-    python = venv.run("import sys; print(sys._base_executable)")
+    python = venv.run("import os, sys; print(os.path.realpath(sys._base_executable))")
     finding = "import importlib.util as u, sys; sys.exit(any(map(u.find_spec, ['torch', 'triton'])))"
     if subprocess.run([python, "-c", finding], check=False).returncode:
         pytest.skip("the system's Python has torch")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from support import world
-from support.installers import skip_unless_installer_has
+from support.installers import skip_if_older, skip_unless_installer_has
 from support.projects import sdist
 from support.server import Index
 from support.wheels import Wheel, torch
@@ -105,6 +105,7 @@ def private():
 
 
 def test_a_source_on_a_private_index_comes_from_there_with_its_login(run, venv, private, monkeypatch):
+    skip_if_older("uv", "0.7", "gives no login to the index of a source")
     save("mine/pyproject.toml", bound_project(f"{private.url}/simple"))
     monkeypatch.setenv("UV_INDEX_OWN_USERNAME", "me")
     monkeypatch.setenv("UV_INDEX_OWN_PASSWORD", "secret")

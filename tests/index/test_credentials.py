@@ -7,6 +7,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from support.installers import skip_if_older
 from support.world import H100
 
 from smartinstall._index import keyrings
@@ -131,6 +132,7 @@ class ByUrl(KeyringBackend):
 
 @pytest.mark.skipif(not shutil.which("keyring"), reason="needs the keyring command on PATH")
 def test_the_real_command_serves_us_where_it_serves_pip(plan, index, tmp_path, monkeypatch):
+    skip_if_older("pip", "25.2", "does not ask the keyring command for a user's name")
     (tmp_path / "by_url.py").write_text(BACK_END)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "by_url.ByUrl")

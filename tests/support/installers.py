@@ -12,8 +12,8 @@ from smartinstall._model.text import numbers
 
 # By a piece of a request: the first release that takes it, where --help does not tell.
 FIRST_RELEASE = {
-    "pip": {"pylock": "26.1"},
-    "uv": {"pylock": "0.7", "script.py": "0.9", "-r - <empty": "0.6", "--check": "0.13"},
+    "pip": {"pylock": "26.1", "''": "24.1"},
+    "uv": {"pylock": "0.7", "script.py": "0.9", "-r - <empty": "0.6", "--check": "0.13", "-qq": "0.7"},
 }
 
 
@@ -45,3 +45,8 @@ def skip_unless_installer_has(installer, request):
     ]
     if lacking:
         pytest.skip(f"this {installer} is too old for {lacking[0]}")
+
+
+def skip_if_older(installer, first, why):
+    if version_of(installer) < numbers(first):
+        pytest.skip(f"this {installer} {why}")

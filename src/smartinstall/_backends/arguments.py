@@ -123,7 +123,7 @@ class InstallArguments:
         for name in sorted(superseded - {pin.name for pin in resolution.pins}):
             # A marker that is never true takes a package out.
             lines.append(name if name in resolution.required else f"{name} ; sys_platform == 'never'")
-        return self._in_file("--overrides", lines)
+        return self._in_file("--override", lines)
 
     def _find_links(self) -> list[str]:
         """A page of just the vendor indexes' chosen files. Unlike a URL, it leaves ordinary pins in `pip freeze`."""
@@ -145,7 +145,7 @@ class InstallArguments:
             is_given = any(argument.startswith(f"{name}=") for argument in arguments)
             return self.installer.hidden_by(name) if is_given else []
 
-        files = [f"{name}={value}" for name in ("--constraint", "--overrides") for value in hidden(name)]
+        files = [f"{name}={value}" for name in ("--constraint", "--override") for value in hidden(name)]
         places = [option_text(Option("--find-links", as_url(value))) for value in hidden("--find-links")]
         return [*arguments, *files, *self._in_file("--requirement", places)]
 

@@ -29,7 +29,7 @@ def find_uv(search_path: str | None = None) -> str:
     except (ImportError, FileNotFoundError):
         if program := shutil.which("uv", path=search_path):
             return program
-    raise UsageError("uv is not installed; add smartinstall's `uv` extra, or put uv on PATH")
+    raise UsageError("uv is missing beside smartinstall; install smartinstall again, or put uv on PATH")
 
 
 @cache

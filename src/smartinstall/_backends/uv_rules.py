@@ -36,7 +36,7 @@ def with_uv_rules(
         lines = (line for table in (*scripts, *tables) for line in table.listed(key) if isinstance(line, str))
         return [parse_requirement(line, origin=f"uv's {key}") for line in lines]
 
-    overrides = [*requirements_in_files(options.values("--overrides"), fetch), *setting("override-dependencies")]
+    overrides = [*requirements_in_files(options.values("--override"), fetch), *setting("override-dependencies")]
     overridden = frozenset(each.name for each in overrides)
     excluded = [*requirements_in_files(options.values("--excludes"), fetch), *setting("exclude-dependencies")]
     # An override whose marker is false takes the package out.

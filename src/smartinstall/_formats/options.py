@@ -94,7 +94,7 @@ OPTIONS = (
     OptionSpec("--requirement= -r --requirements", BOTH, Effect.INCLUDES_FILE, Command.NONE),
     OptionSpec("--constraint= -c --constraints", BOTH, Effect.INCLUDES_FILE, Command.NONE,
                is_list=True, uv_variables="UV_CONSTRAINT"),
-    OptionSpec("--overrides= --override", UV, commands=Command.SECOND_PASS, is_list=True, uv_variables="UV_OVERRIDE"),
+    OptionSpec("--override= --overrides", UV, commands=Command.SECOND_PASS, is_list=True, uv_variables="UV_OVERRIDE"),
     OptionSpec("--excludes= --exclude", UV, commands=Command.SECOND_PASS, is_list=True, uv_variables="UV_EXCLUDE"),
     OptionSpec("--editable= -e", BOTH, commands=Command.NONE),
     OptionSpec("--group=", BOTH, commands=Command.NONE),
@@ -215,8 +215,8 @@ OPTIONS = (
         --color= --compile-bytecode --config-settings-package= --exclude-newer-package= --fork-strategy= --link-mode=
         --managed-python --native-tls --no-break-system-packages --no-build --no-build-isolation-package=
         --no-editable --no-editable-package= --no-managed-python --no-progress --no-python-downloads
-        --no-verify-hashes --preview --preview-features= --refresh --require-build-hashes --system-certs
-        --upgrade-group=
+        --no-verify-hashes --preview --preview-features= --python-preference= --refresh --require-build-hashes
+        --system-certs --upgrade-group= --verify-hashes
     """),
 )
 # fmt: on
