@@ -16,6 +16,7 @@ ROOMS = [
     "_operations",
     "_doctor",
     "_backends",
+    "_graph",
     "_resolve",
     "_formats",
     "_environment",

@@ -37,8 +37,17 @@ class InstallArguments:
         if self.installer.options.only_deps:  # pip would leave out whatever we named
             arguments += self._in_file("--constraint", [*(self._line(pin, extras=False) for pin in pins), *constraints])
         elif not resolution.request.hashed:  # where the installer would refuse anything that has no hash
-            arguments += [*self.for_pins(pins), *constraints]
+            arguments += [*self.for_pins(pins), *constraints, *self._replacements_and_limits()]
         return self._with_hidden_settings(arguments + self._overrides())
+
+    def _replacements_and_limits(self) -> list[str]:
+        resolution, requirements = self.resolution, []
+        for line, change in resolution.replacements.items():
+            if not line.constraint:
+                requirements.append(" ".join([change.new or "", *map(option_text, line.options)]))
+        limits = (f"{name}=={version}" for name, version in resolution.limits.items())
+        moved = (change.new or "" for line, change in resolution.replacements.items() if line.constraint)
+        return self._in_file("--requirement", requirements) + self._in_file("--constraint", [*moved, *limits])
 
     def follow_up_options(self) -> list[str]:
         """The user's options that also hold for an install of single packages: where to look and where to install."""

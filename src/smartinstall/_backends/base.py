@@ -16,7 +16,7 @@ from .._model.errors import NoBuildError, ProofError, UsageError
 from .._model.text import listed
 from .._resolve.resolution import Resolution
 from .._system.cache import Cache
-from .._system.settings import Settings
+from .._system.settings import Settings, is_environment_file
 
 if TYPE_CHECKING:
     from .wheels import WheelBackend
@@ -136,6 +136,16 @@ class Context:
     @property
     def tool(self) -> Tool:
         return tool_of(self.settings)
+
+    @property
+    def is_rewriting(self) -> bool:
+        return self.invocation[:1] == ("rewrite",)
+
+    @property
+    def is_for_conda(self) -> bool:
+        if self.is_rewriting:
+            return is_environment_file(Path(self.invocation[1]))
+        return self.settings.is_for_conda(self.invocation)
 
     def with_settings(self, **changes: Any) -> Context:
         return replace(self, settings=replace(self.settings, **changes))

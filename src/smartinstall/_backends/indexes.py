@@ -1,11 +1,12 @@
 """Work out which indexes a request uses, and resolve on them, whichever of them fail."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from .._formats.cutoffs import read_cutoffs
 from .._formats.options import Option
 from .._index.client import IndexClient
 from .._index.credentials import Credentials
@@ -14,7 +15,6 @@ from .._index.repository import Indexes, IndexRepository
 from .._index.settings import IndexSettings
 from .._index.snapshots import Snapshot
 from .._model.errors import NoBuildError, SmartinstallError, UsageError
-from .._model.metadata import Metadata
 from .._model.text import listed, without_credentials
 from .._model.urls import as_url
 from .._resolve.inputs import PackageRules, ResolverInput
@@ -71,6 +71,8 @@ def open_indexes(
         find_default_index=partial(default_index, cache, meanwhile=client.warm_up),
         vendor_indexes=addresses,
         snapshot_folders=(Path(settings.snapshots),) if settings.snapshots else (),
+        cutoffs=read_cutoffs(options),
+        dated_projects=frozenset(name for family in context.catalog.families.values() for name in family.packages),
     )
 
 
@@ -108,7 +110,7 @@ class _Answer(NamedTuple):
     """What the resolver said, and what that rests on."""
 
     outcome: Resolution | NoBuildError
-    outages: tuple[Outage, ...]
+    indexes: Indexes
     snapshots_used: Mapping[str, Snapshot]
 
     @property
@@ -116,55 +118,76 @@ class _Answer(NamedTuple):
         return isinstance(self.outcome, Resolution) and all(device.complete for device in self.outcome.devices)
 
 
-def resolve_despite_outages(
-    inputs: ResolverInput, client: IndexClient, indexes: Indexes, pip: Pip, *, dry_run: bool
-) -> Resolution:
-    """Resolve without the indexes that fail. If the result then falls short, snapshots tell whether they are to blame.
+class IndexPlanner:
+    """Chooses builds on the indexes that answer. `_graph.complete.BuildPlanner` is the protocol."""
 
-    An outage must never look like a machine that no build fits, so where it is to blame, a dry run shows the
-    snapshots' plan and an install fails.
-    """
-    projects = ComputeOnce(partial(read_project, client=client, pip=pip))
-    answer = _resolve_without_failed(inputs, client, indexes, projects)
-    failed = {outage.index: outage for outage in answer.outages if not outage.project}
-    down = frozenset(failed.keys() & indexes.vendor_indexes.keys())
-    if down and not answer.is_complete:
-        with_snapshots = replace(indexes, outages=answer.outages, from_snapshots=down)
-        recorded = _resolve_without_failed(inputs, client, with_snapshots, projects)
-        if not down <= recorded.snapshots_used.keys():
-            raise _outage_error(failed[min(down)])
-        if _is_better(recorded.outcome, answer.outcome):
-            if not dry_run:
+    def __init__(self, client: IndexClient, indexes: Indexes, pip: Pip, *, dry_run: bool) -> None:
+        self.client, self._indexes, self._dry_run = client, indexes, dry_run
+        self._projects = ComputeOnce(partial(read_project, client=client, pip=pip))
+        self._repositories: dict[Hashable, IndexRepository] = {}
+        self._latest = indexes
+
+    @property
+    def repository(self) -> IndexRepository:
+        """The one on which the last answer rests."""
+        return self._repository_for(self._latest)
+
+    @property
+    def has_every_index(self) -> bool:
+        """Whether all of the installer's own indexes have answered."""
+        vendors = self._indexes.vendor_indexes
+        return not self.client.offline and all(outage.index in vendors for outage in self._latest.outages)
+
+    def resolve(self, inputs: ResolverInput) -> Resolution:
+        """Resolve without the indexes that fail. If the result falls short, snapshots tell whether they are to blame.
+
+        An outage must never look like a machine that no build fits, so where it is to blame, a dry run shows the
+        snapshots' plan and an install fails.
+        """
+        client, indexes = self.client, replace(self._indexes, outages=self._latest.outages)
+        answer = self._resolve_without_failed(inputs, indexes)
+        failed = {outage.index: outage for outage in answer.indexes.outages if not outage.project}
+        down = frozenset(failed.keys() & indexes.vendor_indexes.keys())
+        if down and not answer.is_complete:
+            recorded = self._resolve_without_failed(inputs, replace(answer.indexes, from_snapshots=down))
+            if not down <= recorded.snapshots_used.keys():
                 raise _outage_error(failed[min(down)])
-            answer = recorded
-        elif isinstance(answer.outcome, NoBuildError):
-            answer = recorded  # its refusal also explains the builds that were out of reach
-    if isinstance(answer.outcome, NoBuildError):
-        raise answer.outcome
-    resolution = answer.outcome
-    warnings = [*_index_warnings(answer, indexes)]
-    if resolution.unread and client.offline:
-        warnings.append(f"Offline, nothing is known of what {listed(resolution.unread)} would bring in")
-    if client.offline or answer.outages:  # an index that was not asked may have them
-        resolution = replace(resolution, not_found=())
-    all_warnings = tuple(dict.fromkeys([*warnings, *resolution.warnings]))
-    return replace(resolution, warnings=all_warnings, cached_pages=tuple(client.cached_pages))
+            if _is_better(recorded.outcome, answer.outcome):
+                if not self._dry_run:
+                    raise _outage_error(failed[min(down)])
+                answer = recorded
+            elif isinstance(answer.outcome, NoBuildError):
+                answer = recorded  # its refusal also explains the builds that were out of reach
+        self._latest = answer.indexes
+        if isinstance(answer.outcome, NoBuildError):
+            raise answer.outcome
+        resolution = answer.outcome
+        warnings = [*_index_warnings(answer)]
+        if resolution.unread and client.offline:
+            warnings.append(f"Offline, nothing is known of what {listed(resolution.unread)} would bring in")
+        if client.offline or answer.indexes.outages:  # an index that was not asked may have them
+            resolution = replace(resolution, not_found=())
+        all_warnings = tuple(dict.fromkeys([*warnings, *resolution.warnings]))
+        return replace(resolution, warnings=all_warnings, cached_pages=tuple(client.cached_pages))
 
+    def _resolve_without_failed(self, inputs: ResolverInput, indexes: Indexes) -> _Answer:
+        """Start again after each outage. The client remembers the pages, so that costs no request."""
+        while True:
+            repository = self._repository_for(indexes)
+            try:
+                return _Answer(resolve(inputs, repository), indexes, repository.snapshots_used)
+            except NoBuildError as refusal:
+                return _Answer(refusal, indexes, repository.snapshots_used)
+            except Outage as outage:
+                if any((known.index, known.project) == (outage.index, outage.project) for known in indexes.outages):
+                    raise outage.failure from None
+                indexes = replace(indexes, outages=(*indexes.outages, outage))
 
-def _resolve_without_failed(
-    inputs: ResolverInput, client: IndexClient, indexes: Indexes, projects: Callable[[str, str], Metadata | None]
-) -> _Answer:
-    """Start again after each outage. The client remembers the pages, so that costs no request."""
-    while True:
-        repository = IndexRepository(client, indexes, projects)
-        try:
-            return _Answer(resolve(inputs, repository), indexes.outages, repository.snapshots_used)
-        except NoBuildError as refusal:
-            return _Answer(refusal, indexes.outages, repository.snapshots_used)
-        except Outage as outage:
-            if any((known.index, known.project) == (outage.index, outage.project) for known in indexes.outages):
-                raise outage.failure from None
-            indexes = replace(indexes, outages=(*indexes.outages, outage))
+    def _repository_for(self, indexes: Indexes) -> IndexRepository:
+        key = indexes.outages, indexes.from_snapshots
+        if key not in self._repositories:
+            self._repositories[key] = IndexRepository(self.client, indexes, self._projects)
+        return self._repositories[key]
 
 
 def _is_better(one: Resolution | NoBuildError, other: Resolution | NoBuildError) -> bool:
@@ -187,8 +210,9 @@ def _outage_error(outage: Outage) -> SmartinstallError:
     )
 
 
-def _index_warnings(answer: _Answer, indexes: Indexes) -> Iterator[str]:
-    for outage in answer.outages:
+def _index_warnings(answer: _Answer) -> Iterator[str]:
+    indexes = answer.indexes
+    for outage in indexes.outages:
         name, failure = outage.index, outage.failure
         if outage.project:
             yield f"The {name} index refused its page of {outage.project}, so that choice is among the other builds"

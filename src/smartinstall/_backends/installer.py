@@ -65,6 +65,8 @@ class Installer(ABC):
             constraints=tuple(requirements_in_files(configured, fetch)),
             prereleases=self.options.prereleases,
             no_binary=self.options.no_binary,
+            only_binary=self.options.only_binary,
+            ignores_requires_python=self.options.has("--ignore-requires-python"),
         )
 
     def needs_url(self, pin: Pin) -> bool:

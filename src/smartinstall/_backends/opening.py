@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from .._formats.request import Request
 from .._machine.detect import host
 from .._machine.model import Target
 from .._machine.target import find_target, restrict_to_environment
+from .._model.errors import UsageError
 from .._system.settings import Settings
 from .base import Context
 from .indexes import credentials_for, fetch_file
@@ -19,6 +21,8 @@ from .pip import Pip
 from .recovery import vanished_builds
 from .uv import Uv, find_python
 from .wheels import WheelBackend
+
+_VERSION = re.compile(r"3\.(?:[7-9]|[1-9][0-9])t?")
 
 
 def read_request(context: Context, arguments: Sequence[str]) -> Request:
@@ -37,7 +41,12 @@ def open_installer(context: Context, options: InstallOptions, variables: Mapping
     python = options.value("--python") or settings.python
     if is_uv and (options.has("--python") or not settings.python):
         python = find_python(options) or python
-    environment = inspect(locate(python), context.cache(options))
+    try:
+        environment = inspect(locate(python), context.cache(options))
+    except UsageError:
+        if not (_VERSION.fullmatch(python) and (settings.dry_run or context.is_rewriting)):
+            raise
+        environment = inspect(locate(None), context.cache(options))  # a plan needs only the version's number
     installer = (Uv if is_uv else Pip)(replace(environment, variables=variables or {}), options)
     configured = installer.read_configuration()
     if is_uv and settings.offline:
@@ -85,6 +94,13 @@ def open_for_new_environment(context: Context, request: Request, target: Target 
 def _find_target(settings: Settings, environment: Environment, *, dry_run: bool) -> Target:
     target, here = find_target(settings, environment.interpreter), host(environment.interpreter)
     same_system = (target.machine.os, target.machine.arch) == (here.os, here.arch)
+    if dry_run and _VERSION.fullmatch(settings.python):
+        return with_python(target, settings.python)
     if target.declared and (not dry_run or (settings.python and same_system)):
         return restrict_to_environment(target, here)
     return target
+
+
+def with_python(target: Target, python: str) -> Target:
+    fleet = tuple((name, with_python(member, python)) for name, member in target.fleet)
+    return replace(target, machine=replace(target.machine, python=python), fleet=fleet)

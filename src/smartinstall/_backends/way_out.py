@@ -35,7 +35,7 @@ def _in_words(way: WayOut, *, is_first: bool) -> Iterator[str]:
         start += f", as far as is known without {listed(way.unchecked, at_most=4)}"
     yield f"{start}{':' if way.changes or way.commands else '.'}"
     yield from (f"  {row}" for row in as_table(way.changes))
-    if way.changes:
+    if way.changes and way.commands:
         yield f"To make {'them' if len(way.changes) > 1 else 'it'}:"
     yield from (f"  {command}" for command in way.commands)
 
@@ -43,13 +43,13 @@ def _in_words(way: WayOut, *, is_first: bool) -> Iterator[str]:
 def _commands(context: Context, way: WayOut) -> tuple[str, ...]:
     """This run's own command, changed. None if it takes a driver, which no command of ours installs."""
     settings = context.settings
-    if way.driver:
+    if way.driver or not context.invocation:
         return ()
     options: dict[str, object] = {"relax": bool(way.changes)}
     if way.on_cpu:
         options["on_cpu"] = (*settings.on_cpu, *way.on_cpu)
     before = []
-    if way.python and (settings.dry_run or context.invocation[:1] == ("rewrite",)):
+    if way.python and (settings.dry_run or context.is_rewriting):
         options["python"] = way.python
     elif way.python:
         options["python"] = folder = f".venv-{way.python}"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from importlib import import_module
@@ -18,7 +18,8 @@ from .._environment.installed import Installed, read_installed
 from .._environment.interpreter import Environment
 from .._formats.options import Effect, InstallOptions
 from .._formats.request import Request
-from .._formats.requirement import InstallRequirement, parse_requirement
+from .._formats.requirement import parse_requirement
+from .._formats.rewrite_header import RewriteHeader
 from .._index.client import forget_pages
 from .._index.credentials import Credentials
 from .._machine.detect import host
@@ -36,7 +37,7 @@ from .apply import Transaction
 from .arguments import InstallArguments
 from .base import Caution, Context, Installation, Resolved, after_changes
 from .cleanup import Distributions
-from .indexes import fetch_file, open_indexes, resolve_despite_outages, vendor_addresses
+from .indexes import IndexPlanner, fetch_file, open_indexes, vendor_addresses
 from .installer import Installer, InstallerFailed
 from .pip import Pip
 
@@ -97,26 +98,66 @@ class WheelBackend:
 
     # Planning
 
-    def resolve(self, *, constraints: Iterable[InstallRequirement] = (), whole_graph: bool = False) -> Resolution:
-        """`constraints` are added to the request's. ResolverInput describes `whole_graph`."""
-        inputs = self._resolver_input(constraints, whole_graph)
-        pip = Pip(self.environment, self.options)
+    def resolve(self, *, earlier: RewriteHeader | None = None, check: bool = False, advise: bool = True) -> Resolution:
+        """With `earlier`, the choices of that rewrite have to stay.
+
+        `check` has uv complete the graph, which otherwise happens only if there is a reason.
+        With `advise`, a refusal comes with its ways out, and --relax takes the best.
+        """
+        inputs = self._resolver_input(earlier)
         # Pages are kept for ten minutes, but an upgrade, a refusal or "not found" may not rest on an old one.
         refresh = self.options.has("--upgrade") or bool(self.rules.upgraded)
         while True:
             client, indexes = open_indexes(self.context, self.installer, self.credentials, self.rules, refresh=refresh)
-            try:
-                resolution = resolve_despite_outages(inputs, client, indexes, pip, dry_run=self.dry_run)
-            except NoBuildError:
-                if not client.cached_pages or client.offline:
-                    raise
-            else:
-                if not (resolution.has_gaps and client.cached_pages and not client.offline):
+            with closing(client):
+                planner = IndexPlanner(client, indexes, Pip(self.environment, self.options), dry_run=self.dry_run)
+                if resolution := self._resolve_on(planner, inputs, check=check, advise=advise):
                     self._refuse_unsafe_options(resolution)
                     return resolution
-            finally:
-                client.close()
             refresh = True
+
+    def _resolve_on(
+        self, planner: IndexPlanner, inputs: ResolverInput, *, check: bool, advise: bool
+    ) -> Resolution | None:
+        """None if the answer might be another with fresh pages."""
+
+        def may_be_stale() -> bool:
+            return bool(planner.client.cached_pages) and not planner.client.offline
+
+        first: Resolution | NoBuildError
+        try:
+            first = planner.resolve(inputs)
+        except NoBuildError as refusal:
+            first = refusal
+        if (isinstance(first, NoBuildError) or first.has_gaps) and may_be_stale():
+            return None
+        if self.request.hashed or self.options.only_deps:  # nothing can be added to such a request, or changed in it
+            if isinstance(first, NoBuildError):
+                raise first
+            unused = ["--as-of has no say over hashes or --only-deps"] * bool(inputs.as_of)
+            return replace(first, warnings=(*first.warnings, *unused))
+        if isinstance(first, Resolution) and not self._needs_graph(first, inputs, check):
+            return first
+
+        from .checking import open_checker  # most plans do without uv
+
+        with open_checker(self.context, inputs, planner) as checker:
+            try:
+                return checker.check(first)
+            except NoBuildError as refusal:
+                if may_be_stale():
+                    return None
+                if not advise:
+                    raise
+                return checker.way_out_of(refusal)
+
+    def _needs_graph(self, resolution: Resolution, inputs: ResolverInput, check: bool) -> bool:
+        if self.context.settings.relax or inputs.as_of:
+            return True
+        # A name that no index has is most likely a slip, or private. That is for the installer to report.
+        if resolution.not_found:
+            return self.for_new_environment and check and bool(resolution.pins)
+        return check or (resolution.in_doubt and bool(resolution.pins))
 
     @cached_property
     def rules(self) -> PackageRules:
@@ -127,14 +168,17 @@ class WheelBackend:
             return replace(rules, indexes={torch.lead: f"{index.url}/{backend}", **rules.indexes})
         return rules
 
-    def _resolver_input(self, constraints: Iterable[InstallRequirement], whole_graph: bool) -> ResolverInput:
-        settings, catalog = self.context.settings, self.context.catalog
+    def _resolver_input(self, earlier: RewriteHeader | None) -> ResolverInput:
+        context = self._with_recorded_settings()
+        settings, catalog = context.settings, context.catalog
+        headers = [earlier] if earlier and settings.relax else self._headers_for_target()
+        revisions = {line: change for each in headers for line, change in each.changes_to(self.request.requirements)}
         if settings.snapshots and not Path(settings.snapshots).is_dir():
             raise UsageError(f"--snapshots {settings.snapshots}: no such folder")
         upgraded_members = filter(None, map(catalog.member, self.rules.upgraded))
         rules = replace(
             self.rules,
-            constraints=(*self.rules.constraints, *constraints),
+            constraints=(*self.rules.constraints, *(earlier.pins() if earlier else ())),
             upgraded=self.rules.upgraded.union(member.package.name for member in upgraded_members),
         )
         ourselves = self.installed.distributions.get("smartinstall") if self._changes_ourselves else None
@@ -146,13 +190,28 @@ class WheelBackend:
             installed=self.installed,
             rules=rules,
             own_requirements=tuple(applicable(ourselves.metadata.requires, self.markers)) if ourselves else (),
-            on_cpu=self.context.families_on_cpu(),
+            on_cpu=context.families_on_cpu(),
             require_gpu=settings.require_gpu,
-            upgrade=self.options.upgrade or self.for_new_environment,  # a new one has nothing to keep
+            # A new environment has nothing to keep, and what is installed may be from after the day.
+            upgrade=self.options.upgrade or self.for_new_environment or bool(settings.as_of),
             no_deps=self.options.no_deps or self.request.has_lock,
-            whole_graph=whole_graph,
+            as_of=settings.as_of,
+            revisions=revisions,
             explain=settings.explain,
         )
+
+    def _headers_for_target(self) -> list[RewriteHeader]:
+        """Those of the files to install that were rewritten for this hardware."""
+        headers = (file.header for file in self.request.files if file.header and not self.for_new_environment)
+        return [header for header in headers if header.is_for(self.target, self.context.catalog)]
+
+    def _with_recorded_settings(self) -> Context:
+        """A rewritten file installs as it was planned, unless the command line says otherwise."""
+        context = self.context
+        for header in self._headers_for_target():
+            as_of = context.settings.as_of or ("" if self.options.upgrade else header.as_of)
+            context = context.with_settings(on_cpu=context.settings.on_cpu or header.words("on_cpu"), as_of=as_of)
+        return context
 
     @property
     def _changes_ourselves(self) -> bool:
@@ -223,7 +282,14 @@ class WheelBackend:
             )
         if self._changes_ourselves and not resolution.satisfied:
             _import_ahead()
-        if not self._run_installer(resolution):
+        try:
+            had_work = self._run_installer(resolution)
+        except InstallerFailed:
+            if better := self._plan_after_failure(resolution, before):
+                self.context.on_event(Resolved(self, better))
+                return self.install(better)
+            raise
+        if not had_work:
             return Installation(resolution, lambda: self, "Nothing to install: the right builds are there")
         after = self.reread()
         if unplanned := after._unplanned_frameworks(resolution, before):
@@ -233,6 +299,20 @@ class WheelBackend:
         if self._changes_ourselves and (problem := breakage()):
             self.context.on_event(Caution(problem))
         return Installation(resolution, lambda: after)
+
+    def _plan_after_failure(self, failed: Resolution, before: Distributions) -> Resolution | None:
+        """The installer may have met a conflict in a part of the graph that we had not read.
+
+        If so, this gives a plan with other builds, or raises the refusal.
+        """
+        if not failed.pins or failed.graph is not None or self.request.hashed:
+            return None
+        if {each.info for each in self.installer.read_distributions().values()} != {
+            each.info for each in before.values()
+        }:
+            return None  # a refusal promises that nothing has changed
+        resolution = self.resolve(check=True)
+        return resolution if resolution.limits else None
 
     def open_next(self, resolution: Resolution) -> None:
         """pip and uv leave nothing to another installer."""
@@ -280,7 +360,8 @@ class WheelBackend:
         installer = replace(self.installer, options=replace(request.options, configured=self.options.configured))
         backend = replace(self, request=request, installer=installer).reread()
         backend = replace(backend, installed=replace(backend.installed, incidental=frozenset(frameworks)))
-        resolution = backend.resolve()
+        backend = replace(backend, context=self.context.with_settings(relax=False))
+        resolution = backend.resolve(advise=False)
         self.context.on_event(Resolved(backend, resolution))
         backend._run_installer(resolution)
         return resolution

@@ -119,6 +119,7 @@ OPTIONS = (
     OptionSpec("--uploaded-prior-to=", PIP, Effect.HIDES_VENDOR_FILES),
     OptionSpec("--exclude-newer=", UV, Effect.HIDES_VENDOR_FILES,
                uv_setting="exclude-newer", uv_variables="UV_EXCLUDE_NEWER"),
+    OptionSpec("--exclude-newer-package=", UV, Effect.HIDES_VENDOR_FILES),
 
     # What happens to installed packages
     OptionSpec("--upgrade -U", BOTH, Effect.UPGRADES | Effect.ALWAYS_RUNS, Command.NONE, uv_setting="upgrade"),
@@ -212,7 +213,7 @@ OPTIONS = (
         --resume-retries= --root-user-action= --upgrade-strategy= --use-deprecated= --use-feature= --use-pep517
     """),
     *_passed_on(UV, """
-        --color= --compile-bytecode --config-settings-package= --exclude-newer-package= --fork-strategy= --link-mode=
+        --color= --compile-bytecode --config-settings-package= --fork-strategy= --link-mode=
         --managed-python --native-tls --no-break-system-packages --no-build --no-build-isolation-package=
         --no-editable --no-editable-package= --no-managed-python --no-progress --no-python-downloads
         --no-verify-hashes --preview --preview-features= --python-preference= --refresh --require-build-hashes
@@ -324,6 +325,13 @@ class InstallOptions:
     def no_binary(self) -> "PackageSet":
         """The packages that are to be built from source."""
         return self._package_set("--no-binary", unless="--only-binary")
+
+    @cached_property
+    def only_binary(self) -> "PackageSet":
+        """The packages that must not be built from source."""
+        if self.has("--no-build"):
+            return PackageSet(everything=True)
+        return self._package_set("--only-binary", unless="--no-binary")
 
     def _package_set(self, name: str, unless: str) -> "PackageSet":
         """pip's pairs of options that take names, `:all:` or `:none:`, where a later one overrules an earlier."""

@@ -9,15 +9,16 @@ They work on physical lines and keep indentation, so they serve pip's format and
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 from .._catalog.catalog import Catalog
 from .._catalog.known_builds import machine_tag
 from .._machine.model import Target, architecture_of
+from .._model.changes import Change
 from .._model.errors import UsageError
-from .._model.text import numbers, printable
+from .._model.text import numbers, printable, without_credentials
 from .requirement import InstallRequirement, parse_requirement
 
 FORMAT = 1
@@ -58,6 +59,24 @@ class RewriteHeader(NamedTuple):
     def is_for(self, target: Target, catalog: Catalog) -> bool:
         """Whether the file was rewritten for hardware that takes the same builds."""
         return self.record.get("hardware") == hardware_digest(target, catalog)
+
+    @property
+    def as_of(self) -> str:
+        """The day of --as-of, if it was given."""
+        day = self.record.get("as_of", "")
+        if not isinstance(day, str) or not re.fullmatch(r"(?:[0-9]{4}-[0-9]{2}-[0-9]{2})?", day):
+            raise damaged_record(self.origin)
+        return day
+
+    def changes_to(self, lines: Iterable[InstallRequirement]) -> Iterator[tuple[InstallRequirement, Change]]:
+        """What --relax made of those that have not been edited since."""
+        try:
+            changes = {old: (new and str(new), str(reason)) for old, new, reason in self.record.get("changes", ())}
+        except (TypeError, ValueError):
+            raise damaged_record(self.origin) from None
+        for line in lines if changes else ():
+            if (old := without_credentials(line.text)) in changes:
+                yield line, Change(line.origin, old, *changes[old])
 
     def pins(self) -> list[InstallRequirement]:
         """The versions that were chosen."""

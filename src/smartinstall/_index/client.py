@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 PAGE_LIMIT = 64 * 2**20
 WHOLE_FILE_LIMIT = 32 * 2**20  # for source archives, and wheels on a server with no ranges
 _FRESH_SECONDS = 600
-_PAGES = "packed-pages"  # the folder in the cache
+_PAGES = "dated-pages"  # the folder in the cache
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
 
 

@@ -18,7 +18,7 @@ _COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.S)
 _ELEMENT = re.compile(r"""<(a|base)\s((?:[^<>"']|"[^"]{0,4096}"|'[^']{0,4096}'){0,512})>""", re.I)
 _ATTRIBUTE = re.compile(r"""([\w-]+)(?:\s*=\s*(?:"([^"]*)"|'([^']*)'|(\S+)))?""")
 _SHA256 = re.compile(r"(?:^|&)sha256=([0-9a-fA-F]{64})(?:&|$)")
-_FILENAME = re.compile(r"[A-Za-z0-9][\w.+!-]{0,250}\.(?:whl|tar\.gz|zip)", re.A)
+_FILENAME = re.compile(r"[A-Za-z0-9][\w.+!-]{0,250}\.(?:whl|tar\.gz|zip|tar\.bz2|tar\.xz|tgz)", re.A)
 _UNSAFE_IN_URL = re.compile(r"""[^\x21-\x7e]|["'<>\\^`{|};$]""")
 _LOGIN = re.compile(r"<(?:form|input)\b|http-equiv=.?refresh|\b(?:log|sign)[ -]?(?:in|on)\b", re.I)
 # How index software marks its pages: by the tag of PEP 629 or its forerunner, or by the usual headings.
@@ -31,6 +31,7 @@ _ANCHOR_NAME = re.compile(r">\s{0,200}([^<>\s/]{1,250})/?\s{0,200}</a>", re.I)
 _TAG = re.compile(r"<[^<>]*>")
 _WORDLESS_CONTENT = re.compile(r"<(?:script|form|input|iframe|img)\b|http-equiv=.?refresh", re.I)
 _NOT_FOUND = re.compile(r"\b(?:not found|no such (?:project|package))\b", re.I)
+_TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}")
 _HOST = re.compile(r"^(?:https?:)?//[^/]*")
 
 
@@ -92,6 +93,7 @@ def _from_html(text: str, url: str) -> Page:
                 requires_python=attributes.get("data-requires-python", ""),
                 yanked="data-yanked" in attributes,
                 has_metadata=metadata != "false",
+                uploaded=_upload_time(attributes.get("data-upload-time")),
             )
             page.links.append(link)
         elif path := _HOST.sub("", href):
@@ -122,7 +124,12 @@ def _link_from_json(entry: dict[str, Any], base: str) -> Link | None:
         requires_python=str(entry.get("requires-python") or ""),
         yanked=bool(entry.get("yanked")),
         has_metadata=bool(entry.get("core-metadata", entry.get("dist-info-metadata"))),
+        uploaded=_upload_time(entry.get("upload-time")),
     )
+
+
+def _upload_time(value: object) -> str:
+    return value[:19] if isinstance(value, str) and _TIME.match(value) else ""
 
 
 def _sha256(fragment: str) -> str:

@@ -1,14 +1,14 @@
 """The resolver's Repository on the network: the installer's indexes, the vendor indexes, and their snapshots."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .._catalog.build import BuildInfo
 from .._catalog.family import InspectionRule
 from .._model.errors import IndexFailure
 from .._model.metadata import Metadata
-from .._model.releases import Link, Releases, releases_of
+from .._model.releases import Cutoffs, Link, Releases, dated_by, releases_of, uploaded_before
 from .._model.variant import Variant
 from .._system.threads import ComputeOnce
 from . import snapshots
@@ -26,6 +26,8 @@ class Indexes:
     snapshot_folders: tuple[Path, ...] = ()  # searched before the shipped snapshots
     outages: tuple[Outage, ...] = ()  # what failed in an earlier attempt, and is now left out
     from_snapshots: frozenset[str] = frozenset()  # the vendor indexes whose snapshots answer in their place
+    cutoffs: Cutoffs = field(default_factory=Cutoffs)
+    dated_projects: frozenset[str] = frozenset()  # their vendors' files are as old as the default index's release
 
 
 class IndexRepository:
@@ -44,8 +46,9 @@ class IndexRepository:
         self._failed = {outage.index for outage in indexes.outages if not outage.project}
         self._refused = {(outage.index, outage.project) for outage in indexes.outages}
         self._default_index = ComputeOnce(indexes.find_default_index)
-        self._releases = ComputeOnce(self._find_releases)
-        self._vendor_releases = ComputeOnce(self._find_vendor_releases)
+        self._all_releases = ComputeOnce(self._find_releases)
+        self._releases = ComputeOnce(self._releases_in_time)
+        self._vendor_releases = ComputeOnce(self._vendor_releases_in_time)
         self.snapshot = ComputeOnce(self._load_snapshot)
 
     def releases(self, project: str) -> Releases:
@@ -91,6 +94,19 @@ class IndexRepository:
         # Snapshots are quick to read. This way `snapshots_used` holds only what the resolver itself asked for.
         if not self._client.offline and not self._indexes.from_snapshots:
             self._client.prefetcher.submit(function, *arguments)
+
+    def _releases_in_time(self, project: str) -> Releases:
+        releases, cutoff = self._all_releases(project), self._indexes.cutoffs.of(project)
+        return uploaded_before(cutoff, releases) if cutoff else releases
+
+    def _vendor_releases_in_time(
+        self, index: str, project: str, pages: tuple[str, ...], folders: tuple[str, ...], lead: str
+    ) -> Releases:
+        releases = self._find_vendor_releases(index, project, pages, folders, lead)
+        cutoff = self._indexes.cutoffs.of(project)
+        if cutoff and project in self._indexes.dated_projects:
+            releases = dated_by(releases, self._all_releases(project))
+        return uploaded_before(cutoff, releases) if cutoff else releases
 
     def _load_snapshot(self, index: str, project: str) -> snapshots.Snapshot | None:
         return snapshots.load(index, project, [*self._indexes.snapshot_folders, snapshots.SHIPPED])

@@ -18,6 +18,9 @@ from .build_info import inspect_files
 MEMBER_LIMIT = 8 * 2**20
 _SDIST_LIMIT = 512 * 2**20  # unpacked, while looking for the metadata
 _CHUNK = 2**16
+# From 2.2 on, a source archive's metadata holds for its wheels too, but for the fields marked dynamic (PEP 643).
+_RELIABLE_METADATA = re.compile(rb"Metadata-Version: 2\.[2-9]")
+_DYNAMIC_REQUIREMENTS = re.compile(rb"^Dynamic: *requires-dist", re.I | re.M)
 # What reading a damaged archive raises.
 ARCHIVE_ERRORS = (
     zipfile.BadZipFile,
@@ -80,14 +83,18 @@ def inspect_wheel(file: Any, rules: Sequence[InspectionRule] = ()) -> BuildInfo:
 
 def inspect_sdist(file: IO[bytes], filename: str) -> BuildInfo | None:
     """The metadata that a source archive carries; None if only a build could tell."""
-    metadata, egg_requires = Metadata(), None
+    metadata, egg_requires, lists_all = Metadata(), None, False
     members = _zip_members(file) if filename.endswith(".zip") else _tar_members(file)
     for name, read in members:
         if name.count("/") == 1 and name.endswith("/PKG-INFO"):
-            metadata = parse_metadata(read())
+            data = read()
+            metadata = parse_metadata(data)
+            lists_all = lists_all or bool(_RELIABLE_METADATA.match(data) and not _DYNAMIC_REQUIREMENTS.search(data))
         elif name.count("/") <= 3 and name.endswith(".egg-info/requires.txt"):
             egg_requires = tuple(_egg_requirements(read().decode(errors="replace")))
-        if metadata.requires or (metadata.name and egg_requires):
+        elif name.count("/") <= 3 and name.endswith(".egg-info/SOURCES.txt"):
+            lists_all = lists_all or b".egg-info/requires.txt" not in read()  # setuptools writes none if it is empty
+        if metadata.requires or (metadata.name and (egg_requires or lists_all)):
             return BuildInfo(metadata._replace(requires=metadata.requires or egg_requires or ()))
     return None
 
@@ -99,7 +106,7 @@ def _zip_members(file: IO[bytes]) -> Iterator[tuple[str, Callable[[], bytes]]]:
 
 
 def _tar_members(file: IO[bytes]) -> Iterator[tuple[str, Callable[[], bytes]]]:
-    with suppress(EOFError), tarfile.open(fileobj=file, mode="r:gz") as archive:
+    with suppress(EOFError), tarfile.open(fileobj=file, mode="r:*") as archive:
         for member in archive:
             if member.offset_data + member.size > _SDIST_LIMIT:
                 return

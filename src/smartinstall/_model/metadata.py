@@ -70,13 +70,18 @@ def applies(requirement: Requirement, markers: Mapping[str, str], extras: Iterab
         return False
 
 
+def named_extras(line: str) -> list[str]:
+    """The extras that a requirement's marker mentions."""
+    return [canonicalize_name(extra) for extra in _EXTRA.findall(line)]
+
+
 def applicable(lines: Iterable[str], markers: Mapping[str, str], extras: Iterable[str] = ()) -> Iterator[Requirement]:
     """The requirements among `lines` that apply in an environment, given the extras that were asked for."""
     wanted = set(extras)
     for line in lines:
         # Most lines belong to extras that nobody asked for, and parsing and evaluating them is most of the work.
-        named = _EXTRA.findall(line)
-        relevant = wanted.intersection(map(canonicalize_name, named)) if named else wanted
+        named = named_extras(line)
+        relevant = wanted.intersection(named) if named else wanted
         if named and not relevant and " or " not in line:
             continue
         requirement = _parse_requirement(line)

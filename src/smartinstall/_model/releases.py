@@ -1,12 +1,14 @@
 """The files that an index lists, and sorting them into releases by their names alone."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
+
+SOURCE_ENDING = re.compile(r"\.(?:tar\.gz|zip|tar\.bz2|tar\.xz|tgz)$")
 
 
 class Link(NamedTuple):
@@ -18,6 +20,7 @@ class Link(NamedTuple):
     requires_python: str = ""
     yanked: bool = False
     has_metadata: bool = False  # PEP 658
+    uploaded: str = ""  # in UTC, as 2024-01-31T12:00:00, if the index says (PEP 700)
 
     @property
     def is_local(self) -> bool:
@@ -25,6 +28,36 @@ class Link(NamedTuple):
 
 
 Releases = dict[Version, list[Link]]
+
+
+class Cutoffs(NamedTuple):
+    """The times from which on the installer ignores uploads, written as a Link's. Empty for none."""
+
+    for_all: str = ""
+    by_package: Mapping[str, str] = {}
+
+    def of(self, project: str) -> str:
+        return self.by_package.get(project, self.for_all)
+
+
+def uploaded_before(cutoff: str, releases: Releases) -> Releases:
+    """A file with no date stays."""
+    kept = {version: [link for link in links if link.uploaded < cutoff] for version, links in releases.items()}
+    return {version: links for version, links in kept.items() if links}
+
+
+def dated_by(releases: Releases, others: Releases) -> Releases:
+    """`releases`, each file with no date taking that of the same release among `others`, or else of the next one."""
+    dates = {version: [link.uploaded for link in links if link.uploaded] for version, links in others.items()}
+    firsts = {version: min(times) for version, times in dates.items() if times}
+    if not firsts:
+        return releases
+    dated = {}
+    for version, links in releases.items():
+        nearest = min((other for other in firsts if other >= Version(version.public)), default=None)
+        time = firsts[nearest] if nearest else "9999"
+        dated[version] = [link._replace(uploaded=link.uploaded or time) for link in links]
+    return dated
 
 
 @cache
@@ -52,7 +85,7 @@ def releases_of(project: str, links: Iterable[Link]) -> Releases:
         if found := _prefix(project).match(link.filename):
             rest = link.filename[found.end() :]
             if not rest.endswith(".whl"):
-                by_text.setdefault(rest.removesuffix(".zip").removesuffix(".tar.gz"), []).append(link)
+                by_text.setdefault(SOURCE_ENDING.sub("", rest), []).append(link)
                 continue
             # A fifth part that is no build tag is a variant label (PEP 825), which pip cannot install.
             parts = rest.split("-")

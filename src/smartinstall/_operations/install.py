@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from .._backends.as_of import paths_in, with_day
 from .._backends.base import Backend, Context, Finished, Installation, Progress, Resolved, Started, after_changes
 from .._backends.opening import open_wheel_backend, read_request
 from .._formats.options import UV, Option, parse_arguments
 from .._model.errors import UsageError
+from .._system.settings import is_environment_file
 from .verify import verify_installations
 
 
@@ -22,11 +24,14 @@ def install(context: Context, arguments: Sequence[str], *, refuse_empty: bool = 
     if context.settings.is_for_conda(arguments):
         from .._backends.conda.backend import open_conda_backend  # most runs never need it
 
+        files = (Path(word.removeprefix("-r").rpartition("=")[2]) for word in arguments)
+        context = with_day(context, list(filter(is_environment_file, files)))
         return _carry_out(context, open_conda_backend(context, arguments))
     with _in_working_folder(context, arguments) as arguments:
         request = read_request(context, arguments)
         if refuse_empty and request.is_empty:
             raise UsageError("nothing to install; try `smartinstall torch`, or see `smartinstall --help`")
+        context = with_day(context, paths_in(request))
         return _carry_out(context, open_wheel_backend(context, request, dry_run=context.settings.dry_run))
 
 

@@ -1,7 +1,7 @@
 """The plan as the public API and --json show it."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import reduce
 from typing import Any
 
@@ -38,6 +38,7 @@ class Plan:
     command: tuple[str, ...]
     specs: tuple[str, ...] = ()  # conda's match specs
     overrides: tuple[tuple[str, str], ...] = ()  # the environment variables that conda's command needs
+    changes: tuple[dict[str, Any], ...] = field(default=(), hash=False)  # those that --relax made
 
     def including(self, other: "Plan") -> "Plan":
         """conda's plan, with the packages of the one for its `pip:` lists."""
@@ -45,6 +46,7 @@ class Plan:
             self,
             packages=self.packages + other.packages,
             constraints=self.constraints + other.constraints,
+            changes=self.changes + other.changes,
             warnings=tuple(dict.fromkeys(self.warnings + other.warnings)),
         )
 
@@ -58,6 +60,7 @@ class Plan:
             "constraints": list(self.constraints),
             "warnings": list(self.warnings),
             "command": list(self.command),
+            **({"changes": list(self.changes)} if self.changes else {}),
             **({"specs": list(self.specs), "overrides": dict(self.overrides)} if self.specs else {}),
         }
 
@@ -67,11 +70,13 @@ def describe(steps: Iterable[Resolved]) -> Plan:
 
 
 def _describe_step(backend: Backend, resolution: Resolution) -> Plan:
+    limits = (f"{name}=={version}" for name, version in resolution.limits.items())
     plan = Plan(
         tag=resolution.tag,
         machine=resolution.target.machine,
         packages=tuple(map(_describe_pin, resolution.pins)),
-        constraints=tuple(dict.fromkeys(map(str, resolution.constraints))),
+        constraints=tuple(dict.fromkeys([*map(str, resolution.constraints), *limits])),
+        changes=tuple(change.to_dict() for change in resolution.changes),
         warnings=(*resolution.warnings, *resolution.redaction_warnings),
         command=tuple(backend.command(resolution)),
     )

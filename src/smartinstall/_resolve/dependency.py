@@ -66,6 +66,12 @@ class Dependency:
         )
 
     @property
+    def line(self) -> str:
+        """As a requirement."""
+        extras = f"[{','.join(sorted(self.extras))}]" if self.extras else ""
+        return f"{self.name}{extras}{self.specifier}"
+
+    @property
     def is_exact(self) -> bool:
         return any(spec.operator in ("==", "===") and "*" not in spec.version for spec in self.specifier)
 

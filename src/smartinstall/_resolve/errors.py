@@ -1,24 +1,20 @@
 """Turn the resolver's failure into a refusal that says what is in the way."""
 
-from collections.abc import Iterable
-from contextlib import suppress
 from itertools import chain, combinations, islice
 
-from .._catalog.catalog import Catalog
 from .._model.causes import Cause
-from .._model.errors import IndexFailure, NoBuildError
+from .._model.errors import NoBuildError
 from .._model.text import listed
 from .dependency import Dependency, contradictory
 from .explain import judge_release
 from .provider import NoMatchingBuild
 from .strategy import Conflict, Failure, NoCommonMajor
-from .suggestions import suggestions
 from .warnings import ROSETTA
 
 _MOST_REASONS = 4
 
 
-def refusal_for(failure: Failure, catalog: Catalog) -> NoBuildError:
+def refusal_for(failure: Failure) -> NoBuildError:
     if isinstance(failure, NoCommonMajor):
         hints = [
             f"On CUDA {major}, {_headline(each)}: {' '.join(_reasons(each)[:2])}"
@@ -26,26 +22,33 @@ def refusal_for(failure: Failure, catalog: Catalog) -> NoBuildError:
         ]
         return NoBuildError(
             f"{listed(failure.majors)} share no CUDA major here, and two majors overwrite each other's libraries",
-            [*hints, _suggest_on_cpu(filter(catalog.member, failure.majors))],
+            hints,
         )
     hints = _reasons(failure)
-    if isinstance(failure, Conflict):
-        hints.append("Loosen one of these.")
-        if len(set(failure.families)) > 1:
-            hints.append(_suggest_on_cpu(failure.families))
-    else:
-        # Advice is not worth failing for, so keep what was found before the main index failed.
-        with suppress(IndexFailure):
-            hints += suggestions(failure)
-        if failure.resolver.policy.machine.rosetta:
+    if isinstance(failure, NoMatchingBuild):
+        machine = failure.resolver.policy.machine
+        if machine.arch == "x86":
+            hints.append("The frameworks are published only for a 64-bit Python.")
+        if (machine.libc or "").startswith("musl"):
+            hints.append("The frameworks are published for systems with glibc, such as a Debian-based image.")
+        if machine.rosetta:
             hints.append(ROSETTA)
         if failure.resolver.family.limits:
             hints.append(failure.resolver.family.limits)
     return NoBuildError(_headline(failure), hints)
 
 
-def _suggest_on_cpu(frameworks: Iterable[str]) -> str:
-    return f"To put one on the CPU: {listed((f'--on-cpu {name}' for name in frameworks), 'or')}."
+def why_no_build(failure: NoMatchingBuild, package: str) -> str:
+    """For a request of just one release of `package`. It completes a sentence that starts with that version."""
+    resolver = failure.resolver
+    lead = resolver.family.lead
+    if package != lead:
+        return f"has no build that goes with a {lead} that runs here"
+    for release in resolver.finder.releases(lead, failure.wanted[lead]):
+        for _, rejection in judge_release(resolver, release, failure.wanted, failure.restrictions):
+            if rejection:
+                return rejection.reason
+    return "has no build that runs here"
 
 
 def _headline(failure: NoMatchingBuild | Conflict) -> str:

@@ -17,6 +17,7 @@ from .._formats.options import Option, PackageSet
 from .._formats.request import Request
 from .._formats.requirement import InstallRequirement
 from .._machine.model import Machine, Target
+from .._model.changes import Change
 from .._model.metadata import Metadata, applicable
 from .._model.releases import Link, Releases
 
@@ -32,6 +33,8 @@ class PackageRules:
     indexes: Mapping[str, str] = field(default_factory=dict)  # the one index that each of these must come from
     prereleases: PackageSet = field(default_factory=PackageSet)
     no_binary: PackageSet = field(default_factory=PackageSet)
+    only_binary: PackageSet = field(default_factory=PackageSet)
+    ignores_requires_python: bool = False
 
     @property
     def index_options(self) -> list[Option]:
@@ -52,7 +55,8 @@ class ResolverInput:
     require_gpu: bool = False
     upgrade: bool = False
     no_deps: bool = False
-    whole_graph: bool = False  # also read the packages that cannot bring in a framework, which is slower
+    as_of: str = ""  # the day, as 2024-01-31, on which unpinned packages are to be chosen
+    revisions: Mapping[InstallRequirement, Change] = field(default_factory=dict)  # to the user's lines, by --relax
     explain: bool = False  # also say why each other build lost, which may take reading many wheels
 
     @property
@@ -87,7 +91,7 @@ class ResolverInput:
 
     def is_plain(self, name: str) -> bool:
         """Whether this package can be left to the installer unread, as nothing below it is bound to hardware."""
-        return not self.whole_graph and self.catalog.is_plain(name)
+        return self.catalog.is_plain(name)
 
 
 class Repository(Protocol):

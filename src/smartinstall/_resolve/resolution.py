@@ -106,7 +106,13 @@ class Resolution:
     pinned: Mapping[InstallRequirement, Pin] = field(default_factory=dict)  # the pin for each of the user's lines
     dropped: Mapping[InstallRequirement | Option, str] = field(default_factory=dict)  # what to leave out, and why
     changes: tuple[Change, ...] = ()  # those that --relax made
+    on_cpu: tuple[str, ...] = ()  # the frameworks that --relax put on the CPU
+    replacements: Mapping[InstallRequirement, Change] = field(default_factory=dict)  # for lines that are no builds
     required: frozenset[str] = frozenset()  # the names of the other packages in the graph
+    in_doubt: bool = False  # some of those conflict, or have no file for the target
+    graph: Mapping[str, Version] | None = None  # their versions, once uv has completed the graph
+    limits: Mapping[str, Version] = field(default_factory=dict)  # those of them that the installer is held to
+    unchecked: tuple[str, ...] = ()  # the packages that could not be read for the graph
     stand_ins: tuple[str, ...] = ()  # other makers' distributions that take the place of a lead
     not_found: tuple[str, ...] = ()  # the user's requirements that no index has a release for
     has_gaps: bool = False  # some package had no fitting release, as when a cached page is out of date
@@ -153,6 +159,7 @@ class Resolution:
                 lines.append(f"{requirement.name}{requirement.req.specifier}{marker}")
         lines += [f"{pin.name}=={pin.version.public}" for pin in self.pins]
         lines += [f"{each.name}{each.requirement.specifier}" for each in self.constraints]
+        lines += [f"{name}=={version}" for name, version in self.limits.items()]
         data = "\n".join(lines).encode(errors="surrogateescape")
         file = read_requirements(Path("<the first install>"), constraints=True, data=data)
         return [*options.passed_to(Command.SECOND_PASS), file]

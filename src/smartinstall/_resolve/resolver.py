@@ -39,12 +39,25 @@ def _resolve(inputs: ResolverInput, repository: Repository) -> Resolution:
     state = ResolverState(inputs, repository)
     outcome = solve(state)
     if not isinstance(outcome, Solution):
-        raise refusal_for(outcome, inputs.catalog)
+        raise refusal_for(outcome)
     for candidate in outcome.families:
         resolver = state.family_resolver(candidate.family, candidate.chosen_for)
         _check_require_gpu(resolver, candidate)
         _check_fleet(resolver, candidate)
-    return make_resolution(state, outcome)
+    in_doubt = any(package.unread and not package.direct for package in outcome.packages.values())
+    return _with_revisions(replace(make_resolution(state, outcome), in_doubt=in_doubt), inputs)
+
+
+def _with_revisions(resolution: Resolution, inputs: ResolverInput) -> Resolution:
+    """A framework's line gives way to its pin anyway. Any other that --relax changed is dropped, or replaced."""
+    revisions = {line: change for line, change in inputs.revisions.items() if line not in resolution.pinned}
+    replacements = {line: change for line, change in revisions.items() if change.new and line not in resolution.dropped}
+    return replace(
+        resolution,
+        changes=tuple(inputs.revisions.values()),
+        dropped={line: f"it {change.reason}" for line, change in revisions.items()} | dict(resolution.dropped),
+        replacements=replacements,
+    )
 
 
 def _check_require_gpu(resolver: FamilyResolver, candidate: FamilyCandidate) -> None:

@@ -37,7 +37,7 @@ from .provider import Candidate, Node, NoMatchingBuild, Provider, ResolverState,
 _MAX_ROUNDS = 200_000
 _BACKTRACKING_STEPS = 2000
 _STEPS_FOR_ORDINARY_CONFLICT = 50  # the installer will search through those anyway
-_OLDEST_SHARED_CUDA_MAJOR = 11  # NVIDIA's libraries are not published as wheels for earlier ones
+OLDEST_SHARED_CUDA_MAJOR = 11  # NVIDIA's libraries are not published as wheels for earlier ones
 _THIS_ENVIRONMENT = Dependent("this environment")
 
 
@@ -251,5 +251,5 @@ def _on_each_cuda_major(inputs: ResolverInput, solution: Solution) -> list[Attem
             from_source=attempt.from_source,
             mixed_majors=majors,
         )
-        for major in dict.fromkeys([*in_use, *range(in_use[0], _OLDEST_SHARED_CUDA_MAJOR - 1, -1)])
+        for major in dict.fromkeys([*in_use, *range(in_use[0], OLDEST_SHARED_CUDA_MAJOR - 1, -1)])
     ]

@@ -17,7 +17,7 @@ from .._catalog.build import Build
 from .._catalog.catalog import Catalog, Member
 from .._catalog.family import Family, matches
 from .._formats.options import Effect, Option
-from .._formats.requirement import UNNAMED, InstallRequirement
+from .._formats.requirement import UNNAMED, InstallRequirement, parse_requirement
 from .._model.metadata import applies
 from .._model.releases import parse_version
 from .._model.urls import as_url
@@ -116,7 +116,8 @@ class _RequestParser:
 
     def parse(self) -> UserRequirements:
         inputs = self._inputs
-        requirements = [each for each in inputs.request.requirements if self._counts(each)]
+        revised = {_revised(each, inputs): each for each in inputs.request.requirements if self._counts(each)}
+        requirements = [each for each in revised if each]
         constraints = [each for each in inputs.rules.constraints if applies(each.req, inputs.markers)]
         stand_ins = self._stand_ins(requirements)
         self._from_source |= {each.name for each in constraints if each.location}
@@ -142,7 +143,7 @@ class _RequestParser:
         return UserRequirements(
             dependencies=tuple(self._dependencies),
             families=self._families,
-            catalog_packages=self._catalog_packages,
+            catalog_packages={revised[line]: package for line, package in self._catalog_packages.items()},
             runtime_pins=tuple(runtime_pins),
             from_source=frozenset(self._from_source),
             stand_ins=stand_ins,
@@ -268,6 +269,16 @@ class _RequestParser:
         asked = self._families[family.name]
         if variant not in asked.variants:
             self._families[family.name] = replace(asked, variants={**asked.variants, variant: where})
+
+
+def _revised(requirement: InstallRequirement, inputs: ResolverInput) -> InstallRequirement | None:
+    """As --relax changed it. None if it is left out."""
+    change = inputs.revisions.get(requirement)
+    if change is None:
+        return requirement
+    if change.new is None:
+        return None
+    return replace(parse_requirement(change.new, origin=requirement.origin), constraint=requirement.constraint)
 
 
 def _as_dependency(requirement: InstallRequirement) -> Dependency:

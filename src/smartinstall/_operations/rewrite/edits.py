@@ -11,7 +11,6 @@ from packaging.markers import Marker
 
 from ..._backends.wheels import WheelBackend
 from ..._formats.options import Option
-from ..._formats.requirement import InstallRequirement
 from ..._formats.requirements_file import Line, RequirementsFile, option_text, quoted, unexpanded
 from ..._formats.rewrite_header import AddedLine, RewriteHeader
 from ..._model.errors import NoBuildError, UsageError
@@ -36,27 +35,21 @@ class Edits:
 
 def resolve_edits(backend: WheelBackend, file: RequirementsFile, folder: Path, earlier: RewriteHeader | None) -> Edits:
     """Resolve the request that `file` is part of. The `earlier` choices stay, unless the request now rules them out."""
+    resolution = None
     if earlier:
         with suppress(NoBuildError):
-            return replace(_resolve_edits(backend, file, folder, earlier.pins()), keeps_earlier=True)
-    return _resolve_edits(backend, file, folder, [])
-
-
-def _resolve_edits(
-    backend: WheelBackend, file: RequirementsFile, folder: Path, pins: list[InstallRequirement]
-) -> Edits:
-    resolution = backend.resolve(constraints=pins)
+            resolution = backend.resolve(earlier=earlier, check=True, advise=False)
+    keeps_earlier = resolution is not None
+    resolution = resolution or backend.resolve(check=True)
     if backend.request.hashed:
         return Edits(resolution)  # its builds suit the machine, or there would have been a refusal
-    edits = edits_for(resolution, file, folder)
-    if edits.inlines_constraints:  # only the whole graph tells which of the constraints apply
-        return edits_for(backend.resolve(constraints=pins, whole_graph=True), file, folder)
-    return edits
+    day = backend.context.settings.as_of
+    return replace(edits_for(resolution, file, folder, as_of=day), keeps_earlier=keeps_earlier)
 
 
-def edits_for(resolution: Resolution, file: RequirementsFile, folder: Path) -> Edits:
+def edits_for(resolution: Resolution, file: RequirementsFile, folder: Path, *, as_of: str = "") -> Edits:
     """For the file that `resolution` was made from. Paths are written as seen from `folder`. Pure."""
-    return _Editor(resolution, file, folder).edits()
+    return _Editor(resolution, file, folder).edits(as_of)
 
 
 def as_seen_from(folder: Path, line: Line) -> str:
@@ -85,12 +78,23 @@ class _Editor:
         self._unwritten = {pin.name: pin for pin in resolution.pins if not pin.is_user_file}
         self._inlines_constraints = False
 
-    def edits(self) -> Edits:
+    def edits(self, as_of: str) -> Edits:
         replaced = {line: list(self._replacement(line)) for line in self._file.lines if self._is_replaced(line)}
         added = [self._pin_line(pin) for pin in list(self._unwritten.values())]
         added += [AddedLine(str(constraint), constraint.reason) for constraint in self._resolution.constraints]
+        added += [AddedLine(line, f"as of {as_of}") for line in self._unpinned_limits()] if as_of else []
         resolution = replace(self._resolution, warnings=(*self._resolution.warnings, *self._urls.warnings()))
         return Edits(resolution, replaced, added, self._inlines_constraints)
+
+    def _unpinned_limits(self) -> list[str]:
+        """A plain installer knows no day, so it needs a pin for each package that the user's lines leave open."""
+        resolution = self._resolution
+        pinned = {line.name for line in resolution.replacements}
+        for line in resolution.request.requirements:
+            version = resolution.limits.get(line.name)
+            if version and line.req.specifier == f"=={version}" and not resolution.supersedes(line):
+                pinned.add(line.name)
+        return [f"{name}=={version}" for name, version in resolution.limits.items() if name not in pinned]
 
     def _pin_for(self, line: Line) -> Pin | None:
         pin = self._resolution.pinned.get(line.requirement) if line.requirement else None
@@ -106,6 +110,9 @@ class _Editor:
             for option in line.options:
                 if option in dropped:
                     yield AddedLine("", f"not needed, as {dropped[option]}")
+        elif change := self._resolution.replacements.get(line.requirement):
+            options = (f" {unexpanded(option_text(option), line.code)}" for option in line.requirement.options)
+            yield AddedLine(f"{change.new}{''.join(options)}", change.reason)
         elif pin is None:
             yield AddedLine("", f"{line.requirement.name} is left out, as {dropped[line.requirement]}")
         elif pin.name in self._unwritten and not line.requirement.constraint:

@@ -14,7 +14,7 @@ from ..._machine.model import HostHints, Machine, Target
 from ..._machine.profile import from_profile, to_profile
 from ..._model.changes import Change
 from ..._model.variant import Variant
-from ..._resolve.resolution import Pin
+from ..._resolve.resolution import Pin, Resolution
 from ..._system.settings import Settings
 
 
@@ -37,7 +37,7 @@ def with_recorded_settings(context: Context, header: RewriteHeader) -> Context:
         on_cpu=context.settings.on_cpu or header.words("on_cpu"),
         require_gpu=context.settings.require_gpu or bool(header.record.get("require_gpu")),
         relax=context.settings.relax or bool(header.record.get("relax")),
-        as_of=context.settings.as_of or str(header.record.get("as_of", "")),
+        as_of=context.settings.as_of or header.as_of,
     )
 
 
@@ -49,6 +49,14 @@ def make_record(context: Context, target: Target, pins: Iterable[Pin]) -> dict[s
         **{key: value for key, value in settings_record(context.settings).items() if value},
         "chosen": [f"{pin.name}=={pin.version}" for pin in pins if not pin.is_user_file],
     }
+
+
+def changes_record(resolution: Resolution | None) -> dict[str, object]:
+    """What --relax did to pip's lines, so that installing the file and rewriting it again do the same."""
+    if resolution is None:
+        return {}
+    changes = [[change.old, change.new, change.reason] for change in resolution.changes]
+    return {"changes": changes} if changes else {}
 
 
 def target_record(target: Target) -> dict[str, Any]:

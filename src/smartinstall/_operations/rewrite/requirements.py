@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from ..._backends.base import Caution, Context
-from ..._backends.opening import open_for_new_environment
+from ..._backends.opening import open_for_new_environment, with_python
 from ..._catalog.catalog import Catalog
 from ..._formats.options import Option
 from ..._formats.request import Request
@@ -28,6 +28,7 @@ from ..._model.text import listed
 from .edits import Edits, as_seen_from, edits_for, resolve_edits
 from .record import (
     Rewritten,
+    changes_record,
     make_record,
     recorded_target,
     settings_record,
@@ -50,14 +51,20 @@ def rewrite_requirements(
         if destination.parent.resolve() == path.parent.resolve() and _is_up_to_date(context, file, request):
             return Rewritten(data)
 
-    backend = open_for_new_environment(context, request, target)
+    recorded = None if context.settings.machine else recorded_target(file.header, context.settings)
+    if recorded and file.header and not target:  # the same machine, with another Python
+        context = with_recorded_settings(context, file.header)
+        recorded = with_python(recorded, _python_named(context, request))
+    backend = open_for_new_environment(context, request, target or recorded)
     earlier = None
     if not request.options.has("--upgrade"):
         earlier = file.header if target else _header_at(destination, backend.target, context.catalog)
     edits = resolve_edits(backend, file, destination.parent, earlier)
     text = _render(context, file, edits, earlier if edits.keeps_earlier else None, destination.parent)
     caveats = () if request.hashed else _caveats(file, edits)
-    return Rewritten(file.encode(text), (*edits.resolution.warnings, *edits.resolution.not_found_warnings, *caveats))
+    resolution = edits.resolution
+    warnings = (*resolution.warnings, *resolution.not_found_warnings, *caveats)
+    return Rewritten(file.encode(text), warnings, resolution.changes, resolution.pins)
 
 
 def requirements_would_change(context: Context, path: Path, data: bytes, arguments: Sequence[str]) -> bool:
@@ -77,7 +84,7 @@ def requirements_would_change(context: Context, path: Path, data: bytes, argumen
     if any(context.catalog.member(each.name) for each in request.requirements if not each.constraint):
         return True
     try:
-        resolution = open_for_new_environment(context, request, _ANY_MACHINE).resolve()
+        resolution = open_for_new_environment(context, request, _ANY_MACHINE).resolve(advise=False)
     except NoBuildError:
         return True
     for line in resolution.not_found_warnings:
@@ -105,16 +112,15 @@ def _header_at(destination: Path, target: Target, catalog: Catalog) -> RewriteHe
 
 
 def _target_to_keep(context: Context, file: RequirementsFile, request: Request) -> Target | None:
-    """The recorded target, unless --machine or --python names another."""
-    settings = context.settings
-    target = recorded_target(file.header, settings)
-    if not target or not settings.python:
-        return target
-    if open_for_new_environment(context, request).target.machine.python == target.machine.python:
-        return target
-    if settings.machine:
+    """The recorded target, unless --machine names another. None too if --python names another Python."""
+    target = recorded_target(file.header, context.settings)
+    if target and context.settings.python and _python_named(context, request) != target.machine.python:
         return None
-    raise UsageError(f"{file.path} was rewritten for Python {target.machine.python}; for another, give --machine too")
+    return target
+
+
+def _python_named(context: Context, request: Request) -> str:
+    return open_for_new_environment(context.with_settings(machine=(), driver=""), request).target.machine.python
 
 
 def _is_up_to_date(context: Context, file: RequirementsFile, request: Request) -> bool:
@@ -150,7 +156,9 @@ def _render(context: Context, file: RequirementsFile, edits: Edits, earlier: Rew
     if edits.is_empty:
         return "".join(parts)
     target = edits.resolution.target
+    context = context.with_settings(on_cpu=(*context.settings.on_cpu, *edits.resolution.on_cpu))
     record = make_record(context, target, edits.resolution.pins) | {
+        **changes_record(edits.resolution),
         "hardware": hardware_digest(target, context.catalog),
         "asked": file.digest(),
         "added": _digest_of(chain(edits.added, *edits.replaced.values())),

@@ -1,0 +1,113 @@
+"""Find the fewest of the user's lines that must move for one target, and the nearest release for each.
+
+1. While there is a conflict, set free the lines that play a part in it.
+2. Tie each of those down again: as it was written if that still resolves, or else to the nearest newer release, or
+   else to the nearest older one. Frameworks go first, so that the other packages follow them.
+
+In the end no change can be undone alone.
+"""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from .._model.releases import parse_version
+from .._resolve.dependency import ANY_VERSION, Dependency
+from .solver import Conflict, Graph, GraphSolver, Question
+
+Freed = Mapping[Dependency, frozenset[Version]]  # the releases that each line may now take
+
+
+class Moves(NamedTuple):
+    versions: Mapping[Dependency, Version]  # for each line that has to move
+    graph: Graph
+
+
+class MoveFinder:
+    def __init__(
+        self,
+        solver: GraphSolver,
+        roots: Sequence[Dependency],
+        movable: Collection[Dependency],
+        cuda_major: int | None = None,
+    ) -> None:
+        self._solver, self._roots, self._cuda_major = solver, roots, cuda_major
+        self._movable = [root for root in roots if root.specifier and root in movable]
+
+    def find(self, *, settle_by: float) -> Moves | Conflict:
+        """After the time `settle_by`, changes are no longer made smaller. The Conflict is one that no move mends."""
+        freed: dict[Dependency, frozenset[Version]] = {}
+        while isinstance(graph := self._solve(freed), Conflict):
+            involved = [line for line in self._movable if line.name in graph.names and line not in freed]
+            if not involved:
+                return graph
+            freed |= {line: self._any_release(line) for line in involved}
+
+        frameworks = sorted((line for line in freed if self._solver.builds.member(line.name)), key=self._lead_first)
+        others = [line for line in freed if line not in frameworks]
+        steps = [(step, line) for line in frameworks for step in (self._restore, self._move)]
+        steps += [(step, line) for step in (self._restore, self._move) for line in others]
+        for step, line in steps:
+            if line in freed and time.monotonic() < settle_by:
+                freed, graph = step(line, freed, graph)
+        versions = {line: graph.versions[line.name] for line in freed if line.name in graph.versions}
+        return Moves({line: each for line, each in versions.items() if not self._solver.allows(line)(each)}, graph)
+
+    def can_resolve_alone(self, line: Dependency) -> bool:
+        """In any release, if it may move."""
+        constraints = [root for root in self._roots if root.is_constraint and root not in self._movable]
+        alone = MoveFinder(self._solver, [line, *constraints], self._movable)
+        return isinstance(alone._solve({line: self._any_release(line)} if line in self._movable else {}), Graph)
+
+    def _lead_first(self, line: Dependency) -> tuple[int, bool]:
+        member = self._solver.builds.member(line.name)
+        assert member is not None
+        return -len(member.family.packages), not member.is_lead
+
+    def _restore(
+        self, line: Dependency, freed: Freed, graph: Graph
+    ) -> tuple[dict[Dependency, frozenset[Version]], Graph]:
+        without = {other: versions for other, versions in freed.items() if other != line}
+        version = graph.versions.get(line.name)
+        outcome = graph if version is None or self._solver.allows(line)(version) else self._solve(without, graph)
+        return (without, outcome) if isinstance(outcome, Graph) else (dict(freed), graph)
+
+    def _move(self, line: Dependency, freed: Freed, graph: Graph) -> tuple[dict[Dependency, frozenset[Version]], Graph]:
+        written = (parse_version(spec.version.removesuffix(".*")) for spec in line.specifier)
+        boundary = max(filter(None, written), default=Version("0"))
+        newer = frozenset(version for version in freed[line] if version >= boundary)
+        for versions, lowest in ((newer, line.name), (freed[line] - newer, "")):
+            outcome = self._solve({**freed, line: versions}, graph, moving=line.name, lowest=lowest)
+            if isinstance(outcome, Graph) and line.name in outcome.versions:
+                return {**freed, line: frozenset([outcome.versions[line.name]])}, outcome
+        return dict(freed), graph
+
+    def _any_release(self, line: Dependency) -> frozenset[Version]:
+        """Those that the line allows, and those that it may move to: never a pre-release, nor source to compile."""
+        releases, allows = self._solver.releases(line.name), self._solver.allows(line)
+        needs_wheel = self._solver.published.has_binary_wheels(line.name)
+        return frozenset(
+            version
+            for version, release in releases.items()
+            if (allows(version) and (line.is_exact or not release.yanked))
+            or not (version.is_prerelease or release.yanked or (needs_wheel and not release.has_wheel))
+        )
+
+    def _solve(
+        self, freed: Freed, near: Graph | None = None, *, moving: str = "", lowest: str = ""
+    ) -> Graph | Conflict:
+        """uv starts from the versions in `near`, and else from those that were written."""
+        only: dict[str, frozenset[Version]] = {}
+        for line, versions in freed.items():
+            only[line.name] = only.get(line.name, versions) & versions
+        preferred = dict(near.versions) if near else {}
+        for line, versions in freed.items():
+            if written := [version for version in versions if self._solver.allows(line)(version)]:
+                preferred[line.name] = max(written)
+        preferred.pop(moving, None)
+        roots = [replace(root, specifier=ANY_VERSION) if root in freed else root for root in self._roots]
+        question = Question(roots=roots, only=only, preferred=preferred, lowest=lowest, cuda_major=self._cuda_major)
+        return self._solver.solve(question)

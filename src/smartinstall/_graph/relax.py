@@ -1,0 +1,211 @@
+"""Look for the ways out of a refusal. Each is planned in full before it is offered.
+
+They are tried in this order. In each, pins may move, and a line that cannot exist on this system is left out.
+
+1. On the target as it is.
+2. With another Python.
+3. With a framework on the CPU, and then with both.
+4. On the target as it is, leaving out whichever lines cannot be had there. A framework is never left out.
+"""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from .._catalog.wheel_tags import marker_environment
+from .._environment.installed import Installed
+from .._formats.requirement import InstallRequirement
+from .._machine import cuda
+from .._machine.model import Machine
+from .._model.changes import Change, WayOut
+from .._model.errors import SmartinstallError
+from .._model.metadata import applies
+from .._model.text import dotted, numbers
+from .._model.variant import CPU
+from .._resolve.dependency import Dependency
+from .._resolve.inputs import ResolverInput
+from .._resolve.resolution import Resolution
+from .complete import GraphPlanner, has_several_families, shared_cuda_majors, with_limits
+from .moves import MoveFinder, Moves
+from .reasons import left_out, moved
+from .solver import Conflict
+
+_PYTHON_MINORS = range(7, 16)
+_PYTHONS_ON_A_HUNCH = 2  # to try where no line shows that the Python is to blame
+
+
+class Found(NamedTuple):
+    way_out: WayOut
+    resolution: Resolution
+
+
+class WayOutFinder:
+    """Its methods raise CannotCheck when the time has run out."""
+
+    def __init__(
+        self, planner: GraphPlanner, inputs: ResolverInput, *, settle_by: float, other_pythons: bool = True
+    ) -> None:
+        """After the time `settle_by`, a way out that is found is no longer improved."""
+        self._planner, self._inputs, self._settle_by = planner, inputs, settle_by
+        self._may_change_python = other_pythons
+        self._lines = frozenset(inputs.request.requirements)
+        self._blockers: dict[InstallRequirement, None] = {}  # lines that failed alone, but can be had on this system
+
+    def best(self) -> Found | None:
+        inputs = self._inputs
+        if found := self._search(inputs):
+            return found
+        for on_cpu in (frozenset(), *self._cpu_choices()):
+            base = replace(inputs, on_cpu=inputs.on_cpu | on_cpu)
+            pythons = list(self._other_pythons(base))
+            for variation in [base] * bool(on_cpu) + (pythons if self._blockers else pythons[:_PYTHONS_ON_A_HUNCH]):
+                is_promising = all(self._resolves_alone(line, variation) for line in list(self._blockers))
+                if is_promising and (found := self._search(variation)):
+                    return found
+        return self._search(inputs, leave_out_any=True) if self._blockers else None
+
+    def without_changes(self) -> Iterator[Found]:
+        """With the nearest Python, the oldest driver and the fewest frameworks on the CPU that need no change."""
+        inputs = self._inputs
+        on_cpu = (replace(inputs, on_cpu=inputs.on_cpu | families) for families in self._cpu_choices())
+        for variations in (self._other_pythons(inputs), _with_newer_drivers(inputs), on_cpu):
+            for variation in variations:
+                if time.monotonic() > self._settle_by:
+                    return
+                solver = self._planner.solver(_undated(variation))
+                if not all(solver.has_release_for(root) for root in solver.roots() if not root.is_constraint):
+                    continue
+                if found := self._try(variation, {}):
+                    yield found
+                    break
+
+    def _search(self, inputs: ResolverInput, *, leave_out_any: bool = False) -> Found | None:
+        solver = self._planner.solver(_undated(inputs))
+        roots, changes = solver.roots(), {}
+        while isinstance(moves := self._mover(inputs, roots).find(settle_by=self._settle_by), Conflict):
+            suspects = [
+                root for root in roots if root.name in moves.names and self._is_users(root) and not root.is_constraint
+            ]
+            stuck = [root for root in suspects if not self._mover(inputs, roots).can_resolve_alone(root)]
+            for root in stuck:
+                assert root.written is not None
+                if self._is_framework(root) or (not leave_out_any and self._exists_on_system(root.written)):
+                    self._blockers[root.written] = None
+                    return None
+                changes[root.written] = left_out(root, solver)
+            if not stuck:
+                return None
+            roots = [root for root in roots if root not in stuck]
+        if found := self._try_moves(inputs, changes, moves):
+            return found
+        # uv does not know that two frameworks must share a CUDA major.
+        for major in shared_cuda_majors() if has_several_families(moves.graph, solver) else ():
+            on_major = self._mover(inputs, roots, major).find(settle_by=self._settle_by)
+            if isinstance(on_major, Moves) and (found := self._try_moves(inputs, changes, on_major, major)):
+                return found
+        return None
+
+    def _mover(self, inputs: ResolverInput, roots: Sequence[Dependency], cuda_major: int | None = None) -> MoveFinder:
+        movable = [root for root in roots if self._is_users(root) and root.name not in inputs.rules.overridden]
+        return MoveFinder(self._planner.solver(_undated(inputs)), roots, frozenset(movable), cuda_major)
+
+    def _is_users(self, root: Dependency) -> bool:
+        """Whether it is a line that we could change, unlike a local project or a configured constraint."""
+        return root.written in self._lines and not (root.direct and not root.specifier)
+
+    def _is_framework(self, root: Dependency) -> bool:
+        """An extension such as flash-attn is none."""
+        member = self._inputs.catalog.member(root.name)
+        return member is not None and (member.is_lead or not member.package.compiles)
+
+    def _resolves_alone(self, line: InstallRequirement, inputs: ResolverInput) -> bool:
+        roots = self._planner.solver(_undated(inputs)).roots()
+        return all(self._mover(inputs, roots).can_resolve_alone(root) for root in roots if root.written is line)
+
+    def _exists_on_system(self, line: InstallRequirement) -> bool:
+        """Whether it can be had with some Python, or on the CPU. A marker that excludes it there does not count."""
+        inputs = self._inputs
+        on_cpu = [replace(inputs, on_cpu=frozenset(inputs.catalog.families))] if self._cpu_choices() else []
+        return any(
+            self._resolves_alone(line, variation)
+            for variation in (inputs, *on_cpu, *_with_other_pythons(inputs))
+            if applies(line.req, variation.markers)
+        )
+
+    def _other_pythons(self, inputs: ResolverInput) -> Iterator[ResolverInput]:
+        return _with_other_pythons(inputs) if self._may_change_python else iter(())
+
+    def _cpu_choices(self) -> list[frozenset[str]]:
+        """Each family that has come up so far, and then all of them."""
+        inputs = self._inputs
+        has_gpu = inputs.machine.os != "macos" and (inputs.machine.gpus or (inputs.target.variant or CPU) != CPU)
+        if inputs.require_gpu or not has_gpu:
+            return []
+        seen = self._planner.solver(_undated(inputs)).builds.families_seen
+        families = sorted(
+            (each for each in seen if each.name not in inputs.on_cpu), key=lambda each: (len(each.packages), each.name)
+        )
+        names = [family.name for family in families]
+        return list(dict.fromkeys([*(frozenset([name]) for name in names), frozenset(names)])) if names else []
+
+    def _try_moves(
+        self,
+        inputs: ResolverInput,
+        changes: Mapping[InstallRequirement, Change],
+        moves: Moves,
+        cuda_major: int | None = None,
+    ) -> Found | None:
+        solver = self._planner.solver(_undated(inputs))
+        more = {line.written: moved(line, moves.graph, solver, cuda_major) for line in moves.versions if line.written}
+        return self._try(inputs, {**changes, **more})
+
+    def _try(self, inputs: ResolverInput, changes: Mapping[InstallRequirement, Change]) -> Found | None:
+        in_order = {line: changes[line] for line in inputs.request.requirements if line in changes}
+        revised = replace(inputs, revisions=in_order, explain=False)
+        try:
+            resolution = self._planner.resolve(revised)
+        except SmartinstallError:  # a refusal, or the outage of an index that only this variation needs
+            return None
+        before, machine = self._inputs.machine, inputs.machine
+        families = inputs.catalog.families
+        way_out = WayOut(
+            changes=resolution.changes,
+            python=machine.python if machine.python != before.python else "",
+            driver=(machine.nvidia_driver or "") if machine.nvidia_driver != before.nvidia_driver else "",
+            on_cpu=tuple(families[name].lead for name in sorted(inputs.on_cpu - self._inputs.on_cpu)),
+            unchecked=resolution.unchecked,
+        )
+        return Found(way_out, with_limits(resolution, revised))
+
+
+def _undated(inputs: ResolverInput) -> ResolverInput:
+    """The nearest release may be of any date. --as-of has its say when the way out is planned in full."""
+    return replace(inputs, as_of="")
+
+
+def _on_machine(inputs: ResolverInput, machine: Machine) -> ResolverInput:
+    """The same request in an empty environment on a slightly different machine."""
+    target = replace(inputs.target, machine=machine)
+    return replace(inputs, target=target, markers=marker_environment(machine), installed=Installed())
+
+
+def _with_other_pythons(inputs: ResolverInput) -> Iterator[ResolverInput]:
+    """The nearest first, and of two that are equally near, the newer."""
+    machine = inputs.machine
+    here = numbers(machine.python)[1]
+    for minor in sorted(_PYTHON_MINORS, key=lambda minor: (abs(minor - here), -minor)):
+        if f"3.{minor}" != machine.python:
+            yield _on_machine(inputs, replace(machine, python=f"3.{minor}"))
+
+
+def _with_newer_drivers(inputs: ResolverInput) -> Iterator[ResolverInput]:
+    """With each CUDA major's first driver, as far as NVIDIA still serves these GPUs."""
+    machine = inputs.machine
+    if not machine.nvidia_driver or machine.jetson_l4t:
+        return
+    last_drivers = (cuda.last_driver(gpu.arch) for gpu in machine.gpus if gpu.vendor == "nvidia" and gpu.arch)
+    limits = [numbers(driver) for driver in last_drivers if driver]
+    for floor in sorted({numbers(cuda.driver_floor(release, machine.os) or "") for release in cuda.releases()}):
+        if floor > numbers(machine.nvidia_driver) and all(floor <= limit for limit in limits):
+            yield _on_machine(inputs, replace(machine, nvidia_driver=dotted(floor), cuda_level=None))
