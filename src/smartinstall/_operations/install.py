@@ -3,12 +3,16 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
+from .._backends.as_of import paths_in, with_day
 from .._backends.base import Backend, Context, Finished, Installation, Progress, Resolved, Started, after_changes
 from .._backends.opening import open_wheel_backend, read_request
 from .._formats.options import UV, Option, parse_arguments
 from .._model.errors import UsageError
+from .._system.settings import is_environment_file
+from .verify import verify_installations
 
 
 def install(context: Context, arguments: Sequence[str], *, refuse_empty: bool = False) -> list[Resolved]:
@@ -16,14 +20,18 @@ def install(context: Context, arguments: Sequence[str], *, refuse_empty: bool = 
 
     The result has one step for each installer: conda's is followed by pip's if an environment file has `pip:` lists.
     """
+    context = replace(context, invocation=tuple(arguments))
     if context.settings.is_for_conda(arguments):
         from .._backends.conda.backend import open_conda_backend  # most runs never need it
 
+        files = (Path(word.removeprefix("-r").rpartition("=")[2]) for word in arguments)
+        context = with_day(context, list(filter(is_environment_file, files)))
         return _carry_out(context, open_conda_backend(context, arguments))
     with _in_working_folder(context, arguments) as arguments:
         request = read_request(context, arguments)
         if refuse_empty and request.is_empty:
             raise UsageError("nothing to install; try `smartinstall torch`, or see `smartinstall --help`")
+        context = with_day(context, paths_in(request))
         return _carry_out(context, open_wheel_backend(context, request, dry_run=context.settings.dry_run))
 
 
@@ -60,7 +68,7 @@ def _carry_out(context: Context, backend: Backend) -> list[Resolved]:
     steps = [first]
     try:
         if not backend.dry_run:
-            _verify(context, _install_steps(context, steps))
+            verify_installations(context, _install_steps(context, steps))
         elif preview:
             context.on_event(preview)
             if isinstance(preview, Resolved):
@@ -86,13 +94,3 @@ def _install_steps(context: Context, steps: list[Resolved]) -> list[Installation
                 return installations
             steps.append(Resolved(following, following.resolve()))
         context.on_event(steps[-1])
-
-
-def _verify(context: Context, installations: Sequence[Installation]) -> None:
-    from .._doctor.verify import verify  # a dry run is quicker without it
-
-    for installation in installations:
-        if installation.resolution.devices:
-            context.on_event(Started("Running a test computation"))
-            for line in verify(installation.open_environment(), installation.resolution):
-                context.on_event(Progress(line))

@@ -12,25 +12,32 @@ from ..._machine.declared import declare
 from ..._machine.fleet import merge
 from ..._machine.model import HostHints, Machine, Target
 from ..._machine.profile import from_profile, to_profile
+from ..._model.changes import Change
 from ..._model.variant import Variant
-from ..._resolve.resolution import Pin
+from ..._resolve.resolution import Pin, Resolution
 from ..._system.settings import Settings
 
 
 class Rewritten(NamedTuple):
     data: bytes
     warnings: tuple[str, ...] = ()
+    changes: tuple[Change, ...] = ()  # those that --relax made
+    chosen: tuple[Pin, ...] = ()
 
 
 def settings_record(settings: Settings) -> dict[str, object]:
     """The settings that a later rewrite of the file goes by."""
-    return {"on_cpu": sorted(settings.on_cpu), "require_gpu": settings.require_gpu}
+    record: dict[str, object] = {"on_cpu": sorted(settings.on_cpu), "require_gpu": settings.require_gpu}
+    # Only if they are set, as a digest of all this is in files that were written without them.
+    return record | {name: value for name, value in (("relax", settings.relax), ("as_of", settings.as_of)) if value}
 
 
 def with_recorded_settings(context: Context, header: RewriteHeader) -> Context:
     return context.with_settings(
         on_cpu=context.settings.on_cpu or header.words("on_cpu"),
         require_gpu=context.settings.require_gpu or bool(header.record.get("require_gpu")),
+        relax=context.settings.relax or bool(header.record.get("relax")),
+        as_of=context.settings.as_of or header.as_of,
     )
 
 
@@ -42,6 +49,14 @@ def make_record(context: Context, target: Target, pins: Iterable[Pin]) -> dict[s
         **{key: value for key, value in settings_record(context.settings).items() if value},
         "chosen": [f"{pin.name}=={pin.version}" for pin in pins if not pin.is_user_file],
     }
+
+
+def changes_record(resolution: Resolution | None) -> dict[str, object]:
+    """What --relax did to pip's lines, so that installing the file and rewriting it again do the same."""
+    if resolution is None:
+        return {}
+    changes = [[change.old, change.new, change.reason] for change in resolution.changes]
+    return {"changes": changes} if changes else {}
 
 
 def target_record(target: Target) -> dict[str, Any]:
