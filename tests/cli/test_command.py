@@ -138,7 +138,7 @@ def test_the_api(index, venv, hardware, capfd, profile):
         "2.14.0+cu126",
     )
     assert capfd.readouterr() == ("", "")
-    with pytest.raises(smartinstall.NoBuildError, match="nearest that works"):
+    with pytest.raises(smartinstall.NoBuildError, match="It works with"):
         smartinstall.plan([*request, "torch==2.0.1"], machine="rtx5090", driver="575", **choices)
     with pytest.raises(smartinstall.UsageError):
         smartinstall.plan("torch")

@@ -101,7 +101,7 @@ def test_a_refusal_names_the_obstacle_and_a_way_out(plan, target, request_, word
 
 def test_a_refusal_names_the_python_that_works(plan, index):
     index.add(torch("1.12.1", "cpu", labelled=False, tag="cp310-cp310-manylinux1_x86_64"))
-    assert "works as asked with Python 3.10" in plan(CPU, "torch==1.12.1").err
+    assert "works as it is with Python 3.10" in plan(CPU, "torch==1.12.1").err
 
 
 def test_the_family_shares_one_variant_and_torch_steps_back_for_it(plan, index):

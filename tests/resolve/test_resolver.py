@@ -159,10 +159,9 @@ def test_a_framework_that_a_package_requires_by_url_is_judged_later(repository):
     assert "torch" not in resolution.required
 
 
-def test_a_plain_package_is_read_only_for_the_whole_graph(repository):
+def test_a_plain_package_is_not_read(repository):
     repository.add(Wheel("requests", "2.0", ["plain"]))
     assert resolve_on(repository, CPU, "requests").required == {"requests"}
-    assert resolve_on(repository, CPU, "requests", whole_graph=True).required == {"requests", "plain"}
 
 
 # Refusals
@@ -192,25 +191,21 @@ def test_a_refusal_names_the_machines_of_a_fleet_that_are_in_the_way(repository,
 @pytest.mark.parametrize(
     ("target", "request_", "installed", "hint"),
     [
-        (PASCAL, "torch>=2.15", [], "The nearest that works: torch==2.14.0."),
-        (PASCAL, "torch>=2.15", [], "--machine cpu."),
-        (PASCAL, "engine==2.0", [], "torch==2.14.0 would work, if engine 2.0 allowed it."),
-        (A100, "torch>=2.15", [], "NVIDIA driver 580 or later"),
         (CPU, "torch==9", [], "the newest is 2.15.0"),
         (CPU, "torch<2.8 engine==2.0", [], "contradict each other"),
         (CPU, "torch==2.0.1 numpy>=2", [], "numpy>=2 (as asked)"),
         (H100, "engine==2.0", [torch("2.7.1", "cu126")], "needs -U"),
-        (machine(libc="musl 1.2"), "torch", [], "a system with glibc"),
+        (machine(libc="musl 1.2"), "torch", [], "systems with glibc"),
         (machine(arch="x86", os="windows"), "torch", [], "64-bit Python"),
     ],
 )
-def test_a_refusal_shows_a_way_out(repository, target, request_, installed, hint):
+def test_a_refusal_says_what_is_in_the_way(repository, target, request_, installed, hint):
     assert hint in "\n".join(refusal(repository, target, request_, installed=installed).hints)
 
 
-def test_frameworks_with_no_common_major_are_told_that_one_can_go_on_the_cpu(repository):
+def test_frameworks_with_no_common_major_are_refused(repository):
     repository.add(Wheel("cupy-cuda12x", "14.0.0", ['nvidia-cudnn-cu12; extra == "ctk"'], LINUX))
-    assert "--on-cpu torch" in refusal(repository, H100, "torch>=2.15 cupy").hints[-1]
+    assert "share no CUDA major" in refusal(repository, H100, "torch>=2.15 cupy").message
 
 
 def test_an_index_that_fails_is_not_taken_for_an_empty_one(repository, monkeypatch):

@@ -17,6 +17,7 @@ class Index:
         self.faults = {}  # pattern -> function(handler), which may return False to answer as usual
         self.ranges = True
         self.json = False
+        self.dates = {}  # by (name, version): the day on which the default index got its files
         self.side_metadata = False
         self.login = None  # the Authorization header to insist on
         self.closing = threading.Event()
@@ -70,6 +71,10 @@ class Index:
         """The wheels that were fetched whole."""
         return [path for path, headers in self.requests if path.endswith(".whl") and "Range" not in headers]
 
+    def _upload_time(self, file):
+        day = self.dates.get((file.name, file.version)) if self.dates else None
+        return day and f"{day}T12:00:00.000000Z"
+
     def page(self, path):
         files = {quote(name): self.files[name] for name in self.pages[path]}
         if self.json and path.startswith("/simple"):
@@ -81,6 +86,7 @@ class Index:
                     "yanked": file.yanked,
                     "requires-python": file.requires_python,
                     "core-metadata": self.side_metadata,
+                    "upload-time": self._upload_time(file),
                 }
                 for name, file in files.items()
             ]
