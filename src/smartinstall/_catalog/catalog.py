@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from .._model.causes import Cause
@@ -234,6 +235,12 @@ def _check_references(family: Family) -> None:
     for number, offer in enumerate(family.offers):
         if offer.vendor_index and offer.vendor_index not in family.vendor_indexes:
             raise SchemaError(f"offers[{number}].vendor", f"{offer.vendor_index} is not in [vendors]")
+    for number, row in enumerate(family.rules):
+        for versions in row.requires_by_version:
+            try:
+                SpecifierSet(versions)
+            except ValueError as error:
+                raise SchemaError(f"rules[{number}].requires_by_version", error) from None
     if family.conda:
         _check_conda_names(family.conda, family)
     if "all" in family.vendor_indexes:

@@ -78,6 +78,10 @@ def _check_page(template: str) -> None:
     template.format_map(dict.fromkeys(PAGE_FIELDS, ""))
 
 
+def _check_requirement_template(template: str) -> None:
+    Requirement(template.replace("{version}", "1"))
+
+
 def _check_log_pattern(pattern: str) -> None:
     re.compile(pattern)
     if re.search(r"(?<![\\?])[A-Z]", pattern):  # but \S and (?P<name>) are fine
@@ -126,6 +130,7 @@ class FamilyPackage:
     built_for: Pattern = ""  # its groups, in a local version, give the lead's major and minor version
     label_only_in_filename: bool = False  # its wheels are renamed once built, so their metadata has no label
     compiles: bool = False  # with no fitting wheel, it is built from source
+    pure_python: bool = False  # a release with no wheel is taken as its source archive, which needs no compiler
     smoke_test: Annotated[str, Key("proof")] = ""  # Python code that computes with it
 
 
@@ -202,7 +207,13 @@ class Rule(BuildFacts):
     variants: Words = ("*",)
     platforms: Words = ("*",)
     vendor_indexes: Annotated[Words, Key("vendors")] = ("*",)
+    # A further requirement for each range of versions. In it, `{version}` is the build's own release.
+    requires_by_version: Annotated[dict[str, str], _check_requirement_template] = field(default_factory=dict)
     stated: frozenset[str] = frozenset()  # the keys that the file gives, as one may set a fact back to its default
+
+    def requirements_of(self, version: Version) -> Words:
+        templates = (line for versions, line in self.requires_by_version.items() if in_range(version, versions))
+        return (*self.requires, *(line.replace("{version}", version.base_version) for line in templates))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -406,5 +417,5 @@ def facts_from(rules: Iterable[Rule], version: Version, variant: Variant | None)
             and matches(version.local or "", rule.labels)
         ):
             stated = {key: getattr(rule, key) for key in _FACTS & rule.stated}
-            facts = replace(facts, **{**stated, "requires": facts.requires + rule.requires})
+            facts = replace(facts, **{**stated, "requires": facts.requires + rule.requirements_of(version)})
     return facts

@@ -147,8 +147,10 @@ def _identify(
         lead_variant=lead.variant if lead else None,
         inspect=lambda: info,
     )
+    # conda rebuilds a companion for other leads than the one that its wheel goes with.
+    by_rule = () if lead_pin and distribution.from_conda else build.facts.requires
     # What the build says of its own GPUs counts before the catalog's rules.
-    facts = replace(build.facts, gpus=info.gpus or build.facts.gpus, requires=build.facts.requires + lead_pin)
+    facts = replace(build.facts, gpus=info.gpus or build.facts.gpus, requires=by_rule + lead_pin)
     return replace(build, facts=facts, unchecked=build.unchecked and not info.gpus)
 
 

@@ -62,8 +62,16 @@ def _companions_incompatibility(
         ):
             reason += f": {companions[0].build} {found.reason}"
         return Incompatibility(Cause.FAMILY_MISMATCH, reason)
-    found = resolver.why_metadata_rejects(lead, (lead,), wanted)
-    return found or Incompatibility(Cause.FAMILY_MISMATCH, "has no set of companions that fit together")
+    if found := resolver.why_metadata_rejects(lead, (lead,), wanted):
+        return found
+    limited = resolver.with_catalog_limits(lead, wanted)
+    for package, dependencies in limited.items():
+        if dependencies != wanted.get(package) and not any(
+            resolver.companions(package, lead.build, limited, restrictions)
+        ):
+            reason = f"requires {package}{dependencies[-1].specifier}, and the indexes have none that fits"
+            return Incompatibility(Cause.FAMILY_MISMATCH, reason)
+    return Incompatibility(Cause.FAMILY_MISMATCH, "has no set of companions that fit together")
 
 
 def rivals(resolver: FamilyResolver, chosen: FamilyCandidate, restrictions: Restrictions) -> Iterator[Rejection]:

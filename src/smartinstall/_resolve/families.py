@@ -310,7 +310,15 @@ class FamilyResolver:
         """Each way to give this lead the companions that are wanted, best first."""
         # The lead's own requirements are checked last, as its metadata is the dearest to read.
         pending = [*self.companion_packages(wanted), self.family.lead]
-        return self._extend(FamilyCandidate(members=(lead,), chosen_for=wanted), pending, wanted, restrictions)
+        so_far = FamilyCandidate(members=(lead,), chosen_for=wanted)
+        return self._extend(so_far, pending, self.with_catalog_limits(lead, wanted), restrictions)
+
+    def with_catalog_limits(self, lead: BuildCandidate, wanted: FamilyDependencies) -> FamilyDependencies:
+        """`wanted`, and what the catalog says that this lead needs of its companions, which takes no request."""
+        limited = dict(wanted)
+        for dependency in self._inside_dependencies(lead, Metadata(), wanted):
+            limited[dependency.name] = [*limited.get(dependency.name, ()), dependency]
+        return limited
 
     def _extend(
         self, so_far: FamilyCandidate, pending: list[str], wanted: FamilyDependencies, restrictions: Restrictions

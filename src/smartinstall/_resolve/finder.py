@@ -130,6 +130,8 @@ class BuildFinder:
             return Incompatibility(Cause.NO_WHEEL_FOR_PLATFORM, "is given as a wheel for another Python or system")
         links = [link for files in self._listed_files(self.family.lead, release, None) for link in files.links]
         wheels = [(link, tag) for link in links if (tag := wheel_tag(link))]
+        if links and not wheels and self.family.packages[self.family.lead].pure_python:
+            return Incompatibility(Cause.NO_WHEEL_FOR_PLATFORM, f"requires Python {links[0].requires_python}")
         if not wheels:
             return Incompatibility(Cause.NO_WHEEL_FOR_PLATFORM, "has no wheel, only source")
         fitting = next((link for link, tag in wheels if self.inputs.wheel_tags.rank(tag)), None)
@@ -220,6 +222,8 @@ class BuildFinder:
         self, package: str, files: BuildFiles, lead_variant: Variant | None, any_python: bool
     ) -> BuildCandidate | None:
         link = self._best_wheel(files.links, any_python)
+        if self.family.packages[package].pure_python and not any(map(wheel_tag, files.links)):
+            link = self._source_archive(files.links, any_python)
         if link is None:
             return None
         build = self._identifier.identify(
@@ -245,6 +249,10 @@ class BuildFinder:
             if rank and (any_python or python_allowed(link.requires_python, self.inputs.python)):
                 ranked.append((link.yanked, rank, not link.is_local, -_build_number(link), link))
         return min(ranked)[-1] if ranked else None
+
+    def _source_archive(self, links: Iterable[Link], any_python: bool) -> Link | None:
+        allowed = (link for link in links if any_python or python_allowed(link.requires_python, self.inputs.python))
+        return min(allowed, key=lambda link: (link.yanked, not link.is_local), default=None)
 
     def _inspect(self, package: str, offer: Offer, link: Link) -> BuildInfo:
         name, rules = offer.distribution_of(package), self.inputs.catalog.inspection_rules(self.family)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ..._formats.requirements_file import RequirementsFile, unexpanded
+from ..._model.releases import wheel_tag
 from ..._model.text import listed, without_credentials, without_login
 from ..._model.tokens import SHORTEST_SECRET, replace_tokens
 from ..._resolve.resolution import Pin
@@ -33,6 +34,8 @@ class UrlWriter:
     def requirement_for(self, pin: Pin) -> str:
         if not pin.hashed_url:
             return pin.requirement
+        if pin.link and not wheel_tag(pin.link):
+            return pin.requirement  # to learn the version of a source archive at a URL, an installer has to build it
         url, hash_sign, fragment = pin.hashed_url.partition("#")
         query = unexpanded(url.partition("?")[2], self._urls_with_variables)
         if query and not _QUERY_OF_VARIABLES.fullmatch(query):
