@@ -150,6 +150,7 @@ class WheelBackend:
             require_gpu=settings.require_gpu,
             upgrade=self.options.upgrade or self.for_new_environment,  # a new one has nothing to keep
             no_deps=self.options.no_deps or self.request.has_lock,
+            for_plain_installer=self.for_new_environment,
             whole_graph=whole_graph,
             explain=settings.explain,
         )

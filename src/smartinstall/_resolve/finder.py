@@ -81,6 +81,9 @@ class BuildFinder:
         inputs, request = inputs or self.inputs, request or self.request
         return BuildFinder(inputs, self.repository, self.lister, self.family, request, self.required_distributions)
 
+    def for_any_distribution(self) -> "BuildFinder":
+        return BuildFinder(self.inputs, self.repository, self.lister, self.family, self.request)
+
     def releases(
         self, package: str, dependencies: Sequence[Dependency] = (), lead: Build | None = None
     ) -> list[Version]:

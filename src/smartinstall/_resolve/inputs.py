@@ -52,6 +52,7 @@ class ResolverInput:
     require_gpu: bool = False
     upgrade: bool = False
     no_deps: bool = False
+    for_plain_installer: bool = False  # pip or uv alone will install the result, and cannot remove a rival distribution
     whole_graph: bool = False  # also read the packages that cannot bring in a framework, which is slower
     explain: bool = False  # also say why each other build lost, which may take reading many wheels
 

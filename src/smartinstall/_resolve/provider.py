@@ -59,10 +59,11 @@ class ResolverState:
 
         A package that requires `onnxruntime` gets just that, or the one that is installed. Only a user who asks
         for the package themselves lets us choose among all, such as `onnxruntime-gpu`. A lock file never does.
+        Nor does a file for a plain installer, which would install both distributions over each other.
         """
         locked = self.inputs.request.hashed
         user_asked = family.lead in self.user.families[family.name].named and not locked
-        if user_asked or len(family.distributions[family.lead]) == 1:
+        if (user_asked and not self.inputs.for_plain_installer) or len(family.distributions[family.lead]) == 1:
             return frozenset()
         on_lead = [dependency for dependency in wanted.get(family.lead, ()) if not dependency.is_constraint]
         names = {dependency.name for dependency in on_lead if dependency.parent or locked}
@@ -215,7 +216,10 @@ class Provider(AbstractProvider[Dependency, Candidate, Node]):
         if chosen is None:
             return package in candidate.to_compile
         # A dependency on another distribution of the package is met only if the build was chosen knowing of it.
-        names = [chosen.build.name, *(dependency.name for dependency in candidate.chosen_for.get(package, ()))]
+        known = candidate.chosen_for.get(package, ())
+        if requirement.parent and self._state.inputs.for_plain_installer:
+            known = [each for each in known if each.parent]  # the user's line stands for any distribution
+        names = [chosen.build.name, *(dependency.name for dependency in known)]
         has_extras = requirement.extras <= candidate.extras(chosen)
         return requirement.name in names and requirement.allows(chosen.build.version) and has_extras
 

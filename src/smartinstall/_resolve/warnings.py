@@ -8,8 +8,8 @@ from .._machine.model import Gpu
 from .._model.causes import Cause
 from .._model.text import listed
 from .._model.variant import CPU
-from .families import FamilyCandidate, FamilyResolver
-from .policy import DevicePolicy
+from .families import FamilyCandidate, FamilyResolver, Restrictions
+from .policy import DevicePolicy, device_policy
 
 ROSETTA = "This Python is an x86-64 one under Rosetta. A native arm64 Python gets current releases and the GPU."
 
@@ -24,20 +24,37 @@ def warnings_for(resolver: FamilyResolver, chosen: FamilyCandidate) -> Iterator[
 
 def _about_the_request(resolver: FamilyResolver, chosen: FamilyCandidate) -> Iterator[str]:
     lead, target = chosen.lead, resolver.inputs.target
+    required_by = _required_by_name(resolver, chosen) if resolver.inputs.for_plain_installer else ""
     if not resolver.request.names_variant_of(lead):
+        obstacle = "no such build suits this machine and request"
+        if required_by:
+            obstacle = f"{required_by} asks for {lead.name} by name"
         for variant, where in resolver.request.variants.items():
             if not (variant == CPU and target.machine.os == "macos"):
-                yield (
-                    f"{where} names {variant}, but no such build suits this machine and request; {lead} takes its place"
-                )
+                yield f"{where} names {variant}, but {obstacle}; {lead} takes its place"
     if target.variant and not resolver.policy.asked_for_cpu and not lead.variant.agrees_with(target.variant):
         yield f"No release of {lead.package} that fits the request has a {target.variant} build, so this is {lead}"
     for dependency in chosen.chosen_for.get(lead.package, ()):
-        if dependency.parent and dependency.name != lead.name and not dependency.is_constraint:
+        if not dependency.parent or dependency.name == lead.name or dependency.is_constraint:
+            continue
+        if required_by:
+            yield (
+                f"{dependency.parent} asks for {dependency.name} and {required_by} for {lead.name}, so pip or uv alone"
+                " installs one over the other. `smartinstall -r` with this file keeps just one"
+            )
+        else:
             yield (
                 f"{lead.name} stands in for the {dependency.name} of {dependency.parent}, "
                 "so `pip check` will miss that name"
             )
+
+
+def _required_by_name(resolver: FamilyResolver, chosen: FamilyCandidate) -> str:
+    """The packages that ask for the lead's own distribution, if that limited the choice."""
+    if not resolver.finder.required_distributions:
+        return ""
+    on_lead = (each for each in chosen.chosen_for.get(chosen.lead.package, ()) if not each.is_constraint)
+    return listed(each.parent for each in on_lead if each.parent and each.name == chosen.lead.name)
 
 
 def _about_the_gpus(resolver: FamilyResolver, chosen: FamilyCandidate) -> Iterator[str]:
@@ -45,8 +62,10 @@ def _about_the_gpus(resolver: FamilyResolver, chosen: FamilyCandidate) -> Iterat
     for gpu in dict.fromkeys(machine.gpus):
         if gpu in driven:
             yield from gpu_warnings(chosen.lead, gpu, machine)
-        else:
+        elif driven or resolver.policy.asked_for_cpu:
             yield f"The {gpu} is left unused: {_why_unused(gpu, resolver, chosen)}"
+        else:
+            yield f"The {gpu} is left unused, so {chosen.lead.package} runs on the CPU: {_why_unused(gpu, resolver, chosen)}"
     if machine.rosetta:
         yield ROSETTA
 
@@ -66,6 +85,15 @@ def _about_the_builds(policy: DevicePolicy, chosen: FamilyCandidate) -> Iterator
         yield f"No prebuilt {package} goes with {lead}, so a compile follows; it needs a compiler and can take long"
 
 
+def _another_distribution_drives(gpu: Gpu, resolver: FamilyResolver, chosen: FamilyCandidate) -> bool:
+    """Whether an install, which is free to choose the distribution, has a build of the family for this GPU."""
+    finder, inputs = resolver.finder.for_any_distribution(), resolver.inputs
+    policy = device_policy(inputs.target, finder.family, finder.request, (), finder.published_leads)
+    candidates = FamilyResolver(finder, policy, resolver.packages).candidates(chosen.chosen_for, Restrictions())
+    best = next(candidates, None)
+    return best is not None and gpu in policy.gpus_driven_by(best.lead)
+
+
 def _why_unused(gpu: Gpu, resolver: FamilyResolver, chosen: FamilyCandidate) -> str:
     lead, policy = chosen.lead, resolver.policy
     if policy.asked_for_cpu:
@@ -78,7 +106,14 @@ def _why_unused(gpu: Gpu, resolver: FamilyResolver, chosen: FamilyCandidate) -> 
             reason += ". Hide it with HIP_VISIBLE_DEVICES if programs pick it"
         return reason
     parents = listed(dependency.parent or "" for dependency in chosen.chosen_for.get(lead.package, ()))
-    if parents and resolver.finder.required_distributions:
+    required_by = _required_by_name(resolver, chosen)
+    if required_by and lead.package in resolver.request.named and resolver.inputs.for_plain_installer:
+        if _another_distribution_drives(gpu, resolver, chosen):
+            return (
+                f"{required_by} asks for {lead.name} by name, and pip or uv alone would install that over a GPU build."
+                " `smartinstall -r` with this file gives it the GPU"
+            )
+    elif parents and resolver.finder.required_distributions:
         return f"{parents} asks for {lead.name} by name. Add {lead.package} to the request for a GPU build, if one fits"
     if gpu.vendor == "nvidia":
         found = (hardware_incompatibility(build, gpu, policy.machine) for build in resolver.finder.published_leads())
