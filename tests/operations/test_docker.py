@@ -77,6 +77,11 @@ def variables(run):
             world.machine("8.6", "6.1", "8.6", driver="580.95.05"),
             ["sm_61 sm_86", "580.95.05", "cu126", "13.0", "6.1;8.6", "cu126"],
         ),
+        # uv is given the variant of the newest torch that runs, which need not be the tag.
+        (world.A100, ["sm_80", "550.144.03", "cu126", "12.4", "8.0", "cu124"]),
+        (world.H100, ["sm_90", "580.178.04", "cu132", "13.0", "9.0", "cu130"]),
+        (world.BLACKWELL, ["sm_120", "575.57.08", "cu129", "12.9", "12.0", "cu129"]),
+        (world.machine("12.0", driver="572.16", os="windows"), ["sm_120", "572.16", "cu128", "12.8", "12.0", "cu128"]),
         (world.CPU, ["cpu", "", "cpu", "", "", "cpu"]),
         (world.mac("15.1"), ["osx-arm64", "", "cpu", "", "", "cpu"]),
         ("cu118", ["cu118", "", "cu118", "11.8", "", "cu118"]),

@@ -3,7 +3,7 @@
 import pytest
 from support.repository import MemoryRepository, chosen, resolve_on
 from support.wheels import LINUX, WINDOWS, Wheel, torch, torchvision
-from support.world import A100, CPU, H100, PASCAL, machine
+from support.world import A100, BLACKWELL, CPU, H100, PASCAL, machine
 
 from smartinstall import NoBuildError
 from smartinstall._formats.requirement import parse_requirement
@@ -157,7 +157,11 @@ def test_companions_that_each_fit_the_lead_and_not_each_other(repository):
     ("target", "request_", "settings", "start"),
     [
         (PASCAL, "torch", {}, "2.15.0 has no kernels"),
-        (H100, "engine==1.0", {}, "2.15.0 is ruled out by torch==2.7.1"),
+        (BLACKWELL, "torch", {}, "2.14.0 needs driver 580"),
+        (H100, "engine==1.0", {}, "2.14.0 is ruled out by torch==2.7.1"),
+        # The newest release has no kernels for this GPU, or is on another CUDA major, but the pin decided.
+        (PASCAL, "engine==1.0", {}, "2.14.0 is ruled out by torch==2.7.1"),
+        (H100, "engine==1.0 nvidia-cudnn-cu12", {}, "2.14.0 is ruled out by torch==2.7.1"),
         (H100, "torch", {"installed": [torch("2.7.1", "cu126")]}, "already installed"),
         (H100, "torch", {"installed": [torch("2.7.1", "cu126")], "installer": "conda"}, "conda's"),
     ],

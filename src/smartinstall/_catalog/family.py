@@ -248,6 +248,7 @@ class TagVariants:
     source: str
     vendor_index: Annotated[str, Key("vendor")] = DEFAULT_INDEXES  # where these variants are published
     latest_release: Annotated[dict[str, str], Version]  # of the lead, by variant
+    latest_on_windows: Annotated[dict[str, str], Version] = field(default_factory=dict)  # where that ended earlier
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,6 @@
 """Does this build run on this machine, and if not, why? Every function here is pure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from packaging.version import Version
 
@@ -9,9 +9,9 @@ from .._machine.model import Gpu, Machine, architecture_of, cuda_level
 from .._machine.tables import hardware_table
 from .._model.causes import Cause, Incompatibility
 from .._model.text import dotted, listed, numbers
-from .._model.variant import CPU
+from .._model.variant import CPU, Variant
 from .build import Build
-from .family import in_range
+from .family import Rule, facts_from, in_range
 
 _VENDOR_NAMES = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel", "apple": "Apple"}
 
@@ -153,6 +153,34 @@ def pairing_incompatibility(companion: Build, lead: Build, *, pinned: bool = Tru
     if pairs == "any" and companion.variant == CPU:
         return None
     return Incompatibility(Cause.FAMILY_MISMATCH, f"is a {companion.variant} build, and {lead.name} is {lead.variant}")
+
+
+def missing_gpu(rules: Sequence[Rule], release: Version, vendor: str | None, gpus: Sequence[Gpu]) -> str:
+    """The GPUs of which a companion needs one, even if it is compiled here. Empty if it has one, or needs none.
+
+    Its lead computes on `gpus`, which are of `vendor`. With a vendor and no GPUs, they are out of sight.
+    """
+    if not facts_from(rules, release, None).needs_gpu:
+        return ""
+    served = {}  # the oldest NVIDIA capability, or nothing, for each vendor that the rules list GPUs of
+    for variant in map(Variant, ("cu", "rocm", "xpu", "metal")):
+        if architectures := facts_from(rules, release, variant).gpus:
+            served[variant.vendor or ""] = min(map(numbers, architectures)) if variant.kind == "cu" else ()
+    if not served:
+        return "" if vendor else "a GPU"
+    if vendor in served and not (gpus and all(gpu.arch and numbers(gpu.arch) < served[vendor] for gpu in gpus)):
+        return ""
+    return ", or ".join(
+        f"an {_VENDOR_NAMES[each]} GPU" + (f" of compute capability {dotted(oldest)} or later" if oldest else "")
+        for each, oldest in served.items()
+    )
+
+
+def oldest_driver(build: Build, machine: Machine) -> str | None:
+    """The oldest NVIDIA driver that a CUDA build runs on."""
+    release = build.variant.version
+    floor = cuda.driver_floor(release, "windows" if machine.wsl else machine.os) if release else None
+    return max(filter(None, (floor, build.facts.driver)), key=numbers, default=None)
 
 
 def gpu_warnings(build: Build, gpu: Gpu, machine: Machine) -> Iterator[str]:

@@ -99,12 +99,26 @@ def machine_tag(target: Target, catalog: Catalog) -> str:
     return "cpu"
 
 
-def _best_variant(family: Family, gpus: Sequence[Gpu], machine: Machine) -> Variant | None:
-    """The variant whose latest release drives the most of these GPUs, and is nearest to the driver's CUDA level."""
+def variant_of_newest_release(machine: Machine, catalog: Catalog) -> Variant:
+    """The one that a plan with no version limit takes. It may be a later CUDA minor than the tag, or an earlier one."""
+    variants = (
+        _best_variant(catalog.reference_family, gpus, machine, newest_first=True) for gpus in gpu_groups(machine)
+    )
+    return next(filter(None, variants), CPU)
+
+
+def _best_variant(
+    family: Family, gpus: Sequence[Gpu], machine: Machine, *, newest_first: bool = False
+) -> Variant | None:
+    """The variant whose latest release drives the most of these GPUs, and is nearest to the driver's CUDA level.
+
+    With `newest_first`, a later release of the lead counts for more than that nearness.
+    """
     assert family.tag
     driver_level = cuda_level(machine) or ()
     offer = Offer(source=family.tag.source, vendor_index=family.tag.vendor_index)
     ranks = {}
+    ended_earlier = family.tag.latest_on_windows if machine.os == "windows" else {}
     for name, latest in family.tag.latest_release.items():
         variant = Variant.parse(name)
         if not variant or variant.vendor != gpus[0].vendor or (variant.kind == "cu" and not driver_level):
@@ -114,5 +128,6 @@ def _best_variant(family: Family, gpus: Sequence[Gpu], machine: Machine) -> Vari
         if build.facts.gpus and driven:
             above_driver = variant.kind == "cu" and variant.version > driver_level
             nearness = tuple(-number for number in variant.version) if above_driver else variant.version
-            ranks[variant] = len(driven), not above_driver, nearness
+            release = Version(ended_earlier.get(name, latest)).release if newest_first else ()
+            ranks[variant] = len(driven), release, not above_driver, nearness
     return max(ranks, key=ranks.__getitem__, default=None)

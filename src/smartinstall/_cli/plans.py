@@ -7,6 +7,7 @@ from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 
 from .._backends.base import Backend, Caution, Event, Progress, Resolved, Started
+from .._model.variant import CPU, Variant
 from .._resolve.resolution import CondaDetails, Pin, Resolution
 from .._system.settings import Settings
 from . import output
@@ -68,7 +69,7 @@ def _show_plan(backend: Backend, resolution: Resolution, *, explain: bool) -> No
     machine, destination = resolution.target.machine, backend.destination(resolution)
     python = resolution.conda.python if resolution.conda else machine.python
     place = _shortened(destination) if destination else "a new environment"
-    output.result(f"Machine  {machine} -> {resolution.tag}")
+    output.result(f"Machine  {machine} -> {_outcome(resolution)}")
     output.result(f"Into     {place} (Python {python})" if python else f"Into     {place}")
     if resolution.conda:
         _show_conda_packages(resolution, resolution.conda)
@@ -80,8 +81,21 @@ def _show_plan(backend: Backend, resolution: Resolution, *, explain: bool) -> No
             output.result(f"  {rejection}")
 
 
+def _outcome(resolution: Resolution) -> str:
+    """The machine's tag, unless the plan takes other variants than that."""
+    tag = Variant.parse(resolution.tag)
+    variants = [device.builds[0].variant for device in resolution.devices]
+    if tag is None or all(map(tag.agrees_with, variants)):
+        return resolution.tag
+    shown: list[Variant] = []
+    for variant in sorted(variants, key=lambda each: -len(each.version)):  # cu126 speaks for cu12 too
+        if not any(map(variant.agrees_with, shown)):
+            shown.append(variant)
+    return ", ".join(map(str, shown))
+
+
 def _show_wheels(resolution: Resolution, *, with_urls: bool) -> None:
-    rows = [(pin.name_with_extras, _version(pin), pin.note) for pin in resolution.pins]
+    rows = [(pin.name_with_extras, _version(pin, resolution), pin.note) for pin in resolution.pins]
     rows += [(str(constraint), "", constraint.reason) for constraint in resolution.constraints]
     _show_rows(rows)
     if with_urls:
@@ -103,7 +117,10 @@ def _show_rows(rows: list[tuple[str, str, str]]) -> None:
         output.result(f"  {name:<{name_width}}  {version:<{version_width}}  {note}".rstrip())
 
 
-def _version(pin: Pin) -> str:
+def _version(pin: Pin, resolution: Resolution) -> str:
+    gpus = (gpu for device in resolution.devices if pin.build in device.builds for gpu in device.gpus)
+    if pin.variant == CPU and any(gpu.vendor == "apple" for gpu in gpus):
+        return f"{pin.version} (Apple GPU)"  # a Mac has one build, whose variant is called cpu
     variant_is_evident = pin.version.local or pin.build is None or str(pin.variant) in pin.name
     return str(pin.version) if variant_is_evident else f"{pin.version} ({pin.variant})"
 

@@ -125,7 +125,7 @@ def _with_driver(target: Target, driver: str | None) -> Target:
     driver, reason = _likely_driver(machine, working)
     assumption = f"Assuming NVIDIA driver {driver}, {reason}; --driver names another"
     machine = replace(machine, nvidia_driver=driver)
-    return replace(target, machine=machine, assumptions=(*target.assumptions, assumption))
+    return replace(target, machine=machine, driver_assumed=True, assumptions=(*target.assumptions, assumption))
 
 
 def _likely_driver(machine: Machine, gpus: Sequence[Gpu]) -> tuple[str | None, str]:

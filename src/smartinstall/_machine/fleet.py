@@ -26,6 +26,7 @@ def merge(members: Mapping[str, Target]) -> Target:
         variant=min(tags, key=lambda tag: (*tag.version, math.inf), default=None),  # cu12 yields to cu126
         declared=True,
         gpu_named=any(target.gpu_named for target in targets),
+        driver_assumed=any(target.driver_assumed for target in targets),
         fleet=tuple(members.items()),
         assumptions=tuple(dict.fromkeys(line for target in targets for line in target.assumptions)),
     )

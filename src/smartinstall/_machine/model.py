@@ -103,6 +103,7 @@ class Target:
     gpu_named: bool = False  # --machine named a GPU or a GPU tag, which overrules +cpu in a requirement
     fleet: tuple[tuple[str, "Target"], ...] = ()  # if --machine was repeated: each value, and its own target
     hints: HostHints = HostHints()
+    driver_assumed: bool = False  # nobody named the NVIDIA driver, so the real one may be older
     assumptions: tuple[str, ...] = ()  # what was filled in, to tell the user
 
 

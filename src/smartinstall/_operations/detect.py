@@ -13,6 +13,7 @@ from .._system.settings import Settings
 class Detection(NamedTuple):
     target: Target
     tag: str
+    newest_variant: Variant  # that of the newest torch which runs here
     warnings: tuple[str, ...]
 
 
@@ -25,19 +26,20 @@ def detect_target(settings: Settings) -> Detection:
         interpreter = inspect(locate(settings.python), Cache(settings.cache_folder())).interpreter
     target = find_target(settings, interpreter)
     tag, warnings = evident_tag(target), list(target.assumptions)
-    framework = ""
+    framework, newest_variant = "", Variant.parse(tag or "") or CPU
     if tag is None:
         from .._catalog.catalog import load_catalog
-        from .._catalog.known_builds import machine_tag
+        from .._catalog.known_builds import machine_tag, variant_of_newest_release
 
         catalog = load_catalog(map(Path, settings.catalog))
         tag, framework = machine_tag(target, catalog), catalog.reference_family.lead
+        newest_variant = variant_of_newest_release(target.machine, catalog)
     for gpu in dict.fromkeys(target.machine.gpus):
         if gpu.problem:
             warnings.append(f"The {gpu} cannot be used: {gpu.problem}")
         elif framework and tag == "cpu" and not gpu.integrated:
             warnings.append(f"No published variant of {framework} runs on the {gpu} with this system and driver")
-    return Detection(target, tag, tuple(warnings))
+    return Detection(target, tag, newest_variant, tuple(warnings))
 
 
 def environment_variables(detection: Detection) -> dict[str, str]:
@@ -54,7 +56,7 @@ def environment_variables(detection: Detection) -> dict[str, str]:
     return {
         "SMARTINSTALL_MACHINE": " ".join(names),
         "SMARTINSTALL_DRIVER": (machine.nvidia_driver or "") if is_cuda else "",
-        "UV_TORCH_BACKEND": str(variant),
+        "UV_TORCH_BACKEND": str(detection.newest_variant),  # uv takes the newest torch of just this variant
         "CONDA_OVERRIDE_CUDA": dotted(cuda_level(machine) or variant.version) if is_cuda else "",
         "TORCH_CUDA_ARCH_LIST": ";".join(architectures) if is_cuda else "",
         "PYTORCH_FLAVOR": str(variant if is_cuda else CPU),  # DJL has no other kinds

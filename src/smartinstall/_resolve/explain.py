@@ -25,6 +25,9 @@ def judge_release(
 ) -> Iterator[Verdict]:
     """A verdict on each of the lead's builds of one release, the most promising first."""
     lead, policy = resolver.family.lead, resolver.policy
+    if rejection := resolver.companion_without_gpu(wanted):
+        yield Verdict(None, rejection)  # whatever else is wrong with a lead is beside the point
+        return
     candidates = resolver.finder.candidates(lead, release)
     if not candidates:
         yield Verdict(None, Rejection(f"{lead} {release}", *resolver.finder.why_uninstallable(release)))
@@ -47,6 +50,8 @@ def _companions_incompatibility(
 ) -> Incompatibility | None:
     if any(resolver.with_companions(lead, wanted, restrictions)):
         return None
+    if rejection := resolver.companion_without_gpu(wanted, lead.build):
+        return Incompatibility(Cause.FAMILY_MISMATCH, f"is of no use, as {rejection}")
     for package in resolver.companion_packages(wanted):
         companions = list(resolver.companions(package, lead.build, wanted, restrictions))
         if not all(resolver.why_metadata_rejects(each, (lead, each), wanted) for each in companions):
@@ -89,11 +94,30 @@ def why_not_newest(resolver: FamilyResolver, chosen: FamilyCandidate, restrictio
     if lead.installed:
         return "conda's; --installer conda changes it" if lead.from_conda else "already installed"
     asked = [each for each in chosen.chosen_for.get(lead.build.package, ()) if each.is_user_requested]
-    newest = max(resolver.finder.releases(lead.build.package, asked), default=lead.build.release)
-    if newest <= lead.build.release:
+    finder, package = resolver.finder, lead.build.package
+    newer = sorted(release for release in finder.releases(package, asked) if release > lead.build.release)
+    if not newer:
         return ""
-    rejection = next(_rivals_in(newest, resolver, chosen, restrictions), None)
-    return f"{newest} {rejection.reason}" if rejection else ""
+    # The next release up shows what decided. Later ones may have further obstacles, which made no difference.
+    installable = (each for each in newer if any(map(_is_offered, finder.candidates(package, each))))
+    release = next(installable, newer[0])
+    # Likewise, a build that would serve the machine says more than one of the same release that would not.
+    suitable = {
+        str(candidate.build)
+        for candidate in finder.candidates(package, release)
+        if resolver.policy.score(candidate.build) >= resolver.policy.score(lead.build)
+        if not resolver.why_rejected(candidate, (), restrictions)
+    }
+    rejections = _rivals_in(release, resolver, chosen, restrictions)
+    if suitable:
+        rejection = next((each for each in rejections if each.build in suitable), None)
+    else:  # a build that lacks only a driver came nearer than one with no kernels
+        rejection = min(rejections, key=lambda each: each.cause is not Cause.DRIVER_TOO_OLD, default=None)
+    return f"{release} {rejection.reason}" if rejection else ""
+
+
+def _is_offered(candidate: BuildCandidate) -> bool:
+    return not (candidate.link and candidate.link.yanked)
 
 
 def _rivals_in(

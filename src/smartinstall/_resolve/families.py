@@ -8,9 +8,10 @@ from itertools import tee
 from packaging.version import Version
 
 from .._catalog.build import Build
-from .._catalog.family import Family
-from .._catalog.fit import hardware_incompatibility, pairing_incompatibility, system_incompatibility
-from .._model.causes import Cause, Incompatibility
+from .._catalog.family import Family, rules_for
+from .._catalog.fit import hardware_incompatibility, missing_gpu, pairing_incompatibility, system_incompatibility
+from .._catalog.wheel_tags import platform_of
+from .._model.causes import Cause, Incompatibility, Rejection
 from .._model.metadata import Metadata
 from .._model.releases import python_allowed
 from .._model.variant import CPU, Variant
@@ -18,6 +19,8 @@ from .dependency import Dependency, FamilyDependencies, contradictory
 from .finder import BuildCandidate, BuildFinder
 from .packages import PackageFinder
 from .policy import DevicePolicy
+
+_LATEST = Version("9999")  # where no index lists a release, the rules for the newest ones apply
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +88,8 @@ class FamilyResolver:
         return (replace(candidate, chosen_for=wanted) for candidate in from_the_start)
 
     def _search(self, wanted: FamilyDependencies, restrictions: Restrictions) -> Iterator[FamilyCandidate]:
+        if self.companion_without_gpu(wanted):
+            return
         for lead in self._leads(wanted.get(self.family.lead, ()), restrictions):
             if lead.link and lead.link.has_metadata:
                 self.finder.repository.prefetch(self.finder.metadata, lead)
@@ -308,10 +313,29 @@ class FamilyResolver:
         self, lead: BuildCandidate, wanted: FamilyDependencies, restrictions: Restrictions
     ) -> Iterator[FamilyCandidate]:
         """Each way to give this lead the companions that are wanted, best first."""
+        if self.companion_without_gpu(wanted, lead.build):
+            return iter(())
         # The lead's own requirements are checked last, as its metadata is the dearest to read.
         pending = [*self.companion_packages(wanted), self.family.lead]
         so_far = FamilyCandidate(members=(lead,), chosen_for=wanted)
         return self._extend(so_far, pending, self.with_catalog_limits(lead, wanted), restrictions)
+
+    def companion_without_gpu(self, wanted: FamilyDependencies, lead: Build | None = None) -> Rejection | None:
+        """One that needs a GPU which this lead, or any lead, does not drive. Neither a wheel nor a compile helps."""
+        policy, family = self.policy, self.family
+        gpus = policy.gpus_driven_by(lead) if lead else policy.gpus
+        vendor = policy.gpu_vendor if lead is None or policy.score(lead).accelerates else None
+        for package, dependencies in wanted.items():
+            # One that is only installed, or that is the user's own file, is not ours to refuse.
+            is_ours = package not in self.request.files and not all(each.is_constraint for each in dependencies)
+            rules = rules_for(family, package, package, platform_of(policy.machine), "")
+            if package == family.lead or not is_ours or not any(rule.needs_gpu for rule in rules):
+                continue
+            release = next(iter(self.finder.releases(package, dependencies, lead)), _LATEST)
+            if needed := missing_gpu(rules, release, vendor, gpus):
+                cause = Cause.GPU_ARCH_UNSUPPORTED if vendor else Cause.GPU_CODE_WITHOUT_GPU
+                return Rejection(package, cause, f"cannot run here: it needs {family.lead} on {needed}")
+        return None
 
     def with_catalog_limits(self, lead: BuildCandidate, wanted: FamilyDependencies) -> FamilyDependencies:
         """`wanted`, and what the catalog says that this lead needs of its companions, which takes no request."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from .._catalog.fit import gpu_warnings, hardware_incompatibility
+from .._catalog.fit import gpu_warnings, hardware_incompatibility, oldest_driver
 from .._catalog.known_builds import is_default_for, is_offered_to
 from .._machine.model import Gpu
 from .._model.causes import Cause
@@ -65,7 +65,11 @@ def _about_the_gpus(resolver: FamilyResolver, chosen: FamilyCandidate) -> Iterat
         elif driven or resolver.policy.asked_for_cpu:
             yield f"The {gpu} is left unused: {_why_unused(gpu, resolver, chosen)}"
         else:
-            yield f"The {gpu} is left unused, so {chosen.lead.package} runs on the CPU: {_why_unused(gpu, resolver, chosen)}"
+            reason = _why_unused(gpu, resolver, chosen)
+            yield f"The {gpu} is left unused, so {chosen.lead.package} runs on the CPU: {reason}"
+    driver = oldest_driver(chosen.lead, machine) if driven and chosen.lead.variant.kind == "cu" else None
+    if driver and resolver.inputs.target.driver_assumed:
+        yield f"{chosen.lead} needs NVIDIA driver {driver} or later; check with `nvidia-smi` on that machine"
     if machine.rosetta:
         yield ROSETTA
 
