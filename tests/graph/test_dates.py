@@ -23,8 +23,14 @@ def dated(index):
     index.json = True
     for release, vision, *_ in RELEASES:
         index.dates |= {("torch", release): DAYS[release], ("torchvision", vision): DAYS[release]}
-    index.dates |= {("numpy", "1.23.5"): "2022-11-20", ("numpy", "1.26.4"): "2024-02-06", ("numpy", "2.2.6"): "2025-05-17"}
-    index.dates |= {(name, "9.1"): "2020-01-01" for name in ("nvidia-cudnn-cu11", "nvidia-cudnn-cu12", "nvidia-cudnn-cu13")}
+    index.dates |= {
+        ("numpy", "1.23.5"): "2022-11-20",
+        ("numpy", "1.26.4"): "2024-02-06",
+        ("numpy", "2.2.6"): "2025-05-17",
+    }
+    index.dates |= {
+        (name, "9.1"): "2020-01-01" for name in ("nvidia-cudnn-cu11", "nvidia-cudnn-cu12", "nvidia-cudnn-cu13")
+    }
     index.dates["triton", "3.1.0"] = "2020-01-01"
 
     def add(day, *files):
@@ -40,7 +46,14 @@ def dated(index):
 def test_unpinned_packages_are_as_they_were_and_a_rewrite_pins_them(rewrite, cli, index):
     run = rewrite("torchvision | app==1.0", "--as-of", "2023-06-30")
     assert (run.code, "warning" in run.err) == (0, False)
-    assert rewrite.result() == ["torch @ 2.0.1+cpu", "numpy<2", "hub==1.0", "numpy==1.23.5", "torchvision @ 0.15.2+cpu", "app==1.0"]
+    assert rewrite.result() == [
+        "torch @ 2.0.1+cpu",
+        "numpy<2",
+        "hub==1.0",
+        "numpy==1.23.5",
+        "torchvision @ 0.15.2+cpu",
+        "app==1.0",
+    ]
     assert cli("rewrite", "out.txt", "--check", "-U", *index.options).code == 0
 
 
@@ -66,7 +79,10 @@ def test_a_rewritten_file_installs_as_of_its_day(install, cli, index, venv):
 
 
 def test_a_framework_is_newer_only_where_the_gpu_needs_it_and_that_is_said(plan):
-    assert plan(H100, "torchvision", "--as-of", "2023-06-30").builds == ["torch 2.0.1 cu118", "torchvision 0.15.2 cu118"]
+    assert plan(H100, "torchvision", "--as-of", "2023-06-30").builds == [
+        "torch 2.0.1 cu118",
+        "torchvision 0.15.2 cu118",
+    ]
     run = plan(BLACKWELL, "torchvision", "app", "--as-of", "2023-06-30")
     assert run.builds == ["torch 2.7.1 cu128", "torchvision 0.22.1 cu128"]
     assert "torch 2.7.1 is newer than 2023-06-30, as 2.0.1 has no kernels for the Card" in run.err

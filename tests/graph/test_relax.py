@@ -56,13 +56,17 @@ def test_the_same_as_json_and_in_the_api(plan, index, profile):
     Path("r.txt").write_text("plain\ntorch==2.0.1\n")
     best, on_cpu = ways_out(plan(BLACKWELL, "-r", "r.txt"))
     reason = "2.0.1 has no kernels for the Card (12.0)"
-    assert best["changes"] == [{"file": "r.txt", "line": 2, "old": "torch==2.0.1", "new": "torch==2.7.1", "reason": reason}]
+    assert best["changes"] == [
+        {"file": "r.txt", "line": 2, "old": "torch==2.0.1", "new": "torch==2.7.1", "reason": reason}
+    ]
     assert best["commands"][0].endswith("--relax")
     assert (on_cpu["changes"], on_cpu["on_cpu"]) == ([], ["torch"])
     relaxed = plan(BLACKWELL, "-r", "r.txt", "--relax")
     assert (relaxed.builds, relaxed.json["changes"]) == (["torch 2.7.1 cu128"], best["changes"])
     with pytest.raises(smartinstall.NoBuildError, match=r"-> torch==2\.7\.1"):
-        smartinstall.plan(["-r", "r.txt", *index.options[:2]], machine=profile(BLACKWELL), mirrors={"pytorch": f"{index.url}/whl"})
+        smartinstall.plan(
+            ["-r", "r.txt", *index.options[:2]], machine=profile(BLACKWELL), mirrors={"pytorch": f"{index.url}/whl"}
+        )
 
 
 @pytest.mark.parametrize(
@@ -192,8 +196,16 @@ def test_a_relaxed_file_stays_as_it_is_and_gives_back_the_users_lines(rewrite, c
     for arguments in (["--check"], ["--check", "-U"], ["--in-place"], ["--in-place", "-U"]):
         assert cli("rewrite", "out.txt", *arguments, *index.options).code == 0
         assert Path("out.txt").read_bytes() == first
-    assert cli("rewrite", "out.txt", "--in-place", "--machine", profile(machine(os="windows")), *index.options).code == 0
-    assert rewrite.result() == ["numpy<2", "torch @ 2.0.1+cpu", "torchvision @ 0.15.2+cpu", "plain==1.0", "pywin32==306"]
+    assert (
+        cli("rewrite", "out.txt", "--in-place", "--machine", profile(machine(os="windows")), *index.options).code == 0
+    )
+    assert rewrite.result() == [
+        "numpy<2",
+        "torch @ 2.0.1+cpu",
+        "torchvision @ 0.15.2+cpu",
+        "plain==1.0",
+        "pywin32==306",
+    ]
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])

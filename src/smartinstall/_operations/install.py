@@ -10,7 +10,7 @@ from .._backends.as_of import paths_in, with_day
 from .._backends.base import Backend, Context, Finished, Installation, Progress, Resolved, Started, after_changes
 from .._backends.opening import open_wheel_backend, read_request
 from .._formats.options import UV, Option, parse_arguments
-from .._model.errors import UsageError
+from .._model.errors import NoBuildError, UsageError
 from .._system.settings import is_environment_file
 from .verify import verify_installations
 
@@ -73,8 +73,12 @@ def _carry_out(context: Context, backend: Backend) -> list[Resolved]:
             context.on_event(preview)
             if isinstance(preview, Resolved):
                 steps.append(preview)
+    except NoBuildError:
+        steps.clear()  # the installer met a conflict, so the refusal takes the plan's place
+        raise
     finally:
-        context.on_event(Finished(steps))
+        if steps:
+            context.on_event(Finished(steps))
     return steps
 
 

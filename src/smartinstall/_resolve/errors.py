@@ -42,12 +42,14 @@ def why_no_build(failure: NoMatchingBuild, package: str) -> str:
     """For a request of just one release of `package`. It completes a sentence that starts with that version."""
     resolver = failure.resolver
     lead = resolver.family.lead
+    if rejection := resolver.companion_without_gpu(failure.wanted):
+        return rejection.reason
     if package != lead:
         return f"has no build that goes with a {lead} that runs here"
     for release in resolver.finder.releases(lead, failure.wanted[lead]):
         for _, rejection in judge_release(resolver, release, failure.wanted, failure.restrictions):
             if rejection:
-                return rejection.reason
+                return rejection.reason.partition(": ")[0]  # without its details
     return "has no build that runs here"
 
 

@@ -55,6 +55,7 @@ class ResolverInput:
     require_gpu: bool = False
     upgrade: bool = False
     no_deps: bool = False
+    for_plain_installer: bool = False  # pip or uv alone will install the result, and cannot remove a rival distribution
     as_of: str = ""  # the day, as 2024-01-31, on which unpinned packages are to be chosen
     revisions: Mapping[InstallRequirement, Change] = field(default_factory=dict)  # to the user's lines, by --relax
     explain: bool = False  # also say why each other build lost, which may take reading many wheels

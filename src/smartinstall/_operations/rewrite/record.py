@@ -22,7 +22,7 @@ class Rewritten(NamedTuple):
     data: bytes
     warnings: tuple[str, ...] = ()
     changes: tuple[Change, ...] = ()  # those that --relax made
-    chosen: tuple[Pin, ...] = ()
+    resolution: Resolution | None = None  # that of the lines for pip, unless they were up to date
 
 
 def settings_record(settings: Settings) -> dict[str, object]:
