@@ -141,7 +141,7 @@ def test_with_an_index_out_of_reach_a_conflict_is_only_a_warning(rewrite, deep_c
 
 def test_a_page_that_fails_leaves_the_graph_unchecked(rewrite, deep_conflict, index):
     index.faults["/idna/"] = lambda handler: handler.send(500)
-    run = rewrite(deep_conflict, "--retries", "0")
+    run = rewrite("torch | requests", "--retries", "0")
     assert run.code == 0 and "unchecked, as an index failed" in run.err
 
 

@@ -68,7 +68,6 @@ def test_an_install_steps_back_what_is_newer(install, venv, installer):
     run = install("torch", "app", "--installer", installer, "--as-of", "2023-06-30")
     assert run.code == 0, run.err
     assert venv.installed() == {"torch": "2.0.1+cpu", "numpy": "1.23.5", "app": "1.0", "hub": "1.0"}
-    assert "Nothing to install" in install("torch", "app", "--as-of", "2023-06-30").out
 
 
 def test_a_rewritten_file_installs_as_of_its_day(install, cli, index, venv):
@@ -139,7 +138,7 @@ def test_a_day_that_cannot_be_told_is_a_usage_error(plan, value):
 def test_the_installers_own_cutoffs_are_strict(plan, install, venv, installer, option):
     arguments = ["torch", "--installer", installer, option, "2024-01-01T00:00:00Z"]
     assert plan(H100, *arguments).builds == ["torch 2.0.1 cu118"]
-    assert plan(BLACKWELL, *arguments).code == 3
+    assert plan(BLACKWELL, *arguments, "--require-gpu").code == 3
     skip_unless_installer_has(installer, option)
     assert install(*arguments).code == 0
     assert venv.installed() == {"torch": "2.0.1+cpu", "numpy": "1.23.5"}

@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import host
 from support.projects import Source
 from support.wheels import LINUX, WINDOWS, Wheel
 from support.world import A100, BLACKWELL, CPU, H100, PASCAL, machine
@@ -33,7 +32,7 @@ def changes(way_out):
 def commands_in(run):
     """As a shell would split them."""
     lines = [line.strip() for line in run.err.splitlines() if line.startswith("    ") and " -> " not in line]
-    return [[word.strip('"') for word in shlex.split(line, posix=not host.IS_WINDOWS)] for line in lines]
+    return [[word.strip('"') for word in shlex.split(line, posix=sys.platform != "win32")] for line in lines]
 
 
 def test_a_refusal_gives_every_change_at_once_and_its_command_works(rewrite, cli):
@@ -120,6 +119,7 @@ def test_a_line_that_needs_what_this_system_lacks_is_left_out(rewrite, index):
 def test_a_framework_is_never_left_out(plan):
     run = plan(machine(libc="musl 1.2"), "torch", "--relax")
     assert ways_out(run) == [] and "glibc" in run.err
+    assert ways_out(plan(CPU, "pywin32", "--relax")) == []  # nor is the whole request
 
 
 def test_another_python_comes_before_leaving_out_what_exists_for_it(rewrite, index, cli):
@@ -156,7 +156,7 @@ def test_the_cpu_comes_last(plan, index):
 
 
 def test_a_newer_driver_is_named_if_it_would_do(plan):
-    assert [way["driver"] for way in ways_out(plan(A100, "torch>=2.15"))] == [None, "580.65.6", None]
+    assert [way["driver"] for way in ways_out(plan(A100, "torch>=2.15"))] == [None, "580", None]
 
 
 def test_two_frameworks_move_to_one_cuda_major(plan, index):

@@ -11,7 +11,7 @@ from .._formats.requirement import parse_requirement
 from .._machine import cuda
 from .._model.errors import NoBuildError
 from .._model.text import listed
-from .._resolve.dependency import Dependency
+from .._resolve.dependency import Dependency, Dependent
 from .._resolve.inputs import Repository, ResolverInput
 from .._resolve.resolution import Pin, Resolution
 from .._resolve.strategy import OLDEST_SHARED_CUDA_MAJOR
@@ -98,7 +98,7 @@ class GraphPlanner:
         versions = {name: each for name, each in free.versions.items() if not inputs.catalog.is_runtime(name)}
         limits = [parse_requirement(f"{name}=={version}", origin=origin) for name, version in versions.items()]
         rules = replace(inputs.rules, constraints=(*inputs.rules.constraints, *limits))
-        resolution = self.builds.resolve(replace(inputs, rules=rules))
+        resolution = self.builds.resolve(replace(inputs, rules=rules, discovered=tuple(_on_frameworks(free, solver))))
         graph = solver.solve(replace(_around(resolution, solver, inputs), preferred=versions))
         if isinstance(graph, Conflict):
             raise GraphConflict(inputs, graph)
@@ -132,11 +132,22 @@ def _around(resolution: Resolution, solver: GraphSolver, inputs: ResolverInput) 
     return Question(roots=roots, held=builds, preferred=_installed(inputs))
 
 
+def _on_frameworks(graph: Graph, solver: GraphSolver) -> Iterator[Dependency]:
+    """What the ordinary packages require of the catalog's."""
+    is_framework = solver.builds.member
+    for name, version in graph.versions.items() if any(map(is_framework, graph.versions)) else ():
+        for dependency in () if is_framework(name) else graph.dependencies_of(name):
+            if is_framework(dependency.name) and dependency.name in graph.versions:
+                yield replace(dependency, parent=Dependent(name, version))
+
+
 def _has_builds_for(resolution: Resolution, graph: Graph, solver: GraphSolver) -> bool:
-    """False if a framework came in with a package that we had not read."""
-    planned = {pin.build.package for pin in resolution.pins if pin.build}
-    planned |= {*resolution.required, *(each.name for each in resolution.to_compile)}
-    return all(member.package.name in planned for member in map(solver.builds.member, graph.versions) if member)
+    """False if a package that we had not read brings in a framework, or a plain installer would get two of one."""
+    builds = [pin.build for pin in resolution.pins if pin.build]
+    planned = {*(build.name for build in builds), *resolution.required, *(each.name for each in resolution.to_compile)}
+    if not solver.inputs.for_plain_installer:
+        planned.update(name for build in builds for name in build.family.distributions[build.package])
+    return planned.issuperset(dependency.name for dependency in _on_frameworks(graph, solver))
 
 
 def _with_graph(resolution: Resolution, graph: Graph, solver: GraphSolver) -> Resolution:

@@ -5,7 +5,9 @@ They are tried in this order. In each, pins may move, and a line that cannot exi
 1. On the target as it is.
 2. With another Python.
 3. With a framework on the CPU, and then with both.
-4. On the target as it is, leaving out whichever lines cannot be had there. A framework is never left out.
+4. On the target as it is, leaving out also the lines that exist only for other Pythons.
+
+A framework is never left out.
 """
 
 import time
@@ -63,7 +65,7 @@ class WayOutFinder:
                 is_promising = all(self._resolves_alone(line, variation) for line in list(self._blockers))
                 if is_promising and (found := self._search(variation)):
                     return found
-        return self._search(inputs, leave_out_any=True) if self._blockers else None
+        return self._search(inputs, keep_python=True) if self._blockers else None
 
     def without_changes(self) -> Iterator[Found]:
         """With the nearest Python, the oldest driver and the fewest frameworks on the CPU that need no change."""
@@ -80,7 +82,7 @@ class WayOutFinder:
                     yield found
                     break
 
-    def _search(self, inputs: ResolverInput, *, leave_out_any: bool = False) -> Found | None:
+    def _search(self, inputs: ResolverInput, *, keep_python: bool = False) -> Found | None:
         solver = self._planner.solver(_undated(inputs))
         roots, changes = solver.roots(), {}
         while isinstance(moves := self._mover(inputs, roots).find(settle_by=self._settle_by), Conflict):
@@ -90,13 +92,13 @@ class WayOutFinder:
             stuck = [root for root in suspects if not self._mover(inputs, roots).can_resolve_alone(root)]
             for root in stuck:
                 assert root.written is not None
-                if self._is_framework(root) or (not leave_out_any and self._exists_on_system(root.written)):
+                if self._is_framework(root) or self._can_be_had(root.written, any_python=not keep_python):
                     self._blockers[root.written] = None
                     return None
                 changes[root.written] = left_out(root, solver)
-            if not stuck:
-                return None
             roots = [root for root in roots if root not in stuck]
+            if not stuck or all(root.is_constraint for root in roots):
+                return None
         if found := self._try_moves(inputs, changes, moves):
             return found
         # uv does not know that two frameworks must share a CUDA major.
@@ -123,15 +125,12 @@ class WayOutFinder:
         roots = self._planner.solver(_undated(inputs)).roots()
         return all(self._mover(inputs, roots).can_resolve_alone(root) for root in roots if root.written is line)
 
-    def _exists_on_system(self, line: InstallRequirement) -> bool:
-        """Whether it can be had with some Python, or on the CPU. A marker that excludes it there does not count."""
+    def _can_be_had(self, line: InstallRequirement, *, any_python: bool) -> bool:
+        """Whether it resolves on this system, if only on the CPU. A marker that excludes it somewhere does not count."""
         inputs = self._inputs
-        on_cpu = [replace(inputs, on_cpu=frozenset(inputs.catalog.families))] if self._cpu_choices() else []
-        return any(
-            self._resolves_alone(line, variation)
-            for variation in (inputs, *on_cpu, *_with_other_pythons(inputs))
-            if applies(line.req, variation.markers)
-        )
+        on_cpu = replace(inputs, on_cpu=frozenset(inputs.catalog.families), require_gpu=False)
+        variations = [inputs, on_cpu, *(self._other_pythons(inputs) if any_python else ())]
+        return any(self._resolves_alone(line, each) for each in variations if applies(line.req, each.markers))
 
     def _other_pythons(self, inputs: ResolverInput) -> Iterator[ResolverInput]:
         return _with_other_pythons(inputs) if self._may_change_python else iter(())

@@ -76,11 +76,6 @@ class BuildFinder:
         self._candidate = ComputeOnce(self._make_candidate)
         self.dependencies = ComputeOnce(self._dependencies)
 
-    def copy(self, *, inputs: ResolverInput | None = None, request: FamilyRequest | None = None) -> "BuildFinder":
-        """For asking what there would be on another machine, or for another request."""
-        inputs, request = inputs or self.inputs, request or self.request
-        return BuildFinder(inputs, self.repository, self.lister, self.family, request, self.required_distributions)
-
     def for_any_distribution(self) -> "BuildFinder":
         return BuildFinder(self.inputs, self.repository, self.lister, self.family, self.request)
 

@@ -20,6 +20,7 @@ from .._machine.model import Machine, Target
 from .._model.changes import Change
 from .._model.metadata import Metadata, applicable
 from .._model.releases import Link, Releases
+from .dependency import Dependency
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +59,7 @@ class ResolverInput:
     for_plain_installer: bool = False  # pip or uv alone will install the result, and cannot remove a rival distribution
     as_of: str = ""  # the day, as 2024-01-31, on which unpinned packages are to be chosen
     revisions: Mapping[InstallRequirement, Change] = field(default_factory=dict)  # to the user's lines, by --relax
+    discovered: tuple[Dependency, ...] = ()  # on frameworks, by packages that only the whole graph shows
     explain: bool = False  # also say why each other build lost, which may take reading many wheels
 
     @property

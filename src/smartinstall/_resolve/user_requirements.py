@@ -141,7 +141,7 @@ class _RequestParser:
             self._dependencies.append(replace(_as_dependency(constraint), is_constraint=True))
         self._add_index_variants()
         return UserRequirements(
-            dependencies=tuple(self._dependencies),
+            dependencies=(*self._dependencies, *inputs.discovered),
             families=self._families,
             catalog_packages={revised[line]: package for line, package in self._catalog_packages.items()},
             runtime_pins=tuple(runtime_pins),
