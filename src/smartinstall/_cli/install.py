@@ -29,6 +29,6 @@ def run(arguments: list[str]) -> int:
     from .plans import Reporter
 
     settings = load_settings(vars(given))
-    with Reporter(settings) as reporter:
+    with Reporter(settings, refusal_as_json=settings.json) as reporter:
         install(Context.load(settings, reporter), rest, refuse_empty=True)
     return 0

@@ -11,7 +11,7 @@ from . import output
 from .commands import REQUEST_OPTIONS, Parser
 
 # What a computer's own settings must not decide under --check.
-_UNSET = {"machine": (), "driver": "", "python": "", "on_cpu": (), "require_gpu": False}
+_UNSET = {"machine": (), "driver": "", "python": "", "on_cpu": (), "require_gpu": False, "relax": False, "as_of": ""}
 
 
 def parser() -> Parser:
@@ -49,18 +49,24 @@ def run(arguments: list[str]) -> int:
 
 
 def _check(names: list[str], given: Namespace, pip_arguments: list[str]) -> int:
+    from dataclasses import replace
+
     from .._backends.base import Context
     from .._operations.rewrite import would_change
+    from .._system.advice import smartinstall_command
     from .._system.settings import load_settings
     from .plans import Reporter
 
     values = vars(given)
     settings = load_settings(values | {key: values[key] or unset for key, unset in _UNSET.items()})
     with Reporter(settings) as reporter:
-        context = Context.load(settings, reporter)
-        stale = [name for name in names if would_change(context, *_read(name), pip_arguments)]
-    for name in stale:
-        output.progress(f"{name} would change; run `smartinstall rewrite {name} --in-place`")
+        context, stale = Context.load(settings, reporter), {}
+        for name in names:
+            invocation = "rewrite", name, "--in-place", *pip_arguments
+            if would_change(replace(context, invocation=invocation), *_read(name), pip_arguments):
+                stale[name] = smartinstall_command(settings, invocation, repeating=settings.given)
+    for name, command in stale.items():
+        output.progress(f"{name} would change; run `{command}`")
     return SmartinstallError.exit_code if stale else 0
 
 
@@ -71,7 +77,7 @@ def _rewrite(name: str, given: Namespace, pip_arguments: list[str]) -> int:
     from .._operations.rewrite import rewrite
     from .._system.files import write_atomically
     from .._system.settings import load_settings
-    from .plans import Reporter
+    from .plans import Reporter, show_choice
 
     path, data = _read(name)
     destination = path if given.in_place else _output_file(given.output)
@@ -82,6 +88,8 @@ def _rewrite(name: str, given: Namespace, pip_arguments: list[str]) -> int:
         reporter(Started("Choosing builds"))
         result = rewrite(context, path, data, pip_arguments, destination or path)
     output.changes(result.changes, output.progress)
+    if destination and result.resolution:
+        show_choice(result.resolution, output.progress)
     for line in result.warnings:
         output.warning(line)
     if destination is None:

@@ -123,7 +123,8 @@ class _Editor:
         code = self._urls.requirement_for(pin)
         if marker:
             code += f" ; {marker}"
-        reason = f"the {pin.variant} build"
+        is_mac = self._resolution.target.machine.os == "macos"  # whose one build is called cpu, but has the GPU too
+        reason = f"the {'macOS' if is_mac else pin.variant} build"
         if pin.needed_by:
             reason += f" for {pin.needed_by}"
         if pin.note:
