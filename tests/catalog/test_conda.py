@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from support.channel import hide_programs
 
 from smartinstall._catalog.catalog import load_catalog
 from smartinstall._catalog.conda import CondaCatalog
@@ -31,7 +32,9 @@ builds = [
 
 
 @pytest.fixture
-def rewrite(cli):
+def rewrite(cli, monkeypatch):
+    hide_programs(monkeypatch)
+
     def run(family, dependency, *machine):
         Path("acme.toml").write_text(family)
         Path("environment.yml").write_text(f"channels:\n  - conda-forge\ndependencies:\n  - {dependency}\n")

@@ -1,4 +1,4 @@
-"""Match specs, and environment.yml. No conda program is needed."""
+"""environment.yml, from the catalog alone. backends/conda/test_relaxing.py has the rewrites that solve."""
 
 import codecs
 from pathlib import Path
@@ -7,7 +7,7 @@ import pytest
 import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support import world
+from support import channel, world
 
 from smartinstall._formats.rewrite_header import undo_rewrite
 
@@ -23,6 +23,11 @@ dependencies:
   - pytorch-cuda=12.1
   - numpy
 prefix: /opt/demo"""
+
+
+@pytest.fixture(autouse=True)
+def no_conda(monkeypatch):
+    channel.hide_programs(monkeypatch)
 
 
 @pytest.fixture

@@ -498,7 +498,8 @@ ENVIRONMENTS = {
 }
 
 
-def test_rewritten_environment_files(book):
+def test_rewritten_environment_files(book, monkeypatch):
+    channel.hide_programs(monkeypatch)
     for text, machines in ENVIRONMENTS.items():
         first, *others = machines.split()
         book.write("e.yml", text)

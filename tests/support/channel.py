@@ -17,6 +17,8 @@ from . import wheels
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 SITE = f"lib/python{PYTHON}/site-packages"
+# micromamba adds pip to any Python, and then runs `pip inspect` before each solve.
+_PIP = {f"{SITE}/pip.py": """print('{"installed": []}')"""}
 
 
 def _package(folder, name, version, build="h0_0", depends=(), files=None, **more):
@@ -57,26 +59,30 @@ def _installed(wheel, name, version):
     return {f"{SITE}/{path}": data for path, data in (wheel.files | own).items()}
 
 
-def _family(folder, version, vision, variant):
+def _family(folder, version, vision, variant, python="python"):
     cuda = variant != "cpu"
     kind = f"cuda{variant[2:]}" if cuda else "cpu"
     runtime = ["__cuda", f"cuda-version >={variant[2:4]}.{variant[4]},<{int(variant[2:4]) + 1}"] if cuda else []
     torch = _installed(wheels.torch(version, variant, "6.0 7.5 8.0 9.0"), "torch", version)
-    yield _package(folder, "pytorch", version, f"{kind}_mkl_h0_0", ["python", *runtime], torch)
+    yield _package(folder, "pytorch", version, f"{kind}_mkl_h0_0", [python, *runtime], torch)
     files = _installed(wheels.torchvision(vision, variant, ""), "torchvision", vision)
     yield _package(folder, "torchvision", vision, f"{kind}_h0_0", [f"pytorch {version} {kind}*"], files)
+
+
+def _python():
+    base = Path(sys._base_executable).resolve()
+    return {
+        "bin/python": base.read_bytes(),
+        "pyvenv.cfg": f"home = {base.parent}\ninclude-system-site-packages = false\n",
+        f"{SITE}/README": "",
+    }
 
 
 def publish(root):
     """As on conda-forge, the newest release has only a CPU build, and CUDA 13 is open to any GPU."""
     folder = root / "linux-64"
     folder.mkdir(parents=True)
-    base = Path(sys._base_executable).resolve()
-    python = {
-        "bin/python": base.read_bytes(),
-        "pyvenv.cfg": f"home = {base.parent}\ninclude-system-site-packages = false\n",
-        f"{SITE}/README": "",
-    }
+    python = _python()
     releases = [
         ("2.5.1", "0.20.1", "cpu cu118 cu126"),
         ("2.13.0", "0.28.0", "cpu cu129 cu130"),
@@ -85,8 +91,7 @@ def publish(root):
     records = [
         _package(folder, "python", f"{PYTHON}.0", files=python),
         _package(folder, "python", "3.8.5", files=python),  # old only in name
-        # micromamba adds pip to any Python, and then runs `pip inspect` before each solve.
-        _package(folder, "pip", "25.0", files={f"{SITE}/pip.py": """print('{"installed": []}')"""}),
+        _package(folder, "pip", "25.0", files=_PIP),
         _package(folder, "plain", "1.0"),
         _package(folder, "scikit-learn", "1.0"),
         _package(folder, "ml_dtypes", "1.0"),
@@ -109,10 +114,60 @@ def publish(root):
             for record in _family(folder, version, vision, variant)
         ),
     ]
-    for subdir, packages in (("linux-64", dict(records)), ("noarch", {})):
+    return _index(root, {"linux-64": records})
+
+
+def publish_several_years(root):
+    """Old releases that are tied to an old Python, and a little for macOS and Windows."""
+    linux, mac, windows = folders = [root / subdir for subdir in ("linux-64", "osx-arm64", "win-64")]
+    records = {}
+    old, new = "python 3.8.*", f"python {PYTHON}.*"
+    for folder in folders:
+        folder.mkdir(parents=True)
+        own = f"h{folder.name[0]}_0"  # each system has its own build strings
+        packages = [
+            ("python", "3.8.5", own, (), _python()),
+            ("python", f"{PYTHON}.0", own, (), _python()),
+            ("pip", "25.0", "pyh0_0", (), _PIP),
+            ("numpy", "1.21.6", f"py38{own}", [old]),
+            ("numpy", "1.26.4", f"py3{own}", [new]),
+            ("numpy", "2.2.6", f"py3{own}", [new]),
+            ("ancient", "1.0", f"py38{own}", [old]),
+            *(("tqdm", version, "pyh0_0", ["python"]) for version in ("4.60.0", "4.67.1")),
+            *(("zlib", version, own) for version in ("1.2.11", "1.3.1")),
+            *((f"lib{number}", "1.0", f"py38{own}", [old]) for number in range(20)),
+            *((f"lib{number}", "2.0", f"py3{own}", [new]) for number in range(20)),
+        ]
+        records[folder.name] = [_package(folder, *package, subdir=folder.name) for package in packages]
+    records["win-64"].append(_package(windows, "pywin32", "306", subdir="win-64"))
+    records["osx-arm64"].append(_package(mac, "pytorch", "1.12.1", "cpu_py38hm_0", [old], subdir="osx-arm64"))
+    releases = [("1.12.1", "0.13.1", "cpu cu112"), ("2.8.0", "0.23.0", "cpu cu129"), ("2.13.0", "0.28.0", "cu129")]
+    records["linux-64"] += [
+        _package(linux, "libgcc-ng", "9.1.0", "hdf63c60_0"),
+        _package(linux, "trainer", "1.0", depends=["pytorch"]),
+        _package(linux, "old-trainer", "1.0", depends=["pytorch 1.12.*"]),
+        *(_package(linux, "cuda-version", release) for release in ("11.2", "12.9")),
+        *(
+            record
+            for version, vision, variants in releases
+            for variant in variants.split()
+            for record in _family(linux, version, vision, variant, old if version < "2" else new)
+        ),
+    ]
+    return _index(root, records)
+
+
+def _index(root, records):
+    for subdir, packages in (records | {"noarch": []}).items():
         (root / subdir).mkdir(exist_ok=True)
-        (root / subdir / "repodata.json").write_text(json.dumps({"info": {"subdir": subdir}, "packages": packages}))
+        repodata = {"info": {"subdir": subdir}, "packages": dict(packages)}
+        (root / subdir / "repodata.json").write_text(json.dumps(repodata))
     return root.as_uri()
+
+
+def hide_programs(monkeypatch):
+    """For a test that rewrites files which name public channels, where a solve would go out to them."""
+    monkeypatch.setattr("smartinstall._backends.conda.program._locate", lambda name: None)
 
 
 def need(program):

@@ -51,6 +51,7 @@ class MatchSpec:
     other_keys: tuple[tuple[str, str], ...] = ()  # those in its brackets that we only pass on, with their quotes
     url: str = ""  # or a path, if it names one package file. Only `without_build` changes such a spec
     text: str = field(default="", compare=False)  # as written, until it is changed
+    origin: str = field(default="", compare=False)  # FILE:LINE, if it comes from a file
 
     def __str__(self) -> str:
         if self.text:
@@ -71,7 +72,7 @@ class MatchSpec:
     def without_build(self) -> "MatchSpec":
         """Without anything that singles out a build."""
         if self.url:
-            return MatchSpec(self.name, self.version)
+            return MatchSpec(self.name, self.version, origin=self.origin)
         kept = tuple((key, value) for key, value in self.other_keys if key not in _KEYS_OF_ONE_BUILD)
         return self.changed(build="", other_keys=kept)
 
@@ -121,13 +122,13 @@ def python_among(specs: Iterable[MatchSpec]) -> MatchSpec:
 
 
 def parse_match_spec(text: str, origin: str = "") -> MatchSpec:
-    """`origin` is the file and line, for the error."""
+    """`origin` is the file and line, for messages."""
     stripped = text.strip()
     if stripped.isprintable() and len(stripped) <= _LENGTH_LIMIT and not stripped.startswith("-"):
         if found := _PACKAGE_FILE.fullmatch(unquote(re.split(r"[/\\]", stripped)[-1])):
-            return MatchSpec(found[1].lower(), found[2], found[3], url=stripped, text=stripped)
+            return MatchSpec(found[1].lower(), found[2], found[3], url=stripped, text=stripped, origin=origin)
         if found := _SPEC.fullmatch(stripped):
-            return _from_parts(found)
+            return replace(_from_parts(found), origin=origin)
     problem = f"{without_credentials(text)[:200]!r} is not a match spec such as pytorch=2.5"
     raise UsageError(f"{origin}: {problem}" if origin else problem)
 

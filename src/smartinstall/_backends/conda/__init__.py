@@ -8,7 +8,10 @@ conda has a solver of its own, but it knows nothing of GPUs beyond the driver's 
 4. `resolver` gives each set to the `solver` as a dry run, until one comes back with the intended builds.
 5. `backend` installs that one, and hands the `pip:` lists of an environment file to the back end for wheels.
 
-A rewrite of environment.yml stops after step 3.
+A rewrite of environment.yml takes step 4 in an empty environment, with `trials`, and stops there.
+
+Where nothing solves, `search` looks for changes to the user's specs among the forms that `loosening` offers, and
+`relaxing` applies them or words the refusal.
 
 Around those steps, `request` and `spec_files` read what was asked for, and `pip_requirements` and `constraints` give
 pip's lines their meaning. `package_files` checks a lock, which leaves nothing to steer. `interrupted` clears up after

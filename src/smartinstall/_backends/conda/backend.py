@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from ..._formats.request import Request
 from ..._machine.detect import host
 from ..._machine.model import Machine, Target
 from ..._machine.target import find_target, restrict_to_environment
+from ..._model.changes import Change
 from ..._model.errors import NoBuildError, ProofError, SmartinstallError, UsageError
 from ..._model.metadata import applies
 from ..._model.releases import Link
@@ -36,9 +38,14 @@ from ..wheels import WheelBackend
 from . import interrupted
 from .families import CondaInput, Records, RequestedFamily, families_on_cpu, release_of, variant_of
 from .pip_requirements import resolver_with
-from .program import Program, subdir, without_tokens
+from .program import Program, UnsolvableError, subdir, without_tokens
+from .relaxing import AS_OF_WARNING, Relaxer, as_shown, recorded_changes
 from .request import CondaRequest, DividedDependencies, divide, read_request, with_python
+from .resolver import CondaResolver
+from .search import Changes
 from .solver import Destination, Solution, Solver
+from .spec_sets import SpecSet
+from .trials import Conflict, try_request
 
 _NAME_LIMIT = 255  # bytes, as for any folder
 
@@ -74,7 +81,15 @@ class CondaBackend:
     # Planning
 
     def resolve(self) -> Resolution:
-        solution = resolver_with(self.solver.request.requirements, self.solver, self.inputs).resolve()
+        resolver = resolver_with(self.solver.request.requirements, self.solver, self.inputs)
+        changes: tuple[Change, ...] = ()
+        notes: Sequence[str] = ()
+        try:
+            solution = resolver.resolve()
+        except (NoBuildError, UnsolvableError) as refusal:
+            solution, changes, notes = self._relax(resolver, refusal)
+        if self.context.settings.as_of:
+            notes = [*notes, AS_OF_WARNING]
         self._refuse_to_overwrite_pip(solution)
         target, spec_set, records = self.inputs.target, solution.spec_set, solution.records
         python = _python_of(records.get("python"))
@@ -91,7 +106,8 @@ class CondaBackend:
             pins=tuple(pin for family in spec_set.families for pin in self._pins(family, records)),
             devices=tuple(self._device(family, records) for family in spec_set.families),
             satisfied=not solution.has_changes,
-            warnings=(*target.assumptions, *spec_set.warnings),
+            warnings=(*target.assumptions, *spec_set.warnings, *notes),
+            changes=changes,
             rejected=(*spec_set.rejected, *solution.rejected),
             conda=CondaDetails(
                 specs=tuple(without_tokens(str(spec)) for spec in solution.specs),
@@ -102,6 +118,44 @@ class CondaBackend:
             ),
             solution=solution,
         )
+
+    def _relax(
+        self, resolver: CondaResolver, refusal: SmartinstallError
+    ) -> tuple[Solution, tuple[Change, ...], Sequence[str]]:
+        """With --relax: the solution, the changes that it takes, and warnings. Otherwise raises the refusal."""
+
+        def solve(spec_set: SpecSet, specs: Sequence[MatchSpec], target: Target) -> Records:
+            return replace(self.solver, target=target).dry_run(spec_set, specs, from_scratch=True).records
+
+        def confirm(inputs: CondaInput) -> Solution | None:
+            with suppress(UnsolvableError):
+                return replace(resolver, inputs=inputs).resolve()
+            return None
+
+        inputs, conflict = resolver.inputs, None
+        earlier = self._recorded_changes(inputs)
+        if earlier or not self.solver.offline:  # offline, what the cache lacks would look like a conflict
+            with suppress(NoBuildError):
+                conflict = None if any(spec.url for spec in inputs.specs) else try_request(inputs, solve)
+        if not isinstance(conflict, Conflict):  # the hardware is in the way, or what is installed
+            raise refusal
+        relaxer = Relaxer(context=self.context, inputs=inputs, solve=solve, confirm=confirm)
+        outcome = relaxer.look_for_ways_out(conflict, earlier)
+        if outcome.result and self.context.settings.relax:
+            return outcome.result, as_shown(outcome.ways[0].changes), outcome.notes
+        if outcome.ways and self.pip_request:
+            outcome = replace(outcome, notes=[*outcome.notes, "The `pip:` lists have not been checked yet"])
+        worded = outcome.refusal(self.context, refusal, conflict)
+        if isinstance(refusal, UnsolvableError) and not outcome.ways:  # it has nothing to do with this machine
+            raise SmartinstallError(worded.message, worded.hints)
+        raise worded
+
+    def _recorded_changes(self, inputs: CondaInput) -> Changes:
+        header = self.solver.request.file.header if self.solver.request.file else None
+        target = with_python(inputs.target, inputs.python)
+        if header and header.is_for(target, self.context.catalog) and not self.solver.request.upgrade:
+            return recorded_changes(header, inputs)
+        return {}
 
     def _pins(self, family: RequestedFamily, records: Mapping[str, PackageRecord]) -> Iterator[Pin]:
         for record in (records[name] for name in family.source.packages if name in records):
@@ -240,6 +294,8 @@ def open_conda_backend(context: Context, arguments: Sequence[str]) -> CondaBacke
     """Look at the request, the environment and the machine. The solver is not asked until `resolve`."""
     settings, catalog = context.settings, CondaCatalog(context.catalog)
     request = read_request(arguments, catalog)
+    if request.file and request.file.header and request.file.header.record.get("relax"):
+        context = context.with_settings(relax=True)  # the install is planned from the lines that were set aside
     program = Program.find(settings.installer, request.options)
     name, prefix = _find_environment(request, settings, program)
     target = _find_target(settings)

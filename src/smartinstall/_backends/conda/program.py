@@ -24,6 +24,9 @@ _SOLVE_SECONDS = 1800
 _SHOWN_LINES = 8
 _UNSOLVABLE = re.compile(r"Unsatisfiable|PackagesNotFound|ResolvePackageNotFound|Could not solve")
 _MISSING = re.compile(r"─ (\w[\w.-]*)[ =*]* does not exist")
+# In libmamba's tree of problems, the outermost branches are the specs that were asked for.
+_BRANCH = re.compile(r"^( *)[├└]─ (?:\S+::)?(\w[\w.-]*)(.*)", re.MULTILINE)
+_NAME = re.compile(r"(?:\S+::)?([\w.-]*)")
 _PLAINER = {"unsupported request": "A package, or that version of it, is in none of the channels."}
 _CONFIGURATION = ("--root-prefix", "--rc-file", "--no-rc", "--no-env")
 _SUBDIRS = {
@@ -34,7 +37,7 @@ _SUBDIRS = {
     "macos-aarch64": "osx-arm64",
 }
 # For a profile that leaves its system's release open.
-_RECENT_GLIBC, _RECENT_MACOS = "2.39", "15.0"
+_RECENT_GLIBC, _RECENT_LINUX, _RECENT_MACOS, _RECENT_WINDOWS = "2.39", "6.8", "15.0", "10"
 
 
 class DryRun(NamedTuple):
@@ -48,9 +51,11 @@ class DryRun(NamedTuple):
 class UnsolvableError(SmartinstallError):
     """The solver found no set of packages. Its hints are the solver's own words."""
 
-    def __init__(self, message: str, hints: Sequence[str], missing: Iterable[str]) -> None:
+    def __init__(self, message: str, hints: Sequence[str], missing: Iterable[str], blamed: Mapping[str, bool]) -> None:
         super().__init__(message, hints)
         self.missing = frozenset(missing)  # the names that no channel has
+        self.blamed = frozenset(blamed)  # the names of the specs that are part of the problem, if the solver says
+        self.unmatched = frozenset(filter(blamed.get, blamed))  # those of them whose spec no package matches
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,7 @@ class Program:
     name: str
     path: str
     configuration: tuple[str, ...]  # the options that say where its settings and its environments are
+    seconds: float = _SOLVE_SECONDS  # that one command may take
 
     @classmethod
     def find(cls, installer: str, options: Sequence[str]) -> "Program":
@@ -120,7 +126,9 @@ class Program:
         )
 
     def _ask(self, command: Sequence[str], arguments: Sequence[str], variables: Mapping[str, str]) -> Any:
-        result = capture([self.path, *command, "--json", *arguments], timeout=_SOLVE_SECONDS, env=variables)
+        result = capture([self.path, *command, "--json", *arguments], timeout=self.seconds, env=variables)
+        if result.code is None:
+            raise SmartinstallError(f"{self.name} gave no answer in {self.seconds:.0f} seconds")
         try:
             answer = json.loads(result.stdout[max(result.stdout.find("{"), 0) :])  # notices may come first
         except ValueError:
@@ -135,10 +143,18 @@ class Program:
         lines = _shortened(message.rpartition("Could not solve for environment specs\n")[2].splitlines()) or problems
         if problems or _UNSOLVABLE.search(f"{answer.get('exception_name')} {message}"):
             missing = [*answer.get("packages", ()), *_MISSING.findall(message)]
-            return UnsolvableError(f"{self.name} cannot solve the request", lines, missing)
+            return UnsolvableError(f"{self.name} cannot solve the request", lines, missing, _blamed(answer, message))
         if "usage:" in message or "not expected:" in message:
             return UsageError(f"{self.name} does not take these options", _shortened(message.splitlines()[::-1])[:2])
         return SmartinstallError(f"{self.name} {'failed' if result.code else 'gave no answer'}", lines[:4])
+
+
+def _blamed(answer: Mapping[str, Any], message: str) -> dict[str, bool]:
+    """The names that a failed solve points at, each with whether its spec matches no package at all."""
+    branches = _BRANCH.findall(message)
+    outermost = min((indent for indent, _, _ in branches), default="")
+    blamed = {name: "does not exist" in rest for indent, name, rest in branches if indent == outermost}
+    return blamed | {found[1]: True for spec in answer.get("packages", ()) if (found := _NAME.match(str(spec)))}
 
 
 def _places_for(name: str, info: Mapping[str, Any]) -> list[Path]:
@@ -210,6 +226,10 @@ def virtual_package_overrides(target: Target, oldest_cuda: Release | None) -> di
         variables["CONDA_SUBDIR"] = subdir(machine)
     if machine.os == "linux" and (machine.libc != here.libc or not machine.libc):
         variables["CONDA_OVERRIDE_GLIBC"] = dotted(numbers(machine.libc or "")) or _RECENT_GLIBC
+    if machine.os == "linux" and here.os != "linux":
+        variables["CONDA_OVERRIDE_LINUX"] = _RECENT_LINUX
+    if machine.os == "windows" and here.os != "windows":
+        variables["CONDA_OVERRIDE_WIN"] = _RECENT_WINDOWS
     if machine.os == "macos" and (machine.os_version or here.os != "macos"):
         variables["CONDA_OVERRIDE_OSX"] = machine.os_version or _RECENT_MACOS
     return variables

@@ -166,7 +166,7 @@ def divide(dependencies: Dependencies, catalog: CondaCatalog, machine: Machine) 
             family = catalog.family_of(line.requirement.name)
             if family and (family in named.values() or family in needed_by):
                 package = family.source.package(line.requirement.name) or ""
-                taken[item] = MatchSpec(package, _versions_without_labels(line.requirement.req))
+                taken[item] = MatchSpec(package, _versions_without_labels(line.requirement.req), origin=line.origin)
                 families.add(family)
     pip = {item: line for item, line in dependencies.pip.items() if item not in taken}
     return DividedDependencies(

@@ -8,7 +8,7 @@ from ..._catalog.conda import CONDA_FORGE
 from ..._catalog.family import matches
 from ..._formats.match_spec import MatchSpec
 from ..._model.causes import Cause, Rejection
-from ..._model.errors import NoBuildError, SmartinstallError
+from ..._model.errors import NoBuildError
 from ..._model.text import dotted, listed, numbers
 from .constraints import Constraints
 from .families import CPU_HINT, CondaInput, Records
@@ -92,7 +92,7 @@ class CondaResolver:
                 solution = self._solve_without_wrong_builds(spec_set, spec_set.applied_to(inputs.specs))
             except UnsolvableError as error:
                 if not spec_set.families:  # we changed nothing, so it is the user's own conflict
-                    raise SmartinstallError(error.message, error.hints) from None
+                    raise
                 faults: Sequence[str] = error.hints
             else:
                 faults = solution.faults_in(solution.records)

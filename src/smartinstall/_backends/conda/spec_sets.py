@@ -25,7 +25,7 @@ _DRAWBACKS = {
 }
 
 
-class Change(NamedTuple):
+class Replacement(NamedTuple):
     """What becomes of a spec that the user wrote."""
 
     new: MatchSpec | None  # None if it is left out
@@ -38,7 +38,7 @@ class SpecSet:
 
     families: tuple[RequestedFamily, ...] = ()
     cuda: CudaRange | None = None  # None if every family is on the CPU
-    changes: Mapping[MatchSpec, Change] = field(default_factory=dict)
+    changes: Mapping[MatchSpec, Replacement] = field(default_factory=dict)
     added: Mapping[MatchSpec, str] = field(default_factory=dict)  # each with its reason
     warnings: tuple[str, ...] = ()
     overrides_written_variant: bool = False
@@ -61,15 +61,15 @@ def _abandoned_channel(families: Sequence[RequestedFamily]) -> LegacyChannel | N
     return next((family.source.legacy for family in families if family.source.legacy and not family.legacy), None)
 
 
-def spec_sets(inputs: CondaInput, *, without_solver: bool = False) -> list[SpecSet]:
-    """At least one, or NoBuildError. `without_solver`, only the first is used, so it spans all majors that fit."""
+def spec_sets(inputs: CondaInput, *, merged: bool = False) -> list[SpecSet]:
+    """At least one, or NoBuildError. With `merged`, the first spans all the majors that fit equally well."""
     families = requested_families(inputs)
     if not families:
         return [SpecSet()]
-    found = _sets_for(inputs, families, without_solver)
+    found = _sets_for(inputs, families, merged)
     if any(map(_may_fall_back, families)):
         families = [family.fallen_back_to_cpu() if _may_fall_back(family) else family for family in families]
-        found += _sets_for(inputs, families, without_solver)
+        found += _sets_for(inputs, families, merged)
     if not found:
         raise _refusal(inputs, [family for family in families if family.on_gpu])
     return found
@@ -79,22 +79,22 @@ def _may_fall_back(family: RequestedFamily) -> bool:
     return family.on_gpu and family.policy.allow_cpu_fallback and not family.written
 
 
-def _sets_for(inputs: CondaInput, families: Sequence[RequestedFamily], without_solver: bool) -> list[SpecSet]:
+def _sets_for(inputs: CondaInput, families: Sequence[RequestedFamily], merged: bool) -> list[SpecSet]:
     on_gpu = [family for family in families if family.on_gpu]
     if not on_gpu:
         return [_spec_set(inputs, families, None)]
-    return [_spec_set(inputs, families, cuda) for cuda in cuda_ranges(inputs, on_gpu, merged=without_solver)]
+    return [_spec_set(inputs, families, cuda) for cuda in cuda_ranges(inputs, on_gpu, merged=merged)]
 
 
 def _spec_set(inputs: CondaInput, families: Sequence[RequestedFamily], cuda: CudaRange | None) -> SpecSet:
     overridden = [family for family in families if not _keeps_written_variant(family, cuda)]
-    changes: dict[MatchSpec, Change] = {}
+    changes: dict[MatchSpec, Replacement] = {}
     added: dict[MatchSpec, str] = {}
 
     for family in families:
         reason = _reason_for_build(family)
         steered = {spec: _steer(spec, family, cuda, drop_build=family in overridden) for spec in family.specs}
-        changes |= {spec: Change(new, reason) for spec, new in steered.items() if new is not spec}
+        changes |= {spec: Replacement(new, reason) for spec, new in steered.items() if new is not spec}
         if not any(spec.name == family.lead for spec in steered.values()):
             added[_steer(MatchSpec(family.lead), family, cuda, drop_build=False)] = reason
 
@@ -108,7 +108,7 @@ def _spec_set(inputs: CondaInput, families: Sequence[RequestedFamily], cuda: Cud
             if change := _change_to_other_package(spec, inputs.catalog, variant_changes=bool(overridden)):
                 changes[spec] = change
         elif not _selector_stays(spec, selector, cuda, variant_changes=bool(overridden)):
-            changes[spec] = Change(None, why_left_out)
+            changes[spec] = Replacement(None, why_left_out)
         elif selector and spec.name == selector.name:
             selector = None  # the user's own says the same
     if selector:
@@ -212,17 +212,17 @@ def _selector_stays(spec: MatchSpec, ours: MatchSpec | None, cuda: CudaRange | N
     return cuda.is_one_release and spec.release == cuda.first
 
 
-def _change_to_other_package(spec: MatchSpec, catalog: CondaCatalog, *, variant_changes: bool) -> Change | None:
+def _change_to_other_package(spec: MatchSpec, catalog: CondaCatalog, *, variant_changes: bool) -> Replacement | None:
     if variant_changes and spec.version and catalog.is_runtime(spec.name):
-        return Change(None, "it belongs to the old build")
+        return Replacement(None, "it belongs to the old build")
     if name := catalog.companion_name(spec.name):
-        return Change(spec.changed(name=name), "conda's name for it")
+        return Replacement(spec.changed(name=name), "conda's name for it")
     family = catalog.family_of_companion(spec.name)
     if family and variant_changes and variant_in(f"{spec.name} {spec.build}"):
         # Left free, the solver matches a companion to its lead's build.
         neutral = (name for pattern, name in family.source.variant_names.items() if fnmatchcase(spec.name, pattern))
         new = spec.without_build().changed(name=next(neutral, spec.name))
-        return Change(new, f"the build that goes with {family.lead}'s")
+        return Replacement(new, f"the build that goes with {family.lead}'s")
     return None
 
 
