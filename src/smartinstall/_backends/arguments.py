@@ -37,8 +37,17 @@ class InstallArguments:
         if self.installer.options.only_deps:  # pip would leave out whatever we named
             arguments += self._in_file("--constraint", [*(self._line(pin, extras=False) for pin in pins), *constraints])
         elif not resolution.request.hashed:  # where the installer would refuse anything that has no hash
-            arguments += [*self.for_pins(pins), *constraints]
+            arguments += [*self.for_pins(pins), *constraints, *self._replacements_and_limits()]
         return self._with_hidden_settings(arguments + self._overrides())
+
+    def _replacements_and_limits(self) -> list[str]:
+        resolution, requirements = self.resolution, []
+        for line, change in resolution.replacements.items():
+            if not line.constraint:
+                requirements.append(" ".join([change.new or "", *map(option_text, line.options)]))
+        limits = (f"{name}=={version}" for name, version in resolution.limits.items())
+        moved = (change.new or "" for line, change in resolution.replacements.items() if line.constraint)
+        return self._in_file("--requirement", requirements) + self._in_file("--constraint", [*moved, *limits])
 
     def follow_up_options(self) -> list[str]:
         """The user's options that also hold for an install of single packages: where to look and where to install."""
@@ -123,7 +132,7 @@ class InstallArguments:
         for name in sorted(superseded - {pin.name for pin in resolution.pins}):
             # A marker that is never true takes a package out.
             lines.append(name if name in resolution.required else f"{name} ; sys_platform == 'never'")
-        return self._in_file("--overrides", lines)
+        return self._in_file("--override", lines)
 
     def _find_links(self) -> list[str]:
         """A page of just the vendor indexes' chosen files. Unlike a URL, it leaves ordinary pins in `pip freeze`."""
@@ -145,7 +154,7 @@ class InstallArguments:
             is_given = any(argument.startswith(f"{name}=") for argument in arguments)
             return self.installer.hidden_by(name) if is_given else []
 
-        files = [f"{name}={value}" for name in ("--constraint", "--overrides") for value in hidden(name)]
+        files = [f"{name}={value}" for name in ("--constraint", "--override") for value in hidden(name)]
         places = [option_text(Option("--find-links", as_url(value))) for value in hidden("--find-links")]
         return [*arguments, *files, *self._in_file("--requirement", places)]
 
