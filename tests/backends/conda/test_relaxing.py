@@ -256,3 +256,12 @@ def test_as_of_is_said_not_to_reach_conda(write, rewrite, cli):
     installing = cli("-r", FILE, "--dry-run", "--installer", "micromamba", "--as-of", "2022-01-01")
     for done in (installing, rewrite(*CPU, "--as-of", "2022-01-01")):
         assert (done.code, "--as-of applies only to `pip:` lists" in done.err) == (0, True), done.err
+
+
+def test_a_refusal_has_the_changes_under_pip_too(write, rewrite, cli, index, profile):
+    write(f"python={PYTHON} pywin32", pip=["torch==2.0.1"])
+    done = rewrite("--machine", profile(world.BLACKWELL), *index.options)
+    assert (done.code, set(changes_in(done))) == (3, {"pywin32", "torch==2.0.1"}), done.err
+    [command] = commands_in(done)
+    assert changes_in(cli(*command)) == changes_in(done)
+    assert cli("rewrite", FILE, "--check").code == 0
