@@ -143,7 +143,7 @@ def test_with_no_gpu_in_sight(mamba, hardware, monkeypatch):
         (["mxnet"], 3, "--installer pip"),
         (["--machine", "gfx1100", "pytorch"], 3, "no ROCm build"),
         (["cupy"], 3, "has no CPU build"),
-        ([*H100, "pytorch=2.14"], 3, "--on-cpu pytorch"),
+        ([*H100, "pytorch=2.14"], 3, "--on-cpu torch"),
         ([*H100, "--require-gpu", "faiss"], 3, "no build of faiss"),
         (["--machine", "a100", "--driver", "470", "pytorch=2.13"], 3, "needs driver 525"),
         ([*H100, "pytorch", "nonesuch"], 3, "nonesuch"),

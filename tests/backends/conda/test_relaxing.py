@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from support.channel import PYTHON, builds, need
 import smartinstall
 from smartinstall._backends.base import Context
 from smartinstall._backends.conda import search
+from smartinstall._backends.conda.program import Program, UnsolvableError
 from smartinstall._formats.rewrite_header import undo_rewrite
 from smartinstall._operations.rewrite.environment import environment_would_change
 from smartinstall._system.settings import load_settings
@@ -186,16 +188,31 @@ def test_with_no_way_out_there_is_no_advice(write, rewrite, specs, machine, said
 
 
 @pytest.mark.parametrize("specs", ["python=3.8 pytorch=1.12.1 ancient", "old-trainer"])
-def test_relax_never_gives_up_the_gpu(write, rewrite, cli, specs):
-    write(specs)
-    done = rewrite(*BLACKWELL, "--relax")
+def test_the_cpu_comes_last(write, rewrite, cli, specs):
+    text = write(specs)
+    done = rewrite(*BLACKWELL)
     [command] = commands_in(done)
-    assert (done.code, command[-2:]) == (3, ["--on-cpu", "pytorch"]), done.err
-    assert cli(*command).code == 0
+    assert (done.code, command[-2:], cli(*command).code) == (3, ["--on-cpu", "torch"], 0), done.err
+
+    FILE.write_text(text)
+    assert "--relax puts torch on the CPU" in rewrite(*BLACKWELL, "--relax").err
+    relaxed = FILE.read_text()
+    assert (cli("rewrite", FILE, "--check").code, rewrite("-U").code, FILE.read_text()) == (0, 0, relaxed)
+    planned = cli("-r", FILE, "--dry-run", "--json", "--installer", "micromamba", *BLACKWELL)
+    assert planned.builds == ["pytorch 1.12.1 cpu"]
+
+
+def test_every_spec_that_matches_nothing_is_named_at_once(years, program):
+    found = replace(Program.find(program, ()), lists_every_fault=True)
+    arguments = ["--prefix=env", f"--channel={years}", "--override-channels", "zlib=0.1", "tqdm", "numpy=1.21.6=h9"]
+    with pytest.raises(UnsolvableError) as failure:
+        found.dry_run("create", arguments, {})
+    assert failure.value.unmatched == {"zlib", "numpy"}
 
 
 def test_a_search_that_gives_up_says_so(write, rewrite, monkeypatch):
     monkeypatch.setattr(search, "SECONDS", 0)
+    monkeypatch.setattr(search, "SOLVES", 0)
     write(EXPORT)
     done = rewrite(*MAC, "--relax")
     assert (done.code, "gave up after" in done.err, commands_in(done)) == (3, True, [])
@@ -224,6 +241,13 @@ def test_only_a_check_with_upgrade_solves(write):
     assert not environment_would_change(context, FILE, data, [])
     with pytest.raises(smartinstall.NoBuildError):
         environment_would_change(context, FILE, data, ["-U"])
+
+
+def test_a_plain_check_does_not_refuse_what_relax_may_mend(write, rewrite):
+    write(OLD)
+    rewrite(*BLACKWELL, "--relax")
+    edited = FILE.read_bytes().replace(b"- pytorch=1.12.1", b"- pytorch=1.13")
+    assert environment_would_change(Context.load(load_settings({})), FILE, edited, [])
 
 
 def test_wheels_get_a_python_that_solves(write, rewrite, index, profile):

@@ -17,10 +17,10 @@ from ..._environment.interpreter import inspect, locate
 from ..._formats.match_spec import MatchSpec, python_among
 from ..._formats.options import Effect
 from ..._formats.request import Request
+from ..._formats.rewrite_header import RewriteHeader
 from ..._machine.detect import host
 from ..._machine.model import Machine, Target
 from ..._machine.target import find_target, restrict_to_environment
-from ..._model.changes import Change
 from ..._model.errors import NoBuildError, ProofError, SmartinstallError, UsageError
 from ..._model.metadata import applies
 from ..._model.releases import Link
@@ -39,10 +39,9 @@ from . import interrupted
 from .families import CondaInput, Records, RequestedFamily, families_on_cpu, release_of, variant_of
 from .pip_requirements import resolver_with
 from .program import Program, UnsolvableError, subdir, without_tokens
-from .relaxing import AS_OF_WARNING, Relaxer, as_shown, recorded_changes
+from .relaxing import AS_OF_WARNING, Relaxer, Way, as_shown, recorded_changes
 from .request import CondaRequest, DividedDependencies, divide, read_request, with_python
 from .resolver import CondaResolver
-from .search import Changes
 from .solver import Destination, Solution, Solver
 from .spec_sets import SpecSet
 from .trials import Conflict, try_request
@@ -69,6 +68,7 @@ class CondaBackend:
     inputs: CondaInput  # without the requirements in pip's format, whose markers may need a solve
     pip_request: Request | None  # the `pip:` lists of an environment file
     dry_run: bool
+    earlier: RewriteHeader | None = None  # of an environment file that was rewritten for this hardware
 
     @property
     def name(self) -> str:
@@ -82,12 +82,12 @@ class CondaBackend:
 
     def resolve(self) -> Resolution:
         resolver = resolver_with(self.solver.request.requirements, self.solver, self.inputs)
-        changes: tuple[Change, ...] = ()
+        way = Way({})
         notes: Sequence[str] = ()
         try:
             solution = resolver.resolve()
         except (NoBuildError, UnsolvableError) as refusal:
-            solution, changes, notes = self._relax(resolver, refusal)
+            solution, way, notes = self._relax(resolver, refusal)
         if self.context.settings.as_of:
             notes = [*notes, AS_OF_WARNING]
         self._refuse_to_overwrite_pip(solution)
@@ -107,7 +107,8 @@ class CondaBackend:
             devices=tuple(self._device(family, records) for family in spec_set.families),
             satisfied=not solution.has_changes,
             warnings=(*target.assumptions, *spec_set.warnings, *notes),
-            changes=changes,
+            changes=as_shown(way.changes),
+            on_cpu=way.on_cpu,
             rejected=(*spec_set.rejected, *solution.rejected),
             conda=CondaDetails(
                 specs=tuple(without_tokens(str(spec)) for spec in solution.specs),
@@ -119,13 +120,12 @@ class CondaBackend:
             solution=solution,
         )
 
-    def _relax(
-        self, resolver: CondaResolver, refusal: SmartinstallError
-    ) -> tuple[Solution, tuple[Change, ...], Sequence[str]]:
+    def _relax(self, resolver: CondaResolver, refusal: SmartinstallError) -> tuple[Solution, Way, Sequence[str]]:
         """With --relax: the solution, the changes that it takes, and warnings. Otherwise raises the refusal."""
 
         def solve(spec_set: SpecSet, specs: Sequence[MatchSpec], target: Target) -> Records:
-            return replace(self.solver, target=target).dry_run(spec_set, specs, from_scratch=True).records
+            solver = replace(self.solver, target=target, program=replace(self.solver.program, lists_every_fault=True))
+            return solver.dry_run(spec_set, specs, from_scratch=True).records
 
         def confirm(inputs: CondaInput) -> Solution | None:
             with suppress(UnsolvableError):
@@ -133,7 +133,7 @@ class CondaBackend:
             return None
 
         inputs, conflict = resolver.inputs, None
-        earlier = self._recorded_changes(inputs)
+        earlier = recorded_changes(self.earlier, inputs) if self.earlier and not self.solver.request.upgrade else {}
         if earlier or not self.solver.offline:  # offline, what the cache lacks would look like a conflict
             with suppress(NoBuildError):
                 conflict = None if any(spec.url for spec in inputs.specs) else try_request(inputs, solve)
@@ -142,20 +142,13 @@ class CondaBackend:
         relaxer = Relaxer(context=self.context, inputs=inputs, solve=solve, confirm=confirm)
         outcome = relaxer.look_for_ways_out(conflict, earlier)
         if outcome.result and self.context.settings.relax:
-            return outcome.result, as_shown(outcome.ways[0].changes), outcome.notes
+            return outcome.result, outcome.ways[0], outcome.warnings
         if outcome.ways and self.pip_request:
             outcome = replace(outcome, notes=[*outcome.notes, "The `pip:` lists have not been checked yet"])
         worded = outcome.refusal(self.context, refusal, conflict)
         if isinstance(refusal, UnsolvableError) and not outcome.ways:  # it has nothing to do with this machine
             raise SmartinstallError(worded.message, worded.hints)
         raise worded
-
-    def _recorded_changes(self, inputs: CondaInput) -> Changes:
-        header = self.solver.request.file.header if self.solver.request.file else None
-        target = with_python(inputs.target, inputs.python)
-        if header and header.is_for(target, self.context.catalog) and not self.solver.request.upgrade:
-            return recorded_changes(header, inputs)
-        return {}
 
     def _pins(self, family: RequestedFamily, records: Mapping[str, PackageRecord]) -> Iterator[Pin]:
         for record in (records[name] for name in family.source.packages if name in records):
@@ -294,11 +287,14 @@ def open_conda_backend(context: Context, arguments: Sequence[str]) -> CondaBacke
     """Look at the request, the environment and the machine. The solver is not asked until `resolve`."""
     settings, catalog = context.settings, CondaCatalog(context.catalog)
     request = read_request(arguments, catalog)
-    if request.file and request.file.header and request.file.header.record.get("relax"):
-        context = context.with_settings(relax=True)  # the install is planned from the lines that were set aside
     program = Program.find(settings.installer, request.options)
     name, prefix = _find_environment(request, settings, program)
     target = _find_target(settings)
+    header = request.file.header if request.file else None
+    is_for_target = header and header.is_for(with_python(target, python_among(request.specs)), context.catalog)
+    if header:
+        context = _with_recorded_settings(context, header, in_full=bool(is_for_target) and not request.upgrade)
+        settings = context.settings
     exists = prefix is not None and subdir(target.machine) == subdir(host()) and _is_environment(prefix)
     lost = _recover(context, prefix) if prefix and exists else {}
     present = installed_records(prefix if exists else None)
@@ -338,8 +334,22 @@ def open_conda_backend(context: Context, arguments: Sequence[str]) -> CondaBacke
         offline=settings.offline,
     )
     return CondaBackend(
-        context=context, solver=solver, inputs=inputs, pip_request=pip_request, dry_run=settings.dry_run
+        context=context,
+        solver=solver,
+        inputs=inputs,
+        pip_request=pip_request,
+        dry_run=settings.dry_run,
+        earlier=header if is_for_target else None,
     )
+
+
+def _with_recorded_settings(context: Context, header: RewriteHeader, *, in_full: bool) -> Context:
+    """An install is planned from the lines that a rewrite set aside, so it needs what that rewrite was allowed."""
+    settings = context.settings
+    context = context.with_settings(relax=settings.relax or bool(header.record.get("relax")))
+    if not in_full:
+        return context
+    return context.with_settings(on_cpu=settings.on_cpu or header.words("on_cpu"), as_of=settings.as_of or header.as_of)
 
 
 def _recover(context: Context, prefix: Path) -> Records:

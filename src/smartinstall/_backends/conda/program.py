@@ -64,6 +64,7 @@ class Program:
     path: str
     configuration: tuple[str, ...]  # the options that say where its settings and its environments are
     seconds: float = _SOLVE_SECONDS  # that one command may take
+    lists_every_fault: bool = False  # of a failed solve, though that may take a second run
 
     @classmethod
     def find(cls, installer: str, options: Sequence[str]) -> "Program":
@@ -115,7 +116,12 @@ class Program:
 
     def dry_run(self, verb: str, arguments: Sequence[str], variables: Mapping[str, str]) -> DryRun:
         """Raises UnsolvableError."""
-        answer = self._ask([verb], ["--dry-run", *arguments], variables)
+        try:
+            answer = self._ask([verb], ["--dry-run", *arguments], variables)
+        except UnsolvableError as error:
+            if self.lists_every_fault and self.name == "conda" and len(error.blamed) == len(error.unmatched) == 1:
+                raise self._with_every_fault(error, [verb, "--dry-run", *arguments], variables) from None
+            raise
         actions = answer.get("actions") or {}
         fetched = {entry["name"]: entry for entry in actions.get("FETCH", ())}
         linked = [_record(entry | fetched.get(entry["name"], {})) for entry in actions.get("LINK", ())]
@@ -124,6 +130,14 @@ class Program:
             linked={record.name: record for record in linked},
             unlinked=frozenset(entry["name"] for entry in actions.get("UNLINK", ())),
         )
+
+    def _with_every_fault(
+        self, error: UnsolvableError, arguments: Sequence[str], variables: Mapping[str, str]
+    ) -> UnsolvableError:
+        """conda names only the first spec that no package matches. Its debug log has all, but comes with no JSON."""
+        log = capture([self.path, *arguments], timeout=self.seconds, env={**variables, "CONDA_VERBOSITY": "3"}).stderr
+        blamed = _blamed({}, log) | dict.fromkeys(error.unmatched, True)
+        return UnsolvableError(error.message, error.hints, error.missing, blamed)
 
     def _ask(self, command: Sequence[str], arguments: Sequence[str], variables: Mapping[str, str]) -> Any:
         result = capture([self.path, *command, "--json", *arguments], timeout=self.seconds, env=variables)

@@ -1,15 +1,16 @@
 """What follows when a request does not solve: with --relax the changes that make it, or else a refusal with them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
+from ..._catalog.conda import CondaFamily
 from ..._formats.match_spec import parse_match_spec
 from ..._formats.rewrite_header import RewriteHeader, damaged_record
 from ..._model.changes import Change, WayOut
 from ..._model.errors import NoBuildError, SmartinstallError
+from ..._model.text import listed
 from ..base import Context, Started
 from ..way_out import refusal_with
 from .families import CPU_HINT, CondaInput, requested_families
@@ -27,7 +28,11 @@ class Way(NamedTuple):
     """One that was seen to solve."""
 
     changes: Changes
-    on_cpu: tuple[str, ...] = ()  # the leads that give up the GPU
+    on_cpu: tuple[str, ...] = ()  # the frameworks that give up the GPU, by pip's names, which conda's side knows too
+
+    def applied_to(self, inputs: CondaInput) -> CondaInput:
+        families = {family.name for family in inputs.catalog.families if family.family.lead in self.on_cpu}
+        return replace(inputs, specs=changed(inputs.specs, self.changes), on_cpu=inputs.on_cpu | families)
 
     def as_shown(self) -> WayOut:
         return WayOut(as_shown(self.changes), on_cpu=self.on_cpu)
@@ -36,21 +41,28 @@ class Way(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Outcome(Generic[_T]):
     ways: Sequence[Way] = ()  # the best first
-    result: _T | None = None  # of the request with the best way's changes, unless that way gives up a GPU
+    result: _T | None = None  # of the request, the best way
     notes: Sequence[str] = ()  # on the limits of the search
     is_complete: bool = False  # the search ran to its end
     failure: SmartinstallError | None = None  # of the program or a channel, if that ended it
 
+    @property
+    def warnings(self) -> list[str]:
+        """For when --relax takes the best way."""
+        on_cpu = self.ways[0].on_cpu
+        lost_gpu = [f"--relax puts {listed(on_cpu)} on the CPU, as nothing was found that solves for the GPU"]
+        return [*(lost_gpu if on_cpu else ()), *self.notes]
+
     def refusal(
-        self, context: Context, cause: SmartinstallError, conflict: Conflict, further: Sequence[Change] = ()
+        self, context: Context, cause: SmartinstallError, conflict: Conflict, further: WayOut | None = None
     ) -> NoBuildError:
-        """`further` are the changes that the best way takes beyond conda's specs."""
+        """`further` is what the best way takes beyond conda's specs."""
         hints = [hint for hint in cause.hints if hint != CPU_HINT or not (self.ways or self.is_complete)]
-        if self.result and conflict.refusal is None:
+        if self.result and not self.ways[0].on_cpu and conflict.refusal is None:
             hints = []  # the reasons beside the changes say it better than the solver's tree does
         ways = [way.as_shown() for way in self.ways]
-        if further:
-            ways = [ways[0]._replace(changes=(*ways[0].changes, *further))]
+        if further and (further.changes or further.on_cpu):
+            ways = [WayOut((*ways[0].changes, *further.changes), on_cpu=(*ways[0].on_cpu, *further.on_cpu))]
         refusal = refusal_with(context, NoBuildError(cause.message, hints), ways)
         worded = NoBuildError(refusal.message, [*refusal.hints, *(f"{note}." for note in self.notes)])
         worded.ways_out = refusal.ways_out
@@ -95,48 +107,46 @@ class Relaxer(Generic[_T]):
                     return Outcome(ways=[Way(found.changes)], result=result, notes=[_CUT_SHORT])
                 ways = [Way(found.changes), *self._as_written_on_cpu(found.changes, solve)]
                 return Outcome(ways=ways, result=result, is_complete=True)
-        on_cpu = list(self._on_cpu(solve))
+        on_cpu = self._on_cpu(solve)
         notes = [f"Other versions do not help{' on the GPU' if on_cpu else ''}, as {obstacle}"] if obstacle else []
-        return Outcome(ways=on_cpu, notes=notes, is_complete=True)
+        if on_cpu is None:
+            return Outcome(notes=notes, is_complete=True)
+        return Outcome(ways=[on_cpu[0]], result=on_cpu[1], notes=notes, is_complete=True)
 
     def _report(self, activity: str) -> None:
         self.context.on_event(Started(activity))
 
-    def _inputs_for(self, way: Way) -> CondaInput:
-        inputs = self.inputs
-        families = {family.name for family in inputs.catalog.families if family.lead in way.on_cpu}
-        return replace(inputs, specs=changed(inputs.specs, way.changes), on_cpu=inputs.on_cpu | families)
-
     def _confirmed(self, way: Way) -> _T | None:
         try:
-            return self.confirm(self._inputs_for(way))
+            return self.confirm(way.applied_to(self.inputs))
         except NoBuildError:
             return None
 
     def _as_written_on_cpu(self, changes: Changes, solve: Solve) -> list[Way]:
         """For a user to whom the pins matter more than the GPU."""
         families = [family for family in requested_families(self.inputs) if changes.keys() & family.lead_specs]
-        way = Way({}, tuple(family.lead for family in families if family.on_gpu))
+        way = Way({}, tuple(each.family.family.lead for each in families if each.on_gpu))
         if way.on_cpu and not self.context.settings.relax and not self.inputs.require_gpu:
             with suppress(OutOfTimeError, SmartinstallError):
-                if isinstance(try_request(self._inputs_for(way), solve), Solved):
+                if isinstance(try_request(way.applied_to(self.inputs), solve), Solved):
                     return [way]
         return []
 
-    def _on_cpu(self, solve: Solve) -> Iterator[Way]:
+    def _on_cpu(self, solve: Solve) -> tuple[Way, _T] | None:
         """The first that works: one framework alone, and then all."""
-        leads = [] if self.inputs.require_gpu else self._leads_on_gpu(solve)
-        for on_cpu in dict.fromkeys(chain(((lead,) for lead in leads), [tuple(leads)] if leads else [])):
+        names = [] if self.inputs.require_gpu else [family.family.lead for family in self._families_on_gpu(solve)]
+        for on_cpu in dict.fromkeys(filter(None, [*((name,) for name in names), tuple(names)])):
             self._report("Trying the CPU")
-            inputs = self._inputs_for(Way({}, on_cpu))
+            inputs = Way({}, on_cpu).applied_to(self.inputs)
             with suppress(NoBuildError, DeadEndError):  # the first if it has no CPU build
                 outcome = try_request(inputs, solve)
                 found = search(inputs, outcome, solve, self._report) if isinstance(outcome, Conflict) else Found({})
-                if self._confirmed(way := Way(found.changes, on_cpu)):
-                    yield way
-                    return
+                way = Way(found.changes, on_cpu)
+                if result := self._confirmed(way):
+                    return way, result
+        return None
 
-    def _leads_on_gpu(self, solve: Solve) -> list[str]:
+    def _families_on_gpu(self, solve: Solve) -> list[CondaFamily]:
         inputs = self.inputs
         families = requested_families(inputs)
         has_cuda = inputs.target.variant or any(gpu.vendor == "nvidia" for gpu in inputs.target.machine.gpus)
@@ -144,8 +154,8 @@ class Relaxer(Generic[_T]):
             with suppress(NoBuildError):
                 outcome = try_request(replace(inputs, on_cpu=frozenset(inputs.catalog.wheels.families)), solve)
                 if isinstance(outcome, Solved):
-                    return [spec.name for spec in outcome.brought_in]
-        return [family.lead for family in families if family.on_gpu]
+                    return [family.family for family in outcome.spec_set.families]
+        return [family.family for family in families if family.on_gpu]
 
 
 def as_shown(changes: Changes) -> tuple[Change, ...]:

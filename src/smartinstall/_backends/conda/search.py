@@ -22,8 +22,8 @@ from .spec_sets import Replacement, SpecSet
 from .trials import Conflict, Solve, Solved, try_request
 
 SECONDS = 30
-# Where one solve takes longer than _QUICK seconds, as conda's do, so little time would never find anything.
-_QUICK, _SLOW_SOLVES, _SLOW_SECONDS = 3, 25, 180
+# Where solves are slow, as conda's are, that would never find anything. So it is time for so many, up to a limit.
+SOLVES, _MOST_SECONDS = 20, 180
 _MANY = 12  # pins, among which the solver would take too long to blame one after the other
 _PATIENCE = 2  # conflicts, after which so many pins are all loosened at once
 _SYSTEMS = (("linux", "x86_64"), ("windows", "x86_64"), ("macos", "aarch64"), ("macos", "x86_64"))
@@ -57,7 +57,7 @@ class Clock:
     def limiting(self, solve: Solve) -> Solve:
         def limited(spec_set: SpecSet, specs: Sequence[MatchSpec], target: Target) -> Records:
             each = self.elapsed / self._solves if self._solves else 0
-            allowed = SECONDS if each <= _QUICK else min(_SLOW_SOLVES * each, _SLOW_SECONDS)
+            allowed = max(SECONDS, min(SOLVES * each, _MOST_SECONDS))
             if self.elapsed + 2 * each > allowed:  # for this solve, and the one that confirms the result
                 raise OutOfTimeError
             self._solves += 1

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..._backends.base import Context
 from ..._backends.conda.families import CondaInput, families_on_cpu
-from ..._backends.conda.relaxing import AS_OF_WARNING, as_record, as_shown, recorded_changes
+from ..._backends.conda.relaxing import as_record, as_shown, recorded_changes
 from ..._backends.conda.request import divide, with_python
 from ..._backends.conda.search import changed
 from ..._catalog.conda import CondaCatalog
@@ -14,12 +14,14 @@ from ..._formats.environment_file import EnvironmentFile, ListEdits
 from ..._formats.match_spec import MatchSpec, python_among
 from ..._formats.request import Request
 from ..._formats.rewrite_header import AddedLine
+from ..._machine.model import Target
 from ..._machine.target import find_target
+from ..._model.changes import WayOut
 from ..._model.errors import NoBuildError
 from ..._resolve.resolution import Resolution
 from .environment_choice import Choice, Chooser
 from .environment_edits import EnvironmentEditor
-from .record import Rewritten, make_record, recorded_target, settings_record, with_recorded_settings
+from .record import Rewritten, changes_record, make_record, recorded_target, settings_record, with_recorded_settings
 
 
 def rewrite_environment(
@@ -33,10 +35,8 @@ def rewrite_environment(
     earlier = None if options.options.has("--upgrade") else header
     if header:
         context = with_recorded_settings(context, header)
-    channels = [item.value for item in file.channels]
-    asked = rewrite_header.digest(settings_record(context.settings), channels, file.dependencies.digest())
     same_folder = destination.parent.resolve() == path.parent.resolve()
-    if earlier and same_folder and _digest(asked, earlier.added) == earlier.record.get("asked"):
+    if earlier and same_folder and _digest(context, file, earlier.added) == earlier.record.get("asked"):
         return Rewritten(data)
 
     target = with_python(
@@ -46,7 +46,7 @@ def rewrite_environment(
     dependencies = divide(file.dependencies, catalog, target.machine)
     inputs = CondaInput(
         specs=(*dependencies.specs, *dependencies.implied),
-        channels=tuple(channels),
+        channels=tuple(item.value for item in file.channels),
         target=target,
         catalog=catalog,
         on_cpu=families_on_cpu(context.settings.on_cpu, catalog),
@@ -62,40 +62,57 @@ def rewrite_environment(
         on = with_python(target, python)
         editor = EnvironmentEditor(pip_context, file, on, catalog, dependencies, choice, ListEdits(file))
         editor.edit_conda_items()
-        return editor, editor.edit_pip_items(options, earlier, destination.parent)
+        try:
+            return editor, editor.edit_pip_items(options, earlier, destination.parent)
+        except NoBuildError as refusal:
+            raise choice.refusal.beside(refusal) if choice.refusal else refusal from None
 
     python = python_among(changed(inputs.specs, choice.relaxed))
-    try:
-        editor, resolution = edit(choice, python)
-    except NoBuildError as refusal:
-        raise choice.refusal.beside(refusal) if choice.refusal else refusal from None
+    editor, resolution = edit(choice, python)
     if resolution and resolution.pins and len(python.release) < 2:
         if settled := chooser.with_one_python(choice, editor.target.machine.python):
             editor, resolution = edit(*settled)
         editor.pin_python()
-    pins, pip_changes = (resolution.pins, resolution.changes) if resolution else ((), ())
+    under_pip = WayOut(resolution.changes, on_cpu=resolution.on_cpu) if resolution else WayOut()
     if choice.refusal:
-        raise choice.refusal.with_changes(pip_changes)
+        raise choice.refusal.with_changes(under_pip)
 
     warnings = tuple(editor.warnings(resolution, same_folder=same_folder))
-    if context.settings.as_of and dependencies.conda:
-        warnings += (AS_OF_WARNING,)
     if not editor.edits:
         return Rewritten(file.encode(file.text), warnings)
-    record = make_record(context, editor.target, pins) | {"asked": _digest(asked, editor.edits.added)}
-    if choice.relaxed:
-        record |= {"hardware": rewrite_header.hardware_digest(target, context.catalog)}
-        record |= {"relaxed": as_record(choice.relaxed)}
-    text = rewrite_header.with_record(editor.edits.render(), record)
-    return Rewritten(file.encode(text), warnings, (*as_shown(choice.relaxed), *pip_changes), pins)
+    context = context.with_settings(on_cpu=(*context.settings.on_cpu, *choice.on_cpu, *under_pip.on_cpu))
+    text = rewrite_header.with_record(editor.edits.render(), _record(context, editor, resolution, target))
+    changes = (*as_shown(choice.relaxed), *under_pip.changes)
+    return Rewritten(file.encode(text), warnings, changes, resolution.pins if resolution else ())
+
+
+def _record(
+    context: Context, editor: EnvironmentEditor, resolution: Resolution | None, as_written: Target
+) -> dict[str, object]:
+    """`as_written` has the Python of the user's own lines, as the target of an install will."""
+    record = make_record(context, editor.target, resolution.pins if resolution else ())
+    record |= changes_record(resolution) | {"asked": _digest(context, editor.file, editor.edits.added)}
+    if context.settings.relax or context.settings.as_of:
+        record["hardware"] = rewrite_header.hardware_digest(as_written, context.catalog)
+    if editor.choice.relaxed:
+        record["relaxed"] = as_record(editor.choice.relaxed)
+    return record
 
 
 def environment_would_change(context: Context, path: Path, data: bytes, arguments: Sequence[str]) -> bool:
     """Only -U asks the solver, so that a plain check gives one answer on any computer."""
     solves = Request.from_arguments(arguments).options.has("--upgrade")
-    return rewrite_environment(context, path, data, arguments, path, solves=solves).data != data
+    try:
+        return rewrite_environment(context, path, data, arguments, path, solves=solves).data != data
+    except NoBuildError:
+        header = EnvironmentFile(path, data).header
+        if not solves and header and header.record.get("relax"):
+            return True  # it was edited, and the solver may well find a way again
+        raise
 
 
-def _digest(asked: str, added: Iterable[AddedLine]) -> str:
+def _digest(context: Context, file: EnvironmentFile, added: Iterable[AddedLine]) -> str:
     """Of what the user wrote and what we added. It is in users' files, so it must never change."""
+    channels = [item.value for item in file.channels]
+    asked = rewrite_header.digest(settings_record(context.settings), channels, file.dependencies.digest())
     return rewrite_header.digest(asked, *sorted(line.code.strip() for line in added if line.code.strip()))

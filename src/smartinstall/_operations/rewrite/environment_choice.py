@@ -10,14 +10,14 @@ from pathlib import Path
 from ..._backends.base import Caution, Context, Started
 from ..._backends.conda.families import CondaInput, Records
 from ..._backends.conda.program import Program, UnsolvableError, subdir, virtual_package_overrides
-from ..._backends.conda.relaxing import Outcome, Relaxer
+from ..._backends.conda.relaxing import Outcome, Relaxer, Way
 from ..._backends.conda.search import Changes, changed
 from ..._backends.conda.spec_sets import SpecSet, spec_sets
 from ..._backends.conda.trials import Conflict, Solved, try_request
 from ..._formats.environment_file import EnvironmentFile
 from ..._formats.match_spec import MatchSpec
 from ..._machine.model import Target
-from ..._model.changes import Change
+from ..._model.changes import WayOut
 from ..._model.errors import NoBuildError, SmartinstallError
 from ..._model.text import dotted, numbers
 from .environment_channels import NO_DEFAULTS, channels_after, with_channel
@@ -34,7 +34,7 @@ class PendingRefusal:
     conflict: Conflict
     outcome: Outcome[Solved]
 
-    def with_changes(self, further: Sequence[Change] = ()) -> NoBuildError:
+    def with_changes(self, further: WayOut | None = None) -> NoBuildError:
         return self.outcome.refusal(self.context, self.cause, self.conflict, further)
 
     def beside(self, pip_refusal: NoBuildError) -> NoBuildError:
@@ -46,6 +46,7 @@ class PendingRefusal:
 class Choice:
     spec_set: SpecSet  # for the user's specs as `relaxed` leaves them
     relaxed: Changes = field(default_factory=dict)
+    on_cpu: tuple[str, ...] = ()  # the frameworks that --relax took off the GPU
     records: Records = field(default_factory=dict)  # what the solver chose; empty if it was not asked
     brought_in: tuple[MatchSpec, ...] = ()  # the leads that only the solver knew to be needed
     warnings: Sequence[str] = ()
@@ -83,7 +84,7 @@ class Chooser:
         self.context.on_event(Started(f"Solving with {self._program.name}"))
         first = try_request(self.inputs, self._solve)
         if isinstance(first, Solved):
-            return _choice_of(first, {})
+            return _choice_of(first, Way({}))
         relaxer = Relaxer(context=self.context, inputs=self.inputs, solve=self._solve, confirm=self._solved)
         outcome = relaxer.look_for_ways_out(first, earlier, again=again)
         if outcome.failure and first.refusal:  # so the solver never had its say
@@ -94,7 +95,7 @@ class Chooser:
         refusal = PendingRefusal(self.context, cause, first, outcome)
         if outcome.result is None:
             raise refusal.with_changes()
-        choice = replace(_choice_of(outcome.result, outcome.ways[0].changes), warnings=outcome.notes)
+        choice = replace(_choice_of(outcome.result, outcome.ways[0]), warnings=outcome.warnings)
         return choice if self.context.settings.relax else replace(choice, refusal=refusal)
 
     def with_one_python(self, choice: Choice, preferred: str) -> tuple[Choice, MatchSpec] | None:
@@ -104,10 +105,9 @@ class Chooser:
         if chosen == preferred:
             return None
         python = MatchSpec("python", f"{dotted(numbers(preferred))}.*")
+        inputs = Way(choice.relaxed, choice.on_cpu).applied_to(self.inputs)
         with suppress(SmartinstallError):
-            if solved := self._solved(
-                replace(self.inputs, specs=(python, *changed(self.inputs.specs, choice.relaxed)))
-            ):
+            if solved := self._solved(replace(inputs, specs=(python, *inputs.specs))):
                 return replace(choice, spec_set=solved.spec_set, brought_in=solved.brought_in), python
         return choice, MatchSpec("python", f"{chosen}.*")
 
@@ -121,7 +121,7 @@ class Chooser:
             program = Program.find(self.context.settings.installer, ())
         except SmartinstallError as error:
             raise SmartinstallError(error.message) from None  # its advice is for an install
-        return replace(program, seconds=_SOLVE_SECONDS)
+        return replace(program, seconds=_SOLVE_SECONDS, lists_every_fault=True)
 
     def _solve(self, spec_set: SpecSet, specs: Sequence[MatchSpec], target: Target) -> Records:
         """As `conda env create` would on the target, for the file as it would be written."""
@@ -159,5 +159,11 @@ class Chooser:
             return self._program.dry_run("create", [f"--prefix={Path(folder, 'env')}", *arguments], variables).linked
 
 
-def _choice_of(solved: Solved, relaxed: Changes) -> Choice:
-    return Choice(spec_set=solved.spec_set, relaxed=relaxed, records=solved.records, brought_in=solved.brought_in)
+def _choice_of(solved: Solved, way: Way) -> Choice:
+    return Choice(
+        spec_set=solved.spec_set,
+        relaxed=way.changes,
+        on_cpu=way.on_cpu,
+        records=solved.records,
+        brought_in=solved.brought_in,
+    )

@@ -7,6 +7,7 @@ from pathlib import Path
 from ..._backends.base import Context
 from ..._backends.conda import legacy_pytorch
 from ..._backends.conda.program import without_tokens
+from ..._backends.conda.relaxing import AS_OF_WARNING
 from ..._backends.conda.request import DividedDependencies
 from ..._backends.conda.spec_sets import Replacement, SpecSet
 from ..._backends.opening import open_for_new_environment
@@ -161,6 +162,13 @@ class EnvironmentEditor:
             yield from self.target.assumptions
         yield from self.spec_set.warnings
         yield from self.choice.warnings
+        as_of = self.context.settings.as_of
+        if as_of and dependencies.conda:
+            yield AS_OF_WARNING
+        unread = [line for line in dependencies.pip.values() if not self._is_resolved_with_pip(line)]
+        if unread:
+            undated = ", and --as-of has no say over them" if as_of else ""
+            yield f"Beside a framework from conda, the other packages under `pip:` are unchecked{undated}"
 
         markers = marker_environment(self.target.machine)
         requirements = filter(None, (line.requirement for line in dependencies.pip_file.walk()))
