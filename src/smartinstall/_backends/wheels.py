@@ -156,7 +156,7 @@ class WheelBackend:
             return True
         # A name that no index has is most likely a slip, or private. That is for the installer to report.
         if resolution.not_found:
-            return self.for_new_environment and check and bool(resolution.pins)
+            return self.context.is_rewriting and check and bool(resolution.pins)
         return check or (resolution.in_doubt and bool(resolution.pins))
 
     @cached_property
@@ -195,6 +195,7 @@ class WheelBackend:
             # A new environment has nothing to keep, and what is installed may be from after the day.
             upgrade=self.options.upgrade or self.for_new_environment or bool(settings.as_of),
             no_deps=self.options.no_deps or self.request.has_lock,
+            for_plain_installer=context.is_rewriting,
             as_of=settings.as_of,
             revisions=revisions,
             explain=settings.explain,

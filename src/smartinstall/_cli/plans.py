@@ -2,29 +2,37 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 
 from .._backends.base import Backend, Caution, Event, Progress, Resolved, Started
+from .._model.errors import NoBuildError
+from .._model.text import listed
+from .._model.variant import CPU, Variant
 from .._resolve.resolution import CondaDetails, Pin, Resolution
 from .._system.settings import Settings
 from . import output
+
+Say = Callable[[str], None]
 
 
 class Reporter:
     """The `on_event` of the command line. Under --json, standard output gets nothing but the JSON."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, *, refusal_as_json: bool = False) -> None:
+        self._settings, self._shows_refusal_as_json = settings, refusal_as_json
         self._activity, self._whole_run = ExitStack(), ExitStack()
 
     def __enter__(self) -> "Reporter":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._activity.close()
         self._whole_run.close()
+        if isinstance(error, NoBuildError) and self._shows_refusal_as_json:
+            ways_out = [way.to_dict() for way in error.ways_out]
+            output.result_json({"format": 1, "error": error.message, "hints": error.hints, "ways_out": ways_out})
 
     def __call__(self, event: Event) -> None:
         self._activity.close()
@@ -40,6 +48,7 @@ class Reporter:
         elif isinstance(event, Caution):
             output.warning(event.message)
         elif isinstance(event, Resolved):
+            output.changes(event.resolution.changes, output.progress if as_json else output.result)
             if not as_json:
                 _show_plan(event.backend, event.resolution, explain=self._settings.explain)
             for line in event.resolution.warnings:
@@ -64,11 +73,12 @@ def _show_plan(backend: Backend, resolution: Resolution, *, explain: bool) -> No
     if not resolution.pins and not resolution.conda:
         say = output.result if backend.dry_run else output.progress
         say(f"Nothing here is bound to hardware, so the request goes to {backend.name}")
+        _show_limits(resolution, say)
         return
     machine, destination = resolution.target.machine, backend.destination(resolution)
     python = resolution.conda.python if resolution.conda else machine.python
     place = _shortened(destination) if destination else "a new environment"
-    output.result(f"Machine  {machine} -> {resolution.tag}")
+    output.result(f"Machine  {machine} -> {_outcome(resolution)}")
     output.result(f"Into     {place} (Python {python})" if python else f"Into     {place}")
     if resolution.conda:
         _show_conda_packages(resolution, resolution.conda)
@@ -80,10 +90,41 @@ def _show_plan(backend: Backend, resolution: Resolution, *, explain: bool) -> No
             output.result(f"  {rejection}")
 
 
-def _show_wheels(resolution: Resolution, *, with_urls: bool) -> None:
-    rows = [(pin.name_with_extras, _version(pin), pin.note) for pin in resolution.pins]
+def _outcome(resolution: Resolution) -> str:
+    """The machine's tag, unless the plan takes other variants than that."""
+    tag = Variant.parse(resolution.tag)
+    variants = [device.builds[0].variant for device in resolution.devices]
+    if tag is None or all(map(tag.agrees_with, variants)):
+        return resolution.tag
+    shown: list[Variant] = []
+    for variant in sorted(variants, key=lambda each: -len(each.version)):  # cu126 speaks for cu12 too
+        if not any(map(variant.agrees_with, shown)):
+            shown.append(variant)
+    return ", ".join(map(str, shown))
+
+
+def show_choice(resolution: Resolution, say: Say) -> None:
+    """For a rewritten file."""
+    if resolution.pins:
+        machine = resolution.target.machine
+        say(f"Machine  {machine} -> {_outcome(resolution)} (Python {machine.python})")
+        _show_builds(resolution, say)
+
+
+def _show_builds(resolution: Resolution, say: Say) -> None:
+    rows = [(pin.name_with_extras, _version(pin, resolution), pin.note) for pin in resolution.pins]
     rows += [(str(constraint), "", constraint.reason) for constraint in resolution.constraints]
-    _show_rows(rows)
+    _show_rows(rows, say)
+
+
+def _show_limits(resolution: Resolution, say: Say) -> None:
+    if resolution.limits:
+        say(f"Others   {listed((f'{name} {version}' for name, version in resolution.limits.items()), at_most=12)}")
+
+
+def _show_wheels(resolution: Resolution, *, with_urls: bool) -> None:
+    _show_builds(resolution, output.result)
+    _show_limits(resolution, output.result)
     if with_urls:
         heading = "From"
         for url in (pin.link.url for pin in resolution.pins if pin.link and pin.link.url):
@@ -97,13 +138,16 @@ def _show_conda_packages(resolution: Resolution, conda: CondaDetails) -> None:
     _show_rows([(record.name, record.version, record.build) for record in records if record])
 
 
-def _show_rows(rows: list[tuple[str, str, str]]) -> None:
+def _show_rows(rows: list[tuple[str, str, str]], say: Say = output.result) -> None:
     name_width, version_width = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
     for name, version, note in rows:
-        output.result(f"  {name:<{name_width}}  {version:<{version_width}}  {note}".rstrip())
+        say(f"  {name:<{name_width}}  {version:<{version_width}}  {note}".rstrip())
 
 
-def _version(pin: Pin) -> str:
+def _version(pin: Pin, resolution: Resolution) -> str:
+    gpus = (gpu for device in resolution.devices if pin.build in device.builds for gpu in device.gpus)
+    if pin.variant == CPU and any(gpu.vendor == "apple" for gpu in gpus):
+        return f"{pin.version} (Apple GPU)"  # a Mac has one build, whose variant is called cpu
     variant_is_evident = pin.version.local or pin.build is None or str(pin.variant) in pin.name
     return str(pin.version) if variant_is_evident else f"{pin.version} ({pin.variant})"
 

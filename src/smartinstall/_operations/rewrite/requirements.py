@@ -64,7 +64,7 @@ def rewrite_requirements(
     caveats = () if request.hashed else _caveats(file, edits)
     resolution = edits.resolution
     warnings = (*resolution.warnings, *resolution.not_found_warnings, *caveats)
-    return Rewritten(file.encode(text), warnings, resolution.changes, resolution.pins)
+    return Rewritten(file.encode(text), warnings, resolution.changes, resolution)
 
 
 def requirements_would_change(context: Context, path: Path, data: bytes, arguments: Sequence[str]) -> bool:
