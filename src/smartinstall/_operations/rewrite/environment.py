@@ -83,7 +83,7 @@ def rewrite_environment(
     context = context.with_settings(on_cpu=(*context.settings.on_cpu, *choice.on_cpu, *under_pip.on_cpu))
     text = rewrite_header.with_record(editor.edits.render(), _record(context, editor, resolution, target))
     changes = (*as_shown(choice.relaxed), *under_pip.changes)
-    return Rewritten(file.encode(text), warnings, changes, resolution.pins if resolution else ())
+    return Rewritten(file.encode(text), warnings, changes, resolution)
 
 
 def _record(
