@@ -126,7 +126,7 @@ class WayOutFinder:
         return all(self._mover(inputs, roots).can_resolve_alone(root) for root in roots if root.written is line)
 
     def _can_be_had(self, line: InstallRequirement, *, any_python: bool) -> bool:
-        """Whether it resolves on this system, if only on the CPU. A marker that excludes it somewhere does not count."""
+        """Whether it resolves on this system, if only on the CPU. Where its marker is false, it does not count."""
         inputs = self._inputs
         on_cpu = replace(inputs, on_cpu=frozenset(inputs.catalog.families), require_gpu=False)
         variations = [inputs, on_cpu, *(self._other_pythons(inputs) if any_python else ())]
