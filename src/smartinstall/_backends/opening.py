@@ -95,12 +95,15 @@ def _find_target(settings: Settings, environment: Environment, *, dry_run: bool)
     target, here = find_target(settings, environment.interpreter), host(environment.interpreter)
     same_system = (target.machine.os, target.machine.arch) == (here.os, here.arch)
     if dry_run and _VERSION.fullmatch(settings.python):
-        return with_python(target, settings.python)
+        return with_version_named(target, settings.python)
     if target.declared and (not dry_run or (settings.python and same_system)):
         return restrict_to_environment(target, here)
     return target
 
 
-def with_python(target: Target, python: str) -> Target:
-    fleet = tuple((name, with_python(member, python)) for name, member in target.fleet)
+def with_version_named(target: Target, python: str) -> Target:
+    """With this Python, if `python` is a version such as 3.11."""
+    if not _VERSION.fullmatch(python):
+        return target
+    fleet = tuple((name, with_version_named(member, python)) for name, member in target.fleet)
     return replace(target, machine=replace(target.machine, python=python), fleet=fleet)

@@ -23,5 +23,7 @@ def rewrite(context: Context, path: Path, data: bytes, arguments: Sequence[str],
 def would_change(context: Context, path: Path, data: bytes, arguments: Sequence[str]) -> bool:
     context = with_day(context, [path])
     if is_environment_file(path):
-        return rewrite(context, path, data, arguments, path).data != data
+        from .environment import environment_would_change
+
+        return environment_would_change(context, path, data, arguments)
     return requirements_would_change(context, path, data, arguments)

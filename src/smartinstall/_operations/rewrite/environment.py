@@ -8,6 +8,7 @@ from ..._backends.conda.families import CondaInput, families_on_cpu
 from ..._backends.conda.relaxing import as_record, as_shown, recorded_changes
 from ..._backends.conda.request import divide, with_python
 from ..._backends.conda.search import changed
+from ..._backends.opening import with_version_named
 from ..._catalog.conda import CondaCatalog
 from ..._formats import rewrite_header
 from ..._formats.environment_file import EnvironmentFile, ListEdits
@@ -39,9 +40,8 @@ def rewrite_environment(
     if earlier and same_folder and _digest(context, file, earlier.added) == earlier.record.get("asked"):
         return Rewritten(data)
 
-    target = with_python(
-        recorded or find_target(context.settings, None), python_among(file.dependencies.conda.values())
-    )
+    machine = with_version_named(recorded or find_target(context.settings, None), context.settings.python)
+    target = with_python(machine, python_among(file.dependencies.conda.values()))
     catalog = CondaCatalog(context.catalog)
     dependencies = divide(file.dependencies, catalog, target.machine)
     inputs = CondaInput(
@@ -82,8 +82,9 @@ def rewrite_environment(
         return Rewritten(file.encode(file.text), warnings)
     context = context.with_settings(on_cpu=(*context.settings.on_cpu, *choice.on_cpu, *under_pip.on_cpu))
     text = rewrite_header.with_record(editor.edits.render(), _record(context, editor, resolution, target))
+    specs = (line.code.strip() for line in editor.edits.added if line.code.strip() and " @ " not in line.code)
     changes = (*as_shown(choice.relaxed), *under_pip.changes)
-    return Rewritten(file.encode(text), warnings, changes, resolution)
+    return Rewritten(file.encode(text), warnings, changes, resolution, tuple(specs))
 
 
 def _record(

@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from ..._backends.base import Caution, Context
-from ..._backends.opening import open_for_new_environment, with_python
+from ..._backends.opening import open_for_new_environment, with_version_named
 from ..._catalog.catalog import Catalog
 from ..._formats.options import Option
 from ..._formats.request import Request
@@ -54,7 +54,7 @@ def rewrite_requirements(
     recorded = None if context.settings.machine else recorded_target(file.header, context.settings)
     if recorded and file.header and not target:  # the same machine, with another Python
         context = with_recorded_settings(context, file.header)
-        recorded = with_python(recorded, _python_named(context, request))
+        recorded = with_version_named(recorded, _python_named(context, request))
     backend = open_for_new_environment(context, request, target or recorded)
     earlier = None
     if not request.options.has("--upgrade"):
