@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from ..._environment.interpreter import inspect, locate
 from ..._formats.match_spec import MatchSpec, python_among
 from ..._formats.options import Effect
 from ..._formats.request import Request
+from ..._formats.rewrite_header import RewriteHeader
 from ..._machine.detect import host
 from ..._machine.model import Machine, Target
 from ..._machine.target import find_target, restrict_to_environment
@@ -36,9 +38,13 @@ from ..wheels import WheelBackend
 from . import interrupted
 from .families import CondaInput, Records, RequestedFamily, families_on_cpu, release_of, variant_of
 from .pip_requirements import resolver_with
-from .program import Program, subdir, without_tokens
+from .program import Program, UnsolvableError, subdir, without_tokens
+from .relaxing import AS_OF_WARNING, Relaxer, Way, as_shown, recorded_changes
 from .request import CondaRequest, DividedDependencies, divide, read_request, with_python
+from .resolver import CondaResolver
 from .solver import Destination, Solution, Solver
+from .spec_sets import SpecSet
+from .trials import Conflict, try_request
 
 _NAME_LIMIT = 255  # bytes, as for any folder
 
@@ -62,6 +68,7 @@ class CondaBackend:
     inputs: CondaInput  # without the requirements in pip's format, whose markers may need a solve
     pip_request: Request | None  # the `pip:` lists of an environment file
     dry_run: bool
+    earlier: RewriteHeader | None = None  # of an environment file that was rewritten for this hardware
 
     @property
     def name(self) -> str:
@@ -74,7 +81,15 @@ class CondaBackend:
     # Planning
 
     def resolve(self) -> Resolution:
-        solution = resolver_with(self.solver.request.requirements, self.solver, self.inputs).resolve()
+        resolver = resolver_with(self.solver.request.requirements, self.solver, self.inputs)
+        way = Way({})
+        notes: Sequence[str] = ()
+        try:
+            solution = resolver.resolve()
+        except (NoBuildError, UnsolvableError) as refusal:
+            solution, way, notes = self._relax(resolver, refusal)
+        if self.context.settings.as_of:
+            notes = [*notes, AS_OF_WARNING]
         self._refuse_to_overwrite_pip(solution)
         target, spec_set, records = self.inputs.target, solution.spec_set, solution.records
         python = _python_of(records.get("python"))
@@ -91,7 +106,9 @@ class CondaBackend:
             pins=tuple(pin for family in spec_set.families for pin in self._pins(family, records)),
             devices=tuple(self._device(family, records) for family in spec_set.families),
             satisfied=not solution.has_changes,
-            warnings=(*target.assumptions, *spec_set.warnings),
+            warnings=(*target.assumptions, *spec_set.warnings, *notes),
+            changes=as_shown(way.changes),
+            on_cpu=way.on_cpu,
             rejected=(*spec_set.rejected, *solution.rejected),
             conda=CondaDetails(
                 specs=tuple(without_tokens(str(spec)) for spec in solution.specs),
@@ -102,6 +119,36 @@ class CondaBackend:
             ),
             solution=solution,
         )
+
+    def _relax(self, resolver: CondaResolver, refusal: SmartinstallError) -> tuple[Solution, Way, Sequence[str]]:
+        """With --relax: the solution, the changes that it takes, and warnings. Otherwise raises the refusal."""
+
+        def solve(spec_set: SpecSet, specs: Sequence[MatchSpec], target: Target) -> Records:
+            solver = replace(self.solver, target=target, program=replace(self.solver.program, lists_every_fault=True))
+            return solver.dry_run(spec_set, specs, from_scratch=True).records
+
+        def confirm(inputs: CondaInput) -> Solution | None:
+            with suppress(UnsolvableError):
+                return replace(resolver, inputs=inputs).resolve()
+            return None
+
+        inputs, conflict = resolver.inputs, None
+        earlier = recorded_changes(self.earlier, inputs) if self.earlier and not self.solver.request.upgrade else {}
+        if earlier or not self.solver.offline:  # offline, what the cache lacks would look like a conflict
+            with suppress(NoBuildError):
+                conflict = None if any(spec.url for spec in inputs.specs) else try_request(inputs, solve)
+        if not isinstance(conflict, Conflict):  # the hardware is in the way, or what is installed
+            raise refusal
+        relaxer = Relaxer(context=self.context, inputs=inputs, solve=solve, confirm=confirm)
+        outcome = relaxer.look_for_ways_out(conflict, earlier)
+        if outcome.result and self.context.settings.relax:
+            return outcome.result, outcome.ways[0], outcome.warnings
+        if outcome.ways and self.pip_request:
+            outcome = replace(outcome, notes=[*outcome.notes, "The `pip:` lists have not been checked yet"])
+        worded = outcome.refusal(self.context, refusal, conflict)
+        if isinstance(refusal, UnsolvableError) and not outcome.ways:  # it has nothing to do with this machine
+            raise SmartinstallError(worded.message, worded.hints)
+        raise worded
 
     def _pins(self, family: RequestedFamily, records: Mapping[str, PackageRecord]) -> Iterator[Pin]:
         for record in (records[name] for name in family.source.packages if name in records):
@@ -243,6 +290,11 @@ def open_conda_backend(context: Context, arguments: Sequence[str]) -> CondaBacke
     program = Program.find(settings.installer, request.options)
     name, prefix = _find_environment(request, settings, program)
     target = _find_target(settings)
+    header = request.file.header if request.file else None
+    is_for_target = header and header.is_for(with_python(target, python_among(request.specs)), context.catalog)
+    if header:
+        context = _with_recorded_settings(context, header, in_full=bool(is_for_target) and not request.upgrade)
+        settings = context.settings
     exists = prefix is not None and subdir(target.machine) == subdir(host()) and _is_environment(prefix)
     lost = _recover(context, prefix) if prefix and exists else {}
     present = installed_records(prefix if exists else None)
@@ -282,8 +334,22 @@ def open_conda_backend(context: Context, arguments: Sequence[str]) -> CondaBacke
         offline=settings.offline,
     )
     return CondaBackend(
-        context=context, solver=solver, inputs=inputs, pip_request=pip_request, dry_run=settings.dry_run
+        context=context,
+        solver=solver,
+        inputs=inputs,
+        pip_request=pip_request,
+        dry_run=settings.dry_run,
+        earlier=header if is_for_target else None,
     )
+
+
+def _with_recorded_settings(context: Context, header: RewriteHeader, *, in_full: bool) -> Context:
+    """An install is planned from the lines that a rewrite set aside, so it needs what that rewrite was allowed."""
+    settings = context.settings
+    context = context.with_settings(relax=settings.relax or bool(header.record.get("relax")))
+    if not in_full:
+        return context
+    return context.with_settings(on_cpu=settings.on_cpu or header.words("on_cpu"), as_of=settings.as_of or header.as_of)
 
 
 def _recover(context: Context, prefix: Path) -> Records:
