@@ -175,7 +175,8 @@ BOTH += [
 ]
 if sys.platform == "win32":
     BOTH += [r"-r '.\sub\r.txt'", r"'.\wheels\other-1.0-py3-none-any.whl'", r"-e '.\built'"]
-    BOTH += ["-r quoted-backslash.txt", "-r backslash.txt fails"]  # in a file, a bare backslash is an escape
+    BOTH += ["-r quoted-backslash.txt"]
+    ONLY_UV += ["-r backslash.txt fails"]  # in a file, a bare backslash is an escape
 
 
 class Text:
