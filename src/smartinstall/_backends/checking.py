@@ -24,8 +24,9 @@ _LONGEST_EXPLANATION = 700
 
 
 class Checker:
-    def __init__(self, context: Context, inputs: ResolverInput, planner: GraphPlanner) -> None:
-        self._context, self._inputs, self._planner = context, inputs, planner
+    def __init__(self, context: Context, inputs: ResolverInput, builds: IndexPlanner, uv: Uv) -> None:
+        self._context, self._inputs, self._client = context, inputs, builds.client
+        self._planner = GraphPlanner(builds, uv)
 
     def check(self, first: Resolution | NoBuildError) -> Resolution:
         """`first` is what came of choosing the builds alone. Only a conflict that was shown is a refusal."""
@@ -44,6 +45,9 @@ class Checker:
         if self._inputs.as_of:
             raise SmartinstallError(f"--as-of needs the whole graph, which is unchecked, as {why}")
         return replace(first, warnings=(*first.warnings, f"The other packages are unchecked, as {why}"))
+
+    def rests_on_old_pages(self, refusal: NoBuildError) -> bool:
+        return isinstance(refusal, GraphConflict) and self._client.is_out_of_date(lambda name: name in refusal.names)
 
     def way_out_of(self, refusal: NoBuildError) -> Resolution:
         """The plan with the changes made, under --relax. Otherwise this raises the refusal, with its ways out."""
@@ -75,7 +79,7 @@ class Checker:
 @contextmanager
 def open_checker(context: Context, inputs: ResolverInput, builds: IndexPlanner) -> Iterator[Checker]:
     with closing(Uv(find_uv)) as uv:
-        yield Checker(context, inputs, GraphPlanner(builds, uv))
+        yield Checker(context, inputs, builds, uv)
 
 
 def _with_unchecked_warning(resolution: Resolution) -> Resolution:

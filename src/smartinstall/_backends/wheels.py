@@ -120,16 +120,17 @@ class WheelBackend:
         self, planner: IndexPlanner, inputs: ResolverInput, *, check: bool, advise: bool
     ) -> Resolution | None:
         """None if the answer might be another with fresh pages."""
-
-        def may_be_stale() -> bool:
-            return bool(planner.client.cached_pages) and not planner.client.offline
-
         first: Resolution | NoBuildError
         try:
             first = planner.resolve(inputs)
         except NoBuildError as refusal:
             first = refusal
-        if (isinstance(first, NoBuildError) or first.has_gaps) and may_be_stale():
+        if isinstance(first, NoBuildError):
+            # A new release of an ordinary package that the user has pinned would change nothing.
+            pinned = {each.name for each in self.request.requirements if str(each.req.specifier).startswith("==")}
+            if planner.client.is_out_of_date(lambda name: name not in pinned or inputs.catalog.is_hardware_bound(name)):
+                return None
+        elif first.has_gaps and planner.client.is_out_of_date(lambda name: True):
             return None
         if self.request.hashed or self.options.only_deps:  # nothing can be added to such a request, or changed in it
             if isinstance(first, NoBuildError):
@@ -145,7 +146,7 @@ class WheelBackend:
             try:
                 return checker.check(first)
             except NoBuildError as refusal:
-                if may_be_stale():
+                if checker.rests_on_old_pages(refusal):
                     return None
                 if not advise:
                     raise

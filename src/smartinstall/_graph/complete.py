@@ -39,7 +39,7 @@ class GraphConflict(NoBuildError):
         files = [file.path for file in inputs.request.files] + [file.path for file in inputs.request.project_files]
         subject = listed(files) if files else "the request"
         super().__init__(f"{subject} cannot be installed on {inputs.machine}, with Python {inputs.machine.python}")
-        self.explanation = conflict.explanation
+        self.explanation, self.names = conflict
 
 
 class GraphPlanner:

@@ -3,8 +3,9 @@
 import io
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -92,13 +93,27 @@ class IndexClient:
 
     # Pages
 
-    def _page(self, url: str) -> Page | None:
+    def is_out_of_date(self, is_relevant: Callable[[str], bool]) -> bool:
+        """Ask again for the relevant pages that came from the cache. `is_relevant` is given a project's name."""
+        urls = [url for url in self.cached_pages if is_relevant(url.rstrip("/").rpartition("/")[2])]
+        if self.offline or not urls:
+            return False
+        self.cached_pages = [url for url in self.cached_pages if url not in urls]
+        fresh_page = ComputeOnce(partial(self._page, refresh=True))
+        for url in urls:
+            self.prefetcher.submit(fresh_page, url)
+        try:
+            return any(fresh_page(url) != self.page(url) for url in urls)
+        except IndexFailure:
+            return True
+
+    def _page(self, url: str, *, refresh: bool = False) -> Page | None:
         """The page, or None if the index has no such page."""
         if path := local_path(url):
             return _read_local_page(path, url)
         address = self.credentials.take_from(url)
         cached = self._cache.get(_PAGES, url)
-        is_fresh = cached and not self._refresh and 0 <= time.time() - cached["at"] < cached["fresh_for"]
+        is_fresh = cached and not (refresh or self._refresh) and 0 <= time.time() - cached["at"] < cached["fresh_for"]
         if cached and (is_fresh or self.offline):
             self.cached_pages.append(url)
             return unpack_page(cached["page"], address)
