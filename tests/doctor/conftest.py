@@ -2,6 +2,10 @@
 
 import io
 import json
+import os
+import shlex
+import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -64,3 +68,21 @@ def causes():
         return [(finding["cause"], finding["reinstall_helps"]) for finding in run.json["findings"]]
 
     return read
+
+
+@pytest.fixture
+def paste(tmp_path_factory):
+    """Run a line in a real shell, where `smartinstall` is the code under test."""
+    if sys.platform == "win32":
+        pytest.skip("it needs a POSIX shell")
+    program = tmp_path_factory.mktemp("bin") / "smartinstall"
+    program.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m smartinstall "$@"\n')
+    program.chmod(0o755)
+
+    def run(line):
+        variables = {**os.environ, "PATH": f"{program.parent}:{os.environ['PATH']}"}
+        done = subprocess.run(["sh", "-c", line], capture_output=True, text=True, env=variables, check=False)
+        assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
+        return done.stdout
+
+    return run

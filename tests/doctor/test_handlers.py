@@ -128,7 +128,7 @@ def test_djl_is_told_where_the_installed_torch_is(doctor, put, tmp_path):
             True,
             "onnx",
         ),
-        (NO_WHEEL, CPU, "no-wheel-for-platform", True, 'smartinstall "torch==2.7.1'),
+        (NO_WHEEL, CPU, "no-wheel-for-platform", True, "smartinstall torch==2.7.1"),
         (NO_WHEEL, machine(os="windows", arch="x86"), "no-wheel-for-platform", False, "32-bit"),
         (NO_WHEEL, machine(python="3.14"), "no-wheel-for-platform", False, "3.13"),
         ("ERROR: No matching distribution found for requestz", CPU, "other", False, "does not know"),

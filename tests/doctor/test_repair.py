@@ -121,7 +121,7 @@ def test_what_conda_installed_is_left_to_conda(by_conda, fix, put, hardware, ven
     hardware(world.H100)
     put(by_conda("pytorch", torch("2.14.0", "cpu", labelled=False)))
     run = fix("--yes")
-    assert run.code == 4 and "smartinstall --installer conda torch" in run.out
+    assert run.code == 4 and "smartinstall torch --python ./venv --installer conda" in run.out
     assert venv.installed() == {"torch": "2.14.0"}
 
 
@@ -136,7 +136,7 @@ def test_pips_copy_over_condas_is_reported_and_not_touched(by_conda, causes, fix
 def test_condas_numpy_is_left_to_conda(by_conda, fix, put, venv):
     numpy = Wheel("numpy", "2.2.6", files={"numpy/__init__.py": ""})
     put(torch("2.0.1", "cpu"), by_conda("numpy-base", numpy))
-    assert 'conda install "numpy<2"' in fix("--yes").out
+    assert "conda install 'numpy<2' --prefix ./venv" in fix("--yes").out
     assert venv.installed()["numpy"] == "2.2.6"
 
 

@@ -85,7 +85,7 @@ def test_the_schema_offers_exactly_the_handlers():
 @pytest.mark.parametrize(
     ("on", "cause", "says"),
     [
-        (H100, "cpu-build-on-gpu-machine", "This acme has no CUDA. Run `smartinstall acme`."),
+        (H100, "cpu-build-on-gpu-machine", "This acme has no CUDA. Run `smartinstall acme --catalog "),
         (CPU, "gpu-code-on-machine-without-gpu", 'In the program: pass device="host".'),
     ],
 )
@@ -97,7 +97,7 @@ def test_a_new_framework_brings_its_symptoms(explain, family_file, on, cause, sa
 
 def test_log_words_tell_whose_log_it_is(explain, family_file):
     path = family_file(top='log_words = ["roadrunner"]')
-    assert "`smartinstall acme`" in explain("RoadRunner: wrong ELF class", CPU, "--catalog", path).out
+    assert "`smartinstall acme " in explain("RoadRunner: wrong ELF class", CPU, "--catalog", path).out
 
 
 @pytest.mark.parametrize(("order", "message"), [({}, "Boom."), ({"order": '"10"'}, "memory is full")])

@@ -146,12 +146,14 @@ def _check_pip_over_conda(doctor: DoctorContext) -> Results:
         if owner is None:
             continue
         if copy := _pips_copy(build, owner, doctor):
+            uninstall = doctor.advice.pip_uninstall(copy.name)
+            reinstall = doctor.advice.conda_install("--force-reinstall", owner.name)
+            change = doctor.install_command(build.package)
             yield Finding(
                 cause=Cause.CLOBBERED_DISTRIBUTIONS,
                 message=f"conda installed {owner.name} {owner.version}, and pip has put {copy} over it.",
                 reinstall_helps=True,
-                fix=f"Keep conda's: `pip uninstall {copy.name}`, then `conda install --force-reinstall "
-                f"{owner.name}`. From then on, change it with {doctor.install_command(build.package)}.",
+                fix=f"Keep conda's: `{uninstall}`, then `{reinstall}`. From then on, change it with {change}.",
                 family=build.family.name,
             )
 
@@ -290,7 +292,8 @@ def _check_requirements(build: Build, doctor: DoctorContext) -> Results:
         if found and name in catalog.ecosystem.abi_packages:
             finding = replace(doctor.reinstall_finding(Cause.NUMPY_ABI, message, build), requires=(name,))
             if doctor.belongs_to_conda(name):
-                fix = f'conda installed {display_name(name)}, so run `conda install "{name}{requirement.specifier}"`.'
+                command = doctor.advice.conda_install(f"{name}{requirement.specifier}")
+                fix = f"conda installed {display_name(name)}, so run `{command}`."
                 finding = replace(finding, fix=fix, repairable=False)
             yield finding
             return
@@ -415,7 +418,7 @@ def best_known_build_incompatibility(family: Family, gpu: Gpu, machine: Machine)
 def _explain_build_without_gpu(lead: Build, doctor: DoctorContext) -> Finding | str:
     if doctor.gpu_tag or doctor.target.hints.scheduler:
         return f"No GPU is visible here; run doctor again where {lead.package} is to compute."
-    command = f"`smartinstall --machine cpu {lead.package}`"
+    command = f"`{doctor.advice.smartinstall(lead.package, machine='cpu')}`"
     has_cpu_build = any(build.variant == CPU for build in known_builds(lead.family, doctor.machine))
     if lead.facts.needs_gpu:
         return Finding(

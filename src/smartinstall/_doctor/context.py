@@ -16,6 +16,7 @@ from .._machine.model import Gpu, Machine, Target
 from .._model.causes import Cause
 from .._model.variant import CPU, Variant
 from .._system.settings import Settings
+from .advice import Advice
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +69,11 @@ class DoctorContext:
     """One environment on one machine, at one moment. After an installer has run, make a new one."""
 
     backend: WheelBackend
+    is_someone_elses: bool = False  # only a log and a machine's profile tell of it
+
+    @property
+    def advice(self) -> Advice:
+        return Advice(self.backend, self.is_someone_elses)
 
     @property
     def catalog(self) -> Catalog:
@@ -148,13 +154,17 @@ class DoctorContext:
         return self.distributions[name].from_conda or self.conda.owner(module or name) is not None
 
     def install_command(self, package: str) -> str:
-        """The command that gives a package its right build. It names no path, so it can go into a bug report."""
+        """The command that gives a package its right build, between backticks."""
         if not package:
-            return "`smartinstall doctor --fix`"
+            return self.fix_command
         build = self.builds.get(package)
         if build and self.belongs_to_conda(build.name):
-            return f"`smartinstall --installer conda {package}`"
-        return f"`smartinstall {package}`"
+            return f"`{self.advice.smartinstall(package, installer='conda')}`"
+        return f"`{self.advice.smartinstall(package)}`"
+
+    @property
+    def fix_command(self) -> str:
+        return f"`{self.advice.smartinstall('doctor', '--fix')}`"
 
     def reinstall_finding(self, cause: Cause, message: str, build: Build) -> Finding:
         """A finding that is cured by planning the build's family again."""
@@ -162,7 +172,7 @@ class DoctorContext:
         if by_conda:
             fix = f"conda installed it, so pip must not replace it: run {self.install_command(build.package)}."
         else:
-            fix = "Run `smartinstall doctor --fix`."
+            fix = f"Run {self.fix_command}."
         return Finding(
             cause=cause,
             message=message,

@@ -26,7 +26,7 @@ from .._model.errors import NoBuildError, SmartinstallError
 from .._model.text import dotted, listed, numbers
 from .checks import NO_BUILD_FIXES, best_known_build_incompatibility, shadowing_finding
 from .context import DoctorContext, Finding, sentence
-from .logs import Log, anonymous
+from .logs import Log
 from .smoke_test import MASKS
 from .symptoms import LogMatch, display_name, shared_data
 
@@ -72,7 +72,7 @@ class MatchContext:
     def format(self, template: str) -> str:
         values = defaultdict(str, self.match.groups)  # a group of another pattern is empty
         values.update(package=self.package or "framework", command=self.doctor.install_command(self.package))
-        return template.format_map(values)
+        return self.doctor.advice.in_template(template, values)
 
     def in_program(self, change: str) -> str:
         return f"In {self.place or 'the program'}: {change}."
@@ -85,7 +85,8 @@ class MatchContext:
                 if family.lead == self.family.lead and family.device_advice:
                     advice = family.device_advice
         if vendor in advice:
-            return self.in_program(f"{advice['cpu']}; {advice[vendor]}")
+            plain_text = advice[vendor].replace("{", "{{").replace("}", "}}")
+            return self.in_program(f"{advice['cpu']}; {self.format(plain_text)}")
         return self.in_program(advice["cpu"])
 
     def found_in_environment(self, *causes: Cause) -> list[Finding]:
@@ -294,8 +295,8 @@ def _handle_libraries(context: MatchContext) -> list[Finding]:
     if known := context.found_in_environment(*causes):
         return known
     if finding.reinstall_helps and not doctor.machine.gpus and not doctor.gpu_tag:
-        command = f"`smartinstall --machine cpu {context.package or 'PACKAGE'}`"
-        fix = f"This machine has no GPU, so take the CPU build, if there is one: {command}."
+        command = doctor.advice.smartinstall(context.package or "PACKAGE", machine="cpu")
+        fix = f"This machine has no GPU, so take the CPU build, if there is one: `{command}`."
         return [replace(finding, fix=fix)]
     gpus = [gpu for gpu in doctor.machine.gpus if gpu.vendor == "nvidia"]
     if no_build := context.no_build_finding(finding.message, gpus, doctor.machine):
@@ -319,7 +320,8 @@ def _handle_wheel(context: MatchContext) -> list[Finding]:
         backend.with_installed({}).resolve()
     except NoBuildError as refusal:
         if _has_snapshot(member.package.name, context.doctor):  # without one, a refusal proves nothing
-            message, fix = sentence(refusal.message), anonymous(" ".join(refusal.hints))
+            # The hints hold commands, whose paths must stay whole.
+            message, fix = sentence(refusal.message), " ".join(refusal.hints).replace(f" {Path.home()}/", " ~/")
             return [replace(context.finding(), message=message, reinstall_helps=False, fix=fix)]
     except SmartinstallError:
         pass  # offline, nothing more is known

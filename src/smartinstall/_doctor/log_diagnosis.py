@@ -20,16 +20,16 @@ def explain_log(log: Log, doctor: DoctorContext) -> Report:
     findings = _findings_for(log_matches, log, doctor, environment_findings, _guess_package(log, doctor))
     knows_exception = any(match.fatal for match in log_matches) and not all(each.harmless for each in findings)
     if not findings or (log.exception and not knows_exception):
-        findings.insert(0, _unknown_error(log))
+        findings.insert(0, _unknown_error(log, doctor))
     notes = list(doctor.target.assumptions)
     if log.abridged:
         notes.append("The log is long, so its middle was searched only for new and alarming lines.")
     if set(environment_findings) - set(findings):
-        notes.append("The environment has other problems too; `smartinstall doctor` lists them.")
+        notes.append(f"The environment has other problems too; `{doctor.advice.smartinstall('doctor')}` lists them.")
     return Report(tuple(findings), tuple(notes))
 
 
-def _unknown_error(log: Log) -> Finding:
+def _unknown_error(log: Log, doctor: DoctorContext) -> Finding:
     what = log.exception.name if log.exception else "message"
     if log.place:
         what += f" from {log.place}"
@@ -37,7 +37,7 @@ def _unknown_error(log: Log) -> Finding:
         cause=Cause.OTHER,
         message=f"doctor does not know this {what}.",
         reinstall_helps=False,
-        fix="It shows no known sign of a bad install; `smartinstall doctor` tests the environment.",
+        fix=f"It shows no known sign of a bad install; `{doctor.advice.smartinstall('doctor')}` tests the environment.",
         unknown=True,
     )
 
@@ -134,7 +134,7 @@ def explain_failure(result: SmokeTestResult, doctor: DoctorContext, known: Seque
 
 def _unknown_failure(result: SmokeTestResult, doctor: DoctorContext) -> Finding:
     modules = ", ".join(map(doctor.import_name, result.builds))
-    fix = f'To see all of it, run `python -X faulthandler -c "import {modules}"`.'
+    fix = f"To see all of it, run `{doctor.advice.python('-X', 'faulthandler', '-c', f'import {modules}')}`."
     if result.timed_out:
         fix += " A first start can be slow; --verify-timeout allows longer."
     return Finding(

@@ -120,5 +120,5 @@ def _refuse_to_overwrite_conda(
     if from_conda:
         raise NoBuildError(
             f"the repair would have pip overwrite {listed(from_conda)}, which conda installed",
-            [f"Let conda do it: smartinstall --installer conda {' '.join(doctor.builds)}"],
+            [f"Let conda do it: {doctor.advice.smartinstall(*doctor.builds, installer='conda')}"],
         )

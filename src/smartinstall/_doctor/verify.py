@@ -13,6 +13,7 @@ from .._machine.target import detect_here
 from .._model.errors import ProofError
 from .._model.variant import CPU
 from .._resolve.resolution import DeviceAssignment, Resolution
+from .advice import Advice
 from .smoke_test import SmokeTestResult, hiding_mask, run_smoke_test
 
 _AFFECTS_LOADING = ("LD_", "DYLD_", "PYTHON", "CUDA", "HIP_", "HSA_", "ROCR_", "ZE_", "JAX_", "XLA_", "PATH")
@@ -35,7 +36,8 @@ def verify(backend: WheelBackend, resolution: Resolution) -> Iterator[str]:
         mask = hiding_mask(gpus or ())
         if gpus is None or (lead.facts.needs_gpu and (mask or not gpus)):
             why = f"{mask} hides the GPU" if mask else "the plan is for another machine"
-            yield f"Not verified: {why}. `smartinstall doctor` tests {lead.package} where it is to run"
+            command = Advice(backend).smartinstall("doctor", machine=None)
+            yield f"Not verified: {why}. `{command}` tests {lead.package} where it is to run"
             continue
         if not lead.family.packages[lead.package].smoke_test:
             yield f"Not verified: the catalog has no test computation for {lead.package}"

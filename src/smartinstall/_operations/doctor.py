@@ -50,9 +50,8 @@ def diagnose(context: Context, request: Request, log: Log | None = None, *, fix:
     backend = open_wheel_backend(context, request, dry_run=not fix)
     if log is None:
         return _examine(DoctorContext(backend))
-    if context.settings.machine and not context.settings.python and not fix:
-        backend = backend.with_installed({})  # the log is of somebody else's environment
-    doctor = DoctorContext(backend)
+    is_someone_elses = bool(context.settings.machine) and not context.settings.python and not fix
+    doctor = DoctorContext(backend.with_installed({}) if is_someone_elses else backend, is_someone_elses)
     return Diagnosis(doctor, explain_log(log, doctor), of_log=True)
 
 

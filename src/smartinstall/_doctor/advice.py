@@ -1,0 +1,170 @@
+"""The commands that doctor and verification suggest. Each works when pasted, and names no user and no password."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from .._backends.wheels import WheelBackend
+from .._formats.options import Command, Option
+from .._model.errors import SmartinstallError
+from .._model.text import without_credentials
+from .._system.advice import PLANNING, for_pasting, smartinstall_command
+from .._system.settings import CONDAS
+
+_FOR_ONE_RUN = ("--no-deps", "--dry-run", "--quiet", "--verbose", "--log")  # of the installer's options
+_COMMAND_IN_TEXT = re.compile(r"`(smartinstall|pip install|pip uninstall|conda install) ([^`]+)`")
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Writes commands for the environment, the machine and the indexes of this run."""
+
+    backend: WheelBackend
+    for_someone_else: bool = False  # who runs them on the machine itself, with an interpreter that we do not know
+
+    def smartinstall(self, *words: str, **changes: object) -> str:
+        """`changes` are to smartinstall's own options, as for `smartinstall_command`."""
+        options = [] if changes.get("installer") in CONDAS else self._installer_options(Command.FOLLOW_UP)
+        return self.whole_request([*words, *options], **changes)
+
+    def whole_request(self, words: Iterable[str], **changes: object) -> str:
+        """For `words` that hold the installer's options already."""
+        settings = self.backend.context.settings
+        values = {name: settings.given.get(name) for name in PLANNING}
+        if self.for_someone_else or "machine" in changes:
+            values |= {"machine": None, "driver": None}
+        values["python"] = self._python_option(for_conda=changes.get("installer") in CONDAS)
+        options = {name: self._shown_value(value) for name, value in (values | changes).items()}
+        return self._finished(smartinstall_command(settings, map(self._shown, words), repeating=(), **options))
+
+    def python(self, *words: str) -> str:
+        return self._line([self._interpreter, *words])
+
+    def pip_install(self, *words: str) -> str:
+        return self._line([*self._installer("install"), *words, *self._installer_options(Command.FOLLOW_UP)])
+
+    def pip_uninstall(self, *words: str) -> str:
+        options = self._installer_options(self.backend.installer.uninstall_command)
+        return self._line([*self._installer("uninstall"), *words, *options])
+
+    def conda_install(self, *words: str) -> str:
+        installer, prefix = self.backend.context.settings.installer, self.backend.environment.prefix
+        is_condas = not self.for_someone_else and (prefix / "conda-meta").is_dir()
+        place = ["--prefix", str(prefix)] if is_condas else []
+        return self._line([installer if installer in CONDAS else "conda", "install", *words, *place])
+
+    def in_template(self, template: str, values: dict[str, str]) -> str:
+        """Fill in a symptom's text, and complete each command that it has between backticks.
+
+        The commands are taken apart before the values go in, so that no word from a log can become an option or code.
+        """
+        text, end = "", 0
+        for found in _COMMAND_IN_TEXT.finditer(template):
+            try:
+                words = [word.format_map(values) for word in shlex.split(found[2])]
+            except ValueError:
+                continue  # its quotes do not match, so it is left as its author wrote it
+            text += f"{template[end : found.start()].format_map(values)}`{self._completed(found[1], words)}`"
+            end = found.end()
+        return text + template[end:].format_map(values)
+
+    def _completed(self, program: str, words: list[str]) -> str:
+        if program != "smartinstall":
+            writers = {"pip install": self.pip_install, "pip uninstall": self.pip_uninstall}
+            return writers.get(program, self.conda_install)(*words)
+        if "--machine" in words:
+            return self.smartinstall(*words, machine=None)
+        return self.smartinstall(*words)
+
+    @property
+    def _interpreter(self) -> str:
+        return "python" if self.for_someone_else else self.backend.environment.executable
+
+    def _python_option(self, *, for_conda: bool) -> str | None:
+        """None where smartinstall would find the same environment by itself."""
+        if self.for_someone_else:
+            return None
+        # Not only as given: conda's back end and its plugin set it too.
+        python = self.backend.options.value("--python") or self.backend.context.settings.python
+        prefix = self.backend.environment.prefix
+        if for_conda and not python and os.environ.get("CONDA_PREFIX") != str(prefix):
+            return str(prefix)
+        return python or None
+
+    def _installer(self, verb: Literal["install", "uninstall"]) -> list[str]:
+        """The environment may have no pip of its own."""
+        if not self.for_someone_else:
+            try:
+                return self.backend.installer.command(verb)
+            except SmartinstallError:
+                pass
+        return [self._interpreter, "-m", "pip", verb]
+
+    def _installer_options(self, command: Command) -> list[str]:
+        options = self.backend.options.passed_to(command)
+        lasting = (option for option in options if option.is_known and option.name not in _FOR_ONE_RUN)
+        return [word for option in lasting for word in option_words(option)]
+
+    def _line(self, words: Iterable[str]) -> str:
+        return self._finished(for_pasting(map(self._shown, words)))
+
+    def _finished(self, line: str) -> str:
+        if self.for_someone_else and self.backend.target.machine.os == "windows":
+            line = line.replace("'", '"')  # cmd knows no single quotes
+        return _without_user(line)
+
+    def _shown_value(self, value: object) -> object:
+        if isinstance(value, list | tuple):
+            return list(map(self._shown_value, value))
+        return self._shown(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
+
+    def _shown(self, word: str) -> str:
+        """A URL loses its secrets, and a path becomes relative where that is simple."""
+        path, here = Path(word), Path.cwd()
+        if not path.is_absolute():
+            return without_credentials(word)
+        if self.backend.options.has("--directory"):  # we are no longer where the user is
+            return word
+        if here in path.parents and here.parent != here:
+            return f".{os.sep}{path.relative_to(here)}"
+        if sys.platform == "win32" and all(each.is_relative_to(Path.home()) for each in (path, here)):
+            return os.path.relpath(path)  # cmd and PowerShell have no common way to write the home folder
+        return word
+
+
+def option_words(option: Option) -> Iterator[str]:
+    """As a person would write it."""
+    if option.value is None or option.value.startswith("-") or not option.is_known:
+        yield option.argument
+    else:
+        yield from (option.name, option.value)
+
+
+def _without_user(line: str) -> str:
+    """With the shell's variables in place of the home folder and of the user's name in a path."""
+    if sys.platform == "win32":
+        home = os.environ.get("USERPROFILE")
+        return line.replace(f"{home}\\", "%USERPROFILE%\\") if home else line
+    home, user = os.environ.get("HOME", "").rstrip("/"), os.environ.get("USER")
+    patterns = [rf"(?:^|(?<==)|(?<=file://)){re.escape(home)}(?=/|$)"] if home else []
+    if user:
+        patterns.append(rf"(?<=/){re.escape(user)}(?=/|$)")
+    if not patterns:
+        return line
+    private_part = re.compile(f"({'|'.join(patterns)})")
+    if not any(map(private_part.search, shlex.split(line))):
+        return line
+    words = []
+    for word in shlex.split(line):
+        before, *rest = private_part.split(word)
+        quoted = shlex.quote(before) if before or not rest else ""
+        for private, after in zip(rest[::2], rest[1::2], strict=True):
+            quoted += '"$HOME"' if private == home else '"$USER"'
+            quoted += shlex.quote(after) if after else ""
+        words.append(quoted)
+    return " ".join(words)
