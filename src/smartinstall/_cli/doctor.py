@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def parser() -> Parser:
     command = Parser(
         "doctor",
-        (*PLANNING_OPTIONS, "--dry-run", "--json", "--verify-timeout"),
+        (*PLANNING_OPTIONS, "--dry-run", "--json", "--no-import-check", "--verify-timeout"),
         usage="smartinstall doctor [--error FILE|-] [--fix [--yes]] [options] [pip's index options]",
         description="Say why an environment is broken and whether reinstalling helps, and repair it.",
         epilog="Exit code 0 means healthy, and 4 that a problem was found.",

@@ -100,6 +100,13 @@ def _most_important(results: Sequence[tuple[LogMatch, Finding]]) -> list[Finding
     return list(by_cause.values())
 
 
+def known_problems(log: Log, doctor: DoctorContext, known: Sequence[Finding], package: str = "") -> list[Finding]:
+    """What the symptoms say of the output of a child process. `package` is the framework that it tested, if any."""
+    log_matches = match_symptoms(log, doctor.catalog)
+    findings = _findings_for(log_matches, log, doctor, known, package or _guess_package(log, doctor))
+    return [finding for finding in findings if not finding.harmless]
+
+
 def explain_failures(results: Iterable[SmokeTestResult], backend: WheelBackend) -> list[Finding]:
     """For test computations that failed right after an install."""
     doctor = DoctorContext(backend)
@@ -114,9 +121,7 @@ def explain_failure(result: SmokeTestResult, doctor: DoctorContext, known: Seque
     lead = result.builds[0]
     if any(finding.family == lead.family.name for finding in known):
         return []
-    log = Log(f"{result.output[-(2**20) :]}\n{result.failure}")
-    findings = _findings_for(match_symptoms(log, doctor.catalog), log, doctor, known, lead.package)
-    findings = [finding for finding in findings if not finding.harmless]
+    findings = known_problems(Log(f"{result.output[-(2**20) :]}\n{result.failure}"), doctor, known, lead.package)
     if any(finding.cause is not Cause.OTHER for finding in findings):
         return findings
     if truncated := truncated_libraries(result.builds, doctor):

@@ -1,7 +1,5 @@
 """After an install: compute with each family, on the devices that it was chosen for."""
 
-import os
-import zlib
 from collections.abc import Iterator, Sequence
 
 from .._backends.wheels import WheelBackend
@@ -15,8 +13,7 @@ from .._model.variant import CPU
 from .._resolve.resolution import DeviceAssignment, Resolution
 from .advice import Advice
 from .smoke_test import SmokeTestResult, hiding_mask, run_smoke_test
-
-_AFFECTS_LOADING = ("LD_", "DYLD_", "PYTHON", "CUDA", "HIP_", "HSA_", "ROCR_", "ZE_", "JAX_", "XLA_", "PATH")
+from .successes import state_of
 
 
 def verify(backend: WheelBackend, resolution: Resolution) -> Iterator[str]:
@@ -64,6 +61,20 @@ def verify(backend: WheelBackend, resolution: Resolution) -> Iterator[str]:
         raise ProofError(f"installed, but {failures[0]}", [*(f"{other}." for other in failures[1:]), *diagnosis])
 
 
+def unloadable_builds(backend: WheelBackend, resolution: Resolution) -> set[str]:
+    """The names of those that cannot even be imported without a GPU, where there is none for them in sight."""
+    needing_gpu = [device for device in resolution.devices if device.builds[0].facts.needs_gpu]
+    if not needing_gpu:
+        return set()
+    here = detect_here(resolution.target, backend.environment.interpreter)
+    names: set[str] = set()
+    for device in needing_gpu:
+        gpus = _gpus_to_test(device, resolution.target, here)
+        if not gpus or hiding_mask(gpus):
+            names.update(build.name for build in device.builds)
+    return names
+
+
 def _gpus_to_test(device: DeviceAssignment, target: Target, here: Machine) -> tuple[Gpu, ...] | None:
     """None where the plan is for another machine, and no GPUs where the test is to run on the CPU."""
     if not target.declared:
@@ -86,16 +97,8 @@ class _Successes:
     """Remembers a test that passed, for as long as the machine, the files and the variables stay the same."""
 
     def __init__(self, backend: WheelBackend, here: Machine) -> None:
-        environment, installed = backend.environment, backend.installed
-        variables = {**os.environ, **environment.variables}
-        state = (
-            here,
-            sorted(item for item in variables.items() if item[0].startswith(_AFFECTS_LOADING)),
-            [str(distribution.info) for distribution in installed.distributions.values()],
-            installed.file_stamps,
-        )
-        self._cache, self._python = backend.cache, environment.executable
-        self._state = zlib.crc32(repr(state).encode(errors="replace"))
+        self._cache, self._python = backend.cache, backend.environment.executable
+        self._state = state_of(backend, here)
 
     def _key(self, builds: Sequence[Build], gpus: Sequence[Gpu]) -> object:
         return self._python, [(str(build), build.family.packages[build.package].smoke_test) for build in builds], gpus

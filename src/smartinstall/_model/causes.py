@@ -16,6 +16,7 @@ class Cause(str, Enum):
     FAMILY_MISMATCH = "family-mismatch"
     CLOBBERED_DISTRIBUTIONS = "clobbered-distributions"
     NUMPY_ABI = "numpy-abi"
+    PACKAGE_CLASH = "package-clash"
     NO_WHEEL_FOR_PLATFORM = "no-wheel-for-platform"
     OS_TOO_OLD = "os-too-old"
     WRONG_CPU_ARCH = "wrong-cpu-arch"

@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 
 from .._backends.base import Context, Resolved, Started
 from .._backends.opening import open_wheel_backend
+from .._catalog.build import Build
 from .._catalog.fit import gpu_incompatibility
 from .._doctor.checks import check_environment
 from .._doctor.context import DoctorContext, Report
+from .._doctor.examine_imports import examine_imports
 from .._doctor.log_diagnosis import explain_failure, explain_log
 from .._doctor.logs import Log, anonymous
 from .._doctor.repair import Repair, plan_repair
@@ -79,17 +81,23 @@ def apply_fix(diagnosis: Diagnosis, repair: Repair) -> Diagnosis:
 
 
 def _examine(doctor: DoctorContext) -> Diagnosis:
-    """The checks, and then each family's test computation."""
+    """The checks, each family's test computation, and then the imports."""
     doctor.backend.context.on_event(Started("Running the test computations"))
     checked = check_environment(doctor)
-    findings, tests = list(checked.findings), []
-    for result in _run_tests(doctor):
+    findings, tests, unloadable = list(checked.findings), [], set[str]()
+    for builds, result in _run_tests(doctor):
+        if isinstance(result, str) or result.failure:
+            unloadable.update(build.name for build in builds)
         if isinstance(result, SmokeTestResult) and result.failure:
             tests.append(anonymous(str(result)))
             findings += explain_failure(result, doctor, findings)
         else:
             tests.append(str(result))
+    imports = examine_imports(doctor, findings, unloadable)
+    findings += imports.findings
+    tests += imports.tests
     notes = [note for note in checked.notes if not any(note in finding.message for finding in findings)]
+    notes += imports.notes
     if not doctor.builds:
         if doctor.backend.environment_suits_target:
             notes.append("No framework is installed here.")
@@ -98,8 +106,8 @@ def _examine(doctor: DoctorContext) -> Diagnosis:
     return Diagnosis(doctor, Report(tuple(dict.fromkeys(findings)), tuple(notes), tuple(tests)))
 
 
-def _run_tests(doctor: DoctorContext) -> Iterator[SmokeTestResult | str]:
-    """Each family's result, or a sentence on why it cannot be tested here."""
+def _run_tests(doctor: DoctorContext) -> Iterator[tuple[list[Build], SmokeTestResult | str]]:
+    """Each family's builds, with their result or a sentence on why it cannot be tested here."""
     if not doctor.families:
         return
     here = _this_machine(doctor)
@@ -111,9 +119,10 @@ def _run_tests(doctor: DoctorContext) -> Iterator[SmokeTestResult | str]:
         if hiding_mask(gpus):
             gpus = []
         if lead.facts.needs_gpu and not gpus:
-            yield f"{lead.package} was not tested: it needs a GPU that it can use"
+            yield builds, f"{lead.package} was not tested: it needs a GPU that it can use"
         else:
-            yield run_smoke_test(builds, gpus, here, doctor.backend.environment, timeout=doctor.settings.verify_timeout)
+            timeout = doctor.settings.verify_timeout
+            yield builds, run_smoke_test(builds, gpus, here, doctor.backend.environment, timeout=timeout)
 
 
 def _this_machine(doctor: DoctorContext) -> Machine:

@@ -2,14 +2,32 @@
 
 from collections.abc import Sequence
 
-from .._backends.base import Context, Installation, Progress, Started
+from .._backends.base import Caution, Context, Installation, Progress, Started
 
 
-def verify_installations(context: Context, installations: Sequence[Installation]) -> None:
-    from .._doctor.verify import verify  # a dry run is quicker without it
+def verify_installations(context: Context, installations: Sequence[Installation]) -> tuple[str, ...]:
+    """Compute with each framework, and then import what was asked for. Returns the warnings that it gave."""
+    # A dry run is quicker without these.
+    from .._doctor.verify import unloadable_builds, verify
+    from .._doctor.verify_imports import verify_imports
 
+    backend, unloadable = None, set()
     for installation in installations:
         if installation.resolution.devices:
             context.on_event(Started("Running a test computation"))
-            for line in verify(installation.open_environment(), installation.resolution):
+            backend = installation.open_environment()
+            for line in verify(backend, installation.resolution):
                 context.on_event(Progress(line))
+            unloadable |= unloadable_builds(backend, installation.resolution)
+    last = installations[-1]
+    has_python = not last.resolution.conda or last.resolution.conda.python
+    if context.settings.no_verify or not has_python:
+        return ()
+    if backend is None or not last.resolution.devices:
+        backend = last.open_environment()
+    warnings = []
+    for event in verify_imports(backend, [each.resolution for each in installations], unloadable):
+        context.on_event(event)
+        if isinstance(event, Caution):
+            warnings.append(event.message)
+    return tuple(warnings)

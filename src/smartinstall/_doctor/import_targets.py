@@ -1,0 +1,136 @@
+"""Choose the packages to import: of those that were asked for, the ones that none of the others requires."""
+
+import json
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from .._backends.wheels import WheelBackend
+from .._environment.conda import installed_records
+from .._environment.distributions import Distribution
+from .._formats.match_spec import parse_match_spec
+from .._formats.requirement import UNNAMED, InstallRequirement
+from .._model.metadata import applicable, applies
+from .._model.text import without_credentials
+from .._model.urls import as_url, local_path
+from .._resolve.resolution import Resolution
+from .import_test import ImportTarget
+from .modules import main_module
+
+_INSTALLERS = ("pip", "setuptools", "wheel", "uv", "conda", "smartinstall")  # every environment has some of these
+_METADATA_FOLDER = re.compile(r"site-packages[/\\]([\w.]+)-[^/\\\n]*\.(?:dist|egg)-info")
+
+Requested = Mapping[str, Collection[str]]  # the extras, by distribution
+
+
+@dataclass(frozen=True)
+class InstalledGraph:
+    """What the installed distributions require of each other."""
+
+    distributions: Mapping[str, Distribution]
+    markers: Mapping[str, str]
+
+    def requirements(self, name: str, extras: Iterable[str] = ()) -> list[Requirement]:
+        return list(applicable(self.distributions[name].metadata.requires, self.markers, extras))
+
+    def below(self, name: str, extras: Iterable[str] = ()) -> set[str]:
+        """All that it requires, directly or not, and that is installed."""
+        seen: set[tuple[str, frozenset[str]]] = set()
+        waiting = self.requirements(name, extras)
+        while waiting:
+            requirement = waiting.pop()
+            key = canonicalize_name(requirement.name), frozenset(map(canonicalize_name, requirement.extras))
+            if key not in seen and key[0] in self.distributions:
+                seen.add(key)
+                waiting += self.requirements(*key)
+        return {found for found, _ in seen} - {name}
+
+
+def choose_targets(requested: Requested, backend: WheelBackend) -> list[ImportTarget]:
+    """Frameworks with a test computation are left to that, and a metapackage gives way to what it requires."""
+    graph = InstalledGraph(backend.installed.distributions, backend.environment.markers)
+    waiting = {name: extras for name, extras in requested.items() if name in graph.distributions}
+    below = {name: graph.below(name, extras) for name, extras in waiting.items()}
+    targets, settled = [], set[str]()
+    while unsettled := [name for name in waiting if name not in settled]:
+        # Whatever requires a package has more below it, so it comes first. In a cycle, the first stands for all.
+        name = max(unsettled, key=lambda name: len(below[name]))
+        settled.add(name)
+        if backend.context.catalog.is_runtime(name):
+            continue
+        if name in _INSTALLERS or _has_test_computation(name, backend):
+            settled |= below[name]
+        elif module := main_module(graph.distributions[name]):
+            targets.append(ImportTarget(graph.distributions[name], module))
+            settled |= graph.below(name)  # importing it seldom loads what its extras add
+        else:
+            for requirement in graph.requirements(name, waiting[name]):
+                part = canonicalize_name(requirement.name)
+                if part in graph.distributions and part not in waiting:
+                    waiting[part] = set(map(canonicalize_name, requirement.extras))
+                    below[part] = graph.below(part, waiting[part])
+    return sorted(targets, key=lambda target: target.distribution.name)
+
+
+def _has_test_computation(name: str, backend: WheelBackend) -> bool:
+    member = backend.context.catalog.member(name)
+    return bool(member and member.package.smoke_test)
+
+
+def requested_in(resolution: Resolution, backend: WheelBackend) -> Requested:
+    """What the user asked one installer for. `backend` has what is installed now."""
+    distributions = backend.installed.distributions
+    if resolution.conda:
+        specs = (spec for spec in resolution.conda.specs if spec not in resolution.conda.added_specs)
+        packages = [parse_match_spec(spec).name for spec in specs]
+        return dict.fromkeys(_from_conda(packages, backend.environment.prefix, distributions), ())
+    requested: dict[str, set[str]] = {}
+    for requirement in resolution.request.requirements:
+        if not requirement.constraint and applies(requirement.req, backend.environment.markers):
+            extras = requested.setdefault(_name_of(requirement, distributions), set())
+            extras.update(map(canonicalize_name, requirement.req.extras))
+    if resolution.request.options.only_deps:
+        return dict.fromkeys(sorted(resolution.required - requested.keys()), ())
+    return requested
+
+
+def _name_of(requirement: InstallRequirement, distributions: Mapping[str, Distribution]) -> str:
+    """A path or URL need not tell its project's name, but the installer records where each one came from."""
+    if requirement.name != UNNAMED or not requirement.location:
+        return requirement.name
+    origin = _origin(as_url(requirement.location))
+    for name, distribution in distributions.items():
+        source = distribution.read_source()
+        url = source.as_uri() if source else distribution.read_direct_url()
+        if url and _origin(url) == origin:
+            return name
+    return UNNAMED
+
+
+def _origin(url: str) -> Path | str:
+    """Without what installers leave out of their record: the login, `git+`, the revision and the fragment."""
+    url = without_credentials(url).partition("#")[0]
+    if path := local_path(url):
+        return Path(os.path.realpath(path))
+    host, _, rest = url.partition("://")[2].partition("/")
+    return f"{host.rpartition('@')[2]}/{rest.partition('@')[0].rstrip('/').removesuffix('.git')}"
+
+
+def _from_conda(packages: Iterable[str], prefix: Path, distributions: Mapping[str, Distribution]) -> Iterator[str]:
+    """The distributions that these conda packages installed, which may have other names."""
+    records = installed_records(prefix)
+    for package in packages:
+        if canonicalize_name(package) in distributions:
+            yield canonicalize_name(package)
+        elif package in records and package != "python":
+            record = records[package]
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                path = prefix / "conda-meta" / f"{record.name}-{record.version}-{record.build}.json"
+                files = "\n".join(json.loads(path.read_bytes())["files"])
+                yield from map(canonicalize_name, _METADATA_FOLDER.findall(files))

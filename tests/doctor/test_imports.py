@@ -1,0 +1,211 @@
+"""The import check, after an install and in doctor, with real pip and real child processes."""
+
+import os
+import re
+import shutil
+import subprocess
+import time
+
+import pytest
+from support import world
+from support.installers import skip_unless_installer_has
+from support.projects import project
+from support.wheels import Wheel, torch
+
+
+def package(name, code="", requires=(), version="1.0"):
+    return Wheel(name, version, list(requires), files={f"{name}/__init__.py": code})
+
+
+HUB = package("hub", version="2.0")
+ROTTEN = package("painter", "from hub import cached_download", ["hub"])
+NEEDS_SETUPTOOLS = package("painter", "import pkg_resources")
+OLD_SETUPTOOLS = Wheel("setuptools", "80.0", files={"pkg_resources/__init__.py": ""})
+
+
+@pytest.fixture
+def counting(tmp_path):
+    """Makes packages that record each import. `counting.seen()` gives their names."""
+    log = tmp_path / "imports.log"
+    log.touch()
+
+    def make(name, requires=()):
+        return package(name, f"open({str(log)!r}, 'a').write('{name} ')", requires)
+
+    make.seen = lambda: sorted(log.read_text().split())
+    return make
+
+
+# After an install
+
+
+@pytest.mark.parametrize("framework", [[], ["torch"]])
+def test_a_rotten_package_is_a_warning_with_its_cure(install, index, framework):
+    index.add(HUB, ROTTEN, package("sound"))
+    run = install("painter", "sound", *framework)
+    (warning,) = re.findall("warning: .*", run.err)
+    assert run.code == 0 and "painter 1.0" in warning and "cannot import name 'cached_download'" in warning
+    assert "clashes with hub 2.0" in warning and "--as-of" in warning and "--python ./venv" in warning
+    assert run.out.endswith("Verified: sound can be imported\nNot verified: painter cannot be imported\n")
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="it needs git")
+def test_only_a_committed_file_gets_as_of_git(install, index, tmp_path):
+    index.add(HUB, ROTTEN)
+    (tmp_path / "r.txt").write_text("painter\n")
+    git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.com", "-c", "commit.gpgsign=false"]
+    subprocess.run([*git, "init", "-q"], check=True)
+    assert "--as-of git" not in install("-r", "r.txt").err
+    subprocess.run([*git, "add", "r.txt"], check=True)
+    subprocess.run([*git, "commit", "-qm", "Add it"], check=True)
+    assert re.search(
+        r"`smartinstall -r r.txt --index-url \S+ --python ./venv .* --as-of git`", install("-r", "r.txt").err
+    )
+
+
+def test_a_pin_that_the_error_shows_works_when_pasted(install, index, paste):
+    index.add(NEEDS_SETUPTOOLS, OLD_SETUPTOOLS, Wheel("setuptools", "90.0"))
+    paste(re.search("Run `(.*)`", install("painter", "setuptools").err)[1])
+    assert "Verified: painter can be imported" in install("painter").out
+
+
+def test_only_what_no_other_requested_package_requires_is_imported(install, index, counting):
+    index.add(counting("app", ["middle"]), counting("middle", ["base"]), counting("base"), counting("limited"))
+    index.add(counting("hen", ["egg"]), counting("egg", ["hen"]), counting("part"), Wheel("bundle", "1.0", ["part"]))
+    assert install("base", "app", "hen", "egg", "bundle", "limited; python_version < '3'").code == 0
+    assert counting.seen() == ["app", "hen", "part"]
+
+
+def test_a_success_is_remembered_until_something_changes(install, index, counting):
+    index.add(counting("app"))
+    assert all("Verified: app can be imported" in install("app").out for _ in range(2))
+    assert counting.seen() == ["app"]
+    install("--force-reinstall", "app")
+    assert counting.seen() == ["app", "app"]
+
+
+@pytest.mark.parametrize("option", ["--no-import-check", "--no-verify", "--no-deps", "--prefix=out", "--dry-run"])
+def test_options_that_turn_it_off(install, index, counting, option):
+    index.add(counting("app"))
+    run = install("app", option)
+    assert run.code == 0 and "erified" not in run.out and counting.seen() == []
+
+
+def test_beside_a_computation_a_skipped_import_is_said(install, index, counting):
+    index.add(counting("app", ["torch"]))
+    assert install("app", "--no-import-check").out.endswith(
+        "Verified: torch computed on the CPU\nNot verified: the import of app, because of --no-import-check\n"
+    )
+
+
+def test_a_target_folder_is_imported_from(install, index):
+    index.add(HUB, package("app", "import hub", ["hub"]))
+    assert "Verified: app can be imported" in install("--target", "out", "app").out
+
+
+def test_with_only_deps_the_dependencies_are_imported(install, index):
+    skip_unless_installer_has("pip", "--only-deps")
+    index.add(HUB, ROTTEN)
+    assert "Verified: hub can be imported" in install("--only-deps", "painter").out
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_an_editable_project_is_found_by_its_path_and_never_remembered(install, tmp_path, installer):
+    folder = project(tmp_path / "mine", [])
+    (folder / "built-1.0-py3-none-any.whl").write_bytes(Wheel("built", "1.0", files={"b.pth": f"{folder}/lib"}).data)
+    (folder / "lib").mkdir()
+    (folder / "lib/built.py").touch()
+    assert "Verified: built can be imported" in install("-e", "./mine", "--installer", installer).out
+    (folder / "lib/built.py").write_text("1 / 0")
+    assert "ZeroDivisionError" in install("built", "--installer", installer).err
+
+
+def test_an_import_leaves_no_trace(install, index, venv, tmp_path):
+    code = "import sys, tempfile; print('chatter'); print('chatter', file=sys.stderr); assert not sys.argv[1:]\n"
+    code += "assert sys.stdin.read() == ''; open('litter', 'w'); tempfile.mkstemp()"
+    index.add(package("app", code))
+    run = install("app", "--no-compile")
+    assert "Verified: app" in run.out and "chatter" not in run.out + run.err
+    assert not list(tmp_path.rglob("litter")) and not list(venv.site.rglob("__pycache__"))
+
+
+def test_what_an_import_starts_neither_holds_us_up_nor_stays(install, index, tmp_path):
+    code = "import subprocess, sys, threading, time; threading.Thread(target=time.sleep, args=[600]).start()\n"
+    code += "child = subprocess.Popen([sys.executable, '-c', "
+    code += repr(f"import time; time.sleep(1); open({str(tmp_path / 'alive')!r}, 'w')") + "])"
+    index.add(package("app", code))
+    assert "Verified: app" in install("app").out
+    time.sleep(1.5)
+    assert os.name == "nt" or not (tmp_path / "alive").exists()
+
+
+# In doctor
+
+LAZY = "try:\n    from hub import gone\nexcept ImportError as error:\n    raise RuntimeError('look up') from error"
+
+
+@pytest.mark.parametrize(
+    ("code", "cause", "says"),
+    [
+        ("from hub import cached_download", "package-clash", "It clashes with hub 2.0."),
+        ("import hub; hub.old()", "package-clash", "It clashes with hub 2.0."),
+        ("import hub.utils", "package-clash", "It clashes with hub 2.0."),
+        (LAZY, "package-clash", "cannot import name 'gone'"),
+        ("import pkg_resources", "package-clash", "smartinstall 'setuptools<81' --python ./venv"),
+        ("raise ValueError('numpy.dtype size changed')", "numpy-abi", "smartinstall 'numpy<2' --python ./venv"),
+        ("import absent", "other", "Install the package that provides absent."),
+        ("import painter.lost", "other", "--force-reinstall --no-deps painter==1.0"),
+        ("raise ModuleNotFoundError(\"No module named 'imp'\")", "other", "Use Python 3.11 or earlier"),
+        ("import ctypes; ctypes.string_at(0)", "other", "it crashed"),
+        ("raise ImportError('libGL.so.1: cannot open shared object file')", None, "install libGL.so.1 with"),
+        ("raise OSError('PortAudio library not found')", None, "The system lacks a library"),
+        ("raise KeyError('DISPLAY')", None, "It needs a display"),
+        ("raise KeyError('API_KEY')", None, "./venv/bin/python -X faulthandler -c 'import painter'"),
+        ("input()", None, "EOFError"),
+        ("raise SystemExit(0)", None, "SystemExit"),
+        ("import os; os._exit(0)", None, "it ended Python with exit code 0"),
+        ("while True: print('x' * 999)", None, "it did not finish within 2 s"),
+    ],
+)
+def test_a_clash_is_a_finding_and_the_system_only_a_note(doctor, put, venv, code, cause, says):
+    put(HUB, package("painter", code, ["hub"]))
+    run = doctor("--json", "--verify-timeout", "2" if "while" in code else "60")
+    findings = run.json["findings"]
+    assert (run.code, [each["cause"] for each in findings]) == ((4, [cause]) if cause else (0, []))
+    assert says in (f"{findings[0]['message']} {findings[0]['fix']}" if cause else run.json["notes"][0])
+    assert run.json["tests"] == ["painter cannot be imported"] and str(venv.path) not in run.out
+
+
+def test_doctor_imports_what_nothing_requires(doctor, put, counting):
+    put(counting("app", ["base"]), counting("base"), counting("pip"), torch("2.14.0", "cpu"))
+    assert doctor("--json").json["tests"] == ["torch computed on the CPU", "app can be imported"]
+    assert "because of --no-import-check" in doctor("--no-import-check").out
+    assert counting.seen() == ["app"]
+
+
+def test_a_broken_framework_is_one_finding(causes, doctor, put, monkeypatch):
+    put(torch("2.14.0", "cpu"), package("app", "import torch", ["torch"]))
+    monkeypatch.setenv("FAKE_TORCH", "boom")
+    run = doctor("--json")
+    assert len(causes(run)) == 1 and "app went untested" in run.json["tests"][1]
+
+
+@pytest.mark.parametrize("wheels", [[NEEDS_SETUPTOOLS], [HUB, package("painter", "from hub import old", ["hub<2"])]])
+def test_fix_installs_a_pin_that_the_error_shows(fix, put, index, wheels):
+    index.add(OLD_SETUPTOOLS, package("hub", "old = 1"))
+    put(*wheels)
+    run = fix("--yes")
+    assert run.code == 0 and "painter can be imported" in run.out, run.out + run.err
+
+
+@pytest.mark.parametrize(
+    ("log", "says"),
+    [
+        ("_pickle.UnpicklingError: Weights only load failed.", "weights_only=False"),
+        ("ModuleNotFoundError: No module named 'pkg_resources'", "smartinstall 'setuptools<81'"),
+        ("ImportError: cannot import name 'a' from 'hub.x' (/e/site-packages/hub/x.py)", "Pin hub to a release"),
+        ("ImportError: cannot import name 'a' from 'mine' (/project/mine.py)", "no known sign"),
+    ],
+)
+def test_a_log_of_packages_that_drifted_apart(explain, log, says):
+    assert says in explain(log, world.CPU, "--json").json["findings"][0]["fix"]
