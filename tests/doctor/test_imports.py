@@ -45,22 +45,52 @@ def test_a_rotten_package_is_a_warning_with_its_cure(install, index, framework):
     run = install("painter", "sound", *framework)
     (warning,) = re.findall("warning: .*", run.err)
     assert run.code == 0 and "painter 1.0" in warning and "cannot import name 'cached_download'" in warning
-    assert "clashes with hub 2.0" in warning and "--as-of" in warning and "--python ./venv" in warning
+    assert "clashes with hub 2.0" in warning and "--as-of" in warning
     assert run.out.endswith("Verified: sound can be imported\nNot verified: painter cannot be imported\n")
 
 
+@pytest.fixture
+def dated(index):
+    """painter works beside the hub of its time."""
+    index.json = True
+    index.add(HUB, ROTTEN, package("hub", "cached_download = 1"))
+    index.dates |= {("hub", "1.0"): "2023-01-01", ("painter", "1.0"): "2023-06-01", ("hub", "2.0"): "2025-01-01"}
+
+
+def test_the_day_of_its_release_cures_it_when_pasted(install, dated, paste):
+    run = install("painter")
+    assert "--as-of 2023-06-01`. Or pin hub<=1.0." in run.err
+    assert "Verified: painter can be imported" in paste(re.search("run `(.*)`", run.err)[1])
+
+
+def test_doctors_day_cures_it_when_pasted(doctor, put, index, dated, paste):
+    put(HUB, ROTTEN)
+    paste(re.search("run `(.*)`", doctor(*index.options).out)[1])
+    assert doctor().code == 0
+
+
+@pytest.mark.parametrize("words", [["hub==2.0"], ["--as-of", "2025-06-01"]])
+def test_no_day_is_advised_that_would_change_nothing(install, dated, words):
+    (warning,) = re.findall("warning: painter.*", install("painter", *words).err)
+    assert "--as-of" not in warning and "Pin hub<=1.0" in warning
+
+
 @pytest.mark.skipif(not shutil.which("git"), reason="it needs git")
-def test_only_a_committed_file_gets_as_of_git(install, index, tmp_path):
-    index.add(HUB, ROTTEN)
+@pytest.mark.parametrize(
+    ("committed", "as_of"), [("", "2023-06-01"), ("2024-01-01", "git"), ("2026-01-01", "2023-06-01")]
+)
+def test_as_of_git_is_for_a_file_that_was_committed_before_the_drift(
+    install, dated, paste, tmp_path, monkeypatch, committed, as_of
+):
     (tmp_path / "r.txt").write_text("painter\n")
     git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.com", "-c", "commit.gpgsign=false"]
     subprocess.run([*git, "init", "-q"], check=True)
-    assert "--as-of git" not in install("-r", "r.txt").err
-    subprocess.run([*git, "add", "r.txt"], check=True)
-    subprocess.run([*git, "commit", "-qm", "Add it"], check=True)
-    assert re.search(
-        r"`smartinstall -r r.txt --index-url \S+ --python ./venv .* --as-of git`", install("-r", "r.txt").err
-    )
+    if committed:
+        monkeypatch.setenv("GIT_COMMITTER_DATE", f"{committed}T12:00:00Z")
+        subprocess.run([*git, "add", "r.txt"], check=True)
+        subprocess.run([*git, "commit", "-qm", "Add it"], check=True)
+    command = re.search("run `(.*)`", install("-r", "r.txt").err)[1]
+    assert command.endswith(f"--as-of {as_of}") and "Verified: painter" in paste(command)
 
 
 def test_a_pin_that_the_error_shows_works_when_pasted(install, index, paste):
@@ -169,7 +199,7 @@ LAZY = "try:\n    from hub import gone\nexcept ImportError as error:\n    raise 
 )
 def test_a_clash_is_a_finding_and_the_system_only_a_note(doctor, put, venv, code, cause, says):
     put(HUB, package("painter", code, ["hub"]))
-    run = doctor("--json", "--verify-timeout", "2" if "while" in code else "60")
+    run = doctor("--json", "--offline", "--verify-timeout", "2" if "while" in code else "60")
     findings = run.json["findings"]
     assert (run.code, [each["cause"] for each in findings]) == ((4, [cause]) if cause else (0, []))
     assert says in (f"{findings[0]['message']} {findings[0]['fix']}" if cause else run.json["notes"][0])

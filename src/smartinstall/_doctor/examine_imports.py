@@ -1,12 +1,11 @@
 """For doctor: import the distributions that nothing requires."""
 
 from collections.abc import Collection, Sequence
-from functools import partial
 
 from .._backends.base import Started
 from .._model.text import listed
 from .context import DoctorContext, Finding, Report
-from .going_back import for_installed
+from .going_back import GoingBack
 from .import_diagnosis import explain_import
 from .import_targets import InstalledGraph, choose_targets
 from .import_test import try_import
@@ -22,6 +21,7 @@ def examine_imports(doctor: DoctorContext, known: Sequence[Finding], unloadable:
     if targets and doctor.settings.no_import_check:
         return Report(tests=("No other package was imported, because of --no-import-check",))
     graph = InstalledGraph(doctor.distributions, backend.environment.markers)
+    going_back = GoingBack(doctor.advice)
     findings, notes, imported, failed, skipped = [], [], [], [], []
     for target in targets:
         name = target.distribution.name
@@ -34,7 +34,7 @@ def examine_imports(doctor: DoctorContext, known: Sequence[Finding], unloadable:
             imported.append(name)
             continue
         failed.append(name)
-        finding, is_problem = explain_import(failure, doctor, partial(for_installed, doctor.advice), known)
+        finding, is_problem = explain_import(failure, doctor, going_back, known)
         if is_problem:
             findings.append(finding)
         else:

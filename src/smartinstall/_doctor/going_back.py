@@ -1,43 +1,103 @@
-"""Advice for packages that have drifted apart: install again with `--as-of`."""
+"""Advice for packages that have drifted apart: install again with `--as-of`, or pin one to a release of its time."""
 
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
 
+from packaging.version import Version
+
+from .._backends.as_of import paths_in, with_day
+from .._backends.indexes import open_indexes
 from .._environment.distributions import Distribution
 from .._formats.options import Option
 from .._formats.request import Request
 from .._formats.requirement import InstallRequirement
 from .._formats.requirements_file import RequirementsFile
-from .._system.process import capture
+from .._graph.published import first_upload
+from .._index.errors import Outage
+from .._index.repository import IndexRepository
+from .._model.errors import SmartinstallError, UsageError
 from .advice import Advice, option_words
 
 _DATE_LIMITS = ("--exclude-newer", "--uploaded-prior-to")
 
 
-def for_request(request: Request | None, advice: Advice, package: Distribution) -> str:
-    """After an install; `request` is None where it was conda's. Nothing if a date would not change the choice."""
-    settings, options = advice.backend.context.settings, advice.backend.options
-    if request is None or request.hashed or settings.as_of or any(map(options.has, _DATE_LIMITS)):
-        return ""
-    words, relax = list(_words_of(request)), settings.given.get("relax")
-    files = [file.path for file in request.files if not file.constraints]
-    if files and all(map(_is_committed, files)):
-        command = advice.whole_request(words, relax=relax, as_of="git")
-        return f"For the packages as they were at the file's last commit, run `{command}`."
-    if package.was_built_from_checkout():
-        return ""
-    return _as_of_release(package, advice.whole_request(words, relax=relax, as_of="DATE"))
+@dataclass(frozen=True)
+class GoingBack:
+    """The days of releases come from the installer's indexes, which are asked only when an import has failed."""
+
+    advice: Advice
+    request: Request | None = None  # None for doctor and after conda, where only the package itself can be named
+    _days: dict[str, Mapping[Version, str]] = field(default_factory=dict)
+
+    def as_of(self, package: Distribution, clashing: Distribution | None = None) -> str:
+        """A sentence with the command. Nothing if a date would not change the choice of `clashing`."""
+        backend, request = self.advice.backend, self.request
+        if backend.context.settings.as_of or any(map(backend.options.has, _DATE_LIMITS)):
+            return ""
+        if request and (request.hashed or request.options.only_deps or (clashing and _pins(request, clashing))):
+            return ""
+        if package.from_conda or (clashing and clashing.from_conda):
+            return ""
+        too_late = self._day_of(clashing) if clashing else ""  # from that day on, the same release would be chosen
+        if (day := self._day_of_commit()) and not (too_late and too_late <= day):
+            return f"For the packages as they were at the last commit, run `{self._command(package, 'git')}`."
+        if not _is_from_index(package):
+            return ""
+        if not (day := self._day_of(package)):
+            return f"Install it again with --as-of and the day of the release of {package}."
+        if too_late and too_late <= day:
+            return ""
+        return f"For the packages as they were at its release, run `{self._command(package, day)}`."
+
+    def pin(self, clashing: Distribution, importer: Distribution) -> str:
+        """A requirement for the release of `clashing` that was the newest when `importer` came out, if it is older."""
+        day = self._day_of(importer)
+        if not day or not self._day_of(clashing):
+            return ""
+        days = self._release_days(clashing.name)
+        then = max((version for version in days if days[version] <= day and not version.is_prerelease), default=None)
+        return f"{clashing.name}<={then}" if then and then < clashing.version else ""
+
+    def _command(self, package: Distribution, day: str) -> str:
+        if self.request is None:
+            return self.advice.smartinstall(f"{package.name}=={package.version}", as_of=day)
+        relax = self.advice.backend.context.settings.given.get("relax")
+        return self.advice.whole_request(_words_of(self.request), relax=relax, as_of=day)
+
+    def _day_of_commit(self) -> str:
+        """What `--as-of git` would mean; nothing if it would be refused."""
+        if self.request is None:
+            return ""
+        context = self.advice.backend.context.with_settings(as_of="git")
+        try:
+            return with_day(context, paths_in(self.request)).settings.as_of
+        except UsageError:
+            return ""
+
+    def _day_of(self, package: Distribution) -> str:
+        return self._release_days(package.name).get(package.version, "") if _is_from_index(package) else ""
+
+    def _release_days(self, name: str) -> Mapping[Version, str]:
+        if name not in self._days:
+            backend = self.advice.backend
+            try:
+                client, indexes = open_indexes(backend.context, backend.installer, backend.credentials)
+                with closing(client):
+                    releases = IndexRepository(client, indexes, lambda *_: None).releases(name)
+            except (SmartinstallError, Outage):
+                releases = {}  # the advice can do without
+            self._days[name] = {version: day for version, links in releases.items() if (day := first_upload(links))}
+        return self._days[name]
 
 
-def for_installed(advice: Advice, package: Distribution) -> str:
-    """For doctor, which does not know what was asked for."""
-    if package.from_conda or package.read_direct_url() or package.read_source():
-        return ""
-    return _as_of_release(package, advice.smartinstall(f"{package.name}=={package.version}", as_of="DATE"))
+def _is_from_index(package: Distribution) -> bool:
+    return not (package.from_conda or package.read_direct_url() or package.read_source())
 
 
-def _as_of_release(package: Distribution, command: str) -> str:
-    return f"For the packages of its time, run `{command}`, with a day soon after the release of {package} as DATE."
+def _pins(request: Request, package: Distribution) -> bool:
+    named = (requirement for requirement in request.requirements if requirement.name == package.name)
+    return any(each.operator in ("==", "===") for requirement in named for each in requirement.req.specifier)
 
 
 def _words_of(request: Request) -> Iterator[str]:
@@ -49,13 +109,3 @@ def _words_of(request: Request) -> Iterator[str]:
             yield from ("-c" if item.constraints else "-r", item.url or str(item.path))
         else:
             yield from option_words(item if isinstance(item, Option) else item.option)
-
-
-def _is_committed(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    try:
-        command = ["git", "-C", str(path.parent), "rev-list", "-1", "HEAD", "--", f":(literal){path.name}"]
-        return bool(capture(command, timeout=10).stdout.strip())
-    except OSError:  # there is no git
-        return False

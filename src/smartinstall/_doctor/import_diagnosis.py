@@ -1,7 +1,7 @@
 """Why an import failed, and what is likely to cure it."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from packaging.requirements import Requirement
@@ -10,14 +10,12 @@ from packaging.utils import canonicalize_name
 from .._environment.distributions import Distribution
 from .._model.causes import Cause
 from .context import DoctorContext, Finding
+from .going_back import GoingBack
 from .import_targets import InstalledGraph
 from .import_test import ImportFailure
 from .log_diagnosis import known_problems
 from .logs import Log, anonymous
 from .modules import owner_of
-
-# Says how to get the other packages as they were when this one was made; nothing if there is no such way.
-GoingBack = Callable[[Distribution], str]
 
 _BETWEEN_PACKAGES = (Cause.PACKAGE_CLASH, Cause.NUMPY_ABI, Cause.FAMILY_MISMATCH, Cause.CLOBBERED_DISTRIBUTIONS)
 _DISPLAY = re.compile(r"\bDISPLAY\b|(?i:(?:connect to|open|no|bad) (?:x )?display|x server|x connection|xlib\.error)")
@@ -58,9 +56,10 @@ def explain_import(
     if fix := _system_fix(failure):
         return _finding(failure, Cause.OTHER, fix), False
     if other := _clashing_package(failure, doctor):
-        pin = f"{other.name} to a release that suits {_importer(failure, other, doctor)}"
-        cure = going_back(package)
-        fix = f"{cure} Or pin {pin}." if cure else f"Pin {pin}, or take a later {package.name}."
+        importer = _importer(failure, other, doctor)
+        pin = going_back.pin(other, importer) or f"{other.name} to a release that suits {importer}"
+        cure = going_back.as_of(package, other)
+        fix = f"{cure} Or pin {pin}." if cure else f"Pin {pin}, or take another release of {importer.name}."
         why = f"It clashes with {other}."
         return _finding(failure, Cause.PACKAGE_CLASH, fix, why, reinstall_helps=True), True
     if missing := _missing_module(failure, doctor):
@@ -176,5 +175,5 @@ def _unknown(failure: ImportFailure, doctor: DoctorContext, going_back: GoingBac
     if failure.timed_out:
         fix += " A first start can be slow; --verify-timeout allows longer."
     elif failure.crashed or failure.kind in (*_MISUSES, "ValueError", "RuntimeError"):
-        fix = f"{fix} {going_back(failure.target.distribution)}".strip()
+        fix = f"{fix} {going_back.as_of(failure.target.distribution)}".strip()
     return replace(_finding(failure, Cause.OTHER, fix), unknown=True)

@@ -79,7 +79,7 @@ def _resolve(
         request = doctor.backend.request.adding(*frameworks, *extra, *_limits_on(changing, replanned, doctor))
         backend = open_wheel_backend(doctor.backend.context, request, dry_run=False)
         backend = replace(backend, installed=replace(backend.installed, damaged=backend.installed.damaged | damaged))
-        resolution = backend.resolve()
+        resolution = backend.resolve(advise=False)  # a way out would change lines that the user never wrote
         added = {constraint.name for constraint in resolution.constraints}
         added |= resolution.required - doctor.distributions.keys()
         if not _limits_on(added - changing, replanned, doctor):

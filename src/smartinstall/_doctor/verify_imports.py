@@ -1,7 +1,6 @@
 """After an install: import the packages that were asked for. One that fails is a warning."""
 
 from collections.abc import Collection, Iterator, Sequence
-from functools import partial
 
 from .._backends.base import Caution, Progress, Started
 from .._backends.wheels import WheelBackend
@@ -66,10 +65,10 @@ def _state(target: ImportTarget, loaded: Collection[str], backend: WheelBackend)
 def _warning(failure: ImportFailure, backend: WheelBackend, resolution: Resolution) -> str:
     # Imported only now, so that a good install stays quick.
     from .context import DoctorContext
-    from .going_back import for_request
+    from .going_back import GoingBack
     from .import_diagnosis import explain_import
 
     doctor = DoctorContext(backend)
-    going_back = partial(for_request, None if resolution.conda else resolution.request, doctor.advice)
+    going_back = GoingBack(doctor.advice, None if resolution.conda else resolution.request)
     finding, _ = explain_import(failure, doctor, going_back)
     return f"{finding.message} {finding.fix}"
