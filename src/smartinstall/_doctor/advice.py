@@ -108,7 +108,7 @@ class Advice:
     def _installer_options(self, command: Command) -> list[str]:
         options = self.backend.options.passed_to(command)
         lasting = (option for option in options if option.is_known and option.name not in _FOR_ONE_RUN)
-        return [word for option in lasting for word in option_words(option)]
+        return [word for option in lasting for word in _option_words(option)]
 
     def _line(self, words: Iterable[str]) -> str:
         return self._finished(for_pasting(map(self._shown, words)))
@@ -137,7 +137,7 @@ class Advice:
         return word
 
 
-def option_words(option: Option) -> Iterator[str]:
+def _option_words(option: Option) -> Iterator[str]:
     """As a person would write it."""
     if option.value is None or option.value.startswith("-") or not option.is_known:
         yield option.argument

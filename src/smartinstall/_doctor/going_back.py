@@ -1,6 +1,6 @@
 """Advice for packages that have drifted apart: install again with `--as-of`, or pin one to a release of its time."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 
@@ -9,15 +9,12 @@ from packaging.version import Version
 from .._backends.as_of import paths_in, with_day
 from .._backends.indexes import open_indexes
 from .._environment.distributions import Distribution
-from .._formats.options import Option
 from .._formats.request import Request
-from .._formats.requirement import InstallRequirement
-from .._formats.requirements_file import RequirementsFile
 from .._graph.published import first_upload
 from .._index.errors import Outage
 from .._index.repository import IndexRepository
 from .._model.errors import SmartinstallError, UsageError
-from .advice import Advice, option_words
+from .advice import Advice
 
 _DATE_LIMITS = ("--exclude-newer", "--uploaded-prior-to")
 
@@ -62,8 +59,8 @@ class GoingBack:
     def _command(self, package: Distribution, day: str) -> str:
         if self.request is None:
             return self.advice.smartinstall(f"{package.name}=={package.version}", as_of=day)
-        relax = self.advice.backend.context.settings.given.get("relax")
-        return self.advice.whole_request(_words_of(self.request), relax=relax, as_of=day)
+        context = self.advice.backend.context
+        return self.advice.whole_request(context.invocation, relax=context.settings.given.get("relax"), as_of=day)
 
     def _day_of_commit(self) -> str:
         """What `--as-of git` would mean; nothing if it would be refused."""
@@ -98,14 +95,3 @@ def _is_from_index(package: Distribution) -> bool:
 def _pins(request: Request, package: Distribution) -> bool:
     named = (requirement for requirement in request.requirements if requirement.name == package.name)
     return any(each.operator in ("==", "===") for requirement in named for each in requirement.req.specifier)
-
-
-def _words_of(request: Request) -> Iterator[str]:
-    """The installer's arguments that it was made of."""
-    for item in request.items:
-        if isinstance(item, InstallRequirement):
-            yield from ["-e", item.text] if item.editable else [item.text]
-        elif isinstance(item, RequirementsFile):
-            yield from ("-c" if item.constraints else "-r", item.url or str(item.path))
-        else:
-            yield from option_words(item if isinstance(item, Option) else item.option)

@@ -140,7 +140,7 @@ def _system_fix(failure: ImportFailure) -> str:
     if found := _SYSTEM_LIBRARY.search(failure.error):
         if found["optional"]:
             return f"This Python was built or packaged without {found['optional']}; add it, or use another Python."
-        library = found["linux"] or found["mac"] or "the library"
+        library = found["linux"] or found["mac"] or "it"
         return f"The system lacks a library: install {library} with the system's package manager, or with conda."
     if _DISPLAY.search(failure.error):
         return "It needs a display: run the program on a desktop, or under a virtual one such as xvfb-run."
