@@ -79,7 +79,7 @@ def _resolve(
         request = doctor.backend.request.adding(*frameworks, *extra, *_limits_on(changing, replanned, doctor))
         backend = open_wheel_backend(doctor.backend.context, request, dry_run=False)
         backend = replace(backend, installed=replace(backend.installed, damaged=backend.installed.damaged | damaged))
-        resolution = backend.resolve()
+        resolution = backend.resolve(advise=False)  # a way out would change lines that the user never wrote
         added = {constraint.name for constraint in resolution.constraints}
         added |= resolution.required - doctor.distributions.keys()
         if not _limits_on(added - changing, replanned, doctor):
@@ -120,5 +120,5 @@ def _refuse_to_overwrite_conda(
     if from_conda:
         raise NoBuildError(
             f"the repair would have pip overwrite {listed(from_conda)}, which conda installed",
-            [f"Let conda do it: smartinstall --installer conda {' '.join(doctor.builds)}"],
+            [f"Let conda do it: {doctor.advice.smartinstall(*doctor.builds, installer='conda')}"],
         )
