@@ -72,9 +72,9 @@ _OPTIONS: dict[str, dict[str, str]] = {
     "--dry-run": {"action": "store_true", "help": "show the plan and change nothing"},
     "--json": {"action": "store_true", "help": "print the result as JSON"},
     "--explain": {"action": "store_true", "help": "list each newer or rival build with the reason it lost"},
-    "--no-verify": {"action": "store_true", "help": "skip the final computation"},
+    "--no-verify": {"action": "store_true", "help": "skip the final computation and the imports"},
     "--no-import-check": {"action": "store_true", "help": "do not try to import the packages that were asked for"},
-    "--verify-timeout": {"metavar": "SECONDS", "help": "the time limit of a test computation (default 300)"},
+    "--verify-timeout": {"metavar": "SECONDS", "help": "the time limit of a test computation (300) or an import (60)"},
 }
 MACHINE_OPTIONS = ("--machine", "--driver", "--python")
 PLANNING_OPTIONS = (

@@ -71,12 +71,16 @@ class WayOutFinder:
         """With the nearest Python, the oldest driver and the fewest frameworks on the CPU that need no change."""
         inputs = self._inputs
         on_cpu = (replace(inputs, on_cpu=inputs.on_cpu | families) for families in self._cpu_choices())
+        here = self._planner.solver(_undated(inputs))
+        # What is lacking here is the quickest to rule another target out.
+        lacking = {root.written for root in here.roots() if not (root.is_constraint or here.has_release_for(root))}
         for variations in (self._other_pythons(inputs), _with_newer_drivers(inputs), on_cpu):
             for variation in variations:
                 if time.monotonic() > self._settle_by:
                     return
                 solver = self._planner.solver(_undated(variation))
-                if not all(solver.has_release_for(root) for root in solver.roots() if not root.is_constraint):
+                roots = sorted(solver.roots(), key=lambda root: root.written not in lacking)
+                if not all(root.is_constraint or solver.has_release_for(root) for root in roots):
                     continue
                 if found := self._try(variation, {}):
                     yield found

@@ -68,7 +68,9 @@ def _carry_out(context: Context, backend: Backend) -> list[Resolved]:
     steps = [first]
     try:
         if not backend.dry_run:
-            verify_installations(context, _install_steps(context, steps))
+            warnings = verify_installations(context, _install_steps(context, steps))
+            backend, last = steps[-1]
+            steps[-1] = Resolved(backend, replace(last, warnings=(*last.warnings, *warnings)))
         elif preview:
             context.on_event(preview)
             if isinstance(preview, Resolved):
