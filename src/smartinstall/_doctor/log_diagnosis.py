@@ -20,16 +20,16 @@ def explain_log(log: Log, doctor: DoctorContext) -> Report:
     findings = _findings_for(log_matches, log, doctor, environment_findings, _guess_package(log, doctor))
     knows_exception = any(match.fatal for match in log_matches) and not all(each.harmless for each in findings)
     if not findings or (log.exception and not knows_exception):
-        findings.insert(0, _unknown_error(log))
+        findings.insert(0, _unknown_error(log, doctor))
     notes = list(doctor.target.assumptions)
     if log.abridged:
         notes.append("The log is long, so its middle was searched only for new and alarming lines.")
     if set(environment_findings) - set(findings):
-        notes.append("The environment has other problems too; `smartinstall doctor` lists them.")
+        notes.append(f"The environment has other problems too; `{doctor.advice.smartinstall('doctor')}` lists them.")
     return Report(tuple(findings), tuple(notes))
 
 
-def _unknown_error(log: Log) -> Finding:
+def _unknown_error(log: Log, doctor: DoctorContext) -> Finding:
     what = log.exception.name if log.exception else "message"
     if log.place:
         what += f" from {log.place}"
@@ -37,7 +37,7 @@ def _unknown_error(log: Log) -> Finding:
         cause=Cause.OTHER,
         message=f"doctor does not know this {what}.",
         reinstall_helps=False,
-        fix="It shows no known sign of a bad install; `smartinstall doctor` tests the environment.",
+        fix=f"It shows no known sign of a bad install; `{doctor.advice.smartinstall('doctor')}` tests the environment.",
         unknown=True,
     )
 
@@ -100,6 +100,13 @@ def _most_important(results: Sequence[tuple[LogMatch, Finding]]) -> list[Finding
     return list(by_cause.values())
 
 
+def known_problems(log: Log, doctor: DoctorContext, known: Sequence[Finding], package: str = "") -> list[Finding]:
+    """What the symptoms say of the output of a child process. `package` is the framework that it tested, if any."""
+    log_matches = match_symptoms(log, doctor.catalog)
+    findings = _findings_for(log_matches, log, doctor, known, package or _guess_package(log, doctor))
+    return [finding for finding in findings if not finding.harmless]
+
+
 def explain_failures(results: Iterable[SmokeTestResult], backend: WheelBackend) -> list[Finding]:
     """For test computations that failed right after an install."""
     doctor = DoctorContext(backend)
@@ -114,9 +121,7 @@ def explain_failure(result: SmokeTestResult, doctor: DoctorContext, known: Seque
     lead = result.builds[0]
     if any(finding.family == lead.family.name for finding in known):
         return []
-    log = Log(f"{result.output[-(2**20) :]}\n{result.failure}")
-    findings = _findings_for(match_symptoms(log, doctor.catalog), log, doctor, known, lead.package)
-    findings = [finding for finding in findings if not finding.harmless]
+    findings = known_problems(Log(f"{result.output[-(2**20) :]}\n{result.failure}"), doctor, known, lead.package)
     if any(finding.cause is not Cause.OTHER for finding in findings):
         return findings
     if truncated := truncated_libraries(result.builds, doctor):
@@ -134,7 +139,7 @@ def explain_failure(result: SmokeTestResult, doctor: DoctorContext, known: Seque
 
 def _unknown_failure(result: SmokeTestResult, doctor: DoctorContext) -> Finding:
     modules = ", ".join(map(doctor.import_name, result.builds))
-    fix = f'To see all of it, run `python -X faulthandler -c "import {modules}"`.'
+    fix = f"To see all of it, run `{doctor.advice.python('-X', 'faulthandler', '-c', f'import {modules}')}`."
     if result.timed_out:
         fix += " A first start can be slow; --verify-timeout allows longer."
     return Finding(
