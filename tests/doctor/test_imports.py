@@ -239,3 +239,9 @@ def test_fix_installs_a_pin_that_the_error_shows(fix, put, index, wheels):
 )
 def test_a_log_of_packages_that_drifted_apart(explain, log, says):
     assert says in explain(log, world.CPU, "--json").json["findings"][0]["fix"]
+
+
+def test_the_warning_is_in_the_plan_too(install, index):
+    index.add(Wheel("rotten", "1.0", files={"rotten.py": "import no_such_module"}))
+    run = install("rotten", "--json", "--installer", "uv")
+    assert run.code == 0 and any("no_such_module" in line for line in run.json["warnings"])

@@ -1,3 +1,4 @@
+import base64
 import shlex
 import shutil
 import subprocess
@@ -226,3 +227,19 @@ def test_a_relaxed_file_installs_with_smartinstall_and_with_plain_pip(install, c
     subprocess.run([*pip, *index.options[:2]], check=True)
     assert install("-r", "r.txt").code == 0
     assert venv.installed() == {"torch": "2.0.1+cpu", "numpy": "1.26.4"}
+
+
+def test_a_package_is_not_stepped_back_to_before_it_used_the_framework(plan, index):
+    index.add(Wheel("frozen", "0.1"), Wheel("frozen", "1.0", ["torch==2.0.1"]))
+    for request in ("frozen", "frozen==1.0"):
+        assert [(way["changes"], way["on_cpu"]) for way in ways_out(plan(BLACKWELL, request))] == [([], ["torch"])]
+
+
+def test_advice_holds_no_password(index, profile):
+    index.login = "Basic " + base64.b64encode(b"me:hunter2").decode()
+    url = index.url.replace("//", "//me:hunter2@")
+    with pytest.raises(smartinstall.NoBuildError, match="--relax") as raised:
+        smartinstall.plan(
+            ["torch==2.5", "-i", f"{url}/simple"], machine=profile(CPU), mirrors={"pytorch": f"{url}/whl"}
+        )
+    assert "hunter2" not in str(raised.value)

@@ -95,7 +95,7 @@ def test_the_newest_build_that_runs(plan, on_linux, target, request_, build, war
 )
 def test_a_refusal_names_the_obstacle_and_a_way_out(plan, target, request_, words):
     run = plan(target, *request_.split())
-    assert (run.code, run.out) == (3, "")
+    assert (run.code, "packages" in run.json) == (3, False)
     assert [word for word in words if word not in run.err] == [], run.err
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from .._model.changes import WayOut, as_table
 from .._model.errors import NoBuildError
-from .._model.text import listed
+from .._model.text import listed, without_credentials
 from .._system.advice import for_pasting, smartinstall_command
 from .base import Context
 from .uv import find_uv
@@ -54,4 +54,5 @@ def _commands(context: Context, way: WayOut) -> tuple[str, ...]:
     elif way.python:
         options["python"] = folder = f".venv-{way.python}"
         before.append(for_pasting(["uv" if shutil.which("uv") else find_uv(), "venv", "--python", way.python, folder]))
-    return *before, smartinstall_command(settings, context.invocation, repeating=settings.given, **options)
+    command = smartinstall_command(settings, context.invocation, repeating=settings.given, **options)
+    return *before, without_credentials(command)

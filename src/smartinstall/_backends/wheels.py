@@ -314,7 +314,12 @@ class WheelBackend:
             each.info for each in before.values()
         }:
             return None  # a refusal promises that nothing has changed
-        resolution = self.resolve(check=True)
+        try:
+            resolution = self.resolve(check=True)
+        except NoBuildError:
+            raise
+        except SmartinstallError:
+            return None  # the installer's failure is the one to report
         return resolution if resolution.limits else None
 
     def open_next(self, resolution: Resolution) -> None:

@@ -134,7 +134,18 @@ class GraphSolver:
         if isinstance(answer, str):
             return Conflict(answer, frozenset(canonicalize_name(word.rstrip(".")) for word in _NAME.findall(answer)))
         answer.pop(_ROOT, None)
-        return Graph(answer, listing)
+        return self._avoided_framework(answer, listing) or Graph(answer, listing)
+
+    def _avoided_framework(self, chosen: Collection[str], listing: "_Listing") -> Conflict | None:
+        """To get round a framework that does not run, uv steps back to before a package used it. Nobody wants that."""
+        served, member = list(listing.served.items()), self.builds.member
+        in_use = {found.family for found in map(member, chosen) if found}
+        for (name, version), requirements in served:
+            if requirements.problem and (found := member(name)) and found.family not in in_use:
+                users = (user for (user, _), each in served if name in (d.name for d in self.dependencies_in(each, ())))
+                names = frozenset([name, *users, *(root.name for root in listing.question.roots if not root.specifier)])
+                return Conflict(f"{name} {version} {requirements.problem}.", names)
+        return None
 
     # What there is
 
