@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support.projects import Source
 from support.wheels import LINUX, WINDOWS, Wheel
-from support.world import A100, BLACKWELL, CPU, H100, PASCAL, machine
+from support.world import A100, BLACKWELL, CPU, H100, PASCAL, mac, machine
 
 import smartinstall
 from smartinstall._backends import checking
@@ -243,3 +243,21 @@ def test_advice_holds_no_password(index, profile):
             ["torch==2.5", "-i", f"{url}/simple"], machine=profile(CPU), mirrors={"pytorch": f"{url}/whl"}
         )
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_runtime_librarys_placeholder_is_no_release(rewrite, index):
+    index.add(Source("nvidia-cuda-nvcc-cu12", "0.0.1.dev5", []), Wheel("nvidia-cuda-nvcc-cu12", "12.1", tag=LINUX))
+    run = rewrite("torch | nvidia-cuda-nvcc-cu12<=12.2", "--relax", machine=mac("15.0"))
+    assert rewrite.result() == ["torch @ 2.15.0"] and "exists only for Linux" in run.err
+
+
+def test_the_reason_names_the_two_requirements_that_clash(plan, index):
+    index.add(Wheel("beam", "1.0", ["plain<2", "numpy<1.24"]), Wheel("beam", "2.0", ["numpy"]), Wheel("plain", "2.0"))
+    index.add(Wheel("modern", "1.0", ["numpy>=2", "plain"]))
+    (change,) = plan(CPU, "beam==1.0", "modern", "--relax").json["changes"]
+    assert change["reason"] == "1.0 needs numpy<1.24, and modern 1.0 needs numpy>=2"
+
+
+def test_of_two_lines_for_one_framework_the_newer_stays(plan):
+    (change,) = plan(CPU, "torch==2.0.1", "pytorch==2.7.1", "--relax").json["changes"]
+    assert (change["new"], change["reason"]) == ("torch==2.7.1", "torch==2.7.1 is asked for too")

@@ -10,6 +10,7 @@ from packaging.version import Version
 from .._formats.requirement import parse_requirement
 from .._machine import cuda
 from .._model.errors import NoBuildError
+from .._model.releases import wheel_tag
 from .._model.text import listed
 from .._resolve.dependency import Dependency, Dependent
 from .._resolve.inputs import Repository, ResolverInput
@@ -87,7 +88,9 @@ class GraphPlanner:
                 if not has_several_families(free, solver):
                     break
             elif major is None:
-                failure = failure or GraphConflict(inputs, free)
+                # Our own reason is the better one where it is the same, but it may be an artefact of the short search.
+                if failure is None or not any(map(inputs.catalog.member, free.names)):
+                    failure = GraphConflict(inputs, free)
                 break
         assert failure is not None
         raise failure
@@ -165,7 +168,9 @@ def _compiling_warnings(versions: dict[str, Version], graph: Graph, solver: Grap
     """Source resolves like a wheel, but one that was never built for this Python seldom compiles."""
     inputs = solver.inputs
     for name, version in versions.items():
-        if graph.release(name).is_compiled and not inputs.rules.no_binary.includes(name):
+        release = graph.release(name)
+        has_other_wheels = not release.has_wheel and release.link and wheel_tag(release.link)
+        if has_other_wheels and release.is_compiled and not inputs.rules.no_binary.includes(name):
             why = solver.published.why_missing(name, [version])
             yield f"{name} {version} {why}, so it is compiled, and whether that works is unchecked"
 

@@ -46,7 +46,11 @@ class MoveFinder:
                 return graph
             freed |= {line: self._any_release(line) for line in involved}
 
-        frameworks = sorted((line for line in freed if self._solver.builds.member(line.name)), key=self._lead_first)
+        # Of two lines for one framework, the newer gets to stay.
+        frameworks = sorted(
+            (line for line in freed if self._solver.builds.member(line.name)), key=_written, reverse=True
+        )
+        frameworks.sort(key=self._lead_first)
         others = [line for line in freed if line not in frameworks]
         steps = [(step, line) for line in frameworks for step in (self._restore, self._move)]
         steps += [(step, line) for step in (self._restore, self._move) for line in others]
@@ -76,9 +80,7 @@ class MoveFinder:
         return (without, outcome) if isinstance(outcome, Graph) else (dict(freed), graph)
 
     def _move(self, line: Dependency, freed: Freed, graph: Graph) -> tuple[dict[Dependency, frozenset[Version]], Graph]:
-        written = (parse_version(spec.version.removesuffix(".*")) for spec in line.specifier)
-        boundary = max(filter(None, written), default=Version("0"))
-        newer = frozenset(version for version in freed[line] if version >= boundary)
+        newer = frozenset(version for version in freed[line] if version >= _written(line))
         for versions, lowest in ((newer, line.name), (freed[line] - newer, "")):
             outcome = self._solve({**freed, line: versions}, graph, moving=line.name, lowest=lowest)
             if isinstance(outcome, Graph) and line.name in outcome.versions:
@@ -111,3 +113,9 @@ class MoveFinder:
         roots = [replace(root, specifier=ANY_VERSION) if root in freed else root for root in self._roots]
         question = Question(roots=roots, only=only, preferred=preferred, lowest=lowest, cuda_major=self._cuda_major)
         return self._solver.solve(question)
+
+
+def _written(line: Dependency) -> Version:
+    """The highest version that it mentions."""
+    versions = (parse_version(spec.version.removesuffix(".*")) for spec in line.specifier)
+    return max(filter(None, versions), default=Version("0"))

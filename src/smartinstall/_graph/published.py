@@ -55,8 +55,11 @@ class PublishedPackages:
     def _releases(self, name: str) -> Mapping[Version, Release]:
         """Newest first."""
         published, releases, seen_binary = self._repository.releases(name), {}, False
+        # Beside NVIDIA's wheels, a source archive only holds the name, and fails when it is built.
+        is_library = self._inputs.catalog.is_runtime(name) and self.has_binary_wheels(name)
+        may_build = not (is_library or self._inputs.rules.only_binary.includes(name))
         for version in sorted(published, reverse=True):
-            if release := self._release(name, published[version]):
+            if release := self._release(name, published[version], may_build=may_build):
                 releases[version] = release._replace(is_compiled=seen_binary and not release.has_wheel)
                 if release.has_wheel and release.link and not (release.yanked or version.is_prerelease):
                     seen_binary = seen_binary or not release.link.filename.endswith("-any.whl")
@@ -64,7 +67,7 @@ class PublishedPackages:
             releases[installed.version] = Release(day=first_upload(published.get(installed.version, ())))
         return dict(sorted(releases.items(), reverse=True))
 
-    def _release(self, name: str, links: list[Link]) -> Release | None:
+    def _release(self, name: str, links: list[Link], *, may_build: bool) -> Release | None:
         rules, rank = self._inputs.rules, self._inputs.wheel_tags.rank
         allowed = [link for link in links if self._python_allowed(link.requires_python)]
         tags = [(wheel_tag(link), link) for link in allowed]
@@ -74,7 +77,7 @@ class PublishedPackages:
         if fitting and not rules.no_binary.includes(name):
             wheel = min(fitting)[-1]
             return Release(wheel, first_upload(links), yanked=wheel.yanked)
-        if sources and not rules.only_binary.includes(name):
+        if sources and may_build:
             # Another system's wheel tells what the source needs, and is far cheaper to read.
             link = next(iter(wheels), sources[0])
             return Release(link, first_upload(links), has_wheel=bool(fitting), yanked=sources[0].yanked)

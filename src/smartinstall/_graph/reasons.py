@@ -1,12 +1,14 @@
 """Say why one of the user's lines has to move, or to go."""
 
+from dataclasses import replace
+
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 from .._model.changes import Change
 from .._model.releases import wheel_tag
 from .._model.text import listed, without_credentials
-from .._resolve.dependency import ANY_VERSION, Dependency
+from .._resolve.dependency import ANY_VERSION, Dependency, Dependent, contradictory
 from .solver import Graph, GraphSolver
 
 _SYSTEMS = {"win": "Windows", "linux": "Linux", "macosx": "macOS"}  # by a part of a wheel's platform tag
@@ -42,18 +44,32 @@ def _why_moved(line: Dependency, graph: Graph, solver: GraphSolver, cuda_major: 
 
 
 def _clash_with(line: Dependency, old: Version, graph: Graph, solver: GraphSolver) -> str | None:
-    """A requirement between the old release and the graph as it now is, in either direction."""
+    """What stands between the old release and the graph as it now is."""
+    others = [root for root in graph.roots if root.written is not line.written]
     for parent, version in graph.versions.items():
-        for dependency in graph.dependencies_of(parent):
-            if dependency.name == line.name != parent and not solver.allows(dependency)(old):
-                return f"{parent} {version} needs {dependency.name}{dependency.specifier}"
-    for dependency in graph.dependencies_of(line.name, old):
-        version_now = graph.versions.get(dependency.name)
-        if version_now and not solver.allows(dependency)(version_now):
-            return f"{old} needs {dependency.name}{dependency.specifier}"
-        if not version_now and not solver.has_release_for(dependency):
-            return f"{old} needs {dependency.name}{dependency.specifier}, which {solver.why_missing(dependency)}"
+        if parent != line.name:
+            others += [replace(each, parent=Dependent(parent, version)) for each in graph.dependencies_of(parent)]
+    for other in others:
+        if other.name == line.name and not solver.allows(other)(old):
+            return _in_words(other)
+    needs = graph.dependencies_of(line.name, old)
+    for need in needs:
+        if not solver.has_release_for(need):
+            return f"{old} needs {need.name}{need.specifier}, which {solver.why_missing(need)}"
+        for other in others:
+            if other.name == need.name and contradictory([need, other]):
+                return f"{old} needs {need.name}{need.specifier}, and {_in_words(other)}"
+    for need in needs:
+        chosen = graph.versions.get(need.name)
+        if chosen and solver.builds.member(need.name) and not solver.allows(need)(chosen):
+            return f"{old} needs {need.name}{need.specifier}"
     return None
+
+
+def _in_words(dependency: Dependency) -> str:
+    if dependency.parent:
+        return f"{dependency.parent} needs {dependency.name}{dependency.specifier}"
+    return f"{dependency.name}{dependency.specifier} is asked for too"
 
 
 def _why_left_out(line: Dependency, solver: GraphSolver) -> str:

@@ -56,6 +56,10 @@ class Graph:
     def versions(self) -> dict[str, Version]:
         return {name: chosen.version for name, chosen in self.chosen.items()}
 
+    @property
+    def roots(self) -> Sequence[Dependency]:
+        return self._listing.question.roots
+
     def dependencies_of(self, name: str, version: Version | None = None) -> list[Dependency]:
         """Those of the chosen release, or of another."""
         chosen = self.chosen[name]

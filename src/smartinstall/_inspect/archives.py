@@ -84,6 +84,7 @@ def inspect_wheel(file: Any, rules: Sequence[InspectionRule] = ()) -> BuildInfo:
 def inspect_sdist(file: IO[bytes], filename: str) -> BuildInfo | None:
     """The metadata that a source archive carries; None if only a build could tell."""
     metadata, egg_requires, lists_all = Metadata(), None, False
+    setup_files: dict[str, bytes] = {}
     members = _zip_members(file) if filename.endswith(".zip") else _tar_members(file)
     for name, read in members:
         if name.count("/") == 1 and name.endswith("/PKG-INFO"):
@@ -94,9 +95,14 @@ def inspect_sdist(file: IO[bytes], filename: str) -> BuildInfo | None:
             egg_requires = tuple(_egg_requirements(read().decode(errors="replace")))
         elif name.count("/") <= 3 and name.endswith(".egg-info/SOURCES.txt"):
             lists_all = lists_all or b".egg-info/requires.txt" not in read()  # setuptools writes none if it is empty
+        elif name.partition("/")[2] in ("setup.py", "setup.cfg", "pyproject.toml"):
+            setup_files[name.partition("/")[2]] = read()
         if metadata.requires or (metadata.name and (egg_requires or lists_all)):
             return BuildInfo(metadata._replace(requires=metadata.requires or egg_requires or ()))
-    return None
+    # What distutils made has no .egg-info, and distutils knew no requirements.
+    is_distutils = b"distutils" in setup_files.get("setup.py", b"") and "pyproject.toml" not in setup_files
+    mentions_requirements = any(re.search(rb"install_requires|\*\*", text) for text in setup_files.values())
+    return BuildInfo(metadata) if metadata.name and is_distutils and not mentions_requirements else None
 
 
 def _zip_members(file: IO[bytes]) -> Iterator[tuple[str, Callable[[], bytes]]]:
