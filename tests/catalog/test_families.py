@@ -78,7 +78,7 @@ def test_each_family_gets_its_build(recorded, target, request_, build, warning):
 @pytest.mark.parametrize(
     ("target", "request_", "words"),
     [
-        (rtx(), "mxnet", ["libcudart.so.11.0", "libcudnn.so.8", "conda install", "--machine cpu"]),
+        (rtx(), "mxnet", ["libcudart.so.11.0", "libcudnn.so.8", "conda install", "--on-cpu mxnet"]),
         (rtx(cuda_toolkit="12.2"), "mxnet", ["this system has CUDA 12.2"]),
         (CPU, "mxnet", ["NumPy below 1.24", "with Python 3.11"]),
         (mac("15.5", python="3.11"), "mxnet", ["Apple silicon"]),

@@ -230,7 +230,7 @@ def test_llama_cpp_gets_the_build_for_the_gpu_and_the_systems_libraries(llama, t
 
 def test_llama_cpp_is_refused_on_a_linux_server_with_no_toolkit(llama):
     run = llama(H100)
-    assert run.code == 3 and "none were found" in run.err and "--machine cpu" in run.err
+    assert run.code == 3 and "none were found" in run.err and "--on-cpu llama-cpp-python" in run.err
 
 
 def test_a_named_gpu_is_taken_to_have_the_toolkit_of_its_driver(llama, cli, index):

@@ -261,3 +261,10 @@ def test_the_reason_names_the_two_requirements_that_clash(plan, index):
 def test_of_two_lines_for_one_framework_the_newer_stays(plan):
     (change,) = plan(CPU, "torch==2.0.1", "pytorch==2.7.1", "--relax").json["changes"]
     assert (change["new"], change["reason"]) == ("torch==2.7.1", "torch==2.7.1 is asked for too")
+
+
+def test_what_is_installed_has_a_say_in_the_way_out(install, venv):
+    assert install("engine==1.0", "--installer", "uv").code == 0
+    run = install("torch==2.15.0")
+    assert "torch==2.15.0  -> torch==2.7.1  the installed engine 1.0 needs torch==2.7.1" in run.err
+    assert "It also works as it is with a new environment" in run.err

@@ -45,8 +45,9 @@ def test_what_real_pages_hold():
             ">=3.9",
             False,
             True,
+            "",
         ),
-        ("https://files.example/a-1.0.tar.gz", "a-1.0.tar.gz", "", ">=3.8", True, False),
+        ("https://files.example/a-1.0.tar.gz", "a-1.0.tar.gz", "", ">=3.8", True, False, ""),
     ]
     assert "cu130" in page.folders
 

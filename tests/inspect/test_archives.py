@@ -1,7 +1,9 @@
 """Properties of the readers of wheels and of the build files in them."""
 
 import io
+import zipfile
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.properties import made_of, seeded
@@ -38,3 +40,24 @@ def test_a_wheel_reads_the_same_by_ranges_and_a_damaged_one_is_a_known_error(pla
 def test_build_files_give_a_variant_or_nothing(text):
     _, variant, gpus = inspect_files(Metadata(), [(rule.file, text.encode(errors="replace")) for rule in RULES], RULES)
     assert (not variant or Variant.mentioned_in(variant)) and all(gpu[0].isdigit() for gpu in gpus)
+
+
+@pytest.mark.parametrize(
+    ("version", "files", "requires"),
+    [
+        ("2.2", {}, ()),
+        ("2.2\nDynamic: Requires-Dist", {}, None),
+        ("1.1", {"a.egg-info/SOURCES.txt": "setup.py"}, ()),
+        ("1.1", {"a.egg-info/SOURCES.txt": "a.egg-info/requires.txt", "a.egg-info/requires.txt": "six"}, ("six",)),
+        ("1.0", {"setup.py": "from distutils.core import setup"}, ()),
+        ("1.0", {"setup.py": "import distutils; setup(install_requires=computed())"}, None),
+        ("1.0", {}, None),
+    ],
+)
+def test_a_source_archive_that_lists_no_requirements_may_have_none(version, files, requires):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, text in {"PKG-INFO": f"Metadata-Version: {version}\nName: a\nVersion: 1\n", **files}.items():
+            archive.writestr(f"a-1/{name}", text)
+    info = archives.inspect_sdist(buffer, "a-1.zip")
+    assert (info and info.metadata.requires) == requires

@@ -65,7 +65,7 @@ def test_what_no_line_asks_for_goes_to_the_top():
     edits = edits_of("engine", target=PASCAL)
     assert not edits.replaced
     assert codes(edits.added) == ["torch @ cu126/torch-2.7.1%2Bcu126", "engine<=1.0"]
-    assert edits.added[0].reason.startswith("the cu126 build for engine 1.0; 2.15.0 ")
+    assert edits.added[0].reason.startswith("the cu126 build for engine 1.0; 2.14.0 is ruled out by torch==2.7.1")
 
 
 def test_a_pin_with_no_url_is_written_as_a_version():

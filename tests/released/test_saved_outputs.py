@@ -28,7 +28,7 @@ from support.world import mac, machine
 SAVE = os.environ.get("SMARTINSTALL_TEST_SAVE") == "1"  # read now, as the fixtures clear such variables
 OUTPUTS = Path(__file__).with_name("outputs")
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
-ONLY_IF_SLOW = re.compile(r"^(Choosing builds|Solving with \w+|Running .* computations?|Reading the indexes) \.\.\.$")
+ONLY_IF_SLOW = re.compile(r"^(Choosing|Checking|Looking|Solving|Running|Reading|Importing) .* \.\.\.$")
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or platform.machine() != "x86_64", reason="the outputs were saved on Linux x86-64"

@@ -74,10 +74,10 @@ def test_the_newest_build_that_runs(plan, on_linux, target, request_, build, war
 @pytest.mark.parametrize(
     ("target", "request_", "words"),
     [
-        (BLACKWELL, "torch==2.0.1", ["no kernels for the Card (12.0)", "torch==2.7.1", "--machine cpu"]),
+        (BLACKWELL, "torch==2.0.1", ["no kernels for the Card (12.0)", "torch==2.7.1", "--on-cpu torch"]),
         (BLACKWELL | {"os": "windows", "libc": None}, "torch==2.0.1", ["no kernels"]),  # its PTX is no help
         (A100, "torch==2.15.0", ["needs driver 580", "torch==2.14.0", "with NVIDIA driver 580"]),
-        (machine(RTX | {"problem": "reboot to load the new driver"}), "torch", ["reboot", "--machine cpu"]),
+        (machine(RTX | {"problem": "reboot to load the new driver"}), "torch", ["reboot", "--on-cpu torch"]),
         (machine(libc="musl 1.2"), "torch", ["musl"]),
         (machine(libc="glibc 2.17"), "torch", ["needs glibc 2.28"]),
         (machine(os="windows", arch="x86"), "torch", ["32-bit"]),
@@ -86,7 +86,7 @@ def test_the_newest_build_that_runs(plan, on_linux, target, request_, build, war
         (CPU, "torch==2.0.1 numpy>=2", ["numpy<2", "cannot use NumPy 2"]),
         (CPU, "torch>2.7 torch<2.1", ["contradict"]),
         (CPU, "torch==9", ["the newest is 2.15.0"]),
-        (A100, "engine==2.0", ["needs driver 580", "if engine 2.0 allowed it"]),
+        (A100, "engine==2.0", ["needs driver 580", "-> engine==1.0"]),
         ("gtx780", "--machine rtx5090 torch", ["gtx780 and rtx5090 conflict"]),
         ("cu117", "torch>=2.14", ["the target is cu117"]),
         (CPU, "--require-gpu torch", ["would run on the CPU"]),
@@ -214,9 +214,10 @@ def test_a_wheel_that_the_user_names_is_judged_and_kept(plan, tmp_path):
     assert plan(PASCAL, wheel.filename).code == 3
 
 
-def test_a_conflict_among_ordinary_packages_is_left_to_pip(plan, index):
+def test_a_conflict_among_ordinary_packages_is_left_to_pip_unless_there_are_builds_to_fetch(plan, index):
     index.add(Wheel("fussy", "1.0", ["plain>=2"]))
-    assert plan(CPU, "torch", "fussy").builds == ["torch 2.15.0 cpu"]
+    assert plan(CPU, "fussy").builds == []
+    assert plan(CPU, "torch", "fussy").code == 3
 
 
 def test_explain_gives_each_rival_with_its_reason(plan, cli, index, profile):
@@ -252,4 +253,4 @@ def test_a_search_among_ordinary_packages_is_cut_short(plan, index):
     for number in range(12):
         index.add(*(Wheel(f"part{number}", f"{minor}.0", ["trouble"]) for minor in range(1, 9)))
     index.add(*(Wheel("trouble", f"{minor}.0", ["plain>=2"]) for minor in range(1, 9)))
-    assert plan(CPU, "torch", "plain<2", *(f"part{number}" for number in range(12))).builds == ["torch 2.15.0 cpu"]
+    assert plan(CPU, "plain<2", *(f"part{number}" for number in range(12))).builds == []

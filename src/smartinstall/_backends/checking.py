@@ -33,7 +33,7 @@ class Checker:
         self._context.on_event(Started("Checking the other packages"))
         self._planner.uv.deadline = time.monotonic() + _SECONDS_TO_CHECK
         try:
-            return _with_unchecked_warning(self._planner.complete(self._inputs, first))
+            return self._with_unchecked_warning(self._planner.complete(self._inputs, first))
         except GraphConflict as conflict:
             if self._planner.builds.has_every_index:
                 raise
@@ -63,7 +63,7 @@ class Checker:
             with suppress(NoBuildError):  # the refusal is not about versions, as on a cluster's login node
                 ways += filter(None, [finder.best()])
                 if ways and context.settings.relax and not ways[0].way_out.python:
-                    return _with_unchecked_warning(replace(ways[0].resolution, on_cpu=ways[0].way_out.on_cpu))
+                    return self._with_unchecked_warning(replace(ways[0].resolution, on_cpu=ways[0].way_out.on_cpu))
                 if not isinstance(refusal, GraphConflict) or not ways or ways[0].way_out.changes:
                     for found in finder.without_changes():
                         ways.append(found)
@@ -75,15 +75,14 @@ class Checker:
         ways_out = dict.fromkeys(found.way_out for found in ways)
         raise refusal_with(context, NoBuildError(refusal.message, hints), list(ways_out))
 
+    def _with_unchecked_warning(self, resolution: Resolution) -> Resolution:
+        said = resolution.unread if self._client.offline else ()
+        names = listed((name for name in resolution.unchecked if name not in said), at_most=8)
+        warnings = [f"The requirements of {names} could not be read, and are unchecked"] if names else []
+        return replace(resolution, warnings=(*resolution.warnings, *warnings))
+
 
 @contextmanager
 def open_checker(context: Context, inputs: ResolverInput, builds: IndexPlanner) -> Iterator[Checker]:
     with closing(Uv(find_uv)) as uv:
         yield Checker(context, inputs, builds, uv)
-
-
-def _with_unchecked_warning(resolution: Resolution) -> Resolution:
-    if not resolution.unchecked:
-        return resolution
-    warning = f"The requirements of {listed(resolution.unchecked, at_most=8)} could not be read, and are unchecked"
-    return replace(resolution, warnings=(*resolution.warnings, warning))

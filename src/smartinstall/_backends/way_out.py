@@ -23,7 +23,7 @@ def refusal_with(context: Context, refusal: NoBuildError, ways_out: Sequence[Way
 def _in_words(way: WayOut, *, is_first: bool) -> Iterator[str]:
     conditions = []
     if way.python:
-        conditions.append(f"Python {way.python}")
+        conditions.append("a new environment" if way.is_same_python else f"Python {way.python}")
     if way.driver:
         conditions.append(f"NVIDIA driver {way.driver} or later")
     if way.on_cpu:
@@ -49,7 +49,7 @@ def _commands(context: Context, way: WayOut) -> tuple[str, ...]:
     if way.on_cpu:
         options["on_cpu"] = (*settings.on_cpu, *way.on_cpu)
     before = []
-    if way.python and (settings.dry_run or context.is_rewriting):
+    if way.python and not way.is_same_python and (settings.dry_run or context.is_rewriting):
         options["python"] = way.python
     elif way.python:
         options["python"] = folder = f".venv-{way.python}"

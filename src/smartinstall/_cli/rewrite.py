@@ -90,8 +90,8 @@ def _rewrite(name: str, given: Namespace, pip_arguments: list[str]) -> int:
     output.changes(result.changes, output.progress)
     if destination and result.resolution:
         show_choice(result.resolution, output.progress)
-    if destination and result.specs:
-        output.progress(f"Specs    {' '.join(map(repr, result.specs))}")
+    if destination and result.added:
+        output.progress(f"Added    {' '.join(map(repr, result.added))}")
     for line in result.warnings:
         output.warning(line)
     if destination is None:

@@ -52,7 +52,7 @@ class GraphPlanner:
 
     def solver(self, inputs: ResolverInput) -> GraphSolver:
         """One for each target, which all the variations of a request share."""
-        key = inputs.machine, inputs.on_cpu, inputs.as_of
+        key = inputs.machine, inputs.on_cpu, inputs.require_gpu, inputs.as_of, bool(inputs.installed.distributions)
         if key not in self._solvers:
             has_every_index = self.builds.has_every_index
             self._solvers[key] = GraphSolver(inputs, self.builds.repository, self.uv, has_every_index=has_every_index)

@@ -3,7 +3,7 @@
 They are tried in this order. In each, pins may move, and a line that cannot exist on this system is left out.
 
 1. On the target as it is.
-2. With another Python.
+2. In a new environment, with another Python if need be.
 3. With a framework on the CPU, and then with both.
 4. On the target as it is, leaving out also the lines that exist only for other Pythons.
 
@@ -25,7 +25,7 @@ from .._model.errors import SmartinstallError
 from .._model.metadata import applies
 from .._model.text import dotted, numbers
 from .._model.variant import CPU
-from .._resolve.dependency import Dependency
+from .._resolve.dependency import Dependency, Dependent
 from .._resolve.inputs import ResolverInput
 from .._resolve.resolution import Resolution
 from .complete import GraphPlanner, has_several_families, shared_cuda_majors, with_limits
@@ -89,6 +89,7 @@ class WayOutFinder:
     def _search(self, inputs: ResolverInput, *, keep_python: bool = False) -> Found | None:
         solver = self._planner.solver(_undated(inputs))
         roots, changes = solver.roots(), {}
+        roots += list(_pins_of_installed(inputs, roots))
         while isinstance(moves := self._mover(inputs, roots).find(settle_by=self._settle_by), Conflict):
             suspects = [
                 root for root in roots if root.name in moves.names and self._is_users(root) and not root.is_constraint
@@ -137,7 +138,7 @@ class WayOutFinder:
         return any(self._resolves_alone(line, each) for each in variations if applies(line.req, each.markers))
 
     def _other_pythons(self, inputs: ResolverInput) -> Iterator[ResolverInput]:
-        return _with_other_pythons(inputs) if self._may_change_python else iter(())
+        return _in_new_environments(inputs) if self._may_change_python else iter(())
 
     def _cpu_choices(self) -> list[frozenset[str]]:
         """Each family that has come up so far, and then all of them."""
@@ -171,10 +172,11 @@ class WayOutFinder:
         except SmartinstallError:  # a refusal, or the outage of an index that only this variation needs
             return None
         before, machine = self._inputs.machine, inputs.machine
-        families = inputs.catalog.families
+        families, is_new_environment = inputs.catalog.families, inputs.installed is not self._inputs.installed
         way_out = WayOut(
             changes=resolution.changes,
-            python=machine.python if machine.python != before.python else "",
+            python=machine.python if is_new_environment or machine.python != before.python else "",
+            is_same_python=is_new_environment and machine.python == before.python,
             driver=(machine.nvidia_driver or "") if machine.nvidia_driver != before.nvidia_driver else "",
             on_cpu=tuple(families[name].lead for name in sorted(inputs.on_cpu - self._inputs.on_cpu)),
             unchecked=resolution.unchecked,
@@ -188,18 +190,28 @@ def _undated(inputs: ResolverInput) -> ResolverInput:
 
 
 def _on_machine(inputs: ResolverInput, machine: Machine) -> ResolverInput:
-    """The same request in an empty environment on a slightly different machine."""
-    target = replace(inputs.target, machine=machine)
-    return replace(inputs, target=target, markers=marker_environment(machine), installed=Installed())
+    return replace(inputs, target=replace(inputs.target, machine=machine))
 
 
-def _with_other_pythons(inputs: ResolverInput) -> Iterator[ResolverInput]:
-    """The nearest first, and of two that are equally near, the newer."""
-    machine = inputs.machine
-    here = numbers(machine.python)[1]
+def _in_new_environments(inputs: ResolverInput) -> Iterator[ResolverInput]:
+    """With the nearest Python first, and of two that are equally near, the newer."""
+    here = numbers(inputs.machine.python)[1]
     for minor in sorted(_PYTHON_MINORS, key=lambda minor: (abs(minor - here), -minor)):
-        if f"3.{minor}" != machine.python:
-            yield _on_machine(inputs, replace(machine, python=f"3.{minor}"))
+        machine = replace(inputs.machine, python=f"3.{minor}")
+        if machine != inputs.machine or inputs.installed.builds:
+            yield replace(_on_machine(inputs, machine), markers=marker_environment(machine), installed=Installed())
+
+
+def _pins_of_installed(inputs: ResolverInput, roots: Sequence[Dependency]) -> Iterator[Dependency]:
+    """What the installed packages that stay require of the frameworks."""
+    named = {root.name for root in roots}
+    for name, distribution in inputs.installed.distributions.items():
+        if name not in named and not inputs.catalog.is_hardware_bound(name):
+            parent = Dependent(name, distribution.version, installed=True)
+            for requirement in inputs.requirements_in(distribution.metadata.requires):
+                pin = replace(Dependency.of(requirement, parent), is_constraint=True)
+                if pin.specifier and inputs.catalog.member(pin.name):
+                    yield pin
 
 
 def _with_newer_drivers(inputs: ResolverInput) -> Iterator[ResolverInput]:

@@ -30,11 +30,12 @@ class WayOut(NamedTuple):
     """Changes that were seen to resolve together."""
 
     changes: tuple[Change, ...] = ()
-    python: str = ""  # set if it takes another Python
+    python: str = ""  # set if it takes a new environment, with this Python
     driver: str = ""  # set if it takes a newer NVIDIA driver
     on_cpu: tuple[str, ...] = ()  # the frameworks that have to give up the GPU
     commands: tuple[str, ...] = ()  # that carry it out
     unchecked: tuple[str, ...] = ()  # the packages that could not be read, and so had no say
+    is_same_python: bool = False  # it is what the environment holds that is in the way
 
     def to_dict(self) -> dict[str, Any]:
         return {

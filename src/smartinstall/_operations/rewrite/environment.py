@@ -82,9 +82,11 @@ def rewrite_environment(
         return Rewritten(file.encode(file.text), warnings)
     context = context.with_settings(on_cpu=(*context.settings.on_cpu, *choice.on_cpu, *under_pip.on_cpu))
     text = rewrite_header.with_record(editor.edits.render(), _record(context, editor, resolution, target))
-    specs = (line.code.strip() for line in editor.edits.added if line.code.strip() and " @ " not in line.code)
+    items = (line.code.strip().removeprefix("- ") for line in editor.edits.added)
     changes = (*as_shown(choice.relaxed), *under_pip.changes)
-    return Rewritten(file.encode(text), warnings, changes, resolution, tuple(specs))
+    return Rewritten(
+        file.encode(text), warnings, changes, resolution, tuple(item for item in items if item and " @ " not in item)
+    )
 
 
 def _record(

@@ -23,7 +23,7 @@ class Rewritten(NamedTuple):
     warnings: tuple[str, ...] = ()
     changes: tuple[Change, ...] = ()  # those that --relax made
     resolution: Resolution | None = None  # that of the lines for pip, unless they were up to date
-    specs: tuple[str, ...] = ()  # what was written into an environment file, apart from wheels
+    added: tuple[str, ...] = ()  # the specs and channels that were written into an environment file
 
 
 def settings_record(settings: Settings) -> dict[str, object]:
