@@ -1,5 +1,6 @@
 """The command line: one module a command, and the only code that prints."""
 
+import atexit
 import gc
 import os
 import signal
@@ -16,6 +17,7 @@ _INTERRUPTED = 130
 
 def main(arguments: Sequence[str] | None = None) -> int:
     gc.set_threshold(50_000)  # a plan makes many objects and little garbage, so collecting is a tenth of its time
+    atexit.register(gc.freeze)  # nor need Python collect them just before it exits
     _open_closed_streams()
     output.set_up()
     if sys.platform == "win32":
