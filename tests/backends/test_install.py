@@ -293,7 +293,15 @@ def test_ignore_installed_neither_drops_the_gpu_nor_stacks_builds(install, hardw
     ]
 
 
-@pytest.mark.parametrize("words", ["-I torch", "--installer uv --reinstall detector"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "-I torch",
+        "--installer uv --reinstall detector",
+        "--installer uv --reinstall-package TorchVision detector",
+        "--installer uv --upgrade-package torchvision detector",
+    ],
+)
 def test_a_reinstall_finds_the_file_of_a_companion_that_was_not_named(install, hardware, venv, words):
     hardware(world.PASCAL)
     assert install("--installer", "uv", "detector").code == 0

@@ -70,7 +70,8 @@ class InstallArguments:
         return f"{pin.name_with_extras} @ {self._with_login(pin.hashed_url)}" if self._by_url(pin) else pin.requirement
 
     def _by_url(self, pin: Pin) -> bool:
-        if pin.installed or not pin.hashed_url:
+        is_fetched = not pin.installed or self.installer.options.reinstalls(pin.name)
+        if not is_fetched or not pin.hashed_url:
             return False
         return pin.needs_url or pin.is_user_file or self.installer.needs_url(pin)
 

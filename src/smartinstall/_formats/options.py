@@ -294,6 +294,11 @@ class InstallOptions:
         """The name of an option that has this effect, if there is one."""
         return next((option.name for option in self if option.has_effect(effect)), None)
 
+    def reinstalls(self, name: str) -> bool:
+        """Whether the installer fetches this package again, though it is installed."""
+        named = [canonicalize_name(each) for each in self.values("--reinstall-package")]
+        return bool(self.with_effect(Effect.OVERWRITES)) or name in named
+
     def passed_to(self, command: Command) -> list[Option]:
         """Of those on the command line. The installer finds the configured ones by itself."""
         return [option for option in self.on_command_line if command in option.spec.commands]
