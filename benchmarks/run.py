@@ -78,8 +78,9 @@ def compare(title, target, ours, theirs, *, rounds=11, env=PLAIN, before=lambda:
             own.append(seconds(command, env))
     our_times, their_times = (own[warm_up:] for own in times)
     ratio = median(one / other for one, other in zip(our_times, their_times, strict=True))
-    cells = [title, f"{median(our_times):.2f} s", f"{median(their_times):.2f} s", f"{ratio:.2f}"]
-    print(f"| {' | '.join(cells)} | {target:.2f}{', missed' * (ratio > target)} |", flush=True)
+    limit = f"{target:.2f}, missed" if ratio > target else f"{target:.2f}"
+    cells = [title, f"{median(our_times):.2f} s", f"{median(their_times):.2f} s", f"{ratio:.2f}", limit]
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def clear(*folders):
@@ -105,6 +106,14 @@ def planning(request):
 def warm():
     for request in REQUESTS:
         compare(f"Warm plan of `{request}` / `uv pip compile`", 1.5, *planning(request))
+
+
+def rewrite():
+    """Unlike a plan, a rewrite has uv resolve every package."""
+    request = REQUESTS[-1]
+    _, theirs = planning(request)
+    ours = [OURS, "rewrite", "requirements.in", "-o", "rewritten.txt", "--machine", "h100", "--driver", "580"]
+    compare(f"Warm rewrite of `{request}` / `uv pip compile`", 2, ours, theirs)
 
 
 def cold():
@@ -176,7 +185,7 @@ def scale():
 
 
 def main():
-    benchmarks = {each.__name__: each for each in (start, nothing, warm, cold, latency, scale, install)}
+    benchmarks = {each.__name__: each for each in (start, nothing, warm, rewrite, cold, latency, scale, install)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {' '.join(benchmarks)}")
     names = parser.parse_args().names or benchmarks
