@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 import venv as venvs
@@ -15,6 +16,11 @@ from smartinstall._machine import system
 from smartinstall._machine import target as _target
 from smartinstall._machine.model import HostHints
 from smartinstall._machine.profile import from_profile
+
+
+def pytest_configure():
+    # A script's background job ignores Ctrl-C, and so would the children that some tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
