@@ -4,6 +4,7 @@ import re
 
 import pytest
 from support import world
+from support.host import in_this_shell
 from support.wheels import Wheel, torch
 
 OLD_NUMPY = "ValueError: numpy.dtype size changed, may indicate binary incompatibility."
@@ -52,7 +53,7 @@ def test_a_command_holds_no_password(doctor, put):
 
 def test_advice_for_the_cpu_replaces_the_declared_machine(doctor, put):
     put(torch("2.14.0", "cu130", world.NEW))
-    assert "smartinstall torch --machine cpu --python ./venv" in commands(doctor("--machine", "cpu").out)
+    assert in_this_shell("smartinstall torch --machine cpu --python ./venv") in commands(doctor("--machine", "cpu").out)
 
 
 def test_someone_elses_commands_are_for_their_own_machine(explain):
@@ -62,4 +63,4 @@ def test_someone_elses_commands_are_for_their_own_machine(explain):
 
 def test_a_command_in_a_log_is_not_completed(doctor, tmp_path):
     (tmp_path / "log").write_text("No matching distribution found for torch>=2.1,<9 `pip install evil`")
-    assert commands(doctor("--error", "log").out) == ["smartinstall 'torch>=2.1,<9' --python ./venv"]
+    assert commands(doctor("--error", "log").out) == [in_this_shell("smartinstall 'torch>=2.1,<9' --python ./venv")]

@@ -8,6 +8,7 @@ import time
 
 import pytest
 from support import world
+from support.host import IS_WINDOWS, in_this_shell
 from support.installers import skip_unless_installer_has
 from support.projects import project
 from support.wheels import Wheel, torch
@@ -171,6 +172,8 @@ def test_what_an_import_starts_neither_holds_us_up_nor_stays(install, index, tmp
 
 # In doctor
 
+# On Windows ctypes catches an access violation, so there the process only ends with that status.
+CRASH = "import os; os._exit(0xC0000005 - 2**32)" if IS_WINDOWS else "import ctypes; ctypes.string_at(0)"
 LAZY = "try:\n    from hub import gone\nexcept ImportError as error:\n    raise RuntimeError('look up') from error"
 
 
@@ -181,16 +184,20 @@ LAZY = "try:\n    from hub import gone\nexcept ImportError as error:\n    raise 
         ("import hub; hub.old()", "package-clash", "It clashes with hub 2.0."),
         ("import hub.utils", "package-clash", "It clashes with hub 2.0."),
         (LAZY, "package-clash", "cannot import name 'gone'"),
-        ("import pkg_resources", "package-clash", "smartinstall 'setuptools<81' --python ./venv"),
-        ("raise ValueError('numpy.dtype size changed')", "numpy-abi", "smartinstall 'numpy<2' --python ./venv"),
+        ("import pkg_resources", "package-clash", in_this_shell("smartinstall 'setuptools<81' --python ./venv")),
+        (
+            "raise ValueError('numpy.dtype size changed')",
+            "numpy-abi",
+            in_this_shell("smartinstall 'numpy<2' --python ./venv"),
+        ),
         ("import absent", "other", "Install the package that provides absent."),
         ("import painter.lost", "other", "--force-reinstall --no-deps painter==1.0"),
         ("raise ModuleNotFoundError(\"No module named 'imp'\")", "other", "Use Python 3.11 or earlier"),
-        ("import ctypes; ctypes.string_at(0)", "other", "it crashed"),
+        (CRASH, "other", "it crashed"),
         ("raise ImportError('libGL.so.1: cannot open shared object file')", None, "install libGL.so.1 with"),
         ("raise OSError('PortAudio library not found')", None, "The system lacks a library"),
         ("raise KeyError('DISPLAY')", None, "It needs a display"),
-        ("raise KeyError('API_KEY')", None, "./venv/bin/python -X faulthandler -c 'import painter'"),
+        ("raise KeyError('API_KEY')", None, in_this_shell("./venv/bin/python -X faulthandler -c 'import painter'")),
         ("input()", None, "EOFError"),
         ("raise SystemExit(0)", None, "SystemExit"),
         ("import os; os._exit(0)", None, "it ended Python with exit code 0"),
@@ -232,7 +239,7 @@ def test_fix_installs_a_pin_that_the_error_shows(fix, put, index, wheels):
     ("log", "says"),
     [
         ("_pickle.UnpicklingError: Weights only load failed.", "weights_only=False"),
-        ("ModuleNotFoundError: No module named 'pkg_resources'", "smartinstall 'setuptools<81'"),
+        ("ModuleNotFoundError: No module named 'pkg_resources'", in_this_shell("smartinstall 'setuptools<81'")),
         ("ImportError: cannot import name 'a' from 'hub.x' (/e/site-packages/hub/x.py)", "Pin hub to a release"),
         ("ImportError: cannot import name 'a' from 'mine' (/project/mine.py)", "no known sign"),
     ],

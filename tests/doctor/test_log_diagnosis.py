@@ -2,6 +2,7 @@
 
 import pytest
 from support import world
+from support.host import in_this_shell
 from support.wheels import Wheel, torch
 from support.world import A100, CPU
 
@@ -29,7 +30,7 @@ def traceback(exception, *files):
 def test_an_unknown_failure_is_called_unknown_and_names_the_module(doctor, put):
     put(Wheel("paddlepaddle", "3.0.0", files={"paddle/__init__.py": "raise KeyError(1)"}))
     run = doctor()
-    assert "Whether reinstalling helps is unknown" in run.out and "-c 'import paddle'" in run.out
+    assert "Whether reinstalling helps is unknown" in run.out and in_this_shell("-c 'import paddle'") in run.out
 
 
 @pytest.mark.parametrize(

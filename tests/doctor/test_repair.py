@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from support import world
-from support.host import torch, torchvision
+from support.host import in_this_shell, torch, torchvision
 from support.wheels import Wheel, cudnn
 
 CUDNN = "nvidia/cudnn/lib/libcudnn.so.9"
@@ -122,7 +122,7 @@ def test_what_conda_installed_is_left_to_conda(by_conda, fix, put, hardware, ven
     hardware(world.H100)
     put(by_conda("pytorch", torch("2.14.0", "cpu", labelled=False)))
     run = fix("--yes")
-    assert run.code == 4 and "smartinstall torch --python ./venv --installer conda" in run.out
+    assert run.code == 4 and in_this_shell("smartinstall torch --python ./venv --installer conda") in run.out
     assert venv.installed() == {"torch": "2.14.0"}
 
 
@@ -137,7 +137,7 @@ def test_pips_copy_over_condas_is_reported_and_not_touched(by_conda, causes, fix
 def test_condas_numpy_is_left_to_conda(by_conda, fix, put, venv):
     numpy = Wheel("numpy", "2.2.6", files={"numpy/__init__.py": ""})
     put(torch("2.0.1", "cpu"), by_conda("numpy-base", numpy))
-    assert "conda install 'numpy<2' --prefix ./venv" in fix("--yes").out
+    assert in_this_shell("conda install 'numpy<2' --prefix ./venv") in fix("--yes").out
     assert venv.installed()["numpy"] == "2.2.6"
 
 

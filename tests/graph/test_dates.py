@@ -5,6 +5,7 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
+from support.host import with_this_system
 from support.installers import skip_unless_installer_has
 from support.projects import Source
 from support.wheels import LINUX, Wheel
@@ -137,8 +138,8 @@ def test_a_day_that_cannot_be_told_is_a_usage_error(plan, value):
 @pytest.mark.parametrize(("installer", "option"), [("pip", "--uploaded-prior-to"), ("uv", "--exclude-newer")])
 def test_the_installers_own_cutoffs_are_strict(plan, install, venv, installer, option):
     arguments = ["torch", "--installer", installer, option, "2024-01-01T00:00:00Z"]
-    assert plan(H100, *arguments).builds == ["torch 2.0.1 cu118"]
-    assert plan(BLACKWELL, *arguments, "--require-gpu").code == 3
+    assert plan(with_this_system(H100), *arguments).builds == ["torch 2.0.1 cu118"]
+    assert plan(with_this_system(BLACKWELL), *arguments, "--require-gpu").code == 3
     skip_unless_installer_has(installer, option)
     assert install(*arguments).code == 0
     assert venv.installed() == {"torch": "2.0.1+cpu", "numpy": "1.23.5"}

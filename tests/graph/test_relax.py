@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.host import with_this_system
 from support.projects import Source
 from support.wheels import LINUX, WINDOWS, Wheel
 from support.world import A100, BLACKWELL, CPU, H100, PASCAL, mac, machine
@@ -141,7 +142,7 @@ def test_for_an_install_the_commands_make_that_pythons_environment(install, inde
 
 def test_a_python_for_planning_need_not_be_installed_and_replaces_a_profiles(plan, rewrite, cli, index, install):
     assert plan(machine(os="windows"), "torch", "--python", "3.19").json["machine"]["python"] == "3.19"
-    assert rewrite("torch", machine=H100).code == 0
+    assert rewrite("torch", machine=with_this_system(H100)).code == 0
     assert cli("rewrite", "out.txt", "--in-place", "--python", "3.19", *index.options).code == 0
     assert '"python": "3.19"' in Path("out.txt").read_text() and rewrite.result() == ["torch @ 2.15.0+cu132"]
     assert install("torch", "--python", "3.19").code == 2

@@ -32,6 +32,13 @@ def with_this_system(profile):
     return {key: value for key, value in profile.items() if key != "libc"} | {"os": "windows"}
 
 
+def in_this_shell(command):
+    """A command for a POSIX shell, with the quotes and the paths of this system."""
+    if not IS_WINDOWS:
+        return command
+    return command.replace("/bin/python", "/Scripts/python.exe").replace("/", "\\").replace("'", '"')
+
+
 def skip_without_builds():
     if not TAG:
         pytest.skip("the stand-in GPU builds are for Linux and Windows on x86-64")
