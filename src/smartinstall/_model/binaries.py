@@ -1,0 +1,22 @@
+"""What the compiled files of a wheel, or of an installed distribution, say of themselves."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompiledFile:
+    """A shared library or an extension module. An empty field is one that was not learned."""
+
+    path: str  # below site-packages, with forward slashes
+    size: int = 0  # unpacked
+    read: Literal["name", "sample", "whole"] = "name"  # how much of it the other fields rest on
+    system: str = ""  # linux, windows or macos; empty where only a name such as `x.so` was seen
+    python: str = ""  # such as 3.8 or 3.13t, for an extension that only this Python imports
+    gpus: tuple[str, ...] = ()  # its CUDA targets: 8.6, 9.0a, 10.0f, or 8.6+PTX if later GPUs can compile it
+    needs: tuple[str, ...] = ()  # the libraries that the loader must find for it: libcudart.so.12, c10.dll
+    mentions: tuple[str, ...] = ()  # NVIDIA's versioned libraries that it names in a string, and may load later
+    cxx11_abi: bool | None = None  # whether it calls torch with C++11's std::string
+
+
+Binaries = tuple[CompiledFile, ...]  # all those of one wheel or distribution
