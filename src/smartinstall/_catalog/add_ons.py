@@ -1,0 +1,107 @@
+"""What a wheel cannot say of an *add-on*: a package outside the families that uses a GPU or extends a framework."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields, replace
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Literal
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from .._model.binaries import Binaries
+from .._model.releases import parse_version
+from .._model.variant import Variant
+from .._system.files import read_toml
+from .family import Name, Pattern, VersionRange, VersionText, in_range, matches
+from .schema import Words, read_table
+
+FILE = Path(__file__).with_suffix(".toml")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AddOn:
+    """The facts about one release on one platform. add_ons.toml explains each."""
+
+    framework: Name = "torch"
+    paired: Annotated[dict[str, str], SpecifierSet] = field(default_factory=dict)
+    same_release: bool = False
+    library_for_release: Pattern = ""
+    library_for_cuda: Pattern = ""
+    any_cuda_minor: bool = False
+    loads: Words = ()
+    finds_nvidia_wheels: bool = True
+    drives: Words = ()
+    oldest_gpu: VersionText = ""
+    compiles: Literal["never", "at-install", "at-first-use"] = "never"
+    warning: str = ""
+
+    def framework_releases_in(self, binaries: Binaries) -> list[Version]:
+        """The releases of its framework for which it has a library, if it has one for each."""
+        return sorted(set(filter(None, map(parse_version, _in_names(self.library_for_release, binaries)))))
+
+    def cuda_variants_in(self, binaries: Binaries) -> list[Variant]:
+        """The framework's variants for which it has a library, if it has one for each."""
+        variants = filter(None, (Variant.parse(f"cu{digits}") for digits in _in_names(self.library_for_cuda, binaries)))
+        if self.any_cuda_minor:
+            return sorted({Variant("cu", variant.version[:1]) for variant in variants})
+        return sorted(set(variants))
+
+
+def _in_names(pattern: str, binaries: Binaries) -> Iterable[str]:
+    matched = (re.search(pattern, file.path) for file in binaries if pattern)
+    return (found[1] for found in matched if found)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AddOnRow(AddOn):
+    """Facts, and the releases that they are true of."""
+
+    source: str
+    names: Words
+    versions: VersionRange = ""
+    platforms: Words = ("*",)
+    stated: frozenset[str] = frozenset()  # the keys that the file gives
+
+
+@dataclass(frozen=True, kw_only=True)
+class TorchAbi:
+    source: str
+    old: VersionRange
+    cxx11: VersionRange
+
+
+@dataclass(frozen=True, kw_only=True)
+class AddOnTable:
+    torch_abi: TorchAbi
+    add_ons: tuple[AddOnRow, ...]
+
+
+@cache
+def add_on_table() -> AddOnTable:
+    return read_table(AddOnTable, read_toml(FILE), check_values=False)
+
+
+@cache
+def _rows_by_name() -> dict[str, list[AddOnRow]]:
+    rows: dict[str, list[AddOnRow]] = {}
+    for row in add_on_table().add_ons:
+        for name in row.names:
+            rows.setdefault(name, []).append(row)
+    return rows
+
+
+def is_known_add_on(name: str) -> bool:
+    return name in _rows_by_name()
+
+
+def add_on(name: str, version: Version | None, platform: str) -> AddOn:
+    """What the rows say of a release, a later row overruling an earlier one. With no version, what holds for all."""
+    facts = AddOn()
+    for row in _rows_by_name().get(name, ()):
+        has_version = in_range(version, row.versions) if version else not row.versions
+        if has_version and matches(platform, row.platforms):
+            stated = [each.name for each in fields(AddOn) if each.name in row.stated]
+            facts = replace(facts, **{key: getattr(row, key) for key in stated})
+    return facts

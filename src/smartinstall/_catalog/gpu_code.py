@@ -1,0 +1,115 @@
+"""Sum a distribution's compiled files up, and tell whether they suit a machine. Every function here is pure."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from .._machine import cuda
+from .._machine.model import Gpu, Machine, cuda_level
+from .._model.binaries import Binaries, CompiledFile
+from .._model.causes import Cause, Incompatibility
+from .._model.text import dotted, listed, numbers
+from .nvidia_libraries import NvidiaLibrary, nvidia_library
+
+_TORCH_LIBRARY = re.compile(r"(?:lib)?(?:c10|torch)(?:_(?P<part>[a-z_]+))?\.(?:so|dll|dylib)", re.I)
+_SYSTEM_NAMES = {"linux": "Linux", "windows": "Windows", "macos": "macOS"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuCode:
+    """What a distribution's own files hold and need. NVIDIA's libraries that it bundles do not count."""
+
+    gpus: tuple[str, ...] = ()  # the CUDA targets of any of its files
+    cuda_majors: tuple[int, ...] = ()  # oldest first; with several, it has a library for each, and uses one
+    libraries: tuple[NvidiaLibrary, ...] = ()  # those that it needs and does not bundle
+    links_torch: bool = False
+    links_cuda_torch: bool = False  # so torch's CUDA major must be its own
+    cxx11_abi: bool | None = None  # of its calls to torch
+
+    def libraries_for(self, cuda_major: int) -> list[NvidiaLibrary]:
+        return [library for library in self.libraries if cuda_major in library.cuda_majors]
+
+
+def own_files(binaries: Binaries) -> list[CompiledFile]:
+    return [file for file in binaries if not nvidia_library(file.path)]
+
+
+def nvidia_libraries_of(file: CompiledFile) -> list[NvidiaLibrary]:
+    """Those that it is linked against, and those that it surely loads later."""
+    linked = [library for library in map(nvidia_library, file.needs) if library]
+    mentioned = [library for library in map(nvidia_library, file.mentions) if library]
+    # A library with no kernels, or one that tries several CUDA releases, is only looking what the machine has.
+    if file.gpus and _common_majors([*linked, *mentioned]):
+        return list(dict.fromkeys([*linked, *mentioned]))
+    return list(dict.fromkeys(linked))
+
+
+def _common_majors(libraries: Iterable[NvidiaLibrary]) -> set[int]:
+    each = [set(library.cuda_majors) for library in libraries]
+    return set.intersection(*each) if each else set()
+
+
+def gpu_code(binaries: Binaries, also_loads: Iterable[str] = ()) -> GpuCode:
+    """`also_loads` are libraries that it is known to load, though no file says so."""
+    own = own_files(binaries)
+    by_file = [nvidia_libraries_of(file) for file in own]
+    by_file.append([library for library in map(nvidia_library, also_loads) if library])
+    possible = [majors for majors in map(_common_majors, by_file) if majors]
+    # A file that needs only cuRAND, say, suits several majors, and so says less than one that suits a single one.
+    majors = {major for majors in possible if len(majors) == 1 for major in majors}
+    if not majors and possible:
+        majors = set.intersection(*possible)
+    carried = (nvidia_library(file.path) for file in binaries)
+    bundled = {library for library in carried if library and library.is_self_sufficient}
+    needed = dict.fromkeys(library for libraries in by_file for library in libraries)
+    torch_parts = [found["part"] or "" for file in own for found in map(_TORCH_LIBRARY.fullmatch, file.needs) if found]
+    abis = {file.cxx11_abi for file in own} - {None}
+    return GpuCode(
+        gpus=tuple(sorted({gpu for file in own for gpu in file.gpus}, key=lambda gpu: (numbers(gpu), gpu))),
+        cuda_majors=tuple(sorted(majors)),
+        libraries=tuple(library for library in needed if library not in bundled),
+        links_torch=bool(torch_parts),
+        links_cuda_torch=any(part.lower().startswith("cuda") for part in torch_parts),
+        cxx11_abi=abis.pop() if len(abis) == 1 else None,
+    )
+
+
+def has_kernels_for(targets: Iterable[str], gpu: Gpu) -> bool:
+    """Whether machine code runs on this NVIDIA GPU, or its driver can compile some PTX for it."""
+    if not gpu.arch:
+        return True
+    # Unlike a framework, an add-on need not have been built with a CUDA release that knows the GPU.
+    return cuda.covers(targets, gpu.arch, cuda.first_cuda(gpu.arch), compiles_ptx=True)
+
+
+def kernel_incompatibility(code: GpuCode, gpu: Gpu) -> Incompatibility | None:
+    """Why none of its libraries computes on this NVIDIA GPU. One with no kernels at all may compile them later."""
+    if not code.gpus or has_kernels_for(code.gpus, gpu):
+        return None
+    capabilities = sorted(set(map(numbers, code.gpus)))
+    if numbers(gpu.arch or "") < capabilities[0]:
+        detail = f"it needs {dotted(capabilities[0])} or later"
+    else:
+        detail = f"it has {listed(map(dotted, capabilities))}"
+    return Incompatibility(Cause.GPU_ARCH_UNSUPPORTED, f"has no kernels for the {gpu}: {detail}")
+
+
+def driver_incompatibility(code: GpuCode, machine: Machine) -> Incompatibility | None:
+    level = cuda_level(machine)
+    if not code.cuda_majors or not level or code.cuda_majors[0] <= level[0]:
+        return None
+    reason = f"is built for CUDA {code.cuda_majors[0]}, and the driver supports only CUDA {dotted(level)}"
+    return Incompatibility(Cause.DRIVER_TOO_OLD, reason)
+
+
+def platform_incompatibility(binaries: Binaries, machine: Machine) -> Incompatibility | None:
+    """Why none of its compiled files can load here, although its wheel's tags let it install."""
+    systems = {file.system for file in binaries}
+    if systems and systems.isdisjoint(["", machine.os]):
+        names = listed(sorted(_SYSTEM_NAMES[system] for system in systems))
+        return Incompatibility(Cause.NO_WHEEL_FOR_PLATFORM, f"has compiled libraries only for {names}")
+    pythons = {file.python for file in binaries} - {""}
+    if pythons and machine.python not in pythons:
+        reason = f"has extension modules only for Python {listed(sorted(pythons, key=numbers))}"
+        return Incompatibility(Cause.NO_WHEEL_FOR_PLATFORM, reason)
+    return None

@@ -1,0 +1,104 @@
+"""Which of NVIDIA's libraries a file name means, which CUDA it belongs to, and which wheel has it."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from .._system.files import read_toml
+from .family import matches
+from .schema import Words, read_table
+
+OLDEST_MAJOR_IN_WHEELS = 11
+_FIRST_MAJOR_WITH_BARE_NAMES = 13
+# auditwheel and delvewheel add a hash to the name of a library that they bundle.
+_HASH = r"(?:[-.][0-9a-f]{8,64})*"
+_ELF_NAME = re.compile(rf"lib(?P<stem>[a-z_-]+?){_HASH}\.so(?:\.(?P<version>[0-9]{{1,3}})[0-9.]*)?")
+_DLL_NAME = re.compile(rf"(?P<stem>[a-z_-]+?)(?:64)?(?:_(?P<version>[0-9]{{1,3}})(?:_0)?)?{_HASH}\.dll")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Row:
+    title: str
+    files: Words
+    wheel: str
+    majors: dict[str, Words] = field(default_factory=dict)
+    separate: bool = False
+    bundled_only_with: Words = ("*",)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Table:
+    """nvidia_libraries.toml, which explains each key."""
+
+    source: str
+    driver: Words
+    libraries: tuple[_Row, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NvidiaLibrary:
+    """One version of one library. Its files, such as libcublas.so.12 and libcublasLt.so.12, give equal values."""
+
+    title: str  # cuBLAS
+    version: int  # in its files' names
+    cuda_majors: tuple[int, ...]  # those that have this version, oldest first
+    project: str  # its wheels' name without -cu12
+    in_toolkit: bool  # the system's CUDA toolkit has it
+    filename: str = field(compare=False)
+    is_self_sufficient: bool = field(compare=False)  # a wheel that bundles this file has the whole library
+
+    def distribution(self, cuda_major: int) -> str | None:
+        """NVIDIA's wheel of it for this CUDA major, if there is one."""
+        if cuda_major not in self.cuda_majors or cuda_major < OLDEST_MAJOR_IN_WHEELS:
+            return None
+        if self.in_toolkit and cuda_major >= _FIRST_MAJOR_WITH_BARE_NAMES:
+            return self.project
+        return f"{self.project}-cu{cuda_major}"
+
+    def requirement(self, cuda_major: int) -> str | None:
+        """`distribution`, with a version where the name alone does not fix it: nvidia-cudnn-cu12==9.*"""
+        name = self.distribution(cuda_major)
+        if name and (name == self.project or not self.in_toolkit):
+            return f"{name}=={self.version}.*"
+        return name
+
+
+@cache
+def _table() -> _Table:
+    return read_table(_Table, read_toml(Path(__file__).with_suffix(".toml")))
+
+
+def _parse(filename: str) -> tuple[str, int | None]:
+    """The stem and the major version in a library's name, or in the name at the end of a path."""
+    name = re.split(r"[/\\]", filename.lower())[-1]
+    found = _ELF_NAME.fullmatch(name) or _DLL_NAME.fullmatch(name)
+    if not found:
+        return "", None
+    version = int(found["version"]) if found["version"] else None
+    if version and version >= 70:  # Windows writes 11.0 as 110, and 9.2 as 92
+        version //= 10
+    return found["stem"], version
+
+
+@cache
+def nvidia_library(filename: str) -> NvidiaLibrary | None:
+    """For a name such as libcublas.so.12 or cublas64_12.dll. None for one with no version, and for the driver's."""
+    stem, version = _parse(filename)
+    row = next((row for row in _table().libraries if matches(stem, row.files)), None)
+    if row is None or version is None:
+        return None
+    majors = tuple(map(int, row.majors.get(str(version), ()))) if row.majors else (version,)
+    return NvidiaLibrary(
+        title=row.title,
+        version=version,
+        cuda_majors=majors,
+        project=row.wheel,
+        in_toolkit=not row.separate,
+        filename=filename,
+        is_self_sufficient=matches(stem, row.bundled_only_with),
+    )
+
+
+def is_driver_library(filename: str) -> bool:
+    return _parse(filename)[0] in _table().driver
