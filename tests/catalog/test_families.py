@@ -383,7 +383,7 @@ def test_a_vendors_own_library_is_taken_in_the_leads_variant(plan, index):
 
 
 def test_doctor_knows_the_documented_family_with_its_documented_symptom(cli, tmp_path):
-    symptoms = re.search(r"```toml\n(.*?)```", (DOCS / "doctor.md").read_text(encoding="utf-8"), re.S)[1]
+    symptoms = re.search(r"```toml\n(.*?)```", (DOCS / "logs.md").read_text(encoding="utf-8"), re.S)[1]
     (tmp_path / "acme.toml").write_text(documented_family() + symptoms)
     (tmp_path / "log").write_text("RuntimeError: Acme was built without CUDA")
 

@@ -70,6 +70,7 @@ def test_a_warning_is_not_blamed_for_an_unrelated_crash(explain):
     log = "UserWarning: CUDA initialization: Found no NVIDIA driver on your system.\n" + traceback("KeyError: 'label'")
     crash, warning = explain(log, CPU, "--json").json["findings"]
     assert crash["message"] == "doctor does not know this KeyError from train.py, line 12."
+    assert (crash["known"], warning["known"]) == (False, True) and "bad install" not in crash["fix"]
     assert warning["cause"] == NO_GPU and "train.py" not in warning["fix"]
     assert "Whether reinstalling helps is unknown" in explain(log).out
 

@@ -8,6 +8,7 @@ import re
 import sys
 import time
 import timeit
+from pathlib import Path
 
 import pytest
 from support import world
@@ -76,6 +77,27 @@ def test_a_log_reads_the_same_however_it_was_saved(explain, saved):
 def test_standard_input(cli, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(NOT_COMPILED.encode())))
     assert CPU_BUILD in cli("doctor", "--error", "-", "--machine", "h100").out
+
+
+@pytest.mark.parametrize(
+    "text",
+    [NOT_COMPILED, "Torch not compiled with CUDA enabled", "x" * 5000 + ": Torch not compiled with CUDA"],
+    ids=["traceback", "words", "long"],
+)
+def test_the_text_itself(cli, text):
+    assert CPU_BUILD in cli("doctor", "--error", text, "--machine", "h100").out
+
+
+@pytest.mark.parametrize("name", ["log", "eror.txt", "my run.log", "logs/my run", r"C:\My Logs\run"])
+def test_a_mistyped_file_name_is_not_taken_for_text(cli, name):
+    run = cli("doctor", "--error", name, "--machine", "h100")
+    assert run.code == 2 and f"cannot read {Path(name)}" in run.err
+
+
+def test_a_file_comes_before_text_of_its_name(cli, tmp_path):
+    (tmp_path / "last run").write_text(NOT_COMPILED)
+    assert CPU_BUILD in cli("doctor", "--error", "last run", "--machine", "h100").out
+    assert "No file has that name" in cli("doctor", "--error", "last rum", "--machine", "h100").err
 
 
 @pytest.mark.parametrize(

@@ -332,7 +332,7 @@ class SpecialCase(Answer):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Symptom(Answer):
-    """An error message that doctor knows. docs/doctor.md describes each key."""
+    """An error message that doctor knows. docs/logs.md describes each key."""
 
     source: str
     order: VersionText = "0"  # its place among all symptoms; of two with one cause, the earlier is reported

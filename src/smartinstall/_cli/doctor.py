@@ -1,5 +1,6 @@
 """smartinstall doctor"""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,11 +20,13 @@ def parser() -> Parser:
     command = Parser(
         "doctor",
         (*PLANNING_OPTIONS, "--dry-run", "--json", "--no-import-check", "--verify-timeout"),
-        usage="smartinstall doctor [--error FILE|-] [--fix [--yes]] [options] [pip's index options]",
+        usage="smartinstall doctor [--error FILE|TEXT|-] [--fix [--yes]] [options] [pip's index options]",
         description="Say why an environment is broken and whether reinstalling helps, and repair it.",
         epilog="Exit code 0 means healthy, and 4 that a problem was found.",
     )
-    command.add_argument("--error", metavar="FILE", help="explain the error in this log; - is standard input")
+    command.add_argument(
+        "--error", metavar="FILE", help="explain this log, or this quoted message; - is standard input"
+    )
     command.add_argument("--fix", action="store_true", help="show the smallest repair, ask, and carry it out")
     command.add_argument("-y", "--yes", action="store_true", help="with --fix, do not ask")
     return command
@@ -71,14 +74,19 @@ def run(arguments: list[str]) -> int:
 
 
 def _read(source: str) -> "Log":
-    from .._doctor.logs import LIMIT, read_log
+    from .._doctor.logs import LIMIT, is_message, read_log
     from .._system.files import read_bytes
 
-    if source != "-":
+    if source == "-":
+        if sys.stdin and sys.stdin.isatty():
+            output.progress(f"Paste the error, then press {'Ctrl-Z, Enter' if sys.platform == 'win32' else 'Ctrl-D'}")
+        return read_log(sys.stdin.buffer.read(LIMIT + 1) if sys.stdin else b"", "standard input")
+    if os.path.lexists(source) or not is_message(source):
         return read_log(read_bytes(Path(source), LIMIT), source)
-    if sys.stdin and sys.stdin.isatty():
-        output.progress(f"Paste the error, then press {'Ctrl-Z, Enter' if sys.platform == 'win32' else 'Ctrl-D'}")
-    return read_log(sys.stdin.buffer.read(LIMIT + 1) if sys.stdin else b"", "standard input")
+    log = read_log(os.fsencode(source), "the text of --error")
+    if not log.exception and "\n" not in source:  # it may yet be a mistyped name with blanks
+        output.progress("No file has that name, so it is read as the message itself")
+    return log
 
 
 def _show(diagnosis: "Diagnosis") -> None:

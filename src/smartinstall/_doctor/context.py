@@ -33,6 +33,7 @@ class Finding:
     damaged: tuple[str, ...] = ()  # distributions that the repair must install again
     harmless: bool = False  # it is a message that only looks like an error
     unknown: bool = False  # doctor cannot tell whether reinstalling helps
+    known: bool = True  # False for an error that doctor does not recognise
 
     def lines(self) -> Iterator[str]:
         heading = "Harmless" if self.harmless else "Problem"
@@ -50,6 +51,7 @@ class Finding:
             "message": self.message,
             "reinstall_helps": self.reinstall_helps,
             "fix": self.fix,
+            "known": self.known,
         }
 
 

@@ -176,4 +176,4 @@ def _unknown(failure: ImportFailure, doctor: DoctorContext, going_back: GoingBac
         fix += " A first start can be slow; --verify-timeout allows longer."
     elif failure.crashed or failure.kind in (*_MISUSES, "ValueError", "RuntimeError"):
         fix = f"{fix} {going_back.as_of(failure.target.distribution)}".strip()
-    return replace(_finding(failure, Cause.OTHER, fix), unknown=True)
+    return replace(_finding(failure, Cause.OTHER, fix), unknown=True, known=False)

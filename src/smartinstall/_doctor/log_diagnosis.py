@@ -37,8 +37,9 @@ def _unknown_error(log: Log, doctor: DoctorContext) -> Finding:
         cause=Cause.OTHER,
         message=f"doctor does not know this {what}.",
         reinstall_helps=False,
-        fix=f"It shows no known sign of a bad install; `{doctor.advice.smartinstall('doctor')}` tests the environment.",
+        fix=f"`{doctor.advice.smartinstall('doctor')}` tests the environment.",
         unknown=True,
+        known=False,
     )
 
 
@@ -149,4 +150,5 @@ def _unknown_failure(result: SmokeTestResult, doctor: DoctorContext) -> Finding:
         fix=fix,
         family=result.builds[0].family.name,
         unknown=True,
+        known=False,
     )

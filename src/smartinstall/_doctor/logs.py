@@ -36,6 +36,7 @@ _LIBRARY = re.compile(
 _RELAYS = ("ChildFailedError", "CalledProcessError")  # they say only that another process failed
 _TRACEBACK = re.compile(r"(?P<chained>exception:\s{1,9}|occurred:\s{1,9})?Traceback \(most recent")
 _EXCEPTION = re.compile(r"^[ \t]{0,20}(?:[\w.]{0,100}\.)?(\w{0,60}(?:Error|Exception))(?::|$)", re.M)
+_FILE_NAME = re.compile(r"^\S*[\\/]|\.(?:txt|log|out|err|json|md)$", re.I)
 _PATH = re.compile(
     r"(?:[A-Za-z]:[\\/]+Users[\\/]+[^\\/\n]+|(?<![\w:/.])(?:[A-Za-z]:|~)?[\\/]+[^\s\\/'\"():,]+)"
     r"(?:[\\/]+[^\s\\/'\"():,]+)+"
@@ -105,6 +106,13 @@ class Log:
         chain_start = max((found.start() for found in tracebacks if not found["chained"]), default=last.start())
         first = next(found for found in raised if found.start() >= chain_start)
         return LoggedException(last[1], self.text[first.start() : last.end() + 2000])
+
+
+def is_message(argument: str) -> bool:
+    """Whether an argument that names no file is an error's own text, and not a mistyped file name."""
+    if not argument.strip() or "\n" in argument or ": " in argument:
+        return True
+    return " " in argument and not _FILE_NAME.search(argument)
 
 
 def read_log(data: bytes, name: str) -> Log:
