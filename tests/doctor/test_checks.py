@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from support import world
@@ -21,12 +22,12 @@ def cuda_torch(release="2.14.0", variant="cu130", gpus=world.NEW):
 BROKEN_DRIVER = world.machine({"vendor": "nvidia", "name": "Card", "arch": "9.0", "problem": "reboot"})
 
 
-def test_a_healthy_environment_is_proved_in_a_child_and_reported_with_no_path(doctor, put, hardware, venv):
+def test_a_healthy_environment_is_proved_in_a_child_and_reported_with_no_path_but_its_own(doctor, put, hardware, venv):
     hardware(world.H100)
     put(*cuda_torch())
     run = doctor()
     assert run.code == 0 and "torch computed on the Card" in run.out and "No problem found" in run.out
-    assert str(venv.path) not in run.out and "torch" not in sys.modules
+    assert run.out.count(venv.path.name) == 1 and "torch" not in sys.modules
 
 
 def test_an_empty_environment_is_healthy(doctor):
@@ -137,3 +138,12 @@ def test_condas_build_string_tells_the_variant(by_conda, causes, doctor, put, ha
     by_conda("jaxlib", Wheel("jaxlib", "0.7.2"), build)
     found = [cause for cause, _ in causes(doctor("--json"))]
     assert [cause for cause in found if cause != "other"] == expected  # the stand-in cannot compute
+
+
+def test_the_report_names_the_environment_but_not_its_user(doctor, explain, venv, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(venv.path.parent))
+    folder = str(Path("~", "venv"))
+    assert f"Examined   {folder}\n" in doctor().out and doctor("--json").json["environment"] == folder
+    assert doctor("--json", "--error", "KeyError: 1").json["environment"] == folder
+    assert explain("KeyError: 1", world.CPU, "--json").json["environment"] is None

@@ -94,6 +94,8 @@ def _show(diagnosis: "Diagnosis") -> None:
     if doctor.settings.json:
         return
     output.result(f"Machine    {doctor.machine}, Python {doctor.machine.python}")
+    if not doctor.is_someone_elses:
+        output.result(f"Examined   {diagnosis.environment or 'no environment'}")
     if doctor.builds:
         abi_packages = filter(None, map(doctor.distributions.get, doctor.catalog.ecosystem.abi_packages))
         output.result(f"Installed  {', '.join(map(str, [*doctor.builds.values(), *abi_packages]))}")

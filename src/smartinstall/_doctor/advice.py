@@ -137,6 +137,14 @@ class Advice:
         return word
 
 
+def shown_folder(folder: Path) -> str:
+    """A whole path for a report, with `~` for the home folder and `<user>` for the user's name."""
+    home, user = Path(os.path.expanduser("~")), os.environ.get("USER") or os.environ.get("USERNAME")  # noqa: PTH111
+    if home.name and folder.is_relative_to(home):
+        folder = "~" / folder.relative_to(home)
+    return str(Path(*("<user>" if part == user else part for part in folder.parts)))
+
+
 def _option_words(option: Option) -> Iterator[str]:
     """As a person would write it."""
     if option.value is None or option.value.startswith("-") or not option.is_known:

@@ -10,6 +10,7 @@ from .._backends.base import Context, Resolved, Started
 from .._backends.opening import open_wheel_backend
 from .._catalog.build import Build
 from .._catalog.fit import gpu_incompatibility
+from .._doctor.advice import shown_folder
 from .._doctor.checks import check_environment
 from .._doctor.context import DoctorContext, Report
 from .._doctor.examine_imports import examine_imports
@@ -31,6 +32,14 @@ class Diagnosis:
     report: Report
     of_log: bool = False  # it explains a log, and no test computation was run
 
+    @property
+    def environment(self) -> str | None:
+        """The folder that was examined. None if the report rests only on a log or a machine's profile."""
+        backend = self.doctor.backend
+        if self.doctor.is_someone_elses or not backend.environment_suits_target:
+            return None
+        return shown_folder(backend.options.install_folder or backend.environment.prefix)
+
     def to_dict(self) -> dict[str, object]:
         """What `doctor --json` prints."""
         return {
@@ -39,6 +48,7 @@ class Diagnosis:
             "notes": list(self.report.notes),
             "tests": list(self.report.tests),
             "machine": to_profile(self.doctor.machine),
+            "environment": self.environment,
             "installed": [str(build) for build in self.doctor.builds.values()],
         }
 
@@ -102,7 +112,8 @@ def _examine(doctor: DoctorContext) -> Diagnosis:
         if doctor.backend.environment_suits_target:
             notes.append("No framework is installed here.")
         else:
-            notes.append("The environment is not for that machine, so it was not examined.")
+            folder = shown_folder(doctor.backend.environment.prefix)
+            notes.append(f"The environment {folder} is not for that machine, so it was not examined.")
     return Diagnosis(doctor, Report(tuple(dict.fromkeys(findings)), tuple(notes), tuple(tests)))
 
 
