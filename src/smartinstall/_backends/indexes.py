@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from .._formats.cutoffs import read_cutoffs
 from .._formats.options import Option
+from .._index.binaries import PLAN_BUDGET
 from .._index.client import IndexClient
 from .._index.credentials import Credentials
 from .._index.errors import Outage
@@ -22,7 +23,7 @@ from .._resolve.resolution import Resolution
 from .._resolve.resolver import resolve
 from .._resolve.user_requirements import vendor_options
 from .._system.threads import ComputeOnce
-from .base import Context
+from .base import Context, Started
 from .installer import Installer
 from .pip import Pip, default_index
 from .projects import read_project
@@ -46,6 +47,7 @@ def open_indexes(
     *,
     refresh: bool = False,
     main_only: bool = False,
+    binary_budget: int = PLAN_BUDGET,
 ) -> tuple[IndexClient, Indexes]:
     """`main_only` leaves out extra indexes and --find-links. Logins in the addresses are added to `credentials`."""
     settings, options, cache = context.settings, installer.options, context.cache(installer.options)
@@ -64,7 +66,15 @@ def open_indexes(
     if main_only:
         index_settings = replace(index_settings, extra_index_urls=(), find_links=())
     offline = settings.offline or options.has("--offline")
-    client = IndexClient(index_settings, credentials, cache, offline=offline, refresh=refresh)
+    client = IndexClient(
+        index_settings,
+        credentials,
+        cache,
+        offline=offline,
+        refresh=refresh,
+        on_reading=lambda filename: context.on_event(Started(f"Reading the libraries in {filename}")),
+        binary_budget=binary_budget,
+    )
     for url in (*addresses.values(), *vendor_urls, *bound.values()):
         credentials.add_index(url)
     return client, Indexes(

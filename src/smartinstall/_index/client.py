@@ -18,6 +18,7 @@ from .._model.text import without_credentials
 from .._model.urls import local_path
 from .._system.cache import Cache, stamp
 from .._system.threads import ComputeOnce, Prefetcher
+from .binaries import PLAN_BUDGET, BinaryReader
 from .credentials import Credentials
 from .errors import DamagedArchive, Forbidden, NotAnIndexPage, NotCached, TooLarge
 from .packed_pages import holds_secrets, pack_page, unpack_page
@@ -46,6 +47,8 @@ class IndexClient:
         *,
         offline: bool = False,
         refresh: bool = False,
+        on_reading: Callable[[str], None] = lambda filename: None,
+        binary_budget: int = PLAN_BUDGET,
     ) -> None:
         """With `refresh`, no page is taken from the cache without asking its server."""
         self.settings, self.credentials, self.offline = settings, credentials, offline
@@ -57,6 +60,9 @@ class IndexClient:
         self.prefetcher = Prefetcher()
         self.page = ComputeOnce(self._page)
         self.inspect = ComputeOnce(self._inspect)
+        self.binaries = BinaryReader(
+            self._download_range, cache, offline=offline, on_reading=on_reading, budget=binary_budget
+        )
         self._http = ComputeOnce(self._open_http)
         self._wheel_reader = ComputeOnce(self._open_wheel_reader)
 
@@ -187,7 +193,7 @@ class IndexClient:
                 raise IndexFailure(url, f"HTTP {response.status}")
             return archives.inspect_sdist(io.BytesIO(response.body), link.filename)
         try:
-            return self._wheel_reader().inspect(url, rules)
+            return self._wheel_reader().read(url, partial(archives.inspect_wheel, rules=rules))
         except TooLarge:
             # Some indexes serve the metadata file without advertising it.
             with suppress(IndexFailure):
@@ -208,6 +214,9 @@ class IndexClient:
             return None
         metadata = parse_metadata(response.body)
         return BuildInfo(metadata) if metadata.name else None
+
+    def _download_range(self, url: str, byte_range: str) -> "Response":
+        return self._download(self.credentials.take_from(url), byte_range)
 
     def _download(self, url: str, byte_range: str = "") -> "Response":
         headers = {"Accept-Encoding": "identity"}

@@ -1,21 +1,20 @@
 """Read a remote wheel in parts, from servers that handle range requests well, badly or not at all."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-from .._catalog.build import BuildInfo
-from .._catalog.family import InspectionRule
-from .._inspect.archives import ARCHIVE_ERRORS, RangeFile, inspect_wheel
+from .._inspect.archives import ARCHIVE_ERRORS, RangeFile
 from .._model.errors import IndexFailure
 from .errors import NotCached, TooLarge, TooSlow
 
 if TYPE_CHECKING:
     from .http import Response
 
+_T = TypeVar("_T")
 _TAIL = 2**16  # holds the directory and the metadata of most wheels
 _FAILURES = (IndexFailure, *ARCHIVE_ERRORS)
 _CONTENT_RANGE = re.compile(r"bytes[ =]([0-9]{1,18})-([0-9]{1,18})/([0-9]{1,18})", re.I)
@@ -33,45 +32,45 @@ class WheelReader:
         self._get = get
         self._hosts_without_suffix_ranges: set[str] = set()
 
-    def inspect(self, url: str, rules: Sequence[InspectionRule]) -> BuildInfo:
-        """Try a range counted from the end, then ranges counted from the start, then the whole file.
+    def read(self, url: str, reader: Callable[[RangeFile], _T]) -> _T:
+        """What `reader` finds in the wheel. Raises IndexFailure or one of ARCHIVE_ERRORS.
 
-        Servers refuse a range with any status, and some send other bytes than they claim, so any failure leads to
-        the next way. Raises IndexFailure or one of ARCHIVE_ERRORS.
+        It tries a range counted from the end, then ranges counted from the start, then the whole file. Servers refuse
+        a range with any status, and some send other bytes than they claim, so any failure leads to the next way.
         """
         host = urlsplit(url).netloc
         if host not in self._hosts_without_suffix_ranges:
             try:
-                return self._inspect(url, self._fetch(url, f"-{_TAIL}"), rules)
+                return self._open(url, self._fetch(url, f"-{_TAIL}"), reader)
             except _FAILURES as error:
                 if _would_fail_again(error):
                     raise
         try:
-            info = self._inspect(url, self._fetch_tail_by_size(url), rules)
+            found = self._open(url, self._fetch_tail_by_size(url), reader)
         except TooLarge:
             raise  # it sends the whole file whatever is asked
         except IndexFailure as error:
             if _would_fail_again(error):
                 raise
-            return self._inspect(url, self._fetch(url, ""), rules)
+            return self._open(url, self._fetch(url, ""), reader)
         except ARCHIVE_ERRORS:
             with suppress(TooLarge):
-                return self._inspect(url, self._fetch(url, ""), rules)
+                return self._open(url, self._fetch(url, ""), reader)
             raise  # it is damaged as far as can be told, so it must not pass for merely unread
         self._hosts_without_suffix_ranges.add(host)
-        return info
+        return found
 
-    def _inspect(self, url: str, tail: _Part, rules: Sequence[InspectionRule]) -> BuildInfo:
+    def _open(self, url: str, tail: _Part, reader: Callable[[RangeFile], _T]) -> _T:
         if tail.start + len(tail.data) != tail.file_size:  # as when `-N` is read as `0-N`
             raise IndexFailure(url, "it sent another part of the file than was asked for")
-        return inspect_wheel(RangeFile(tail.file_size, tail.data, partial(self._read, url)), rules)
+        return reader(RangeFile(tail.file_size, tail.data, partial(self._read_range, url)))
 
     def _fetch_tail_by_size(self, url: str) -> _Part:
         first = self._fetch(url, "0-0")
         size = first.file_size
         return first if len(first.data) == size else self._fetch(url, f"{max(0, size - _TAIL)}-{size - 1}")
 
-    def _read(self, url: str, start: int, end: int) -> bytes:
+    def _read_range(self, url: str, start: int, end: int) -> bytes:
         part = self._fetch(url, f"{start}-{end - 1}")
         if start < part.start or end > part.start + len(part.data):
             raise IndexFailure(url, "it sent another part of the file than was asked for")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from .._catalog.build import BuildInfo
 from .._catalog.family import InspectionRule
+from .._model.binaries import Binaries
 from .._model.errors import IndexFailure
 from .._model.metadata import Metadata
 from .._model.releases import Cutoffs, Link, Releases, dated_by, releases_of, uploaded_before
@@ -80,12 +81,29 @@ class IndexRepository:
         snapshot = self.snapshot(snapshots.DEFAULT_INDEX, project)
         return snapshot.build_info(link, ignore_label=True) if snapshot else None
 
+    def list_binaries(self, project: str, link: Link) -> Binaries | None:
+        recorded = self._recorded_binaries(project, link)
+        return self._client.binaries.list(link) if recorded is None else recorded
+
+    def read_binaries(self, project: str, link: Link, paths: tuple[str, ...]) -> Binaries | None:
+        recorded = self._recorded_binaries(project, link)
+        if recorded is None:
+            return self._client.binaries.read(link, paths)
+        return tuple(file for file in recorded if file.path in paths)
+
+    def _recorded_binaries(self, project: str, link: Link) -> Binaries | None:
+        snapshot = self.snapshot(snapshots.DEFAULT_INDEX, project)
+        return snapshot.binaries_of(link) if snapshot else None
+
     def read_project(self, location: str, description: str) -> Metadata | None:
         return self._read_project(location, description)
 
     def is_cached(self, project: str) -> bool:
         pages = (self._page_of(index, project) for index in self._installer_indexes(project))
         return all(map(self._client.is_cached, pages))
+
+    def is_listed(self, project: str, link: Link) -> bool:
+        return self._client.binaries.is_listed(link) or self._recorded_binaries(project, link) is not None
 
     def has_used_network(self) -> bool:
         return self._client.has_used_network

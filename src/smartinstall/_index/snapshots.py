@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from .._catalog.build import BuildInfo
+from .._model.binaries import Binaries, binaries_from_json
 from .._model.errors import UsageError
 from .._model.metadata import Metadata
 from .._model.releases import Link, wheel_tag
@@ -50,6 +52,8 @@ class Snapshot:
     files: dict[str, dict[str, str]]
     # By build_key: {"variant": ..., "gpus": ..., "python": ..., "extras": ..., "requires": [...]}
     builds: dict[str, dict[str, str | list[str]]]
+    # By build_key, for a package outside the families: the fields of each CompiledFile
+    binaries: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -93,6 +97,15 @@ class Snapshot:
         metadata = Metadata("", "", tuple(facts.get("requires", ())), str(facts.get("python", "")), extras)
         return BuildInfo(metadata, str(facts.get("variant", "")), gpus)
 
+    def binaries_of(self, link: Link) -> Binaries | None:
+        """If this very file is listed: what was read from a wheel of the same release and system."""
+        if not self.has(link) or build_key(link) not in self.binaries:
+            return None
+        try:
+            return binaries_from_json(self.binaries[build_key(link)])
+        except (TypeError, AttributeError) as error:
+            raise UsageError(f"cannot read the snapshot's entry for {link.filename}: {error}") from None
+
     def to_bytes(self) -> bytes:
         """One file or requirement a line, in a fixed order, so that a refresh diffs well."""
         data = {
@@ -101,6 +114,7 @@ class Snapshot:
             "origin": self.origin,
             "partial": self.partial,
             "builds": dict(sorted(self.builds.items())),
+            **({"binaries": dict(sorted(self.binaries.items()))} if self.binaries else {}),
             "files": {stem: dict(sorted(self.files[stem].items())) for stem in sorted(self.files)},
         }
         return json.dumps(data, indent=0).encode() + b"\n"
@@ -127,9 +141,8 @@ def load(index: str, project: str, folders: Iterable[Path]) -> Snapshot | None:
             data = json.loads(path.read_bytes())
             if data["format"] != FORMAT:
                 raise ValueError("its format needs a newer smartinstall")
-            return Snapshot(
-                data["recorded"], data["origin"], data["partial"], dict(data["files"]), dict(data["builds"])
-            )
+            tables = map(dict, (data["files"], data["builds"], data.get("binaries", {})))
+            return Snapshot(data["recorded"], data["origin"], data["partial"], *tables)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UsageError(f"cannot read the snapshot {path}: {error}") from None
     return None

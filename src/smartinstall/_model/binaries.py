@@ -1,7 +1,7 @@
 """What the compiled files of a wheel, or of an installed distribution, say of themselves."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, fields
+from typing import Any, Literal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,3 +20,20 @@ class CompiledFile:
 
 
 Binaries = tuple[CompiledFile, ...]  # all those of one wheel or distribution
+
+_WORD_LISTS = ("gpus", "needs", "mentions")
+
+
+def binaries_to_json(binaries: Binaries) -> list[dict[str, Any]]:
+    """For the cache and the snapshots. A field that was not learned is left out."""
+    rows = []
+    for file in binaries:
+        values = {each.name: value for each in fields(file) if (value := getattr(file, each.name)) != each.default}
+        rows.append(values | {name: " ".join(values[name]) for name in _WORD_LISTS if name in values})
+    return rows
+
+
+def binaries_from_json(rows: list[dict[str, Any]]) -> Binaries:
+    return tuple(
+        CompiledFile(**row | {name: tuple(row[name].split()) for name in _WORD_LISTS if name in row}) for row in rows
+    )

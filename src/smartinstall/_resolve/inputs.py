@@ -17,6 +17,7 @@ from .._formats.options import Option, PackageSet
 from .._formats.request import Request
 from .._formats.requirement import InstallRequirement
 from .._machine.model import Machine, Target
+from .._model.binaries import Binaries
 from .._model.changes import Change
 from .._model.metadata import Metadata, applicable
 from .._model.releases import Link, Releases
@@ -128,6 +129,12 @@ class Repository(Protocol):
     def recorded_info(self, project: str, link: Link) -> BuildInfo | None:
         """What a snapshot knows of the default index's wheel of the same release and system. Makes no request."""
 
+    def list_binaries(self, project: str, link: Link) -> Binaries | None:
+        """A wheel's compiled files, known at least by name. None if it cannot be read."""
+
+    def read_binaries(self, project: str, link: Link, paths: tuple[str, ...]) -> Binaries | None:
+        """What those at `paths` say of themselves. None if they cannot be read, or the plan's budget is spent."""
+
     def read_project(self, location: str, description: str) -> Metadata | None:
         """The metadata of the project at a path or URL; None if only the installer can tell."""
 
@@ -135,6 +142,9 @@ class Repository(Protocol):
 
     def is_cached(self, project: str) -> bool:
         """Whether `releases` would probably answer without a request."""
+
+    def is_listed(self, project: str, link: Link) -> bool:
+        """Whether `list_binaries` would probably answer without a request."""
 
     def has_used_network(self) -> bool:
         """Whether any request was made so far, which means that the cache is cold."""
