@@ -37,7 +37,7 @@ def own_files(binaries: Binaries) -> list[CompiledFile]:
 def nvidia_libraries_of(file: CompiledFile) -> list[NvidiaLibrary]:
     """Those that it is linked against, and those that it surely loads later."""
     linked = [library for library in map(nvidia_library, file.needs) if library]
-    mentioned = [library for library in map(nvidia_library, file.mentions) if library]
+    mentioned = [library for library in map(nvidia_library, file.mentions) if library and not library.is_optional]
     # A library with no kernels, or one that tries several CUDA releases, is only looking what the machine has.
     if file.gpus and _common_majors([*linked, *mentioned]):
         return list(dict.fromkeys([*linked, *mentioned]))
@@ -109,7 +109,12 @@ def platform_incompatibility(binaries: Binaries, machine: Machine) -> Incompatib
         names = listed(sorted(_SYSTEM_NAMES[system] for system in systems))
         return Incompatibility(Cause.NO_WHEEL_FOR_PLATFORM, f"has compiled libraries only for {names}")
     pythons = {file.python for file in binaries} - {""}
-    if pythons and machine.python not in pythons:
+    if pythons and machine.python not in pythons and not any(map(_is_extension_for_any_python, binaries)):
         reason = f"has extension modules only for Python {listed(sorted(pythons, key=numbers))}"
         return Incompatibility(Cause.NO_WHEEL_FOR_PLATFORM, reason)
     return None
+
+
+def _is_extension_for_any_python(file: CompiledFile) -> bool:
+    name = file.path.rpartition("/")[2]
+    return not file.python and name.endswith((".so", ".pyd")) and not name.startswith("lib")

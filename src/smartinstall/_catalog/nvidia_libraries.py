@@ -24,6 +24,7 @@ class _Row:
     wheel: str
     majors: dict[str, Words] = field(default_factory=dict)
     separate: bool = False
+    optional: bool = False
     bundled_only_with: Words = ("*",)
 
 
@@ -45,6 +46,7 @@ class NvidiaLibrary:
     cuda_majors: tuple[int, ...]  # those that have this version, oldest first
     project: str  # its wheels' name without -cu12
     in_toolkit: bool  # the system's CUDA toolkit has it
+    is_optional: bool = field(compare=False)  # a package that loads it only on demand works without it
     filename: str = field(compare=False)
     is_self_sufficient: bool = field(compare=False)  # a wheel that bundles this file has the whole library
 
@@ -95,6 +97,7 @@ def nvidia_library(filename: str) -> NvidiaLibrary | None:
         cuda_majors=majors,
         project=row.wheel,
         in_toolkit=not row.separate,
+        is_optional=row.optional,
         filename=filename,
         is_self_sufficient=matches(stem, row.bundled_only_with),
     )

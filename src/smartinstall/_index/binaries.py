@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 PLAN_BUDGET = 64 * 2**20
 WHEEL_BUDGET = 40 * 2**20
-_LEAST_SAMPLE = 20 * 2**20  # of a wheel that is larger
-_OVERDRAFT = 16 * 2**20  # for what is read ahead, and for the lists of members, which come after a large wheel too
+_LEAST_SAMPLE = 16 * 2**20  # of a wheel that is larger
+_RESERVE = 8 * 2**20  # for what is read ahead, and for the lists of members that follow a large wheel
 _LOCAL_BUDGET = 400 * 2**20
 
 
@@ -66,7 +66,7 @@ class BinaryReader:
         if link.is_local:
             return self._open(link, paths, partial(read_wheel, paths=paths, limit=_LOCAL_BUDGET))
         size = sum(file.size for file in self.list(link) or () if file.path in paths)
-        limit = min(WHEEL_BUDGET, self._bytes_left)
+        limit = min(WHEEL_BUDGET, self._bytes_left - _RESERVE)
         if self._offline or limit < min(size, _LEAST_SAMPLE):
             return None  # so short a sample would tell little, and yet be kept
         self._on_reading(link.filename)
@@ -101,7 +101,7 @@ class BinaryReader:
         return WheelReader(self._download_within_budget)
 
     def _download_within_budget(self, url: str, byte_range: str) -> "Response":
-        if self._bytes_left < -_OVERDRAFT:
+        if self._bytes_left <= 0:
             raise TooLarge(url, PLAN_BUDGET)
         response = self._download(url, byte_range)
         with self._lock:

@@ -18,6 +18,7 @@ from .build_info import inspect_files
 MEMBER_LIMIT = 8 * 2**20
 _SDIST_LIMIT = 512 * 2**20  # unpacked, while looking for the metadata
 _CHUNK = 2**16
+_LONGEST_READ_AHEAD = 2 * 2**20
 # From 2.2 on, a source archive's metadata holds for its wheels too, but for the fields marked dynamic (PEP 643).
 _RELIABLE_METADATA = re.compile(rb"Metadata-Version: 2\.[2-9]")
 _DYNAMIC_REQUIREMENTS = re.compile(rb"^Dynamic: *requires-dist", re.I | re.M)
@@ -52,12 +53,17 @@ class RangeFile(io.RawIOBase):
         end = self._size if size < 0 else min(start + size, self._size)
         if start >= end:
             return b""
-        part = next(((at, data) for at, data in self._parts if at <= start and end <= at + len(data)), None)
-        if part is None:
-            part = start, self._fetch(start, min(max(end, start + _CHUNK), self._size))
-            self._parts.append(part)
         self._position = end
-        return part[1][start - part[0] : end - part[0]]
+        around = [(at, data) for at, data in self._parts if at <= start <= at + len(data)]
+        at, data = max(around, key=lambda part: part[0] + len(part[1]), default=(start, b""))
+        have = at + len(data)
+        if end <= have:
+            return data[start - at : end - at]
+        # Whoever reads on from the end of a part will probably go on, so the requests grow.
+        length = max(end - have, _CHUNK, min(2 * len(data), _LONGEST_READ_AHEAD))
+        more = self._fetch(have, min(have + length, self._size))
+        self._parts.append((have, more))
+        return data[start - at :] + more[: end - have]
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> bytes:
