@@ -7,9 +7,10 @@ from support.world import CPU, H100, NEW, OLD, PASCAL, machine
 
 from smartinstall import SmartinstallError
 from smartinstall._resolve import strategy
+from smartinstall._resolve.attempts import Conflict, NoCommonMajor
 from smartinstall._resolve.families import Restrictions
 from smartinstall._resolve.provider import NoMatchingBuild, Provider, ResolverState
-from smartinstall._resolve.strategy import Conflict, NoCommonMajor, solve
+from smartinstall._resolve.strategy import solve
 
 PASCAL_AND_HOPPER = machine("6.1", "9.0", driver="580.95.05")
 CUPY_FOR_CUDA_12 = Wheel("cupy-cuda12x", "14.0.0", ['nvidia-cudnn-cu12; extra == "ctk"'], LINUX)

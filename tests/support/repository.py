@@ -9,7 +9,8 @@ from smartinstall._catalog.wheel_tags import marker_environment
 from smartinstall._environment.distributions import Distribution
 from smartinstall._environment.installed import Installed, installed_builds
 from smartinstall._formats.request import Request
-from smartinstall._inspect.archives import inspect_wheel
+from smartinstall._inspect.archives import inspect_wheel, read_build_needs
+from smartinstall._inspect.wheel_binaries import list_wheel, read_wheel
 from smartinstall._machine.declared import declare
 from smartinstall._machine.model import Target
 from smartinstall._machine.profile import from_profile
@@ -29,6 +30,9 @@ class MemoryRepository:
     def __init__(self, *wheels):
         self.vendor_indexes = {}
         self.projects = {}  # the metadata of source projects, by path or URL
+        self.build_needs = {}  # likewise
+        self.read = []  # the names of the wheels whose libraries were read
+        self.unreadable = set()  # the projects for which the budget is spent
         self._links = {}  # by index, then by folder
         self._wheels = {}  # by URL
         self.add(*wheels)
@@ -79,6 +83,22 @@ class MemoryRepository:
 
     def read_project(self, location, description):
         return self.projects.get(location)
+
+    def list_binaries(self, project, link):
+        return list_wheel(io.BytesIO(self._wheels[link.url].data)) if link.url in self._wheels else None
+
+    def read_binaries(self, project, link, paths):
+        self.read.append(link.filename)
+        return None if project in self.unreadable else read_wheel(io.BytesIO(self._wheels[link.url].data), paths, 2**30)
+
+    def read_build_needs(self, link):
+        return read_build_needs(io.BytesIO(self._wheels[link.url].data), link.filename)
+
+    def read_project_build_needs(self, location, description):
+        return self.build_needs.get(location)
+
+    def is_listed(self, project, link):
+        return True
 
     def is_cached(self, project):
         return True

@@ -5,11 +5,10 @@ New files go in before old ones come out, so that an interruption leaves the env
 
 import csv
 import io
+import os
 import shutil
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-
-from packaging.utils import canonicalize_name
 
 from .._catalog.build import Build
 from .._catalog.catalog import Catalog
@@ -158,16 +157,19 @@ class Transaction:
 
     def _compile(self, installed: Distributions) -> None:
         """Such packages import their framework to build, so it comes first and the build is not isolated."""
-        requirements = self.resolution.to_compile
-        options, pins = self.arguments.follow_up_options(), self.arguments.for_pins(self.resolution.pins)
-        members = (self.catalog.member(canonicalize_name(requirement.name)) for requirement in requirements)
-        tools = [tool for member in members if member for tool in self.catalog.build_requires(member.family)]
-        self.installer.install(*options, *pins, *dict.fromkeys(tools))
+        packages, arguments = self.resolution.to_compile, self.arguments
+        options, pins = arguments.follow_up_options(), arguments.for_pins(self.resolution.pins)
+        members = filter(None, (self.catalog.member(package.framework) for package in packages))
+        tools = [tool for member in members for tool in self.catalog.build_requires(member.family)]
+        tools += [tool for package in packages for tool in package.build_requires]
+        options += arguments.as_constraints()
+        self.installer.install(*options, *pins, *arguments.for_lines(dict.fromkeys(tools)))
         # A wheel in the installer's cache, like an installed one, may have been built for another framework release.
         options += ["--no-build-isolation", "--no-cache-dir"]
-        if stale := [requirement for requirement in requirements if canonicalize_name(requirement.name) in installed]:
-            self.installer.install(*options, *_FORCE, *map(str, stale))
-        self.installer.install(*options, *pins, *map(str, requirements))
+        variables = {name: value for name, value in self.resolution.build_variables.items() if name not in os.environ}
+        if stale := [package for package in packages if package.name in installed]:
+            self.installer.install(*options, *_FORCE, *arguments.for_sources(stale), variables=variables)
+        self.installer.install(*options, *pins, *arguments.for_sources(packages), variables=variables)
 
     def _uninstall(self, names: Sequence[str]) -> None:
         installed = find_distributions(self.installer.own_folders)

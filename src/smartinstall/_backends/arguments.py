@@ -14,7 +14,7 @@ from .._formats.requirements_file import RequirementsFile, option_text
 from .._index.credentials import Credentials
 from .._model.text import without_credentials
 from .._model.urls import as_url
-from .._resolve.resolution import Pin, Resolution
+from .._resolve.resolution import Pin, Resolution, SourcePackage
 from .._system.files import write_atomically
 from .installer import Installer
 
@@ -58,8 +58,18 @@ class InstallArguments:
         return self._with_hidden_settings(arguments + self._find_links() + self._overrides())
 
     def for_pins(self, pins: Iterable[Pin]) -> list[str]:
+        return self.for_lines(map(self._line, pins))
+
+    def for_sources(self, packages: Iterable[SourcePackage]) -> list[str]:
+        return self.for_lines(f"--editable={each.text}" if each.editable else each.text for each in packages)
+
+    def as_constraints(self) -> list[str]:
+        """For an install that comes before the main one, which then has nothing to undo."""
+        return self._with_hidden_settings(self._in_file("--constraint", self.resolution.version_limits()))
+
+    def for_lines(self, lines: Iterable[str]) -> list[str]:
         arguments = []
-        for line in map(self._line, pins):
+        for line in lines:
             # Other users can read a command line.
             arguments += [line] if line == without_credentials(line) else self._in_file("--requirement", [line])
         return arguments

@@ -82,16 +82,24 @@ class Installer(ABC):
         """The changes to our environment variables with which it runs."""
         return self.environment.variables
 
-    def install(self, *arguments: str, to_stdout: bool = False) -> None:
+    def install(self, *arguments: str, to_stdout: bool = False, variables: Mapping[str, str] | None = None) -> None:
         """Its output is progress, and so goes to standard error, unless it is a report that the user asked for."""
-        self._run("install", arguments, to_stdout)
+        self._run("install", arguments, to_stdout, variables or {})
 
     def uninstall(self, *names: str) -> None:
         options = [option.argument for option in self.options.passed_to(self.uninstall_command)]
-        self._run("uninstall", [*options, *names], to_stdout=False)
+        self._run("uninstall", [*options, *names], to_stdout=False, variables={})
 
-    def _run(self, verb: Literal["install", "uninstall"], arguments: Sequence[str], to_stdout: bool) -> None:
-        if code := run([*self.command(verb), *arguments], env=self.variables, stdout=1 if to_stdout else 2):
+    def _run(
+        self,
+        verb: Literal["install", "uninstall"],
+        arguments: Sequence[str],
+        to_stdout: bool,
+        variables: Mapping[str, str],
+    ) -> None:
+        if code := run(
+            [*self.command(verb), *arguments], env={**self.variables, **variables}, stdout=1 if to_stdout else 2
+        ):
             raise InstallerFailed(f"{self.name} {verb}", code)
 
 

@@ -2,6 +2,8 @@
 
 import json
 import re
+from contextlib import suppress
+from pathlib import Path
 from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
@@ -10,6 +12,7 @@ from .._formats.options import Command
 from .._formats.project_files import read_static_metadata
 from .._index.client import IndexClient
 from .._index.pages import is_distribution
+from .._model.compiling import BuildNeeds, Project
 from .._model.errors import IndexFailure, UsageError
 from .._model.metadata import Metadata
 from .._model.releases import Link
@@ -22,8 +25,8 @@ _BUILD_SECONDS = 300
 _ASK_NOTHING = {"GIT_TERMINAL_PROMPT": "0", "PIP_NO_INPUT": "1", "PIP_BREAK_SYSTEM_PACKAGES": "1"}
 
 
-def read_project(location: str, description: str, client: IndexClient, pip: Pip) -> Metadata | None:
-    """From an archive or a static pyproject.toml; else pip runs the project's build back end. None if that fails."""
+def read_project(location: str, description: str, client: IndexClient, pip: Pip) -> Project:
+    """From an archive or a static pyproject.toml; else pip runs the project's build back end."""
     link = (
         Link(location, unquote(location.partition("?")[0].rpartition("/")[2]))
         if _VCS.match(location)
@@ -32,27 +35,41 @@ def read_project(location: str, description: str, client: IndexClient, pip: Pip)
     path = local_path(link.url)
     if path and not path.exists():
         raise UsageError(f"{description}: no such file or folder")
+    metadata, needs = None, None
     if path and path.is_dir():
-        if metadata := read_static_metadata(path / "pyproject.toml"):
-            return metadata
+        metadata, needs = read_static_metadata(path / "pyproject.toml"), _build_needs_of_folder(path)
     elif is_distribution(link.filename):
         try:
-            if info := client.inspect(link, ()):
-                return info.metadata
+            info = client.inspect(link, ())
         except IndexFailure:
-            return None  # the installer will say what is wrong with it
-    if link.filename.endswith(".whl") or (client.offline and not path):
-        return None
-    return _ask_pip(location, pip)
+            return Project()  # the installer will say what is wrong with it
+        metadata = info.metadata if info else None
+        needs = None if link.filename.endswith(".whl") else client.build_needs(link)
+    if metadata or link.filename.endswith(".whl") or (client.offline and not path):
+        return Project(metadata, needs)
+    asked = _ask_pip(location, pip)
+    return Project(asked.metadata, needs or asked.build_needs)
 
 
-def _ask_pip(location: str, pip: Pip) -> Metadata | None:
+def _build_needs_of_folder(folder: Path) -> BuildNeeds | None:
+    from .._inspect.build_needs import SETUP_FILES, build_needs_in
+
+    files = {}
+    for name in SETUP_FILES:
+        with suppress(OSError):
+            files[name] = (folder / name).read_bytes()
+    return build_needs_in(files)
+
+
+def _ask_pip(location: str, pip: Pip) -> Project:
     options = [option.argument for option in pip.options.passed_to(Command.READ_PROJECT)]
     options += ["--dry-run", "--no-deps", "--ignore-installed", "--quiet", "--report=-"]
     command = [*pip.command("install"), *options, "--", location]
     result = capture(command, timeout=_BUILD_SECONDS, env={**pip.environment.variables, **_ASK_NOTHING})
     try:
         found = json.loads(result.stdout)["install"][0]["metadata"]
-        return Metadata(canonicalize_name(found["name"]), found["version"], tuple(found.get("requires_dist", ())))
+        requires = tuple(found.get("requires_dist", ()))
+        return Project(Metadata(canonicalize_name(found["name"]), found["version"], requires))
     except (ValueError, LookupError):
-        return None
+        # We have not seen the files of a project in version control, but pip's isolated build shows what it lacks.
+        return Project(build_needs=BuildNeeds(has_cuda=True) if "No module named 'torch'" in result.stderr else None)

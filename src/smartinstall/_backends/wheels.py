@@ -11,9 +11,8 @@ from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from .._catalog.wheel_tags import WheelTags, marker_environment
+from .._environment.binaries import installed_binaries
 from .._environment.installed import Installed, read_installed
 from .._environment.interpreter import Environment
 from .._formats.options import Effect, InstallOptions
@@ -24,11 +23,13 @@ from .._index.client import forget_pages
 from .._index.credentials import Credentials
 from .._machine.detect import host
 from .._machine.model import Target
+from .._machine.toolchain import find_toolchain
+from .._model.compiling import Toolchain
 from .._model.errors import NoBuildError, SmartinstallError, UsageError
 from .._model.metadata import applicable
-from .._model.text import listed, without_credentials
+from .._model.text import listed, numbers, without_credentials
 from .._model.variant import Variant
-from .._resolve.inputs import PackageRules, ResolverInput
+from .._resolve.inputs import Host, PackageRules, ResolverInput
 from .._resolve.resolution import Resolution
 from .._resolve.user_requirements import vendor_address
 from .._system.cache import Cache
@@ -189,6 +190,7 @@ class WheelBackend:
             markers=self.markers,
             catalog=catalog,
             installed=self.installed,
+            host=Host(partial(installed_binaries, cache=self.cache), self._toolchain),
             rules=rules,
             own_requirements=tuple(applicable(ourselves.metadata.requires, self.markers)) if ourselves else (),
             on_cpu=context.families_on_cpu(),
@@ -202,6 +204,14 @@ class WheelBackend:
             revisions=revisions,
             explain=settings.explain,
         )
+
+    def _toolchain(self) -> Toolchain:
+        """That of the computer which will compile: this one, unless the plan is only written down for another."""
+        target = self.target
+        is_for_profile = target.declared and not target.gpu_named and self.dry_run
+        if is_for_profile or self.for_new_environment or not self.environment_suits_target:
+            return Toolchain(nvcc=numbers(target.machine.cuda_toolkit or ""))
+        return find_toolchain()
 
     def _headers_for_target(self) -> list[RewriteHeader]:
         """Those of the files to install that were rewritten for this hardware."""
@@ -277,6 +287,11 @@ class WheelBackend:
     # Installing
 
     def install(self, resolution: Resolution) -> Installation:
+        if resolution.build_obstacles:
+            names = listed(without_credentials(package.text) for package in resolution.to_compile)
+            raise NoBuildError(
+                f"{names} cannot be built here, so nothing was downloaded", list(resolution.build_obstacles)
+            )
         before = self.installer.read_distributions()
         present = [pin.name for pin in resolution.pins if pin.name in before]
         if present and self.options.install_folder and self.name == "pip":
@@ -349,7 +364,7 @@ class WheelBackend:
         if self.options.with_effect(Effect.INSTALLS_ELSEWHERE) or self.request.hashed:
             return []
         known = {*resolution.required, *(pin.name for pin in resolution.pins)}
-        known |= {canonicalize_name(requirement.name) for requirement in resolution.to_compile}
+        known |= {package.name for package in resolution.to_compile}
         return [
             name
             for name, distribution in self.installed.distributions.items()

@@ -35,6 +35,9 @@ class AddOn:
     drives: Words = ()
     oldest_gpu: VersionText = ""
     compiles: Literal["never", "at-install", "at-first-use"] = "never"
+    needs_nvcc: bool = False
+    build_requires: Words = ()
+    inspect: bool = True
     warning: str = ""
 
     def framework_releases_in(self, binaries: Binaries) -> list[Version]:
@@ -70,6 +73,7 @@ class TorchAbi:
     source: str
     old: VersionRange
     cxx11: VersionRange
+    first_variants: Words
 
 
 @dataclass(frozen=True, kw_only=True)

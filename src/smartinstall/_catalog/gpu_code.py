@@ -94,6 +94,11 @@ def kernel_incompatibility(code: GpuCode, gpu: Gpu) -> Incompatibility | None:
     return Incompatibility(Cause.GPU_ARCH_UNSUPPORTED, f"has no kernels for the {gpu}: {detail}")
 
 
+def is_older_than(code: GpuCode, gpu: Gpu) -> bool:
+    """Whether the GPU came after all of its targets, so that no earlier release can have kernels for it."""
+    return kernel_incompatibility(code, gpu) is not None and max(map(numbers, code.gpus)) < numbers(gpu.arch or "")
+
+
 def driver_incompatibility(code: GpuCode, machine: Machine) -> Incompatibility | None:
     level = cuda_level(machine)
     if not code.cuda_majors or not level or code.cuda_majors[0] <= level[0]:

@@ -9,7 +9,7 @@ from .._system.files import read_toml
 from .family import matches
 from .schema import Words, read_table
 
-OLDEST_MAJOR_IN_WHEELS = 11
+OLDEST_MAJOR_IN_WHEELS = 11  # NVIDIA publishes no wheels of its libraries for earlier ones
 _FIRST_MAJOR_WITH_BARE_NAMES = 13
 # auditwheel and delvewheel add a hash to the name of a library that they bundle.
 _HASH = r"(?:[-.][0-9a-f]{8,64})*"

@@ -81,7 +81,7 @@ class GoingBack:
             try:
                 client, indexes = open_indexes(backend.context, backend.installer, backend.credentials)
                 with closing(client):
-                    releases = IndexRepository(client, indexes, lambda *_: None).releases(name)
+                    releases = IndexRepository(client, indexes).releases(name)
             except (SmartinstallError, Outage):
                 releases = {}  # the advice can do without
             self._days[name] = {version: day for version, links in releases.items() if (day := first_upload(links))}

@@ -41,6 +41,15 @@ class InstallRequirement:
         return canonicalize_name(self.req.name)
 
     @property
+    def likely_name(self) -> str:
+        """Also for a bare path or URL, as most folders and repositories are named after their package."""
+        if self.name != UNNAMED or not self.location:
+            return self.name
+        last = re.split(r"[/\\]", re.split(r"[#?]", self.location)[0].rstrip("/\\"))[-1]
+        found = re.match(r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?", last.partition("@")[0].removesuffix(".git"), re.ASCII)
+        return canonicalize_name(found[0]) if found else UNNAMED
+
+    @property
     def labels(self) -> list[str]:
         """The local versions that it asks for, as `cu118` in `torch==2.0.1+cu118`. Not those that it excludes."""
         wanted = _EXCLUSION.sub("", self.text.partition(";")[0])

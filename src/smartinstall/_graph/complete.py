@@ -7,6 +7,7 @@ from typing import Protocol
 
 from packaging.version import Version
 
+from .._catalog.nvidia_libraries import OLDEST_MAJOR_IN_WHEELS
 from .._formats.requirement import parse_requirement
 from .._machine import cuda
 from .._model.errors import NoBuildError
@@ -15,7 +16,6 @@ from .._model.text import listed
 from .._resolve.dependency import Dependency, Dependent
 from .._resolve.inputs import Repository, ResolverInput
 from .._resolve.resolution import Pin, Resolution
-from .._resolve.strategy import OLDEST_SHARED_CUDA_MAJOR
 from .solver import Conflict, Graph, GraphSolver, Question
 from .uv import Uv
 
@@ -102,6 +102,9 @@ class GraphPlanner:
         limits = [parse_requirement(f"{name}=={version}", origin=origin) for name, version in versions.items()]
         rules = replace(inputs.rules, constraints=(*inputs.rules.constraints, *limits))
         resolution = self.builds.resolve(replace(inputs, rules=rules, discovered=tuple(_on_frameworks(free, solver))))
+        pinned = {root.name for root in solver.roots(inputs) if root.is_exact}
+        if not inputs.as_of and (dead := [name for name in resolution.cannot_load if name not in pinned]):
+            raise NoBuildError(f"only a release of {listed(dead)} that cannot load here suits the other packages")
         graph = solver.solve(replace(_around(resolution, solver, inputs), preferred=versions))
         if isinstance(graph, Conflict):
             raise GraphConflict(inputs, graph)
@@ -111,7 +114,7 @@ class GraphPlanner:
 
 def shared_cuda_majors() -> list[int]:
     """Those whose libraries two frameworks can share, newest first."""
-    return sorted({release[0] for release in cuda.releases() if release[0] >= OLDEST_SHARED_CUDA_MAJOR}, reverse=True)
+    return sorted({release[0] for release in cuda.releases() if release[0] >= OLDEST_MAJOR_IN_WHEELS}, reverse=True)
 
 
 def has_several_families(graph: Graph, solver: GraphSolver) -> bool:

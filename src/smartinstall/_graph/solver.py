@@ -100,9 +100,8 @@ class GraphSolver:
             if root.direct and root.direct.location and not self.builds.member(root.name):
                 metadata = self._state.repository.read_project(root.direct.location, str(root.direct))
                 self.unknown[root.name] = "" if metadata else without_credentials(root.direct.text)
-                if root.name == UNNAMED:  # most repositories are named after their package
-                    folder = re.split(r"\.git\b|[@#]", root.direct.location.rstrip("/").rpartition("/")[2])[0]
-                    self.unknown.setdefault(canonicalize_name(folder), "")
+                if root.name == UNNAMED:
+                    self.unknown.setdefault(root.direct.likely_name, "")
                 if metadata and not root.is_constraint:
                     roots += self.dependencies_in(Requirements(metadata.requires), root.extras)
         return roots

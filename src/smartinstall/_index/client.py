@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._catalog.build import BuildInfo
 from .._catalog.family import InspectionRule
+from .._model.compiling import BuildNeeds
 from .._model.errors import IndexFailure
 from .._model.metadata import Metadata, parse_metadata
 from .._model.releases import Link
@@ -59,6 +60,7 @@ class IndexClient:
         self.cached_pages: list[str] = []  # those that were taken from the cache without asking
         self.prefetcher = Prefetcher()
         self.page = ComputeOnce(self._page)
+        self.build_needs = ComputeOnce(self._build_needs)
         self.inspect = ComputeOnce(self._inspect)
         self.binaries = BinaryReader(
             self._download_range, cache, offline=offline, on_reading=on_reading, budget=binary_budget
@@ -180,6 +182,24 @@ class IndexClient:
         if rules and info:  # the metadata alone is often wanted next
             self._cache.put("files", (file_key, ()), BuildInfo(info.metadata))
         return info
+
+    def _build_needs(self, link: Link) -> BuildNeeds | None:
+        """Those of a source archive that imports torch to build. The installer is the one to report a bad file."""
+        path = local_path(link.url)
+        key = link.filename, stamp(path) if path else link.sha256 or link.url
+        cached = self._cache.get("build-needs", key) if link.sha256 or path or self.offline else None
+        if cached is not None:
+            return BuildNeeds(cached[0], tuple(cached[1])) if cached else None
+        from .._inspect.archives import ARCHIVE_ERRORS, read_build_needs
+
+        try:
+            with path.open("rb") if path else io.BytesIO(self.download(link.url)) as file:
+                needs = read_build_needs(file, link.filename)
+        except (IndexFailure, OSError, *ARCHIVE_ERRORS):
+            return None
+        if not needs or all(line == without_credentials(line) for line in needs.requires):
+            self._cache.put("build-needs", key, needs or [])
+        return needs
 
     def _inspect_remote(self, link: Link, rules: Sequence[InspectionRule]) -> BuildInfo | None:
         from .._inspect import archives

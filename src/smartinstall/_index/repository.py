@@ -7,6 +7,7 @@ from pathlib import Path
 from .._catalog.build import BuildInfo
 from .._catalog.family import InspectionRule
 from .._model.binaries import Binaries
+from .._model.compiling import BuildNeeds, Project
 from .._model.errors import IndexFailure
 from .._model.metadata import Metadata
 from .._model.releases import Cutoffs, Link, Releases, dated_by, releases_of, uploaded_before
@@ -39,7 +40,7 @@ class IndexRepository:
     """
 
     def __init__(
-        self, client: IndexClient, indexes: Indexes, read_project: Callable[[str, str], Metadata | None]
+        self, client: IndexClient, indexes: Indexes, read_project: Callable[[str, str], Project] = lambda *_: Project()
     ) -> None:
         self.vendor_indexes = indexes.vendor_indexes
         self.snapshots_used: dict[str, snapshots.Snapshot] = {}  # in place of a live page, by index
@@ -96,7 +97,13 @@ class IndexRepository:
         return snapshot.binaries_of(link) if snapshot else None
 
     def read_project(self, location: str, description: str) -> Metadata | None:
-        return self._read_project(location, description)
+        return self._read_project(location, description).metadata
+
+    def read_build_needs(self, link: Link) -> BuildNeeds | None:
+        return self._client.build_needs(link)
+
+    def read_project_build_needs(self, location: str, description: str) -> BuildNeeds | None:
+        return self._read_project(location, description).build_needs
 
     def is_cached(self, project: str) -> bool:
         pages = (self._page_of(index, project) for index in self._installer_indexes(project))

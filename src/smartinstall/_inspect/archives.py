@@ -12,8 +12,10 @@ from typing import IO, Any
 
 from .._catalog.build import BuildInfo
 from .._catalog.family import InspectionRule
+from .._model.compiling import BuildNeeds
 from .._model.metadata import Metadata, parse_metadata
 from .build_info import inspect_files
+from .build_needs import SETUP_FILES, build_needs_in
 
 MEMBER_LIMIT = 8 * 2**20
 _SDIST_LIMIT = 512 * 2**20  # unpacked, while looking for the metadata
@@ -109,6 +111,13 @@ def inspect_sdist(file: IO[bytes], filename: str) -> BuildInfo | None:
     is_distutils = b"distutils" in setup_files.get("setup.py", b"") and "pyproject.toml" not in setup_files
     mentions_requirements = any(re.search(rb"install_requires|\*\*", text) for text in setup_files.values())
     return BuildInfo(metadata) if metadata.name and is_distutils and not mentions_requirements else None
+
+
+def read_build_needs(file: IO[bytes], filename: str) -> BuildNeeds | None:
+    """Those of a source archive that imports torch to build."""
+    members = _zip_members(file) if filename.endswith(".zip") else _tar_members(file)
+    at_top = ((name.partition("/")[2], read) for name, read in members)
+    return build_needs_in({name: read() for name, read in at_top if name in SETUP_FILES})
 
 
 def _zip_members(file: IO[bytes]) -> Iterator[tuple[str, Callable[[], bytes]]]:

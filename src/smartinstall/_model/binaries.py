@@ -34,6 +34,8 @@ def binaries_to_json(binaries: Binaries) -> list[dict[str, Any]]:
 
 
 def binaries_from_json(rows: list[dict[str, Any]]) -> Binaries:
-    return tuple(
-        CompiledFile(**row | {name: tuple(row[name].split()) for name in _WORD_LISTS if name in row}) for row in rows
-    )
+    files = []
+    for row in rows:
+        values: dict[str, Any] = row | {name: tuple(row[name].split()) for name in _WORD_LISTS if name in row}
+        files.append(CompiledFile(**values))
+    return tuple(files)

@@ -61,6 +61,10 @@ def _parse_requirement(line: str) -> Requirement | None:
     return requirement
 
 
+def is_requirement(line: str) -> bool:
+    return _parse_requirement(line) is not None
+
+
 def applies(requirement: Requirement, markers: Mapping[str, str], extras: Iterable[str] = ()) -> bool:
     """Whether its marker holds in an environment, with no extra or with any one of `extras`."""
     marker = requirement.marker

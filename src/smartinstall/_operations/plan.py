@@ -39,6 +39,7 @@ class Plan:
     specs: tuple[str, ...] = ()  # conda's match specs
     overrides: tuple[tuple[str, str], ...] = ()  # the environment variables that conda's command needs
     changes: tuple[dict[str, Any], ...] = field(default=(), hash=False)  # those that --relax made
+    unchecked: tuple[str, ...] = ()  # other packages that may have GPU code, which was not read
 
     def including(self, other: "Plan") -> "Plan":
         """conda's plan, with the packages of the one for its `pip:` lists."""
@@ -47,6 +48,7 @@ class Plan:
             packages=self.packages + other.packages,
             constraints=self.constraints + other.constraints,
             changes=self.changes + other.changes,
+            unchecked=self.unchecked + other.unchecked,
             warnings=tuple(dict.fromkeys(self.warnings + other.warnings)),
         )
 
@@ -61,6 +63,7 @@ class Plan:
             "warnings": list(self.warnings),
             "command": list(self.command),
             **({"changes": list(self.changes)} if self.changes else {}),
+            **({"unchecked": list(self.unchecked)} if self.unchecked else {}),
             **({"specs": list(self.specs), "overrides": dict(self.overrides)} if self.specs else {}),
         }
 
@@ -77,6 +80,7 @@ def _describe_step(backend: Backend, resolution: Resolution) -> Plan:
         packages=tuple(map(_describe_pin, resolution.pins)),
         constraints=tuple(dict.fromkeys([*map(str, resolution.constraints), *limits])),
         changes=tuple(change.to_dict() for change in resolution.changes),
+        unchecked=resolution.unchecked_add_ons,
         warnings=(*resolution.warnings, *resolution.redaction_warnings),
         command=tuple(backend.command(resolution)),
     )

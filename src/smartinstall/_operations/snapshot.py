@@ -34,7 +34,7 @@ def record_snapshots(context: Context, arguments: Sequence[str], families: Seque
         raise UsageError(f"--family {min(unknown)}: the families are {', '.join(sorted(catalog.families))}")
     installer = open_installer(context, request.options)
     client, indexes = open_indexes(context, installer, credentials_for(installer), refresh=True, main_only=True)
-    recorder = _Recorder(catalog, client, IndexRepository(client, indexes, read_project=lambda *_: None))
+    recorder = _Recorder(catalog, client, IndexRepository(client, indexes))
     try:
         recorded = [found for name in families or catalog.families for found in recorder.record(catalog.families[name])]
     except Outage as outage:

@@ -5,10 +5,10 @@ from itertools import chain, combinations, islice
 from .._model.causes import Cause
 from .._model.errors import NoBuildError
 from .._model.text import listed
+from .attempts import Conflict, Failure, NoCommonMajor
 from .dependency import Dependency, contradictory
 from .explain import judge_release
 from .provider import NoMatchingBuild
-from .strategy import Conflict, Failure, NoCommonMajor
 from .warnings import ROSETTA
 
 _MOST_REASONS = 4

@@ -7,6 +7,7 @@ from itertools import tee
 
 from packaging.version import Version
 
+from .._catalog.add_on_fit import AddOnRelease, framework_incompatibility
 from .._catalog.build import Build
 from .._catalog.family import Family, rules_for
 from .._catalog.fit import hardware_incompatibility, missing_gpu, pairing_incompatibility, system_incompatibility
@@ -30,6 +31,7 @@ class Restrictions:
     best_only: bool = True  # drive every GPU that can be driven, and compile nothing
     keep_installed: bool = True  # a right installed build stays, even if the user named its package
     cuda_major: int | None = None  # the one that every build must have
+    add_ons: tuple[AddOnRelease, ...] = ()  # those that their framework's build must suit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,7 +177,8 @@ class FamilyResolver:
         releases = self.finder.releases(package, dependencies)
         present = None if self._ignores_installed_lead else self.inputs.installed.builds.get(package)
         is_incidental = present is not None and present.name in self.inputs.installed.incidental
-        if present and (package not in self.request.named or not installed or is_incidental):
+        is_wrong = not installed or is_incidental or bool(restrictions.add_ons)
+        if present and (package not in self.request.named or is_wrong):
             # Nobody asked for another version, so a wrong or damaged build is replaced within its own release.
             releases.sort(key=lambda release: release != present.release)
 
@@ -254,6 +257,9 @@ class FamilyResolver:
         required_by_name = build.name in self.finder.required_distributions and build.name != build.package
         if (cannot_load and not required_by_name) or not self.policy.accepts(build, best_only=restrictions.best_only):
             return self.policy.why_not_best(build)
+        for add_on in restrictions.add_ons:
+            if found := framework_incompatibility(add_on, build, self.policy.machine):
+                return found._replace(reason=f"does not suit {add_on}, which {found.reason}")
         return None
 
     def _companion_incompatibility(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -12,6 +12,7 @@ from .._catalog.build import BuildInfo
 from .._catalog.catalog import Catalog
 from .._catalog.family import InspectionRule
 from .._catalog.wheel_tags import WheelTags
+from .._environment.distributions import Distribution
 from .._environment.installed import Installed
 from .._formats.options import Option, PackageSet
 from .._formats.request import Request
@@ -19,6 +20,7 @@ from .._formats.requirement import InstallRequirement
 from .._machine.model import Machine, Target
 from .._model.binaries import Binaries
 from .._model.changes import Change
+from .._model.compiling import BuildNeeds, Toolchain
 from .._model.metadata import Metadata, applicable
 from .._model.releases import Link, Releases
 from .dependency import Dependency
@@ -44,6 +46,13 @@ class PackageRules:
         return [Option("--extra-index-url", url) for url in self.indexes.values()]
 
 
+class Host(NamedTuple):
+    """What the resolver may ask of this computer. It seldom has to, so each is a call."""
+
+    binaries_of: Callable[[Distribution], Binaries] = lambda distribution: ()
+    toolchain: Callable[[], Toolchain] = Toolchain
+
+
 @dataclass(frozen=True, kw_only=True)
 class ResolverInput:
     request: Request
@@ -51,6 +60,7 @@ class ResolverInput:
     markers: Mapping[str, str]  # the values of the environment markers on the target
     catalog: Catalog
     installed: Installed = field(default_factory=Installed)
+    host: Host = field(default_factory=Host)
     rules: PackageRules = field(default_factory=PackageRules)
     own_requirements: tuple[Requirement, ...] = ()  # smartinstall's, if it is installed in this environment
     on_cpu: frozenset[str] = frozenset()  # the families that --on-cpu names
@@ -137,6 +147,12 @@ class Repository(Protocol):
 
     def read_project(self, location: str, description: str) -> Metadata | None:
         """The metadata of the project at a path or URL; None if only the installer can tell."""
+
+    def read_build_needs(self, link: Link) -> BuildNeeds | None:
+        """Those of a source archive that imports torch to build. None for any other, and if it cannot be read."""
+
+    def read_project_build_needs(self, location: str, description: str) -> BuildNeeds | None:
+        """The same, for the project at a path or URL."""
 
     # The rest is only for speed, and never changes an answer.
 

@@ -99,6 +99,11 @@ class PackageFinder:
     def can_satisfy(self, dependency: Dependency) -> bool:
         return self._inputs.no_deps or any(self.candidates(dependency.name, [dependency]))
 
+    def has_wheel(self, dependency: Dependency) -> bool:
+        releases = self._repository.releases(dependency.name)
+        wheels = (link for version in filter(dependency.allows, releases) for link in releases[version])
+        return self._best_wheel(filter(wheel_tag, wheels)) is not None
+
     def _from_vendor_index(
         self, library: PackageCandidate, dependencies: Sequence[Dependency]
     ) -> list[PackageCandidate]:
@@ -159,7 +164,7 @@ class PackageFinder:
     def _read_project(self, direct: InstallRequirement) -> Metadata | None:
         return self._repository.read_project(direct.location or "", str(direct))
 
-    def _metadata(self, candidate: PackageCandidate) -> Metadata | None:
+    def metadata(self, candidate: PackageCandidate) -> Metadata | None:
         if candidate.installed:
             return candidate.installed.metadata
         if candidate.direct:
@@ -169,10 +174,10 @@ class PackageFinder:
 
     def is_unread(self, candidate: PackageCandidate) -> bool:
         """Whether only the installer can learn what it requires."""
-        return candidate.unread or (candidate.link is not None and self._metadata(candidate) is None)
+        return candidate.unread or (candidate.link is not None and self.metadata(candidate) is None)
 
     def dependencies(self, candidate: PackageCandidate) -> list[Dependency]:
-        metadata = None if self._inputs.no_deps else self._metadata(candidate)
+        metadata = None if self._inputs.no_deps else self.metadata(candidate)
         if metadata is None:
             return []
         parent, dependencies = Dependent(candidate.name, candidate.version), []

@@ -10,6 +10,7 @@ from resolvelib import AbstractProvider
 
 from .._catalog.catalog import Member
 from .._catalog.family import Family
+from .add_ons import AddOnFinder
 from .dependency import ANY_VERSION, Dependency, FamilyDependencies
 from .families import FamilyCandidate, FamilyResolver, Restrictions
 from .finder import BuildFinder
@@ -32,6 +33,7 @@ class ResolverState:
         self.inputs, self.repository = inputs, repository
         self.user = parse_request(inputs, repository)
         self.packages = PackageFinder(inputs, repository)
+        self.add_ons = AddOnFinder(inputs, repository, self.packages)
         self._lister = FileLister(inputs.catalog, repository)
         self._finders = cache(self._make_finder)
         self._resolvers = cache(self._make_resolver)

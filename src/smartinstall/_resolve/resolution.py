@@ -75,6 +75,19 @@ class ExtraConstraint(NamedTuple):
         return str(self.requirement)
 
 
+class SourcePackage(NamedTuple):
+    """One that imports its framework to build, so that the framework comes first and the build is not isolated."""
+
+    name: str
+    text: str  # a requirement, a path or a URL
+    framework: str
+    editable: bool = False
+    build_requires: tuple[str, ...] = ()  # beyond the framework, and the tools that all its extensions take
+
+    def __str__(self) -> str:
+        return self.text
+
+
 class DeviceAssignment(NamedTuple):
     """What one family is to compute on, which is what verification checks."""
 
@@ -102,7 +115,12 @@ class Resolution:
     pins: tuple[Pin, ...] = ()
     devices: tuple[DeviceAssignment, ...] = ()  # one for each family
     constraints: tuple[ExtraConstraint, ...] = ()
-    to_compile: tuple[Requirement, ...] = ()  # to be built from source once the rest is installed
+    to_compile: tuple[SourcePackage, ...] = ()
+    build_variables: Mapping[str, str] = field(default_factory=dict)  # for compiling those, unless the user set them
+    build_obstacles: tuple[str, ...] = ()  # why compiling is sure to fail; they are among the warnings
+    add_ons: tuple[str, ...] = ()  # the names of the packages outside the families that have GPU code
+    unchecked_add_ons: tuple[str, ...] = ()  # those that may have some, which could not be read
+    cannot_load: tuple[str, ...] = ()  # the packages whose compiled files are for another system or Python
     pinned: Mapping[InstallRequirement, Pin] = field(default_factory=dict)  # the pin for each of the user's lines
     dropped: Mapping[InstallRequirement | Option, str] = field(default_factory=dict)  # what to leave out, and why
     changes: tuple[Change, ...] = ()  # those that --relax made
@@ -149,17 +167,21 @@ class Resolution:
             warnings=(*self.warnings, *later.warnings),
         )
 
-    def as_limits(self) -> list[RequestItem]:
-        """For a second install: this one's options, and as constraints all that it asked for and chose."""
-        options = self.request.options
-        lines = [option_text(each) for each in options.passed_in_file_to(Command.SECOND_PASS)]
+    def version_limits(self) -> list[str]:
+        """All that the request and we ask of the versions of packages that are no pins."""
+        lines = []
         for requirement in self.request.requirements:
             if requirement.req.specifier and not self.supersedes(requirement):
                 marker = f" ; {requirement.req.marker}" if requirement.req.marker else ""
                 lines.append(f"{requirement.name}{requirement.req.specifier}{marker}")
-        lines += [f"{pin.name}=={pin.version.public}" for pin in self.pins]
         lines += [f"{each.name}{each.requirement.specifier}" for each in self.constraints]
-        lines += [f"{name}=={version}" for name, version in self.limits.items()]
+        return lines + [f"{name}=={version}" for name, version in self.limits.items()]
+
+    def as_limits(self) -> list[RequestItem]:
+        """For a second install: this one's options, and as constraints all that it asked for and chose."""
+        options = self.request.options
+        lines = [option_text(each) for each in options.passed_in_file_to(Command.SECOND_PASS)]
+        lines += [*self.version_limits(), *(f"{pin.name}=={pin.version.public}" for pin in self.pins)]
         data = "\n".join(lines).encode(errors="surrogateescape")
         file = read_requirements(Path("<the first install>"), constraints=True, data=data)
         return [*options.passed_to(Command.SECOND_PASS), file]

@@ -13,14 +13,17 @@ from .._machine.model import Target
 from .._model.errors import NoBuildError
 from .._model.text import listed
 from .._model.variant import CPU
+from .add_on_results import gpus_driven_by_add_ons
+from .attempts import Solution
 from .errors import refusal_for
 from .families import FamilyCandidate, FamilyResolver
 from .inputs import Repository, ResolverInput
+from .misfits import AddOnCheck
 from .policy import DevicePolicy
 from .provider import ResolverState
 from .resolution import Resolution
 from .result import make_resolution
-from .strategy import Solution, solve
+from .strategy import solve
 from .warnings import warnings_for
 
 _LOCK_SOURCE = re.compile(r"(?<= )\w[\w./-]{0,200}\.in(?!\S)")  # pip-compile and uv name it in their comments
@@ -40,12 +43,14 @@ def _resolve(inputs: ResolverInput, repository: Repository) -> Resolution:
     outcome = solve(state)
     if not isinstance(outcome, Solution):
         raise refusal_for(outcome)
+    add_ons = AddOnCheck(state, outcome)
     for candidate in outcome.families:
         resolver = state.family_resolver(candidate.family, candidate.chosen_for)
-        _check_require_gpu(resolver, candidate)
+        if not gpus_driven_by_add_ons(add_ons, candidate.lead.package):
+            _check_require_gpu(resolver, candidate)
         _check_fleet(resolver, candidate)
     in_doubt = any(package.unread and not package.direct for package in outcome.packages.values())
-    return _with_revisions(replace(make_resolution(state, outcome), in_doubt=in_doubt), inputs)
+    return _with_revisions(replace(make_resolution(state, outcome, add_ons), in_doubt=in_doubt), inputs)
 
 
 def _with_revisions(resolution: Resolution, inputs: ResolverInput) -> Resolution:

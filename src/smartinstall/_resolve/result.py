@@ -1,7 +1,6 @@
 """Put a solution into the terms of the user's request: a Resolution."""
 
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -10,26 +9,30 @@ from .._catalog.family import Family
 from .._catalog.known_builds import machine_tag
 from .._environment.installed import Installed
 from .._formats.options import Option
-from .._formats.requirement import InstallRequirement
+from .._formats.requirement import UNNAMED, InstallRequirement
 from .._machine.model import architecture_of
+from .._model.causes import Cause
 from .._model.errors import OWN_ENVIRONMENT_CURE
 from .._model.metadata import applicable
 from .._model.releases import parse_version
 from .._model.text import listed, without_credentials
 from .._model.variant import CPU
+from . import add_on_results
+from .attempts import Solution
 from .dependency import Dependency, contradictory
 from .explain import rivals, why_not_newest
 from .families import FamilyCandidate, FamilyResolver, Restrictions
 from .finder import BuildCandidate, BuildFinder
 from .inputs import ResolverInput
+from .misfits import AddOnCheck
+from .packages import PackageCandidate
 from .provider import ResolverState
-from .resolution import DeviceAssignment, ExtraConstraint, Pin, Resolution
-from .strategy import Solution
+from .resolution import DeviceAssignment, ExtraConstraint, Pin, Resolution, SourcePackage
 from .user_requirements import FamilyRequest, vendor_options
 from .warnings import warnings_for
 
 
-def make_resolution(state: ResolverState, solution: Solution) -> Resolution:
+def make_resolution(state: ResolverState, solution: Solution, add_ons: AddOnCheck) -> Resolution:
     inputs, user, restrictions = state.inputs, state.user, solution.attempt.restrictions
     families = [(state.family_resolver(each.family, each.chosen_for), each) for each in solution.families]
     build_pins = {
@@ -43,8 +46,10 @@ def make_resolution(state: ResolverState, solution: Solution) -> Resolution:
     pins = (*(pin for name, pin in build_pins.items() if name not in skipped), *_pin_vendor_libraries(inputs, solution))
     devices = [_assign_devices(resolver, candidate) for resolver, candidate in families]
     stand_ins = [name for name, family in user.stand_ins.items() if _is_needed(name, family, solution)]
-    to_compile = _to_compile(solution)
-    dropped = _dropped(state, solution, compiled=[requirement.name for requirement in to_compile])
+    sources = add_on_results.source_packages(add_ons)
+    to_compile = (*_companions_to_compile(solution), *sources)
+    dropped = _dropped(state, solution, compiled=[package.name for package in to_compile])
+    dropped |= dict.fromkeys(_lines_of(sources.values(), solution), "it is compiled afterwards")
     protections = list(_protect_other_frameworks(inputs, solution))
     by_url = _frameworks_required_by_url(state, solution)
 
@@ -52,8 +57,12 @@ def make_resolution(state: ResolverState, solution: Solution) -> Resolution:
     for family in inputs.catalog.families.values():
         if family.lead in solution.attempt.from_source:
             warnings.append(f"No prebuilt {family.lead} was found, so a compile follows. {family.limits}")
+    in_use = {gpu for device in devices for gpu in device.gpus} | add_on_results.gpus_driven_by_add_ons(add_ons)
     for resolver, candidate in families:
-        warnings += warnings_for(resolver, candidate)
+        by_plugin = add_on_results.gpus_driven_by_add_ons(add_ons, candidate.lead.package)
+        warnings += warnings_for(resolver, candidate, in_use=in_use, by_plugin=by_plugin)
+    build_obstacles = tuple(add_on_results.build_obstacles(add_ons)) if to_compile else ()
+    warnings += [*add_on_results.add_on_warnings(add_ons), *build_obstacles]
     if left_out := [pin.name for pin in user.runtime_pins if pin in dropped]:
         warnings.append(f"Left out the pins that belong to another build: {listed(left_out)}")
     if not pins:  # there is then no table to show them in
@@ -77,6 +86,11 @@ def make_resolution(state: ResolverState, solution: Solution) -> Resolution:
         and all(package.installed for package in packages)
         and all(_is_met(pin.req, inputs.installed) for pin in user.runtime_pins if pin not in dropped)
     )
+    constraints = [*_missing_from_metadata(families), *_step_backs(solution), *protections]
+    constraints += add_on_results.added_constraints(add_ons)
+    causes = {
+        misfit.add_on.name: misfit.incompatibility.cause for misfit in add_ons.misfits() if misfit.incompatibility
+    }
     rejected = []
     if inputs.explain:
         rejected = [each for resolver, candidate in families for each in rivals(resolver, candidate, restrictions)]
@@ -86,11 +100,16 @@ def make_resolution(state: ResolverState, solution: Solution) -> Resolution:
         tag=machine_tag(inputs.target, inputs.catalog),
         pins=pins,
         devices=tuple(device for device in devices if skipped.isdisjoint(build.package for build in device.builds)),
-        constraints=tuple(dict.fromkeys([*_missing_from_metadata(families), *_step_backs(solution), *protections])),
+        constraints=tuple(dict.fromkeys(constraints)),
         to_compile=to_compile,
+        build_variables=add_on_results.build_variables(add_ons),
+        build_obstacles=build_obstacles,
+        add_ons=tuple(each.name for each in add_ons.requested if each.has_gpu_code),
+        unchecked_add_ons=tuple(str(each) for each in add_ons.requested if each.is_unchecked),
+        cannot_load=tuple(name for name, cause in causes.items() if cause is Cause.NO_WHEEL_FOR_PLATFORM),
         pinned={line: build_pins[name] for line, name in user.catalog_packages.items() if name in build_pins},
         dropped=dropped,
-        required=frozenset(solution.packages).difference(by_url),
+        required=frozenset(solution.packages).difference(by_url).union(add_on_results.libraries_in_use(add_ons)),
         stand_ins=tuple(stand_ins),
         not_found=tuple(str(each.written) for each in unmet if each.is_user_requested),
         has_gaps=bool(unmet),
@@ -227,13 +246,20 @@ def _assign_devices(resolver: FamilyResolver, candidate: FamilyCandidate) -> Dev
 # Changes to the request
 
 
-def _to_compile(solution: Solution) -> tuple[Requirement, ...]:
-    requirements = []
+def _companions_to_compile(solution: Solution) -> Iterator[SourcePackage]:
     for candidate in solution.families:
         for package in candidate.to_compile:
             limits = [str(each.specifier) for each in candidate.chosen_for.get(package, ()) if each.specifier]
-            requirements.append(Requirement(package + ",".join(limits)))
-    return tuple(requirements)
+            yield SourcePackage(package, str(Requirement(package + ",".join(limits))), candidate.family.lead)
+
+
+def _lines_of(packages: Iterable[PackageCandidate], solution: Solution) -> Iterator[InstallRequirement]:
+    """The user's lines that ask for these."""
+    for package in packages:
+        for root in solution.attempt.roots:
+            is_same = root.written is package.direct if package.name == UNNAMED else root.name == package.name
+            if is_same and root.written and root.is_user_requested:
+                yield root.written
 
 
 def _dropped(
@@ -272,15 +298,10 @@ def _missing_from_metadata(families: Iterable[tuple[FamilyResolver, FamilyCandid
 
 def _step_backs(solution: Solution) -> Iterator[ExtraConstraint]:
     """How far a package was stepped back for its framework's sake, so that the installer need not find that out too."""
-    for dead_end in solution.dead_ends:
-        for dependency in chain.from_iterable(dead_end.wanted.values()):
-            parent = dependency.parent
-            if not dependency.specifier or not parent or parent.installed:
-                continue
-            chosen = solution.packages.get(parent.name)
-            if chosen and chosen.version and chosen.version != parent.version and not chosen.installed:
-                reason = f"later releases need a {dead_end.resolver.family.lead} that does not fit"
-                yield ExtraConstraint(Requirement(f"{parent.name}<={chosen.version.public}"), reason)
+    for name, framework in solution.stepped_back.items():
+        if version := solution.packages[name].version:
+            reason = f"later releases need a {framework} that does not fit"
+            yield ExtraConstraint(Requirement(f"{name}<={version.public}"), reason)
 
 
 def _protect_other_frameworks(inputs: ResolverInput, solution: Solution) -> Iterator[ExtraConstraint]:

@@ -12,69 +12,37 @@ Some outcomes show that an attempt lacked something. It is then amended, and goe
 - Packages that have nothing to do with hardware conflict: leave them to the installer.
 - The solution breaks an installed package's pin on a framework: add that pin.
 - The solution mixes CUDA majors: try it on each single major, the newest first.
+- An add-on does not fit: try what `mending` offers, and last the same solution with a warning.
 
 The first solution that needs no amending wins. If the queue runs out, the last failure is the answer, unless it is
 about a framework that can be built from source: then the loop starts again, leaving that to the installer.
 """
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 
 from resolvelib import BaseReporter, ResolutionImpossible, ResolutionTooDeep, Resolver
 from resolvelib.resolvers import InconsistentCandidate
 from resolvelib.structs import RequirementInformation
 
 from .._catalog.catalog import Catalog
+from .._catalog.nvidia_libraries import OLDEST_MAJOR_IN_WHEELS
 from .._model.errors import SmartinstallError
 from .._model.metadata import applicable
+from .attempts import Attempt, Conflict, Failure, NoCommonMajor, Solution
 from .dependency import Dependency, Dependent
 from .families import FamilyCandidate, Restrictions
 from .inputs import ResolverInput
+from .mending import attempts_to_mend
+from .misfits import AddOnCheck
 from .packages import PackageCandidate
 from .provider import Candidate, Node, NoMatchingBuild, Provider, ResolverState, StopResolving
 
 _MAX_ROUNDS = 200_000
 _BACKTRACKING_STEPS = 2000
 _STEPS_FOR_ORDINARY_CONFLICT = 50  # the installer will search through those anyway
-OLDEST_SHARED_CUDA_MAJOR = 11  # NVIDIA's libraries are not published as wheels for earlier ones
 _THIS_ENVIRONMENT = Dependent("this environment")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Attempt:
-    restrictions: Restrictions
-    roots: tuple[Dependency, ...]
-    from_source: tuple[str, ...] = ()  # frameworks with no wheel for the request, which the installer will build
-    installed_pins: tuple[Dependency, ...] = ()  # what installed packages require of the frameworks
-    left_to_installer: frozenset[str] = frozenset()  # packages whose versions conflict for other reasons than hardware
-    mixed_majors: Mapping[str, int] = field(default_factory=dict)  # what made us insist on one CUDA major
-
-
-@dataclass(frozen=True)
-class Solution:
-    attempt: Attempt
-    families: list[FamilyCandidate]
-    packages: dict[str, PackageCandidate]
-    dependencies: dict[str, list[Dependency]]  # on each of `packages`
-    dead_ends: list[NoMatchingBuild]  # that were met on the way
-
-
-@dataclass(frozen=True)
-class Conflict:
-    """No version of a package outside the catalog satisfies these dependencies."""
-
-    dependencies: list[Dependency]
-    families: list[str]  # those whose builds have some of them
-
-
-@dataclass(frozen=True)
-class NoCommonMajor:
-    majors: Mapping[str, int]  # the CUDA major that each framework or library would have on its own
-    failures: dict[int, NoMatchingBuild | Conflict]  # why they cannot all have each major
-
-
-Failure = NoMatchingBuild | Conflict | NoCommonMajor
 
 
 def solve(state: ResolverState) -> Solution | Failure:
@@ -84,7 +52,7 @@ def solve(state: ResolverState) -> Solution | Failure:
         attempt = queue.popleft()
         provider = Provider(
             state,
-            attempt.roots + attempt.installed_pins,
+            attempt.dependencies,
             attempt.restrictions,
             state.user.from_source.union(attempt.from_source),
             attempt.left_to_installer,
@@ -147,7 +115,7 @@ class _BacktrackLimit(BaseReporter[Dependency, Candidate, Node]):
 
 
 def _run(provider: Provider, attempt: Attempt) -> Solution | NoMatchingBuild | Conflict:
-    roots = attempt.roots + attempt.installed_pins
+    roots = attempt.dependencies
     provider.prefetch(roots)
     settled, unsettled = provider.settle_pins(roots)
     resolver: Resolver[Dependency, Candidate, Node] = Resolver(provider, _BacktrackLimit())
@@ -192,15 +160,17 @@ def _amended_attempts(
         return [replace(attempt, left_to_installer=attempt.left_to_installer | names)]
     if broken := [pin for pin in _broken_pins(state.inputs, provider, outcome) if pin not in attempt.installed_pins]:
         return [replace(attempt, installed_pins=(*attempt.installed_pins, *broken), left_to_installer=frozenset())]
-    if attempt.restrictions.cuda_major is None:
-        return _on_each_cuda_major(state.inputs, outcome)
-    return []
+    if attempt.restrictions.cuda_major is None and (by_major := _on_each_cuda_major(state.inputs, outcome)):
+        return by_major
+    return attempts_to_mend(AddOnCheck(state, outcome))
 
 
 def _involves_hardware(conflict: Conflict, names: Iterable[str], attempt: Attempt, catalog: Catalog) -> bool:
     held_to_major = attempt.restrictions.cuda_major is not None
+    ours = {dependency.name for dependency in (*attempt.added, *attempt.held)}
     return bool(conflict.families) or any(
-        catalog.required_index(name) or (held_to_major and catalog.cuda_major_in(name)) for name in names
+        name in ours or catalog.required_index(name) or (held_to_major and catalog.cuda_major_in(name))
+        for name in names
     )
 
 
@@ -245,11 +215,13 @@ def _on_each_cuda_major(inputs: ResolverInput, solution: Solution) -> list[Attem
     # The other installed frameworks join the request, as they have to be on the same major.
     roots = (*attempt.roots, *(Dependency(name=build.name, parent=_THIS_ENVIRONMENT) for build in other_leads))
     return [
-        Attempt(
+        replace(
+            attempt,
             restrictions=replace(attempt.restrictions, cuda_major=major),
             roots=roots,
-            from_source=attempt.from_source,
+            installed_pins=(),
+            left_to_installer=frozenset(),
             mixed_majors=majors,
         )
-        for major in dict.fromkeys([*in_use, *range(in_use[0], OLDEST_SHARED_CUDA_MAJOR - 1, -1)])
+        for major in dict.fromkeys([*in_use, *range(in_use[0], OLDEST_MAJOR_IN_WHEELS - 1, -1)])
     ]

@@ -234,6 +234,8 @@ class _RequestParser:
         """A path or URL of which we choose no build."""
         metadata = self._repository.read_project(location, str(requirement))
         name = metadata.name if metadata else requirement.name
+        if name == UNNAMED and self._repository.read_project_build_needs(location, str(requirement)):
+            name = requirement.likely_name  # several such projects must be told apart, to be compiled
         self._dependencies.append(replace(_as_dependency(requirement), name=name or UNNAMED))
         self._from_source.add(name)
         if found := _LABEL_IN_WHEEL_NAME.search(unquote(location)):

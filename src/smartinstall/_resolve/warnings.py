@@ -1,6 +1,6 @@
 """What the user must be told about a family's chosen builds. The GPU is never given up silently."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from .._catalog.fit import gpu_warnings, hardware_incompatibility, oldest_driver
 from .._catalog.known_builds import is_default_for, is_offered_to
@@ -14,11 +14,14 @@ from .policy import DevicePolicy, device_policy
 ROSETTA = "This Python is an x86-64 one under Rosetta. A native arm64 Python gets current releases and the GPU."
 
 
-def warnings_for(resolver: FamilyResolver, chosen: FamilyCandidate) -> Iterator[str]:
+def warnings_for(
+    resolver: FamilyResolver, chosen: FamilyCandidate, *, in_use: Collection[Gpu] = (), by_plugin: Collection[Gpu] = ()
+) -> Iterator[str]:
+    """`in_use` are the GPUs that anything in the plan drives, and `by_plugin` those of a plug-in for this lead."""
     if resolver.policy.notice:
         yield resolver.policy.notice
     yield from _about_the_request(resolver, chosen)
-    yield from _about_the_gpus(resolver, chosen)
+    yield from _about_the_gpus(resolver, chosen, in_use, by_plugin)
     yield from _about_the_builds(resolver.policy, chosen)
 
 
@@ -57,11 +60,21 @@ def _required_by_name(resolver: FamilyResolver, chosen: FamilyCandidate) -> str:
     return listed(each.parent for each in on_lead if each.parent and each.name == chosen.lead.name)
 
 
-def _about_the_gpus(resolver: FamilyResolver, chosen: FamilyCandidate) -> Iterator[str]:
+def _about_the_gpus(
+    resolver: FamilyResolver, chosen: FamilyCandidate, in_use: Collection[Gpu], by_plugin: Collection[Gpu]
+) -> Iterator[str]:
     machine, driven = resolver.policy.machine, resolver.policy.gpus_driven_by(chosen.lead)
     for gpu in dict.fromkeys(machine.gpus):
         if gpu in driven:
             yield from gpu_warnings(chosen.lead, gpu, machine)
+        elif gpu in by_plugin:
+            continue
+        elif gpu in in_use:
+            # A small model that some package runs on the side is no news.
+            package, request = chosen.lead.package, resolver.request
+            is_on_the_side = package not in request.named and resolver.finder.required_distributions
+            if not is_on_the_side and not resolver.policy.asked_for_cpu:
+                yield f"{package} does not use the {gpu}: {_why_unused(gpu, resolver, chosen)}"
         elif driven or resolver.policy.asked_for_cpu:
             yield f"The {gpu} is left unused: {_why_unused(gpu, resolver, chosen)}"
         else:

@@ -1,0 +1,179 @@
+"""Does this add-on work on this machine, beside this build of its framework? Every function here is pure.
+
+Planning and `doctor` both go by these.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from packaging.version import Version
+
+from .._machine.model import Gpu, Machine, cuda_level
+from .._model.binaries import Binaries, CompiledFile
+from .._model.causes import Cause, Incompatibility
+from .._model.compiling import BuildNeeds
+from .._model.text import dotted, listed, numbers
+from .._model.variant import Variant
+from .add_ons import AddOn, add_on_table
+from .build import Build
+from .family import in_range, matches
+from .gpu_code import (
+    GpuCode,
+    driver_incompatibility,
+    gpu_code,
+    kernel_incompatibility,
+    own_files,
+    platform_incompatibility,
+)
+from .nvidia_libraries import NvidiaLibrary
+
+
+@dataclass(frozen=True, kw_only=True)
+class AddOnRelease:
+    """What is known of one release of an add-on, from add_ons.toml and from its own files."""
+
+    name: str
+    version: Version | None  # None for a project that only its build can tell about
+    facts: AddOn = field(compare=False, repr=False)
+    binaries: Binaries = field(default=(), compare=False, repr=False)
+    requires_framework: bool = field(default=False, compare=False)
+    is_installed: bool = field(default=False, compare=False)
+    is_unchecked: bool = field(default=False, compare=False)  # it probably has GPU code, which could not be read
+    source: BuildNeeds | None = field(default=None, compare=False)  # set if it is to be built against its framework
+    nvcc: tuple[int, ...] = field(default=(), compare=False)  # the system's, if it will compile CUDA code with that
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}" if self.version else self.name
+
+    @cached_property
+    def code(self) -> GpuCode:
+        return gpu_code(self.binaries_in_use, self.facts.loads)
+
+    @property
+    def has_gpu_code(self) -> bool:
+        """Whether it has compiled files that hold kernels, or load NVIDIA's libraries or a framework's."""
+        return bool(self.code.gpus or self.code.libraries or self.code.links_torch)
+
+    @cached_property
+    def binaries_in_use(self) -> Binaries:
+        """Without a plug-in for torch, such as Open3D's, that the package itself can do without."""
+        largest = max(own_files(self.binaries), key=lambda file: file.size, default=None)
+        if self.requires_framework or largest is None or _links_torch(largest):
+            return self.binaries
+        return tuple(file for file in self.binaries if not _links_torch(file))
+
+    def files_for(self, lead: Build | None) -> list[CompiledFile]:
+        """Its own files, less those that are for another CUDA release or another release of the framework."""
+        facts = self.facts
+
+        def is_for_lead(file: CompiledFile) -> bool:
+            variants, releases = facts.cuda_variants_in((file,)), facts.framework_releases_in((file,))
+            if lead is None:
+                return not (variants or releases)
+            return all(map(lead.variant.agrees_with, variants)) and all(each == lead.release for each in releases)
+
+        return list(filter(is_for_lead, own_files(self.binaries_in_use)))
+
+
+def _links_torch(file: CompiledFile) -> bool:
+    return gpu_code((file,)).links_torch
+
+
+def machine_incompatibility(add_on: AddOnRelease, machine: Machine, gpus: Sequence[Gpu]) -> Incompatibility | None:
+    """Why it cannot work here, whatever the framework. `gpus` are the NVIDIA GPUs that it is to compute on."""
+    if found := platform_incompatibility(add_on.binaries, machine):
+        return found
+    oldest = add_on.facts.oldest_gpu
+    for gpu in gpus:
+        if oldest and gpu.arch and numbers(gpu.arch) < numbers(oldest):
+            reason = f"cannot run on the {gpu}: it needs compute capability {oldest} or later"
+            return Incompatibility(Cause.GPU_ARCH_UNSUPPORTED, reason)
+    if gpus and (found := driver_incompatibility(add_on.code, machine)):
+        return found
+    return next(filter(None, (kernel_incompatibility(add_on.code, gpu) for gpu in gpus)), None)
+
+
+def framework_incompatibility(add_on: AddOnRelease, lead: Build, machine: Machine) -> Incompatibility | None:
+    """Why it does not work beside this build. The reason completes a sentence that starts with the add-on."""
+    if add_on.facts.framework != lead.package:
+        return None
+    reason = _release_mismatch(add_on, lead) or _cuda_mismatch(add_on, lead) or _abi_mismatch(add_on, lead, machine)
+    return Incompatibility(Cause.FAMILY_MISMATCH, reason) if reason else None
+
+
+def _release_mismatch(add_on: AddOnRelease, lead: Build) -> str:
+    facts, version, framework = add_on.facts, add_on.version, lead.package
+    releases = facts.framework_releases_in(add_on.binaries)
+    if releases and lead.release not in releases:
+        return f"has libraries only for {framework} {listed(releases)}"
+    if version is None:
+        return ""
+    if facts.same_release and version.release[:2] != lead.release.release[:2]:
+        return f"goes only with {framework} {version.major}.{version.minor}"
+    its_leads = [leads for leads, own in facts.paired.items() if in_range(version, own)]
+    if any(in_range(lead.release, leads) for leads in its_leads):
+        return ""
+    if its_leads:
+        return f"goes only with {listed((framework + leads for leads in its_leads), 'or')}"
+    # The table does not know this release, so it can only go with a lead that the table does not know either.
+    for leads, own in facts.paired.items():
+        if in_range(lead.release, leads):
+            return f"is not the {add_on.name}{own} that {framework} {lead.release} goes with"
+    return ""
+
+
+def _cuda_mismatch(add_on: AddOnRelease, lead: Build) -> str:
+    code, major = add_on.code, lead.variant.cuda_major
+    if lead.variant.kind != "cu":
+        return f"needs a CUDA build of {lead.package}" if code.links_cuda_torch else ""
+    variants = add_on.facts.cuda_variants_in(add_on.binaries)
+    if variants and not any(map(lead.variant.agrees_with, variants)):
+        return f"has libraries only for {listed(variants)}"
+    if major and code.links_torch and code.cuda_majors and major not in code.cuda_majors:
+        return f"is built for {lead.package} on CUDA {listed(code.cuda_majors, 'or')}"
+    if major and add_on.nvcc and major != add_on.nvcc[0]:
+        return f"compiles with the system's CUDA {dotted(add_on.nvcc)}"
+    return ""
+
+
+def _abi_mismatch(add_on: AddOnRelease, lead: Build, machine: Machine) -> str:
+    """Only torch's published wheels for Linux x86-64 are known to have changed their C++ ABI, and when."""
+    has_cxx11, abi = add_on.code.cxx11_abi, add_on_table().torch_abi
+    if has_cxx11 is None or lead.compiled or (machine.os, machine.arch) != ("linux", "x86_64"):
+        return ""
+    lead_has_cxx11 = in_range(lead.release, abi.cxx11)
+    if lead_has_cxx11 and in_range(lead.release, abi.old):
+        lead_has_cxx11 = matches(str(lead.variant), abi.first_variants)
+    if has_cxx11 == lead_has_cxx11:
+        return ""
+    return f"is built for the C++ ABI of torch{abi.cxx11 if has_cxx11 else abi.old}"
+
+
+def cuda_major_in_use(add_on: AddOnRelease, lead: Build | None, machine: Machine) -> int | None:
+    """Of the CUDA majors that it has code for: the framework's, or else the newest that the driver runs."""
+    majors, level = add_on.code.cuda_majors, cuda_level(machine)
+    if lead and lead.variant.cuda_major in majors:
+        return lead.variant.cuda_major
+    return max((major for major in majors if not level or major <= level[0]), default=None)
+
+
+def libraries_to_install(
+    add_on: AddOnRelease, major: int, lead: Build | None, machine: Machine, *, lead_has_its_own: bool
+) -> list[NvidiaLibrary]:
+    """Those that have to come from NVIDIA's wheels. `lead_has_its_own`: the framework's build does without those."""
+    if machine.jetson_l4t:
+        return []  # its system has them all, and NVIDIA's wheels are for other GPUs
+    loads_lead = add_on.requires_framework or add_on.code.links_torch
+    if lead and lead_has_its_own and loads_lead and lead.variant.same_major(Variant("cu", (major,))):
+        return []
+    has_toolkit = numbers(machine.cuda_toolkit or "")[:1] == (major,)
+    return [library for library in add_on.code.libraries_for(major) if not (has_toolkit and library.in_toolkit)]
+
+
+def gpus_driven(add_on: AddOnRelease, machine: Machine) -> Iterable[Gpu]:
+    """Those that it computes on by itself, whatever its framework's build does."""
+    for gpu in machine.gpus:
+        is_standalone = gpu.vendor == "nvidia" and add_on.code.gpus and not add_on.code.links_torch
+        if gpu.vendor in add_on.facts.drives or (is_standalone and not machine_incompatibility(add_on, machine, [gpu])):
+            yield gpu

@@ -1,0 +1,25 @@
+"""What a source package needs in order to build, and what a computer has to build it with."""
+
+from typing import NamedTuple
+
+from .metadata import Metadata
+
+
+class BuildNeeds(NamedTuple):
+    """Of a source package that imports torch to build."""
+
+    has_cuda: bool = False  # it compiles CUDA code, at least where it finds a toolkit
+    requires: tuple[str, ...] = ()  # its other build requirements
+
+
+class Project(NamedTuple):
+    """What could be learned of a project that is given by path or URL."""
+
+    metadata: Metadata | None = None  # None if only the installer can tell
+    build_needs: BuildNeeds | None = None
+
+
+class Toolchain(NamedTuple):
+    nvcc: tuple[int, ...] = ()  # its CUDA release; empty if there is none
+    has_cxx: bool = True
+    was_seen: bool = False  # it is this computer's, so what is missing here is missing for sure

@@ -1,0 +1,181 @@
+"""What a solution's add-ons add to its Resolution: warnings, packages to compile, and libraries to keep."""
+
+from collections.abc import Iterator
+
+from packaging.requirements import Requirement
+
+from .._catalog.add_on_fit import AddOnRelease, gpus_driven
+from .._catalog.build import Build
+from .._machine import cuda
+from .._machine.model import Gpu
+from .._model.text import dotted, listed, numbers
+from .misfits import AddOnCheck, Kind, Misfit
+from .packages import PackageCandidate
+from .resolution import ExtraConstraint, SourcePackage
+
+
+def add_on_warnings(check: AddOnCheck) -> Iterator[str]:
+    misfits = [misfit for misfit in check.misfits() if misfit.incompatibility]
+    yield from (_warning_of(misfit, check) for misfit in misfits)
+    broken = {misfit.add_on for misfit in misfits}
+    for add_on in check.requested:
+        if add_on.facts.warning:
+            yield f"{add_on} {add_on.facts.warning}"
+        if add_on not in broken:
+            yield from _about_the_library_path(add_on, check)
+            yield from _about_compiling(add_on, check)
+    for add_on in check.compiled_companions:
+        yield from _about_compilers(add_on, check)
+    for add_on in check.bystanders:
+        before, after = check.state.inputs.installed.builds[add_on.facts.framework], check.lead_of(add_on)
+        if (
+            add_on.code.links_torch
+            and add_on not in broken
+            and after
+            and before.release.release[:2] != after.release.release[:2]
+        ):
+            yield f"The installed {add_on} is compiled against {before.package}, and may not load beside {after}"
+
+
+def _warning_of(misfit: Misfit, check: AddOnCheck) -> str:
+    assert misfit.incompatibility
+    add_on, lead = misfit.add_on, check.lead_of(misfit.add_on)
+    start = f"{'The installed ' if add_on in check.bystanders else ''}{add_on} {misfit.incompatibility.reason}"
+    if misfit.kind is Kind.LIBRARIES:
+        return f"{start}, which cannot be added to this request, so the system has to supply that"
+    if misfit.kind is Kind.FRAMEWORK and lead:
+        warning = f"{start}, so it does not work beside {lead}"
+        installed = check.state.inputs.installed.builds.get(lead.package)
+        if installed and lead.is_same_as(installed) and not check.is_named(lead.package):
+            return f"{warning}. Add {lead.package} to the request to let its build change"
+        return warning
+    return start
+
+
+def _about_the_library_path(add_on: AddOnRelease, check: AddOnCheck) -> Iterator[str]:
+    libraries, lead = check.libraries_from_wheels(add_on), check.lead_of(add_on)
+    lead_loads_them = lead is not None and lead.variant.cuda_major == check.cuda_major_of(add_on)
+    if libraries and not add_on.facts.finds_nvidia_wheels and not add_on.is_installed and not lead_loads_them:
+        variable, folder = ("PATH", "bin") if check.state.inputs.machine.os == "windows" else ("LD_LIBRARY_PATH", "lib")
+        yield (
+            f"{add_on} looks for {listed(library.title for library in libraries)} only on {variable},"
+            f" so add the {folder} folders below site-packages/nvidia to that. `smartinstall doctor` names them"
+        )
+
+
+def gpus_driven_by_add_ons(check: AddOnCheck, framework: str = "") -> set[Gpu]:
+    """With `framework`, only those that a plug-in drives for it."""
+    add_ons = [
+        each for each in check.requested if not framework or (each.facts.drives and each.facts.framework == framework)
+    ]
+    return {gpu for add_on in add_ons for gpu in gpus_driven(add_on, check.state.inputs.machine)}
+
+
+def added_constraints(check: AddOnCheck) -> Iterator[ExtraConstraint]:
+    for dependency in check.solution.attempt.added:
+        yield ExtraConstraint(Requirement(dependency.line), dependency.reason)
+
+
+def libraries_in_use(check: AddOnCheck) -> Iterator[str]:
+    """Installed wheels of NVIDIA's that add-ons load and do not require. A swap would remove them as unused."""
+    inputs = check.state.inputs
+    for add_on in (*check.requested, *check.bystanders):
+        major = check.cuda_major_of(add_on)
+        for library in add_on.code.libraries_for(major) if major else ():
+            name = library.distribution(major or 0)
+            if name and name in inputs.installed.distributions and not inputs.catalog.overlap_group(name):
+                yield name
+
+
+# Source packages
+
+
+def source_packages(check: AddOnCheck) -> dict[SourcePackage, PackageCandidate]:
+    """Those to build once their framework is installed. A plain installer, or a lock, leaves no room for that step."""
+    inputs = check.state.inputs
+    if inputs.for_plain_installer or inputs.request.hashed or inputs.no_deps or inputs.request.options.only_deps:
+        return {}
+    found = {}
+    for add_on, package in check.requested.items():
+        if add_on.source and add_on.facts.framework in check.solution.leads:
+            limits = ",".join(str(each.specifier) for each in check.limits_on(package.name) if each.specifier)
+            extras = f"[{','.join(sorted(package.extras))}]" if package.extras else ""
+            source = SourcePackage(
+                name=package.name,
+                text=package.direct.text if package.direct else str(Requirement(f"{package.name}{extras}{limits}")),
+                editable=bool(package.direct and package.direct.editable),
+                framework=add_on.facts.framework,
+                build_requires=(*add_on.source.requires, *add_on.facts.build_requires),
+            )
+            found[source] = package
+    return found
+
+
+def _about_compiling(add_on: AddOnRelease, check: AddOnCheck) -> Iterator[str]:
+    framework = add_on.facts.framework
+    if add_on.source and check.state.inputs.for_plain_installer:
+        yield f"{add_on} imports {framework} to build, so plain pip needs that first, and --no-build-isolation"
+    elif add_on.source:
+        if add_on.source.has_cuda:
+            yield f"{add_on} has no wheel, so it is compiled once {framework} is installed, which can take long"
+        yield from _about_compilers(add_on, check)
+    elif add_on.facts.compiles == "at-first-use" and not add_on.is_installed and (lack := _lack(add_on, check)):
+        yield f"{add_on} compiles kernels when they are first used, and {lack}"
+
+
+def _about_compilers(add_on: AddOnRelease, check: AddOnCheck) -> Iterator[str]:
+    if add_on.source and add_on.source.has_cuda and (lack := _lack(add_on, check)):
+        yield f"{add_on} has to be compiled, and {lack}"
+
+
+def _lack(add_on: AddOnRelease, check: AddOnCheck) -> str:
+    """What this computer was seen to lack for compiling it."""
+    toolchain, lead = check.state.add_ons.toolchain(), check.lead_of(add_on)
+    if not toolchain.was_seen:
+        return ""
+    if not toolchain.has_cxx:
+        return "no C++ compiler was found"
+    if lead and lead.variant.kind == "cu" and not toolchain.nvcc:
+        return f"nvcc was not found. Install the CUDA {lead.variant.cuda_major} toolkit, or set CUDA_HOME to it"
+    return ""
+
+
+def build_obstacles(check: AddOnCheck) -> Iterator[str]:
+    """Why a compile is sure to fail, or to give something that cannot run. Nothing is downloaded then."""
+    for add_on in (*check.requested, *check.compiled_companions):
+        if add_on.source and add_on.facts.needs_nvcc:
+            misfit, lead = check.first_misfit(add_on), check.lead_of(add_on)
+            if misfit and misfit.incompatibility:
+                yield _warning_of(misfit, check)
+            elif lead and lead.variant.vendor is None:
+                yield f"{add_on} compiles only for a GPU, and {lead} is a CPU build"
+            else:
+                yield from _about_compilers(add_on, check)
+
+
+def build_variables(check: AddOnCheck) -> dict[str, str]:
+    """With these, torch compiles an extension for the target's GPUs, also where it sees none, as in `docker build`."""
+    for add_on in (*check.requested, *check.compiled_companions):
+        lead = check.lead_of(add_on)
+        if not (add_on.source and add_on.nvcc and lead and lead.variant.kind == "cu"):
+            continue
+        if targets := _cuda_targets(lead, check.gpus_of(add_on), add_on.nvcc):
+            return {"TORCH_CUDA_ARCH_LIST": ";".join(targets), "FORCE_CUDA": "1"}
+    return {}
+
+
+def _cuda_targets(lead: Build, gpus: list[Gpu], nvcc: tuple[int, ...]) -> list[str]:
+    """Each GPU's own. For one that torch or nvcc does not know, the nearest of torch's below it, with PTX."""
+
+    def is_known(capability: str) -> bool:
+        first = cuda.first_cuda(capability)
+        is_retired = numbers(capability) < cuda.oldest_capability(nvcc)
+        return not is_retired and all(release >= first[: len(release)] for release in (nvcc, lead.variant.version))
+
+    of_lead = sorted({dotted(numbers(target)) for target in lead.facts.gpus if numbers(target)}, key=numbers)
+    of_lead = list(filter(is_known, of_lead))
+    targets = []
+    for capability in filter(None, (gpu.arch for gpu in gpus)):
+        below = [f"{target}+PTX" for target in of_lead if numbers(target) <= numbers(capability)]
+        targets += [capability] if is_known(capability) else below[-1:]
+    return list(dict.fromkeys(targets)) or of_lead
