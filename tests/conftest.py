@@ -28,7 +28,9 @@ def hermetic(request, monkeypatch, tmp_path_factory):
     """Shut out this computer's installer settings, except in the tests that are about the real thing."""
     home = tmp_path_factory.mktemp("home")
     shut_out = ("SMARTINSTALL_",) if request.node.get_closest_marker("real") else ("SMARTINSTALL_", "PIP_", "UV_")
-    for name in [name for name in os.environ if name.startswith((*shut_out, "CUDA_VISIBLE", "VIRTUAL_ENV"))]:
+    if not request.node.get_closest_marker("gpu"):  # on a shared computer, the mask says which GPUs are ours
+        shut_out += ("CUDA_VISIBLE",)
+    for name in [name for name in os.environ if name.startswith((*shut_out, "VIRTUAL_ENV"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("SMARTINSTALL_CACHE_DIR", str(home / "cache"))
     monkeypatch.setenv("SMARTINSTALL_CONFIG_FILE", str(home / "config.toml"))

@@ -9,7 +9,8 @@ from functools import cached_property
 
 from packaging.version import Version
 
-from .._machine.model import Gpu, Machine, cuda_level
+from .._machine import cuda
+from .._machine.model import Gpu, Machine, Target, architecture_of, cuda_level
 from .._model.binaries import Binaries, CompiledFile
 from .._model.causes import Cause, Incompatibility
 from .._model.compiling import BuildNeeds
@@ -49,6 +50,14 @@ class AddOnRelease:
     @cached_property
     def code(self) -> GpuCode:
         return gpu_code(self.binaries_in_use, self.facts.loads)
+
+    @property
+    def uses_framework(self) -> bool:
+        return self.requires_framework or self.code.links_torch or self.source is not None
+
+    def is_own_build(self, location: str | None) -> bool:
+        """Whether it is not the default index's file. `location` is the path or URL that it came from, if any."""
+        return bool(location or (self.version and self.version.local))
 
     @property
     def has_gpu_code(self) -> bool:
@@ -158,14 +167,29 @@ def cuda_major_in_use(add_on: AddOnRelease, lead: Build | None, machine: Machine
     return max((major for major in majors if not level or major <= level[0]), default=None)
 
 
+def variant_for_extra(names: Iterable[str], target: Target, leads: Iterable[Build]) -> Variant | None:
+    """Of these variants, the frameworks' own, or else the newest that the driver and the GPUs can run."""
+    machine, level = target.machine, cuda_level(target.machine)
+    variants = sorted(filter(None, map(Variant.parse, names)), reverse=True)
+    if in_use := next((lead.variant for lead in leads if lead.shared_cuda_major), target.variant):
+        return next(filter(in_use.same_major, variants), None)
+
+    def runs(variant: Variant, gpu: Gpu) -> bool:
+        if variant.kind != "cu" or gpu.vendor != "nvidia":
+            return variant.vendor == gpu.vendor and architecture_of(gpu) is not None
+        is_retired = gpu.arch and numbers(gpu.arch) < cuda.oldest_capability(variant.version)
+        return bool(level and variant.version <= level and not is_retired)
+
+    return next((variant for variant in variants if any(runs(variant, gpu) for gpu in machine.gpus)), None)
+
+
 def libraries_to_install(
     add_on: AddOnRelease, major: int, lead: Build | None, machine: Machine, *, lead_has_its_own: bool
 ) -> list[NvidiaLibrary]:
     """Those that have to come from NVIDIA's wheels. `lead_has_its_own`: the framework's build does without those."""
     if machine.jetson_l4t:
         return []  # its system has them all, and NVIDIA's wheels are for other GPUs
-    loads_lead = add_on.requires_framework or add_on.code.links_torch
-    if lead and lead_has_its_own and loads_lead and lead.variant.same_major(Variant("cu", (major,))):
+    if lead and lead_has_its_own and add_on.uses_framework and lead.variant.same_major(Variant("cu", (major,))):
         return []
     has_toolkit = numbers(machine.cuda_toolkit or "")[:1] == (major,)
     return [library for library in add_on.code.libraries_for(major) if not (has_toolkit and library.in_toolkit)]

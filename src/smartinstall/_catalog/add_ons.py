@@ -30,6 +30,7 @@ class AddOn:
     library_for_release: Pattern = ""
     library_for_cuda: Pattern = ""
     any_cuda_minor: bool = False
+    extras: dict[str, str] = field(default_factory=dict)
     loads: Words = ()
     finds_nvidia_wheels: bool = True
     drives: Words = ()
@@ -39,6 +40,7 @@ class AddOn:
     build_requires: Words = ()
     inspect: bool = True
     warning: str = ""
+    note: str = ""
 
     def framework_releases_in(self, binaries: Binaries) -> list[Version]:
         """The releases of its framework for which it has a library, if it has one for each."""
@@ -100,7 +102,7 @@ def is_known_add_on(name: str) -> bool:
     return name in _rows_by_name()
 
 
-def add_on(name: str, version: Version | None, platform: str) -> AddOn:
+def add_on_facts(name: str, version: Version | None, platform: str) -> AddOn:
     """What the rows say of a release, a later row overruling an earlier one. With no version, what holds for all."""
     facts = AddOn()
     for row in _rows_by_name().get(name, ()):

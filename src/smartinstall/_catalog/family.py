@@ -126,6 +126,7 @@ class FamilyPackage:
     names: Words = ()  # other spellings of the request
     variant_extras: Words = ()  # extras that only select a variant
     versions: VersionRange = ""  # releases outside it are taken only if the request allows no other
+    chosen_within: VersionRange = ""  # a request that allows no such release is left to the installer
     module: str = ""  # its top folder, given where the files in it record how it was built
     built_for: Pattern = ""  # its groups, in a local version, give the lead's major and minor version
     label_only_in_filename: bool = False  # its wheels are renamed once built, so their metadata has no label

@@ -13,7 +13,7 @@ from .._model.variant import CPU, Variant
 from .build import Build
 from .family import Rule, facts_from, in_range
 
-_VENDOR_NAMES = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel", "apple": "Apple"}
+_VENDOR_NAMES = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel", "apple": "Apple", "google": "Google"}
 
 
 def gpu_incompatibility(build: Build, gpu: Gpu, machine: Machine) -> Incompatibility | None:

@@ -50,6 +50,12 @@ class NvidiaLibrary:
     filename: str = field(compare=False)
     is_self_sufficient: bool = field(compare=False)  # a wheel that bundles this file has the whole library
 
+    @property
+    def loader_name(self) -> str:
+        """Its file's name as the system would have it: without the hash and the minor version of a bundled copy."""
+        name = re.sub(r"[-.][0-9a-f]{8,64}(?=\.)", "", self.filename)
+        return re.sub(r"(\.so\.[0-9]+)(\.[0-9]+){2,}$", r"\1", name)
+
     def distribution(self, cuda_major: int) -> str | None:
         """NVIDIA's wheel of it for this CUDA major, if there is one."""
         if cuda_major not in self.cuda_majors or cuda_major < OLDEST_MAJOR_IN_WHEELS:

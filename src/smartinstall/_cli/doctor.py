@@ -113,7 +113,8 @@ def _show(diagnosis: "Diagnosis") -> None:
 
 def _approved(repair: "Repair", settings: "Settings", *, ask: bool) -> bool:
     if settings.json:  # the plan has not been shown
-        output.progress(f"Plan: {' '.join(pin.requirement for pin in repair.resolution.pins)}")
+        lines = [*(pin.requirement for pin in repair.resolution.pins), *map(str, repair.resolution.constraints)]
+        output.progress(f"Plan: {' '.join(lines)}")
     if settings.dry_run:
         output.progress("Nothing was changed")
         return False

@@ -72,7 +72,7 @@ def _show_json(steps: Sequence[Resolved], *, explain: bool) -> None:
 def _show_plan(backend: Backend, resolution: Resolution, *, explain: bool) -> None:
     if not resolution.pins and not resolution.conda:
         say = output.result if backend.dry_run else output.progress
-        if resolution.add_ons or resolution.constraints or resolution.unchecked_add_ons:
+        if resolution.add_ons or resolution.constraints or resolution.unchecked_add_ons or resolution.notes:
             say(f"Machine  {resolution.target.machine}")
             say(f"There is no framework's build to choose, so the request goes to {backend.name}")
             _show_builds(resolution, say)
@@ -120,8 +120,12 @@ def _show_builds(resolution: Resolution, say: Say) -> None:
     rows = [(pin.name_with_extras, _version(pin, resolution), pin.note) for pin in resolution.pins]
     rows += [(str(constraint), "", constraint.reason) for constraint in resolution.constraints]
     _show_rows(rows, say)
+    for note in resolution.notes:
+        say(f"Note     {note}")
     if resolution.unchecked_add_ons:
-        say(f"Unchecked: any GPU code in {listed(resolution.unchecked_add_ons, at_most=8)}, which was not read")
+        say(
+            f"Note     Unchecked: any GPU code in {listed(resolution.unchecked_add_ons, at_most=8)}, which was not read"
+        )
 
 
 def _show_limits(resolution: Resolution, say: Say) -> None:

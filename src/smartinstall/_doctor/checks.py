@@ -29,6 +29,7 @@ from .._model.metadata import applicable
 from .._model.text import listed
 from .._model.variant import CPU
 from .._resolve.warnings import ROSETTA
+from .add_ons import check_add_on, check_companions, installed_add_ons
 from .context import DoctorContext, Finding, Report, sentence
 from .smoke_test import hiding_mask
 from .symptoms import display_name
@@ -82,6 +83,9 @@ def _run_checks(doctor: DoctorContext) -> Results:
             if lead and build is not lead:
                 yield from _check_companion(build, lead, doctor)
             yield from _check_requirements(build, doctor)
+    yield from check_companions(doctor)
+    for add_on in installed_add_ons(doctor):
+        yield from check_add_on(add_on, doctor)
     yield from _check_toolkit(doctor)
 
 

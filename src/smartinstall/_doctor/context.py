@@ -28,6 +28,7 @@ class Finding:
     reinstall_helps: bool
     fix: str
     family: str = ""  # the name of the family that it is about; empty if it is about the machine
+    add_on: str = ""  # the package outside the families that it is about, if any
     repairable: bool = False  # --fix can cure it, by planning that family again
     requires: tuple[str, ...] = ()  # what the repair must install besides
     damaged: tuple[str, ...] = ()  # distributions that the repair must install again
@@ -60,6 +61,7 @@ class Report:
     findings: tuple[Finding, ...] = ()  # most important first
     notes: tuple[str, ...] = ()  # worth knowing, but no failure
     tests: tuple[str, ...] = ()  # how each test computation went
+    loaded: tuple[str, ...] = ()  # the add-ons whose compiled files the loader took
 
     @property
     def healthy(self) -> bool:

@@ -17,7 +17,10 @@ def examine_imports(doctor: DoctorContext, known: Sequence[Finding], unloadable:
     # What a virtual environment inherits, or Linux's own packages beside the user's, is not the user's to repair.
     own = {*backend.environment.site_folders, backend.environment.user_site}
     names = [name for name, each in doctor.distributions.items() if each.info.parent in own or each.read_source()]
-    targets = choose_targets(dict.fromkeys(names, ()), backend)
+    at_fault = {finding.add_on for finding in known}  # their import would only show the same again
+    targets = [
+        each for each in choose_targets(dict.fromkeys(names, ()), backend) if each.distribution.name not in at_fault
+    ]
     if targets and doctor.settings.no_import_check:
         return Report(tests=("No other package was imported, because of --no-import-check",))
     graph = InstalledGraph(doctor.distributions, backend.environment.markers)

@@ -35,16 +35,23 @@ class ImportFailure(NamedTuple):
         return f"{distribution} is installed, but `import {module}` failed: {self.error}"
 
 
+def import_timeout(backend: WheelBackend) -> int:
+    given = backend.context.settings.verify_timeout
+    return _SECONDS if given == Settings().verify_timeout else given
+
+
+def child_variables(backend: WheelBackend, folder: str) -> dict[str, str | None]:
+    """The environment is to stay as the installer left it, and both Python and Numba would write into it."""
+    variables = {**backend.environment.variables, "PYTHONDONTWRITEBYTECODE": "1", "NUMBA_CACHE_DIR": folder}
+    return variables | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), folder)
+
+
 def try_import(target: ImportTarget, backend: WheelBackend) -> ImportFailure | None:
-    settings, environment = backend.context.settings, backend.environment
-    timeout = _SECONDS if settings.verify_timeout == Settings().verify_timeout else settings.verify_timeout
+    environment, timeout = backend.environment, import_timeout(backend)
     paths = [str(path) for path in [backend.options.install_folder] if path]
     with tempfile.TemporaryDirectory(prefix="smartinstall-", ignore_cleanup_errors=True) as folder:
-        # The environment is to stay as the installer left it, and both Python and Numba would write into it.
-        variables = {**environment.variables, "PYTHONDONTWRITEBYTECODE": "1", "NUMBA_CACHE_DIR": folder}
-        variables |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), folder)
         command = [environment.executable, import_script.__file__, folder, target.module, *paths]
-        code = capture(command, timeout=timeout, env=variables).code
+        code = capture(command, timeout=timeout, env=child_variables(backend, folder)).code
         try:
             result = json.loads(Path(folder, import_script.RESULT).read_bytes())
         except (OSError, ValueError):

@@ -34,6 +34,9 @@ def plan_repair(doctor: DoctorContext, findings: Sequence[Finding]) -> Repair:
     extra = [parse_requirement(line) for finding in findings for line in finding.requires]
     damaged = frozenset(name for finding in findings for name in finding.damaged)
     repair = _smallest_change(doctor, builds, extra, damaged)
+    if repair.resolution.satisfied and not damaged and all(finding.add_on for finding in findings):
+        names = listed(finding.add_on for finding in findings)
+        raise NoBuildError(f"--fix found no release of {names} that works here", list(repair.resolution.warnings))
     if repair.resolution.satisfied and not damaged and not overlaps(doctor.distributions, doctor.catalog):
         # The right builds are there and still fail, so their files are not what was published.
         repair = _smallest_change(doctor, builds, extra, frozenset(build.name for build in builds))

@@ -35,6 +35,9 @@ def _parse_machine(value: str, base: Machine) -> Target:
     if word in _MACS:
         gpus = (Gpu(vendor="apple", name="Apple silicon"),) if word == "osx-arm64" else ()
         return Target(machine=Machine(os="macos", arch=_MACS[word], python=base.python, gpus=gpus), declared=True)
+    if word == "tpu":
+        host = Machine(os="linux", arch="x86_64", python=base.python, gpus=(Gpu(vendor="google", name="TPU"),))
+        return Target(machine=host, declared=True, gpu_named=True)
     tag = _parse_tag(word)
     if tag == CPU:
         return Target(machine=base, variant=CPU, declared=True)
@@ -73,7 +76,7 @@ def _suggestion(word: str) -> str:
     from difflib import get_close_matches
 
     cuda_tags = [str(Variant("cu", release)) for release in cuda.releases()]
-    known = ["cpu", "xpu", *_MACS, *cuda_tags, "rocm6.4", "rocm7.2", *products.known_names()]
+    known = ["cpu", "xpu", "tpu", *_MACS, *cuda_tags, "rocm6.4", "rocm7.2", *products.known_names()]
     endings = [name for name in known if len(word) > 3 and name.endswith(word)]  # 4090
     close = endings or get_close_matches(word[:100], known, n=1, cutoff=0.76)
     if close:

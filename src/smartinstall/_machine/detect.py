@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._model.variant import Variant
-from . import amd, intel, nvidia, pci, system
+from . import amd, google, intel, nvidia, pci, system
 from .model import HostHints, Interpreter, Machine
 from .probes import ROOT, find, read
 
@@ -39,7 +39,7 @@ def detect(interpreter: Interpreter | None = None, *, root: Path = ROOT) -> Mach
         machine = system.with_linux_details(machine, root)
         bus = pci.read_linux_bus(root, in_container=_in_container(root))
     machine = replace(machine, cuda_toolkit=nvidia.toolkit_release(root))
-    for with_gpus in (nvidia.with_gpus, amd.with_gpus, intel.with_gpus):
+    for with_gpus in (nvidia.with_gpus, amd.with_gpus, intel.with_gpus, google.with_gpus):
         with suppress(OSError, ValueError):  # one vendor's odd files must not hide another's GPU
             machine = with_gpus(machine, bus)
     return machine

@@ -26,7 +26,7 @@ class Interpreter(NamedTuple):
 class Gpu:
     """One GPU."""
 
-    vendor: str  # nvidia, amd, intel or apple
+    vendor: str  # nvidia, amd, intel, apple, or google for a TPU
     name: str
     arch: str | None = None  # "8.6" or "gfx1100"; None where nothing could tell
     pci_id: str | None = None  # four lower-case hex digits
@@ -123,4 +123,4 @@ def architecture_of(gpu: Gpu) -> str | None:
     if gpu.vendor == "intel":
         supported = products.supported_intel_gpu(gpu.pci_id)
         return supported.architecture if supported else None
-    return "apple" if gpu.vendor == "apple" else gpu.arch
+    return {"apple": "apple", "google": "tpu"}.get(gpu.vendor, gpu.arch)

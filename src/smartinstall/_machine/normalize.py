@@ -42,7 +42,7 @@ def arch(text: str) -> str | None:
 
 
 def vendor(text: str) -> str | None:
-    return _first_group(r"(nvidia|amd|intel|apple)", text)
+    return _first_group(r"(nvidia|amd|intel|apple|google)", text)
 
 
 def python(text: str) -> str | None:

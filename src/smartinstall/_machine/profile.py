@@ -80,7 +80,7 @@ def _cpu_features(field: "_Field") -> tuple[str, ...] | None:
 
 
 def _gpu(entry: "_Field") -> Gpu:
-    vendor = entry["vendor"].required(normalize.vendor, '"nvidia", "amd", "intel" or "apple"')
+    vendor = entry["vendor"].required(normalize.vendor, '"nvidia", "amd", "intel", "apple" or "google"')
     name = entry["name"].optional(normalize.printable_line, "a short line of text") or f"{vendor.upper()} GPU"
     pci_id = entry["pci_id"].optional(normalize.pci_id, 'four hex digits such as "56a0"')
     arch = None

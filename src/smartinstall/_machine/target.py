@@ -57,7 +57,7 @@ def gpu_groups(machine: Machine) -> list[tuple[Gpu, ...]]:
     groups = [
         tuple(gpu for gpu in machine.gpus if gpu.vendor == vendor and gpu.integrated == integrated)
         for integrated in (False, True)
-        for vendor in ("nvidia", "amd", "intel", "apple")
+        for vendor in ("nvidia", "amd", "intel", "apple", "google")
     ]
     return [group for group in groups if group]
 

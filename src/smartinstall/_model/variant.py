@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from .text import dotted, numbers
 
-_VENDORS = {"cu": "nvidia", "rocm": "amd", "xpu": "intel", "metal": "apple"}
-_FORM = re.compile(r"cpu|xpu|metal|directml|vulkan|cu[0-9]{2,3}|rocm[0-9]{1,2}(?:\.[0-9]{1,2}){0,2}")
+_VENDORS = {"cu": "nvidia", "rocm": "amd", "xpu": "intel", "metal": "apple", "tpu": "google"}
+_FORM = re.compile(r"cpu|xpu|tpu|metal|directml|vulkan|cu[0-9]{2,3}|rocm[0-9]{1,2}(?:\.[0-9]{1,2}){0,2}")
 _MENTION = re.compile(rf"(?<![a-z])(?:{_FORM.pattern}|gpu|rocm|cuda)")
 
 
 class Variant(NamedTuple):
-    kind: str  # cpu, cu, rocm, xpu, metal, directml or vulkan
+    kind: str  # cpu, cu, rocm, xpu, tpu, metal, directml or vulkan
     version: tuple[int, ...] = ()  # a major alone, as in cu12, stands for any of its minors
 
     @classmethod

@@ -3,13 +3,15 @@
 `diagnose` changes nothing. A repair is `for_repair`, `plan_fix` and `apply_fix`, so that a caller can ask in between.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from .._backends.base import Context, Resolved, Started
 from .._backends.opening import open_wheel_backend
 from .._catalog.build import Build
 from .._catalog.fit import gpu_incompatibility
+from .._doctor.add_on_loading import load_add_on
+from .._doctor.add_ons import installed_add_ons, lead_of
 from .._doctor.advice import shown_folder
 from .._doctor.checks import check_environment
 from .._doctor.context import DoctorContext, Report
@@ -22,6 +24,7 @@ from .._formats.request import Request
 from .._machine.model import Machine
 from .._machine.profile import to_profile
 from .._machine.target import find_target
+from .._model.text import listed
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,7 @@ def apply_fix(diagnosis: Diagnosis, repair: Repair) -> Diagnosis:
 
 
 def _examine(doctor: DoctorContext) -> Diagnosis:
-    """The checks, each family's test computation, and then the imports."""
+    """The checks, each family's test computation, the add-ons' libraries, and then the imports."""
     doctor.backend.context.on_event(Started("Running the test computations"))
     checked = check_environment(doctor)
     findings, tests, unloadable = list(checked.findings), [], set[str]()
@@ -103,18 +106,38 @@ def _examine(doctor: DoctorContext) -> Diagnosis:
             findings += explain_failure(result, doctor, findings)
         else:
             tests.append(str(result))
+    add_ons = _load_add_ons(doctor, findings, unloadable)
+    findings += add_ons.findings
+    tests += add_ons.tests
     imports = examine_imports(doctor, findings, unloadable)
     findings += imports.findings
     tests += imports.tests
     notes = [note for note in checked.notes if not any(note in finding.message for finding in findings)]
-    notes += imports.notes
+    notes += [*add_ons.notes, *imports.notes]
     if not doctor.builds:
-        if doctor.backend.environment_suits_target:
-            notes.append("No framework is installed here.")
-        else:
+        if not doctor.backend.environment_suits_target:
             folder = shown_folder(doctor.backend.environment.prefix)
             notes.append(f"The environment {folder} is not for that machine, so it was not examined.")
+        elif not add_ons.tests and not any(finding.add_on for finding in findings):
+            notes.append("No framework is installed here.")
     return Diagnosis(doctor, Report(tuple(dict.fromkeys(findings)), tuple(notes), tuple(tests)))
+
+
+def _load_add_ons(doctor: DoctorContext, known: Sequence[Finding], unloadable: Collection[str]) -> Report:
+    """Those with no finding so far, whose framework works."""
+    reports = []
+    for add_on in installed_add_ons(doctor):
+        lead = lead_of(add_on, doctor) if add_on.uses_framework else None
+        if not any(finding.add_on == add_on.name for finding in known) and not (lead and lead.name in unloadable):
+            doctor.backend.context.on_event(Started(f"Loading the libraries of {add_on.name}"))
+            reports.append(load_add_on(add_on, doctor))
+    loaded = [name for report in reports for name in report.loaded]
+    tests = [f"The compiled code of {listed(loaded)} can be loaded"] if loaded else []
+    return Report(
+        findings=tuple(finding for report in reports for finding in report.findings),
+        notes=tuple(note for report in reports for note in report.notes),
+        tests=(*tests, *(test for report in reports for test in report.tests)),
+    )
 
 
 def _run_tests(doctor: DoctorContext) -> Iterator[tuple[list[Build], SmokeTestResult | str]]:

@@ -1,12 +1,13 @@
 """The last step of an install: show that what was installed works."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from .._backends.base import Caution, Context, Installation, Progress, Started
 
 
 def verify_installations(context: Context, installations: Sequence[Installation]) -> tuple[str, ...]:
-    """Compute with each framework, and then import what was asked for. Returns the warnings that it gave."""
+    """Compute with each framework, load the GPU code of other packages, and import what was asked for. Returns the warnings."""
     # A dry run is quicker without these.
     from .._doctor.verify import unloadable_builds, verify
     from .._doctor.verify_imports import verify_imports
@@ -25,8 +26,13 @@ def verify_installations(context: Context, installations: Sequence[Installation]
         return ()
     if backend is None or not last.resolution.devices:
         backend = last.open_environment()
-    warnings = []
-    for event in verify_imports(backend, [each.resolution for each in installations], unloadable):
+    warnings, resolutions = [], [each.resolution for each in installations]
+    events = verify_imports(backend, resolutions, unloadable)
+    if any(resolution.add_ons for resolution in resolutions):
+        from .._doctor.verify_add_ons import verify_add_ons
+
+        events = chain(verify_add_ons(backend, resolutions), events)
+    for event in events:
         context.on_event(event)
         if isinstance(event, Caution):
             warnings.append(event.message)

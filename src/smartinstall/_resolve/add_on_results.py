@@ -18,8 +18,8 @@ def add_on_warnings(check: AddOnCheck) -> Iterator[str]:
     misfits = [misfit for misfit in check.misfits() if misfit.incompatibility]
     yield from (_warning_of(misfit, check) for misfit in misfits)
     broken = {misfit.add_on for misfit in misfits}
-    for add_on in check.requested:
-        if add_on.facts.warning:
+    for add_on, package in check.requested.items():
+        if add_on.facts.warning and not add_on.is_own_build(package.direct.location if package.direct else None):
             yield f"{add_on} {add_on.facts.warning}"
         if add_on not in broken:
             yield from _about_the_library_path(add_on, check)
@@ -69,6 +69,17 @@ def gpus_driven_by_add_ons(check: AddOnCheck, framework: str = "") -> set[Gpu]:
         each for each in check.requested if not framework or (each.facts.drives and each.facts.framework == framework)
     ]
     return {gpu for add_on in add_ons for gpu in gpus_driven(add_on, check.state.inputs.machine)}
+
+
+def add_on_notes(check: AddOnCheck) -> Iterator[str]:
+    for add_on, package in check.requested.items():
+        if (
+            add_on.facts.note
+            and check.gpus_of(add_on)
+            and package.link
+            and not check.state.inputs.rules.no_binary.includes(add_on.name)
+        ):
+            yield f"{add_on} {add_on.facts.note}"
 
 
 def added_constraints(check: AddOnCheck) -> Iterator[ExtraConstraint]:

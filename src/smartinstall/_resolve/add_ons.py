@@ -12,7 +12,7 @@ from functools import cache
 from packaging.utils import canonicalize_name
 
 from .._catalog.add_on_fit import AddOnRelease
-from .._catalog.add_ons import add_on, is_known_add_on
+from .._catalog.add_ons import add_on_facts, is_known_add_on
 from .._catalog.build import Build
 from .._catalog.nvidia_libraries import nvidia_library
 from .._catalog.wheel_tags import platform_of
@@ -58,7 +58,7 @@ class AddOnFinder:
     def by_table(self, package: PackageCandidate) -> AddOnRelease:
         """What add_ons.toml says, which takes no request."""
         name = package.direct.likely_name if package.name == UNNAMED and package.direct else package.name
-        facts = add_on(name, package.version, platform_of(self._inputs.machine))
+        facts = add_on_facts(name, package.version, platform_of(self._inputs.machine))
         return AddOnRelease(name=name, version=package.version, facts=facts, is_installed=bool(package.installed))
 
     def prefetch(self, package: PackageCandidate, *, with_framework: bool) -> None:
@@ -100,7 +100,16 @@ class AddOnFinder:
         if not tag or not self._inputs.wheel_tags.rank(tag) or not self.by_table(package).facts.inspect:
             return None
         may_have_cuda = self.is_for_cuda and not tag.endswith("-any")
-        return link if may_have_cuda or is_in_doubt or has_gpu_name(package.name) else None
+        is_in_doubt = is_in_doubt or has_gpu_name(package.name) or self._was_compiled_later(package)
+        return link if may_have_cuda or is_in_doubt else None
+
+    def _was_compiled_later(self, package: PackageCandidate) -> bool:
+        """A project whose newest wheels are for one system each may have tagged its early ones wrongly."""
+        if package.direct or not package.link or not package.link.filename.endswith("-any.whl"):
+            return False
+        releases = self._repository.releases(package.name)
+        tags = list(filter(None, map(wheel_tag, releases[max(releases)]))) if releases else []
+        return bool(tags) and not any(tag.endswith("-any") for tag in tags)
 
     def _with_files_of(
         self, wheel: Link, found: AddOnRelease, package: PackageCandidate, lead: Build | None
@@ -115,12 +124,19 @@ class AddOnFinder:
         found = replace(found, binaries=listed, requires_framework=requires_framework)
         is_likely = is_likely or any(nvidia_library(file.path) or _GPU_WORD.search(file.path) for file in listed)
         paths = files_to_read(found.files_for(lead), is_likely=is_likely) if self.is_for_cuda else ()
+        # By its name, `x.so` may be for Linux or for macOS. Those of one folder are taken to be alike.
+        unknown = [file for file in listed if is_pure and not file.system]
+        is_one_folder = len({file.path.rpartition("/")[0] for file in unknown}) == 1
+        if not paths and is_one_folder:
+            paths = (min(unknown, key=lambda file: file.size).path,)
         if not paths:
             return found
         read = self._repository.read_binaries(package.name, wheel, paths)
         if read is None:
-            return replace(found, is_unchecked=True)
+            return replace(found, is_unchecked=self.is_for_cuda)
         by_path = {file.path: file for file in read}
+        if is_one_folder and (seen := next((by_path[file.path] for file in unknown if file.path in by_path), None)):
+            by_path = {file.path: replace(file, system=seen.system) for file in unknown} | by_path
         return replace(found, binaries=tuple(by_path.get(file.path, file) for file in listed))
 
     def _has_pure_wheel_too(self, package: PackageCandidate) -> bool:

@@ -31,6 +31,8 @@ def attempts_to_mend(check: AddOnCheck) -> list[Attempt]:
         return [_with_framework(misfit.add_on, tolerating), tolerating]
     if misfit.kind is Kind.CUDA_MAJOR:
         return [*_on_its_cuda_major(check, misfit, tolerating), tolerating]
+    if misfit.kind is Kind.EXTRA:
+        return [_with_extra(check, misfit.add_on, tolerating), tolerating]
     if misfit.kind is Kind.LIBRARIES:
         return [*_with_libraries(check, misfit, tolerating), tolerating]
     if misfit.kind is Kind.FRAMEWORK:
@@ -139,6 +141,12 @@ def _other_releases(check: AddOnCheck, add_on: AddOnRelease) -> Iterator[Package
 
 
 # NVIDIA's libraries
+
+
+def _with_extra(check: AddOnCheck, add_on: AddOnRelease, attempt: Attempt) -> Attempt:
+    extras = frozenset([check.missing_extra(add_on)])
+    wanted = Dependency(name=add_on.name, extras=extras, reason="the libraries for this hardware")
+    return replace(_holding_versions(check, add_on, attempt), added=(*attempt.added, wanted))
 
 
 def _with_libraries(check: AddOnCheck, misfit: Misfit, attempt: Attempt) -> Iterator[Attempt]:

@@ -1,6 +1,7 @@
 """Hold the add-ons of a solution against the machine and the chosen builds, and say what does not fit."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
@@ -13,10 +14,12 @@ from .._catalog.add_on_fit import (
     framework_incompatibility,
     libraries_to_install,
     machine_incompatibility,
+    variant_for_extra,
 )
-from .._catalog.add_ons import AddOn
+from .._catalog.add_ons import add_on_facts
 from .._catalog.build import Build
 from .._catalog.nvidia_libraries import NvidiaLibrary
+from .._catalog.wheel_tags import platform_of
 from .._machine.model import Gpu
 from .._model.causes import Cause, Incompatibility
 from .._model.compiling import BuildNeeds
@@ -32,6 +35,7 @@ class Kind(Enum):
     MACHINE = auto()  # it cannot work here, whatever the framework
     FRAMEWORK = auto()  # it does not work beside the framework's build
     CUDA_MAJOR = auto()  # it works, but shares no library with the frameworks
+    EXTRA = auto()  # it has an extra for this hardware, which nobody asked for
     LIBRARIES = auto()  # nothing installs some of NVIDIA's libraries that it needs
 
 
@@ -62,9 +66,8 @@ class AddOnCheck:
     def gpus_of(self, add_on: AddOnRelease) -> list[Gpu]:
         """The NVIDIA GPUs that it is to compute on."""
         gpus = list(self._inputs.machine.gpus) if self._finder.is_for_cuda else []
-        uses_framework = add_on.requires_framework or add_on.code.links_torch or add_on.source
         for candidate in self.solution.families:
-            if uses_framework and candidate.lead.package == add_on.facts.framework:
+            if add_on.uses_framework and candidate.lead.package == add_on.facts.framework:
                 policy = self.state.family_resolver(candidate.family, candidate.chosen_for).policy
                 gpus = policy.gpus_driven_by(candidate.lead)
         return [gpu for gpu in dict.fromkeys(gpus) if gpu.vendor == "nvidia"]
@@ -124,7 +127,9 @@ class AddOnCheck:
             AddOnRelease(
                 name=package,
                 version=None,
-                facts=AddOn(framework=candidate.lead.package),
+                facts=replace(
+                    add_on_facts(package, None, platform_of(self._inputs.machine)), framework=candidate.lead.package
+                ),
                 source=BuildNeeds(has_cuda=True),
                 nvcc=self._finder.toolchain().nvcc,
             )
@@ -149,6 +154,7 @@ class AddOnCheck:
                 working.append(add_on)
         yield from filter(None, map(self._other_cuda_major, working))
         if not self._inputs.no_deps:
+            yield from (Misfit(each, Kind.EXTRA) for each in working if self.missing_extra(each))
             yield from filter(None, (self._missing_libraries(each) for each in working if each in self.requested))
 
     def first_misfit(self, add_on: AddOnRelease) -> Misfit | None:
@@ -180,6 +186,16 @@ class AddOnCheck:
         if major and add_on.code.libraries_for(major) and in_use - {major}:
             return Misfit(add_on, Kind.CUDA_MAJOR, cuda_major=major)
         return None
+
+    def missing_extra(self, add_on: AddOnRelease) -> str:
+        """The extra for this hardware, unless the request has one of that kind, or the system's toolkit serves."""
+        extras, package, machine = add_on.facts.extras, self.requested.get(add_on), self._inputs.machine
+        if not extras or package is None or package.direct or package.extras.intersection(extras.values()):
+            return ""
+        variant = variant_for_extra(extras, self._inputs.target, self.solution.leads.values())
+        if variant is None or (variant.kind == "cu" and (machine.cuda_toolkit or machine.jetson_l4t)):
+            return ""
+        return extras[str(variant)]
 
     def libraries_from_wheels(self, add_on: AddOnRelease) -> list[NvidiaLibrary]:
         """Those that it needs, and that neither the system nor its framework's own files have."""

@@ -120,6 +120,7 @@ class Resolution:
     build_obstacles: tuple[str, ...] = ()  # why compiling is sure to fail; they are among the warnings
     add_ons: tuple[str, ...] = ()  # the names of the packages outside the families that have GPU code
     unchecked_add_ons: tuple[str, ...] = ()  # those that may have some, which could not be read
+    notes: tuple[str, ...] = ()  # worth knowing, though nothing is wrong
     cannot_load: tuple[str, ...] = ()  # the packages whose compiled files are for another system or Python
     pinned: Mapping[InstallRequirement, Pin] = field(default_factory=dict)  # the pin for each of the user's lines
     dropped: Mapping[InstallRequirement | Option, str] = field(default_factory=dict)  # what to leave out, and why

@@ -106,6 +106,7 @@ def make_resolution(state: ResolverState, solution: Solution, add_ons: AddOnChec
         build_obstacles=build_obstacles,
         add_ons=tuple(each.name for each in add_ons.requested if each.has_gpu_code),
         unchecked_add_ons=tuple(str(each) for each in add_ons.requested if each.is_unchecked),
+        notes=tuple(add_on_results.add_on_notes(add_ons)),
         cannot_load=tuple(name for name, cause in causes.items() if cause is Cause.NO_WHEEL_FOR_PLATFORM),
         pinned={line: build_pins[name] for line, name in user.catalog_packages.items() if name in build_pins},
         dropped=dropped,

@@ -131,6 +131,9 @@ class _RequestParser:
             member = self._catalog.member(requirement.name)
             if member and requirement.location and not _is_wheel(requirement.location):
                 self._from_source.add(requirement.name)
+            if member and (within := member.package.chosen_within):
+                specifier = without_labels(requirement.req.specifier) & SpecifierSet(within)
+                self._from_source.update([requirement.name] if specifier.is_unsatisfiable() else [])
             if member and requirement.name not in self._from_source:
                 self._add_catalog_package(requirement, member)
             elif requirement.location:
