@@ -9,12 +9,10 @@ from support.world import CPU, H100
 
 from smartinstall._catalog.catalog import SHIPPED, check_symptoms, load_catalog, read_family
 from smartinstall._catalog.family import Symptom
-from smartinstall._catalog.schema import read_table
 from smartinstall._doctor.handlers import HANDLERS
 from smartinstall._doctor.logs import Log
-from smartinstall._doctor.symptoms import SHARED_FILE, SharedData, all_symptoms, match_symptoms
+from smartinstall._doctor.symptoms import all_symptoms, match_symptoms, shared_data
 from smartinstall._model.errors import UsageError
-from smartinstall._system.files import read_toml
 
 CATALOG = load_catalog()
 SYMPTOMS = all_symptoms(CATALOG)
@@ -67,7 +65,7 @@ def test_each_example_matches_its_symptom(symptom):
 
 
 def test_the_shipped_symptoms_pass_the_checks_that_loading_skips():
-    check_symptoms(read_table(SharedData, read_toml(SHARED_FILE)).symptoms)
+    check_symptoms(shared_data(check_values=True).symptoms)
     for path in SHIPPED.glob("*.toml"):
         read_family(path)
 
@@ -133,7 +131,10 @@ ANSWER = 'cause = "other", message = "Boom.", fix = "Duck."'
         (symptom_table(follows='"drivers"'), "symptoms[0].follows: 'drivers' matches no cause"),
         (symptom_table(depends_on='"luck"'), "symptoms[0].depends_on: must be"),
         (symptom_table(order='"first"'), "symptoms[0].order: Invalid version"),
-        (symptom_table(message='"{library}"'), "symptoms[0].message: may use only {package} and {command}"),
+        (
+            symptom_table(message='"{library}"'),
+            "symptoms[0].message: may use only {package}, {command}, {distribution} and {provider}",
+        ),
         (symptom_table(fix='"{package.upper}"'), "symptoms[0].fix: may use only"),
         (symptom_table(with_gpu=f"{{ {ANSWER} }}"), 'symptoms[0].with_gpu: needs depends_on = "gpu"'),
         (symptom_table(special_cases=f"[{{ {ANSWER} }}]"), "symptoms[0].special_cases[0]: needs if_exception_has"),

@@ -279,10 +279,11 @@ def check_symptoms(symptoms: Sequence[Symptom]) -> None:
         if symptom.with_gpu and symptom.depends_on != "gpu":
             raise SchemaError(f"{where}.with_gpu", 'needs depends_on = "gpu"')
         groups = [name for pattern in symptom.patterns for name in re.compile(pattern).groupindex]
-        placeholders = ["package", "command", *groups]
+        placeholders = ["package", "command", "distribution", "provider", *groups]
         _check_answer(symptom, placeholders, where)
-        if symptom.with_gpu:
-            _check_answer(symptom.with_gpu, placeholders, f"{where}.with_gpu")
+        for key, answer in {"with_gpu": symptom.with_gpu, "in_package": symptom.in_package}.items():
+            if answer:
+                _check_answer(answer, placeholders, f"{where}.{key}")
         for position, case in enumerate(symptom.special_cases):
             _check_answer(case, placeholders, f"{where}.special_cases[{position}]")
             if not case.if_exception_has and not case.if_program_calls:

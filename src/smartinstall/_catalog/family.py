@@ -340,13 +340,14 @@ class Symptom(Answer):
     patterns: Annotated[Words, WHOLE_ITEMS, _check_log_pattern]
     examples: Annotated[Words, WHOLE_ITEMS] = ()  # messages that the patterns must match
     package: Name = ""  # whose message it is; default: the log tells
-    depends_on: Literal["", "gpu", "kernels", "driver", "libraries", "wheel", "djl"] = ""  # see _doctor/handlers.py
+    depends_on: Literal["", "gpu", "kernels", "driver", "libraries", "wheel", "module", "djl"] = ""  # see handlers.py
     vendor: Literal["nvidia", "amd", "intel", "apple"] = "nvidia"  # of the GPU that the message is about
     follows: Annotated[Words, _check_cause_pattern] = ()  # causes of which it is only an effect
     requires: Requirements = ()  # what --fix must install besides
     harmless: bool = False  # only a notice; if it depends on the GPU, then only on a machine with none
     unknown: bool = False  # it has too many causes to say whether reinstalling helps
     with_gpu: Answer | None = None  # for a machine with a GPU, where the symptom's own fix is only a workaround
+    in_package: Answer | None = None  # for a log that shows a distribution at fault which is no framework
     special_cases: tuple[SpecialCase, ...] = ()
 
 

@@ -18,14 +18,16 @@ from packaging.version import Version
 from .._backends.opening import open_wheel_backend
 from .._catalog.build import Build
 from .._catalog.family import Answer, Family, SpecialCase, Symptom, in_range
+from .._catalog.nvidia_libraries import NvidiaLibrary, nvidia_library
 from .._formats.request import Request
 from .._index import snapshots
-from .._machine.model import Gpu, Machine, architecture_of
+from .._machine.model import Gpu, Machine, architecture_of, cuda_level
 from .._model.causes import Cause
 from .._model.errors import NoBuildError, SmartinstallError
 from .._model.text import dotted, listed, numbers
 from .checks import NO_BUILD_FIXES, best_known_build_incompatibility, shadowing_finding
 from .context import DoctorContext, Finding, sentence
+from .culprit import distribution_of
 from .logs import Log
 from .smoke_test import MASKS
 from .symptoms import LogMatch, display_name, shared_data
@@ -48,6 +50,7 @@ class MatchContext:
     doctor: DoctorContext
     environment_findings: Sequence[Finding]  # from the checks
     package: str  # whose message it is; empty if nothing tells
+    culprit: str  # the distribution that the log shows at fault; empty if it shows none
     place: str  # where it arose in the user's own code; empty if the log does not show that
 
     @property
@@ -66,12 +69,29 @@ class MatchContext:
         """The installed build of the package."""
         return self.doctor.builds.get(self.package)
 
+    @property
+    def provider(self) -> str:
+        """The distribution of the module that the message names."""
+        return distribution_of(self.group("module"), self.doctor) if self.group("module") else ""
+
+    @property
+    def add_on(self) -> str:
+        """The distribution at fault, unless that is the framework, a runtime library or the `provider` itself."""
+        catalog = self.doctor.catalog
+        name = self.culprit or self.symptom.package
+        member = catalog.member(name)
+        is_framework = member and member.is_lead and name == self.package
+        return "" if is_framework or catalog.is_runtime(name) or name == self.provider else name
+
     def group(self, name: str) -> str:
         return self.match.groups.get(name, "")
 
     def format(self, template: str) -> str:
         values = defaultdict(str, self.match.groups)  # a group of another pattern is empty
         values.update(package=self.package or "framework", command=self.doctor.install_command(self.package))
+        values.update(
+            distribution=self.add_on or self.provider or "the package in the traceback", provider=self.provider
+        )
         return self.doctor.advice.in_template(template, values)
 
     def in_program(self, change: str) -> str:
@@ -92,7 +112,11 @@ class MatchContext:
     def found_in_environment(self, *causes: Cause) -> list[Finding]:
         """The checks' findings with these causes, about this family or about the machine."""
         subjects = ("", self.family.name) if self.family else ("",)
-        return [each for each in self.environment_findings if each.family in subjects and each.cause in causes]
+        found = [each for each in self.environment_findings if each.cause in causes]
+        if of_add_on := [each for each in found if each.add_on and each.add_on == self.add_on]:
+            return of_add_on
+        # Another package's fault explains a message only where the log does not say whose that is.
+        return [each for each in found if each.family in subjects and not (each.add_on and self.culprit)]
 
     def finding(self, answer: Answer | None = None) -> Finding:
         """The finding that the data gives: the symptom's own, or that of one of its other answers."""
@@ -129,7 +153,11 @@ def handle(context: MatchContext) -> list[Finding]:
     for case in context.symptom.special_cases:
         if _applies(case, context):
             return [context.finding(case)]
-    return HANDLERS[context.symptom.depends_on](context)
+    findings = HANDLERS[context.symptom.depends_on](context)
+    # The symptom's own answer is about a framework. What a handler found out instead is more exact than either.
+    if context.symptom.in_package and context.add_on and findings == [context.finding()]:
+        return [replace(context.finding(context.symptom.in_package), repairable=False)]
+    return findings
 
 
 def _applies(case: SpecialCase, context: MatchContext) -> bool:
@@ -143,7 +171,10 @@ def _applies(case: SpecialCase, context: MatchContext) -> bool:
 
 def _handle_any_machine(context: MatchContext) -> list[Finding]:
     cause = context.symptom.cause
-    if cause is Cause.OTHER:  # two findings of this cause need have nothing to do with each other
+    if cause in (
+        Cause.OTHER,
+        Cause.PACKAGE_CLASH,
+    ):  # two findings of this cause need have nothing to do with each other
         return [context.finding()]
     return context.found_in_environment(cause) or [context.finding()]
 
@@ -242,7 +273,8 @@ def _handle_kernels(context: MatchContext) -> list[Finding]:
     build_suits_gpus = build and gpus and len(context.doctor.usable_gpus(build)) == len(gpus)
     if build_suits_gpus and not context.group("capability"):
         message = f"{build} has kernels for the {listed(gpus)}, so a compiled extension lacks them."
-        fix = "Reinstall the last package in the traceback, or compile it for this GPU, with --no-cache-dir."
+        package = context.add_on or "the last package in the traceback"
+        fix = f"Reinstall {package}, or compile it for this GPU, with --no-cache-dir."
         return [replace(finding, message=message, fix=fix, repairable=False)]
     return [finding]
 
@@ -294,6 +326,9 @@ def _handle_libraries(context: MatchContext) -> list[Finding]:
     causes = Cause.MISSING_CUDA_LIBRARY, Cause.CLOBBERED_DISTRIBUTIONS, Cause.FAMILY_MISMATCH
     if known := context.found_in_environment(*causes):
         return known
+    library = nvidia_library(context.group("library"))
+    if library and finding.cause is Cause.MISSING_CUDA_LIBRARY and (context.add_on or not context.package):
+        return [_without_library(context, library, finding)]
     if finding.reinstall_helps and not doctor.machine.gpus and not doctor.gpu_tag:
         command = doctor.advice.smartinstall(context.package or "PACKAGE", machine="cpu")
         fix = f"This machine has no GPU, so take the CPU build, if there is one: `{command}`."
@@ -302,6 +337,30 @@ def _handle_libraries(context: MatchContext) -> list[Finding]:
     if no_build := context.no_build_finding(finding.message, gpus, doctor.machine):
         return [replace(no_build, cause=finding.cause)]
     return [finding]
+
+
+def _without_library(context: MatchContext, library: NvidiaLibrary, finding: Finding) -> Finding:
+    """For a package outside the families, or an unknown one. No framework's build is to blame, or will bring it."""
+    doctor, name = context.doctor, context.add_on
+    level = cuda_level(doctor.machine)
+    majors = [major for major in library.cuda_majors if not level or major <= level[0]] or library.cuda_majors
+    wheel = library.requirement(majors[-1]) if majors else None
+    cures = []
+    if name:
+        command = doctor.advice.smartinstall(name) if wheel else doctor.advice.smartinstall("-U", name)
+        cures.append(f"Run `{command}`, with torch in the request if you use that, so that both get one CUDA major.")
+    if wheel:
+        variable, folder = ("PATH", "bin") if doctor.machine.os == "windows" else ("LD_LIBRARY_PATH", "lib")
+        cures.append(
+            f"{library.loader_name} is in `{doctor.advice.pip_install(wheel)}`;"
+            f" put its {folder} folder, below site-packages/nvidia, on {variable}."
+        )
+    else:
+        cures.append(f"No wheel has {library.loader_name}: it takes a CUDA toolkit of that time, or a later package.")
+    if not name:
+        cures.append(f"`{doctor.advice.smartinstall('doctor')}` names the package that needs it.")
+    message = f"{name or 'A package'} needs {library.title} ({library.loader_name}), and does not find it."
+    return replace(finding, message=message, fix=" ".join(cures), family="", repairable=False)
 
 
 # An installer found no wheel
@@ -396,5 +455,6 @@ HANDLERS: dict[str, Callable[[MatchContext], list[Finding]]] = {
     "driver": _handle_driver,
     "libraries": _handle_libraries,
     "wheel": _handle_wheel,
+    "module": _handle_any_machine,
     "djl": _handle_djl,
 }

@@ -42,8 +42,8 @@ def import_timeout(backend: WheelBackend) -> int:
 
 def child_variables(backend: WheelBackend, folder: str) -> dict[str, str | None]:
     """The environment is to stay as the installer left it, and both Python and Numba would write into it."""
-    variables = {**backend.environment.variables, "PYTHONDONTWRITEBYTECODE": "1", "NUMBA_CACHE_DIR": folder}
-    return variables | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), folder)
+    folders = dict.fromkeys(("NUMBA_CACHE_DIR", "TMPDIR", "TEMP", "TMP"), folder)
+    return {**backend.environment.variables, "PYTHONDONTWRITEBYTECODE": "1", **folders}
 
 
 def try_import(target: ImportTarget, backend: WheelBackend) -> ImportFailure | None:

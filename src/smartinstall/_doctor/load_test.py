@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._backends.wheels import WheelBackend
 from .._system.process import capture
@@ -36,7 +36,7 @@ def try_loading(
         "provided": {name: str(path) for name, path in provided.items()},
         "paths": [str(path.resolve()) for path in [backend.options.install_folder] if path],
     }
-    answers = []
+    answers: list[dict[str, Any]] = []
     with tempfile.TemporaryDirectory(prefix="smartinstall-", ignore_cleanup_errors=True) as folder:
         Path(folder, load_script.TASK).write_text(json.dumps(task))
         command = [backend.environment.executable, load_script.__file__, folder]

@@ -8,6 +8,7 @@ from .._catalog.family import matches
 from .._model.causes import Cause
 from .checks import check_environment, shadowing_finding, truncated_libraries
 from .context import DoctorContext, Finding, Report
+from .culprit import find_culprit, is_known_module
 from .handlers import MatchContext, handle
 from .logs import Log, anonymous
 from .smoke_test import SmokeTestResult
@@ -16,7 +17,7 @@ from .symptoms import LogMatch, match_symptoms
 
 def explain_log(log: Log, doctor: DoctorContext) -> Report:
     environment_findings = check_environment(doctor).findings
-    log_matches = match_symptoms(log, doctor.catalog)
+    log_matches = _matches_in(log, doctor)
     findings = _findings_for(log_matches, log, doctor, environment_findings, _guess_package(log, doctor))
     knows_exception = any(match.fatal for match in log_matches) and not all(each.harmless for each in findings)
     if not findings or (log.exception and not knows_exception):
@@ -27,6 +28,15 @@ def explain_log(log: Log, doctor: DoctorContext) -> Report:
     if set(environment_findings) - set(findings):
         notes.append(f"The environment has other problems too; `{doctor.advice.smartinstall('doctor')}` lists them.")
     return Report(tuple(findings), tuple(notes))
+
+
+def _matches_in(log: Log, doctor: DoctorContext) -> list[LogMatch]:
+    """Without those that are about a module of the program's own, of which nothing is known."""
+    return [
+        match
+        for match in match_symptoms(log, doctor.catalog)
+        if match.symptom.depends_on != "module" or is_known_module(match.groups["module"], log, doctor)
+    ]
 
 
 def _unknown_error(log: Log, doctor: DoctorContext) -> Finding:
@@ -70,7 +80,7 @@ def _findings_for(
 ) -> list[Finding]:
     """`package` is the one whose log it is. It counts for the messages that do not say."""
     knows_exception = any(match.fatal for match in log_matches)
-    results = []
+    results, culprit = [], find_culprit(log, doctor) if log_matches else ""
     for match in log_matches:
         # The traceback belongs to the exception, so it does not show where an earlier warning arose.
         traceback_applies = match.fatal or not log.exception or (knows_exception and match.symptom.in_program)
@@ -80,6 +90,7 @@ def _findings_for(
             doctor=doctor,
             environment_findings=environment_findings,
             package=match.groups.get("package", "").lower() or match.symptom.package or package,
+            culprit=culprit if traceback_applies else "",
             place=log.place if traceback_applies else "",
         )
         results += [(match, finding) for finding in handle(context)]
@@ -103,7 +114,7 @@ def _most_important(results: Sequence[tuple[LogMatch, Finding]]) -> list[Finding
 
 def known_problems(log: Log, doctor: DoctorContext, known: Sequence[Finding], package: str = "") -> list[Finding]:
     """What the symptoms say of the output of a child process. `package` is the framework that it tested, if any."""
-    log_matches = match_symptoms(log, doctor.catalog)
+    log_matches = _matches_in(log, doctor)
     findings = _findings_for(log_matches, log, doctor, known, package or _guess_package(log, doctor))
     return [finding for finding in findings if not finding.harmless]
 

@@ -1,4 +1,4 @@
-"""Find the known error messages in a log. They are data: each family's file has its own, and symptoms.toml the rest."""
+"""Find the known messages in a log. They are data: each family's file has its own, and two files here the rest."""
 
 import re
 from collections.abc import Mapping
@@ -17,6 +17,7 @@ from .._system.files import read_toml
 from .logs import Log, anonymous
 
 SHARED_FILE = Path(__file__).with_name("symptoms.toml")
+PACKAGES_FILE = SHARED_FILE.with_name("package_symptoms.toml")
 _LOWER = str.maketrans(ascii_uppercase, ascii_lowercase)  # unlike str.lower, it keeps every position
 
 
@@ -41,17 +42,21 @@ class Djl:
 
 @dataclass(frozen=True, kw_only=True)
 class SharedData:
-    """symptoms.toml. Only doctor reads it, so it costs a plan nothing."""
+    """symptoms.toml and package_symptoms.toml. Only doctor reads them, so they cost a plan nothing."""
 
     symptoms: tuple[Symptom, ...]
     device_advice: dict[str, str]
     display_names: dict[str, str]
     djl: Djl
+    well_known: Words
+    modules: dict[str, str]
 
 
 @cache
-def shared_data() -> SharedData:
-    return read_table(SharedData, read_toml(SHARED_FILE), check_values=False)
+def shared_data(*, check_values: bool = False) -> SharedData:
+    shared, of_packages = read_toml(SHARED_FILE), read_toml(PACKAGES_FILE)
+    table = shared | of_packages | {"symptoms": shared["symptoms"] + of_packages["symptoms"]}
+    return read_table(SharedData, table, check_values=check_values)
 
 
 def display_name(name: str) -> str:

@@ -14,7 +14,7 @@ from .._doctor.add_on_loading import load_add_on
 from .._doctor.add_ons import installed_add_ons, lead_of
 from .._doctor.advice import shown_folder
 from .._doctor.checks import check_environment
-from .._doctor.context import DoctorContext, Report
+from .._doctor.context import DoctorContext, Finding, Report
 from .._doctor.examine_imports import examine_imports
 from .._doctor.log_diagnosis import explain_failure, explain_log
 from .._doctor.logs import Log, anonymous

@@ -7,7 +7,7 @@ from .._backends.base import Caution, Context, Installation, Progress, Started
 
 
 def verify_installations(context: Context, installations: Sequence[Installation]) -> tuple[str, ...]:
-    """Compute with each framework, load the GPU code of other packages, and import what was asked for. Returns the warnings."""
+    """Compute with each framework, load other GPU code, and import what was asked for. Returns the warnings."""
     # A dry run is quicker without these.
     from .._doctor.verify import unloadable_builds, verify
     from .._doctor.verify_imports import verify_imports
