@@ -358,6 +358,7 @@ KINDS = {
     "cu": "CUDA",
     "rocm": "ROCm",
     "xpu": "XPU",
+    "tpu": "TPU",
     "metal": "Apple",
     "directml": "DirectML",
     "vulkan": "Vulkan",

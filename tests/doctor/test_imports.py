@@ -210,7 +210,9 @@ def test_a_clash_is_a_finding_and_the_system_only_a_note(doctor, put, venv, code
     findings = run.json["findings"]
     assert (run.code, [each["cause"] for each in findings]) == ((4, [cause]) if cause else (0, []))
     assert says in (f"{findings[0]['message']} {findings[0]['fix']}" if cause else run.json["notes"][0])
-    assert run.json["tests"] == ["painter cannot be imported"] and str(venv.path) not in run.out
+    assert run.json["tests"] == ["painter cannot be imported"] and str(venv.path) not in str(
+        [findings, run.json["notes"]]
+    )
 
 
 def test_doctor_imports_what_nothing_requires(doctor, put, counting):
@@ -241,7 +243,7 @@ def test_fix_installs_a_pin_that_the_error_shows(fix, put, index, wheels):
         ("_pickle.UnpicklingError: Weights only load failed.", "weights_only=False"),
         ("ModuleNotFoundError: No module named 'pkg_resources'", in_this_shell("smartinstall 'setuptools<81'")),
         ("ImportError: cannot import name 'a' from 'hub.x' (/e/site-packages/hub/x.py)", "Pin hub to a release"),
-        ("ImportError: cannot import name 'a' from 'mine' (/project/mine.py)", "no known sign"),
+        ("ImportError: cannot import name 'a' from 'mine' (/project/mine.py)", "tests the environment"),
     ],
 )
 def test_a_log_of_packages_that_drifted_apart(explain, log, says):

@@ -327,9 +327,11 @@ def _handle_libraries(context: MatchContext) -> list[Finding]:
     if known := context.found_in_environment(*causes):
         return known
     library = nvidia_library(context.group("library"))
-    if library and finding.cause is Cause.MISSING_CUDA_LIBRARY and (context.add_on or not context.package):
+    has_gpu = doctor.machine.gpus or doctor.gpu_tag
+    is_of_no_framework = context.add_on or (has_gpu and not context.package)
+    if library and finding.cause is Cause.MISSING_CUDA_LIBRARY and is_of_no_framework:
         return [_without_library(context, library, finding)]
-    if finding.reinstall_helps and not doctor.machine.gpus and not doctor.gpu_tag:
+    if finding.reinstall_helps and not has_gpu:
         command = doctor.advice.smartinstall(context.package or "PACKAGE", machine="cpu")
         fix = f"This machine has no GPU, so take the CPU build, if there is one: `{command}`."
         return [replace(finding, fix=fix)]

@@ -114,7 +114,12 @@ def _most_important(results: Sequence[tuple[LogMatch, Finding]]) -> list[Finding
 
 def known_problems(log: Log, doctor: DoctorContext, known: Sequence[Finding], package: str = "") -> list[Finding]:
     """What the symptoms say of the output of a child process. `package` is the framework that it tested, if any."""
-    log_matches = _matches_in(log, doctor)
+    # The callers know more of a module that is missing altogether, or from the tested package itself.
+    log_matches = [
+        match
+        for match in _matches_in(log, doctor)
+        if match.symptom.depends_on != "module" or ("name" in match.groups and match.groups["module"] != package)
+    ]
     findings = _findings_for(log_matches, log, doctor, known, package or _guess_package(log, doctor))
     return [finding for finding in findings if not finding.harmless]
 

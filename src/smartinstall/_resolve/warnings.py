@@ -73,7 +73,7 @@ def _about_the_gpus(
             # A small model that some package runs on the side is no news.
             package, request = chosen.lead.package, resolver.request
             is_on_the_side = package not in request.named and resolver.finder.required_distributions
-            if not is_on_the_side and not resolver.policy.asked_for_cpu:
+            if not is_on_the_side:
                 yield f"{package} does not use the {gpu}: {_why_unused(gpu, resolver, chosen)}"
         elif driven or resolver.policy.asked_for_cpu:
             yield f"The {gpu} is left unused: {_why_unused(gpu, resolver, chosen)}"
