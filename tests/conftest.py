@@ -42,6 +42,7 @@ def hermetic(request, monkeypatch, tmp_path_factory):
         monkeypatch.setenv("PIP_CACHE_DIR", str(home / "pip"))
         monkeypatch.setenv("UV_CACHE_DIR", str(home / "uv"))
         monkeypatch.setenv("UV_NO_CONFIG", "1")
+        monkeypatch.setenv("CUDA_HOME", str(home))  # so that this computer's nvcc has no say
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
 
 

@@ -5,7 +5,7 @@ import re
 import pytest
 from packaging.version import Version
 from support import ROOT, host
-from support.projects import sdist
+from support.projects import Source, sdist
 from support.wheels import LINUX, WINDOWS, Wheel, torch
 from support.world import A100, CPU, H100, PASCAL, mac, machine
 
@@ -427,3 +427,45 @@ def test_the_documented_optional_tables_choose_by_what_the_wheels_record(plan, i
     assert "turned off" in plan(PASCAL, "--catalog", "acme.toml", "acme-kernels").err
     (tmp_path / "acme.toml").write_text(f"format = 1\n{text}".replace("module =", "#"))
     assert "needs a package with a `module`" in plan(PASCAL, "--catalog", "acme.toml", "acme-kernels").err
+
+
+@pytest.mark.parametrize(
+    ("target", "request_", "build"),
+    [
+        (CPU, "mlx", "mlx[cpu] 0.32.5 cpu"),
+        (PASCAL, "mlx", "mlx[cpu] 0.32.5 cpu"),
+        (A100, "mlx[cpu]", "mlx[cpu] 0.32.5 cpu"),
+        (A100, "mlx", "mlx[cuda12] 0.32.5 cu12"),
+        (H100, "mlx", "mlx[cuda13] 0.32.5 cu13"),
+        (CPU, "spconv-cu120", "spconv 2.3.8 cpu"),
+        (A100, "spconv", "spconv-cu124 2.3.8 cu124"),
+        (H100, "spconv-cu118", "spconv-cu118 2.3.8 cu118"),
+    ],
+)
+def test_mlx_and_spconv(recorded, target, request_, build):
+    assert recorded(target, request_).builds == [build]
+
+
+def test_tensorrt_is_taken_for_the_driver_and_an_old_one_is_left_alone(plan, index):
+    index.add(*(Source(f"tensorrt-cu{major}", "10.14", []) for major in (12, 13)), Source("tensorrt", "8.6.1", []))
+    assert plan(A100, "tensorrt").builds == ["tensorrt-cu12 10.14 cu12"]
+    assert plan(H100, "tensorrt").builds == ["tensorrt-cu13 10.14 cu13"]
+    assert plan(H100, "tensorrt==8.6.1").builds == []
+
+
+def test_jax_on_a_tpu(plan, index):
+    index.add(Wheel("jax", "0.7.2", ['libtpu; extra == "tpu"']), Wheel("libtpu", "0.0.23"))
+    run = plan("tpu", "jax")
+    assert run.builds == ["jax[tpu] 0.7.2 tpu"] and not run.json["warnings"]
+    assert "TPU is left unused" in plan("tpu", "torch").err
+
+
+@pytest.mark.parametrize(("vendor", "project"), [("mamba", "mamba-ssm"), ("causal-conv1d", "causal-conv1d")])
+def test_mambas_wheels_come_from_its_releases(plan, index, vendor, project):
+    for label in ("cu12torch2.7cxx11abiFALSE", "cu12torch2.7cxx11abiTRUE"):
+        wheel = Wheel(project, "2.2.5", ["torch"], LINUX)
+        wheel.filename = f"{wheel.stem}+{label}-{LINUX}.whl"
+        index.publish(f"/{vendor}/download/v2.2.5", wheel, f"/{vendor}/expanded_assets/v2.2.5")
+    index.add(Source(project, "2.2.5", ["torch"]))
+    run = plan(H100, *mirror(index, vendor), project)
+    assert run.builds[0] == "torch 2.7.1 cu128" and "abiTRUE" in run.json["packages"][1]["url"]

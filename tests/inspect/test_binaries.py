@@ -1,8 +1,12 @@
 import os
+import re
 import struct
+import time
 
 import pytest
+from hypothesis import strategies as st
 from support.binaries import MACH_O, elf, fat_binary, pe
+from support.properties import given_noise
 
 from smartinstall._inspect import binaries
 from smartinstall._inspect.binaries import inspect_installed, list_binaries, read_library
@@ -140,3 +144,27 @@ def test_files_beyond_the_time_limit_are_known_by_name(tmp_path, monkeypatch):
     (tmp_path / "a.so").write_bytes(elf("8.0"))
     monkeypatch.setattr(binaries, "READING_SECONDS", -1)
     assert [file.read for file in inspect_installed(tmp_path, ["a.so"])] == ["name"]
+
+
+SAMPLES = [library("7.5 9.0+PTX", ["libcudart.so.12"], ["libcublas.so.12"]) for library in (elf, pe)]
+# Most of a DLL is padding, so the damage goes where there is something to read.
+PLACES = [[place for place, byte in enumerate(sample) if byte] for sample in SAMPLES]
+
+
+@given_noise(
+    st.integers(0, 1),
+    st.lists(st.tuples(st.integers(0, 10**6), st.binary(min_size=1, max_size=8)), max_size=4),
+    st.none() | st.integers(0, 2**14),
+    checked=0.3,
+)
+def test_a_damaged_library_is_read_in_time_and_says_nothing_wild(which, changes, upto):
+    data = bytearray(SAMPLES[which])
+    for number, noise in changes:
+        place = PLACES[which][number % len(PLACES[which])]
+        data[place : place + len(noise)] = noise
+    start = time.process_time()
+    file = read(bytes(data), upto)
+    assert time.process_time() - start < 2
+    assert all(re.fullmatch(r"[0-9]{1,2}\.[0-9][af]?(\+PTX)?", target) for target in file.gpus)
+    assert all(name.isascii() and name.isprintable() for name in (*file.needs, *file.mentions))
+    return bool(file.gpus or file.needs)

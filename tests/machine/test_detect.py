@@ -475,3 +475,9 @@ def test_a_batch_scheduler(computer):
     assert surroundings(root=computer.root).scheduler is None
     computer.program("bin/bsub", "")
     assert surroundings(root=computer.root).scheduler == "bsub"
+
+
+def test_tpus_are_found_although_vfio_holds_them(computer):
+    computer.card("1ae0:0063", "vfio-pci", kind="ff0000")
+    computer.card("1ae0:0042", "gve", kind="020000")  # Google's network card
+    assert [(gpu.vendor, gpu.name) for gpu in computer.detect().gpus] == [("google", "TPU v5e")]

@@ -171,7 +171,8 @@ def variant_for_extra(names: Iterable[str], target: Target, leads: Iterable[Buil
     """Of these variants, the frameworks' own, or else the newest that the driver and the GPUs can run."""
     machine, level = target.machine, cuda_level(target.machine)
     variants = sorted(filter(None, map(Variant.parse, names)), reverse=True)
-    if in_use := next((lead.variant for lead in leads if lead.shared_cuda_major), target.variant):
+    in_use = next((lead.variant for lead in leads if lead.shared_cuda_major), target.variant)
+    if in_use and (in_use == target.variant or any(variant.kind == "cu" for variant in variants)):
         return next(filter(in_use.same_major, variants), None)
 
     def runs(variant: Variant, gpu: Gpu) -> bool:

@@ -80,6 +80,7 @@ class TorchAbi:
 
 @dataclass(frozen=True, kw_only=True)
 class AddOnTable:
+    recorded: Words
     torch_abi: TorchAbi
     add_ons: tuple[AddOnRow, ...]
 

@@ -99,6 +99,8 @@ def _outcome(resolution: Resolution) -> str:
     """The machine's tag, unless the plan takes other variants than that."""
     tag = Variant.parse(resolution.tag)
     variants = [device.builds[0].variant for device in resolution.devices]
+    if resolution.add_ons:  # those compute on the GPU, whatever a framework beside them does
+        variants = [variant for variant in variants if variant != CPU]
     if tag is None or all(map(tag.agrees_with, variants)):
         return resolution.tag
     shown: list[Variant] = []

@@ -1,26 +1,37 @@
 """smartinstall snapshot: record the indexes' listings, and what the default index's wheels say of themselves."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
 from pathlib import Path
 
+from packaging.version import Version
+
 from .._backends.base import Context
 from .._backends.indexes import credentials_for, open_indexes
 from .._backends.opening import open_installer
+from .._catalog.add_ons import add_on_facts, add_on_table
 from .._catalog.catalog import Catalog
 from .._catalog.family import Family, Offer, VendorIndex, in_range
+from .._catalog.gpu_code import own_files
 from .._formats.request import Request
 from .._index.client import IndexClient
 from .._index.errors import DamagedArchive, Outage
 from .._index.repository import IndexRepository
 from .._index.snapshots import DEFAULT_INDEX, Snapshot, build_key
+from .._model.binaries import Binaries, binaries_to_json
 from .._model.errors import UsageError
 from .._model.releases import Link, Releases, wheel_tag
 from .._model.urls import folder_of
+from .._resolve.add_ons import files_to_read
 from .._system.files import write_atomically
+
+ADD_ONS = "add-ons"  # for --family: the popular GPU wheels outside the families
+_ADD_ON_RELEASES = 3
+_ADD_ON_SYSTEMS = ("linux_x86_64", "win_amd64")
 
 
 def record_snapshots(context: Context, arguments: Sequence[str], families: Sequence[str]) -> dict[Path, Snapshot]:
@@ -30,13 +41,17 @@ def record_snapshots(context: Context, arguments: Sequence[str], families: Seque
         raise UsageError(
             f"snapshot takes no requirement; for one framework, say --family {request.requirements[0].name}"
         )
-    if unknown := set(families) - catalog.families.keys():
-        raise UsageError(f"--family {min(unknown)}: the families are {', '.join(sorted(catalog.families))}")
+    if unknown := set(families) - {*catalog.families, ADD_ONS}:
+        raise UsageError(f"--family {min(unknown)}: the families are {', '.join(sorted(catalog.families))}, {ADD_ONS}")
     installer = open_installer(context, request.options)
-    client, indexes = open_indexes(context, installer, credentials_for(installer), refresh=True, main_only=True)
+    client, indexes = open_indexes(
+        context, installer, credentials_for(installer), refresh=True, main_only=True, binary_budget=sys.maxsize
+    )
     recorder = _Recorder(catalog, client, IndexRepository(client, indexes))
     try:
-        recorded = [found for name in families or catalog.families for found in recorder.record(catalog.families[name])]
+        recorded: list[tuple[str, str, Snapshot]] = []
+        for name in families or [*catalog.families, ADD_ONS]:
+            recorded += recorder.record_add_ons() if name == ADD_ONS else recorder.record(catalog.families[name])
     except Outage as outage:
         raise outage.failure from None  # an index that fails is an error, not an empty snapshot
     finally:
@@ -71,6 +86,35 @@ class _Recorder:
                     snapshot = self._of_default_index(family, project, package.versions)
                 if snapshot.files:
                     yield index or DEFAULT_INDEX, project, snapshot
+
+    def record_add_ons(self) -> Iterator[tuple[str, str, Snapshot]]:
+        for project in add_on_table().recorded:
+            links = _stable_wheels(self.repository.releases(project), "")
+            links = [link for link in links if build_key(link).endswith(_ADD_ON_SYSTEMS)]
+            newest = sorted({Version(link.filename.split("-")[1]) for link in links})[-_ADD_ON_RELEASES:]
+            links = [link for link in links if Version(link.filename.split("-")[1]) in newest]
+            samples = {build_key(link): link for link in sorted(links, key=lambda link: link.filename)}
+            read = {key: self._binaries(project, link) for key, link in samples.items()}
+            binaries = {key: binaries_to_json(files) for key, files in read.items() if files is not None}
+            if binaries:
+                origin = "The default index's newest releases, and one wheel of each release and system"
+                snapshot = Snapshot.of(date.today().isoformat(), origin, [("", link) for link in links], {})
+                yield DEFAULT_INDEX, project, replace(snapshot, partial=True, binaries=binaries)
+
+    def _binaries(self, project: str, link: Link) -> Binaries | None:
+        """All that any plan would read of it. It stands for the wheels of every Python, so it names none."""
+        listed = self.client.binaries.list(link)
+        if listed is None:
+            return None
+        facts, files = add_on_facts(project, None, ""), {file.path: file for file in listed}
+        for_each_cuda = [(file.path,) for file in listed if facts.cuda_variants_in((file,))]
+        others = [file for file in own_files(listed) if (file.path,) not in for_each_cuda]
+        for paths in filter(None, [files_to_read(others, is_likely=True), *for_each_cuda]):
+            read = self.client.binaries.read(link, paths)
+            if read is None:
+                return None
+            files |= {file.path: file for file in read}
+        return tuple(replace(file, python="") for file in files.values())
 
     def _of_vendor_index(self, index: VendorIndex, offer: Offer, project: str, versions: str) -> Snapshot:
         lead = offer.packages[0] if offer.packages else project

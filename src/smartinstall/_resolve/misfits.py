@@ -96,7 +96,12 @@ class AddOnCheck:
                 for name, dependencies in solution.dependencies.items()
                 if name not in names and any(each.parent and each.parent.name in found for each in dependencies)
             }
-        packages = [package for name, package in solution.packages.items() if name in names and self._may_be(name)]
+        packages = [
+            package
+            for name, package in solution.packages.items()
+            # A companion is among these only if it is built from source, and so is not ours to choose.
+            if name in names and (self._may_be_add_on(name) or self._is_companion(name))
+        ]
         has_framework = bool(solution.families or inputs.installed.builds)
         for package in packages:
             self._finder.prefetch(package, with_framework=has_framework)
@@ -116,7 +121,7 @@ class AddOnCheck:
         packages = (
             PackageCandidate(name=name, version=distribution.version, installed=distribution)
             for name, distribution in (installed.distributions.items() if changed else ())
-            if name not in self.solution.packages and self._may_be(name)
+            if name not in self.solution.packages and self._may_be_add_on(name)
         )
         return [add_on for add_on in map(self.read, packages) if add_on.facts.framework in changed]
 
@@ -137,7 +142,11 @@ class AddOnCheck:
             for package in candidate.to_compile
         ]
 
-    def _may_be(self, name: str) -> bool:
+    def _is_companion(self, name: str) -> bool:
+        member = self._inputs.catalog.member(name)
+        return member is not None and not member.is_lead
+
+    def _may_be_add_on(self, name: str) -> bool:
         return not self._inputs.is_plain(name) and not self._inputs.catalog.is_hardware_bound(name)
 
     # What does not fit
