@@ -101,6 +101,7 @@ def test_without_nvcc_a_package_that_needs_it_is_refused_before_any_download(
     assert run.code == 3 and "nvcc was not found. Install the CUDA 13 toolkit" in run.err
     assert not index.downloads() and not venv.installed()
     assert install("--dry-run", "-f", "links", "simple-knn").code == 0
+    assert install("--no-build-isolation", "-f", "links", "simple-knn").code == 0
 
 
 def test_a_gpu_that_is_too_old_is_refused_before_any_download(install, hardware, nvcc, source, index):

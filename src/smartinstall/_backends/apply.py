@@ -167,7 +167,8 @@ class Transaction:
         # A wheel in the installer's cache, like an installed one, may have been built for another framework release.
         options += ["--no-build-isolation", "--no-cache-dir"]
         variables = {name: value for name, value in self.resolution.build_variables.items() if name not in os.environ}
-        if stale := [package for package in packages if package.name in installed]:
+        stale = [package for package in packages if package.name in installed]
+        if stale and (self.damaged or not all(pin.installed for pin in self.resolution.pins)):
             self.installer.install(*options, *_FORCE, *arguments.for_sources(stale), variables=variables)
         self.installer.install(*options, *pins, *arguments.for_sources(packages), variables=variables)
 

@@ -287,11 +287,10 @@ class WheelBackend:
     # Installing
 
     def install(self, resolution: Resolution) -> Installation:
-        if resolution.build_obstacles:
+        if resolution.build_obstacles and not self.options.has("--no-build-isolation"):
             names = listed(without_credentials(package.text) for package in resolution.to_compile)
-            raise NoBuildError(
-                f"{names} cannot be built here, so nothing was downloaded", list(resolution.build_obstacles)
-            )
+            hints = [*(f"{line}." for line in resolution.build_obstacles), "--no-build-isolation tries all the same."]
+            raise NoBuildError(f"{names} cannot be built here, so nothing was downloaded", hints)
         before = self.installer.read_distributions()
         present = [pin.name for pin in resolution.pins if pin.name in before]
         if present and self.options.install_folder and self.name == "pip":

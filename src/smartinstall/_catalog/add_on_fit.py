@@ -16,7 +16,7 @@ from .._model.causes import Cause, Incompatibility
 from .._model.compiling import BuildNeeds
 from .._model.text import dotted, listed, numbers
 from .._model.variant import Variant
-from .add_ons import AddOn, add_on_table
+from .add_ons import AddOn, add_on_table, is_known_add_on
 from .build import Build
 from .family import in_range, matches
 from .gpu_code import (
@@ -50,6 +50,11 @@ class AddOnRelease:
     @cached_property
     def code(self) -> GpuCode:
         return gpu_code(self.binaries_in_use, self.facts.loads)
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether nothing was found that could make it an add-on at all."""
+        return not (self.binaries or self.is_unchecked or self.source is not None or is_known_add_on(self.name))
 
     @property
     def uses_framework(self) -> bool:
@@ -149,7 +154,7 @@ def _cuda_mismatch(add_on: AddOnRelease, lead: Build) -> str:
 def _abi_mismatch(add_on: AddOnRelease, lead: Build, machine: Machine) -> str:
     """Only torch's published wheels for Linux x86-64 are known to have changed their C++ ABI, and when."""
     has_cxx11, abi = add_on.code.cxx11_abi, add_on_table().torch_abi
-    if has_cxx11 is None or lead.compiled or (machine.os, machine.arch) != ("linux", "x86_64"):
+    if has_cxx11 is None or lead.compiled or lead.from_conda or (machine.os, machine.arch) != ("linux", "x86_64"):
         return ""
     lead_has_cxx11 = in_range(lead.release, abi.cxx11)
     if lead_has_cxx11 and in_range(lead.release, abi.old):

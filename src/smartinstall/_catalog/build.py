@@ -30,6 +30,7 @@ class Build:
     vendor_index: str = ""  # where it is published; empty for the installer's own indexes
     unchecked: bool = False  # its variant or its GPUs are assumed from an earlier release
     compiled: bool = False  # it is installed, and somebody built it, so no index has it
+    from_conda: bool = field(default=False, compare=False)  # it is installed, and is no wheel
 
     @property
     def release(self) -> Version:

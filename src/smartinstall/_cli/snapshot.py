@@ -12,7 +12,9 @@ def parser() -> Parser:
         description="Record the indexes' listings, and what the default index's wheels run on, for --offline.",
     )
     command.add_argument("-o", "--output", metavar="DIR", default="wheel_index_snapshots", help="default: %(default)s")
-    command.add_argument("--family", action="append", metavar="NAME", help="what to record (default: every family, and add-ons)")
+    command.add_argument(
+        "--family", action="append", metavar="NAME", help="what to record (default: every family, and add-ons)"
+    )
     return command
 
 

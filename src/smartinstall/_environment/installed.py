@@ -151,7 +151,7 @@ def _identify(
     by_rule = () if lead_pin and distribution.from_conda else build.facts.requires
     # What the build says of its own GPUs counts before the catalog's rules.
     facts = replace(build.facts, gpus=info.gpus or build.facts.gpus, requires=by_rule + lead_pin)
-    return replace(build, facts=facts, unchecked=build.unchecked and not info.gpus)
+    return replace(build, facts=facts, unchecked=build.unchecked and not info.gpus, from_conda=distribution.from_conda)
 
 
 def _is_compiled(member: Member, distribution: Distribution) -> bool:

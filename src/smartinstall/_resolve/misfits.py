@@ -107,7 +107,8 @@ class AddOnCheck:
             self._finder.prefetch(package, with_framework=has_framework)
         packages.sort(key=lambda package: not self._finder.is_likely(package))  # the budget goes to those first
         stepped_back = solution.stepped_back
-        return {self.read(package, is_in_doubt=package.name in stepped_back): package for package in packages}
+        read = ((self.read(package, is_in_doubt=package.name in stepped_back), package) for package in packages)
+        return {add_on: package for add_on, package in read if not add_on.is_ordinary}
 
     @cached_property
     def bystanders(self) -> list[AddOnRelease]:
@@ -123,7 +124,11 @@ class AddOnCheck:
             for name, distribution in (installed.distributions.items() if changed else ())
             if name not in self.solution.packages and self._may_be_add_on(name)
         )
-        return [add_on for add_on in map(self.read, packages) if add_on.facts.framework in changed]
+        return [
+            add_on
+            for add_on in map(self.read, packages)
+            if add_on.facts.framework in changed and not add_on.is_ordinary
+        ]
 
     @cached_property
     def compiled_companions(self) -> list[AddOnRelease]:
@@ -136,7 +141,7 @@ class AddOnCheck:
                     add_on_facts(package, None, platform_of(self._inputs.machine)), framework=candidate.lead.package
                 ),
                 source=BuildNeeds(has_cuda=True),
-                nvcc=self._finder.toolchain().nvcc,
+                nvcc=self._finder.toolchain().nvcc if self._finder.is_for_cuda else (),
             )
             for candidate in self.solution.families
             for package in candidate.to_compile
