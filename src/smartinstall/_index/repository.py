@@ -51,7 +51,7 @@ class IndexRepository:
         self._all_releases = ComputeOnce(self._find_releases)
         self._releases = ComputeOnce(self._releases_in_time)
         self._vendor_releases = ComputeOnce(self._vendor_releases_in_time)
-        self.snapshot = ComputeOnce(self._load_snapshot)
+        self._any_snapshot = ComputeOnce(self._load_snapshot)
 
     def releases(self, project: str) -> Releases:
         return self._releases(project)
@@ -93,7 +93,7 @@ class IndexRepository:
         return tuple(file for file in recorded if file.path in paths)
 
     def _recorded_binaries(self, project: str, link: Link) -> Binaries | None:
-        snapshot = self.snapshot(snapshots.DEFAULT_INDEX, project)
+        snapshot = self._any_snapshot(snapshots.DEFAULT_INDEX, project)
         return snapshot.binaries_of(link) if snapshot else None
 
     def read_project(self, location: str, description: str) -> Metadata | None:
@@ -132,6 +132,11 @@ class IndexRepository:
         if cutoff and project in self._indexes.dated_projects:
             releases = dated_by(releases, self._all_releases(project))
         return uploaded_before(cutoff, releases) if cutoff else releases
+
+    def snapshot(self, index: str, project: str) -> snapshots.Snapshot | None:
+        """One that can stand in for a page. An add-on's cannot, as it lists only the few releases that were read."""
+        snapshot = self._any_snapshot(index, project)
+        return None if snapshot and snapshot.binaries else snapshot
 
     def _load_snapshot(self, index: str, project: str) -> snapshots.Snapshot | None:
         return snapshots.load(index, project, [*self._indexes.snapshot_folders, snapshots.SHIPPED])
