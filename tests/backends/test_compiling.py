@@ -10,6 +10,8 @@ from support.projects import project
 from support.wheels import Wheel
 from support.world import H100, PASCAL, machine
 
+from smartinstall._machine.toolchain import find_toolchain
+
 SETUP = "from torch.utils.cpp_extension import CUDAExtension\n"
 # The build fails without torch, and records what it was built with.
 RECORD = (
@@ -124,3 +126,18 @@ def test_a_rewrite_keeps_the_line_and_says_what_plain_pip_needs(cli, index, sour
     run = cli("rewrite", "requirements.txt", "-o", "out.txt", "--machine", profile(H100), *index.options)
     assert run.code == 0 and "--no-build-isolation" in run.err
     assert "\n./raster\n" in (tmp_path / "out.txt").read_text()
+
+
+@host.not_on_windows("it needs a symbolic link")
+def test_the_toolkit_behind_a_linked_nvcc_is_found(nvcc, tmp_path, monkeypatch):
+    nvcc("12.4")
+    monkeypatch.delenv("CUDA_HOME")
+    monkeypatch.delenv("CUDA_PATH", raising=False)
+    (tmp_path / "cuda/include").mkdir()
+    (tmp_path / "cuda/include/cuda_runtime.h").touch()
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/nvcc").symlink_to(tmp_path / "cuda/bin/nvcc")
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    assert find_toolchain()[:2] == ((12, 4), str(tmp_path / "cuda"))
+    monkeypatch.setenv("PATH", str(tmp_path / "cuda/bin"))
+    assert find_toolchain()[:2] == ((12, 4), "")

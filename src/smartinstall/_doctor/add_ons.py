@@ -17,6 +17,7 @@ from .._environment.distributions import Distribution
 from .._machine.model import Gpu
 from .._model.causes import Cause
 from .._model.metadata import applicable
+from .._model.urls import local_path
 from .context import DoctorContext, Finding
 
 
@@ -100,5 +101,6 @@ def add_on_finding(add_on: AddOnRelease, cause: Cause, message: str, doctor: Doc
 
 def rebuilding_advice(add_on: AddOnRelease, doctor: DoctorContext) -> str:
     options = "--force-reinstall", "--no-deps", "--no-build-isolation", "--no-cache-dir"
-    source = "SOURCE" if doctor.distributions[add_on.name].read_direct_url() else f"{add_on.name}=={add_on.version}"
+    url = doctor.distributions[add_on.name].read_direct_url()
+    source = str(local_path(url) or "ITS_SOURCE") if url else f"{add_on.name}=={add_on.version}"
     return f"Compile it again in this environment: `{doctor.advice.pip_install(*options, source)}`."

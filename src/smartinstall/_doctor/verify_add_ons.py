@@ -11,18 +11,24 @@ from .._system.cache import stamp
 from .add_on_loading import load_add_on
 from .add_ons import check_add_on, read_add_on
 from .context import DoctorContext
+from .import_targets import requested_in
 from .successes import state_of
 
 
 def verify_add_ons(backend: WheelBackend, resolutions: Sequence[Resolution]) -> Iterator[Started | Progress | Caution]:
     doctor, options = DoctorContext(backend), backend.options
-    names = [name for each in resolutions for name in each.add_ons if name in doctor.distributions]
+    names = [name for each in resolutions for name in each.add_ons]
+    # What was compiled here could not be read for the plan, and may have had no name then.
+    names += [name for each in resolutions if each.to_compile for name in requested_in(each, backend)]
     if options.with_effect(Effect.PREVENTS_VERIFYING) or options.with_effect(Effect.OTHER_PLATFORM):
         return
     loaded, untested = [], []
-    for name in names:
-        distribution = doctor.distributions[name]
+    for name, distribution in doctor.distributions.items():
+        if name not in names or doctor.catalog.is_hardware_bound(name):
+            continue
         add_on = read_add_on(distribution, doctor)
+        if not add_on.has_gpu_code:
+            continue
         # The plan has warned of a misfit already.
         if doctor.settings.no_import_check or any(check_add_on(add_on, doctor)):
             untested.append(name)

@@ -21,5 +21,6 @@ class Project(NamedTuple):
 
 class Toolchain(NamedTuple):
     nvcc: tuple[int, ...] = ()  # its CUDA release; empty if there is none
+    cuda_home: str = ""  # its toolkit, if torch would not find that by itself
     has_cxx: bool = True
     was_seen: bool = False  # it is this computer's, so what is missing here is missing for sure

@@ -28,7 +28,7 @@ def verify_installations(context: Context, installations: Sequence[Installation]
         backend = last.open_environment()
     warnings, resolutions = [], [each.resolution for each in installations]
     events = verify_imports(backend, resolutions, unloadable)
-    if any(resolution.add_ons for resolution in resolutions):
+    if any(resolution.add_ons or resolution.to_compile for resolution in resolutions):
         from .._doctor.verify_add_ons import verify_add_ons
 
         events = chain(verify_add_ons(backend, resolutions), events)

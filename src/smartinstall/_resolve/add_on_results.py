@@ -171,7 +171,9 @@ def build_variables(check: AddOnCheck) -> dict[str, str]:
         if not (add_on.source and add_on.nvcc and lead and lead.variant.kind == "cu"):
             continue
         if targets := _cuda_targets(lead, check.gpus_of(add_on), add_on.nvcc):
-            return {"TORCH_CUDA_ARCH_LIST": ";".join(targets), "FORCE_CUDA": "1"}
+            home = check.state.add_ons.toolchain().cuda_home
+            variables = {"TORCH_CUDA_ARCH_LIST": ";".join(targets), "FORCE_CUDA": "1", "CUDA_HOME": home}
+            return {name: value for name, value in variables.items() if value}
     return {}
 
 
