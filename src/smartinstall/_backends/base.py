@@ -93,13 +93,20 @@ class Caution(NamedTuple):
     message: str
 
 
+class Downloading(NamedTuple):
+    """Files are arriving. It comes several times a second."""
+
+    done: int  # bytes
+    total: int
+
+
 class Finished(NamedTuple):
     """An install is over, whether or not it worked."""
 
     steps: Sequence[Resolved]  # one for each installer that got as far as a plan
 
 
-Event = Started | Resolved | Progress | Caution | Finished
+Event = Started | Resolved | Progress | Caution | Downloading | Finished
 
 
 @contextmanager
@@ -138,13 +145,14 @@ class Context:
         return tool_of(self.settings)
 
     @property
-    def is_rewriting(self) -> bool:
-        return self.invocation[:1] == ("rewrite",)
+    def writes_files(self) -> bool:
+        """Whether the plan is written down, for an installer to carry out with no smartinstall at hand."""
+        return self.invocation[:1] in (("rewrite",), ("lock",), ("download",))
 
     @property
     def is_for_conda(self) -> bool:
-        if self.is_rewriting:
-            return is_environment_file(Path(self.invocation[1]))
+        if self.writes_files:
+            return self.invocation[0] == "rewrite" and is_environment_file(Path(self.invocation[1]))
         return self.settings.is_for_conda(self.invocation)
 
     def with_settings(self, **changes: Any) -> Context:

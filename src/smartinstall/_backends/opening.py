@@ -44,7 +44,7 @@ def open_installer(context: Context, options: InstallOptions, variables: Mapping
     try:
         environment = inspect(locate(python), context.cache(options))
     except UsageError:
-        if not (_VERSION.fullmatch(python) and (settings.dry_run or context.is_rewriting)):
+        if not (_VERSION.fullmatch(python) and (settings.dry_run or context.writes_files)):
             raise
         environment = inspect(locate(None), context.cache(options))  # a plan needs only the version's number
     installer = (Uv if is_uv else Pip)(replace(environment, variables=variables or {}), options)

@@ -6,11 +6,12 @@ import locale
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 import platformdirs
 
+from .._environment import pin
 from .._environment.distributions import find_distributions
 from .._formats.options import PIP, Command, Option, find_spec
 from .._model.errors import SmartinstallError, UsageError
@@ -18,8 +19,6 @@ from .._model.releases import python_allowed
 from .._system.cache import Cache, stamp
 from .._system.process import capture
 from .installer import Installer
-
-_CONFIG = "pip.ini" if sys.platform == "win32" else "pip.conf"
 
 
 def _our_pip() -> Path:
@@ -49,6 +48,11 @@ class Pip(Installer):
     uninstall_command = Command.PIP_UNINSTALL
 
     def read_configuration(self) -> list[Option]:
+        """Without our own pin, which is there to hold other commands to what we choose."""
+        return [option for name, value in self.settings().items() for option in _as_options(name, value)]
+
+    def settings(self, *, with_pin: bool = False, with_variables: bool = True) -> dict[str, str]:
+        """The configured value of each option."""
         # Read here, as pip documents it: `pip config list` takes longer than a warm plan.
         isolated = self.options.has("--isolated")
         sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
@@ -56,7 +60,8 @@ class Pip(Installer):
             parser = configparser.RawConfigParser()
             try:
                 # In the system's own encoding, as pip reads it.
-                parser.read_string(file.read_text(locale.getpreferredencoding(False)).removeprefix("\ufeff"))
+                text = file.read_text(locale.getpreferredencoding(False)).removeprefix("\ufeff")
+                parser.read_string(text if with_pin else pin.without_pin(text))
             except OSError:
                 continue  # as pip does
             except (configparser.Error, UnicodeError) as error:
@@ -64,10 +69,18 @@ class Pip(Installer):
             for section in sections.keys() & parser.sections():
                 sections[section] |= {_option_name(key): value for key, value in parser.items(section)}
         layers = list(sections.values())
-        if not isolated:
+        if with_variables and not isolated:
             layers.append({_option_name(key[4:]): value for key, value in os.environ.items() if key.startswith("PIP_")})
-        merged = {name: value for layer in layers for name, value in layer.items() if value}
-        return [option for name, value in merged.items() for option in _as_options(name, value)]
+        return {name: value for layer in layers for name, value in layer.items() if value}
+
+    @property
+    def variables(self) -> Mapping[str, str | None]:
+        """In a pinned environment, the user's own constraints take the place of those in pip.conf."""
+        if not pin.is_pinned(self.environment.prefix):
+            return self.environment.variables
+        own = self.settings()
+        lifted = {f"PIP_{key.upper().replace('-', '_')}": own.get(f"--{key}", os.devnull) for key in pin.PIP_KEYS}
+        return {**self.environment.variables, **lifted}
 
     def _config_files(self, isolated: bool) -> list[Path]:
         chosen = os.environ.get("PIP_CONFIG_FILE")
@@ -82,7 +95,7 @@ class Pip(Installer):
             user.append(Path.home() / ".config" / "pip")
         if isolated or (chosen and Path(chosen).exists()):
             user = []
-        files = [folder / _CONFIG for folder in (*system, *user, self.environment.prefix)]
+        files = [folder / pin.PIP_CONFIG for folder in (*system, *user, self.environment.prefix)]
         if chosen:
             files.append(Path(chosen))
         return files

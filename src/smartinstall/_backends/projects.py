@@ -65,7 +65,7 @@ def _ask_pip(location: str, pip: Pip) -> Project:
     options = [option.argument for option in pip.options.passed_to(Command.READ_PROJECT)]
     options += ["--dry-run", "--no-deps", "--ignore-installed", "--quiet", "--report=-"]
     command = [*pip.command("install"), *options, "--", location]
-    result = capture(command, timeout=_BUILD_SECONDS, env={**pip.environment.variables, **_ASK_NOTHING})
+    result = capture(command, timeout=_BUILD_SECONDS, env={**pip.variables, **_ASK_NOTHING})
     try:
         found = json.loads(result.stdout)["install"][0]["metadata"]
         requires = tuple(found.get("requires_dist", ()))

@@ -49,7 +49,7 @@ def _commands(context: Context, way: WayOut) -> tuple[str, ...]:
     if way.on_cpu:
         options["on_cpu"] = (*settings.on_cpu, *way.on_cpu)
     before = []
-    if way.python and not way.is_same_python and (settings.dry_run or context.is_rewriting):
+    if way.python and not way.is_same_python and (settings.dry_run or context.writes_files):
         options["python"] = way.python
     elif way.python:
         options["python"] = folder = f".venv-{way.python}"

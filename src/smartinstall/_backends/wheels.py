@@ -11,6 +11,8 @@ from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 
+from packaging.version import Version
+
 from .._catalog.wheel_tags import WheelTags, marker_environment
 from .._environment.binaries import installed_binaries
 from .._environment.installed import Installed, read_installed
@@ -54,6 +56,9 @@ class WheelBackend:
     dry_run: bool
     installed: Installed = field(default_factory=Installed)  # what the plan has to live with
     for_new_environment: bool = False  # as for a rewritten file, on which this environment has no bearing
+    can_drop_rivals: bool = False  # the file that is written can keep `onnxruntime` out beside `onnxruntime-gpu`
+    keeps_distributions: bool = False  # it cannot even replace the user's own `onnxruntime`
+    preferred: Mapping[str, Version] = field(default_factory=dict)  # for the graph, as an earlier lock's are
     credentials: Credentials = field(repr=False)  # the logins that planning meets, which the installer needs too
 
     @property
@@ -109,13 +114,17 @@ class WheelBackend:
         # Pages are kept for ten minutes, but an upgrade, a refusal or "not found" may not rest on an old one.
         refresh = self.options.has("--upgrade") or bool(self.rules.upgraded)
         while True:
-            client, indexes = open_indexes(self.context, self.installer, self.credentials, self.rules, refresh=refresh)
-            with closing(client):
-                planner = IndexPlanner(client, indexes, Pip(self.environment, self.options), dry_run=self.dry_run)
+            with self.open_planner(refresh=refresh) as planner:
                 if resolution := self._resolve_on(planner, inputs, check=check, advise=advise):
                     self._refuse_unsafe_options(resolution)
                     return resolution
             refresh = True
+
+    @contextmanager
+    def open_planner(self, *, refresh: bool = False) -> Iterator[IndexPlanner]:
+        client, indexes = open_indexes(self.context, self.installer, self.credentials, self.rules, refresh=refresh)
+        with closing(client):
+            yield IndexPlanner(client, indexes, Pip(self.environment, self.options), dry_run=self.dry_run)
 
     def _resolve_on(
         self, planner: IndexPlanner, inputs: ResolverInput, *, check: bool, advise: bool
@@ -158,7 +167,7 @@ class WheelBackend:
             return True
         # A name that no index has is most likely a slip, or private. That is for the installer to report.
         if resolution.not_found:
-            return self.context.is_rewriting and check and bool(resolution.pins)
+            return self.context.writes_files and check and bool(resolution.pins)
         return check or (resolution.in_doubt and bool(resolution.pins))
 
     @cached_property
@@ -199,7 +208,9 @@ class WheelBackend:
             upgrade=self.options.upgrade or self.for_new_environment or bool(settings.as_of),
             reinstall=bool(self.options.with_effect(Effect.OVERWRITES)),
             no_deps=self.options.no_deps or self.request.has_lock,
-            for_plain_installer=context.is_rewriting,
+            for_plain_installer=context.writes_files and not self.can_drop_rivals,
+            keeps_distributions=self.keeps_distributions,
+            preferred=self.preferred,
             as_of=settings.as_of,
             revisions=revisions,
             explain=settings.explain,

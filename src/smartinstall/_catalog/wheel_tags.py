@@ -131,6 +131,12 @@ def marker_environment(machine: Machine) -> dict[str, str]:
     }
 
 
+def system_marker(machine: Machine) -> str:
+    """True on every machine with this one's system and processor."""
+    values = marker_environment(machine)
+    return " and ".join(f"{name} == '{values[name]}'" for name in ("sys_platform", "platform_machine"))
+
+
 def _darwin_release(machine: Machine) -> int:
     """The kernel's major version: 19 for macOS 10.15, 24 for macOS 15 and 25 for macOS 26."""
     macos = numbers(machine.os_version or _CURRENT["macos"])

@@ -3,16 +3,17 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack, closing, redirect_stdout
 from pathlib import Path
 
-from .._backends.base import Backend, Caution, Event, Progress, Resolved, Started
+from .._backends.base import Backend, Caution, Downloading, Event, Progress, Resolved, Started
 from .._model.errors import NoBuildError
 from .._model.text import listed
 from .._model.variant import CPU, Variant
 from .._resolve.resolution import CondaDetails, Pin, Resolution
 from .._system.settings import Settings
 from . import output
+from .progress import ProgressDisplay
 
 Say = Callable[[str], None]
 
@@ -23,6 +24,7 @@ class Reporter:
     def __init__(self, settings: Settings, *, refusal_as_json: bool = False) -> None:
         self._settings, self._shows_refusal_as_json = settings, refusal_as_json
         self._activity, self._whole_run = ExitStack(), ExitStack()
+        self._display: ProgressDisplay | None = None
 
     def __enter__(self) -> "Reporter":
         return self
@@ -35,7 +37,11 @@ class Reporter:
             output.result_json({"format": 1, "error": error.message, "hints": error.hints, "ways_out": ways_out})
 
     def __call__(self, event: Event) -> None:
+        if isinstance(event, Downloading):
+            self._show_download(event)
+            return
         self._activity.close()
+        self._display = None
         as_json = self._settings.json
         if isinstance(event, Resolved) and event.resolution.request.options.reports_to_stdout:
             # Standard output is the installer's report, so all of ours goes beside its progress.
@@ -58,6 +64,12 @@ class Reporter:
                     output.warning(line)
         elif as_json:
             _show_json(event.steps, explain=self._settings.explain)
+
+    def _show_download(self, event: Downloading) -> None:
+        if self._display is None:
+            self._activity.close()
+            self._display = self._activity.enter_context(closing(ProgressDisplay()))
+        self._display.show(event.done, event.total)
 
 
 def _show_json(steps: Sequence[Resolved], *, explain: bool) -> None:

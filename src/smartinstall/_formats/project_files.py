@@ -38,9 +38,12 @@ def uv_table_of(document: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def read_group(option: Option, path: Path, group: str) -> ProjectFile:
     """A dependency group (PEP 735)."""
+    return group_in(read_toml(path), option, path, group)
+
+
+def group_in(document: Mapping[str, Any], option: Option, path: Path, group: str) -> ProjectFile:
     from packaging.dependency_groups import resolve_dependency_groups
 
-    document = read_toml(path)
     uv_table = uv_table_of(document)
     try:
         groups = {canonicalize_name(name): lines for name, lines in document.get("dependency-groups", {}).items()}
@@ -53,7 +56,7 @@ def read_group(option: Option, path: Path, group: str) -> ProjectFile:
     except Exception as error:  # packaging raises a group of errors, whose class depends on the Python
         reason = getattr(error, "exceptions", [error])[0]
         raise UsageError(f"{path}: cannot read the dependency group {group}: {reason}") from None
-    return _project_file(option, path, lines, document)
+    return project_file(option, path, lines, document)
 
 
 def read_script(option: Option, path: Path, data: bytes) -> ProjectFile | None:
@@ -66,18 +69,24 @@ def read_script(option: Option, path: Path, data: bytes) -> ProjectFile | None:
     lines = document.get("dependencies", [])
     if not isinstance(lines, list):
         raise UsageError(f"{path}: its dependencies must be a list")
-    return _project_file(option, path, lines, document)
+    return project_file(option, path, lines, document)
 
 
 def read_dependencies(option: Option, path: Path, extras: Collection[str] | None) -> ProjectFile:
     """What the project of a pyproject.toml, setup.py or setup.cfg requires. With None, for all of its extras."""
     pyproject = path.with_name("pyproject.toml")
     document = read_toml(pyproject) if pyproject.is_file() or path == pyproject else {}
-    project = static_project(document, pyproject)
+    return dependencies_in(document, option, path, extras)
+
+
+def dependencies_in(
+    document: Mapping[str, Any], option: Option, path: Path, extras: Collection[str] | None
+) -> ProjectFile:
+    project = static_project(document, path.with_name("pyproject.toml"))
     if project is None:
         # Only its build back end can tell, so the planner is given the project, and reads it as it does `-e .`.
         whole = f"{path.absolute().parent}[{','.join(extras or ())}]"
-        return _project_file(option, path, [whole], document)
+        return project_file(option, path, [whole], document)
     name = canonicalize_name(project["name"])
     by_extra = {canonicalize_name(extra): lines for extra, lines in project.get("optional-dependencies", {}).items()}
 
@@ -93,7 +102,7 @@ def read_dependencies(option: Option, path: Path, extras: Collection[str] | None
                     yield _also_if(included, requirement.marker)
 
     selection = f"{name}[{','.join(by_extra if extras is None else extras)}]"
-    return _project_file(option, path, expanded([*project.get("dependencies", ()), selection], frozenset()), document)
+    return project_file(option, path, expanded([*project.get("dependencies", ()), selection], frozenset()), document)
 
 
 def _also_if(line: str, marker: Marker | None) -> str:
@@ -104,7 +113,7 @@ def _also_if(line: str, marker: Marker | None) -> str:
     return str(requirement)
 
 
-def _project_file(option: Option, path: Path, lines: Iterable[object], document: Mapping[str, Any]) -> ProjectFile:
+def project_file(option: Option, path: Path, lines: Iterable[object], document: Mapping[str, Any]) -> ProjectFile:
     requirements = tuple(parse_requirement(str(line), origin=str(path)) for line in lines)
     return ProjectFile(option=option, path=path, requirements=requirements, uv_table=uv_table_of(document))
 

@@ -10,14 +10,14 @@ from urllib.parse import quote, urljoin
 from packaging.utils import parse_wheel_filename
 
 from .._catalog.wheel_tags import WheelTags
-from .._model.errors import UsageError
+from .._model.errors import NoBuildError, UsageError
 from .._model.text import without_credentials
 from .._system.files import parse_toml
 from .options import Option
 from .requirement import InstallRequirement, parse_requirement
 
 if TYPE_CHECKING:
-    from packaging.pylock import Pylock
+    from packaging.pylock import Package, Pylock
 
 _NAME = re.compile(r"(?P<location>(?:.*[/\\])?pylock\.(?:[^./\\]+\.)?toml(?:\?.*?)?)(?:\[(?P<extras>[^\]]*)\])?")
 
@@ -44,26 +44,30 @@ class LockFile:
         from packaging.pylock import PylockSelectError
 
         try:
-            return replace(self, requirements=tuple(self._select(markers, wheel_tags)))
+            return replace(self, requirements=tuple(self._requirements(markers, wheel_tags)))
         except PylockSelectError as error:
-            raise UsageError(without_credentials(f"{self.name}: {error}")) from None
+            message = without_credentials(f"{self.name} cannot be installed here: {error}")
+            raise NoBuildError(message, ["`smartinstall lock` writes a lock for each machine."]) from None
 
-    def _select(self, markers: Any, wheel_tags: WheelTags) -> Iterator[InstallRequirement]:
-        from packaging.pylock import PackageWheel
-
+    def select(self, markers: Any, wheel_tags: WheelTags) -> "list[tuple[Package, Any]]":
+        """Each package that the installer will take, with its file or other source."""
         wheels = (wheel for package in self.lock.packages for wheel in package.wheels or ())
         ranks = {tag: wheel_tags.rank(str(tag)) for wheel in wheels for tag in parse_wheel_filename(wheel.filename)[3]}
         tags = sorted(filter(ranks.get, ranks), key=lambda tag: ranks[tag] or ())
-        selected = self.lock.select(environment=markers, tags=tags, extras=self.extras, dependency_groups=self.groups)
-        for package, file in selected:
+        return list(self.lock.select(environment=markers, tags=tags, extras=self.extras, dependency_groups=self.groups))
+
+    def _requirements(self, markers: Any, wheel_tags: WheelTags) -> Iterator[InstallRequirement]:
+        from packaging.pylock import PackageWheel
+
+        for package, file in self.select(markers, wheel_tags):
             text = str(package.name)
             if isinstance(file, PackageWheel):
-                text += f" @ {self._address_of(file.path, file.url)}"
+                text += f" @ {self.address_of(file.path, file.url)}"
                 if "sha256" in file.hashes:
                     text += f"#sha256={file.hashes['sha256']}"
             yield replace(parse_requirement(text, origin=self.name), locked=True)
 
-    def _address_of(self, path: str | None, url: str | None) -> str:
+    def address_of(self, path: str | None, url: str | None) -> str:
         if path is None:
             return url or ""
         return Path(path).as_uri() if Path(path).is_absolute() else urljoin(self.url, quote(path.replace("\\", "/")))
@@ -73,13 +77,8 @@ def read_lock(
     option: Option, location: Path | str, data: bytes, extras: Collection[str] | None, groups: Collection[str] | None
 ) -> LockFile:
     """With None for `extras`, all of them are wanted. With None for `groups`, the default ones."""
-    from packaging.pylock import Pylock, PylockValidationError
-
     name = without_credentials(str(location))
-    try:
-        lock = Pylock.from_dict(parse_toml(data, name))
-    except PylockValidationError as error:
-        raise UsageError(without_credentials(f"{name} is not a valid lock file: {error}")) from None
+    lock = parse_lock(parse_toml(data, name), name)
     return LockFile(
         option=option,
         url=location if isinstance(location, str) else location.absolute().as_uri(),
@@ -88,3 +87,12 @@ def read_lock(
         extras=(lock.extras or ()) if extras is None else extras,
         groups=(lock.default_groups or ()) if groups is None else groups,
     )
+
+
+def parse_lock(document: Mapping[str, Any], name: str) -> "Pylock":
+    from packaging.pylock import Pylock, PylockValidationError
+
+    try:
+        return Pylock.from_dict(document)
+    except PylockValidationError as error:
+        raise UsageError(without_credentials(f"{name} is not a valid lock file: {error}")) from None

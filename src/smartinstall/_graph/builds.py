@@ -37,6 +37,7 @@ class FrameworkBuilds:
         family, package = member
         # Only what the user names themselves may be any of the package's distributions.
         is_named = package.name in self._state.user.families[family.name].named
+        is_named = is_named and not self._state.inputs.keeps_distributions
         dependency = Dependency(
             name=package.name if is_named else name,
             specifier=SpecifierSet(f"=={release}") if release else ANY_VERSION,

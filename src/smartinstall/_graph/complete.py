@@ -79,7 +79,7 @@ class GraphPlanner:
 
         # Our own search reads only part of the graph, and soon gives up. So let uv choose the frameworks' releases.
         for major in (None, *shared_cuda_majors()):
-            free = solver.solve(Question(roots=solver.roots(inputs), cuda_major=major, preferred=_installed(inputs)))
+            free = solver.solve(Question(roots=solver.roots(inputs), cuda_major=major, preferred=_preferred(inputs)))
             if isinstance(free, Graph):
                 try:
                     return self._with_versions_of(free, inputs)
@@ -121,9 +121,10 @@ def has_several_families(graph: Graph, solver: GraphSolver) -> bool:
     return len({member.family for member in map(solver.builds.member, graph.versions) if member}) > 1
 
 
-def _installed(inputs: ResolverInput) -> dict[str, Version]:
-    """What the installer would rather keep."""
-    return {name: each.version for name, each in inputs.installed.distributions.items() if not inputs.upgrades(name)}
+def _preferred(inputs: ResolverInput) -> dict[str, Version]:
+    """What the installer would rather keep, or a lock."""
+    installed = inputs.installed.distributions
+    return {**inputs.preferred, **{name: each.version for name, each in installed.items() if not inputs.upgrades(name)}}
 
 
 def _around(resolution: Resolution, solver: GraphSolver, inputs: ResolverInput) -> Question:
@@ -135,7 +136,7 @@ def _around(resolution: Resolution, solver: GraphSolver, inputs: ResolverInput) 
         *(Dependency(name=pin.name) for pin in builds),
         *(Dependency.of(each.requirement) for each in resolution.constraints),
     ]
-    return Question(roots=roots, held=builds, preferred=_installed(inputs))
+    return Question(roots=roots, held=builds, preferred=_preferred(inputs))
 
 
 def _on_frameworks(graph: Graph, solver: GraphSolver) -> Iterator[Dependency]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from .._catalog.build import BuildInfo
 from .._catalog.family import InspectionRule
 from .._model.compiling import BuildNeeds
-from .._model.errors import IndexFailure
+from .._model.errors import IndexFailure, SmartinstallError
 from .._model.metadata import Metadata, parse_metadata
 from .._model.releases import Link
 from .._model.text import without_credentials
@@ -27,6 +27,7 @@ from .pages import Page, is_distribution, parse_page
 from .settings import IndexSettings
 
 if TYPE_CHECKING:
+    from .downloads import Downloader
     from .http import Http, Response
     from .ranges import WheelReader
 
@@ -147,6 +148,17 @@ class IndexClient:
         return link._replace(url=self.credentials.take_from(link.url)) if "@" in link.url else link
 
     # Files
+
+    def downloader(self) -> "Downloader":
+        """For files of any size."""
+        from .downloads import Downloader
+
+        def http() -> "Http":
+            if self.offline:
+                raise SmartinstallError("nothing can be downloaded with --offline")
+            return self._http()
+
+        return Downloader(http)
 
     def download(self, url: str) -> bytes:
         """A small file, whole."""

@@ -5,7 +5,8 @@ import re
 import ssl
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,9 +31,12 @@ CONNECTIONS = 16
 _CONNECT_SECONDS = 5
 _STALL_SECONDS = 30  # a longer --timeout is meant for the installer's downloads
 _RETRY_AFTER_SECONDS = 5
-_TRANSIENT_STATUSES = {429, 500, 502, 503, 504, 520, 527}
+TRANSIENT_STATUSES = {429, 500, 502, 503, 504, 520, 527}
 _BROKEN_CONNECTION = "the connection broke"
 _TIMED_OUT = "timed out"
+_NO_CONNECTION = "no connection"
+_FAILURES = (requests.RequestException, urllib3.exceptions.HTTPError, OSError, ValueError)
+_BLOCK = 2**20
 # devpi serves its index pages only to an agent that names an installer, and its web pages to any other.
 _USER_AGENT = f"smartinstall/{__version__} (like pip/23.0)"
 
@@ -46,6 +50,33 @@ class Response(NamedTuple):
     url: str
     headers: Mapping[str, str]
     body: bytes
+
+
+class Broken(IndexFailure):
+    """A failure that another try may get past."""
+
+
+class Stream:
+    """An answer whose body is still to be read."""
+
+    def __init__(self, url: str, answer: requests.Response) -> None:
+        self._url, self._raw = url, answer.raw
+        self.status: int = answer.status_code
+        self.headers: Mapping[str, str] = answer.headers
+
+    @property
+    def retry_after(self) -> float:
+        return _Retry().get_retry_after(self._raw) or 0
+
+    def read(self) -> bytes:
+        """The next part of the body, as it is stored on the server. Empty at the end."""
+        try:
+            block: bytes = self._raw.read1(_BLOCK, decode_content=False)
+        except _FAILURES as error:
+            raise _stream_failure(self._url, error) from None
+        if not block or self._raw.length_remaining == 0:
+            self._raw.drain_conn()  # which keeps the connection for the next request
+        return block
 
 
 class Http:
@@ -71,7 +102,7 @@ class Http:
         """Fetch at most `limit` bytes. A 404 or the like is returned; no usable answer raises IndexFailure."""
         # Retry is not mounted on the adapters. There it would miss a connection that breaks
         # within the body, and would read an error's body with no limit on size or time.
-        retry = _Retry(total=self._settings.retries, status_forcelist=_TRANSIENT_STATUSES, backoff_factor=0.3)
+        retry = _Retry(total=self._settings.retries, status_forcelist=TRANSIENT_STATUSES, backoff_factor=0.3)
         has_asked_keyring = False
         while True:
             login = self._credentials.login(url)
@@ -80,7 +111,7 @@ class Http:
                     body = _read_body(answer, url, limit)
             except DeadlinePassed:
                 raise TooSlow(url, "it answers too slowly") from None
-            except (requests.RequestException, urllib3.exceptions.HTTPError, OSError, ValueError) as error:
+            except _FAILURES as error:
                 reason, error_response = _describe(error), None
                 if reason == _TIMED_OUT:
                     raise TooSlow(url, reason) from None
@@ -100,6 +131,23 @@ class Http:
             except MaxRetryError:
                 raise IndexFailure(url, reason) from None
             retry.sleep(error_response)
+
+    @contextmanager
+    def open(self, url: str, byte_range: str) -> Iterator[Stream]:
+        """For a whole file, or a range such as `0-99`. Only a stall has a time limit, and nothing is retried."""
+        url = self._credentials.take_from(url)
+        headers = {"Accept-Encoding": "identity", **({"Range": f"bytes={byte_range}"} if byte_range else {})}
+        try:
+            answer = self._send(url, headers, login := self._credentials.login(url))
+            if answer.status_code == 401:
+                self._credentials.ask_keyring(url)
+                if self._credentials.login(url) != login:
+                    answer.close()
+                    answer = self._send(url, headers, self._credentials.login(url))
+        except _FAILURES as error:
+            raise _stream_failure(url, error) from None
+        with answer:
+            yield Stream(url, answer)
 
     def _send(self, url: str, headers: Mapping[str, str], login: Login | None) -> requests.Response:
         """Send a request and read the headers of its answer."""
@@ -135,6 +183,11 @@ def _read_body(answer: requests.Response, url: str, limit: int) -> bytes:
     return bytes(body)
 
 
+def _stream_failure(url: str, error: Exception) -> IndexFailure:
+    reason = _describe(error)
+    return (Broken if reason in (_BROKEN_CONNECTION, _TIMED_OUT, _NO_CONNECTION) else IndexFailure)(url, reason)
+
+
 def _describe(error: Exception) -> str:
     """Why a request failed, in a few words for the user."""
     if isinstance(error, requests.Timeout | urllib3.exceptions.TimeoutError | TimeoutError):
@@ -152,7 +205,7 @@ def _describe(error: Exception) -> str:
     if isinstance(cause, NameResolutionError):
         return "its host name is unknown"
     if isinstance(cause, NewConnectionError):
-        return "no connection"
+        return _NO_CONNECTION
     return _BROKEN_CONNECTION
 
 

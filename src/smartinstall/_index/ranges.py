@@ -1,7 +1,7 @@
 """Read a remote wheel in parts, from servers that handle range requests well, badly or not at all."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -18,6 +18,18 @@ _T = TypeVar("_T")
 _TAIL = 2**16  # holds the directory and the metadata of most wheels
 _FAILURES = (IndexFailure, *ARCHIVE_ERRORS)
 _CONTENT_RANGE = re.compile(r"bytes[ =]([0-9]{1,18})-([0-9]{1,18})/([0-9]{1,18})", re.I)
+
+
+class ContentRange(NamedTuple):
+    first: int
+    last: int
+    file_size: int
+
+
+def parse_content_range(headers: Mapping[str, str]) -> ContentRange | None:
+    found = _CONTENT_RANGE.fullmatch(headers.get("Content-Range", "").strip())
+    span = ContentRange(*map(int, found.groups())) if found else None
+    return span if span and span.first <= span.last < span.file_size else None
 
 
 class _Part(NamedTuple):
@@ -83,10 +95,9 @@ class WheelReader:
             return _Part(0, response.body, len(response.body))
         if response.status != 206:
             raise IndexFailure(url, f"HTTP {response.status}")
-        if found := _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", "").strip()):
-            first, last, size = map(int, found.groups())
-            if last < size and len(response.body) == last - first + 1:
-                return _Part(first, response.body, size)
+        span = parse_content_range(response.headers)
+        if span and len(response.body) == span.last - span.first + 1:
+            return _Part(span.first, response.body, span.file_size)
         raise IndexFailure(url, "its Content-Range does not fit what it sent")
 
 

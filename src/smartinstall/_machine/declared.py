@@ -8,7 +8,7 @@ from pathlib import Path
 from .._model.errors import UsageError
 from .._model.text import listed, numbers
 from .._model.variant import CPU, Variant
-from . import cuda, fleet, normalize, products
+from . import cuda, fleet, names, normalize, products
 from .model import Gpu, Machine, Target
 from .products import Product
 from .profile import read_profile
@@ -45,10 +45,27 @@ def _parse_machine(value: str, base: Machine) -> Target:
         return replace(_gpu_host(base), variant=tag)
     product = _parse_product(value)
     if product:
-        return _with_product(product, base)
+        target = _with_product(product, base)
+        doubts = [f"Taking {value} for NVIDIA's card; the Mac is apple-{word}"] if names.is_mac(word) else []
+        return replace(target, assumptions=(*target.assumptions, *doubts))
+    # These names came later than profiles, so a file of such a name keeps its meaning.
+    if not os.path.isfile(value) and (named := _parse_with_system(word, base)):  # noqa: PTH113 (it never raises)
+        return named
     if word.endswith(".json") or "/" in value or os.sep in value or os.path.exists(value):  # noqa: PTH110
         return Target(machine=read_profile(Path(value)), declared=True)
     raise UsageError(f"--machine {value!r} is not a tag, a known GPU or a profile file; {_suggestion(word)}")
+
+
+def _parse_with_system(word: str, base: Machine) -> Target | None:
+    if names.is_mac(word):
+        return _parse_machine(names.APPLE_SILICON, base)
+    name = names.parse_system_name(word)
+    if name is None or not (_parse_tag(name.hardware) or _parse_product(name.hardware)):
+        return None
+    if (name.os, name.arch) != (base.os, base.arch):
+        libc = base.libc if name.os == base.os else None
+        base = Machine(os=name.os, arch=name.arch, python=base.python, libc=libc)
+    return _parse_machine(name.hardware, base)
 
 
 def _parse_tag(word: str) -> Variant | None:
@@ -76,12 +93,14 @@ def _suggestion(word: str) -> str:
     from difflib import get_close_matches
 
     cuda_tags = [str(Variant("cu", release)) for release in cuda.releases()]
-    known = ["cpu", "xpu", "tpu", *_MACS, *cuda_tags, "rocm6.4", "rocm7.2", *products.known_names()]
+    if (name := names.parse_system_name(word)) and word.endswith(name.hardware):
+        return f"after {word.removesuffix(name.hardware)} comes a GPU or a tag; {_suggestion(name.hardware)}"
+    known = ["cpu", "xpu", "tpu", "windows", *_MACS, *cuda_tags, "rocm6.4", "rocm7.2", *products.known_names()]
     endings = [name for name in known if len(word) > 3 and name.endswith(word)]  # 4090
     close = endings or get_close_matches(word[:100], known, n=1, cutoff=0.76)
     if close:
         return f"did you mean {close[0]}?"
-    return "examples are cpu, cu126, rocm6.4, h100, sm_86, gfx1100 and node.json"
+    return "examples are cpu, cu126, rocm6.4, h100, sm_86, gfx1100, m2, windows-rtx3060, g5.xlarge and node.json"
 
 
 def _gpu_host(base: Machine, *, arm: bool = False) -> Target:

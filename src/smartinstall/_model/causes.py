@@ -22,6 +22,7 @@ class Cause(str, Enum):
     WRONG_CPU_ARCH = "wrong-cpu-arch"
     MISSING_CPU_FEATURE = "missing-cpu-feature"
     CHECKPOINT_NEEDS_MAP_LOCATION = "checkpoint-needs-map-location"
+    ENVIRONMENT_LABEL = "environment-label"
     NOT_AN_INSTALL_PROBLEM = "not-an-install-problem"
     OTHER = "other"
     REQUEST = "request"  # the build would run, but the request or a better build rules it out

@@ -46,3 +46,10 @@ def numbers(text: str) -> tuple[int, ...]:
 
 def dotted(version: Iterable[int]) -> str:
     return ".".join(map(str, version))
+
+
+def size_in_words(size: int) -> str:
+    """In decimal units, as pip shows sizes."""
+    if size >= 10**9:
+        return f"{size / 10**9:.1f} GB"
+    return f"{size / 10**6:.1f} MB" if size >= 10**6 else f"{size / 10**3:.0f} kB"

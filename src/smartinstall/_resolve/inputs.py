@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from .._catalog.build import BuildInfo
 from .._catalog.catalog import Catalog
@@ -69,6 +70,8 @@ class ResolverInput:
     reinstall: bool = False  # the installer fetches every pin again, so an installed build needs its file too
     no_deps: bool = False
     for_plain_installer: bool = False  # pip or uv alone will install the result, and cannot remove a rival distribution
+    keeps_distributions: bool = False  # the user's `onnxruntime` means that distribution, and not the best of them
+    preferred: Mapping[str, Version] = field(default_factory=dict)  # releases of ordinary packages, to keep if they fit
     as_of: str = ""  # the day, as 2024-01-31, on which unpinned packages are to be chosen
     revisions: Mapping[InstallRequirement, Change] = field(default_factory=dict)  # to the user's lines, by --relax
     discovered: tuple[Dependency, ...] = ()  # on frameworks, by packages that only the whole graph shows

@@ -63,7 +63,7 @@ class ResolverState:
         for the package themselves lets us choose among all, such as `onnxruntime-gpu`. A lock file never does.
         Nor does a file for a plain installer, which would install both distributions over each other.
         """
-        locked = self.inputs.request.hashed
+        locked = self.inputs.request.hashed or self.inputs.keeps_distributions
         user_asked = family.lead in self.user.families[family.name].named and not locked
         if (user_asked and not self.inputs.for_plain_installer) or len(family.distributions[family.lead]) == 1:
             return frozenset()

@@ -229,7 +229,7 @@ class _RequestParser:
             self._add_variant(family, variant, str(requirement))
 
         self._catalog_packages[requirement] = package.name
-        name = requirement.name if locked else package.name
+        name = requirement.name if locked or self._inputs.keeps_distributions else package.name
         extras = dependency.extras - variant_extras
         self._dependencies.append(replace(dependency, name=name, specifier=specifier, extras=extras))
 

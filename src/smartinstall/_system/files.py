@@ -4,6 +4,8 @@ import codecs
 import os
 import sys
 import time
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +57,42 @@ def parse_toml(data: bytes, name: object) -> dict[str, Any]:
         return tomllib.loads(as_text(data))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{name} is not valid TOML: {error}") from None
+
+
+def relative_path(path: Path, folder: Path) -> str:
+    """As a file in `folder` would name it."""
+    with suppress(ValueError):  # Windows has no path from one drive to another
+        return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+    return path.resolve().as_posix()
+
+
+def write_all(files: Mapping[Path, bytes | None]) -> None:
+    """Write each file, or with None remove it. If one fails, all are put back as they were."""
+    before: dict[Path, bytes | None] = {}
+    new_folders: list[Path] = []
+    try:
+        for path, data in files.items():
+            old = path.read_bytes() if path.is_file() else None
+            if old != data:
+                new_folders += reversed([folder for folder in path.parents if not folder.exists()])
+                _put(path, data)
+                before[path] = old
+    except BaseException:
+        for path, old in before.items():
+            with suppress(OSError):
+                _put(path, old)
+        for folder in reversed(new_folders):
+            with suppress(OSError):
+                folder.rmdir()
+        raise
+
+
+def _put(path: Path, data: bytes | None) -> None:
+    if data is None:
+        path.unlink()
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, data)
 
 
 def write_atomically(path: Path, data: bytes) -> None:

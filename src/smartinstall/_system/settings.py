@@ -43,6 +43,8 @@ class Settings:
     require_gpu: bool = False
     relax: bool = False
     as_of: str = ""
+    pin: bool = False
+    no_pin: bool = False
     no_verify: bool = False
     no_import_check: bool = False
     verify_timeout: int = 300  # a first start may compile kernels

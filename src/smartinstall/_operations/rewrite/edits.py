@@ -1,6 +1,5 @@
 """The lines that carry a resolution into a requirements file, or into the `pip:` list of an environment file."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -15,6 +14,7 @@ from ..._formats.requirements_file import Line, RequirementsFile, option_text, q
 from ..._formats.rewrite_header import AddedLine, RewriteHeader
 from ..._model.errors import NoBuildError, UsageError
 from ..._resolve.resolution import Pin, Resolution
+from ..._system.files import relative_path
 from .secrets import UrlWriter, spells_out_secret
 
 
@@ -57,16 +57,10 @@ def as_seen_from(folder: Path, line: Line) -> str:
     raw = line.raw
     if line.paths and folder.resolve() != Path(line.file).parent.resolve():
         for written, path in line.paths.items():
-            old, new = unexpanded(written, line.code), unexpanded(quoted(_relative(path, folder)), line.code)
+            old, new = unexpanded(written, line.code), unexpanded(quoted(relative_path(path, folder)), line.code)
             as_an_argument = rf"""(?:(?<=[\s=])|(?<=-[rcf]))(["']?){re.escape(old)}\1(?![^\s\\])"""
             raw = re.sub(as_an_argument, new.replace("\\", r"\\"), raw, count=1)
     return raw
-
-
-def _relative(path: Path, folder: Path) -> str:
-    with suppress(ValueError):  # Windows has no path from one drive to another
-        return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
-    return path.resolve().as_posix()
 
 
 class _Editor:
@@ -132,7 +126,7 @@ class _Editor:
         return AddedLine(code, self._urls.in_comment(reason))
 
     def _option_lines(self, line: Line, reason: str) -> Iterator[AddedLine]:
-        relative_paths = {str(path.resolve()): _relative(path, self._folder) for path in line.paths.values()}
+        relative_paths = {str(path.resolve()): relative_path(path, self._folder) for path in line.paths.values()}
         for name, value in self._resolution.kept_options(line):
             option = Option(name, relative_paths.get(value or "", value))
             yield _copy_of(line, unexpanded(option_text(option), line.code), reason)
@@ -140,12 +134,12 @@ class _Editor:
             if self._resolution.changes_file(file):
                 yield from self._inlined(file)
             else:
-                option = Option("-c" if file.constraints else "-r", _relative(file.path, self._folder))
+                option = Option("-c" if file.constraints else "-r", relative_path(file.path, self._folder))
                 yield AddedLine(option_text(option), reason)
 
     def _inlined(self, file: RequirementsFile) -> Iterator[AddedLine]:
         """An included file is never changed, so if it would have to be, its lines are copied in."""
-        reason = f"from {_relative(file.path, self._folder)}"
+        reason = f"from {relative_path(file.path, self._folder)}"
         self._inlines_constraints |= file.constraints
         for line in file.lines:
             if line.requirement is None:

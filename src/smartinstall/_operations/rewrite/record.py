@@ -1,19 +1,15 @@
 """The record in a rewritten file's first line: the target, the settings and the choices. Both formats share it."""
 
 from collections.abc import Iterable
-from dataclasses import replace
-from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..._backends.base import Context
 from ..._catalog.known_builds import machine_tag
 from ..._formats.rewrite_header import RewriteHeader, damaged_record
 from ..._machine.declared import declare
-from ..._machine.fleet import merge
-from ..._machine.model import HostHints, Machine, Target
-from ..._machine.profile import from_profile, to_profile
+from ..._machine.model import Machine, Target
+from ..._machine.records import target_from_record, target_record
 from ..._model.changes import Change
-from ..._model.variant import Variant
 from ..._resolve.resolution import Pin, Resolution
 from ..._system.settings import Settings
 
@@ -60,27 +56,12 @@ def changes_record(resolution: Resolution | None) -> dict[str, object]:
     return {"changes": changes} if changes else {}
 
 
-def target_record(target: Target) -> dict[str, Any]:
-    """For the "target" key of a record."""
-    if target.fleet:
-        # Only a profile's own name: its folder may be somebody's home.
-        return {"fleet": [[PurePath(name).name, target_record(member)] for name, member in target.fleet]}
-    profile = {key: value for key, value in to_profile(target.machine).items() if key != "format"}
-    stated = {
-        "tag": target.variant and str(target.variant),
-        "gpu_named": target.gpu_named,
-        "detected": not target.declared,
-        "container": target.hints.container,
-    }
-    return profile | {key: value for key, value in stated.items() if value}
-
-
 def recorded_target(header: RewriteHeader | None, settings: Settings) -> Target | None:
     """The recorded target, unless --machine names another."""
     if header is None or "target" not in header.record:
         return None
     try:
-        target = _target_from(header.record["target"], header.origin)
+        target = target_from_record(header.record["target"], header.origin)
     except (TypeError, ValueError, LookupError):
         raise damaged_record(header.origin) from None
     if not settings.machine:
@@ -98,17 +79,3 @@ def recorded_target(header: RewriteHeader | None, settings: Settings) -> Target 
     )
     named = declare(settings.machine, settings.driver or None, system)
     return target if target_record(named) == target_record(target) else None
-
-
-def _target_from(record: Any, origin: str) -> Target:
-    if "fleet" in record:
-        members = [(str(name), _target_from(member, origin)) for name, member in record["fleet"]]
-        unique = {f"{name} ({place})": member for place, (name, member) in enumerate(members, 1)}
-        return replace(merge(unique), fleet=tuple(members))
-    return Target(
-        machine=from_profile(record, origin),
-        variant=Variant.parse(record.get("tag", "")),
-        declared=not record.get("detected"),
-        gpu_named=bool(record.get("gpu_named")),
-        hints=HostHints(container=bool(record.get("container"))),
-    )

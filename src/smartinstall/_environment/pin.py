@@ -1,0 +1,177 @@
+"""The files by which --pin holds later pip, uv and conda commands to an environment's builds.
+
+Everything lives in one folder of the environment. Each of the installer's own files gets only a reference to it, or a
+marked block, so that it can be taken out again whatever the user has changed since.
+"""
+
+import re
+import shutil
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from html import escape
+from pathlib import Path
+
+from .._model.errors import UsageError
+from .._system.files import write_atomically
+
+PIP_CONFIG = "pip.ini" if sys.platform == "win32" else "pip.conf"
+PIP_KEYS = ("constraint", "build-constraint")  # since 26.2, only the second reaches isolated builds
+_FOLDER = "smartinstall-pin"
+_HEADER = "# smartinstall pin, format 1. `smartinstall --no-pin` removes it."
+_BLOCK = re.compile(r"^# smartinstall pin, format \d+\..*\n(?:.*\n)*?# end of the smartinstall pin\r?\n", re.M)
+_OUR_LINE = rf"[ \t]*file:\S*/{_FOLDER}/[\w-]+\.txt[ \t]*\r?\n"
+# uv reads no configuration of an environment's. Unlike a variable, this function cannot outlast the activation.
+_UV_FUNCTION = f"""\
+case "$(command -v uv)" in /*) uv () {{
+    if [ "${{1-}} ${{2-}}" = "pip install" ] && [ -f "${{VIRTUAL_ENV-}}/{_FOLDER}/pins.txt" ]; then
+        shift 2
+        set -- pip install --constraint "$VIRTUAL_ENV/{_FOLDER}/pins.txt" \\
+            --build-constraint "$VIRTUAL_ENV/{_FOLDER}/pins.txt" "$@"
+        [ -z "${{UV_CONSTRAINT-}}" ] || set -- "$@" --constraint "$UV_CONSTRAINT"
+        [ -z "${{UV_BUILD_CONSTRAINT-}}" ] || set -- "$@" --build-constraint "$UV_BUILD_CONSTRAINT"
+    fi
+    command uv "$@"
+}} ;; esac"""
+
+
+def pins_file(prefix: Path) -> Path:
+    return prefix / _FOLDER / "pins.txt"
+
+
+def is_pinned(prefix: Path) -> bool:
+    return (prefix / _FOLDER).is_dir()
+
+
+def write_pin(
+    prefix: Path, lines: Sequence[str], urls: Mapping[str, str], inherited: Mapping[str, Sequence[str]]
+) -> None:
+    """`urls` are by file name. `inherited` has, by key, the user's files that a value in pip.conf would hide."""
+    _refuse_newer_format(prefix)
+    folder, pins = prefix / _FOLDER, pins_file(prefix)
+    folder.mkdir(exist_ok=True)
+    if urls:
+        anchors = (f'<a href="{escape(url)}">{escape(name)}</a><br>' for name, url in urls.items())
+        _write_lines(folder / "links.html", ["<!DOCTYPE html>", "<html><body>", *anchors, "</body></html>"])
+        lines = [f"--find-links {(folder / 'links.html').as_uri()}", *lines]
+    _write_lines(pins, [_HEADER, *lines])
+    config = without_pin(_read(prefix / PIP_CONFIG))
+    for key in PIP_KEYS:
+        included = (f"--constraint {url}" for url in (pins.as_uri(), *inherited.get(key, ())))
+        _write_lines(folder / f"pip-{key}.txt", [_HEADER, *included])
+        config = _with_value(config, key, (folder / f"pip-{key}.txt").as_uri())  # a space would split a path
+    _save(prefix / PIP_CONFIG, config)
+    if can_reach_uv(prefix):
+        _set_block(prefix / "bin" / "activate", [_UV_FUNCTION])
+
+
+def can_reach_uv(prefix: Path) -> bool:
+    """uv splits the path of a constraints file at spaces."""
+    return (prefix / "pyvenv.cfg").is_file() and (prefix / "bin" / "activate").is_file() and " " not in str(prefix)
+
+
+def write_conda_pin(prefix: Path, specs: Sequence[str]) -> None:
+    _set_block(prefix / "conda-meta" / "pinned", specs)
+
+
+def remove_pin(prefix: Path) -> bool:
+    """Returns whether there was one."""
+    if not is_pinned(prefix):
+        return False
+    _refuse_newer_format(prefix)
+    _save(prefix / PIP_CONFIG, without_pin(_read(prefix / PIP_CONFIG)))
+    _set_block(prefix / "bin" / "activate", ())
+    _set_block(prefix / "conda-meta" / "pinned", ())
+    shutil.rmtree(prefix / _FOLDER)
+    return True
+
+
+@contextmanager
+def conda_pin_lifted(prefix: Path | None) -> Iterator[None]:
+    """conda can ignore only all pins, the user's too. So ours is out of the file while we choose builds ourselves."""
+    path = prefix / "conda-meta" / "pinned" if prefix else None
+    block = _BLOCK.search(_read(path)) if path else None
+    if path and block:
+        with suppress(OSError):  # a dry run may be shown an environment that is not ours to change
+            _set_block(path, ())
+    try:
+        yield
+    finally:
+        if path and block and not _BLOCK.search(_read(path)):
+            _set_block(path, block[0].splitlines()[1:-1])
+
+
+def without_pin(config: str) -> str:
+    """The text of a pip.conf, as it would be without our additions."""
+    if _FOLDER not in config:
+        return config
+    keys = "|".join(PIP_KEYS)
+    config = re.sub(rf"^(?:{keys}) *=[ \t]*(?:\r?\n)?{_OUR_LINE}(?![ \t]+\S)", "", config, flags=re.M)
+    config = re.sub(rf"^{_OUR_LINE}", "", config, flags=re.M)
+    config = re.sub(rf"(?<==){_OUR_LINE}", "\n", config)
+    return re.sub(r"^# For smartinstall's pin\n\[install\]\n(?=\s*(?:\[|\Z))", "", config, flags=re.M)
+
+
+def sets_for_install(config: str, key: str) -> bool:
+    """Whether a pip.conf has this key in its [install] section."""
+    return _key_line(config, key) is not None
+
+
+def _install_header(config: str) -> re.Match[str] | None:
+    return re.search(r"^(?:\xef\xbb\xbf)?\[install\].*\n", config, re.M)
+
+
+def _key_line(config: str, key: str) -> re.Match[str] | None:
+    header = _install_header(config)
+    if header is None:
+        return None
+    following = re.compile(r"^\[", re.M).search(config, header.end())
+    pattern = re.compile(rf"^([ \t]*)(?:--)?{key.replace('-', '[-_]')}[ \t]*[=:].*\n", re.M | re.I)
+    return pattern.search(config, header.end(), following.start() if following else len(config))
+
+
+def _with_value(config: str, key: str, value: str) -> str:
+    if config and not config.endswith("\n"):
+        config += "\n"
+    if line := _key_line(config, key):
+        return f"{config[: line.end()]}{line[1]}    {value}\n{config[line.end() :]}"
+    header = _install_header(config)
+    if header is None:
+        return f"{config}# For smartinstall's pin\n[install]\n{key} = {value}\n"
+    # At the section's end, as an indented key after ours would count as a part of its value.
+    following = re.compile(r"^\[", re.M).search(config, header.end())
+    end = following.start() if following else len(config)
+    return f"{config[:end]}{key} = {value}\n{config[end:]}"
+
+
+def _set_block(path: Path, lines: Sequence[str]) -> None:
+    """With no lines, the block goes."""
+    before = _read(path)
+    text = _BLOCK.sub("", before)
+    if lines:
+        text += "\n" if text and not text.endswith("\n") else ""
+        text += "".join(f"{line}\n" for line in (_HEADER, *lines, "# end of the smartinstall pin"))
+    if text != before:
+        _save(path, text)
+
+
+def _refuse_newer_format(prefix: Path) -> None:
+    found = re.match(r"# smartinstall pin, format (\d+)", _read(pins_file(prefix)))
+    if found and found[1] != "1":
+        raise UsageError(f"the pin in {prefix} has format {found[1]}, which needs a newer smartinstall")
+
+
+def _read(path: Path) -> str:
+    """As Latin-1, which keeps every byte. All that we add is ASCII."""
+    return path.read_bytes().decode("latin-1") if path.is_file() else ""
+
+
+def _save(path: Path, text: str) -> None:
+    if text:
+        write_atomically(path, text.encode("latin-1"))
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _write_lines(path: Path, lines: Sequence[str]) -> None:
+    write_atomically(path, "".join(f"{line}\n" for line in lines).encode())

@@ -1,0 +1,77 @@
+"""Poetry's own notation for dependencies, as standard requirements."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from .._model.text import dotted
+
+_CLAUSE = re.compile(r"(\^|~=|~|[<>!=]=|[<>=])?\s*([\w.*+!-]+)")
+
+
+def alternatives_in(constraint: str) -> list[SpecifierSet]:
+    """One for each side of a `||`. Raises ValueError."""
+    return [SpecifierSet(",".join(_clauses(part))) for part in re.split(r"\|\|?", constraint)]
+
+
+def _clauses(constraint: str) -> Iterator[str]:
+    for operator, version in _CLAUSE.findall(constraint):
+        if version == "*":
+            continue
+        if operator not in ("^", "~"):
+            is_equality = operator in ("", "=", "==", "!=")
+            yield f"{'==' if operator in ('', '=') else operator}{version if is_equality else version.rstrip('.*')}"
+            continue
+        first = Version(version.rstrip(".*"))
+        # ^ holds the first number that is not zero, and ~ the minor.
+        numbers = first.release
+        held = next((place for place, each in enumerate(numbers) if each), len(numbers) - 1)
+        if operator == "~":
+            held = min(1, len(numbers) - 1)
+        yield f">={first.public},<{dotted([*numbers[:held], numbers[held] + 1])}"
+
+
+def requirement_lines(name: str, dependency: Any, folder: Path) -> Iterator[str]:
+    """`dependency` is a constraint, a table or a list of tables. Raises ValueError, TypeError or AttributeError."""
+    for table in tables_of(dependency):
+        line = f"{name}[{','.join(table['extras'])}]" if table.get("extras") else name
+        if location := _location(table, folder):
+            line += f" @ {location}"
+        else:  # a requirement cannot say "or", and the last alternative is as a rule the newest
+            line += str(alternatives_in(table.get("version", "*"))[-1])
+        markers = " and ".join(f"({marker})" for marker in _markers(table))
+        yield f"{line} ; {markers}" if markers else line
+
+
+def tables_of(dependency: Any) -> list[Mapping[str, Any]]:
+    forms = dependency if isinstance(dependency, list) else [dependency]
+    return [form if isinstance(form, dict) else {"version": form} for form in forms]
+
+
+def _location(table: Mapping[str, Any], folder: Path) -> str:
+    if "path" in table:
+        return str((folder / table["path"]).resolve().as_uri())
+    if "git" not in table:
+        return str(table.get("url", ""))
+    address = re.sub(r"^([\w.-]+@[\w.-]+):", r"ssh://\1/", table["git"].removeprefix("git+"))
+    revision = table.get("rev") or table.get("tag") or table.get("branch")
+    subdirectory = f"#subdirectory={table['subdirectory']}" if "subdirectory" in table else ""
+    return f"git+{address}@{revision}{subdirectory}" if revision else f"git+{address}{subdirectory}"
+
+
+def _markers(table: Mapping[str, Any]) -> Iterator[str]:
+    if table.get("markers"):
+        yield table["markers"]
+    if table.get("platform"):
+        yield f"sys_platform == '{table['platform']}'"
+    if all(ranges := alternatives_in(table.get("python", "*"))):
+        yield " or ".join(" and ".join(sorted(map(_python_marker, each))) for each in ranges)
+
+
+def _python_marker(clause: Any) -> str:
+    variable = "python_full_version" if clause.version.count(".") > 1 else "python_version"
+    return f"{variable} {clause.operator} '{clause.version}'"

@@ -1,0 +1,310 @@
+"""A project: what its pyproject.toml requires, which tool manages it, and its [tool.smartinstall]."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from .._model.errors import UsageError
+from .._model.text import listed
+from .._system.files import as_text, parse_toml, read_bytes
+from . import poetry
+from .branches import LABEL_GROUP, ProjectRecord, read_project_record
+from .options import Option
+from .project_files import ProjectFile, dependencies_in, group_in, project_file, uv_table_of
+
+FILE_NAME = "pyproject.toml"
+UV_PROJECT, POETRY = "uv", "poetry"
+_SIZE_LIMIT = 2**22
+_PYTHONS = tuple(f"3.{minor}" for minor in range(8, 16))  # those that a branch is planned for
+
+
+class MachineEntry(NamedTuple):
+    """One of a team's machines, as it was written."""
+
+    machine: str  # a value for --machine
+    driver: str = ""
+    own_name: str = ""
+
+    @property
+    def name(self) -> str:
+        """That of its group, its label and its lock."""
+        stem = re.split(r"[/\\]", self.machine)[-1].lower().removesuffix(".json")
+        words = self.own_name or (f"{stem}-driver{self.driver}" if self.driver else stem)
+        return re.sub(r"[^a-z0-9]+", "-", words.lower()).strip("-") or "machine"
+
+    def to_toml(self) -> object:
+        table = {"machine": self.machine, "driver": self.driver, "name": self.own_name}
+        return {key: value for key, value in table.items() if value} if self.driver or self.own_name else self.machine
+
+
+@dataclass(frozen=True)
+class Project:
+    path: Path
+    data: bytes
+
+    @classmethod
+    def read(cls, path: Path) -> "Project":
+        return cls(path, read_bytes(path, _SIZE_LIMIT))
+
+    @classmethod
+    def around(cls, folder: Path) -> "Project | None":
+        """In this folder or the nearest above it."""
+        paths = (each / FILE_NAME for each in (folder, *folder.parents))
+        return next((cls.read(path) for path in paths if path.is_file()), None)
+
+    @property
+    def folder(self) -> Path:
+        return self.path.absolute().parent
+
+    @cached_property
+    def document(self) -> Mapping[str, Any]:
+        return parse_toml(self.data, self.path)
+
+    def table(self, *keys: str) -> Mapping[str, Any]:
+        """Empty if it is not there."""
+        table = self.document
+        for depth, key in enumerate(keys, 1):
+            table = table.get(key, {})
+            if not isinstance(table, dict):
+                raise UsageError(f"{self.path}: {'.'.join(keys[:depth])} must be a table")
+        return table
+
+    @contextmanager
+    def reading(self, part: str) -> Iterator[None]:
+        """A value of the wrong type or form becomes an error that names the part."""
+        try:
+            yield
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise UsageError(f"{self.path}: cannot read {part} ({error})") from None
+
+    # [tool.smartinstall]
+
+    @cached_property
+    def _settings(self) -> Mapping[str, Any]:
+        table = self.table("tool", "smartinstall")
+        if table.get("format", 1) != 1:
+            raise UsageError(f"{self.path}: the format of [tool.smartinstall] needs a newer smartinstall")
+        if unknown := table.keys() - {"format", "machines", "label", "rewrite"}:
+            raise UsageError(
+                f"{self.path}: [tool.smartinstall] takes machines and label, not {listed(sorted(unknown))}"
+            )
+        return table
+
+    @property
+    def machines(self) -> list[MachineEntry]:
+        entries = self._settings.get("machines", [])
+        tables = [each if isinstance(each, dict) else {"machine": each} for each in entries] if entries else []
+        is_valid = isinstance(entries, list) and all(
+            isinstance(each.get("machine"), str) and each.keys() <= {"machine", "driver", "name"} for each in tables
+        )
+        if not is_valid:
+            example = '["m2", "cpu", { machine = "a100", driver = "550", name = "cluster" }]'
+            raise UsageError(f"{self.path}: tool.smartinstall.machines must be a list such as {example}")
+        return [MachineEntry(*(str(each.get(key, "")) for key in ("machine", "driver", "name"))) for each in tables]
+
+    @property
+    def uses_label(self) -> bool:
+        label = self._settings.get("label", True)
+        if not isinstance(label, bool):
+            raise UsageError(f"{self.path}: tool.smartinstall.label must be true or false")
+        return label
+
+    @cached_property
+    def record(self) -> ProjectRecord | None:
+        """What an earlier rewrite wrote."""
+        table = self._settings.get("rewrite")
+        return None if table is None else read_project_record(table, str(self.path))
+
+    # The tool and the Python
+
+    @property
+    def tool(self) -> str:
+        """uv, poetry, pdm or pixi. A lock file counts for more than a table, which may be only the build's."""
+        if self.record:
+            return self.record.tool
+        locked = [name for name in (UV_PROJECT, POETRY, "pdm", "pixi") if (self.folder / f"{name}.lock").is_file()]
+        if locked:
+            return locked[0]
+        poetry_keys = self.table("tool", POETRY).keys()
+        is_poetrys = "poetry" in str(self.table("build-system").get("build-backend")) or poetry_keys
+        if poetry_keys & {"dependencies", "group", "source"} or (is_poetrys and not uv_table_of(self.document)):
+            return POETRY
+        return "pixi" if self.table("tool", "pixi") and not uv_table_of(self.document) else UV_PROJECT
+
+    @cached_property
+    def python_ranges(self) -> list[SpecifierSet]:
+        with self.reading("which Pythons it takes"):
+            standard = SpecifierSet(self.table("project").get("requires-python", ""))
+            own = self.table("tool", POETRY, "dependencies").get("python", "*")
+            return [standard & each for each in poetry.alternatives_in(own)]
+
+    def allows_python(self, python: str) -> bool:
+        """Whether it takes any release of this minor."""
+        releases = [f"{python.rstrip('t')}.{patch}" for patch in range(40)]
+        return any(any(allowed.filter(releases)) for allowed in self.python_ranges)
+
+    @property
+    def pythons(self) -> list[str]:
+        return list(filter(self.allows_python, _PYTHONS))
+
+    # Requirements
+
+    @property
+    def name(self) -> str:
+        return canonicalize_name(str(self.table("project").get("name") or self.table("tool", POETRY).get("name", "")))
+
+    @property
+    def extras(self) -> list[str]:
+        names = [*self.table("project", "optional-dependencies"), *self.table("tool", POETRY, "extras")]
+        return list(dict.fromkeys(map(canonicalize_name, names)))
+
+    @property
+    def groups(self) -> list[str]:
+        """Without those of an earlier rewrite."""
+        names = [*self.table("dependency-groups"), *self.table("tool", POETRY, "group")]
+        if "dev-dependencies" in {*uv_table_of(self.document), *self.table("tool", POETRY)}:
+            names.append("dev")
+        ours = {key.rpartition(".")[2] for key in self.record.keys if "sources" not in key} if self.record else set()
+        return [name for name in dict.fromkeys(map(canonicalize_name, names)) if name not in ours]
+
+    @property
+    def default_groups(self) -> list[str]:
+        """Those that its tool installs unasked."""
+        if self.tool == POETRY:
+            tables = self.table("tool", POETRY, "group")
+            optional = {
+                canonicalize_name(name) for name in tables if self.table("tool", POETRY, "group", name).get("optional")
+            }
+            return [name for name in self.groups if name not in optional]
+        named = uv_table_of(self.document).get("default-groups", ["dev"])
+        with self.reading("tool.uv.default-groups"):
+            return [name for name in self.groups if named == "all" or name in map(canonicalize_name, named)]
+
+    @property
+    def conflicts(self) -> list[list[tuple[str, str]]]:
+        """uv's sets of extras and groups that exclude each other. Each member is a kind and a name."""
+        with self.reading("tool.uv.conflicts"):
+            return [
+                [
+                    (kind, canonicalize_name(each[kind]))
+                    for each in members
+                    for kind in ("extra", "group")
+                    if kind in each
+                ]
+                for members in uv_table_of(self.document).get("conflicts", [])
+            ]
+
+    def requirements(self, extras: Collection[str] = (), groups: Collection[str] = ()) -> list[ProjectFile]:
+        """Its dependencies, with these extras and groups, as items for a request."""
+        for kind, wanted, known in (("extra", extras, self.extras), ("group", groups, self.groups)):
+            if unknown := [name for name in wanted if canonicalize_name(name) not in known]:
+                raise UsageError(f"{self.path} has no {kind} {listed(unknown, 'or')}")
+        files, extras = [], set(map(canonicalize_name, extras))
+        for group in map(canonicalize_name, groups):
+            # A group includes extras by requiring the project itself.
+            lines = [each for file in self._group(group) for each in file.requirements]
+            extras.update(
+                canonicalize_name(extra) for each in lines if each.name == self.name for extra in each.req.extras
+            )
+            files.append(self._file(Option("--group", group), (each.text for each in lines if each.name != self.name)))
+        return [self._dependencies(sorted(extras)), *files]
+
+    def _dependencies(self, extras: Collection[str]) -> ProjectFile:
+        option, standard = Option("--requirement", str(self.path)), self.table("project")
+        own = self.table("tool", POETRY, "dependencies")
+        if not own or "dependencies" in standard:
+            has_package = standard or "build-system" in self.document
+            return dependencies_in(self.document, option, self.path, extras) if has_package else self._file(option, ())
+        with self.reading("tool.poetry.extras"):
+            by_extra = {canonicalize_name(name): names for name, names in self.table("tool", POETRY, "extras").items()}
+            wanted = {canonicalize_name(name) for extra in extras for name in by_extra.get(extra, ())}
+        chosen = {
+            name: [
+                each
+                for each in poetry.tables_of(value)
+                if not each.get("optional") or canonicalize_name(name) in wanted
+            ]
+            for name, value in own.items()
+            if name != "python"
+        }
+        with self.reading("project.optional-dependencies"):
+            optional = self.table("project", "optional-dependencies").items()
+            lines = [line for name, lines in optional if canonicalize_name(name) in extras for line in lines]
+        return self._file(option, [*self._from_poetry(chosen), *lines])
+
+    def _group(self, group: str) -> Iterator[ProjectFile]:
+        option = Option("--group", group)
+        is_old_dev = group == "dev" and "dev-dependencies" in uv_table_of(self.document)
+        if is_old_dev or group in map(canonicalize_name, self.table("dependency-groups")):
+            yield group_in(self.document, option, self.path, group)
+        for path, table in self.poetry_dependency_tables():
+            name = canonicalize_name(path[1]) if path[0] == "group" else path[0].removesuffix("-dependencies")
+            if name == group:
+                yield self._file(option, self._from_poetry(table))
+
+    def poetry_dependency_tables(self) -> Iterator[tuple[tuple[str, ...], Mapping[str, Any]]]:
+        """Each with its place below [tool.poetry]."""
+        groups = (
+            ("group", name, "dependencies") for name in self.table("tool", POETRY, "group") if name != LABEL_GROUP
+        )
+        for path in (("dependencies",), ("dev-dependencies",), *groups):
+            yield path, self.table("tool", POETRY, *path)
+
+    def _from_poetry(self, table: Mapping[str, Any]) -> list[str]:
+        lines: list[str] = []
+        for name, dependency in table.items():
+            with self.reading(f"the dependency {name}"):
+                lines += poetry.requirement_lines(name, dependency, self.folder)
+        return lines
+
+    def _file(self, option: Option, lines: Iterable[str]) -> ProjectFile:
+        return project_file(option, self.path, lines, self.document)
+
+    @property
+    def index_options(self) -> list[str]:
+        """uv's options for finding packages where the project's tool does."""
+        if self.tool != POETRY:
+            return [f"--project={self.folder}"]
+        with self.reading("tool.poetry.source"):
+            sources = [each for each in self.poetry_sources if "url" in each and not is_our_index(each)]
+            primary = [each for each in sources if each.get("priority", "primary") in ("primary", "default")]
+            # A primary source takes PyPI's place, unless PyPI is listed too.
+            main = [] if any(each["name"].lower() == "pypi" for each in self.poetry_sources) else primary[-1:]
+        return [
+            "--no-config",
+            "--index-strategy=unsafe-best-match",
+            *(f"--default-index={each['url']}" if each in main else f"--index={each['url']}" for each in sources),
+        ]
+
+    @property
+    def poetry_sources(self) -> list[Mapping[str, Any]]:
+        sources = self.table("tool", POETRY).get("source", [])
+        if not isinstance(sources, list) or not all(isinstance(each, dict) for each in sources):
+            raise UsageError(f"{self.path}: tool.poetry.source must be a list of tables")
+        return sources
+
+
+def is_our_index(table: Any) -> bool:
+    return isinstance(table, dict) and str(table.get("name", "")).startswith("smartinstall-")
+
+
+def is_project_file(path: Path) -> bool:
+    return path.name.lower() == FILE_NAME
+
+
+def pinned_python(folder: Path) -> str:
+    """The minor in a `.python-version`, as 3.12. Empty if there is none."""
+    path = folder / ".python-version"
+    try:
+        text = as_text(read_bytes(path, _SIZE_LIMIT)) if path.is_file() else ""
+    except ValueError:
+        raise UsageError(f"{path} is not text") from None
+    found = re.search(r"^[^#\n]*?(?<![\d.])(3\.\d+)", text, re.M)
+    return found[1] if found else ""

@@ -1,0 +1,180 @@
+"""Add to a TOML file and take out again, leaving every other byte as it is.
+
+tomlkit moves tables that are out of order, such as two `[[tool.x]]` with another table between them. So the file is
+cut at its headers, tomlkit edits one section at a time, and new sections go at the end.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import tomlkit
+
+from .._model.errors import UsageError
+from .._system.files import encoding_of, parse_toml
+
+KeyPath = tuple[str, ...]
+
+_OURS = "  # added by smartinstall"
+_HEADER = re.compile(r"^(?:[ \t]*(?:#.*)?\r?\n)*(?P<header>[ \t]*\[.*)", re.M)  # with the comments above it
+
+
+@dataclass
+class _Section:
+    path: KeyPath  # empty for what comes before the first header
+    head: str  # up to the end of the header's line
+    body: str
+    is_array_item: bool = False
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return _parse(self.body)
+
+
+class TomlEditor:
+    def __init__(self, data: bytes, *, marked: bool = True) -> None:
+        """`data` must be valid TOML. A new section that is `marked` says that it is ours, and goes when it is empty."""
+        self._comment = _OURS if marked else ""
+        self._encoding = encoding_of(data)
+        text = data.decode(self._encoding)
+        self._mark = "\ufeff" if text.startswith("\ufeff") else ""
+        self._uses_crlf = 0 < text.count("\r\n") == text.count("\n")
+        text = text.removeprefix(self._mark)
+        if self._uses_crlf:
+            text = text.replace("\r\n", "\n")
+        self._lacks_last_newline = bool(text) and not text.endswith("\n")
+        self._sections = list(_split(f"{text}\n" if self._lacks_last_newline else text))
+
+    def to_bytes(self) -> bytes:
+        text = "".join(section.head + section.body for section in self._sections)
+        if self._lacks_last_newline:
+            text = text.removesuffix("\n")
+        return (self._mark + (text.replace("\n", "\r\n") if self._uses_crlf else text)).encode(self._encoding)
+
+    def set(self, path: KeyPath, value: object) -> None:
+        section = self._home_of(path) or self._add_section(path[:-1])
+        document = tomlkit.parse(section.body)
+        table: Any = document
+        for key in path[len(section.path) : -1]:
+            if key not in table:
+                table[key] = tomlkit.inline_table()
+            table = table[key]
+        table[path[-1]] = _styled(value, may_break=table is document)
+        section.body = tomlkit.dumps(document)
+
+    def append(self, path: KeyPath, item: object) -> None:
+        """To an array, which is made if need be. A table gets a `[[header]]`, unless the array is written inline."""
+        section = self._home_of(path)
+        if section and value_at(section.values, path[len(section.path) :]) is not None:
+            document = tomlkit.parse(section.body)
+            value_at(document, path[len(section.path) :]).append(_styled(item, may_break=False))
+            section.body = tomlkit.dumps(document)
+        elif isinstance(item, dict) and not (section and section.path != path[:-1]):
+            body = tomlkit.document()
+            for key, value in item.items():
+                body[key] = _styled(value)
+            self._add_section(path, is_array_item=True).body = tomlkit.dumps(body)
+        else:
+            self.set(path, [item])
+
+    def remove(self, path: KeyPath) -> None:
+        """A key or a table, if it is there."""
+        self._sections = [section for section in self._sections if section.path[: len(path)] != path]
+        section = self._home_of(path)
+        if section is None or value_at(section.values, inner := path[len(section.path) :]) is None:
+            return
+        document = tomlkit.parse(section.body)
+        while inner:
+            parent = value_at(document, inner[:-1])
+            del parent[inner[-1]]
+            inner = () if parent else inner[:-1]  # an inline table that is left empty goes too
+        section.body = tomlkit.dumps(document)
+        if _OURS in section.head and not section.body.strip():
+            self._sections.remove(section)
+
+    def remove_items(self, path: KeyPath, is_unwanted: Callable[[Any], bool]) -> None:
+        self._sections = [
+            section
+            for section in self._sections
+            if not (section.is_array_item and section.path == path and is_unwanted(section.values))
+        ]
+        section = self._home_of(path)
+        items = value_at(section.values, path[len(section.path) :]) if section else None
+        if section and isinstance(items, list):
+            document = tomlkit.parse(section.body)
+            for place in reversed([place for place, item in enumerate(items) if is_unwanted(item)]):
+                del value_at(document, path[len(section.path) :])[place]
+            section.body = tomlkit.dumps(document)
+
+    def _home_of(self, path: KeyPath) -> _Section | None:
+        """The section in which this key is written, or has to be."""
+        for section in sorted(self._sections, key=lambda each: -len(each.path)):
+            depth = len(section.path)
+            is_above = depth < len(path) and path[:depth] == section.path and not section.is_array_item
+            if is_above and (depth == len(path) - 1 or _holds_parent(section, path)):
+                return section
+        return None
+
+    def _add_section(self, path: KeyPath, *, is_array_item: bool = False) -> _Section:
+        name = ".".join(path)
+        header = f"[[{name}]]" if is_array_item else f"[{name}]"
+        self._sections.append(_Section(path, f"\n{header}{self._comment}\n", "", is_array_item))
+        return self._sections[-1]
+
+
+def value_at(document: Any, path: KeyPath) -> Any:
+    """None if it is not there."""
+    for key in path:
+        document = document.get(key) if isinstance(document, Mapping) else None
+    return document
+
+
+def _holds_parent(section: _Section, path: KeyPath) -> bool:
+    """Whether the key's table is written in it, with dotted keys or inline, so that no header may name that table."""
+    if value_at(section.values, path[len(section.path) : -1]) is not None:
+        return True
+    if path[len(section.path)] not in section.values:
+        return False
+    try:
+        _parse(f"{section.head}{section.body}[{'.'.join(path[:-1])}]\n")
+    except UsageError:
+        return True
+    return False
+
+
+def _parse(text: str) -> dict[str, Any]:
+    return parse_toml(text.encode(), "a part of the file")
+
+
+def _split(text: str) -> Iterator[_Section]:
+    section, start = _Section((), "", ""), 0
+    for found in _HEADER.finditer(text):
+        # Inside a string or an array, a line only looks like a header. Then what comes before it does not parse.
+        with suppress(UsageError):
+            _parse(text[start : found.start()])
+            path: KeyPath = ()
+            table: Any = _parse(found["header"].rstrip("\r"))
+            while isinstance(table, dict) and table:
+                ((key, table),) = table.items()
+                path += (key,)
+            section.body = text[start : found.start()]
+            yield section
+            start = found.end() + 1
+            section = _Section(path, text[found.start() : start], "", isinstance(table, list))
+    section.body = text[start:]
+    yield section
+
+
+def _styled(value: object, *, may_break: bool = True) -> Any:
+    """Tables inline, and a long array with an item on each line."""
+    if isinstance(value, dict):
+        table = tomlkit.inline_table()
+        table.update({key: _styled(each, may_break=False) for key, each in value.items()})
+        return table
+    if isinstance(value, list):
+        array = tomlkit.array()
+        array.extend(_styled(each, may_break=False) for each in value)
+        return array.multiline(may_break and len(array.as_string()) > 80)
+    return value

@@ -1,0 +1,97 @@
+"""The pylock.toml files that smartinstall writes: one for each machine, with a record of how it was planned."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from packaging.markers import Marker
+from packaging.pylock import Package, PackageArchive, PackageSdist, PackageWheel, Pylock
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from .._catalog.wheel_tags import system_marker
+from .._model.urls import local_path
+from .._system.files import read_toml, relative_path
+from .branches import FORMAT, Branch, LockRecord, read_lock_record
+from .pylock import parse_lock
+from .rewrite_header import digest
+
+_File = TypeVar("_File", PackageWheel, PackageSdist, PackageArchive)
+
+
+class WrittenLock(NamedTuple):
+    path: Path
+    lock: Pylock
+    record: LockRecord
+
+    @property
+    def versions(self) -> dict[str, Version]:
+        return {package.name: package.version for package in self.lock.packages if package.version}
+
+    @property
+    def was_edited(self) -> bool:
+        return self.record.written != _digest_of(self.lock)
+
+
+def lock_path(folder: Path, name: str) -> Path:
+    return folder / f"pylock.{name}.toml"
+
+
+def read_written_lock(path: Path) -> WrittenLock | None:
+    """None if there is no such file, or another tool wrote it."""
+    document = read_toml(path) if path.is_file() else {}
+    tools = document.get("tool")
+    if not isinstance(tools, dict) or "smartinstall" not in tools:
+        return None
+    record = read_lock_record(tools["smartinstall"], str(path))
+    return WrittenLock(path, parse_lock(document, str(path)), record)
+
+
+def written_locks_in(folder: Path) -> list[WrittenLock]:
+    return list(filter(None, map(read_written_lock, sorted(folder.glob("pylock*.toml")))))
+
+
+def render_lock(packages: Sequence[Package], branch: Branch, record: Mapping[str, object], folder: Path) -> bytes:
+    """`record` is added to [tool.smartinstall]. Local files are named as seen from `folder`."""
+    import tomlkit
+
+    from .toml_editor import TomlEditor
+
+    machine = branch.target.machine
+    lock = Pylock(
+        lock_version=Version("1.0"),
+        environments=[Marker(system_marker(machine))],
+        requires_python=SpecifierSet(f"=={machine.python.rstrip('t')}.*"),
+        created_by="smartinstall",
+        packages=[_seen_from(folder, package) for package in sorted(packages, key=lambda each: each.name)],
+    )
+    lock.validate()
+    document = dict(lock.to_dict())
+    tables = document.pop("packages")
+    editor = TomlEditor(tomlkit.dumps(document if tables else {**document, "packages": []}).encode(), marked=False)
+    for table in tables:
+        editor.append(("packages",), table)
+    for key, value in {"format": FORMAT, **branch.to_table(), **record, "written": _digest_of(lock)}.items():
+        editor.set(("tool", "smartinstall", key), value)
+    return editor.to_bytes()
+
+
+def _digest_of(lock: Pylock) -> str:
+    return digest(json.dumps(lock.to_dict()["packages"], sort_keys=True, default=str))
+
+
+def _seen_from(folder: Path, package: Package) -> Package:
+    def located(file: _File) -> _File:
+        path = local_path(file.url or "")
+        return replace(file, url=None, path=relative_path(path, folder)) if path else file
+
+    directory = package.directory
+    return replace(
+        package,
+        wheels=package.wheels and list(map(located, package.wheels)),
+        sdist=package.sdist and located(package.sdist),
+        archive=package.archive and located(package.archive),
+        directory=directory and replace(directory, path=relative_path(Path(directory.path), folder)),
+    )

@@ -1,0 +1,223 @@
+"""Fetch whole files: by ranges over several connections, going on after a break, and checked against their hashes."""
+
+import shutil
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from .._model.errors import IndexFailure, SmartinstallError
+from .._model.releases import Link
+from .._model.urls import local_path
+from .host_queues import HostQueues, Stopped
+from .http import TRANSIENT_STATUSES, Broken, Http, Stream
+from .partial_file import PartialFile, Piece, RemoteFile, hash_of
+from .ranges import parse_content_range
+
+_T = TypeVar("_T")
+_TRIES = 5  # in a row, with nothing gained
+_FIRST_PAUSE_SECONDS = 0.2
+
+
+class WrongHash(SmartinstallError):
+    def __init__(self, link: Link, found: str) -> None:
+        hints = [f"Expected {link.sha256}", f"Got      {found}", "It was changed or damaged, and has been deleted."]
+        super().__init__(f"{link.filename} does not have the SHA-256 that it should", hints)
+
+
+class _StartAgain(IndexFailure):
+    """What has arrived of a file is of no use."""
+
+    def __init__(self, file: PartialFile, reason: str, *, without_ranges: bool = False) -> None:
+        super().__init__(file.remote.link.url, reason)
+        self.without_ranges = without_ranges
+
+
+class Downloader:
+    """Raises IndexFailure, WrongHash, or OSError for the disk. After that it cannot be used again."""
+
+    def __init__(self, http: Callable[[], Http]) -> None:
+        self._http, self._queues = http, HostQueues()
+
+    def ask_about(self, links: Iterable[Link]) -> dict[Link, RemoteFile]:
+        """Each file's size, at the cost of a request for its first byte."""
+        found = dict.fromkeys(links, RemoteFile(Link("", ""), None))
+
+        def ask(link: Link) -> None:
+            found[link] = self._describe(link)
+
+        self._queues.run(((link.url, partial(ask, link)) for link in found), lambda: None)
+        return found
+
+    def _describe(self, link: Link) -> RemoteFile:
+        if path := local_path(link.url):
+            return RemoteFile(link, path.stat().st_size)
+
+        def from_answer(answer: Stream) -> RemoteFile:
+            span = parse_content_range(answer.headers) if answer.status == 206 else None
+            if span:
+                answer.read()  # which leaves the connection fit for the next request
+                return RemoteFile(link, span.file_size, has_ranges=True, validator=_validator(answer))
+            if answer.status in (401, 404, 410):
+                raise IndexFailure(link.url, f"HTTP {answer.status}")
+            return RemoteFile(link, _length(answer) if answer.status == 200 else None)  # any status may refuse a range
+
+        return self._request(link.url, lambda: "0-0", from_answer)
+
+    def fetch(
+        self, files: Mapping[Path, RemoteFile], scratch: Path, on_progress: Callable[[int], object]
+    ) -> dict[Path, str]:
+        """Put each file at its path, whole or not at all. Returns their SHA-256.
+
+        Unfinished ones stay in `scratch`, which must be on the same disk. `on_progress` gets the bytes so far.
+        """
+        hashes: dict[Path, str] = {}
+        current = {path: partial_file_for(remote, scratch) for path, remote in files.items()}
+
+        def tick() -> None:
+            on_progress(sum(file.received for file in current.values()))
+
+        tick()
+        for is_last_round in (False, True):
+            waiting = {path: file for path, file in current.items() if path not in hashes}
+            spoiled = self._fetch_round(waiting, hashes, tick)
+            for path, why in spoiled.items():
+                current[path].discard()
+                if is_last_round:
+                    raise IndexFailure(files[path].link.url, why.reason)
+                remote = self._describe(files[path].link)
+                remote = remote._replace(has_ranges=remote.has_ranges and not why.without_ranges)
+                current[path] = partial_file_for(remote, scratch)
+        tick()
+        return hashes
+
+    def _fetch_round(
+        self, files: Mapping[Path, PartialFile], hashes: dict[Path, str], tick: Callable[[], object]
+    ) -> dict[Path, _StartAgain]:
+        """Adds to `hashes`, and returns the files that have to be started again."""
+        spoiled: dict[Path, _StartAgain] = {}
+        unfinished, counting = {path: len(file.pieces) for path, file in files.items()}, threading.Lock()
+
+        def fetch_piece(path: Path, piece: Piece) -> None:
+            try:
+                if path in spoiled:
+                    return
+                if not piece.is_complete:
+                    self._fill(files[path], piece)
+                with counting:
+                    unfinished[path] -= 1
+                    is_last = not unfinished[path]
+                if is_last:
+                    hashes[path] = _finish(files[path], path)
+                else:
+                    files[path].save()
+            except _StartAgain as why:
+                spoiled[path] = why
+
+        tasks = []
+        for path, file in sorted(files.items(), key=lambda item: -(item[1].remote.size or 0)):
+            file.create()
+            tasks += [(file.remote.link.url, partial(fetch_piece, path, piece)) for piece in file.pieces]
+        try:
+            self._queues.run(tasks, tick)
+        finally:
+            for file in files.values():
+                file.save()
+        return spoiled
+
+    def _fill(self, file: PartialFile, piece: Piece) -> None:
+        remote = file.remote
+        if source := local_path(remote.link.url):
+            shutil.copyfile(source, file.path)
+            piece.received = remote.size or 0
+            return
+
+        def missing_range() -> str:
+            if not remote.has_ranges or piece.length is None:
+                piece.received = 0
+                return ""
+            return f"{piece.start + piece.received}-{piece.start + piece.length - 1}"
+
+        def write(answer: Stream) -> None:
+            _check_answer(answer, file, piece)
+            with file.path.open("r+b" if remote.has_ranges else "wb") as output:
+                output.seek(piece.start + piece.received)
+                while block := answer.read():
+                    if self._queues.stopping.is_set():
+                        raise Stopped
+                    if piece.length is not None and piece.received + len(block) > piece.length:
+                        raise _StartAgain(file, "it sent more than it said", without_ranges=True)
+                    output.write(block)
+                    output.flush()  # before it counts as received
+                    piece.received += len(block)
+            if piece.length is not None and not piece.is_complete:
+                raise Broken(remote.link.url, "the connection broke")
+
+        self._request(remote.link.url, missing_range, write)
+
+    def _request(self, url: str, byte_range: Callable[[], str], read: Callable[[Stream], _T]) -> _T:
+        """Ask until `read` succeeds. A try that shortens the range does not count as a failure."""
+        failures, asked = 0, byte_range()
+        while True:
+            pause = _FIRST_PAUSE_SECONDS * 2**failures
+            with self._queues.host_of(url).connection() as slow_down:
+                if self._queues.stopping.is_set():
+                    raise Stopped
+                try:
+                    with self._http().open(url, asked) as answer:
+                        if answer.status not in TRANSIENT_STATUSES:
+                            return read(answer)
+                        if answer.status == 429:
+                            slow_down()
+                        failure = Broken(url, f"HTTP {answer.status}")
+                        pause = max(pause, answer.retry_after)
+                except Broken as error:
+                    failure = error
+            before, asked = asked, byte_range()
+            failures = failures + 1 if asked == before else 0
+            if failures == _TRIES:
+                raise failure
+            self._queues.stopping.wait(pause if failures else 0)
+
+
+def partial_file_for(remote: RemoteFile, scratch: Path) -> PartialFile:
+    # Two indexes may have different files of one name.
+    return PartialFile(remote, scratch / f"{remote.link.sha256[:16]}{remote.link.filename}.part")
+
+
+def _check_answer(answer: Stream, file: PartialFile, piece: Piece) -> None:
+    remote = file.remote
+    if answer.status in (401, 403, 404, 410) or (answer.status != 200 and not remote.has_ranges):
+        raise IndexFailure(remote.link.url, f"HTTP {answer.status}")
+    if not remote.has_ranges:
+        size = _length(answer)
+    else:
+        span = parse_content_range(answer.headers) if answer.status == 206 else None
+        if span is None or span.first != piece.start + piece.received:
+            raise _StartAgain(file, "it did not send the part that was asked for", without_ranges=True)
+        size = span.file_size
+    # The servers of one CDN may disagree on the validator, so it counts only where there is no hash.
+    has_changed = remote.has_ranges and not remote.link.sha256 and _validator(answer) != remote.validator
+    if has_changed or (None not in (size, remote.size) and size != remote.size):
+        raise _StartAgain(file, "it changed while it was being downloaded", without_ranges=has_changed)
+
+
+def _finish(file: PartialFile, destination: Path) -> str:
+    link, found = file.remote.link, hash_of(file.path)
+    if link.sha256 and found != link.sha256.lower():
+        if file.is_resumed:  # a crash may have cost what an earlier run took for written
+            raise _StartAgain(file, "its hash is wrong")
+        file.discard()
+        raise WrongHash(link, found)
+    file.move_to(destination)
+    return found
+
+
+def _validator(answer: Stream) -> str:
+    return answer.headers.get("ETag") or answer.headers.get("Last-Modified", "")
+
+
+def _length(answer: Stream) -> int | None:
+    length = answer.headers.get("Content-Length", "")
+    return int(length) if length.isascii() and length.isdigit() and len(length) < 19 else None
