@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from .._catalog.catalog import Catalog, load_catalog
 from .._formats.options import PIP, UV, InstallOptions, Tool
+from .._machine.model import Target
 from .._model.errors import NoBuildError, ProofError, UsageError
 from .._model.text import listed
 from .._resolve.resolution import Resolution
@@ -81,6 +82,12 @@ class Resolved(NamedTuple):
     resolution: Resolution
 
 
+class Planned(NamedTuple):
+    """The builds are chosen for a machine on which nothing is installed now."""
+
+    resolution: Resolution
+
+
 class Progress(NamedTuple):
     """Something is done, such as a test computation."""
 
@@ -106,7 +113,7 @@ class Finished(NamedTuple):
     steps: Sequence[Resolved]  # one for each installer that got as far as a plan
 
 
-Event = Started | Resolved | Progress | Caution | Downloading | Finished
+Event = Started | Resolved | Planned | Progress | Caution | Downloading | Finished
 
 
 @contextmanager
@@ -135,6 +142,7 @@ class Context:
     catalog: Catalog
     on_event: Callable[[Event], None] = _ignore
     invocation: tuple[str, ...] = ()  # the command line after `smartinstall`, without the settings, for advice
+    target: Target | None = None  # the machine, where the caller has settled that in place of the settings
 
     @classmethod
     def load(cls, settings: Settings, on_event: Callable[[Event], None] = _ignore) -> Context:
@@ -147,7 +155,11 @@ class Context:
     @property
     def writes_files(self) -> bool:
         """Whether the plan is written down, for an installer to carry out with no smartinstall at hand."""
-        return self.invocation[:1] in (("rewrite",), ("lock",), ("download",))
+        return self.invocation[:1] == ("rewrite",) or self.needs_every_package
+
+    @property
+    def needs_every_package(self) -> bool:
+        return self.invocation[:1] in (("lock",), ("download",))
 
     @property
     def is_for_conda(self) -> bool:

@@ -76,6 +76,8 @@ class Checker:
         raise refusal_with(context, NoBuildError(refusal.message, hints), list(ways_out))
 
     def _with_unchecked_warning(self, resolution: Resolution) -> Resolution:
+        if self._context.needs_every_package:  # and so goes on to read those
+            return resolution
         said = resolution.unread if self._client.offline else ()
         names = listed((name for name in resolution.unchecked if name not in said), at_most=8)
         warnings = [f"The requirements of {names} could not be read, and are unchecked"] if names else []

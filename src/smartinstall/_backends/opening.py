@@ -13,7 +13,6 @@ from .._machine.detect import host
 from .._machine.model import Target
 from .._machine.target import find_target, restrict_to_environment
 from .._model.errors import UsageError
-from .._system.settings import Settings
 from .base import Context
 from .indexes import credentials_for, fetch_file
 from .installer import Installer
@@ -60,7 +59,7 @@ def open_wheel_backend(
     """Look at the environment and the machine. No index is asked until `resolve`."""
     installer = open_installer(context, request.options, variables)
     dry_run = dry_run or bool(installer.options.with_effect(Effect.CHANGES_NOTHING))
-    target = _find_target(context.settings, installer.environment, dry_run=dry_run)
+    target = _find_target(context, installer.environment, dry_run=dry_run)
     backend = WheelBackend(
         context=context,
         request=request,
@@ -79,7 +78,7 @@ def open_wheel_backend(
 def open_for_new_environment(context: Context, request: Request, target: Target | None = None) -> WheelBackend:
     """To plan for an empty environment on `target`, or else on the machine that the settings name."""
     installer = open_installer(context, request.options)
-    target = target or _find_target(context.settings, installer.environment, dry_run=True)
+    target = target or _find_target(context, installer.environment, dry_run=True)
     return WheelBackend(
         context=context,
         request=request,
@@ -91,14 +90,21 @@ def open_for_new_environment(context: Context, request: Request, target: Target 
     )
 
 
-def _find_target(settings: Settings, environment: Environment, *, dry_run: bool) -> Target:
-    target, here = find_target(settings, environment.interpreter), host(environment.interpreter)
+def _find_target(context: Context, environment: Environment, *, dry_run: bool) -> Target:
+    settings, here = context.settings, host(environment.interpreter)
+    is_settled = context.target and context.target.declared  # a detected one has yet to get the environment's Python
+    target = context.target if context.target and is_settled else find_target(settings, environment.interpreter)
     same_system = (target.machine.os, target.machine.arch) == (here.os, here.arch)
     if dry_run and _VERSION.fullmatch(settings.python):
         return with_version_named(target, settings.python)
     if target.declared and (not dry_run or (settings.python and same_system)):
         return restrict_to_environment(target, here)
     return target
+
+
+def version_named(python: str) -> str:
+    """`python` if it is a version such as 3.11, and empty for a path or a command."""
+    return python if _VERSION.fullmatch(python) else ""
 
 
 def with_version_named(target: Target, python: str) -> Target:

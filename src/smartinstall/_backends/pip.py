@@ -17,7 +17,7 @@ from .._formats.options import PIP, Command, Option, find_spec
 from .._model.errors import SmartinstallError, UsageError
 from .._model.releases import python_allowed
 from .._system.cache import Cache, stamp
-from .._system.process import capture
+from .._system.process import capture, run
 from .installer import Installer
 
 
@@ -127,6 +127,12 @@ class Pip(Installer):
         if verb == "uninstall":
             command.append("--yes")
         return command
+
+    def build_wheel(self, location: str, folder: Path) -> Path | None:
+        """Into an empty folder. None if the build fails, which pip then explains."""
+        options = [option.argument for option in self.options.passed_to(Command.READ_PROJECT)]
+        command = [*self.command("wheel"), *options, "--no-deps", f"--wheel-dir={folder}", "--", location]
+        return None if run(command, env=self.variables) else next(folder.glob("*.whl"), None)
 
     def _program(self) -> list[str]:
         """The environment's own pip, or ours, or for a Python too old for ours the one that it bundles."""

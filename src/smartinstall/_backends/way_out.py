@@ -43,7 +43,8 @@ def _in_words(way: WayOut, *, is_first: bool) -> Iterator[str]:
 def _commands(context: Context, way: WayOut) -> tuple[str, ...]:
     """This run's own command, changed. None if it takes a driver, which no command of ours installs."""
     settings = context.settings
-    if way.driver or not context.invocation:
+    is_for_project = context.invocation[:1] == ("rewrite",) and context.invocation[1].lower().endswith(".toml")
+    if way.driver or not context.invocation or (way.changes and is_for_project):  # whose own lines we never change
         return ()
     options: dict[str, object] = {"relax": bool(way.changes)}
     if way.on_cpu:

@@ -89,6 +89,11 @@ class WheelBackend:
         return (machine.os, machine.arch, machine.python) == (here.os, here.arch, here.python)
 
     @property
+    def installs_outside_environment(self) -> bool:
+        is_own = list(self.installer.own_folders) == list(self.environment.site_folders)
+        return not is_own or bool(self.options.with_effect(Effect.INSTALLS_ELSEWHERE))
+
+    @property
     def markers(self) -> Mapping[str, str]:
         if self.environment_suits_target and not self.for_new_environment:
             return self.environment.markers
@@ -112,7 +117,7 @@ class WheelBackend:
         """
         inputs = self._resolver_input(earlier)
         # Pages are kept for ten minutes, but an upgrade, a refusal or "not found" may not rest on an old one.
-        refresh = self.options.has("--upgrade") or bool(self.rules.upgraded)
+        refresh = self.options.has("--upgrade") or bool(self.options.upgraded_packages)
         while True:
             with self.open_planner(refresh=refresh) as planner:
                 if resolution := self._resolve_on(planner, inputs, check=check, advise=advise):

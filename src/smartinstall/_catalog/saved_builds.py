@@ -1,7 +1,8 @@
 """A build as a lock or a project records it, with enough to tell later, and with no index, where it runs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from packaging.version import Version
@@ -52,7 +53,12 @@ class SavedBuild(NamedTuple):
         return {key: value for key, value in table.items() if value}
 
 
-def restore_leads(saved: Iterable[SavedBuild], catalog: Catalog, machine: Machine) -> list[Build]:
+def restore_leads(
+    saved: Iterable[SavedBuild],
+    catalog: Catalog,
+    machine: Machine,
+    inspect: Callable[[SavedBuild], BuildInfo] = lambda build: BuildInfo(),
+) -> list[Build]:
     """The leads among them, with what the catalog knows of each on this system. Companions run where those do."""
     identifier = Identifier(catalog, platform_of(machine), marker_environment(machine))
     leads = []
@@ -74,7 +80,7 @@ def restore_leads(saved: Iterable[SavedBuild], catalog: Catalog, machine: Machin
             each.version,
             declared_variant=variant,
             lead_variant=None,
-            inspect=BuildInfo,
+            inspect=partial(inspect, each),
         )
         if each.variant and variant:
             build = replace(build, variant=variant, facts=replace(build.facts, gpus=each.gpus))

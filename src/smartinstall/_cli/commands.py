@@ -8,14 +8,19 @@ from .._model.errors import UsageError
 COMMANDS = {
     "install": "install requirements with the builds that run here (the default)",
     "detect": "print this machine's tag or profile",
-    "rewrite": "rewrite a requirements file or environment.yml for one machine",
+    "rewrite": "rewrite a requirements file, environment.yml or pyproject.toml for your machines",
+    "sync": "bring a project's environment to this machine's branch or lock",
+    "lock": "write a hashed pylock.NAME.toml for each machine",
+    "download": "fill a folder that installs with no network",
     "doctor": "say why an environment is broken, and repair it",
     "snapshot": "record indexes for --offline",
     "completion": "print a completion script for a shell",
 }
+# Not the short ones, which are one letter away from real packages such as mock.
+_EASY_TO_MISTYPE = ("install", "detect", "rewrite", "doctor", "snapshot", "completion")
 _PIP_VERBS = (
-    "uninstall", "list", "freeze", "show", "download", "check", "config", "search", "cache", "index",
-    "inspect", "hash", "lock", "debug",
+    "uninstall", "list", "freeze", "show", "check", "config", "search", "cache", "index",
+    "inspect", "hash", "debug",
 )  # fmt: skip
 # Other tools' commands, and words that people guess. Strangers have published packages under most of these names.
 _INSTEAD_OF = {
@@ -32,7 +37,6 @@ _INSTEAD_OF = {
     "repair": "smartinstall doctor --fix",
     "run": "python SCRIPT",
     "status": "smartinstall doctor",
-    "sync": "smartinstall -r FILE",
     "update": "smartinstall -U PACKAGE",
     "upgrade": "smartinstall -U PACKAGE",
     "venv": "python -m venv FOLDER",
@@ -45,7 +49,7 @@ _OPTIONS: dict[str, dict[str, str]] = {
     "--machine": {
         "action": "append",
         "metavar": "M",
-        "help": "plan for a tag (cpu, cu126), a GPU (h100, sm_86) or a profile file; repeat it for a fleet",
+        "help": "plan for this machine: cpu, cu126, h100, m2, windows-rtx3060, g5.xlarge or a profile; may be repeated",
     },
     "--driver": {"metavar": "V", "help": "the NVIDIA driver to assume with a named GPU"},
     "--python": {"metavar": "P", "help": "the interpreter or environment to work on"},
@@ -69,6 +73,8 @@ _OPTIONS: dict[str, dict[str, str]] = {
         "metavar": "DATE|git",
         "help": "choose unpinned packages as on that day; git is the day of the file's last commit",
     },
+    "--pin": {"action": "store_true", "help": "hold later pip and conda commands in the environment to its builds"},
+    "--no-pin": {"action": "store_true", "help": "remove that pin"},
     "--dry-run": {"action": "store_true", "help": "show the plan and change nothing"},
     "--json": {"action": "store_true", "help": "print the result as JSON"},
     "--explain": {"action": "store_true", "help": "list each newer or rival build with the reason it lost"},
@@ -131,7 +137,7 @@ def _refuse_if_meant_as_command(word: str, following: Sequence[str]) -> None:
         )
     if instead := _INSTEAD_OF.get(word.lower()):
         raise UsageError(f"{word!r} is not a smartinstall command: use `{instead}`; {way_out}")
-    if meant := next((command for command in COMMANDS if _is_near(word.lower(), command)), None):
+    if meant := next((command for command in _EASY_TO_MISTYPE if _is_near(word.lower(), command)), None):
         raise UsageError(f"did you mean `smartinstall {meant}`? Or, {way_out}")
 
 

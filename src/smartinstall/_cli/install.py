@@ -8,7 +8,7 @@ def parser() -> Parser:
     commands = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
     command = Parser(
         "install",
-        (*REQUEST_OPTIONS, "--dry-run", "--json", "--explain", *VERIFYING_OPTIONS),
+        (*REQUEST_OPTIONS, "--pin", "--no-pin", "--dry-run", "--json", "--explain", *VERIFYING_OPTIONS),
         usage="smartinstall [install] REQUIREMENT... [-r FILE] [options] [pip's install options]",
         description=(f"Install the newest build that really runs here, and prove it.\n\ncommands:\n{commands}"),
         epilog=(
@@ -28,6 +28,8 @@ def run(arguments: list[str]) -> int:
     from .._system.settings import load_settings
     from .plans import Reporter
 
+    if given.pin and given.no_pin:
+        parser().error("--pin and --no-pin exclude each other")
     settings = load_settings(vars(given))
     with Reporter(settings, refusal_as_json=settings.json) as reporter:
         install(Context.load(settings, reporter), rest, refuse_empty=True)

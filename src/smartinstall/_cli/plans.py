@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, redirect_stdout
 from pathlib import Path
 
-from .._backends.base import Backend, Caution, Downloading, Event, Progress, Resolved, Started
+from .._backends.base import Backend, Caution, Downloading, Event, Planned, Progress, Resolved, Started
 from .._model.errors import NoBuildError
 from .._model.text import listed
 from .._model.variant import CPU, Variant
@@ -53,6 +53,11 @@ class Reporter:
             say(event.message)
         elif isinstance(event, Caution):
             output.warning(event.message)
+        elif isinstance(event, Planned):
+            output.changes(event.resolution.changes, output.result)
+            show_choice(event.resolution, output.result)
+            for line in event.resolution.warnings:
+                output.warning(line)
         elif isinstance(event, Resolved):
             output.changes(event.resolution.changes, output.progress if as_json else output.result)
             if not as_json:

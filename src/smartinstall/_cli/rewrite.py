@@ -18,30 +18,37 @@ def parser() -> Parser:
     command = Parser(
         "rewrite",
         REQUEST_OPTIONS,
-        usage="smartinstall rewrite FILE [-o OUT | --in-place | --check] [options] [pip's index options]",
-        description="Rewrite a requirements file or environment.yml to name the builds for one machine.",
+        usage="smartinstall rewrite FILE [-o OUT | --in-place | --check] [--undo] [options] [pip's index options]",
+        description=(
+            "Rewrite a requirements file or environment.yml to name the builds for one machine,\n"
+            "or add a branch for each machine to the pyproject.toml of a uv or Poetry project."
+        ),
         epilog="A rewritten file keeps its target unless --machine is given, and its builds unless -U is.",
     )
     where = command.add_mutually_exclusive_group()
     where.add_argument("-o", "--output", metavar="OUT", help="write to OUT instead of standard output")
     where.add_argument("--in-place", action="store_true", help="replace FILE")
     where.add_argument("--check", action="store_true", help="write nothing; exit 1 if a FILE would change")
+    command.add_argument("--undo", action="store_true", help="take out all that a rewrite added")
     return command
 
 
 def run(arguments: list[str]) -> int:
     given, rest = parser().parse_known_args(arguments)
     from .._backends.base import tool_of
-    from .._formats.options import Option, parse_arguments
+    from .._formats.options import UV, Option, parse_arguments
     from .._system.settings import load_settings
 
-    words = parse_arguments(rest, tool_of(load_settings({"installer": given.installer})))
+    is_for_project = any(Path(word).name.lower() == "pyproject.toml" for word in rest)  # whose options are uv's
+    words = parse_arguments(rest, UV if is_for_project else tool_of(load_settings({"installer": given.installer})))
     names = [word for word in words if isinstance(word, str)]
     options = [word for word in words if isinstance(word, Option)]
     if unknown := [option.argument for option in options if not option.is_known]:
         parser().error(f"no such option: {unknown[0]}")
     if not names or (len(names) > 1 and not given.check):
         parser().error("name one file, or - for standard input")
+    if given.undo and given.check:
+        parser().error("--undo and --check exclude each other")
     if given.in_place and names == ["-"]:
         parser().error("--in-place needs a file")
     pip_arguments = [option.argument for option in options]
@@ -74,8 +81,8 @@ def _rewrite(name: str, given: Namespace, pip_arguments: list[str]) -> int:
     from dataclasses import replace
 
     from .._backends.base import Context, Started
-    from .._operations.rewrite import rewrite
-    from .._system.files import write_atomically
+    from .._operations.rewrite import rewrite, undo
+    from .._system.files import write_all
     from .._system.settings import load_settings
     from .plans import Reporter, show_choice
 
@@ -86,20 +93,30 @@ def _rewrite(name: str, given: Namespace, pip_arguments: list[str]) -> int:
     with Reporter(settings) as reporter:
         context = replace(Context.load(settings, reporter), invocation=("rewrite", name, *where, *pip_arguments))
         reporter(Started("Choosing builds"))
-        result = rewrite(context, path, data, pip_arguments, destination or path)
+        place = destination or path
+        result = undo(path, data, place) if given.undo else rewrite(context, path, data, pip_arguments, place)
     output.changes(result.changes, output.progress)
     if destination and result.resolution:
         show_choice(result.resolution, output.progress)
+    for branch, resolution in result.branches:
+        output.progress(f"Branch   {branch}")
+        show_choice(resolution, output.progress)
     if destination and result.added:
         output.progress(f"Added    {' '.join(map(repr, result.added))}")
     for line in result.warnings:
         output.warning(line)
     if destination is None:
         _show(result.data)
+        if result.branches:
+            also = ", with the files that it needs in .smartinstall" if any(result.other_files.values()) else ""
+            output.progress(f"Nothing was changed; --in-place saves this{also}")
     elif destination.exists() and not destination.is_file():
         destination.write_bytes(result.data)  # a pipe or a device, which must not be replaced
-    elif not destination.exists() or destination.read_bytes() != result.data:
-        write_atomically(destination, result.data)
+    else:
+        write_all({**result.other_files, destination: result.data})
+        if result.branches:
+            also = " Commit the folder .smartinstall too." if any(result.other_files.values()) else ""
+            output.progress(f"On each machine, `smartinstall sync` now installs its branch.{also}")
     return 0
 
 

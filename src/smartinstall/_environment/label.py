@@ -1,7 +1,10 @@
 """The label by which an environment tells uv and Poetry which of a project's branches it takes.
 
-Both tools learn the values of markers by running the environment's Python with -I. In that mode alone, one line in a
-.pth file appends the label to `platform.version()`, which markers know as `platform_version`.
+Both tools learn the values of markers by running the environment's Python with `-I -c`. In that mode alone, one line
+in a .pth file makes `platform.version()` give the label, which markers know as `platform_version`.
+
+The label replaces the real value, so that a marker can test it with `==`. Neither tool can tell that two tests with
+`in` exclude each other, and Poetry then does not finish locking four machines.
 """
 
 import re
@@ -12,18 +15,16 @@ from .._system.files import write_atomically
 from .interpreter import Environment
 
 _FILE_NAME = "smartinstall-label.pth"
-_LABEL = re.compile(r" smartinstall:([a-z0-9-]+):")
-# Other runs must not pay for importing platform.
+_LABEL = re.compile(r"'smartinstall:([a-z0-9-]+)'")
 _TEMPLATE = (
     "# smartinstall label, format 1. It selects a branch of pyproject.toml, and `smartinstall sync` wrote it.\n"
-    "import sys; sys.flags.isolated and "
-    "(lambda p: setattr(p, 'version', lambda real=p.version: real() + {!r}))(__import__('platform'))\n"
+    "import sys; sys.flags.isolated and getattr(sys, 'argv', ['-c'])[0] == '-c'"
+    " and setattr(__import__('platform'), 'version', lambda: {!r})\n"
 )
 
 
 def label_text(name: str) -> str:
-    """The colons keep one name from being found inside another."""
-    return f"smartinstall:{name}:"
+    return f"smartinstall:{name}"
 
 
 def _path(environment: Environment) -> Path:
@@ -43,7 +44,7 @@ def set_label(environment: Environment, name: str) -> bool:
     if read_label(environment) == name:
         return False
     if name:
-        write_atomically(_path(environment), _TEMPLATE.format(f" {label_text(name)}").encode())
+        write_atomically(_path(environment), _TEMPLATE.format(label_text(name)).encode())
     else:
         _path(environment).unlink()
     return True

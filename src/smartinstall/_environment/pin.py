@@ -112,9 +112,9 @@ def without_pin(config: str) -> str:
     return re.sub(r"^# For smartinstall's pin\n\[install\]\n(?=\s*(?:\[|\Z))", "", config, flags=re.M)
 
 
-def sets_for_install(config: str, key: str) -> bool:
-    """Whether a pip.conf has this key in its [install] section."""
-    return _key_line(config, key) is not None
+def is_set_by_user(prefix: Path, key: str) -> bool:
+    """Whether the environment's pip.conf has this key of its own in [install], so that ours can join it."""
+    return _key_line(without_pin(_read(prefix / PIP_CONFIG)), key) is not None
 
 
 def _install_header(config: str) -> re.Match[str] | None:

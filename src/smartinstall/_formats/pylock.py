@@ -62,12 +62,21 @@ class LockFile:
         for package, file in self.select(markers, wheel_tags):
             text = str(package.name)
             if isinstance(file, PackageWheel):
-                text += f" @ {self.address_of(file.path, file.url)}"
+                text += f" @ {self.location_of(file)}"
                 if "sha256" in file.hashes:
                     text += f"#sha256={file.hashes['sha256']}"
             yield replace(parse_requirement(text, origin=self.name), locked=True)
 
-    def address_of(self, path: str | None, url: str | None) -> str:
+    def location_of(self, source: Any) -> str:
+        """Of a package's file, folder or repository, as a URL that pip takes."""
+        from packaging.pylock import PackageVcs
+
+        url = self._address_of(source.path, getattr(source, "url", None))
+        if isinstance(source, PackageVcs):
+            url = f"{source.type}+{url}@{source.commit_id}"
+        return f"{url}#subdirectory={source.subdirectory}" if getattr(source, "subdirectory", None) else url
+
+    def _address_of(self, path: str | None, url: str | None) -> str:
         if path is None:
             return url or ""
         return Path(path).as_uri() if Path(path).is_absolute() else urljoin(self.url, quote(path.replace("\\", "/")))

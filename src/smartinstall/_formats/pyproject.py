@@ -48,6 +48,7 @@ class MachineEntry(NamedTuple):
 class Project:
     path: Path
     data: bytes
+    own_tool: str = ""  # where it is known already
 
     @classmethod
     def read(cls, path: Path) -> "Project":
@@ -127,8 +128,8 @@ class Project:
     @property
     def tool(self) -> str:
         """uv, poetry, pdm or pixi. A lock file counts for more than a table, which may be only the build's."""
-        if self.record:
-            return self.record.tool
+        if self.own_tool or self.record:
+            return self.record.tool if self.record else self.own_tool
         locked = [name for name in (UV_PROJECT, POETRY, "pdm", "pixi") if (self.folder / f"{name}.lock").is_file()]
         if locked:
             return locked[0]
@@ -185,7 +186,7 @@ class Project:
             return [name for name in self.groups if name not in optional]
         named = uv_table_of(self.document).get("default-groups", ["dev"])
         with self.reading("tool.uv.default-groups"):
-            return [name for name in self.groups if named == "all" or name in map(canonicalize_name, named)]
+            return [name for name in self.groups if named == "all" or name in _names(named)]
 
     @property
     def conflicts(self) -> list[list[tuple[str, str]]]:
@@ -223,7 +224,9 @@ class Project:
             has_package = standard or "build-system" in self.document
             return dependencies_in(self.document, option, self.path, extras) if has_package else self._file(option, ())
         with self.reading("tool.poetry.extras"):
-            by_extra = {canonicalize_name(name): names for name, names in self.table("tool", POETRY, "extras").items()}
+            by_extra = {
+                str(canonicalize_name(name)): names for name, names in self.table("tool", POETRY, "extras").items()
+            }
             wanted = {canonicalize_name(name) for extra in extras for name in by_extra.get(extra, ())}
         chosen = {
             name: [
@@ -242,7 +245,7 @@ class Project:
     def _group(self, group: str) -> Iterator[ProjectFile]:
         option = Option("--group", group)
         is_old_dev = group == "dev" and "dev-dependencies" in uv_table_of(self.document)
-        if is_old_dev or group in map(canonicalize_name, self.table("dependency-groups")):
+        if is_old_dev or group in _names(self.table("dependency-groups")):
             yield group_in(self.document, option, self.path, group)
         for path, table in self.poetry_dependency_tables():
             name = canonicalize_name(path[1]) if path[0] == "group" else path[0].removesuffix("-dependencies")
@@ -284,11 +287,22 @@ class Project:
         ]
 
     @property
+    def has_own_sources(self) -> bool:
+        """Whether some package is bound to an index."""
+        sources = [*self.table("tool", "uv", "sources").values()]
+        sources += [each for _, table in self.poetry_dependency_tables() for each in table.values()]
+        return any(table.keys() & {"index", "source"} for each in sources for table in poetry.tables_of(each))
+
+    @property
     def poetry_sources(self) -> list[Mapping[str, Any]]:
         sources = self.table("tool", POETRY).get("source", [])
         if not isinstance(sources, list) or not all(isinstance(each, dict) for each in sources):
             raise UsageError(f"{self.path}: tool.poetry.source must be a list of tables")
         return sources
+
+
+def _names(words: Iterable[str]) -> set[str]:
+    return set(map(canonicalize_name, words))
 
 
 def is_our_index(table: Any) -> bool:

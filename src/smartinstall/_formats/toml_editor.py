@@ -18,6 +18,7 @@ from .._system.files import encoding_of, parse_toml
 KeyPath = tuple[str, ...]
 
 _OURS = "  # added by smartinstall"
+_WIDTH = 60  # of an array that stays on one line
 _HEADER = re.compile(r"^(?:[ \t]*(?:#.*)?\r?\n)*(?P<header>[ \t]*\[.*)", re.M)  # with the comments above it
 
 
@@ -64,12 +65,19 @@ class TomlEditor:
         table[path[-1]] = _styled(value, may_break=table is document)
         section.body = tomlkit.dumps(document)
 
-    def append(self, path: KeyPath, item: object) -> None:
-        """To an array, which is made if need be. A table gets a `[[header]]`, unless the array is written inline."""
+    def add_item(self, path: KeyPath, item: object, *, at_end: bool = False) -> None:
+        """To an array, which is made if need be. A table gets a `[[header]]`, unless the array is written inline.
+
+        In an inline array it goes first, as only there can it be taken out again with no trace.
+        """
         section = self._home_of(path)
-        if section and value_at(section.values, path[len(section.path) :]) is not None:
-            document = tomlkit.parse(section.body)
-            value_at(document, path[len(section.path) :]).append(_styled(item, may_break=False))
+        if section and value_at(section.values, inner := path[len(section.path) :]) is not None:
+            document, styled = tomlkit.parse(section.body), _styled(item, may_break=False)
+            if at_end:
+                value_at(document, inner).append(styled)
+            else:
+                array = value_at(document, inner).as_string()
+                _replace_array(document, inner, _with_first_item(array, tomlkit.item(styled).as_string()))
             section.body = tomlkit.dumps(document)
         elif isinstance(item, dict) and not (section and section.path != path[:-1]):
             body = tomlkit.document()
@@ -101,11 +109,14 @@ class TomlEditor:
             if not (section.is_array_item and section.path == path and is_unwanted(section.values))
         ]
         section = self._home_of(path)
-        items = value_at(section.values, path[len(section.path) :]) if section else None
+        items = value_at(section.values, inner := path[len(section.path) :]) if section else None
         if section and isinstance(items, list):
             document = tomlkit.parse(section.body)
+            while items and is_unwanted(items[0]) and (rest := _without_first_item(value_at(document, inner))):
+                _replace_array(document, inner, rest)
+                del items[0]
             for place in reversed([place for place, item in enumerate(items) if is_unwanted(item)]):
-                del value_at(document, path[len(section.path) :])[place]
+                del value_at(document, inner)[place]
             section.body = tomlkit.dumps(document)
 
     def _home_of(self, path: KeyPath) -> _Section | None:
@@ -129,6 +140,28 @@ def value_at(document: Any, path: KeyPath) -> Any:
     for key in path:
         document = document.get(key) if isinstance(document, Mapping) else None
     return document
+
+
+def _with_first_item(array: str, item: str) -> str:
+    rest = array.removeprefix("[")
+    if rest == "]":
+        return f"[\n    {item},\n]" if len(item) > _WIDTH else f"[{item}]"
+    if indent := re.search(r"\n[ \t]*", rest):
+        return f"[{indent[0]}{item},{rest}"
+    return f"[{item}, {rest}"
+
+
+def _without_first_item(array: Any) -> str:
+    """The reverse of `_with_first_item`. Empty if the array has been written in another way since."""
+    text, item = array.as_string(), tomlkit.item(array[0]).as_string()
+    if text in (f"[{item}]", f"[\n    {item},\n]") and text == _with_first_item("[]", item):
+        return "[]"
+    found = re.match(rf"\[(?:\n[ \t]*{re.escape(item)},|{re.escape(item)}, )", text)
+    return f"[{text[found.end() :]}" if found else ""
+
+
+def _replace_array(document: Any, path: KeyPath, text: str) -> None:
+    value_at(document, path[:-1])[path[-1]] = tomlkit.array(text)
 
 
 def _holds_parent(section: _Section, path: KeyPath) -> bool:
@@ -176,5 +209,5 @@ def _styled(value: object, *, may_break: bool = True) -> Any:
     if isinstance(value, list):
         array = tomlkit.array()
         array.extend(_styled(each, may_break=False) for each in value)
-        return array.multiline(may_break and len(array.as_string()) > 80)
+        return array.multiline(may_break and len(array.as_string()) > _WIDTH)
     return value

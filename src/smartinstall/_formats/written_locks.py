@@ -72,7 +72,7 @@ def render_lock(packages: Sequence[Package], branch: Branch, record: Mapping[str
     tables = document.pop("packages")
     editor = TomlEditor(tomlkit.dumps(document if tables else {**document, "packages": []}).encode(), marked=False)
     for table in tables:
-        editor.append(("packages",), table)
+        editor.add_item(("packages",), table)
     for key, value in {"format": FORMAT, **branch.to_table(), **record, "written": _digest_of(lock)}.items():
         editor.set(("tool", "smartinstall", key), value)
     return editor.to_bytes()

@@ -96,14 +96,20 @@ class GraphSolver:
         """The user's lines, with a project at a path or URL followed by its own requirements."""
         user = ResolverState(inputs, self._state.repository).user if inputs else self._state.user
         roots = list(user.dependencies)
-        for root in user.dependencies:
-            if root.direct and root.direct.location and not self.builds.member(root.name):
-                metadata = self._state.repository.read_project(root.direct.location, str(root.direct))
-                self.unknown[root.name] = "" if metadata else without_credentials(root.direct.text)
-                if root.name == UNNAMED:
-                    self.unknown.setdefault(root.direct.likely_name, "")
-                if metadata and not root.is_constraint:
-                    roots += self.dependencies_in(Requirements(metadata.requires), root.extras)
+        waiting = [root for root in roots if root.direct and root.direct.location and not self.builds.member(root.name)]
+        # One of uv's sources is read only once something requires it, as that may take a clone and a build.
+        while root := next((each for each in waiting if _asking_for(each, roots)), None):
+            waiting.remove(root)
+            assert root.direct and root.direct.location
+            metadata = self._state.repository.read_project(root.direct.location, str(root.direct))
+            self.unknown[root.name] = "" if metadata else without_credentials(root.direct.text)
+            if root.name == UNNAMED:
+                self.unknown.setdefault(root.direct.likely_name, "")
+            if metadata:
+                extras = {extra for each in _asking_for(root, roots) for extra in each.extras}
+                roots += self.dependencies_in(Requirements(metadata.requires), extras)
+        for root in waiting:
+            self.unknown.setdefault(root.name, root.name)
         return roots
 
     def solve(self, question: Question) -> Graph | Conflict:
@@ -251,6 +257,12 @@ class GraphSolver:
             if extras.get(name):
                 plain += self.dependencies_in(requirements, extras[name])
         return (dependency for dependency in (*listing.question.roots, *plain) if dependency.name in looked_up)
+
+
+def _asking_for(located: Dependency, roots: Sequence[Dependency]) -> list[Dependency]:
+    if not located.is_constraint:
+        return [located]
+    return [root for root in roots if root.name == located.name and not root.is_constraint]
 
 
 class _Listing:

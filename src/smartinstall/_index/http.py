@@ -1,5 +1,6 @@
 """HTTP with the installer's settings, and with a bound on every wait and every size."""
 
+import math
 import os
 import re
 import ssl
@@ -138,12 +139,13 @@ class Http:
         url = self._credentials.take_from(url)
         headers = {"Accept-Encoding": "identity", **({"Range": f"bytes={byte_range}"} if byte_range else {})}
         try:
-            answer = self._send(url, headers, login := self._credentials.login(url))
-            if answer.status_code == 401:
-                self._credentials.ask_keyring(url)
-                if self._credentials.login(url) != login:
-                    answer.close()
-                    answer = self._send(url, headers, self._credentials.login(url))
+            with time_limit(math.inf):
+                answer = self._send(url, headers, login := self._credentials.login(url))
+                if answer.status_code == 401:
+                    self._credentials.ask_keyring(url)
+                    if self._credentials.login(url) != login:
+                        answer.close()
+                        answer = self._send(url, headers, self._credentials.login(url))
         except _FAILURES as error:
             raise _stream_failure(url, error) from None
         with answer:

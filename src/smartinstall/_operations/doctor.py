@@ -18,6 +18,7 @@ from .._doctor.context import DoctorContext, Finding, Report
 from .._doctor.examine_imports import examine_imports
 from .._doctor.log_diagnosis import explain_failure, explain_log
 from .._doctor.logs import Log, anonymous
+from .._doctor.managed import check_label, with_managers_cure
 from .._doctor.repair import Repair, plan_repair
 from .._doctor.smoke_test import SmokeTestResult, hiding_mask, run_smoke_test
 from .._formats.request import Request
@@ -25,6 +26,7 @@ from .._machine.model import Machine
 from .._machine.profile import to_profile
 from .._machine.target import find_target
 from .._model.text import listed
+from .install import keep_pin, warn_if_managed
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,8 @@ def diagnose(context: Context, request: Request, log: Log | None = None, *, fix:
         return _examine(DoctorContext(backend))
     is_someone_elses = bool(context.settings.machine) and not context.settings.python and not fix
     doctor = DoctorContext(backend.with_installed({}) if is_someone_elses else backend, is_someone_elses)
-    return Diagnosis(doctor, explain_log(log, doctor), of_log=True)
+    report = explain_log(log, doctor)
+    return Diagnosis(doctor, replace(report, findings=with_managers_cure(report.findings, doctor)), of_log=True)
 
 
 def for_repair(diagnosis: Diagnosis) -> Diagnosis:
@@ -84,13 +87,16 @@ def plan_fix(diagnosis: Diagnosis) -> Repair | None:
     on_event(Started("Choosing builds"))
     repair = plan_repair(diagnosis.doctor, repairable)
     on_event(Resolved(repair.backend, repair.resolution))
+    warn_if_managed(repair.backend.context, repair.backend.destination(repair.resolution))
     return repair
 
 
 def apply_fix(diagnosis: Diagnosis, repair: Repair) -> Diagnosis:
     """Run the installer, and examine the environment again."""
     repair.backend.install(repair.resolution)
-    return _examine(DoctorContext(diagnosis.doctor.backend.reread()))
+    backend = diagnosis.doctor.backend.reread()
+    keep_pin(backend.context, backend.environment.prefix, lambda: backend)
+    return _examine(DoctorContext(backend))
 
 
 def _examine(doctor: DoctorContext) -> Diagnosis:
@@ -120,7 +126,8 @@ def _examine(doctor: DoctorContext) -> Diagnosis:
             notes.append(f"The environment {folder} is not for that machine, so it was not examined.")
         elif not add_ons.tests and not any(finding.add_on for finding in findings):
             notes.append("No framework is installed here.")
-    return Diagnosis(doctor, Report(tuple(dict.fromkeys(findings)), tuple(notes), tuple(tests)))
+    cured = (*check_label(doctor), *with_managers_cure(findings, doctor))
+    return Diagnosis(doctor, Report(tuple(dict.fromkeys(cured)), tuple(notes), tuple(tests)))
 
 
 def _load_add_ons(doctor: DoctorContext, known: Sequence[Finding], unloadable: Collection[str]) -> Report:

@@ -1,14 +1,27 @@
 """smartinstall install: resolve, install, verify."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from .._backends.as_of import paths_in, with_day
-from .._backends.base import Backend, Context, Finished, Installation, Progress, Resolved, Started, after_changes
+from .._backends.base import (
+    Backend,
+    Caution,
+    Context,
+    Finished,
+    Installation,
+    Progress,
+    Resolved,
+    Started,
+    after_changes,
+)
 from .._backends.opening import open_wheel_backend, read_request
+from .._backends.wheels import WheelBackend
+from .._environment.managers import find_manager
+from .._environment.pin import conda_pin_lifted, is_pinned, remove_pin
 from .._formats.options import UV, Option, parse_arguments
 from .._model.errors import NoBuildError, UsageError
 from .._system.settings import is_environment_file
@@ -26,13 +39,49 @@ def install(context: Context, arguments: Sequence[str], *, refuse_empty: bool = 
 
         files = (Path(word.removeprefix("-r").rpartition("=")[2]) for word in arguments)
         context = with_day(context, list(filter(is_environment_file, files)))
-        return _carry_out(context, open_conda_backend(context, arguments))
+        backend = open_conda_backend(context, arguments)
+        prefix = backend.solver.destination.prefix
+        if prefix and context.settings.no_pin:
+            _unpin(context, prefix)
+        with conda_pin_lifted(prefix):
+            return _carry_out(context, backend)
     with _in_working_folder(context, arguments) as arguments:
         request = read_request(context, arguments)
-        if refuse_empty and request.is_empty:
+        settings = context.settings
+        is_about_pin = request.is_empty and bool({"pin", "no_pin"} & settings.given.keys())
+        if refuse_empty and request.is_empty and not is_about_pin:
             raise UsageError("nothing to install; try `smartinstall torch`, or see `smartinstall --help`")
         context = with_day(context, paths_in(request))
-        return _carry_out(context, open_wheel_backend(context, request, dry_run=context.settings.dry_run))
+        wheels = open_wheel_backend(context, request, dry_run=settings.dry_run)
+        if settings.no_pin:
+            _unpin(context, wheels.environment.prefix)
+        elif settings.pin and wheels.installs_outside_environment:
+            raise UsageError("--pin is kept in an environment, so it cannot go with --user, --target or --prefix")
+        if not is_about_pin:
+            return _carry_out(context, wheels)
+        if not wheels.dry_run:
+            keep_pin(context, wheels.environment.prefix, lambda: wheels)
+        return []
+
+
+def _unpin(context: Context, prefix: Path) -> None:
+    if not context.settings.dry_run:
+        context.on_event(Progress("The pin is removed" if remove_pin(prefix) else f"{prefix} has no pin"))
+
+
+def keep_pin(context: Context, prefix: Path | None, open_environment: Callable[[], WheelBackend]) -> None:
+    """After a change: write the pin if --pin asks for it, or if the environment has one."""
+    if prefix and not context.settings.no_pin and (context.settings.pin or is_pinned(prefix)):
+        from .pin import update_pin  # few environments have one
+
+        update_pin(open_environment())
+
+
+def warn_if_managed(context: Context, prefix: Path | None) -> None:
+    if prefix and (manager := find_manager(prefix)):
+        from .._doctor.managed import undoing_warning
+
+        context.on_event(Caution(undoing_warning(manager)))
 
 
 @contextmanager
@@ -66,9 +115,13 @@ def _carry_out(context: Context, backend: Backend) -> list[Resolved]:
                 step.backend.finish_dry_run(step.resolution)
     context.on_event(first)
     steps = [first]
+    if not first.resolution.satisfied:
+        warn_if_managed(context, backend.destination(first.resolution))
     try:
         if not backend.dry_run:
-            warnings = verify_installations(context, _install_steps(context, steps))
+            installations = _install_steps(context, steps)
+            keep_pin(context, backend.destination(first.resolution), installations[-1].open_environment)
+            warnings = verify_installations(context, installations)
             backend, last = steps[-1]
             steps[-1] = Resolved(backend, replace(last, warnings=(*last.warnings, *warnings)))
         elif preview:

@@ -40,6 +40,7 @@ class Pin:
     needs_url: bool = False  # another build has the same version, so only its URL names it
     needs_force_reinstall: bool = False  # it replaces an installed build that the installer would take for the same
     needed_by: str = ""  # empty if the user asked for it
+    stands_in_for: tuple[str, ...] = ()  # its package's other distributions that something requires by name
     note: str = ""  # for the user, such as why it is not the newest release
     record: PackageRecord | None = None  # set for a conda package, whose version need not follow PEP 440
 

@@ -166,6 +166,7 @@ def _pin_build(
     is_same_file = (
         member.offer and member.offer.variant and not build.vendor_index and build.name not in installed.damaged
     )
+    by_packages = (each for each in candidate.chosen_for.get(build.package, ()) if each.parent)
     if build.is_lead:
         note = why_not_newest(resolver, candidate, restrictions)
     elif stays:
@@ -186,6 +187,7 @@ def _pin_build(
         needs_url=metadata_version != build.version or _version_is_ambiguous(finder, candidate, member),
         needs_force_reinstall=looks_installed and not stays and not is_same_file,
         needed_by=_needed_by(resolver.request, candidate, build.package),
+        stands_in_for=tuple(sorted({each.name for each in by_packages if not each.is_constraint} - {build.name})),
         note=note,
     )
 

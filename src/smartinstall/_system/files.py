@@ -85,6 +85,9 @@ def write_all(files: Mapping[Path, bytes | None]) -> None:
             with suppress(OSError):
                 folder.rmdir()
         raise
+    for path in (path for path in before if files[path] is None):
+        with suppress(OSError):
+            os.removedirs(path.parent)  # those that are left empty
 
 
 def _put(path: Path, data: bytes | None) -> None:

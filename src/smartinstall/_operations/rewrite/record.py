@@ -1,6 +1,7 @@
 """The record in a rewritten file's first line: the target, the settings and the choices. Both formats share it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from ..._backends.base import Context
@@ -20,6 +21,8 @@ class Rewritten(NamedTuple):
     changes: tuple[Change, ...] = ()  # those that --relax made
     resolution: Resolution | None = None  # that of the lines for pip, unless they were up to date
     added: tuple[str, ...] = ()  # the specs and channels that were written into an environment file
+    branches: tuple[tuple[str, Resolution], ...] = ()  # of a project, each with its name
+    other_files: Mapping[Path, bytes | None] = {}  # that belong with a project; None for one that is to go
 
 
 def settings_record(settings: Settings) -> dict[str, object]:

@@ -1,0 +1,44 @@
+"""Download files for an operation: say how much it is, make sure that it fits, and report progress."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .._model.releases import Link
+from .._model.text import size_in_words
+from .._system.disk import require_space
+from .base import Context, Downloading, Progress, Started
+
+if TYPE_CHECKING:
+    from .._index.downloads import Downloader
+    from .._index.partial_file import RemoteFile
+
+
+def fetch_files(
+    context: Context, downloader: "Downloader", links: Mapping[Path, Link], scratch: Path
+) -> dict[Path, str]:
+    """Put each file at its path, and return their SHA-256. Unfinished ones stay in `scratch`, for the next run."""
+    context.on_event(Started("Asking for the files' sizes"))
+    described = downloader.ask_about(links.values())
+    return fetch_described(context, downloader, {path: described[link] for path, link in links.items()}, scratch)
+
+
+def fetch_described(
+    context: Context,
+    downloader: "Downloader",
+    files: Mapping[Path, "RemoteFile"],
+    scratch: Path,
+    other_needs: Iterable[tuple[Path, int]] = (),
+) -> dict[Path, str]:
+    """`other_needs` are the folders that will have to hold so many bytes afterwards."""
+    from .._index.downloads import partial_file_for
+
+    total = sum(file.size or 0 for file in files.values())
+    earlier = sum(partial_file_for(file, scratch).received for file in files.values())
+    require_space([(scratch, total - earlier), *other_needs])
+    if not files:
+        return {}
+    amount = size_in_words(total) if all(file.size for file in files.values()) else f"at least {size_in_words(total)}"
+    line = f"Downloading {amount} in {len(files)} {'files' if len(files) > 1 else 'file'}"
+    context.on_event(Progress(f"{line}, of which {size_in_words(earlier)} is here already" if earlier else line))
+    return downloader.fetch(files, scratch, lambda done: context.on_event(Downloading(done, total)))

@@ -1,0 +1,51 @@
+"""smartinstall lock"""
+
+from pathlib import Path
+
+from .._model.errors import SmartinstallError, UsageError
+from . import output
+from .commands import REQUEST_OPTIONS, Parser
+
+
+def parser() -> Parser:
+    command = Parser(
+        "lock",
+        REQUEST_OPTIONS,
+        usage="smartinstall lock [REQUIREMENT... | -r FILE | pyproject.toml] [--machine M]... [-o DIR] [--check] [-U]",
+        description="Write a complete, hashed pylock.NAME.toml for each machine, which plain pip and uv install.",
+        epilog="Locking again keeps the versions, unless -U or -P PACKAGE is given. pip's index options count too.",
+    )
+    command.add_argument("-o", "--output", metavar="DIR", default=".", help="the folder for the locks")
+    command.add_argument("--check", action="store_true", help="write nothing; exit 1 if a lock is out of date")
+    return command
+
+
+def run(arguments: list[str]) -> int:
+    given, rest = parser().parse_known_args(arguments)
+    from dataclasses import replace
+
+    from .._backends.base import Context
+    from .._operations.teams.lock import lock, stale_locks
+    from .._system.advice import smartinstall_command
+    from .._system.settings import load_settings
+    from .plans import Reporter, show_choice
+
+    settings, folder = load_settings(vars(given)), Path(given.output)
+    if folder.is_file() or folder.suffix == ".toml":
+        raise UsageError(f"-o {folder}: name a folder, as each lock is named after its machine")
+    invocation = "lock", *rest, *(["-o", given.output] if folder != Path() else [])
+    with Reporter(settings) as reporter:
+        context = replace(Context.load(settings, reporter), invocation=invocation)
+        stale = stale_locks(context, rest, folder) if given.check else []
+        results = [] if given.check else lock(context, rest, folder)
+    for result in results:
+        if result.resolution:
+            output.changes(result.resolution.changes, output.result)
+            show_choice(result.resolution, output.result)
+        for line in result.warnings:
+            output.warning(line)
+        output.result(f"{'Wrote' if result.resolution else 'Kept':<9}{result.path}, with {result.packages} packages")
+    for path in stale:
+        command = smartinstall_command(settings, invocation, repeating=settings.given)
+        output.progress(f"{path} {'is out of date' if path.exists() else 'is missing'}; run `{command}`")
+    return SmartinstallError.exit_code if stale else 0

@@ -1,0 +1,143 @@
+"""--pin: hold later pip, uv and conda commands to the builds that an environment has."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from .._backends.base import Caution, Context, Progress, Started
+from .._backends.pip import Pip
+from .._backends.wheels import WheelBackend
+from .._catalog.build import Build
+from .._catalog.conda import CondaCatalog
+from .._environment import pin
+from .._environment.conda import installed_records
+from .._formats.options import Command, InstallOptions
+from .._formats.request import Request
+from .._formats.requirement import parse_requirement
+from .._model.errors import SmartinstallError
+from .._model.metadata import applicable
+from .._model.text import listed, without_credentials, without_login
+from .._model.urls import as_url
+from .._resolve.resolution import Pin
+from .._system.advice import for_pasting
+
+
+def update_pin(backend: WheelBackend) -> None:
+    """Write it for what `backend` has installed."""
+    context, prefix = backend.context, backend.environment.prefix
+    if backend.installs_outside_environment:
+        return
+    context.on_event(Started("Finding the builds to pin"))
+    builds = list(backend.installed.builds.values())
+    found = {each.name: each for lead in builds if lead.is_lead for each in _family_pins(backend, lead)}
+    installed = backend.installed.distributions
+    lines = {build.name: _exactly(build.name, installed[build.name].version) for build in builds}
+    for name, each in found.items():
+        by_url = each.needs_url and name not in installed and _is_public(each)
+        lines.setdefault(
+            name,
+            f"{name} @ {without_login(each.hashed_url)}"
+            if by_url
+            else each.requirement.replace(each.name_with_extras, name),
+        )
+    urls = {
+        each.link.filename: without_login(each.hashed_url)
+        for each in found.values()
+        if each.link and each.vendor_index and _is_public(each)
+    }
+    pip = Pip(backend.environment, InstallOptions())
+    pin.write_pin(prefix, [*lines.values(), *_limits(backend, builds)], urls, _inherited_files(pip))
+    pin.write_conda_pin(prefix, list(_conda_specs(context, prefix)))
+    if context.settings.pin:
+        context.on_event(Progress(f"Pinned   {listed(lines) or 'nothing yet, as no framework is installed'}"))
+        for line in _caveats(pip):
+            context.on_event(line)
+
+
+def _exactly(name: str, version: object) -> str:
+    """`==2.7.1` would also take 2.7.1+cpu."""
+    return f"{name}{'==' if '+' in str(version) else '==='}{version}"
+
+
+def _is_public(each: Pin) -> bool:
+    return bool(each.hashed_url) and without_credentials(each.hashed_url) == without_login(each.hashed_url)
+
+
+def _family_pins(backend: WheelBackend, lead: Build) -> Iterator[Pin]:
+    """The files of an installed lead and of its companions, whether or not those are installed."""
+    if lead.compiled or lead.from_conda:
+        return
+    given = backend.request.options
+    options = [*given.passed_to(Command.FOLLOW_UP), *given.passed_in_file_to(Command.FOLLOW_UP)]
+    builds = backend.installed.builds
+    for package, facts in lead.family.packages.items():
+        if facts.compiles and package not in builds:
+            continue  # its vendor is seldom in reach, and pip would compile it against the pinned lead
+        wanted = dict.fromkeys([lead, builds.get(package, package)])
+        lines = (
+            f"{each.name}[{','.join(each.extras)}]=={each.version}" if isinstance(each, Build) else each
+            for each in wanted
+        )
+        request = Request((*options, *map(parse_requirement, lines)), backend.request.tool)
+        installer = replace(backend.installer, options=replace(request.options, configured=backend.options.configured))
+        context = replace(backend.context.with_settings(relax=False, as_of=""), on_event=lambda event: None)
+        # As for a new environment, or an installed build would not be looked up.
+        asking = replace(backend, context=context, request=request, installer=installer, for_new_environment=True)
+        with suppress(SmartinstallError):
+            pins = asking.with_installed({}).resolve(advise=False).pins
+            if any(each.build and each.build.is_same_as(lead) for each in pins):
+                yield from (each for each in pins if each.build is None or each.build.family == lead.family)
+
+
+def _limits(backend: WheelBackend, builds: Sequence[Build]) -> Iterator[str]:
+    """What the builds need of other packages beyond their metadata, and the rivals that would write over them."""
+    catalog, installed = backend.context.catalog, backend.installed.distributions
+    for build in builds:
+        for requirement in applicable(build.facts.requires, backend.markers):
+            if requirement.specifier and not catalog.member(requirement.name):
+                yield f"{requirement.name}{requirement.specifier}"
+        group = catalog.overlap_group(build.name)
+        for rival in build.family.distributions[build.package]:
+            if group and rival not in installed and catalog.overlap_group(rival) == group:
+                yield f"{rival}<0  # it would write over {build.name}"
+
+
+def _inherited_files(pip: Pip) -> dict[str, list[str]]:
+    """pip takes one value for each key, so ours would hide those of the user's other files and of [global]."""
+    settings = pip.settings(with_variables=False)
+    return {
+        key: [as_url(word) for word in settings.get(f"--{key}", "").split()]
+        for key in pin.PIP_KEYS
+        if not pin.is_set_by_user(pip.environment.prefix, key)
+    }
+
+
+def _conda_specs(context: Context, prefix: Path) -> Iterator[str]:
+    records = installed_records(prefix)
+    for family in CondaCatalog(context.catalog).families:
+        if family.lead not in records:
+            continue
+        device = re.match(r"cuda|cpu", records[family.lead].build)
+        for name in family.source.packages:
+            if name in records:
+                yield f"{name} =={records[name].version} {records[name].build}"
+            elif device and name in family.source.marked:
+                yield f"{name} * {device[0]}*"
+
+
+def _caveats(pip: Pip) -> Iterator[Caution | Progress]:
+    prefix = pip.environment.prefix
+    pins = pin.pins_file(prefix)
+    if pins.parent.as_uri() not in pip.settings(with_pin=True).get("--constraint", ""):
+        variable = "PIP_CONSTRAINT" if os.environ.get("PIP_CONSTRAINT") else "PIP_CONFIG_FILE"
+        yield Caution(f"While {variable} is set as it is, pip does not see the pin; give it `-c {pins.as_uri()}`")
+    option = for_pasting(["-c", str(pins)])
+    if pin.can_reach_uv(prefix):
+        yield Progress(
+            f"Note     `uv pip install` obeys it in bash or zsh, once activated anew. Elsewhere add {option}"
+        )
+    else:
+        yield Progress(f"Note     `uv pip install` reads no environment's settings, and obeys it only with {option}")

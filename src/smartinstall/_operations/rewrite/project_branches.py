@@ -1,0 +1,295 @@
+"""Plan one machine's branch of a project, for every Python that the project takes.
+
+uv and Poetry lock all of a project at once. So a branch must suit its extras and groups too, though it pins only the
+frameworks that a bare sync installs.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+from ..._backends.base import Context, Started
+from ..._backends.opening import open_for_new_environment
+from ..._backends.project_tools import Selection
+from ..._backends.wheels import WheelBackend
+from ..._catalog.family import Family
+from ..._catalog.saved_builds import SavedBuild
+from ..._formats.pyproject import POETRY, MachineEntry, Project
+from ..._formats.request import Request
+from ..._index.client import IndexClient
+from ..._model.errors import IndexFailure, NoBuildError, SmartinstallError
+from ..._model.text import listed, numbers, without_credentials, without_login
+from ..._model.variant import CPU
+from ..._resolve.resolution import Pin, Resolution
+from ..teams.keeping import Versions, by_package, resolve_keeping, versions_in
+from ..teams.machines import TeamMachine, declare_entry, nearest_first
+from ..teams.own_variants import own_variants, selections_of
+
+_ROOMIEST_MACHINE = MachineEntry("a100")  # nearly every package has a wheel for it
+
+
+class Index(NamedTuple):
+    name: str
+    url: str
+
+
+@dataclass(frozen=True)
+class Line:
+    """One requirement of a branch, with where it comes from."""
+
+    name: str
+    specifier: str
+    extras: tuple[str, ...] = ()
+    index: Index | None = None
+    url: str = ""
+    is_stand_in: bool = False  # an empty project of this name keeps a rival distribution out
+
+    @property
+    def has_source(self) -> bool:
+        return bool(self.index or self.url or self.is_stand_in)
+
+
+class Span(NamedTuple):
+    """What a branch is for some Pythons in a row."""
+
+    pythons: tuple[str, ...]
+    lines: tuple[Line, ...]
+    builds: tuple[SavedBuild, ...]
+
+
+class PlannedBranch(NamedTuple):
+    machine: TeamMachine
+    spans: Sequence[Span]
+    resolution: Resolution  # for the first Python that was tried and worked, with just the branch's own pins
+
+
+@dataclass(frozen=True)
+class BranchPlanner:
+    context: Context
+    project: Project
+    options: Request
+    selected: Sequence[Selection]  # beyond the dependencies, what the branches are for
+    python_is_fixed: bool  # a branch that lacks the machine's own Python is of no use
+
+    def plan(self, machine: TeamMachine, kept: Versions) -> PlannedBranch:
+        """`kept` are the releases to stay with, if they suit the machine."""
+        self.context.on_event(Started(f"Choosing builds for {machine.name}"))
+        pythons = nearest_first(self.project.pythons or [machine.target.machine.python], machine.target.machine.python)
+        machine, required = self._first_that_works(machine, pythons[:1] if self.python_is_fixed else pythons, kept)
+        others, whole = self._with_what_fits(machine, required, kept)
+        first, warnings = machine.target.machine.python, list(self._warnings(machine, required, others, whole))
+        trimmed = {first: _trimmed(whole, required)}
+        for python in (each for each in pythons if each != first):
+            self.context.on_event(Started(f"Choosing builds for {machine.name}, with Python {python}"))
+            for parts in dict.fromkeys([tuple(others), ()]):
+                with suppress(NoBuildError):
+                    resolution = self._resolve(machine.with_python(python), parts, versions_in(whole), check=False)
+                    trimmed[python] = _trimmed(resolution, required)
+                    break
+        shown = replace(trimmed[first], warnings=tuple(warnings))
+        return PlannedBranch(machine, list(self._spans(machine, trimmed)), shown)
+
+    def _first_that_works(
+        self, machine: TeamMachine, pythons: Sequence[str], kept: Versions
+    ) -> tuple[TeamMachine, Resolution]:
+        for python in pythons:
+            with suppress(NoBuildError):
+                return machine.with_python(python), self._resolve(machine.with_python(python), (), kept)
+        try:
+            return machine.with_python(pythons[0]), self._resolve(
+                machine.with_python(pythons[0]), (), kept, advise=True
+            )
+        except NoBuildError as refusal:
+            hints = [*refusal.hints, "smartinstall never changes a project's own dependencies."]
+            worded = NoBuildError(f"no branch for {machine.name}: {refusal.message}", hints)
+            worded.ways_out = refusal.ways_out
+            raise worded from None
+
+    @cached_property
+    def _optional(self) -> list[Selection]:
+        """The other extras and groups, without those that exclude each other or are for other hardware."""
+        apart = {*own_variants(self.project, self.context.catalog), *self.selected}
+        apart.update(Selection(*member) for members in self.project.conflicts for member in members)
+        return [each for each in selections_of(self.project) if each not in apart]
+
+    def _with_what_fits(
+        self, machine: TeamMachine, required: Resolution, kept: Versions
+    ) -> tuple[list[Selection], Resolution]:
+        """As many optional parts as can be installed beside the required ones, found by halving."""
+        fitting: list[Selection] = []
+        best, waiting = required, [self._optional] if self._optional else []
+        while waiting:
+            parts = waiting.pop()
+            with suppress(NoBuildError):
+                resolution = self._resolve(machine, [*fitting, *parts], kept)
+                if _families_on_gpu(required) <= _families_on_gpu(resolution):
+                    fitting, best = [*fitting, *parts], resolution
+                    continue
+            waiting += [parts[len(parts) // 2 :], parts[: len(parts) // 2]] if len(parts) > 1 else []
+        if len(fitting) < len(self._optional) and self._releases_for_everything:
+            # The tool still locks the rest for this machine, so take the releases that they go with.
+            with suppress(NoBuildError):
+                best = self._resolve(machine, fitting, {**kept, **self._releases_for_everything})
+        return fitting, best
+
+    @cached_property
+    def _releases_for_everything(self) -> Versions:
+        python = nearest_first(self.project.pythons or ["3.12"], "3.12")[0]
+        with suppress(NoBuildError):
+            resolution = self._resolve(declare_entry(_ROOMIEST_MACHINE, Path(), python), self._optional, {})
+            return by_package({pin.name: pin.version for pin in resolution.pins if pin.build}, self.context.catalog)
+        return {}
+
+    def _backend(self, machine: TeamMachine, parts: Collection[Selection]) -> WheelBackend:
+        names = {
+            kind: [each.name for each in (*self.selected, *parts) if each.kind == kind] for kind in ("extra", "group")
+        }
+        request = self.options.adding(*self.project.requirements(names["extra"], names["group"]))
+        backend = open_for_new_environment(self.context, request, machine.target)
+        is_poetrys = self.project.tool == POETRY
+        return replace(backend, can_drop_rivals=not is_poetrys, keeps_distributions=is_poetrys)
+
+    def _resolve(
+        self,
+        machine: TeamMachine,
+        parts: Collection[Selection],
+        kept: Versions,
+        *,
+        check: bool = True,
+        advise: bool = False,
+    ) -> Resolution:
+        resolution = resolve_keeping(self._backend(machine, parts), kept, check=check, advise=advise)
+        _refuse_contradicted_lines(resolution)
+        return resolution
+
+    def _warnings(
+        self, machine: TeamMachine, required: Resolution, others: Collection[Selection], whole: Resolution
+    ) -> Iterator[str]:
+        own = _trimmed(whole, required)
+        yield from (required if versions_in(required).items() >= _builds(own).items() else whole).warnings
+        if left_out := [each for each in self._optional if each not in others]:
+            names = listed(left_out, at_most=8)
+            yield f"{machine.name} cannot install {names} beside the rest, so its pins may not suit that"
+        if unpinned := [pin.name for pin in whole.pins if pin.build and pin.build.is_lead and pin not in own.pins]:
+            yield (
+                f"The branches leave {listed(unpinned)} as it was, since only an extra or a group needs it."
+                " To change that, name it with --extra or --group"
+            )
+        if own.to_compile:
+            names = listed(each.name for each in own.to_compile)
+            yield f"{names} has no wheel for {machine.name}, and has to be compiled there"
+
+    def _spans(self, machine: TeamMachine, resolutions: dict[str, Resolution]) -> Iterator[Span]:
+        with self._backend(machine, ()).open_planner(refresh=True) as planner:
+            addresses = planner.repository.vendor_indexes
+            lines = {
+                python: tuple(_lines(resolution, planner.client, addresses))
+                for python, resolution in resolutions.items()
+            }
+        in_order = enumerate(sorted(resolutions, key=numbers))
+        # Minors in a row keep the same distance to their place in the list.
+        for _, run in groupby(in_order, lambda each: (numbers(each[1])[1] - each[0], lines[each[1]])):
+            pythons = tuple(python for _, python in run)
+            builds = tuple(SavedBuild.of(pin.build) for pin in resolutions[pythons[0]].pins if pin.build)
+            yield Span(pythons, lines[pythons[0]], builds)
+
+
+def _builds(resolution: Resolution) -> Versions:
+    return {pin.name: pin.version for pin in resolution.pins if pin.build and pin.build.is_lead}
+
+
+def _families_on_gpu(resolution: Resolution) -> set[Family]:
+    return {device.builds[0].family for device in resolution.devices if device.gpus}
+
+
+def _trimmed(whole: Resolution, required: Resolution) -> Resolution:
+    """With only what the branch is to hold. If nothing that is required is bound to hardware, that is everything."""
+    if not required.pins and not required.constraints:
+        return whole
+    packages = {pin.build.package for pin in required.pins if pin.build}
+    families = {pin.build.family for pin in required.pins if pin.build}
+
+    def belongs(pin: Pin) -> bool:
+        if pin.build is None:
+            return any(pin.vendor_index in family.vendor_indexes for family in families)
+        # Left to itself, an extra's torchaudio would come from the default index, and not match the branch's torch.
+        is_companion = pin.build.family in families and not pin.build.family.packages[pin.build.package].compiles
+        return pin.build.package in packages or is_companion
+
+    names = {constraint.name for constraint in required.constraints} | required.required
+    return replace(
+        whole,
+        pins=tuple(filter(belongs, whole.pins)),
+        devices=tuple(device for device in whole.devices if device.builds[0].family in families),
+        constraints=tuple(each for each in whole.constraints if each.name in names),
+        to_compile=required.to_compile,
+    )
+
+
+def _refuse_contradicted_lines(resolution: Resolution) -> None:
+    """An install would replace such a line, but the tool always sees a project's own."""
+    compiled = {package.name for package in resolution.to_compile}
+    for line in resolution.request.requirements:
+        pin = resolution.pinned.get(line)
+        if line.constraint or line.likely_name in compiled or not resolution.supersedes(line):
+            continue
+        if pin is None:
+            raise NoBuildError(f"{line} has to go, as {resolution.dropped[line]}")
+        # On Linux, a framework's GPU extra still installs, and still computes on the CPU.
+        is_harmless = line.req.extras <= set(pin.extras) or (
+            pin.variant == CPU and resolution.target.machine.os == "linux"
+        )
+        if line.labels or line.location or not is_harmless:
+            plain = f"{line.name}=={pin.version.public}" if line.labels or line.location else line.name
+            hint = f"Write `{plain}`, and the branches name the build; or give the line a marker."
+            raise NoBuildError(f"{line} names a build, and this machine needs {pin.build}", [hint])
+
+
+def _lines(resolution: Resolution, client: IndexClient, addresses: Mapping[str, str]) -> Iterator[Line]:
+    for pin in resolution.pins:
+        if not pin.is_user_file:
+            yield _pin_line(pin, client, addresses)
+            written = (
+                line.name for line, own in resolution.pinned.items() if own.name == pin.name and not line.constraint
+            )
+            for name in sorted({*written, *pin.stands_in_for} - {pin.name}):
+                yield Line(name, f"=={pin.version.public}", is_stand_in=True)
+    for constraint in resolution.constraints:
+        requirement = constraint.requirement
+        yield Line(constraint.name, str(requirement.specifier), tuple(sorted(requirement.extras)))
+
+
+def _pin_line(pin: Pin, client: IndexClient, addresses: Mapping[str, str]) -> Line:
+    """From an index for its variant if the vendor has one, as that serves every Python. Otherwise from its URL."""
+    line = Line(pin.name, f"=={pin.version}", pin.extras)
+    if not pin.vendor_index or pin.link is None:
+        return line
+    index = f"{addresses[pin.vendor_index]}/{pin.variant}"
+    if not (pin.needs_url and pin.build) and _lists(client, f"{index}/{pin.name}/", pin):
+        return replace(
+            line, index=Index(f"smartinstall-{pin.vendor_index}-{pin.variant}".replace(".", "-"), _public(index))
+        )
+    return replace(line, specifier="", url=_public(pin.link.url))
+
+
+def _lists(client: IndexClient, url: str, pin: Pin) -> bool:
+    assert pin.link is not None
+    if client.offline:
+        return pin.link.url.startswith(without_login(url).removesuffix(f"{pin.name}/"))
+    with suppress(IndexFailure):
+        page = client.page(url)
+        return bool(page and any(link.filename == pin.link.filename for link in page.links))
+    return False
+
+
+def _public(url: str) -> str:
+    """Without its login, which the tool has from elsewhere."""
+    if without_credentials(url) != without_login(url):
+        raise SmartinstallError(
+            f"{without_credentials(url)} holds a token or a signature, which must not go into a project"
+        )
+    return without_login(url)

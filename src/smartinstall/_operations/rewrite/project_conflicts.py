@@ -1,0 +1,113 @@
+"""What in a project stands in the way of branches. None of it is ever overwritten."""
+
+from collections.abc import Iterator, Sequence
+
+from packaging.markers import Marker
+from packaging.utils import canonicalize_name
+
+from ..._backends.base import Context
+from ..._backends.indexes import vendor_addresses
+from ..._catalog.wheel_tags import marker_environment
+from ..._formats.branches import LABEL_GROUP
+from ..._formats.poetry import tables_of
+from ..._formats.project_files import uv_table_of
+from ..._formats.pyproject import POETRY, UV_PROJECT, Project, is_our_index
+from ..._formats.requirement import parse_requirement
+from ..._model.errors import UsageError
+from ..._model.text import listed, without_credentials
+from ..._resolve.user_requirements import vendor_address
+from ..teams.machines import TeamMachine
+from ..teams.own_variants import own_variants
+from .project_entries import Entries
+
+
+def refuse_unsuitable_project(project: Project, machines: Sequence[TeamMachine], python: str) -> None:
+    """`python` is the one that the user named, if any."""
+    path, uv_table = project.path, uv_table_of(project.document)
+    if project.tool not in (UV_PROJECT, POETRY):
+        raise UsageError(f"rewrite is for uv and Poetry projects, and {project.tool} manages {path}")
+    if python and not project.allows_python(python):
+        raise UsageError(f"{path} does not take Python {python}")
+    if project.tool == POETRY:
+        if not project.uses_label:
+            raise UsageError(f"{path}: Poetry has no way but the label to select a branch, so `label` must stay on")
+        return
+    if not project.table("project") and "workspace" not in uv_table:
+        raise UsageError(f"{path} has no [project] table, so uv cannot lock it; `smartinstall lock {path}` can")
+    if uv_table.get("default-groups") == "all":
+        raise UsageError(f'{path}: default-groups = "all" would install every branch at once; list the groups')
+    with project.reading("tool.uv.environments"):
+        written = uv_table.get("environments", [])
+        limits = list(map(Marker, [written] if isinstance(written, str) else written))
+    for machine in machines:
+        values = [marker_environment(machine.with_python(each).target.machine) for each in project.pythons]
+        if limits and not any(limit.evaluate(each) for limit in limits for each in values):
+            raise UsageError(f"{path}: tool.uv.environments rules out {machine.name}")
+    for folder in project.folder.parents:
+        above = Project.read(folder / path.name) if (folder / path.name).is_file() else None
+        members = above.table("tool", "uv", "workspace").get("members", []) if above else []
+        if any(project.folder.relative_to(folder).match(str(pattern)) for pattern in members):
+            raise UsageError(f"{path} is a member of a workspace, which has one lock; rewrite {folder / path.name}")
+
+
+def refuse_own_sources(project: Project, context: Context) -> None:
+    if found := list(_own_sources(project, context)):
+        hints = ["Take that out, and smartinstall writes a source for each machine."]
+        if own_variants(project, context.catalog):
+            hints.append("Or leave it: `smartinstall sync` picks the project's own extra or group that runs here.")
+        raise UsageError(f"{project.path} already says where its builds come from: {listed(found, at_most=4)}", hints)
+
+
+def _own_sources(project: Project, context: Context) -> Iterator[str]:
+    catalog, mirrors = context.catalog, vendor_addresses(context, ())
+
+    def is_vendors(url: object) -> bool:
+        return "://" in str(url) and vendor_address(str(url), catalog, mirrors) is not None
+
+    def is_lead(name: str) -> bool:
+        member = catalog.member(canonicalize_name(name))
+        return bool(member and member.is_lead)
+
+    if project.tool == POETRY:
+        for place, table in project.poetry_dependency_tables():
+            names = (
+                name for name in filter(is_lead, table) if any("source" in each for each in tables_of(table[name]))
+            )
+            yield from (f"tool.poetry.{'.'.join(place)}.{name}" for name in names)
+        searched = [each.get("url") for each in project.poetry_sources if each.get("priority") != "explicit"]
+    else:
+        uv_table = uv_table_of(project.document)
+        yield from (f"tool.uv.sources.{name}" for name in filter(is_lead, project.table("tool", "uv", "sources")))
+        with project.reading("the indexes in [tool.uv]"):
+            searched = [each["url"] for each in uv_table.get("index", []) if not each.get("explicit")]
+            searched += [
+                uv_table.get("index-url"),
+                *uv_table.get("extra-index-url", []),
+                *uv_table.get("find-links", []),
+            ]
+    yield from (f"the index {without_credentials(str(url))}" for url in filter(is_vendors, searched))
+
+
+def refuse_taken_keys(project: Project, added: Entries) -> None:
+    taken = []
+    for path in added.keys:
+        if any(canonicalize_name(key) == path[-1] for key in project.table(*path[:-1])):
+            taken.append(".".join(path))
+    uv_table = uv_table_of(project.document)
+    taken += [
+        f"the index {each['name']}"
+        for each in (*project.poetry_sources, *uv_table.get("index", []))
+        if is_our_index(each)
+    ]
+    if project.tool == POETRY and LABEL_GROUP in project.groups:
+        taken.append(f"the group {LABEL_GROUP}")
+    # uv puts an override in the place of every requirement, a branch's too.
+    overridden = (
+        parse_requirement(str(line)).name for line in uv_table.get("override-dependencies", []) if isinstance(line, str)
+    )
+    taken += [f"an override of {name}" for name in overridden if name in added.pinned]
+    if taken:
+        hint = 'Take that out. Or, for a group, rename the machine: { machine = "cpu", name = "runner" } in its list.'
+        raise UsageError(
+            f"{project.path} has {listed(taken, at_most=4)} of its own, which a branch would replace", [hint]
+        )

@@ -1,0 +1,187 @@
+"""smartinstall lock: a complete, hashed pylock.NAME.toml for each machine."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import parse_qs
+
+from packaging.pylock import Package, PackageArchive, PackageDirectory, PackageSdist, PackageVcs, PackageWheel
+from packaging.utils import canonicalize_name
+
+from ..._backends.base import Caution, Context
+from ..._backends.fetching import fetch_files
+from ..._formats.written_locks import WrittenLock, lock_path, read_written_lock, render_lock, written_locks_in
+from ..._index.partial_file import hash_of
+from ..._model.errors import SmartinstallError, UsageError
+from ..._model.releases import Link
+from ..._model.text import listed, without_credentials, without_login
+from ..._model.urls import link_to, local_path
+from ..._resolve.resolution import Resolution
+from ..._system.files import write_all
+from ..._system.process import capture
+from .closure import LockedPackage
+from .job import Job, MachinePlan
+
+_REPOSITORY = re.compile(r"(?P<type>git|hg|svn|bzr)\+(?P<url>\w+://[^/]*/[^@#]*)(?:@(?P<revision>[^#]*))?(?:#.*)?")
+
+
+class Locked(NamedTuple):
+    """What came of one machine."""
+
+    path: Path
+    packages: int
+    resolution: Resolution | None = None  # None if the lock was up to date
+    warnings: tuple[str, ...] = ()
+
+
+def lock(context: Context, arguments: Sequence[str], folder: Path) -> list[Locked]:
+    """All the locks are written, or none."""
+    job = _read_job(context, arguments)
+    existing = _locks_in(folder)
+    machines = job.machines(existing)
+    earlier = {each.name: found for each in machines if (found := _own_lock_at(lock_path(folder, each.name)))}
+    stale = [each for each in machines if not job.is_up_to_date(each, earlier.get(each.name))]
+    stale_names = {each.name for each in stale}
+    staying = [found for found in existing if found.record.branch.name not in stale_names]
+    files, results = {}, {name: Locked(found.path, len(found.lock.packages)) for name, found in earlier.items()}
+    for plan in job.plan(stale, {name: found for name, found in earlier.items() if name in stale_names}, staying):
+        name, path = plan.machine.name, lock_path(folder, plan.machine.name)
+        packages = [_as_entry(each) for each in _with_hashes(plan, existing)]
+        files[path] = render_lock(packages, plan.branch, job.record(plan.backend.context, folder), folder)
+        results[name] = Locked(path, len(packages), plan.resolution, tuple(_caveats(plan, folder)))
+    write_all(files)
+    return [results[each.name] for each in machines]
+
+
+def stale_locks(context: Context, arguments: Sequence[str], folder: Path) -> list[Path]:
+    """Those that `lock` would write. No index is asked."""
+    job = _read_job(context, arguments)
+    paths = {each: lock_path(folder, each.name) for each in job.machines(_locks_in(folder))}
+    return [path for each, path in paths.items() if not job.is_up_to_date(each, _own_lock_at(path))]
+
+
+def _read_job(context: Context, arguments: Sequence[str]) -> Job:
+    job = Job.read(context, arguments)
+    if job.request.has_lock:
+        raise UsageError("that is a lock already; name the requirements that it was made from")
+    return job
+
+
+def _locks_in(folder: Path) -> list[WrittenLock]:
+    return [found for found in written_locks_in(folder) if found.path == lock_path(folder, found.record.branch.name)]
+
+
+def _own_lock_at(path: Path) -> WrittenLock | None:
+    found = read_written_lock(path)
+    if found is None and path.exists():
+        raise UsageError(f"{path} was not written by smartinstall; move it away, or name another folder with -o")
+    return found
+
+
+def _with_hashes(plan: MachinePlan, earlier: Sequence[WrittenLock]) -> list[LockedPackage]:
+    """A file whose index gives no hash has to be read, unless an earlier lock has done that."""
+    known = {
+        file.url: file.hashes.get("sha256", "")
+        for found in earlier
+        for package in found.lock.packages
+        for file in (*(package.wheels or ()), package.sdist, package.archive)
+        if file and file.url
+    }
+    links = {package.name: _hashed_links(package, known) for package in plan.packages}
+    unhashed = [link for each in links.values() for link in each if not link.sha256]
+    hashes = _download_for_hashes(plan, unhashed) if unhashed else {}
+    return [
+        package._replace(links=tuple(link._replace(sha256=link.sha256 or hashes[link]) for link in links[package.name]))
+        for package in plan.packages
+    ]
+
+
+def _hashed_links(package: LockedPackage, known: Mapping[str, str]) -> list[Link]:
+    """Those whose hash is at hand, or else the best one."""
+    links = list(package.links)
+    location = (package.project and package.project.location) or ""
+    if location and not _REPOSITORY.fullmatch(location) and not _folder_at(location):
+        links = [link_to(location)]
+    for place, link in enumerate(links):
+        path = local_path(link.url)
+        links[place] = link._replace(sha256=link.sha256 or (hash_of(path) if path else known.get(link.url, "")))
+    return [link for link in links if link.sha256] or links[:1]
+
+
+def _download_for_hashes(plan: MachinePlan, links: Sequence[Link]) -> dict[Link, str]:
+    names = listed((link.filename for link in links), at_most=4)
+    plan.backend.context.on_event(Caution(f"The index gives no hash for {names}, so that takes a download"))
+    with tempfile.TemporaryDirectory(prefix="smartinstall-") as folder, plan.backend.open_planner() as planner:
+        paths = {Path(folder, str(number)): link for number, link in enumerate(links)}
+        hashes = fetch_files(plan.backend.context, planner.client.downloader(), paths, Path(folder))
+    return {link: hashes[path] for path, link in paths.items()}
+
+
+def _as_entry(package: LockedPackage) -> Package:
+    entry = Package(name=canonicalize_name(package.name), version=package.version)
+    files = [(link.filename, _address(link.url), {"sha256": link.sha256}) for link in package.links]
+    if package.project is None:
+        if package.has_wheel:
+            return replace(
+                entry, wheels=[PackageWheel(name=name, url=url, hashes=hashes) for name, url, hashes in files]
+            )
+        name, url, hashes = files[0]
+        return replace(entry, sdist=PackageSdist(name=name, url=url, hashes=hashes))
+    location = package.project.location or ""
+    subdirectory = parse_qs(location.partition("#")[2]).get("subdirectory", [""])[0] or None
+    if found := _REPOSITORY.fullmatch(location):
+        vcs = PackageVcs(
+            type=found["type"],
+            url=_address(found["url"]),
+            requested_revision=found["revision"],
+            commit_id=_commit_of(found["type"], found["url"], found["revision"] or "HEAD"),
+            subdirectory=subdirectory,
+        )
+        return replace(entry, version=None, vcs=vcs)
+    if folder := _folder_at(location):
+        directory = PackageDirectory(path=str(folder), editable=package.project.editable, subdirectory=subdirectory)
+        return replace(entry, version=None, directory=directory)
+    _, url, hashes = files[0]
+    return replace(entry, archive=PackageArchive(url=url, hashes=hashes, subdirectory=subdirectory))
+
+
+def _folder_at(location: str) -> Path | None:
+    path = local_path(link_to(location).url)
+    return path if path and path.is_dir() else None
+
+
+def _address(url: str) -> str:
+    """Without its login, which the installer has from elsewhere."""
+    if without_credentials(url) != without_login(url):
+        raise SmartinstallError(
+            f"the address of {without_credentials(url)} holds a token or a signature, which must not go into a lock",
+            ["`smartinstall download` saves the files themselves, with a lock that names them by path."],
+        )
+    return without_login(url)
+
+
+def _commit_of(kind: str, url: str, revision: str) -> str:
+    if re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", revision):
+        return revision
+    if kind == "git":
+        # An annotated tag is listed twice, and its commit comes last.
+        command = ["git", "ls-remote", "--", url, revision, f"{revision}^{{}}"]
+        listing = capture(command, timeout=120, env={"GIT_TERMINAL_PROMPT": "0"}).stdout
+        names = (revision, *(f"refs/{kind}/{revision}{end}" for kind in ("heads", "tags") for end in ("", "^{}")))
+        if commits := [line.split()[0] for line in listing.splitlines() if line.split()[-1] in names]:
+            return commits[-1]
+    raise UsageError(f"cannot tell which commit {without_credentials(url)}@{revision} is; write its full hash")
+
+
+def _caveats(plan: MachinePlan, folder: Path) -> Iterator[str]:
+    yield from plan.resolution.warnings
+    if plan.resolution.to_compile:
+        names = listed(package.name for package in plan.resolution.to_compile)
+        yield f"{names} must be compiled against the installed framework, which an install from a lock cannot do"
+    paths = {each.name: local_path(link.url) for each in plan.packages for link in each.links}
+    roots = {folder.resolve(), Path.cwd().resolve()}
+    if outside := [name for name, path in paths.items() if path and roots.isdisjoint(path.resolve().parents)]:
+        yield f"The lock works on this computer only, as it names local files for {listed(outside, at_most=8)}"

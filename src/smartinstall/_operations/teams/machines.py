@@ -1,0 +1,105 @@
+"""A team's machines. Their names mean the same on every computer, as the files that record them travel."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ..._backends.base import Context
+from ..._backends.opening import open_installer, version_named
+from ..._catalog.catalog import Catalog
+from ..._catalog.known_builds import machine_tag
+from ..._formats.options import InstallOptions
+from ..._formats.pyproject import MachineEntry, Project, pinned_python
+from ..._machine import names
+from ..._machine.declared import declare
+from ..._machine.model import Machine, Target
+from ..._machine.target import find_target
+from ..._model.errors import UsageError
+from ..._model.text import numbers
+from ..._system.files import relative_path
+
+_ASSUMED_LIBC = "glibc 2.35"  # Ubuntu 22.04's
+
+
+class TeamMachine(NamedTuple):
+    name: str
+    target: Target
+
+    def with_python(self, python: str) -> "TeamMachine":
+        return self._replace(target=replace(self.target, machine=replace(self.target.machine, python=python)))
+
+
+def declare_entry(entry: MachineEntry, folder: Path, python: str) -> TeamMachine:
+    """A profile's path is relative to `folder`. A name that does not say its system means Linux x86-64."""
+    value, base = entry.machine, Machine(os="linux", arch="x86_64", python=python, libc=_ASSUMED_LIBC)
+    if names.is_mac(value.lower()):  # no team that says m4 means the Tesla M4
+        value = names.APPLE_SILICON
+    elif _is_profile(value):
+        value = str(folder / value)
+    return TeamMachine(entry.name, declare([value], entry.driver or None, base))
+
+
+def _is_profile(value: str) -> bool:
+    return value.lower().endswith(".json") or "/" in value or "\\" in value
+
+
+def given_entries(context: Context, folder: Path) -> list[MachineEntry]:
+    """Those that --machine names, as a file in `folder` would list them. --driver goes with each NVIDIA GPU."""
+    settings, entries = context.settings, []
+    for value in map(str.strip, settings.machine):
+        gpus = declare_entry(MachineEntry(value), Path.cwd(), "3.12").target.machine.gpus
+        if _is_profile(value):
+            value = f"./{relative_path(Path(value), folder)}".replace("./../", "../")
+        entries.append(MachineEntry(value, settings.driver if any(gpu.vendor == "nvidia" for gpu in gpus) else ""))
+    if settings.driver and entries and not any(entry.driver for entry in entries):
+        raise UsageError("--driver is an NVIDIA driver's version, but --machine names no NVIDIA GPU")
+    return distinct(entries)
+
+
+def distinct(entries: Iterable[MachineEntry]) -> list[MachineEntry]:
+    by_name: dict[str, MachineEntry] = {}
+    for entry in entries:
+        first = by_name.setdefault(entry.name, entry)
+        if _is_profile(entry.machine) + _is_profile(first.machine) and Path(first.machine) != Path(entry.machine):
+            raise UsageError(f"the machines {first.machine} and {entry.machine} would both be called {entry.name}")
+    return list(by_name.values())
+
+
+def entry_for(target: Target, catalog: Catalog) -> MachineEntry:
+    """The entry that stands for a machine. It names the driver only where that changes the choice."""
+    machine, tag = target.machine, machine_tag(target, catalog)
+    if target.variant and target.variant.vendor:
+        return MachineEntry(str(target.variant) if machine.os == "linux" else f"{machine.os}-{target.variant}")
+    entry = MachineEntry(names.name_for(machine, with_gpu=tag != "cpu"))
+    assumed = declare_entry(entry, Path(), machine.python).target
+    if machine.nvidia_driver and assumed.driver_assumed and machine_tag(assumed, catalog) != tag:
+        return entry._replace(driver=str(numbers(machine.nvidia_driver)[0]))
+    return entry
+
+
+def this_machine(context: Context) -> TeamMachine:
+    target = find_target(replace(context.settings, machine=()), None)
+    return TeamMachine(entry_for(target, context.catalog).name, target)
+
+
+def python_named(context: Context, folder: Path) -> str:
+    """The minor that --python or a `.python-version` asks for. Empty if neither does."""
+    python = context.settings.python
+    if not python:
+        return pinned_python(folder)
+    return version_named(python) or usual_python(context, None)
+
+
+def usual_python(context: Context, project: Project | None) -> str:
+    """That of the environment that an install would change, or the nearest that the project takes."""
+    python = open_installer(context, InstallOptions()).environment.interpreter.python
+    if project is None or project.allows_python(python):
+        return python
+    if not project.pythons:
+        raise UsageError(f"{project.path} takes no Python that smartinstall knows; name one with --python")
+    return nearest_first(project.pythons, python)[0]
+
+
+def nearest_first(pythons: Sequence[str], python: str) -> list[str]:
+    return sorted(pythons, key=lambda each: abs(numbers(each)[1] - numbers(python)[1]))

@@ -1,0 +1,92 @@
+"""Real uv, Poetry and pip on projects whose indexes are on loopback. The hardware and torch are stand-ins."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import host
+from support.wheels import LINUX, Wheel
+
+from smartinstall._backends.uv import find_uv
+
+PYTHON = f"3.{sys.version_info.minor}"
+
+
+class Checkout:
+    """A project's folder, with its tool at hand."""
+
+    def __init__(self, path):
+        self.path, self.file = path, path / "pyproject.toml"
+
+    def run(self, program, *arguments, check=True):
+        command = [find_uv() if program == "uv" else shutil.which(program), *arguments]
+        done = subprocess.run(command, cwd=self.path, capture_output=True, text=True, check=False, timeout=60)
+        assert not check or done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    def installed(self):
+        folders = [*self.path.glob(".venv/lib/*/site-packages/*.dist-info"), *self.path.glob(".venv/Lib/*/*.dist-info")]
+        names = (folder.stem.partition("-") for folder in folders)
+        return {name.replace("_", "-"): version for name, _, version in names if name != "pip"}
+
+    def clone(self, name):
+        shutil.copytree(self.path, self.path.with_name(name), ignore=shutil.ignore_patterns(".venv"))
+        return Checkout(self.path.with_name(name))
+
+    def files(self):
+        return {path: path.read_bytes() for path in self.path.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def mirror(index, monkeypatch):
+    """The vendor's index as a team would configure it, and some packages beyond torch."""
+    monkeypatch.setenv("SMARTINSTALL_MIRROR", f"all=off pytorch={index.url}/whl")
+    index.add(
+        Wheel("reader", "1.0", ["onnxruntime>=1.17"]),
+        Wheel("onnxruntime", "1.20.1", files={"onnxruntime/__init__.py": "DEVICE = 'cpu'"}),
+        Wheel("onnxruntime-gpu", "1.20.1", tag=LINUX, files={"onnxruntime/__init__.py": "DEVICE = 'gpu'"}),
+    )
+    return index
+
+
+@pytest.fixture
+def project(mirror, tmp_path, monkeypatch, hardware):
+    """Makes a project and goes into it. `more` is TOML that follows [project]."""
+    if host.TAG != LINUX:
+        pytest.skip("a project's machines are Linux x86-64 unless they say otherwise")
+    monkeypatch.delenv("UV_NO_CONFIG")
+    monkeypatch.delenv("CONDA_PREFIX", raising=False)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+    monkeypatch.setenv("POETRY_CACHE_DIR", str(tmp_path / "poetry"))
+    monkeypatch.setenv("POETRY_VIRTUALENVS_IN_PROJECT", "1")
+    monkeypatch.setenv("POETRY_KEYRING_ENABLED", "0")
+    monkeypatch.setenv("PATH", os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+
+    def make(*dependencies, more="", tool="uv", python=f"=={PYTHON}.*"):
+        if tool == "uv":
+            own = f'[[tool.uv.index]]\nurl = "{mirror.url}/simple"\ndefault = true\n'
+        else:
+            own = '[tool.poetry]\npackage-mode = false\n\n[[tool.poetry.source]]\nname = "main"\n'
+            own += f'url = "{mirror.url}/simple"\n'
+        checkout = Checkout(tmp_path / "project")
+        checkout.path.mkdir()
+        checkout.file.write_text(
+            f'[project]\nname = "demo"  # ours\nversion = "0"\nrequires-python = "{python}"\n'
+            f"dependencies = {list(dependencies)}\n\n{more}\n{own}"
+        )
+        monkeypatch.chdir(checkout.path)
+        return checkout
+
+    return make
+
+
+@pytest.fixture
+def rewrite(cli):
+    def run(*machines, options=()):
+        return cli("rewrite", "pyproject.toml", "--in-place", *(f"--machine={each}" for each in machines), *options)
+
+    return run

@@ -1,0 +1,236 @@
+"""Locks and wheelhouses, installed by real pip and uv."""
+
+import shutil
+import subprocess
+
+import pytest
+from support import host, world
+from support.installers import skip_if_older
+from support.projects import Source, sdist
+from support.projects import project as source_project
+from support.wheels import LINUX, WINDOWS, Wheel, torch
+
+from smartinstall._backends.uv import find_uv
+from smartinstall._system.files import read_toml
+
+pytestmark = pytest.mark.skipif(
+    host.TAG != LINUX, reason="a team's machines are Linux x86-64 unless they say otherwise"
+)
+both = pytest.mark.parametrize("installer", ["pip", "uv"])
+
+
+@pytest.fixture
+def lock(cli, index, hardware):
+    return lambda *arguments: cli("lock", *index.options, *arguments)
+
+
+@pytest.fixture
+def download(cli, index, hardware):
+    return lambda *arguments: cli("download", "-d", "house", *index.options, *arguments)
+
+
+def versions(path):
+    return {package["name"]: package.get("version") for package in read_toml(path)["packages"]}
+
+
+def install_plainly(installer, venv, file):
+    if installer == "pip":
+        if file.suffix == ".toml":
+            skip_if_older("pip", "26.1", "cannot read a pylock.toml")
+        return venv.pip("install", "-r", file)
+    skip_if_older("uv", "0.7", "cannot read a pylock.toml")
+    return subprocess.run([find_uv(), "pip", "install", "--python", venv.python, "-r", file], check=True)
+
+
+@both
+def test_a_lock_is_complete_and_a_plain_installer_takes_it(lock, index, venv, tmp_path, installer):
+    run = lock("detector", "--machine", "gtx1080")
+    assert (run.code, index.downloads()) == (0, []), run.err
+    install_plainly(installer, venv, tmp_path / "pylock.gtx1080.toml")
+    assert venv.installed() == versions(tmp_path / "pylock.gtx1080.toml")
+    assert venv.installed()["torch"] == "2.14.0+cu126" and "nvidia-cudnn-cu12" in venv.installed()
+
+
+def test_each_machine_has_its_own_markers_and_files(lock, index, tmp_path):
+    index.add(Wheel("app", "1.0", ["plain; os_name == 'nt'", "numpy; python_version < '3.11'"]))
+    assert lock("app", "--machine=windows", "--machine=g5.xlarge", "--python=3.10", "-o", "locks").code == 0
+    assert set(versions(tmp_path / "locks/pylock.windows.toml")) == {"app", "plain", "numpy"}
+    assert set(versions(tmp_path / "locks/pylock.g5-xlarge.toml")) == {"app", "numpy"}
+    assert read_toml(tmp_path / "locks/pylock.windows.toml")["requires-python"] == "==3.10.*"
+
+
+def test_machines_share_versions_where_they_can(lock, index, tmp_path):
+    index.add(Wheel("fast", "1.0"), Wheel("fast", "2.0", tag=LINUX))
+    assert lock("torch", "fast", "--machine=m2", "--machine=h100", "--machine=gtx1080", "--machine=rocm7.2").code == 0
+    found = [versions(tmp_path / f"pylock.{name}.toml") for name in ("m2", "h100", "gtx1080", "rocm7-2")]
+    assert [each["torch"].partition("+")[0] for each in found] == ["2.14.0"] * 4
+    assert {each["fast"] for each in found} == {"1.0"}
+    assert found[-1]["triton-rocm"] == "3.1.0"
+
+
+def test_no_version_is_shared_at_the_cost_of_a_gpu(lock, tmp_path):
+    assert lock("torch", "--machine=cu117", "--machine=rtx5090").code == 0
+    assert versions(tmp_path / "pylock.cu117.toml")["torch"].startswith("2.0.1")
+    assert versions(tmp_path / "pylock.rtx5090.toml")["torch"].startswith("2.15.0")
+
+
+def test_locking_again_keeps_the_versions_until_upgraded(lock, index, tmp_path):
+    path = tmp_path / "pylock.cpu.toml"
+    assert lock("torch", "numpy", "--machine=cpu").code == 0
+    index.add(Wheel("numpy", "3.0"))
+    index.add_vendor("cpu", torch("2.16.0", "cpu"))
+    assert lock("torch", "numpy", "plain", "--no-cache-dir").code == 0
+    assert versions(path) == {"torch": "2.15.0+cpu", "numpy": "2.2.6", "plain": "1.0"}
+    assert lock("torch", "numpy", "-P", "numpy").code == 0
+    assert versions(path) == {"torch": "2.15.0+cpu", "numpy": "3.0"}
+    assert lock("torch", "numpy", "-U").code == 0
+    assert versions(path)["torch"] == "2.16.0+cpu"
+
+
+def test_check_asks_no_index(lock, index, tmp_path):
+    file, path = tmp_path / "r.txt", tmp_path / "pylock.h100.toml"
+    file.write_text("torch\n")
+    assert lock("-r", file, "--machine=h100", "--check").code == 1
+    assert lock("-r", file, "--machine=h100").code == 0
+    index.requests.clear()
+    assert lock("-r", file, "--check", "--no-cache-dir").code == 0
+    assert lock("-r", file, "--check", "--machine=h100", "--machine=cpu").code == 1
+    assert lock("-r", file, "--check", "--python=3.9").code == 1
+    file.write_text("torch\nplain\n")
+    assert lock("-r", file, "--check").code == 1
+    file.write_text("torch  # a comment changes nothing\n")
+    assert lock("-r", file, "--check").code == 0
+    path.write_text(path.read_text().replace('sha256 = "', 'sha256 = "0', 1))
+    assert (lock("-r", file, "--check").code, index.requests) == (1, [])
+
+
+def test_a_failure_writes_no_lock(lock, tmp_path):
+    assert lock("torch==2.15.0", "--machine=h100", "--machine=gtx1080").code == 3
+    assert lock("torch", "no-such-package", "--machine=h100").code in (1, 3)
+    assert not list(tmp_path.glob("pylock*"))
+    (tmp_path / "pylock.cpu.toml").write_text("mine = 1\n")
+    assert lock("torch", "--machine=cpu").code == 2
+    assert (tmp_path / "pylock.cpu.toml").read_text() == "mine = 1\n"
+
+
+@pytest.mark.parametrize("machine", ["h100", "m2"])
+def test_installing_a_lock_that_cannot_run_here_is_a_refusal(lock, install, hardware, venv, machine):
+    assert lock("torch", "--machine", machine).code == 0
+    hardware(world.PASCAL)
+    run = install("-r", f"pylock.{machine}.toml")
+    assert (run.code, venv.installed()) == (3, {}), run.err
+
+
+def test_what_only_a_build_can_tell_is_in_the_lock(lock, tmp_path, venv):
+    (tmp_path / "links").mkdir()
+    sdist(tmp_path / "links", "from-source", ["backbone"])
+    source_project(tmp_path / "local", ["plain"], name="local")
+    run = lock("from-source", "./local", "-f", "links", "--machine=cpu")
+    assert run.code == 0, run.err
+    assert set(versions(tmp_path / "pylock.cpu.toml")) == {"from-source", "backbone", "torch", "local", "plain"}
+    install_plainly("uv", venv, tmp_path / "pylock.cpu.toml")
+    assert venv.installed()["torch"] == "2.15.0+cpu"
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git is not on PATH")
+def test_a_repository_is_locked_at_its_commit(lock, tmp_path):
+    folder = source_project(tmp_path / "repository", ["plain"], name="cloned")
+    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for words in (["init"], ["add", "."], ["commit", "-m", "one"], ["tag", "-a", "v1", "-m", "one"]):
+        subprocess.run([*git, *words], check=True, capture_output=True)
+    run = lock(f"git+{folder.as_uri()}@v1", "--machine=cpu")
+    assert run.code == 0, run.err
+    package = read_toml(tmp_path / "pylock.cpu.toml")["packages"][0]
+    assert package["vcs"]["commit-id"] == subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+
+
+def test_a_file_with_no_published_hash_is_read_once_and_a_login_is_left_out(lock, index, tmp_path):
+    wheel = Wheel("plain", "1.0")
+    index.faults["^/simple/plain/"] = lambda handler: handler.send(
+        200, f'<a href="/files/{wheel.filename}">x</a>'.encode()
+    )
+    address = f"{index.url}/simple".replace("//", "//user:secret@")
+    assert "takes a download" in lock("plain", "--machine=cpu", "-i", address).err
+    text = (tmp_path / "pylock.cpu.toml").read_text()
+    assert wheel.sha256 in text and "secret" not in text
+    assert "takes a download" not in lock("plain", "numpy").err
+
+
+def test_a_projects_machines_extras_and_indexes_are_used(project, cli):
+    more = "[project.optional-dependencies]\nx = ['plain']\n[tool.smartinstall]\nmachines = ['m4', 'windows-rtx3060']\n"
+    checkout = project("torch", more=more)
+    assert cli("lock", "--extra", "x").code == 0
+    assert set(versions(checkout.path / "pylock.m4.toml")) == {"torch", "plain"}
+    assert "+cu1" in versions(checkout.path / "pylock.windows-rtx3060.toml")["torch"]
+    assert cli("lock", "pyproject.toml", "--extra", "x", "--check").code == 0
+
+
+# Wheelhouses
+
+
+@both
+@pytest.mark.parametrize("file", ["requirements.txt", "pylock.toml"])
+def test_a_moved_wheelhouse_installs_with_no_index(download, index, venv, tmp_path, installer, file):
+    run = download("detector", "--machine=gtx1080")
+    assert run.code == 0, run.err
+    moved = (tmp_path / "house").rename(tmp_path / "on a stick")
+    index.requests.clear()
+    install_plainly(installer, venv, moved / file)
+    assert (venv.installed(), index.requests) == (versions(moved / "pylock.toml"), [])
+    assert len(list(moved.iterdir())) == len(venv.installed()) + 2
+
+
+def test_a_wheelhouse_is_for_the_targets_system(download, index, tmp_path):
+    index.add(Wheel("app", "1.0", ["plain; os_name == 'nt'", "numpy; os_name != 'nt'"]))
+    assert download("app", "torch", "--machine=windows", "--machine=cpu").code == 0
+    names = sorted(path.name for path in (tmp_path / "house/windows").glob("*.whl"))
+    assert [name.partition("-")[0] for name in names] == ["app", "plain", "torch"] and WINDOWS in names[-1]
+    assert "numpy" in versions(tmp_path / "house/cpu/pylock.toml")
+
+
+def test_a_second_run_fetches_only_what_is_missing_or_damaged(download, index, tmp_path):
+    assert download("plain", "numpy", "--machine=cpu").code == 0
+    next(tmp_path.glob("house/plain-*")).write_bytes(b"damaged")
+    (tmp_path / "house/notes.txt").write_text("mine")
+    index.requests.clear()
+    assert download("plain", "numpy").code == 0
+    assert {path.rpartition("/")[2].partition("-")[0] for path in index.asked_for(r"\.whl")} == {"plain"}
+    assert download("numpy").code == 0
+    assert sorted(path.name[:5] for path in (tmp_path / "house").iterdir()) == ["notes", "numpy", "pyloc", "requi"]
+
+
+def test_a_lock_can_be_downloaded_and_synced_offline(lock, download, cli, index, tmp_path, hardware):
+    assert lock("torch", "--machine=gtx1080").code == 0
+    assert download("-r", "pylock.gtx1080.toml").code == 0
+    assert versions(tmp_path / "house/pylock.toml") == versions(tmp_path / "pylock.gtx1080.toml")
+    hardware(world.PASCAL)
+    skip_if_older("uv", "0.7", "cannot read a pylock.toml")
+    run = cli("sync", "--project", "house", "--offline")
+    assert run.code == 0, run.err
+    assert "Verified: torch computed on the Card" in run.out
+
+
+def test_source_is_built_or_else_named(download, index, tmp_path):
+    (tmp_path / "links").mkdir()
+    sdist(tmp_path / "links", "pure", [])
+    index.add(Source("stubborn", "1.0", requires=[]))
+    run = download("pure", "stubborn", "-f", "links", "--machine=windows")
+    assert run.code == 0, run.err
+    assert "Only source for stubborn" in run.err
+    assert sorted(path.name for path in tmp_path.glob("house/*-1.0*")) == [
+        "pure-1.0-py3-none-any.whl",
+        "stubborn-1.0.tar.gz",
+    ]
+
+
+def test_a_requests_own_hashes_are_obeyed(download, tmp_path):
+    (tmp_path / "r.txt").write_text(f"plain==1.0 --hash=sha256:{'0' * 64}\n")
+    assert download("-r", "r.txt", "--machine=cpu").code == 3
+    (tmp_path / "r.txt").write_text(f"plain==1.0 --hash=sha256:{Wheel('plain', '1.0').sha256}\n")
+    assert download("-r", "r.txt", "--machine=cpu").code == 0
+
+
+def test_the_users_own_requirements_file_is_not_overwritten(cli, index, tmp_path):
+    (tmp_path / "requirements.txt").write_text("plain\n")
+    run = cli("download", "-r", "requirements.txt", "-d", ".", *index.options)
+    assert (run.code, (tmp_path / "requirements.txt").read_text()) == (2, "plain\n")

@@ -1,0 +1,128 @@
+"""--pin, against later plain commands of the real pip and uv."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import host, world
+from support.installers import skip_if_older
+from support.projects import project as source_project
+from support.wheels import Wheel
+
+from smartinstall._backends.uv import find_uv
+from smartinstall._environment import pin
+
+CONFIGS = {
+    "none": "",
+    "global": "[global]\n# mine\nconstraint = MINE\n",
+    "install": "[install]\nconstraint = MINE  \nno-color = 1\n\n[list]\nformat = freeze\n",
+    "several lines, CRLF": "[install]\r\nconstraint =\r\n    MINE\r\n",
+}
+
+
+@pytest.fixture
+def pinned(install, hardware, monkeypatch, tmp_path, venv):
+    """Installs with --pin. pip reads an environment's pip.conf only if its configuration is not turned off."""
+    (tmp_path / "pip.conf").touch()
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    hardware(world.PASCAL)
+
+    def run(*arguments):
+        result = install("--installer", "uv", "--no-verify", "--pin", *arguments)
+        assert result.code == 0, result.err
+        return result
+
+    return run
+
+
+def test_plain_pip_stays_on_the_builds_and_finds_their_companions(pinned, index, venv):
+    assert "Pinned   torch and torchvision" in pinned("torch").out
+    venv.pip("install", "-i", f"{index.url}/simple", "--upgrade", "--force-reinstall", "torch", "detector")
+    found = venv.installed()
+    assert (found["torch"], found["torchvision"]) == ("2.14.0+cu126", "0.29.0+cu126")
+
+
+def test_an_isolated_build_gets_the_pinned_build(pinned, index, venv, tmp_path):
+    pinned("torch")
+    folder = source_project(
+        tmp_path / "extension", [], guard="import torch; assert torch.__version__ == '2.14.0+cu126'"
+    )
+    file = folder / "pyproject.toml"
+    file.write_text(file.read_text().replace("requires = []", 'requires = ["torch"]'))
+    venv.pip("install", "-i", f"{index.url}/simple", folder)
+    assert "built" in venv.installed()
+
+
+def test_smartinstall_moves_its_own_pin(pinned, install, hardware, index, venv):
+    pinned("torch")
+    hardware(world.CPU)
+    assert install("--no-verify", "--machine", "cpu", "-U", "torch").code == 0
+    venv.pip("install", "-i", f"{index.url}/simple", "torchvision")
+    found = venv.installed()
+    assert (found["torch"], found["torchvision"]) == ("2.15.0+cpu", "0.29.2+cpu")
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_the_users_configuration_still_holds_and_comes_back_to_the_byte(pinned, install, index, venv, tmp_path, config):
+    (tmp_path / "mine.txt").write_text("numpy<2\n")
+    file, original = (
+        venv.path / pin.PIP_CONFIG,
+        CONFIGS[config].replace("MINE", (tmp_path / "mine.txt").as_uri()).encode(),
+    )
+    if original:
+        file.write_bytes(original)
+    before = {path: path.read_bytes() for path in venv.path.glob("*/activate")}
+    pinned("torch")
+    pinned()
+    venv.pip("install", "-i", f"{index.url}/simple", "--upgrade", "numpy", "torch")
+    found = venv.installed()
+    assert (found["torch"], found["numpy"]) == ("2.14.0+cu126", "1.26.4" if original else "2.2.6")
+    assert "removed" in install("--no-pin").out
+    assert (file.read_bytes() if file.exists() else b"") == original
+    assert before == {path: path.read_bytes() for path in before} and not pin.is_pinned(venv.path)
+
+
+def test_the_pin_comes_out_of_a_file_that_pip_has_written_since(pinned, install, venv):
+    pinned("torch")
+    venv.pip("config", "--site", "set", "install.no-color", "1")
+    assert install("--no-pin").code == 0
+    assert (venv.path / pin.PIP_CONFIG).read_text().split() == ["[install]", "no-color", "=", "1"]
+
+
+def test_a_rival_distribution_is_kept_out(pinned, hardware, index, venv):
+    index.add(Wheel("onnxruntime", "1.20.1"), Wheel("onnxruntime-gpu", "1.20.1"), Wheel("reader", "1", ["onnxruntime"]))
+    hardware(world.machine("8.0", driver="550.144.03", cuda_toolkit="12.4"))
+    pinned("onnxruntime")
+    with pytest.raises(AssertionError, match="onnxruntime<0"):
+        venv.pip("install", "-i", f"{index.url}/simple", "reader")
+
+
+def test_a_variable_that_hides_the_pin_is_named(pinned, monkeypatch, tmp_path):
+    (tmp_path / "empty.txt").touch()
+    monkeypatch.setenv("PIP_CONSTRAINT", str(tmp_path / "empty.txt"))
+    assert "While PIP_CONSTRAINT is set" in pinned("torch").err
+
+
+@host.not_on_windows("only the activation script for bash and zsh is changed")
+@pytest.mark.skipif(not shutil.which("bash"), reason="bash is not on PATH")
+def test_uv_pip_obeys_it_in_an_activated_shell_and_only_there(pinned, index, venv):
+    skip_if_older("uv", "0.12.1", "takes a vendor's file only by its URL")
+    pinned("torch")
+    path = os.pathsep.join([str(Path(find_uv()).parent), os.environ["PATH"]])
+
+    def run(script):
+        command = ["bash", "-euc", script, "bash", venv.path, f"{index.url}/simple"]
+        subprocess.run(command, check=True, env={**os.environ, "PATH": path})
+        return venv.installed()
+
+    found = run('source "$1/bin/activate"; uv pip install -U -i "$2" torch torchvision')
+    assert (found["torch"], found["torchvision"]) == ("2.14.0+cu126", "0.29.0+cu126")
+    assert run('source "$1/bin/activate"; deactivate; uv pip install -p "$1" -U -i "$2" torch')["torch"] == "2.15.0"
+
+
+def test_it_is_off_by_default_and_needs_an_environment(install, venv, tmp_path):
+    assert install("--installer", "uv", "torch").code == 0
+    assert not (venv.path / pin.PIP_CONFIG).exists()
+    assert install("--pin", "--target", tmp_path / "folder", "torch").code == 2

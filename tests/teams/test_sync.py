@@ -1,0 +1,252 @@
+import shutil
+
+import pytest
+from support import world
+from support.wheels import Wheel
+
+TEAM = ("m2", "cpu", "gtx1080", "h100")
+needs_poetry = pytest.mark.skipif(not shutil.which("poetry"), reason="poetry is not on PATH")
+OWN_EXTRAS = """
+[project.optional-dependencies]
+cpu = ["torch==2.7.1"]
+cu128 = ["torch==2.7.1"]
+[tool.uv]
+conflicts = [[{extra = "cpu"}, {extra = "cu128"}]]
+[tool.uv.sources]
+torch = [{index = "a", extra = "cpu"}, {index = "b", extra = "cu128"}]
+[[tool.uv.index]]
+name = "a"
+url = "URL/whl/cpu"
+explicit = true
+[[tool.uv.index]]
+name = "b"
+url = "URL/whl/cu128"
+explicit = true
+"""
+
+
+@pytest.mark.parametrize("tool", ["uv", pytest.param("poetry", marks=needs_poetry)])
+def test_clones_keep_their_different_builds_through_bare_commands(project, rewrite, cli, hardware, tool):
+    origin = project("detector", tool=tool, python=">=3.10")
+    run = rewrite(*TEAM)
+    assert run.code == 0, run.err
+    origin.run(tool, "lock")
+    lock = (origin.path / f"{tool}.lock").read_bytes()
+    for name, machine, build in [("old", world.PASCAL, "2.14.0+cu126"), ("new", world.H100, "2.15.0+cu132")]:
+        clone = origin.clone(name)
+        hardware(machine)
+        run = cli("sync", "--project", clone.path)
+        assert run.code == 0, run.err
+        assert "Verified: torch and torchvision computed on the Card" in run.out
+        clone.run(tool, "sync")
+        assert (clone.path / f"{tool}.lock").read_bytes() == lock
+        clone.run(tool, "add", "plain")
+        assert clone.run(tool, "run", "python", "-c", "import torch; print(torch.__version__)").stdout == f"{build}\n"
+        assert clone.installed()["plain"] == "1.0"
+    origin.run(tool, "sync")
+    assert origin.installed()["torch"] == "2.15.0", "a teammate without smartinstall gets what they always got"
+
+
+@pytest.mark.parametrize("machines", [TEAM, ("gtx1080",)])
+def test_a_group_selects_a_branch_with_no_smartinstall(project, rewrite, machines):
+    checkout = project("detector")
+    checkout.run("uv", "sync")
+    before = checkout.installed()
+    (checkout.path / "uv.lock").unlink()
+    assert rewrite(*machines).code == 0
+    checkout.run("uv", "sync", "--group", "gtx1080")
+    found = checkout.installed()
+    assert (found["torch"], found["torchvision"]) == ("2.14.0+cu126", "0.29.0+cu126")
+    checkout.run("uv", "sync", "--locked")
+    assert checkout.installed() == before
+
+
+def test_there_is_one_onnx_runtime_however_the_branch_is_chosen(project, rewrite, cli, hardware):
+    checkout = project("reader", "onnxruntime")
+    assert rewrite("cpu", "a100").code == 0
+
+    def runtimes():
+        return [name for name in checkout.installed() if name.startswith("onnxruntime")]
+
+    checkout.run("uv", "sync")
+    assert runtimes() == ["onnxruntime"]
+    checkout.run("uv", "sync", "--locked", "--group", "a100")
+    assert runtimes() == ["onnxruntime-gpu"]
+    hardware(world.A100)
+    assert cli("sync", "--no-verify").code == 0
+    checkout.run("uv", "sync", "--locked")
+    assert runtimes() == ["onnxruntime-gpu"]
+    assert checkout.run("uv", "run", "python", "-c", "import onnxruntime as o; print(o.DEVICE)").stdout == "gpu\n"
+    assert cli("rewrite", "pyproject.toml", "--in-place", "--undo").code == 0
+    assert not (checkout.path / ".smartinstall").exists()
+
+
+def test_a_name_that_only_the_vendor_has_is_locked(project, rewrite):
+    checkout = project("backbone")
+    assert rewrite("gfx1100", "cpu").code == 0
+    checkout.run("uv", "sync", "--group", "gfx1100")
+    assert checkout.installed() == {"backbone": "1.0", "torch": "2.14.0+rocm7.2", "triton-rocm": "3.1.0"}
+
+
+def test_a_machine_that_no_branch_suits_is_given_the_command_that_adds_one(project, rewrite, cli, hardware):
+    checkout = project("torch")
+    assert rewrite("m2", "cpu", "gtx1080").code == 0
+    hardware(world.BLACKWELL)
+    before = checkout.files()
+    run = cli("sync")
+    assert (run.code, checkout.files()) == (3, before)
+    assert "gtx1080 has torch 2.14.0+cu126, which has no kernels" in run.err and "cpu is for the CPU alone" in run.err
+    command = run.err.partition("To add one: smartinstall ")[2].splitlines()[0]
+    assert command == "rewrite pyproject.toml --in-place --machine sm_120 --driver 575"
+    assert cli(*command.split()).code == 0
+    assert cli("sync").code == 0
+    assert checkout.installed()["torch"] == "2.7.1+cu128"
+
+
+def test_a_branch_can_be_named_where_its_gpu_is_out_of_sight(project, rewrite, cli):
+    checkout = project("torch")
+    assert rewrite("h100").code == 0
+    assert cli("sync").code == 3
+    run = cli("sync", "--machine", "h100")
+    assert run.code == 0, run.err
+    assert "Not verified: the plan is for another machine" in run.out
+    assert checkout.installed()["torch"] == "2.15.0+cu132"
+
+
+def test_with_the_label_off_the_group_is_named(project, rewrite, cli):
+    checkout = project("torch", more="[tool.smartinstall]\nlabel = false\nmachines = ['cpu', 'h100']\n")
+    assert rewrite().code == 0
+    assert "platform_version" not in checkout.file.read_text()
+    run = cli("sync")
+    assert run.code == 0, run.err
+    assert "give it --group=cpu each time" in run.err
+    assert checkout.installed()["torch"] == "2.15.0+cpu"
+    assert not list(checkout.path.rglob("smartinstall*.pth"))
+
+
+def test_builds_that_did_not_arrive_are_an_error(project, rewrite, cli):
+    project("torch")
+    assert rewrite("cpu").code == 0
+    run = cli("sync", "--no-install-package", "torch")
+    assert run.code == 4
+    assert "uv installed no torch in place of 2.15.0+cpu" in run.err
+
+
+def test_doctor_reports_a_missing_or_stale_label_and_sync_cures_it(project, rewrite, cli, hardware):
+    checkout = project("torch")
+    assert rewrite("gtx1080", "h100").code == 0
+    checkout.run("uv", "sync")
+
+    def findings():
+        return cli("doctor", "--json", "--python", ".venv").json["findings"]
+
+    hardware(world.H100)
+    assert findings()[0]["cause"] == "environment-label" and "no label" in findings()[0]["message"]
+    assert cli("sync").code == 0
+    assert findings() == []
+    hardware(world.PASCAL)
+    stale, wrong_build = findings()
+    assert "stale" in stale["message"] and "`smartinstall sync`" in wrong_build["fix"]
+    assert "doctor --fix" not in wrong_build["fix"]
+    assert cli("sync").code == 0
+    checkout.run("uv", "sync")
+    assert (findings(), checkout.installed()["torch"]) == ([], "2.14.0+cu126")
+
+
+def test_the_label_changes_nothing_for_ordinary_programs(project, rewrite, cli):
+    checkout = project("torch")
+    assert rewrite("cpu").code == cli("sync").code == 0
+    code = "import platform; print('smartinstall' in platform.version())"
+    assert checkout.run("uv", "run", "python", "-c", code).stdout == "False\n"
+
+
+@pytest.mark.parametrize(
+    ("machine", "build", "warning"),
+    [(world.CPU, "cpu", ""), (world.H100, "cu128", ""), (world.PASCAL, "cpu", "The GPU is left unused")],
+)
+def test_a_projects_own_extra_is_picked(project, mirror, cli, hardware, machine, build, warning):
+    checkout = project("plain", more=OWN_EXTRAS.replace("URL", mirror.url))
+    hardware(machine)
+    run = cli("sync")
+    assert run.code == 0, run.err
+    assert checkout.installed()["torch"] == f"2.7.1+{build}"
+    assert f"give it --extra={build} each time" in run.err and warning in run.err
+
+
+def test_an_own_extra_that_cannot_run_is_refused_even_by_name(project, mirror, cli, hardware):
+    checkout = project("plain", more=OWN_EXTRAS.replace("URL", mirror.url))
+    hardware(world.PASCAL)
+    assert cli("sync", "--require-gpu").code == 3
+    run = cli("sync", "--extra", "cu128")
+    assert (run.code, checkout.installed()) == (3, {})
+    assert "has no kernels" in run.err
+
+
+def test_an_own_default_group_gives_way(project, mirror, cli, hardware):
+    own = OWN_EXTRAS.replace("project.optional-dependencies", "dependency-groups").replace("extra =", "group =")
+    checkout = project(
+        more=own.replace("URL", mirror.url).replace("[tool.uv]\n", "[tool.uv]\ndefault-groups = ['cpu']\n")
+    )
+    hardware(world.H100)
+    assert cli("sync").code == 0
+    assert checkout.installed()["torch"] == "2.7.1+cu128"
+
+
+@needs_poetry
+def test_poetrys_own_extra_is_picked(project, mirror, cli, hardware):
+    more = """
+[project.optional-dependencies]
+cpu = ["torch==2.7.1"]
+cuda = ["torch==2.7.1"]
+[tool.poetry.dependencies]
+torch = [
+  {source = "a", markers = "extra == 'cpu' and extra != 'cuda'"},
+  {source = "b", markers = "extra == 'cuda' and extra != 'cpu'"},
+]
+"""
+    checkout = project("plain", more=more, tool="poetry")
+    for name, variant in (("a", "cpu"), ("b", "cu128")):
+        checkout.run("poetry", "source", "add", "--priority=explicit", name, f"{mirror.url}/whl/{variant}")
+    hardware(world.H100)
+    run = cli("sync")
+    assert run.code == 0, run.err
+    assert checkout.installed()["torch"] == "2.7.1+cu128"
+
+
+def test_a_project_with_no_branches_is_synced_only_if_its_builds_run(project, cli, hardware):
+    checkout = project("torch")
+    hardware(world.PASCAL)
+    run = cli("sync")
+    assert (run.code, checkout.installed()) == (3, {})
+    assert "smartinstall rewrite pyproject.toml --in-place --machine sm_61" in run.err
+    hardware(world.H100)
+    run = cli("sync")
+    assert run.code == 0 and "Verified: torch computed on the Card" in run.out
+
+
+def test_an_extras_companion_matches_the_branch_and_its_limits_hold(project, rewrite, mirror):
+    mirror.add(Wheel("strict", "1.0", ["torch==2.7.1"]))
+    extras = '[project.optional-dependencies]\nvision = ["torchvision"]\nold = ["strict"]\n'
+    checkout = project("torch", more=extras)
+    assert rewrite("cpu", "h100").code == 0
+    checkout.run("uv", "sync", "--group", "cpu", "--all-extras")
+    found = checkout.installed()
+    assert (found["torch"], found["torchvision"]) == ("2.7.1+cpu", "0.22.1+cpu")
+
+
+def test_sync_takes_the_lock_that_suits_the_machine(project, mirror, cli, hardware):
+    checkout = project("torch")
+    assert cli("lock", *(f"--machine={each}" for each in TEAM)).code == 0
+    hardware(world.PASCAL)
+    run = cli("sync")
+    assert run.code == 0, run.err
+    assert "pylock.gtx1080.toml" in run.out and "Verified: torch computed on the Card" in run.out
+    assert checkout.installed()["torch"] == "2.14.0+cu126"
+    hardware(world.machine("gfx1100"))
+    run = cli("sync")
+    assert run.code == 3 and "smartinstall lock --machine gfx1100" in run.err
+
+
+def test_sync_needs_a_project(cli):
+    run = cli("sync")
+    assert run.code == 2 and "no pyproject.toml" in run.err
