@@ -227,3 +227,42 @@ def test_every_listed_name_leads_to_its_own_entry(vendor):
 def test_pci_spans_do_not_overlap(vendor):
     spans = sorted(" ".join(hardware_table("products")["pci_ids"][vendor].values()).split())
     assert all(one[:4] <= one[-4:] < following[:4] for one, following in pairwise(spans))
+
+
+@pytest.mark.parametrize(
+    ("name", "system", "gpu"),
+    [
+        ("windows", "windows x86_64", None),
+        ("Windows-RTX3060", "windows x86_64", "8.6"),
+        ("linux-arm64-h100", "linux aarch64", "9.0"),
+        ("m2", "macos aarch64", "apple"),
+        ("M3-Max", "macos aarch64", "apple"),
+        ("apple-m4", "macos aarch64", "apple"),
+        ("g5.xlarge", "linux x86_64", "8.6"),
+        ("ml.g4dn.2xlarge", "linux x86_64", "7.5"),
+        ("g5g.xlarge", "linux aarch64", "7.5"),
+        ("p5.48xlarge", "linux x86_64", "9.0"),
+        ("c7g.large", "linux aarch64", None),
+        ("a2-highgpu-1g", "linux x86_64", "8.0"),
+        ("Standard_NC24ads_A100_v4", "linux x86_64", "8.0"),
+    ],
+)
+@pytest.mark.parametrize("base", [LINUX, MAC])
+def test_a_name_that_says_its_system_means_the_same_everywhere(name, system, gpu, base):
+    machine = target(name, base=base).machine
+    assert (f"{machine.os} {machine.arch}", [each.target for each in machine.gpus]) == (system, [gpu] if gpu else [])
+
+
+def test_every_instance_type_stands_for_a_known_machine():
+    for cloud in hardware_table("clouds").values():
+        assert cloud["source"] and all(target(name).declared for name in cloud["types"].values())
+
+
+def test_the_later_names_change_no_earlier_meaning(profile):
+    assert target("m4").machine.gpus[0].arch == "5.2" and "apple-m4" in target("m4").assumptions[0]
+    assert target(profile("windows", gpus=[T4])).machine.os == "linux"
+
+
+def test_a_slip_after_the_system_is_named():
+    with pytest.raises(UsageError, match="after windows- comes a GPU or a tag; did you mean rtx3060"):
+        target("windows-rtx30600")

@@ -27,6 +27,7 @@ def pinned(install, hardware, monkeypatch, tmp_path, venv):
     """Installs with --pin. pip reads an environment's pip.conf only if its configuration is not turned off."""
     (tmp_path / "pip.conf").touch()
     monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    monkeypatch.setenv("XDG_CONFIG_DIRS", str(tmp_path))
     hardware(world.PASCAL)
 
     def run(*arguments):

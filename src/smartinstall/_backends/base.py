@@ -20,6 +20,7 @@ from .._system.cache import Cache
 from .._system.settings import Settings, is_environment_file
 
 if TYPE_CHECKING:
+    from .indexes import SharedPlanners
     from .wheels import WheelBackend
 
 
@@ -143,6 +144,7 @@ class Context:
     on_event: Callable[[Event], None] = _ignore
     invocation: tuple[str, ...] = ()  # the command line after `smartinstall`, without the settings, for advice
     target: Target | None = None  # the machine, where the caller has settled that in place of the settings
+    planners: SharedPlanners | None = None
 
     @classmethod
     def load(cls, settings: Settings, on_event: Callable[[Event], None] = _ignore) -> Context:

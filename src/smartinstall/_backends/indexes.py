@@ -1,6 +1,7 @@
 """Work out which indexes a request uses, and resolve on them, whichever of them fail."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -198,6 +199,30 @@ class IndexPlanner:
         if key not in self._repositories:
             self._repositories[key] = IndexRepository(self.client, indexes, self._projects)
         return self._repositories[key]
+
+
+class SharedPlanners:
+    """For a command that resolves many times with the same index options, so that each page is read once."""
+
+    def __init__(self) -> None:
+        self._planners: dict[tuple[Hashable, bool], IndexPlanner] = {}
+
+    def get(self, key: Hashable, make: Callable[[bool], IndexPlanner], *, refresh: bool) -> IndexPlanner:
+        """Once pages have been asked for afresh, nobody gets the older ones."""
+        refresh = refresh or (key, True) in self._planners
+        if (key, refresh) not in self._planners:
+            self._planners[key, refresh] = make(refresh)
+        return self._planners[key, refresh]
+
+    def close(self) -> None:
+        for planner in self._planners.values():
+            planner.client.close()
+
+
+@contextmanager
+def sharing_indexes(context: Context) -> Iterator[Context]:
+    with closing(SharedPlanners()) as planners:
+        yield replace(context, planners=planners)
 
 
 def _is_better(one: Resolution | NoBuildError, other: Resolution | NoBuildError) -> bool:

@@ -125,11 +125,23 @@ class WheelBackend:
                     return resolution
             refresh = True
 
+    def choose_builds(self) -> Resolution:
+        """A quick try, with no graph, no fresh pages and no advice. A refusal may thus be wrong."""
+        with self.open_planner() as planner:
+            return planner.resolve(self._resolver_input(None))
+
     @contextmanager
     def open_planner(self, *, refresh: bool = False) -> Iterator[IndexPlanner]:
-        client, indexes = open_indexes(self.context, self.installer, self.credentials, self.rules, refresh=refresh)
-        with closing(client):
-            yield IndexPlanner(client, indexes, Pip(self.environment, self.options), dry_run=self.dry_run)
+        def make(refresh: bool) -> IndexPlanner:
+            client, indexes = open_indexes(self.context, self.installer, self.credentials, self.rules, refresh=refresh)
+            return IndexPlanner(client, indexes, Pip(self.environment, self.options), dry_run=self.dry_run)
+
+        if self.context.planners:
+            yield self.context.planners.get(tuple(self.rules.indexes.items()), make, refresh=refresh)
+        else:
+            planner = make(refresh)
+            with closing(planner.client):
+                yield planner
 
     def _resolve_on(
         self, planner: IndexPlanner, inputs: ResolverInput, *, check: bool, advise: bool

@@ -1,7 +1,7 @@
 """The files by which --pin holds later pip, uv and conda commands to an environment's builds.
 
-Everything lives in one folder of the environment. Each of the installer's own files gets only a reference to it, or a
-marked block, so that it can be taken out again whatever the user has changed since.
+Everything lives in one folder of the environment. The installers' own files get only lines that we can tell for ours,
+so that those can be taken out again whatever the user has changed since.
 """
 
 import re
@@ -18,6 +18,7 @@ from .._system.files import write_atomically
 PIP_CONFIG = "pip.ini" if sys.platform == "win32" else "pip.conf"
 PIP_KEYS = ("constraint", "build-constraint")  # since 26.2, only the second reaches isolated builds
 _FOLDER = "smartinstall-pin"
+_CONDA_PINS = "conda-meta/pinned"
 _HEADER = "# smartinstall pin, format 1. `smartinstall --no-pin` removes it."
 _BLOCK = re.compile(r"^# smartinstall pin, format \d+\..*\n(?:.*\n)*?# end of the smartinstall pin\r?\n", re.M)
 _OUR_LINE = rf"[ \t]*file:\S*/{_FOLDER}/[\w-]+\.txt[ \t]*\r?\n"
@@ -71,7 +72,20 @@ def can_reach_uv(prefix: Path) -> bool:
 
 
 def write_conda_pin(prefix: Path, specs: Sequence[str]) -> None:
-    _set_block(prefix / "conda-meta" / "pinned", specs)
+    """micromamba takes no comment in conda's file, so a file of ours says which of its lines we added."""
+    _set_conda_lines(prefix, present=False)
+    theirs = _read(prefix / _CONDA_PINS).splitlines()
+    _write_lines(prefix / _FOLDER / "conda.txt", [spec for spec in specs if spec not in theirs])
+    _set_conda_lines(prefix, present=True)
+
+
+def _set_conda_lines(prefix: Path, *, present: bool) -> None:
+    ours, before = _read(prefix / _FOLDER / "conda.txt").splitlines(), _read(prefix / _CONDA_PINS)
+    text = "".join(line for line in before.splitlines(keepends=True) if line.strip() not in ours)
+    if present and ours:
+        text = _with_last_newline(text) + "".join(f"{line}\n" for line in ours)
+    if text != before:
+        _save(prefix / _CONDA_PINS, text)
 
 
 def remove_pin(prefix: Path) -> bool:
@@ -81,7 +95,7 @@ def remove_pin(prefix: Path) -> bool:
     _refuse_newer_format(prefix)
     _save(prefix / PIP_CONFIG, without_pin(_read(prefix / PIP_CONFIG)))
     _set_block(prefix / "bin" / "activate", ())
-    _set_block(prefix / "conda-meta" / "pinned", ())
+    _set_conda_lines(prefix, present=False)
     shutil.rmtree(prefix / _FOLDER)
     return True
 
@@ -89,16 +103,15 @@ def remove_pin(prefix: Path) -> bool:
 @contextmanager
 def conda_pin_lifted(prefix: Path | None) -> Iterator[None]:
     """conda can ignore only all pins, the user's too. So ours is out of the file while we choose builds ourselves."""
-    path = prefix / "conda-meta" / "pinned" if prefix else None
-    block = _BLOCK.search(_read(path)) if path else None
-    if path and block:
+    if prefix:
         with suppress(OSError):  # a dry run may be shown an environment that is not ours to change
-            _set_block(path, ())
+            _set_conda_lines(prefix, present=False)
     try:
         yield
     finally:
-        if path and block and not _BLOCK.search(_read(path)):
-            _set_block(path, block[0].splitlines()[1:-1])
+        if prefix:
+            with suppress(OSError):
+                _set_conda_lines(prefix, present=True)
 
 
 def without_pin(config: str) -> str:
@@ -131,8 +144,7 @@ def _key_line(config: str, key: str) -> re.Match[str] | None:
 
 
 def _with_value(config: str, key: str, value: str) -> str:
-    if config and not config.endswith("\n"):
-        config += "\n"
+    config = _with_last_newline(config)
     if line := _key_line(config, key):
         return f"{config[: line.end()]}{line[1]}    {value}\n{config[line.end() :]}"
     header = _install_header(config)
@@ -149,10 +161,14 @@ def _set_block(path: Path, lines: Sequence[str]) -> None:
     before = _read(path)
     text = _BLOCK.sub("", before)
     if lines:
-        text += "\n" if text and not text.endswith("\n") else ""
+        text = _with_last_newline(text)
         text += "".join(f"{line}\n" for line in (_HEADER, *lines, "# end of the smartinstall pin"))
     if text != before:
         _save(path, text)
+
+
+def _with_last_newline(text: str) -> str:
+    return f"{text}\n" if text and not text.endswith("\n") else text
 
 
 def _refuse_newer_format(prefix: Path) -> None:

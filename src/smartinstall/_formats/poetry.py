@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from .._model.text import dotted
 
-_CLAUSE = re.compile(r"(\^|~=|~|[<>!=]=|[<>=])?\s*([\w.*+!-]+)")
+_CLAUSE = re.compile(r"(\^|~=|~|[<>!=]=|[<>=])?\s*([\w*][\w.*+!-]*)")
 
 
 def alternatives_in(constraint: str) -> list[SpecifierSet]:

@@ -92,6 +92,21 @@ def test_install_and_prove(cli, channel, hardware, program):
     assert builds("root/envs/work") == {"pytorch": "2.13.0 cuda129", "torchvision": "0.28.0 cuda129"}
 
 
+def test_a_pin_holds_the_plain_program_and_moves_with_our_own_installs(mamba, channel, hardware):
+    assert mamba("-p", "env", *PASCAL, "pytorch=2.13").code == 0
+    pinned = Path("env/conda-meta/pinned")
+    pinned.write_text("numpy <9\n")
+    assert mamba("-p", "env", *PASCAL, "--pin", "pytorch").code == 0
+    plain = ["micromamba", "--yes", "--prefix", Path("env").absolute(), "-c", channel, "--override-channels"]
+    for words in (["update", "--all"], ["install", "torchvision"]):
+        subprocess.run([plain[0], *words, *plain[1:]], check=True, env=os.environ | {"CONDA_OVERRIDE_CUDA": "13.0"})
+    assert builds("env") == {"pytorch": "2.13.0 cuda129", "torchvision": "0.28.0 cuda129"}
+    assert mamba("-p", "env", *H100, "-U", "pytorch", "torchvision").code == 0
+    assert "pytorch ==2.13.0 cuda130" in pinned.read_text()
+    assert mamba("-p", "env", *H100, "--no-pin", "pytorch").code == 0
+    assert pinned.read_text() == "numpy <9\n"
+
+
 def test_a_right_build_stays_unless_upgraded(mamba):
     assert mamba("-p", "env", "pytorch=2.5").code == 0
     assert "Nothing for micromamba to install" in mamba("-p", "env", "pytorch").out

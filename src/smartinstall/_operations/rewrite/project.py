@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from ..._backends.base import Context
+from ..._backends.indexes import sharing_indexes
 from ..._backends.project_tools import Selection
 from ..._formats.branches import FORMAT, Branch, ProjectRecord
 from ..._formats.options import Option
@@ -84,8 +85,9 @@ def rewrite_project(context: Context, project: Project, arguments: Sequence[str]
     refuse_own_sources(plain, context)
     selected = [Selection("extra", name) for name in extras]
     selected += [Selection("group", name) for name in dict.fromkeys([*plain.default_groups, *groups])]
-    planner = BranchPlanner(context, plain, options, selected, python_is_fixed=bool(named))
-    branches = [planner.plan(each, {} if upgrade else _kept_releases(context, project, each)) for each in machines]
+    with sharing_indexes(context) as shared:
+        planner = BranchPlanner(shared, plain, options, selected, python_is_fixed=bool(named))
+        branches = [planner.plan(each, {} if upgrade else _kept_releases(context, project, each)) for each in machines]
     old_files = dict.fromkeys(_stand_ins_in(folder))
     if not any(span.lines for branch in branches for span in branch.spans):
         warning = f"Nothing that {project.path} requires is bound to hardware, so it needs no branches"

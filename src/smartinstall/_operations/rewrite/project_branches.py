@@ -84,10 +84,10 @@ class BranchPlanner:
         first, warnings = machine.target.machine.python, list(self._warnings(machine, required, others, whole))
         trimmed = {first: _trimmed(whole, required)}
         for python in (each for each in pythons if each != first):
-            self.context.on_event(Started(f"Choosing builds for {machine.name}, with Python {python}"))
+            nearest = trimmed[nearest_first(list(trimmed), python)[0]]
             for parts in dict.fromkeys([tuple(others), ()]):
                 with suppress(NoBuildError):
-                    resolution = self._resolve(machine.with_python(python), parts, versions_in(whole), check=False)
+                    resolution = self._resolve(machine.with_python(python), parts, versions_in(nearest), check=False)
                     trimmed[python] = _trimmed(resolution, required)
                     break
         shown = replace(trimmed[first], warnings=tuple(warnings))
@@ -149,7 +149,8 @@ class BranchPlanner:
             kind: [each.name for each in (*self.selected, *parts) if each.kind == kind] for kind in ("extra", "group")
         }
         request = self.options.adding(*self.project.requirements(names["extra"], names["group"]))
-        backend = open_for_new_environment(self.context, request, machine.target)
+        # One line for each machine tells the user enough.
+        backend = open_for_new_environment(replace(self.context, on_event=lambda event: None), request, machine.target)
         is_poetrys = self.project.tool == POETRY
         return replace(backend, can_drop_rivals=not is_poetrys, keeps_distributions=is_poetrys)
 
@@ -184,7 +185,7 @@ class BranchPlanner:
             yield f"{names} has no wheel for {machine.name}, and has to be compiled there"
 
     def _spans(self, machine: TeamMachine, resolutions: dict[str, Resolution]) -> Iterator[Span]:
-        with self._backend(machine, ()).open_planner(refresh=True) as planner:
+        with self._backend(machine, ()).open_planner() as planner:
             addresses = planner.repository.vendor_indexes
             lines = {
                 python: tuple(_lines(resolution, planner.client, addresses))
@@ -281,7 +282,7 @@ def _lists(client: IndexClient, url: str, pin: Pin) -> bool:
     if client.offline:
         return pin.link.url.startswith(without_login(url).removesuffix(f"{pin.name}/"))
     with suppress(IndexFailure):
-        page = client.page(url)
+        page = client.page(url, refresh=True)  # the build may be newer than the cache
         return bool(page and any(link.filename == pin.link.filename for link in page.links))
     return False
 

@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from ..._backends.as_of import paths_in, with_day
 from ..._backends.base import Context, Started
+from ..._backends.indexes import sharing_indexes
 from ..._backends.opening import open_for_new_environment, read_request
 from ..._backends.wheels import WheelBackend
 from ..._catalog.saved_builds import SavedBuild
@@ -148,6 +149,12 @@ class Job:
         self, machines: Sequence[TeamMachine], earlier: Mapping[str, WrittenLock], others: Sequence[WrittenLock] = ()
     ) -> list[MachinePlan]:
         """Each machine keeps the versions of its `earlier` lock, and shares the rest with the others where it can."""
+        with sharing_indexes(self.context) as context:
+            return replace(self, context=context)._plan(machines, earlier, others)
+
+    def _plan(
+        self, machines: Sequence[TeamMachine], earlier: Mapping[str, WrittenLock], others: Sequence[WrittenLock]
+    ) -> list[MachinePlan]:
         catalog, request = self.context.catalog, _without_hashes(self.request)
         backends = {
             each: open_for_new_environment(self.context_for(earlier.get(each.name)), request, each.target)

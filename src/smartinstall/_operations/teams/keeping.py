@@ -27,16 +27,19 @@ def resolve_keeping(
     @cache
     def gpus_at_best() -> int:
         with suppress(NoBuildError):
-            return gpus_in_use(backend.resolve(advise=False))
+            return gpus_in_use(backend.choose_builds())
         return 0
 
     for releases in _ever_fewer(versions, catalog):
         lines = (f"{member.package.name}=={release.public}" for member, release in releases.items())
         limits = (replace(parse_requirement(line, origin="as before"), constraint=True) for line in lines)
         with suppress(NoBuildError):
-            held = replace(backend, request=backend.request.adding(*limits)).resolve(check=check, advise=False)
+            limited = replace(backend, request=backend.request.adding(*limits))
+            held = limited.resolve(check=True, advise=False) if check else limited.choose_builds()
             if all(device.complete for device in held.devices) or gpus_in_use(held) >= gpus_at_best():
                 return held
+    if not check:
+        backend.choose_builds()  # or uv would search at length where no build exists
     return backend.resolve(check=True, advise=advise)
 
 
