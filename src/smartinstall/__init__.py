@@ -1,33 +1,41 @@
 """Install the newest build that really runs on this machine.
 
-The names in `__all__` are the whole public API; docs/usage.md describes them.
+The names in `__all__` are the whole public API; docs/api.md describes them.
 """
 
 from ._model.errors import NoBuildError, ProofError, SmartinstallError, UsageError
 
 TYPE_CHECKING = False  # importing typing would slow the command's start
 if TYPE_CHECKING:
-    from ._api import detect, install, plan
+    from ._api.events import Event
+    from ._api.functions import detect, doctor, install, plan
+    from ._api.reports import Finding, Report
     from ._machine.model import Gpu, Machine
     from ._operations.plan import Package, Plan
 
 __version__ = "0.1.0"
 __all__ = [
+    "Event",
+    "Finding",
     "Gpu",
     "Machine",
     "NoBuildError",
     "Package",
     "Plan",
     "ProofError",
+    "Report",
     "SmartinstallError",
     "UsageError",
     "detect",
+    "doctor",
     "install",
     "plan",
 ]
 
 _HOMES = {
-    "_api": ("detect", "install", "plan"),
+    "_api.events": ("Event",),
+    "_api.functions": ("detect", "doctor", "install", "plan"),
+    "_api.reports": ("Finding", "Report"),
     "_machine.model": ("Gpu", "Machine"),
     "_operations.plan": ("Package", "Plan"),
 }

@@ -120,7 +120,7 @@ def test_an_extra_that_one_machine_cannot_install_still_locks(project, rewrite, 
     mirror.add(Wheel("server", "1.0", ["torch==2.7.1"], tag=LINUX))
     checkout = project("torch", more='[project.optional-dependencies]\nserve = ["server"]\nmore = ["plain"]\n')
     run = rewrite("m2", "cpu")
-    assert "m2 cannot install the extra serve" in run.err
+    assert "to install the extra serve on m2" in run.err
     assert pins(checkout, "m2") == ["torch==2.7.1"]
     checkout.run("uv", "lock")
 

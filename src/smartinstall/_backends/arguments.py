@@ -1,6 +1,7 @@
 """Write a resolution as the arguments of `pip install`: the user's own, with the builds named exactly."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from html import escape
@@ -26,6 +27,9 @@ class InstallArguments:
     overridden: frozenset[str] = frozenset()  # the packages whose pins uv would ignore, unless they are overrides
     folder: Path  # for the files that the arguments refer to
     credentials: Credentials | None  # with None the files hold no secret, so the folder need not be private
+    # uv's cache knows a wheel by the page that listed it, so for uv each gets a page here, which stays the same.
+    lasting_folder: Path | None = None
+    downloaded: Sequence[Path] = ()  # wheels that the installer is to take in place of their indexes' copies
 
     def for_request(self) -> list[str]:
         """The arguments of the main install."""
@@ -77,9 +81,9 @@ class InstallArguments:
     def _line(self, pin: Pin, *, extras: bool = True) -> str:
         if not extras:
             pin = replace(pin, extras=())
-        return f"{pin.name_with_extras} @ {self._with_login(pin.hashed_url)}" if self._by_url(pin) else pin.requirement
+        return f"{pin.name_with_extras} @ {self._with_login(pin.hashed_url)}" if self.by_url(pin) else pin.requirement
 
-    def _by_url(self, pin: Pin) -> bool:
+    def by_url(self, pin: Pin) -> bool:
         is_fetched = not pin.installed or self.installer.options.reinstalls(pin.name)
         if not is_fetched or not pin.hashed_url:
             return False
@@ -148,15 +152,23 @@ class InstallArguments:
     def _find_links(self) -> list[str]:
         """A page of just the vendor indexes' chosen files. Unlike a URL, it leaves ordinary pins in `pip freeze`."""
         pins = dict.fromkeys([*self.resolution.pins, *self.resolution.pinned.values()])
-        anchors = [
-            f'<a href="{escape(self._with_login(pin.hashed_url))}">{escape(pin.link.filename)}</a><br>'
+        links = {
+            self._with_login(pin.hashed_url): pin.link.filename
             for pin in pins
             if pin.vendor_index and pin.link and not pin.needs_url and not self.installer.needs_url(pin)
-        ]
-        if not anchors:
-            return []
-        page = self._write(["<!DOCTYPE html>", "<html><body>", *anchors, "</body></html>"], ".html")
-        return [f"--find-links={page.as_uri()}"]
+        }
+        pages = []
+        for url in [url for url in links if self.lasting_folder and url == without_credentials(url)]:
+            with suppress(OSError):
+                pages.append(replace(self, folder=self.lasting_folder or self.folder)._page({url: links[url]}))
+                del links[url]
+        pages += [self._page(links)] if links else []
+        places = dict.fromkeys([*pages, *(path.parent for path in self.downloaded)])
+        return [f"--find-links={place.as_uri()}" for place in places]
+
+    def _page(self, links: Mapping[str, str]) -> Path:
+        anchors = (f'<a href="{escape(url)}">{escape(filename)}</a><br>' for url, filename in links.items())
+        return self._write(["<!DOCTYPE html>", "<html><body>", *anchors, "</body></html>"], ".html")
 
     def _with_hidden_settings(self, arguments: list[str]) -> list[str]:
         """uv forgets UV_FIND_LINKS and the like when it is given the option, so give it their values too."""

@@ -144,6 +144,7 @@ class Context:
     on_event: Callable[[Event], None] = _ignore
     invocation: tuple[str, ...] = ()  # the command line after `smartinstall`, without the settings, for advice
     target: Target | None = None  # the machine, where the caller has settled that in place of the settings
+    approved_releases: tuple[str, ...] = ()  # as `torch==2.7.1`, where a plan is carried out that a user has seen
     planners: SharedPlanners | None = None
 
     @classmethod

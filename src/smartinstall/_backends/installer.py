@@ -13,14 +13,16 @@ from .._formats.request import Request
 from .._formats.requirement import InstallRequirement
 from .._formats.requirements_file import Fetch, read_requirements
 from .._model.errors import SmartinstallError
+from .._model.releases import Link
 from .._resolve.inputs import PackageRules
 from .._resolve.resolution import Pin
-from .._system.process import run
+from .._system.process import is_capturing_output, run
 
 
 class InstallerFailed(SmartinstallError):
     def __init__(self, command: str, code: int) -> None:
-        super().__init__(f"{command} failed with exit code {code}; its own message is above")
+        where = "" if is_capturing_output() else "; its own message is above"
+        super().__init__(f"{command} failed with exit code {code}{where}")
         self.code = code
 
 
@@ -72,6 +74,10 @@ class Installer(ABC):
     def needs_url(self, pin: Pin) -> bool:
         """Whether it would not find this build by its version."""
         return bool(pin.vendor_index and self.options.with_effect(Effect.HIDES_VENDOR_FILES))
+
+    def has_in_cache(self, wheels: Mapping[str, Link], options: Sequence[str]) -> Collection[str]:
+        """The packages whose wheels it says that it need not download. pip has no command that tells."""
+        return ()
 
     def hidden_by(self, name: str) -> list[str]:
         """The values from its configuration that it forgets if we put this option on its command line."""

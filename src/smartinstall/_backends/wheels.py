@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from importlib import import_module
@@ -204,9 +204,10 @@ class WheelBackend:
         if settings.snapshots and not Path(settings.snapshots).is_dir():
             raise UsageError(f"--snapshots {settings.snapshots}: no such folder")
         upgraded_members = filter(None, map(catalog.member, self.rules.upgraded))
+        approved = (parse_requirement(line, origin="the approved plan") for line in context.approved_releases)
         rules = replace(
             self.rules,
-            constraints=(*self.rules.constraints, *(earlier.pins() if earlier else ())),
+            constraints=(*self.rules.constraints, *(earlier.pins() if earlier else ()), *approved),
             upgraded=self.rules.upgraded.union(member.package.name for member in upgraded_members),
         )
         ourselves = self.installed.distributions.get("smartinstall") if self._changes_ourselves else None
@@ -372,12 +373,20 @@ class WheelBackend:
 
     def _run_installer(self, resolution: Resolution) -> bool:
         """Returns whether there was anything to do."""
-        with tempfile.TemporaryDirectory(prefix="smartinstall-") as folder, _as_installers_own(resolution):
+        from .download_ahead import downloaded_ahead  # a dry run is quicker without it
+
+        with ExitStack() as stack:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="smartinstall-"))
+            arguments = self._arguments(resolution, Path(folder), self.credentials)
+            if self.name == "uv" and self.cache.folder:
+                arguments = replace(arguments, lasting_folder=self.cache.folder / "commands")
+            downloaded = stack.enter_context(downloaded_ahead(self, resolution, arguments))
+            stack.enter_context(_as_installers_own(resolution))
             transaction = Transaction(
                 resolution=resolution,
                 installer=self.installer,
                 catalog=self.context.catalog,
-                arguments=self._arguments(resolution, Path(folder), self.credentials),
+                arguments=replace(arguments, downloaded=downloaded),
                 damaged=self.installed.damaged,
             )
             try:
@@ -430,5 +439,6 @@ def _as_installers_own(resolution: Resolution) -> Iterator[None]:
 
 def _import_ahead() -> None:
     """Import now what is otherwise imported on first use, as the install may replace our own dependencies."""
-    for module in ("smartinstall._index.http", "smartinstall._inspect.archives", "packaging.metadata", "platformdirs"):
+    ours = ("smartinstall._index.downloads", "smartinstall._inspect.archives")
+    for module in (*ours, "filelock", "packaging.metadata", "platformdirs"):
         import_module(module)

@@ -13,13 +13,14 @@ COMMANDS = {
     "lock": "write a hashed pylock.NAME.toml for each machine",
     "download": "fill a folder that installs with no network",
     "doctor": "say why an environment is broken, and repair it",
+    "cache": "show or clear what is kept between runs",
     "snapshot": "record indexes for --offline",
     "completion": "print a completion script for a shell",
 }
 # Not the short ones, which are one letter away from real packages such as mock.
 _EASY_TO_MISTYPE = ("install", "detect", "rewrite", "doctor", "snapshot", "completion")
 _PIP_VERBS = (
-    "uninstall", "list", "freeze", "show", "check", "config", "search", "cache", "index",
+    "uninstall", "list", "freeze", "show", "check", "config", "search", "index",
     "inspect", "hash", "debug",
 )  # fmt: skip
 # Other tools' commands, and words that people guess. Strangers have published packages under most of these names.

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from .._backends.wheels import WheelBackend
 from .._catalog.build import Build
@@ -46,7 +47,7 @@ class Finding:
         else:
             yield f"  Reinstalling does not help. {self.fix}"
 
-    def to_dict(self) -> dict[str, object]:
+    def to_dict(self) -> dict[str, Any]:
         return {
             "cause": self.cause.value,
             "message": self.message,

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 PAGE_LIMIT = 64 * 2**20
 WHOLE_FILE_LIMIT = 32 * 2**20  # for source archives, and wheels on a server with no ranges
 _FRESH_SECONDS = 600
-_PAGES = "dated-pages"  # the folder in the cache
+_PAGES = "sized-pages"  # the folder in the cache
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
 
 
@@ -159,6 +159,14 @@ class IndexClient:
             return self._http()
 
         return Downloader(http)
+
+    def unpacked_size(self, link: Link) -> int | None:
+        """From a remote wheel's list of members. None if that cannot be read."""
+        from .._inspect.archives import ARCHIVE_ERRORS, unpacked_size
+
+        with suppress(IndexFailure, *ARCHIVE_ERRORS):
+            return self._wheel_reader().read(self.credentials.take_from(link.url), unpacked_size)
+        return None
 
     def download(self, url: str) -> bytes:
         """A small file, whole."""

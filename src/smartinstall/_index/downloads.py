@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from .ranges import parse_content_range
 _T = TypeVar("_T")
 _TRIES = 5  # in a row, with nothing gained
 _FIRST_PAUSE_SECONDS = 0.2
+_SAMPLE_BYTES, _SAMPLE_SECONDS = 2**23, 0.3
 
 
 class WrongHash(SmartinstallError):
@@ -64,6 +66,17 @@ class Downloader:
             return RemoteFile(link, _length(answer) if answer.status == 200 else None)  # any status may refuse a range
 
         return self._request(link.url, lambda: "0-0", from_answer)
+
+    def rate_of(self, file: RemoteFile) -> float:
+        """The bytes a second that one connection carries, from a short sample."""
+
+        def measure(answer: Stream) -> float:
+            start, received = time.monotonic(), 0
+            while answer.status == 206 and time.monotonic() - start < _SAMPLE_SECONDS and (block := answer.read()):
+                received += len(block)
+            return received / max(time.monotonic() - start, 1e-6)
+
+        return self._request(file.link.url, lambda: f"0-{min(_SAMPLE_BYTES, file.size or 1) - 1}", measure)
 
     def fetch(
         self, files: Mapping[Path, RemoteFile], scratch: Path, on_progress: Callable[[int], object]

@@ -125,6 +125,7 @@ def _link_from_json(entry: dict[str, Any], base: str) -> Link | None:
         yanked=bool(entry.get("yanked")),
         has_metadata=bool(entry.get("core-metadata", entry.get("dist-info-metadata"))),
         uploaded=_upload_time(entry.get("upload-time")),
+        size=size if isinstance(size := entry.get("size"), int) and size > 0 else 0,
     )
 
 

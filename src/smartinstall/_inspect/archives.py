@@ -68,6 +68,11 @@ class RangeFile(io.RawIOBase):
         return data[start - at :] + more[: end - have]
 
 
+def unpacked_size(wheel: Any) -> int:
+    with zipfile.ZipFile(wheel) as archive:
+        return sum(member.file_size for member in archive.infolist())
+
+
 def _member(archive: zipfile.ZipFile, name: str) -> bytes:
     if archive.getinfo(name).file_size > MEMBER_LIMIT:
         raise ValueError(f"{name} is larger than {MEMBER_LIMIT // 2**20} MB")

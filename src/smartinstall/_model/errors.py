@@ -13,6 +13,7 @@ class SmartinstallError(Exception):
     """The installer, the network or the disk failed. Also the base of the other errors."""
 
     exit_code = 1
+    output = ""  # what the installer printed, if the API ran one
 
     def __init__(self, message: str, hints: Iterable[str] = ()) -> None:
         super().__init__(message)

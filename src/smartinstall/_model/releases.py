@@ -8,6 +8,7 @@ from typing import NamedTuple
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+LARGE_FILE = 20 * 10**6  # bytes; a smaller one is not worth several connections
 SOURCE_ENDING = re.compile(r"\.(?:tar\.gz|zip|tar\.bz2|tar\.xz|tgz)$")
 
 
@@ -21,6 +22,7 @@ class Link(NamedTuple):
     yanked: bool = False
     has_metadata: bool = False  # PEP 658
     uploaded: str = ""  # in UTC, as 2024-01-31T12:00:00, if the index says (PEP 700)
+    size: int = 0  # in bytes, if the index says
 
     @property
     def is_local(self) -> bool:

@@ -1,10 +1,13 @@
 """smartinstall install: resolve, install, verify."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .._backends.as_of import paths_in, with_day
 from .._backends.base import (
@@ -24,14 +27,21 @@ from .._environment.managers import find_manager
 from .._environment.pin import conda_pin_lifted, is_pinned, remove_pin
 from .._formats.options import UV, Option, parse_arguments
 from .._model.errors import NoBuildError, UsageError
+from .._model.text import listed
 from .._system.settings import is_environment_file
 from .verify import verify_installations
 
+if TYPE_CHECKING:
+    from .plan import Plan
 
-def install(context: Context, arguments: Sequence[str], *, refuse_empty: bool = False) -> list[Resolved]:
+
+def install(
+    context: Context, arguments: Sequence[str], *, refuse_empty: bool = False, approved: Plan | None = None
+) -> list[Resolved]:
     """`arguments` are the installer's. In a dry run nothing changes. `plan.describe` makes a Plan of the result.
 
     The result has one step for each installer: conda's is followed by pip's if an environment file has `pip:` lists.
+    With `approved`, the builds must be that plan's.
     """
     context = replace(context, invocation=tuple(arguments))
     if context.settings.is_for_conda(arguments):
@@ -44,7 +54,7 @@ def install(context: Context, arguments: Sequence[str], *, refuse_empty: bool = 
         if prefix and context.settings.no_pin:
             _unpin(context, prefix)
         with conda_pin_lifted(prefix):
-            return _carry_out(context, backend)
+            return _carry_out(context, backend, approved)
     with _in_working_folder(context, arguments) as arguments:
         request = read_request(context, arguments)
         settings = context.settings
@@ -58,7 +68,7 @@ def install(context: Context, arguments: Sequence[str], *, refuse_empty: bool = 
         elif settings.pin and wheels.installs_outside_environment:
             raise UsageError("--pin is kept in an environment, so it cannot go with --user, --target or --prefix")
         if not is_about_pin:
-            return _carry_out(context, wheels)
+            return _carry_out(context, wheels, approved)
         if not wheels.dry_run:
             keep_pin(context, wheels.environment.prefix, lambda: wheels)
         return []
@@ -105,9 +115,31 @@ def _in_working_folder(context: Context, arguments: Sequence[str]) -> Iterator[S
         os.chdir(start)
 
 
-def _carry_out(context: Context, backend: Backend) -> list[Resolved]:
+def _as_approved(step: Resolved, approved: Plan) -> Resolved:
+    """The indexes or the environment may have changed since the user saw the plan."""
+    from .plan import builds_in, describe
+
+    def differences(step: Resolved) -> list[str]:
+        wanted, found = builds_in(approved), builds_in(describe([step]))
+        names = found.keys() if step.resolution.conda else {*found, *wanted}  # conda's is only the first step
+        return sorted(name for name in names if wanted.get(name) != found.get(name))
+
+    if differences(step) and isinstance(step.backend, WheelBackend):
+        releases = tuple(f"{each.name}=={each.version.partition('+')[0]}" for each in approved.packages)
+        held = replace(step.backend, context=replace(step.backend.context, approved_releases=releases))
+        with suppress(NoBuildError):
+            step = Resolved(held, held.resolve())
+    if names := differences(step):
+        raise NoBuildError(f"the plan no longer holds for {listed(names)}", ["Make a new plan, and show it again."])
+    return step
+
+
+def _carry_out(context: Context, backend: Backend, approved: Plan | None) -> list[Resolved]:
     context.on_event(Started(backend.activity))
     first = Resolved(backend, backend.resolve())
+    if approved:
+        first = _as_approved(first, approved)
+        backend = first.backend
     preview = backend.preview_next(first.resolution)
     if backend.dry_run:
         for step in (first, preview):

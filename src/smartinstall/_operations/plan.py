@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._backends.base import Backend, Resolved
 from .._machine.model import Machine
 from .._machine.profile import to_profile
 from .._model.releases import Link
-from .._model.text import without_credentials
+from .._model.text import listed, without_credentials
 from .._resolve.resolution import Pin, Resolution
+from .._system.settings import Settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,15 @@ class Package:
     url: str | None  # None if it is installed already, or known only from a snapshot
     sha256: str | None
     installed: bool  # it is there already, and stays
+    size: int | None = field(default=None, compare=False)  # of its file in bytes, if that is known
+    reason: str = field(default="", compare=False)  # why it is this build, in a sentence
+
+
+class Origin(NamedTuple):
+    """What a plan was made from."""
+
+    settings: Settings
+    arguments: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +50,8 @@ class Plan:
     overrides: tuple[tuple[str, str], ...] = ()  # the environment variables that conda's command needs
     changes: tuple[dict[str, Any], ...] = field(default=(), hash=False)  # those that --relax made
     unchecked: tuple[str, ...] = ()  # other packages that may have GPU code, which was not read
+    download_size: int = field(default=0, compare=False)  # in bytes: the builds, their libraries and other large wheels
+    _origin: Origin | None = field(default=None, compare=False, repr=False)
 
     def including(self, other: "Plan") -> "Plan":
         """conda's plan, with the packages of the one for its `pip:` lists."""
@@ -77,7 +89,7 @@ def _describe_step(backend: Backend, resolution: Resolution) -> Plan:
     plan = Plan(
         tag=resolution.tag,
         machine=resolution.target.machine,
-        packages=tuple(map(_describe_pin, resolution.pins)),
+        packages=tuple(_describe_pin(pin, resolution) for pin in resolution.pins),
         constraints=tuple(dict.fromkeys([*map(str, resolution.constraints), *limits])),
         changes=tuple(change.to_dict() for change in resolution.changes),
         unchecked=resolution.unchecked_add_ons,
@@ -89,7 +101,7 @@ def _describe_step(backend: Backend, resolution: Resolution) -> Plan:
     return plan
 
 
-def _describe_pin(pin: Pin) -> Package:
+def _describe_pin(pin: Pin, resolution: Resolution) -> Package:
     link = pin.link or Link(url="", filename="")
     return Package(
         name=pin.name,
@@ -99,4 +111,41 @@ def _describe_pin(pin: Pin) -> Package:
         url=without_credentials(link.url) or None,
         sha256=link.sha256 or None,
         installed=pin.installed,
+        size=link.size or None,
+        reason=_reason(pin, resolution),
     )
+
+
+def _reason(pin: Pin, resolution: Resolution) -> str:
+    devices = (
+        each
+        for each in resolution.devices
+        if pin.build in each.builds or (pin.record and pin.variant == each.builds[0].variant)
+    )
+    device = next(devices, None)
+    if device is None:
+        start = f"{pin.needed_by or 'A build'} needs it"
+    else:
+        where = (
+            f"the {listed(device.gpus)}" if device.gpus else str(pin.variant) if device.for_unseen_gpu else "the CPU"
+        )
+        start = f"The build for {where}" + (f", needed by {pin.needed_by}" if pin.needed_by else "")
+    return without_credentials(f"{start}; {pin.note}." if pin.note else f"{start}.")
+
+
+def with_sizes(plan: Plan, steps: Iterable[Resolved]) -> Plan:
+    """Those that the indexes' pages do not give take a request each, which a plan for the command line is spared."""
+    from .._backends.expected_files import sizes_of
+    from .._backends.wheels import WheelBackend
+
+    sizes: dict[str, int] = {}
+    for backend, resolution in steps:
+        if isinstance(backend, WheelBackend):
+            sizes |= sizes_of(backend, resolution)
+    packages = tuple(replace(each, size=sizes.get(each.name, each.size)) for each in plan.packages)
+    return replace(plan, packages=packages, download_size=sum(sizes.values()))
+
+
+def builds_in(plan: Plan) -> dict[str, tuple[object, ...]]:
+    """What a user approves of in a plan."""
+    return {each.name: (each.version, each.variant, each.extras) for each in plan.packages}

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from .._catalog.family import Family
@@ -14,7 +15,7 @@ from .._machine.model import architecture_of
 from .._model.causes import Cause
 from .._model.errors import OWN_ENVIRONMENT_CURE
 from .._model.metadata import applicable
-from .._model.releases import parse_version
+from .._model.releases import LARGE_FILE, parse_version
 from .._model.text import listed, without_credentials
 from .._model.variant import CPU
 from . import add_on_results
@@ -111,6 +112,7 @@ def make_resolution(state: ResolverState, solution: Solution, add_ons: AddOnChec
         pinned={line: build_pins[name] for line, name in user.catalog_packages.items() if name in build_pins},
         dropped=dropped,
         required=frozenset(solution.packages).difference(by_url).union(add_on_results.libraries_in_use(add_ons)),
+        arriving=dict(_arriving(inputs, solution)),
         stand_ins=tuple(stand_ins),
         not_found=tuple(str(each.written) for each in unmet if each.is_user_requested),
         has_gaps=bool(unmet),
@@ -119,6 +121,20 @@ def make_resolution(state: ResolverState, solution: Solution, add_ons: AddOnChec
         warnings=tuple(dict.fromkeys(warnings)),
         rejected=tuple(dict.fromkeys(rejected)),
     )
+
+
+def _arriving(inputs: ResolverInput, solution: Solution) -> Iterator[tuple[str, SpecifierSet]]:
+    """The packages from an index that are worth a look at their size, each with the releases that it may get."""
+    for name, package in solution.packages.items():
+        dependencies = solution.dependencies.get(name, [])
+        if package.installed or package.direct or package.vendor_index:
+            continue
+        is_known_large = package.link and package.link.size >= LARGE_FILE
+        is_known_small = package.link and package.link.size and not is_known_large
+        is_named = any(each.is_user_requested for each in dependencies)
+        if is_known_large or (not is_known_small and (is_named or inputs.catalog.is_runtime(name))):
+            limits = [f"=={package.version}"] if package.version else [str(each.specifier) for each in dependencies]
+            yield name, SpecifierSet(",".join(limits))
 
 
 def _is_needed(stand_in: str, family: Family, solution: Solution) -> bool:

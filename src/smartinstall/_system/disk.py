@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .._model.errors import SmartinstallError
@@ -40,5 +40,14 @@ def require_space(needs: Iterable[tuple[Path, int]]) -> None:
         if sum(sizes) > free:
             raise SmartinstallError(
                 f"this takes {size_in_words(sum(sizes))} in {listed(folders)}, and {size_in_words(free)} is free there",
-                ["Nothing was downloaded. Make room, or use another disk."],
+                ["Nothing was downloaded. Make room, or name another disk with TMPDIR or SMARTINSTALL_CACHE_DIR."],
             )
+
+
+def size_of(path: Path) -> int:
+    """Of a file, or of all that a folder holds. Another run may be removing some of it."""
+    total = 0
+    for each in path.rglob("*") if path.is_dir() else [path]:
+        with suppress(OSError):
+            total += each.stat().st_size if each.is_file() else 0
+    return total

@@ -4,11 +4,15 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 _GRACE_SECONDS = 5
+_SILENCE_SECONDS = 0.5
 
 
 class ProcessResult(NamedTuple):
@@ -57,14 +61,77 @@ def _kill(child: "subprocess.Popen[str]") -> tuple[str, str]:
         return "", ""
 
 
+class _Capture(NamedTuple):
+    on_line: Callable[[str | None], None]
+    codes: list[int]
+
+
+_capture: ContextVar[_Capture | None] = ContextVar("capture", default=None)
+
+
+@contextmanager
+def capturing_output(on_line: Callable[[str | None], None]) -> Iterator[list[int]]:
+    """In this thread, `run` passes each line to `on_line`, and None while there is none. Gives the exit codes."""
+    capturing = _Capture(on_line, [])
+    token = _capture.set(capturing)
+    try:
+        yield capturing.codes
+    finally:
+        _capture.reset(token)
+
+
+def is_capturing_output() -> bool:
+    return _capture.get() is not None
+
+
 def run(command: Sequence[str], *, env: Mapping[str, str | None] | None = None, stdout: int = 2) -> int:
     """Run `command` on the user's terminal. Its output is progress, so it goes to standard error."""
+    if (capturing := _capture.get()) and stdout == 2:
+        capturing.codes.append(_run_captured(command, env, capturing.on_line))
+        return capturing.codes[-1]
     with subprocess.Popen(command, stdout=stdout, env=_environment_with(env)) as child:
         try:
             return child.wait()
         except BaseException:
             _interrupt(child)
             raise
+
+
+def _run_captured(
+    command: Sequence[str], env: Mapping[str, str | None] | None, on_line: Callable[[str | None], None]
+) -> int:
+    lines: SimpleQueue[bytes | None] = SimpleQueue()
+    variables = _environment_with({**(env or {}), "PYTHONIOENCODING": "utf-8", "PYTHONUNBUFFERED": "1"})
+    child = subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=variables
+    )
+
+    def read() -> None:
+        assert child.stdout is not None
+        with child.stdout:
+            for line in child.stdout:
+                lines.put(line)
+        lines.put(None)
+
+    try:
+        threading.Thread(target=read, daemon=True).start()
+        while True:
+            has_ended = child.poll() is not None  # a process that it started may keep the pipe open
+            try:
+                line = lines.get(timeout=_SILENCE_SECONDS)
+            except Empty:
+                if has_ended:
+                    break
+                on_line(None)
+                continue
+            if line is None:
+                break
+            on_line(line.decode(errors="replace").rstrip().rpartition("\r")[2])
+        return child.wait()
+    except BaseException:
+        _interrupt(child)
+        child.wait()
+        raise
 
 
 def _interrupt(child: "subprocess.Popen[bytes]") -> None:

@@ -52,6 +52,7 @@ class Settings:
     json: bool = False
     explain: bool = False
     cache_dir: str = ""
+    cache_limit: int = 10  # gigabytes of wheels; about three sets of torch with its CUDA libraries
     given: Mapping[str, Any] = field(default_factory=dict, compare=False)  # those that the caller set, and no file did
 
     def is_for_conda(self, arguments: Sequence[str]) -> bool:
@@ -119,8 +120,9 @@ def _typed(name: str, value: object, where: str) -> Any:
             raise UsageError(f"{where} must be true or false, not {value!r}")
         return truth
     if isinstance(default, int):
-        if not str(value).isdecimal() or not 0 < int(str(value)) < 10**6:
-            raise UsageError(f"{where} must be a number of seconds, not {value!r}")
+        least, unit = (0, "gigabytes") if name == "cache_limit" else (1, "seconds")
+        if not str(value).isdecimal() or not least <= int(str(value)) < 10**6:
+            raise UsageError(f"{where} must be a number of {unit}, not {value!r}")
         return int(str(value))
     if isinstance(default, tuple):
         return tuple(map(str, value)) if isinstance(value, list | tuple) else tuple(str(value).split())

@@ -33,6 +33,7 @@ from ..teams.machines import (
     this_machine,
     usual_python,
 )
+from ..teams.own_variants import own_variants
 from .project_branches import BranchPlanner, PlannedBranch
 from .project_conflicts import refuse_own_sources, refuse_taken_keys, refuse_unsuitable_project
 from .project_entries import (
@@ -91,6 +92,8 @@ def rewrite_project(context: Context, project: Project, arguments: Sequence[str]
     old_files = dict.fromkeys(_stand_ins_in(folder))
     if not any(span.lines for branch in branches for span in branch.spans):
         warning = f"Nothing that {project.path} requires is bound to hardware, so it needs no branches"
+        if variants := own_variants(plain, context.catalog):
+            warning = f"{project.path} needs no branches: `smartinstall sync` picks {listed(variants, 'or')}"
         return Rewritten(plain.data, (warning,), other_files=old_files)
 
     added = entries_for(plain, branches)

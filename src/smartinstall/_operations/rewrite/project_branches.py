@@ -4,9 +4,10 @@ uv and Poetry lock all of a project at once. So a branch must suit its extras an
 frameworks that a bare sync installs.
 """
 
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -17,9 +18,11 @@ from ..._backends.opening import open_for_new_environment
 from ..._backends.project_tools import Selection
 from ..._backends.wheels import WheelBackend
 from ..._catalog.family import Family
+from ..._catalog.known_builds import known_builds
 from ..._catalog.saved_builds import SavedBuild
 from ..._formats.pyproject import POETRY, MachineEntry, Project
 from ..._formats.request import Request
+from ..._formats.requirement import InstallRequirement, parse_requirement
 from ..._index.client import IndexClient
 from ..._model.errors import IndexFailure, NoBuildError, SmartinstallError
 from ..._model.text import listed, numbers, without_credentials, without_login
@@ -29,6 +32,7 @@ from ..teams.keeping import Versions, by_package, resolve_keeping, versions_in
 from ..teams.machines import TeamMachine, declare_entry, nearest_first
 from ..teams.own_variants import own_variants, selections_of
 
+_SECONDS_FOR_OPTIONAL_PARTS = 60  # on each machine; after that no further try begins
 _ROOMIEST_MACHINE = MachineEntry("a100")  # nearly every package has a wheel for it
 
 
@@ -74,20 +78,39 @@ class BranchPlanner:
     options: Request
     selected: Sequence[Selection]  # beyond the dependencies, what the branches are for
     python_is_fixed: bool  # a branch that lacks the machine's own Python is of no use
+    _for_everything: dict[object, Versions] = field(default_factory=dict)  # shared by all the machines
 
     def plan(self, machine: TeamMachine, kept: Versions) -> PlannedBranch:
         """`kept` are the releases to stay with, if they suit the machine."""
         self.context.on_event(Started(f"Choosing builds for {machine.name}"))
         pythons = nearest_first(self.project.pythons or [machine.target.machine.python], machine.target.machine.python)
         machine, required = self._first_that_works(machine, pythons[:1] if self.python_is_fixed else pythons, kept)
+        return self._leaving_alone_all_but(required)._plan_around(machine, required, pythons, kept)
+
+    def _leaving_alone_all_but(self, required: Resolution) -> "BranchPlanner":
+        """A framework that only an extra needs gets no GPU build here, so it must not sway the others' CUDA either."""
+        if not required.pins and not required.constraints:
+            return self
+        branched, machine = {pin.build.family for pin in required.pins if pin.build}, required.target.machine
+        others = (family for family in self.context.catalog.families.values() if family not in branched)
+        leads = [each.lead for each in others if any(build.variant == CPU for build in known_builds(each, machine))]
+        return replace(self, context=self.context.with_settings(on_cpu=(*self.context.settings.on_cpu, *leads)))
+
+    def _plan_around(
+        self, machine: TeamMachine, required: Resolution, pythons: Sequence[str], kept: Versions
+    ) -> PlannedBranch:
         others, whole = self._with_what_fits(machine, required, kept)
         first, warnings = machine.target.machine.python, list(self._warnings(machine, required, others, whole))
         trimmed = {first: _trimmed(whole, required)}
+        # For the other Pythons the optional parts count only by what they say of the builds, or it takes minutes.
+        on_builds = tuple(_lines_on_builds(whole, trimmed[first]))
         for python in (each for each in pythons if each != first):
             nearest = trimmed[nearest_first(list(trimmed), python)[0]]
-            for parts in dict.fromkeys([tuple(others), ()]):
+            for lines in dict.fromkeys([on_builds, ()]):
                 with suppress(NoBuildError):
-                    resolution = self._resolve(machine.with_python(python), parts, versions_in(nearest), check=False)
+                    resolution = self._resolve(
+                        machine.with_python(python), (), versions_in(nearest), lines, check=False
+                    )
                     trimmed[python] = _trimmed(resolution, required)
                     break
         shown = replace(trimmed[first], warnings=tuple(warnings))
@@ -122,7 +145,8 @@ class BranchPlanner:
         """As many optional parts as can be installed beside the required ones, found by halving."""
         fitting: list[Selection] = []
         best, waiting = required, [self._optional] if self._optional else []
-        while waiting:
+        deadline = time.monotonic() + _SECONDS_FOR_OPTIONAL_PARTS
+        while waiting and time.monotonic() < deadline:
             parts = waiting.pop()
             with suppress(NoBuildError):
                 resolution = self._resolve(machine, [*fitting, *parts], kept)
@@ -136,19 +160,27 @@ class BranchPlanner:
                 best = self._resolve(machine, fitting, {**kept, **self._releases_for_everything})
         return fitting, best
 
-    @cached_property
+    @property
     def _releases_for_everything(self) -> Versions:
+        key = self.context.settings.on_cpu
+        if key not in self._for_everything:
+            self._for_everything[key] = self._resolve_everything()
+        return self._for_everything[key]
+
+    def _resolve_everything(self) -> Versions:
         python = nearest_first(self.project.pythons or ["3.12"], "3.12")[0]
         with suppress(NoBuildError):
             resolution = self._resolve(declare_entry(_ROOMIEST_MACHINE, Path(), python), self._optional, {})
             return by_package({pin.name: pin.version for pin in resolution.pins if pin.build}, self.context.catalog)
         return {}
 
-    def _backend(self, machine: TeamMachine, parts: Collection[Selection]) -> WheelBackend:
+    def _backend(
+        self, machine: TeamMachine, parts: Collection[Selection], lines: Sequence[InstallRequirement] = ()
+    ) -> WheelBackend:
         names = {
             kind: [each.name for each in (*self.selected, *parts) if each.kind == kind] for kind in ("extra", "group")
         }
-        request = self.options.adding(*self.project.requirements(names["extra"], names["group"]))
+        request = self.options.adding(*self.project.requirements(names["extra"], names["group"]), *lines)
         # One line for each machine tells the user enough.
         backend = open_for_new_environment(replace(self.context, on_event=lambda event: None), request, machine.target)
         is_poetrys = self.project.tool == POETRY
@@ -159,11 +191,12 @@ class BranchPlanner:
         machine: TeamMachine,
         parts: Collection[Selection],
         kept: Versions,
+        lines: Sequence[InstallRequirement] = (),
         *,
         check: bool = True,
         advise: bool = False,
     ) -> Resolution:
-        resolution = resolve_keeping(self._backend(machine, parts), kept, check=check, advise=advise)
+        resolution = resolve_keeping(self._backend(machine, parts, lines), kept, check=check, advise=advise)
         _refuse_contradicted_lines(resolution)
         return resolution
 
@@ -171,11 +204,16 @@ class BranchPlanner:
         self, machine: TeamMachine, required: Resolution, others: Collection[Selection], whole: Resolution
     ) -> Iterator[str]:
         own = _trimmed(whole, required)
-        yield from (required if versions_in(required).items() >= _builds(own).items() else whole).warnings
+        if required.pins and not versions_in(required).items() >= _builds(own).items():
+            with suppress(NoBuildError):
+                required = self._resolve(machine, (), _builds(own), check=False)
+        yield from (required if required.pins else whole).warnings
         if left_out := [each for each in self._optional if each not in others]:
             names = listed(left_out, at_most=8)
-            yield f"{machine.name} cannot install {names} beside the rest, so its pins may not suit that"
-        if unpinned := [pin.name for pin in whole.pins if pin.build and pin.build.is_lead and pin not in own.pins]:
+            yield f"No way was found to install {names} on {machine.name} beside the rest, so locking may fail on that"
+        if unpinned := [
+            pin.build.package for pin in whole.pins if pin.build and pin.build.is_lead and pin not in own.pins
+        ]:
             yield (
                 f"The branches leave {listed(unpinned)} as it was, since only an extra or a group needs it."
                 " To change that, name it with --extra or --group"
@@ -197,6 +235,15 @@ class BranchPlanner:
             pythons = tuple(python for _, python in run)
             builds = tuple(SavedBuild.of(pin.build) for pin in resolutions[pythons[0]].pins if pin.build)
             yield Span(pythons, lines[pythons[0]], builds)
+
+
+def _lines_on_builds(whole: Resolution, trimmed: Resolution) -> Iterator[InstallRequirement]:
+    """Ask for a branch's packages, within the project's own limits on them."""
+    packages = {pin.build.package for pin in trimmed.pins if pin.build}
+    yield from (parse_requirement(name, origin="an extra or a group") for name in sorted(packages))
+    for line in whole.request.requirements:
+        if line.name in packages and line.req.specifier and not line.location:
+            yield replace(line, constraint=True)
 
 
 def _builds(resolution: Resolution) -> Versions:

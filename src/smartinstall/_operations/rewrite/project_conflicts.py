@@ -1,6 +1,7 @@
 """What in a project stands in the way of branches. None of it is ever overwritten."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
@@ -64,20 +65,20 @@ def _own_sources(project: Project, context: Context) -> Iterator[str]:
     def is_vendors(url: object) -> bool:
         return "://" in str(url) and vendor_address(str(url), catalog, mirrors) is not None
 
-    def is_lead(name: str) -> bool:
-        member = catalog.member(canonicalize_name(name))
-        return bool(member and member.is_lead)
+    def with_index(table: Mapping[str, Any], key: str) -> Iterator[str]:
+        """A companion from a repository or a path is the user's own build, which no branch replaces."""
+        for name, value in table.items():
+            member = catalog.member(canonicalize_name(name))
+            if member and any(key in each or (member.is_lead and "url" in each) for each in tables_of(value)):
+                yield canonicalize_name(name)
 
     if project.tool == POETRY:
         for place, table in project.poetry_dependency_tables():
-            names = (
-                name for name in filter(is_lead, table) if any("source" in each for each in tables_of(table[name]))
-            )
-            yield from (f"tool.poetry.{'.'.join(place)}.{name}" for name in names)
+            yield from (f"tool.poetry.{'.'.join(place)}.{name}" for name in with_index(table, "source"))
         searched = [each.get("url") for each in project.poetry_sources if each.get("priority") != "explicit"]
     else:
         uv_table = uv_table_of(project.document)
-        yield from (f"tool.uv.sources.{name}" for name in filter(is_lead, project.table("tool", "uv", "sources")))
+        yield from (f"tool.uv.sources.{name}" for name in with_index(project.table("tool", "uv", "sources"), "index"))
         with project.reading("the indexes in [tool.uv]"):
             searched = [each["url"] for each in uv_table.get("index", []) if not each.get("explicit")]
             searched += [

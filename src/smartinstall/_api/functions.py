@@ -1,0 +1,159 @@
+"""detect, plan, install and doctor."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+
+from .._backends.base import Context
+from .._environment.interpreter import inspect, locate
+from .._formats.request import Request
+from .._machine.detect import detect as detect_machine
+from .._machine.model import Machine
+from .._model.errors import UsageError
+from .._operations import install as operation
+from .._operations.plan import Origin, Plan, describe, with_sizes
+from .._system.cache import Cache
+from .._system.settings import Settings, load_settings
+from .events import Event, Relay
+from .reports import Finding, Report
+from .restart import ImportedPackages
+
+StrPath = str | os.PathLike[str]
+OnEvent = Callable[[Event], object]
+
+
+def detect(python: StrPath | None = None) -> Machine:
+    """This machine, as the running interpreter or `python` sees it."""
+    return detect_machine(inspect(locate(os.fspath(python)), Cache(None)).interpreter if python else None)
+
+
+def plan(
+    requirements: Sequence[str],
+    *,
+    machine: StrPath | Sequence[StrPath] | None = None,
+    driver: str | None = None,
+    python: StrPath | None = None,
+    installer: str | None = None,
+    mirrors: Mapping[str, str] | None = None,
+    offline: bool | None = None,
+    require_gpu: bool | None = None,
+    on_cpu: Sequence[str] | None = None,
+    relax: bool | None = None,
+    as_of: str | date | None = None,
+    on_event: OnEvent | None = None,
+) -> Plan:
+    """Choose the builds, and change nothing. `requirements` may hold pip's options, such as `-r FILE`."""
+    settings = _settings(
+        machine,
+        mirrors,
+        driver=driver,
+        python=python,
+        installer=installer,
+        offline=offline,
+        require_gpu=require_gpu,
+        on_cpu=on_cpu,
+        relax=relax,
+        as_of=as_of,
+    )
+    origin, relay = Origin(settings, _as_arguments(requirements)), Relay(on_event)
+    with relay.running():
+        steps = operation.install(Context.load(replace(settings, dry_run=True), relay), origin.arguments)
+        return replace(with_sizes(describe(steps), steps), _origin=origin)
+
+
+def install(
+    requirements: Sequence[str] | Plan,
+    *,
+    machine: StrPath | Sequence[StrPath] | None = None,
+    driver: str | None = None,
+    python: StrPath | None = None,
+    installer: str | None = None,
+    mirrors: Mapping[str, str] | None = None,
+    offline: bool | None = None,
+    require_gpu: bool | None = None,
+    on_cpu: Sequence[str] | None = None,
+    relax: bool | None = None,
+    as_of: str | date | None = None,
+    verify: bool | None = None,
+    on_event: OnEvent | None = None,
+) -> Plan:
+    """Plan, install and prove. Given a Plan, it installs just those builds, or raises NoBuildError.
+
+    `on_event` gets all that happens, and cancels by raising. Without it, the installer's output goes to standard error.
+    """
+    choices = {
+        "driver": driver,
+        "python": python,
+        "installer": installer,
+        "offline": offline,
+        "require_gpu": require_gpu,
+        "on_cpu": on_cpu,
+        "relax": relax,
+        "as_of": as_of,
+    }
+    approved = requirements if isinstance(requirements, Plan) else None
+    if not isinstance(requirements, Plan):
+        settings, arguments = _settings(machine, mirrors, **choices), _as_arguments(requirements)
+    elif any(value is not None for value in (machine, mirrors, *choices.values())):
+        raise UsageError("a plan holds its own choices; give them to plan(), and only verify and on_event to install()")
+    elif requirements._origin is None:
+        raise UsageError("only a Plan that plan() returned can be installed")
+    else:
+        settings, arguments = requirements._origin
+    if verify is not None:
+        settings = replace(settings, no_verify=not verify)
+    relay, imported = Relay(on_event), ImportedPackages()
+    with relay.running():
+        result = describe(operation.install(Context.load(settings, relay), arguments, approved=approved))
+        restart = imported.restart_warnings()
+        for line in restart:
+            relay.send(Event("warning", line))
+            if on_event is None:
+                warnings.warn(line, RuntimeWarning, stacklevel=2)
+    return replace(result, warnings=(*result.warnings, *restart))
+
+
+def doctor(
+    python: StrPath | None = None,
+    *,
+    error: str | None = None,
+    machine: StrPath | None = None,
+    on_event: OnEvent | None = None,
+) -> Report:
+    """Examine an environment, or explain the text of an `error`. Nothing is changed."""
+    from .._doctor.logs import read_log
+    from .._operations.doctor import diagnose
+
+    relay = Relay(on_event)
+    context = Context.load(_settings(machine, None, python=python), relay)
+    log = None if error is None else read_log(error.encode(errors="replace"), "the error")
+    with relay.running():
+        diagnosis = diagnose(context, Request((), context.tool), log)
+    report = diagnosis.report
+    return Report(
+        findings=tuple(Finding(**finding.to_dict()) for finding in report.findings),
+        notes=report.notes,
+        tests=report.tests,
+        machine=diagnosis.doctor.machine,
+        healthy=report.healthy,
+    )
+
+
+def _as_arguments(requirements: Sequence[str]) -> tuple[str, ...]:
+    if isinstance(requirements, str):
+        raise UsageError("requirements must be a list of strings, not one string")
+    return tuple(requirements)
+
+
+def _settings(
+    machine: StrPath | Sequence[StrPath] | None, mirrors: Mapping[str, str] | None, **others: object
+) -> Settings:
+    return load_settings(
+        {
+            "machine": [machine] if isinstance(machine, str | os.PathLike) else machine,
+            "mirror": [f"{name}={url}" for name, url in (mirrors or {}).items()],
+            **others,
+        }
+    )

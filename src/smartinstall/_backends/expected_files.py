@@ -1,0 +1,88 @@
+"""The large wheels that an installer is going to download, and how much room they take.
+
+A wrong guess costs only a download: the installer still resolves for itself, and fetches whatever it lacks.
+"""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from packaging.specifiers import SpecifierSet
+
+from .._catalog.wheel_tags import WheelTags
+from .._index.client import IndexClient
+from .._index.errors import Outage
+from .._index.repository import IndexRepository
+from .._model.errors import IndexFailure
+from .._model.releases import LARGE_FILE, Link, python_allowed, wheel_tag
+from .._resolve.resolution import Resolution
+
+if TYPE_CHECKING:
+    from .._index.partial_file import RemoteFile
+    from .wheels import WheelBackend
+
+_MOST_GROWTH = 5  # how many times its size a wheel is taken to unpack to at most
+
+
+def expected_wheels(backend: WheelBackend, resolution: Resolution, repository: IndexRepository) -> dict[str, Link]:
+    """By package: the builds, their libraries, and the other packages that the plan has looked at."""
+    options, tags = backend.options, WheelTags(backend.target.machine)
+    links = {pin.name: pin.link for pin in resolution.pins if not pin.installed or options.reinstalls(pin.name)}
+    others = {name: each for name, each in resolution.arriving.items() if name not in links}
+    for name in others:
+        repository.prefetch(repository.releases, name)
+    for name, allowed in others.items():
+        if version := (resolution.graph or {}).get(name):
+            allowed = SpecifierSet(f"=={version}")
+        installed = backend.installed.distributions.get(name)
+        stays = installed and allowed.contains(installed.version, prereleases=True) and not options.reinstalls(name)
+        if not stays and not backend.rules.no_binary.includes(name):
+            with suppress(IndexFailure, Outage):
+                links[name] = _best_wheel(repository, name, allowed, tags, backend.markers["python_full_version"])
+    return {name: link for name, link in links.items() if link and link.url and wheel_tag(link)}
+
+
+def _best_wheel(
+    repository: IndexRepository, name: str, allowed: SpecifierSet, tags: WheelTags, python: str
+) -> Link | None:
+    releases = repository.releases(name)
+    for version in allowed.filter(sorted(releases, reverse=True)):
+        links = [link for link in releases[version] if not link.yanked and python_allowed(link.requires_python, python)]
+        ranked = [
+            (rank, not link.is_local, link) for link in links if (tag := wheel_tag(link)) and (rank := tags.rank(tag))
+        ]
+        if ranked:
+            return min(ranked)[-1]
+    return None
+
+
+def may_be_large(link: Link) -> bool:
+    return not link.is_local and (not link.size or link.size >= LARGE_FILE)
+
+
+def unpacked_size(files: Iterable[RemoteFile], folder: Path, client: IndexClient) -> int:
+    """What the wheels take once they are installed in `folder`. Where that is sure to fit, their own size will do."""
+    sizes = {file.link: file.size or 0 for file in files}
+    nearest = next(each for each in (folder, *folder.parents) if each.exists())
+    if sum(sizes.values()) * _MOST_GROWTH < shutil.disk_usage(nearest).free:
+        return sum(sizes.values())
+    return sum(client.unpacked_size(link) or size for link, size in sizes.items())
+
+
+def sizes_of(backend: WheelBackend, resolution: Resolution) -> Mapping[str, int]:
+    """In bytes, by package. One whose size cannot be had is left out."""
+    with backend.open_planner() as planner:
+        links = expected_wheels(backend, resolution, planner.repository)
+        return dict(_sizes(links, planner.client))
+
+
+def _sizes(links: Mapping[str, Link], client: IndexClient) -> Iterator[tuple[str, int]]:
+    yield from ((name, link.size) for name, link in links.items() if link.size)
+    unknown = {name: link for name, link in links.items() if not link.size and (link.is_local or not client.offline)}
+    with suppress(IndexFailure, OSError):
+        found = client.downloader().ask_about(unknown.values()) if unknown else {}
+        yield from ((name, size) for name, link in unknown.items() if (size := found[link].size))

@@ -1,0 +1,121 @@
+"""The API as an application uses it, with the real pip and uv."""
+
+import pickle
+import subprocess
+import sys
+import threading
+
+import pytest
+from support import ROOT, host, world
+from support.projects import project
+from support.wheels import Wheel
+
+import smartinstall
+
+
+@pytest.fixture
+def plan(index, venv, hardware):
+    def make(*requirements, **choices):
+        request = ["-i", f"{index.url}/simple", *map(str, requirements)]
+        return smartinstall.plan(request, python=venv.path, mirrors={"pytorch": f"{index.url}/whl"}, **choices)
+
+    return make
+
+
+def test_a_plan_has_sizes_and_reasons(plan, hardware, index):
+    hardware(world.PASCAL)
+    made = plan("detector")
+    torch = made.packages[0]
+    assert torch.size == len(
+        next(each for path, each in index.files.items() if "cu126/torch-2.14" in path and host.TAG in path).data
+    )
+    assert (
+        torch.reason.startswith("The build for the Card (6.1), needed by") and "2.15.0 has no kernels" in torch.reason
+    )
+    assert made.download_size > sum(package.size for package in made.packages), "the libraries count too"
+
+
+def test_an_approved_plan_is_installed_silently_though_a_newer_build_has_come(plan, index, venv, capfd):
+    approved = pickle.loads(pickle.dumps(plan("--no-cache-dir", "torch")))
+    index.add_vendor("cpu", host.torch("2.16.0", "cpu"))
+    events = []
+    smartinstall.install(approved, on_event=lambda event: events.append((event, threading.current_thread())))
+    assert (venv.installed(), tuple(capfd.readouterr())) == ({"torch": "2.15.0+cpu"}, ("", ""))
+    assert {thread for _, thread in events} == {threading.current_thread()}
+    said = [(event.kind, str(event)) for event, _ in events]
+    assert ("output", "Successfully installed torch-2.15.0+cpu") in said
+    assert ("info", "Verified: torch computed on the CPU") in said
+
+
+def test_a_plan_that_no_longer_holds_changes_nothing(plan, hardware, venv):
+    approved = plan("torch")
+    hardware(world.H100)
+    with pytest.raises(smartinstall.NoBuildError, match="no longer holds for torch"):
+        smartinstall.install(approved)
+    with pytest.raises(smartinstall.UsageError, match="its own choices"):
+        smartinstall.install(approved, machine="cpu")
+    assert venv.installed() == {}
+
+
+@pytest.mark.parametrize("kind", ["step", "download", "wait"])
+def test_an_exception_from_the_callback_cancels(plan, index, venv, tmp_path, kind):
+    index.add(Wheel("huge", "1.0", files={"huge/filler": bytes(21 * 10**6 if kind == "download" else 1)}))
+    slow = project(tmp_path / "slow", [], guard="import os, time; os.path.exists('hang') and time.sleep(600)")
+    approved = plan("torch", "huge", *([slow] if kind == "wait" else []))
+
+    def cancel(event):
+        if event.kind == "output":
+            (slow / "hang").touch()
+        if event.kind == kind:
+            raise OSError("cancelled")  # a kind that we would otherwise take for a failure of our own
+
+    with pytest.raises(OSError, match="cancelled"):
+        smartinstall.install(approved, on_event=cancel)
+    assert venv.installed() == {}
+
+
+def test_a_failure_holds_the_installers_output(index, venv, hardware):
+    with pytest.raises(smartinstall.SmartinstallError) as failure:
+        smartinstall.install(["-i", f"{index.url}/simple", "absent"], python=venv.path, on_event=lambda event: None)
+    assert "No matching distribution found for absent" in failure.value.output
+    assert "No matching distribution" in str(failure.value) and "above" not in str(failure.value)
+
+
+def test_the_command_lines_other_choices(plan, hardware, index):
+    hardware(world.PASCAL)
+    assert plan("torch", on_cpu=["torch"]).packages[0].variant == "cpu"
+    assert plan("torch==2.15.0", relax=True).changes[0]["new"] == "torch==2.14.0"
+    index.json, index.dates = True, {("plain", "1.0"): "2020-01-01", ("plain", "2.0"): "2024-01-01"}
+    index.add(Wheel("plain", "2.0"))
+    assert plan("plain", as_of="2021-01-01").constraints == ("plain==1.0",)
+
+
+def test_doctor_gives_the_findings_of_the_command(plan, cli, hardware, venv):
+    smartinstall.install(plan("torch", installer="uv"), verify=False)
+    assert smartinstall.doctor(python=venv.path).healthy
+    hardware(world.H100)
+    report = smartinstall.doctor(python=venv.path)
+    assert [vars(finding) for finding in report.findings] == cli("doctor", "--json", "--python", venv.path).json[
+        "findings"
+    ]
+    assert report.findings[0].cause == "cpu-build-on-gpu-machine" and not report.healthy
+    assert smartinstall.doctor(venv.path, error="AssertionError: Torch not compiled with CUDA enabled").findings
+
+
+def test_replacing_an_imported_package_asks_for_a_restart(index, venv, hardware, monkeypatch):
+    index.add(*(Wheel("loaded", version, files={"loaded/__init__.py": ""}) for version in ("1", "2")))
+    choices = {"python": venv.path, "installer": "uv", "verify": False}
+    monkeypatch.syspath_prepend(venv.site)
+    assert smartinstall.install(["-i", f"{index.url}/simple", "loaded==1"], **choices).warnings == ()
+    monkeypatch.setitem(sys.modules, "loaded", object())
+    with pytest.warns(RuntimeWarning, match="imported loaded.*restarted"):
+        assert smartinstall.install(["-i", f"{index.url}/simple", "loaded==2"], **choices).warnings
+
+
+def test_the_example_launcher(index, venv, monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", f"{index.url}/simple")
+    monkeypatch.setenv("SMARTINSTALL_MIRROR", f"all=off pytorch={index.url}/whl")
+    monkeypatch.setenv("SMARTINSTALL_MACHINE", "cpu")
+    command = [sys.executable, ROOT / "examples/launcher.py", venv.path, "torch"]
+    done = subprocess.run(command, input="y\n", capture_output=True, text=True, check=True)
+    assert "torch 2.15.0+cpu: The build for the CPU." in done.stdout and "Verified" in done.stdout

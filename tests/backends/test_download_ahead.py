@@ -1,0 +1,147 @@
+"""Large wheels reach the real pip and uv as local files. Here a wheel of 100 kB counts as large."""
+
+import os
+import random
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import host, world
+from support.installers import skip_if_older
+from support.wheels import Wheel
+
+from smartinstall._backends import download_ahead
+from smartinstall._index.wheel_store import WheelStore
+from smartinstall._model.releases import Link
+
+both = pytest.mark.parametrize("installer", ["pip", "uv"])
+FILLER = random.Random(0).randbytes(200_000)
+
+
+@pytest.fixture(autouse=True)
+def large(monkeypatch, index, hardware):
+    """A torch and a cuDNN that are large, on a link that is slow."""
+    for module in ("_backends.download_ahead", "_backends.expected_files", "_resolve.result"):
+        monkeypatch.setattr(f"smartinstall.{module}.LARGE_FILE", 100_000)
+    monkeypatch.setattr(download_ahead, "FAST_ENOUGH_FOR_UV", float("inf"))
+    torch = host.torch("2.14.1", "cu126", world.OLD, with_runtime=True)
+    torch.files["torch/filler"] = FILLER
+    index.add_vendor("cu126", torch)
+    index.add(Wheel("nvidia-cudnn-cu12", "9.2", files={"nvidia/filler": FILLER}))
+    index.side_metadata = True
+    hardware(world.PASCAL)
+
+
+def sent_of(index):
+    """The large wheels of which more than a sample was asked for."""
+    requests = (path for path, headers in index.requests if headers.get("Range", "bytes=0-9") != "bytes=0-0")
+    return {path for path in requests if path.endswith(".whl") and len(index.files[path].data) > 100_000}
+
+
+def by_installer(index):
+    return [path for path in index.downloads() if len(index.files[path].data) > 100_000]
+
+
+def stored():
+    return sorted(path.name.partition("-")[0] for path in Path(os.environ["SMARTINSTALL_CACHE_DIR"]).rglob("*.whl"))
+
+
+@both
+def test_the_installer_takes_our_copies_and_freeze_stays_clean(install, index, venv, installer):
+    if installer == "uv":
+        skip_if_older("uv", "0.12.1", "takes a vendor's file only by its URL")
+    run = install("--installer", installer, "torch")
+    assert run.code == 0, run.err
+    assert "in 2 files" in run.out and by_installer(index) == []
+    assert venv.pip("freeze").split() == ["nvidia-cudnn-cu12==9.2", "torch==2.14.1+cu126", "triton==3.1.0"]
+    venv.pip("uninstall", "--yes", "torch")
+    index.requests.clear()
+    assert install("--installer", installer, "torch").code == 0
+    assert sent_of(index) == set(), "one is installed, and the other is kept"
+
+
+def test_a_package_that_is_bound_to_no_hardware_counts_too(install, index, venv):
+    index.add(Wheel("numpy", "2.3.0", files={"numpy/filler": FILLER}, tag="2-py3-none-any"))
+    run = install("--no-verify", "numpy")
+    assert (run.code, by_installer(index), venv.installed()) == (0, [], {"numpy": "2.3.0"}), run.err
+
+
+def test_uv_is_left_alone_on_a_fast_link_and_with_what_it_has(install, index, venv, monkeypatch):
+    skip_if_older("uv", "0.12.1", "takes a vendor's file only by its URL")
+    monkeypatch.setattr(download_ahead, "FAST_ENOUGH_FOR_UV", 0)
+    assert "uv downloads 4" in install("--installer", "uv", "torch").out
+    assert (len(by_installer(index)), stored()) == (2, [])
+    monkeypatch.setattr(download_ahead, "FAST_ENOUGH_FOR_UV", float("inf"))
+    venv.pip("uninstall", "--yes", "torch", "nvidia-cudnn-cu12")
+    assert "Downloading" not in install("--installer", "uv", "torch").out
+    assert stored() == []
+
+
+def test_a_server_with_no_ranges_works(install, index, venv):
+    index.ranges = False
+    assert install("torch").code == 0
+    assert venv.installed()["torch"] == "2.14.1+cu126"
+
+
+def test_no_cache_dir_keeps_nothing(install, index):
+    assert install("--no-cache-dir", "torch").code == 0
+    assert (by_installer(index), Path(os.environ["SMARTINSTALL_CACHE_DIR"]).exists()) == ([], False)
+
+
+def test_a_wrong_hash_installs_nothing(install, index, venv):
+    wheel = next(each for each in index.files.values() if each.version == "9.2")
+    assert wheel.sha256
+    wheel.data = wheel.data.replace(FILLER[:9], b"different")
+    run = install("torch")
+    assert (run.code, venv.installed()) == (1, {}) and "SHA-256" in run.err
+
+
+def test_where_our_download_fails_the_installer_has_its_turn(install, index, venv):
+    index.faults[r"cudnn.*\.whl$"] = lambda handler: (
+        handler.headers.get("Range", "-0")[-2:] != "-0" and handler.send(403)
+    )
+    run = install("torch")
+    assert run.code == 0 and "The download is left to pip" in run.err
+
+
+@both
+def test_a_disk_that_is_too_small_is_refused_before_the_download(install, index, venv, monkeypatch, installer):
+    usage = shutil.disk_usage(venv.path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=500_000))
+    run = install("--installer", installer, "torch")
+    assert (run.code, venv.installed(), stored()) == (1, {}, [])
+    assert "500 kB is free" in run.err
+
+
+def test_the_cache_is_shown_healed_and_cleared(install, cli, venv):
+    assert install("torch").code == 0
+    assert "Wheels   40" in cli("cache").out and "at most 10.0 GB" in cli("cache").out
+    folder = Path(os.environ["SMARTINSTALL_CACHE_DIR"])
+    next(folder.rglob("torch*.whl")).write_bytes(b"damaged")
+    assert install("--force-reinstall", "torch").code == 0
+    (folder / "mine.txt").touch()
+    assert cli("cache", "clear").code == 0
+    assert [path.name for path in folder.rglob("[!.]*") if path.is_file()] == ["mine.txt"]
+
+
+def test_what_was_used_longest_ago_goes_first_and_nothing_while_it_is_in_use(tmp_path):
+    store = WheelStore(tmp_path)
+    paths = [store.path_of(Link("", "big-1-py3-none-any.whl", str(age) * 64)) for age in range(3)]
+    for age, path in enumerate(paths):
+        path.parent.mkdir()
+        path.write_bytes(bytes(100))
+        os.utime(path.parent, (1000 - age, 1000 - age))
+    with store.in_use():
+        assert not store.trim(0)
+    assert store.trim(250)
+    assert [path.exists() for path in paths] == [True, True, False]
+
+
+def test_two_runs_that_share_a_cache_download_once(index, tmp_path, venv):
+    index.add(Wheel("huge", "1.0", files={"huge/filler": bytes(21 * 10**6)}))
+    command = [sys.executable, "-m", "smartinstall", "--python", venv.path, *index.options, "--no-verify", "huge"]
+    runs = [subprocess.Popen([*command, "--target", tmp_path / name]) for name in "ab"]
+    assert [run.wait() for run in runs] == [0, 0]
+    assert 21 * 10**6 < index.sent < 22 * 10**6 and (tmp_path / "b/huge/filler").exists()
