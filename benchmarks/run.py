@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -105,7 +106,7 @@ def planning(request):
 
 def warm():
     for request in REQUESTS:
-        compare(f"Warm plan of `{request}` / `uv pip compile`", 1.5, *planning(request))
+        compare(f"Warm plan of `{request}` / `uv pip compile`", 1, *planning(request))
 
 
 def rewrite():
@@ -124,7 +125,7 @@ def cold():
         read = int(run([sys.executable, "-c", COUNTING, *ours[1:]]).split()[-1]) / 1e6
         empty()
         title = f"Cold plan of `{request}` ({read:.1f} MB read, {megabytes(ours)} MB of memory) / `uv pip compile`"
-        compare(title, 4, ours, theirs, rounds=5, before=empty)
+        compare(title, 1.5, ours, theirs, rounds=5, before=empty)
 
 
 def latency():
@@ -142,20 +143,74 @@ def latency():
     index.close()
 
 
+def afresh():
+    new_environment()
+    clear("cache", "uv-cache", "pip-cache")()
+
+
+def distant():
+    """One large wheel from a server that gives each connection 10 MB/s."""
+    index = Index().start()
+    wheel = Wheel("large", "1.0", files={"large/data": os.urandom(250 * 10**6)})
+    index.add(wheel)
+    index.side_metadata = True
+    index.faults[r"\.whl$"] = lambda handler: send_slowly(handler, memoryview(wheel.data))
+    request = ["--python", new_environment(), "--index-url", f"{index.url}/simple", "large"]
+    for installer in ("pip", "uv"):
+        ours = [OURS, "--installer", installer, "--no-verify", *request]
+        title = f"A 250 MB wheel at 10 MB/s for each connection, with {installer} / bare uv"
+        compare(title, 0.5, ours, [UV, "pip", "install", *request], rounds=1, before=afresh, warm_up=False)
+    index.close()
+
+
+def send_slowly(handler, data):
+    span = re.fullmatch(r"bytes=(\d+)-(\d+)", handler.headers.get("Range", ""))
+    if handler.command != "GET" or (handler.headers.get("Range") and not span):
+        return False
+    first, last = map(int, span.groups()) if span else (0, len(data) - 1)
+    handler.send_response(206 if span else 200)
+    handler.send_header("Content-Length", str(last - first + 1))
+    handler.send_header("Content-Range", f"bytes {first}-{last}/{len(data)}")
+    handler.end_headers()
+    start = time.perf_counter()
+    for place in range(first, last + 1, 2**16):
+        time.sleep(max(0, start + (place - first) / 10**7 - time.perf_counter()))
+        handler.wfile.write(data[place : min(place + 2**16, last + 1)])
+    return True
+
+
 def install():
-    """With this computer's own pip configuration, so a local torch wheel keeps it short."""
-    env = {"SMARTINSTALL_MIRROR": "all=off"}
-    local = [word for folder in os.environ.get("PIP_FIND_LINKS", "").split() for word in ("--find-links", folder)]
-    for installer, target in (("uv", 1.1), ("pip", 1.05)):
-        ours = [OURS, "--python", new_environment(), "--installer", installer, *local, "torch"]
-        plan = json.loads(run([*ours, "--dry-run", "--json"], env))
-        title = f"Install of torch {plan['packages'][0]['version']} / {installer} on the same wheels"
+    """PyPI's CUDA build, with empty caches. The other side is given the same versions."""
+    python = new_environment()
+    ours = [OURS, "--python", python, "--machine", "h100", "--no-verify", "torch", "torchvision"]
+    pins = [
+        f"{each['name']}=={each['version']}" for each in json.loads(run([*ours, "--dry-run", "--json"]))["packages"]
+    ]
+    for installer, target, rounds, bare in (
+        ("uv", 1.1, 3, [UV, "pip", "install", "--python", python]),
+        ("pip", 0.85, 1, [sys.executable, "-m", "pip", "--python", python, "install"]),
+    ):
+        title = f"Install of PyPI's torch and torchvision with {installer} / bare {installer}"
+        compare(
+            title,
+            target,
+            [*ours, "--installer", installer],
+            [*bare, *pins],
+            rounds=rounds,
+            before=afresh,
+            warm_up=False,
+        )
+    afresh()
 
-        def afresh():
-            new_environment()
-            clear("uv-cache")()
 
-        compare(title, target, [*ours, "--no-verify"], plan["command"], rounds=3, env=env, before=afresh, warm_up=False)
+def memory():
+    peak = megabytes([OURS, "download", "--machine", "h100", "-d", "wheelhouse", "torch", "torchvision"])
+    size = sum(file.stat().st_size for file in Path("wheelhouse").iterdir()) / 1e9
+    print(
+        f"| Memory while `download` fetches {size:.1f} GB | {peak} MB | | | 150 MB{', missed' * (peak > 150)} |",
+        flush=True,
+    )
+    clear("wheelhouse")()
 
 
 def nothing():
@@ -185,13 +240,16 @@ def scale():
 
 
 def main():
-    benchmarks = {each.__name__: each for each in (start, nothing, warm, rewrite, cold, latency, scale, install)}
+    benchmarks = {
+        each.__name__: each for each in (start, nothing, warm, rewrite, cold, latency, scale, distant, install, memory)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {' '.join(benchmarks)}")
     names = parser.parse_args().names or benchmarks
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         os.environ.update(SMARTINSTALL_CACHE_DIR=f"{folder}/cache", UV_CACHE_DIR=f"{folder}/uv-cache")
+        os.environ.update(PIP_CACHE_DIR=f"{folder}/pip-cache")
         print("| Measure | smartinstall | Other | Ratio | At most |\n|---|---|---|---|---|")
         for name in names:
             benchmarks[name]()

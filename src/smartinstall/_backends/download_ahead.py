@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,7 +58,8 @@ class _Download:
     kept: ExitStack  # what has to last until the installer is done
 
     def run(self, links: Mapping[str, Link]) -> list[Path]:
-        context, store = self.backend.context, self._lasting_store()
+        context = self.backend.context
+        store = self._lasting_store if (context.settings.cache_folder() / wheel_store.FOLDER).is_dir() else None
         context.on_event(Started("Looking at what has to be downloaded"))
         stored = {
             name: store.path_of(link)
@@ -80,7 +82,7 @@ class _Download:
             needs = [installing, (Path(tempfile.gettempdir()), left if self.backend.name == "pip" else 0)]
             if not ours:
                 require_space(needs)
-            fetched = self._fetch(ours, store, needs) if ours else []
+            fetched = self._fetch(ours, needs) if ours else []
         except IndexFailure as failure:
             # The installer may get through where we do not, as with a login that only it knows.
             context.on_event(Caution(f"The download is left to {self.backend.name}: {failure}"))
@@ -117,6 +119,7 @@ class _Download:
         largest = max(with_ranges, key=lambda file: file.size or 0, default=None)
         return files if largest and self.client.downloader().rate_of(largest) < FAST_ENOUGH_FOR_UV else {}
 
+    @cached_property
     def _lasting_store(self) -> WheelStore | None:
         """None if nothing is to be kept, or the cache cannot be written."""
         settings = self.backend.context.settings
@@ -135,10 +138,8 @@ class _Download:
             return None
         return store
 
-    def _fetch(
-        self, files: Mapping[str, RemoteFile], store: WheelStore | None, needs: list[tuple[Path, int]]
-    ) -> list[Path]:
-        context = self.backend.context
+    def _fetch(self, files: Mapping[str, RemoteFile], needs: list[tuple[Path, int]]) -> list[Path]:
+        context, store = self.backend.context, self._lasting_store
         # On a cluster, the home folder is often the smallest disk.
         if store is None or shutil.disk_usage(store.folder).free < sum(file.size or 0 for file in files.values()):
             store = WheelStore(Path(self.kept.enter_context(tempfile.TemporaryDirectory(prefix="smartinstall-"))))

@@ -70,7 +70,7 @@ class Plan:
             "format": 1,
             "tag": self.tag,
             "machine": to_profile(self.machine),
-            "packages": [asdict(package) | {"extras": list(package.extras)} for package in self.packages],
+            "packages": [_as_json(package) for package in self.packages],
             "constraints": list(self.constraints),
             "warnings": list(self.warnings),
             "command": list(self.command),
@@ -78,6 +78,11 @@ class Plan:
             **({"unchecked": list(self.unchecked)} if self.unchecked else {}),
             **({"specs": list(self.specs), "overrides": dict(self.overrides)} if self.specs else {}),
         }
+
+
+def _as_json(package: Package) -> dict[str, Any]:
+    keys = {key: value for key, value in asdict(package).items() if key not in ("size", "reason")}
+    return keys | {"extras": list(package.extras)}
 
 
 def describe(steps: Iterable[Resolved]) -> Plan:

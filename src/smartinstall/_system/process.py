@@ -128,17 +128,17 @@ def _run_captured(
                 break
             on_line(line.decode(errors="replace").rstrip().rpartition("\r")[2])
         return child.wait()
-    except BaseException:
-        _interrupt(child)
+    except BaseException as error:
+        _interrupt(child, 1 if isinstance(error, KeyboardInterrupt) else 0)
         child.wait()
         raise
 
 
-def _interrupt(child: "subprocess.Popen[bytes]") -> None:
+def _interrupt(child: "subprocess.Popen[bytes]", seconds_to_notice: float = 1) -> None:
     """Stop an installer so that it can roll back. Ctrl-C at a terminal has reached it already."""
     with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
         with suppress(subprocess.TimeoutExpired):
-            child.wait(1)
+            child.wait(seconds_to_notice)
         if sys.platform != "win32":  # where the only signal for a single process ends it at once
             child.send_signal(signal.SIGINT)
         child.wait(_GRACE_SECONDS)
