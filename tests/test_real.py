@@ -1,6 +1,8 @@
 """The real default index, real wheels and real computations: `tox -e real`. Only the GPUs are declared."""
 
 import json
+import re
+import shutil
 import subprocess
 import sys
 
@@ -17,6 +19,23 @@ pytestmark = pytest.mark.real
 def test_torchvisions_kernels_run(cli, venv):
     run = cli("--python", venv.path, "torch", "torchvision")
     assert run.code == 0 and "Verified: torch and torchvision" in run.out, run.err
+
+
+def test_a_wheelhouse_installs_and_is_proved_with_no_route_out(cli, venv, tmp_path, monkeypatch):
+    cut_off = ["unshare", "--net", "--map-root-user"]
+    if not shutil.which("unshare") or subprocess.run([*cut_off, "true"], check=False).returncode:
+        pytest.skip("no network namespace is to be had")
+    run = cli("download", "--machine", "cpu", "-d", "house", "jax", "onnxruntime", "xgboost", "docopt")
+    assert run.code == 0, run.err
+    moved = (tmp_path / "house").rename(tmp_path / "moved")
+    assert list(moved.glob("docopt-*.whl")), "it has only source on PyPI"
+    pip = [sys.executable, "-m", "pip", "--isolated", "--python", venv.python, "install", "--no-cache-dir"]
+    subprocess.run([*cut_off, *pip, "-r", moved / "requirements.txt"], check=True)
+    ours = [*cut_off, sys.executable, "-m", "smartinstall"]
+    report = subprocess.check_output([*ours, "doctor", "--python", venv.path], text=True)
+    synced = subprocess.check_output([*ours, "sync", "--project", moved, "--offline", "--machine", "cpu"], text=True)
+    for name in ("jax", "onnxruntime", "xgboost"):
+        assert re.search(rf"Test +{name}.* computed on the CPU", report) and f"Verified: {name}" in synced
 
 
 def test_mxnet_computes(cli, venv):

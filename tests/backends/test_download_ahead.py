@@ -25,6 +25,7 @@ def large(monkeypatch, index, hardware):
     """A torch and a cuDNN that are large, on a link that is slow."""
     for module in ("_backends.download_ahead", "_backends.expected_files", "_resolve.result"):
         monkeypatch.setattr(f"smartinstall.{module}.LARGE_FILE", 100_000)
+    monkeypatch.setattr("smartinstall._index.downloads._STRETCH", 10_000)
     monkeypatch.setattr(download_ahead, "FAST_ENOUGH_FOR_UV", float("inf"))
     torch = host.torch("2.14.1", "cu126", world.OLD, with_runtime=True)
     torch.files["torch/filler"] = FILLER

@@ -46,8 +46,9 @@ def test_what_real_pages_hold():
             False,
             True,
             "",
+            0,
         ),
-        ("https://files.example/a-1.0.tar.gz", "a-1.0.tar.gz", "", ">=3.8", True, False, ""),
+        ("https://files.example/a-1.0.tar.gz", "a-1.0.tar.gz", "", ">=3.8", True, False, "", 0),
     ]
     assert "cu130" in page.folders
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,10 +21,11 @@ from .._model.releases import LARGE_FILE, Link
 from .._model.text import size_in_words
 from .._resolve.resolution import Resolution
 from .._system.disk import exclusively, require_space
+from .._system.threads import ComputeOnce, Prefetcher
 from .arguments import InstallArguments
 from .base import Caution, Progress, Started
 from .expected_files import expected_wheels, may_be_large, unpacked_size
-from .fetching import fetch_described
+from .fetching import fetch_files
 
 if TYPE_CHECKING:
     from .wheels import WheelBackend
@@ -59,27 +60,20 @@ class _Download:
 
     def run(self, links: Mapping[str, Link]) -> list[Path]:
         context = self.backend.context
-        store = self._lasting_store if (context.settings.cache_folder() / wheel_store.FOLDER).is_dir() else None
         context.on_event(Started("Looking at what has to be downloaded"))
-        stored = {
-            name: store.path_of(link)
-            for name, link in links.items()
-            if store and self._can_hand_over(name) and store.has(link)
-        }
-        missing = {name: link for name, link in links.items() if name not in stored}
-        cached = self.backend.installer.has_in_cache(missing, self.arguments.follow_up_options())
+        stored = self._stored(links)
         try:
-            files = self._large({name: link for name, link in missing.items() if name not in cached})
+            missing = self._large({name: link for name, link in links.items() if name not in stored})
+            ours, theirs = self._divide(missing)
             unpacking = [
-                *files.values(),
-                *(RemoteFile(links[name], path.stat().st_size) for name, path in stored.items()),
+                *ours,
+                *theirs,
+                *(links[name]._replace(size=path.stat().st_size) for name, path in stored.items()),
             ]
-            destination = self.backend.installer.own_folders[0].absolute()
-            installing = (destination, unpacked_size(unpacking, destination, self.client))
-            ours = self._worth_fetching({name: file for name, file in files.items() if self._can_hand_over(name)})
-            left = sum(file.size or 0 for name, file in files.items() if name not in ours)
-            # pip downloads into the temporary folder, and uv unpacks what arrives at once.
-            needs = [installing, (Path(tempfile.gettempdir()), left if self.backend.name == "pip" else 0)]
+            destination, left = self.backend.installer.own_folders[0].absolute(), sum(link.size for link in theirs)
+            needs = [(destination, unpacked_size(unpacking, destination, self.client))]
+            if self.backend.name == "pip":  # uv unpacks what arrives at once
+                needs.append((Path(tempfile.gettempdir()), left))
             if not ours:
                 require_space(needs)
             fetched = self._fetch(ours, needs) if ours else []
@@ -91,14 +85,39 @@ class _Download:
             context.on_event(Progress(f"{self.backend.name} downloads {size_in_words(left)} of large wheels"))
         return [*stored.values(), *fetched]
 
-    def _large(self, links: Mapping[str, Link]) -> dict[str, RemoteFile]:
-        try:
-            described = self.client.downloader().ask_about(links.values()) if links else {}
-        except IndexFailure:
-            if any(link.size for link in links.values()):
-                raise
-            return {}  # they may all be small, and the installer will say what is wrong
-        return {name: described[link] for name, link in links.items() if (described[link].size or 0) >= LARGE_FILE}
+    def _stored(self, links: Mapping[str, Link]) -> dict[str, Path]:
+        exists = (self.backend.context.settings.cache_folder() / wheel_store.FOLDER).is_dir()
+        store = self._lasting_store if exists else None
+        usable = {name: link for name, link in links.items() if self._can_hand_over(name)}
+        return {name: store.path_of(link) for name, link in usable.items() if store and store.has(link)}
+
+    def _large(self, links: Mapping[str, Link]) -> dict[str, Link]:
+        """Each with its size, which takes a request where the page did not give it."""
+        described: Mapping[Link, RemoteFile] = {}
+        with suppress(IndexFailure):  # those may all be small, and the installer will say what is wrong
+            described = self.client.downloader().ask_about(link for link in links.values() if not link.size)
+        sizes = {name: link.size or (link in described and described[link].size) or 0 for name, link in links.items()}
+        return {name: links[name]._replace(size=size) for name, size in sizes.items() if size >= LARGE_FILE}
+
+    def _divide(self, links: Mapping[str, Link]) -> tuple[list[Link], list[Link]]:
+        """Those that we are to download, and those that the installer will."""
+        installer, options = self.backend.installer, self.arguments.follow_up_options() if links else []
+        has = ComputeOnce(lambda name: installer.has_in_cache(name, links[name], options))
+        largest_first = sorted(links, key=lambda name: -links[name].size)
+        with closing(Prefetcher()) as ahead:
+            for name in largest_first:
+                ahead.submit(has, name)
+            largest = next((name for name in largest_first if self._can_hand_over(name) and not has(name)), None)
+            is_quicker = largest is not None and self._is_quicker(links[largest], among=len(links))
+            missing = [name for name in links if not has(name)]
+        ours = [name for name in missing if is_quicker and self._can_hand_over(name)]
+        return [links[name] for name in ours], [links[name] for name in missing if name not in ours]
+
+    def _is_quicker(self, largest: Link, *, among: int) -> bool:
+        downloader = self.client.downloader()
+        if self.backend.name == "uv":
+            return downloader.needs_more_connections(largest, FAST_ENOUGH_FOR_UV)
+        return among > 1 or downloader.ask_about([largest])[largest].has_ranges  # pip fetches one file at a time
 
     def _can_hand_over(self, name: str) -> bool:
         """Whether the installer would take a local file, with the same result."""
@@ -111,13 +130,6 @@ class _Download:
             return False
         pin = next((pin for pin in self.resolution.pins if pin.name == name), None)
         return name not in backend.rules.indexes and not (pin and self.arguments.by_url(pin))
-
-    def _worth_fetching(self, files: Mapping[str, RemoteFile]) -> Mapping[str, RemoteFile]:
-        with_ranges = [file for file in files.values() if file.has_ranges]
-        if self.backend.name == "pip":  # which fetches one file at a time
-            return files if with_ranges or len(files) > 1 else {}
-        largest = max(with_ranges, key=lambda file: file.size or 0, default=None)
-        return files if largest and self.client.downloader().rate_of(largest) < FAST_ENOUGH_FOR_UV else {}
 
     @cached_property
     def _lasting_store(self) -> WheelStore | None:
@@ -138,12 +150,12 @@ class _Download:
             return None
         return store
 
-    def _fetch(self, files: Mapping[str, RemoteFile], needs: list[tuple[Path, int]]) -> list[Path]:
+    def _fetch(self, links: Sequence[Link], needs: Sequence[tuple[Path, int]]) -> list[Path]:
         context, store = self.backend.context, self._lasting_store
         # On a cluster, the home folder is often the smallest disk.
-        if store is None or shutil.disk_usage(store.folder).free < sum(file.size or 0 for file in files.values()):
+        if store is None or shutil.disk_usage(store.folder).free < sum(link.size for link in links):
             store = WheelStore(Path(self.kept.enter_context(tempfile.TemporaryDirectory(prefix="smartinstall-"))))
         with exclusively(store.scratch, lambda: context.on_event(Started("Waiting for another run's download"))):
-            missing = {store.path_of(file.link): file for file in files.values() if not store.has(file.link)}
-            fetch_described(context, self.client.downloader(), missing, store.scratch, needs)
-        return [store.path_of(file.link) for file in files.values()]
+            missing = {store.path_of(link): link for link in links if not store.has(link)}
+            fetch_files(context, self.client.downloader(), missing, store.scratch, needs)
+        return list(map(store.path_of, links))

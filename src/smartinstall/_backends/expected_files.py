@@ -22,7 +22,6 @@ from .._model.releases import LARGE_FILE, Link, python_allowed, wheel_tag
 from .._resolve.resolution import Resolution
 
 if TYPE_CHECKING:
-    from .._index.partial_file import RemoteFile
     from .wheels import WheelBackend
 
 _MOST_GROWTH = 5  # how many times its size a wheel is taken to unpack to at most
@@ -64,9 +63,9 @@ def may_be_large(link: Link) -> bool:
     return not link.is_local and (not link.size or link.size >= LARGE_FILE)
 
 
-def unpacked_size(files: Iterable[RemoteFile], folder: Path, client: IndexClient) -> int:
+def unpacked_size(links: Iterable[Link], folder: Path, client: IndexClient) -> int:
     """What the wheels take once they are installed in `folder`. Where that is sure to fit, their own size will do."""
-    sizes = {file.link: file.size or 0 for file in files}
+    sizes = {link: link.size for link in links}
     nearest = next(each for each in (folder, *folder.parents) if each.exists())
     if sum(sizes.values()) * _MOST_GROWTH < shutil.disk_usage(nearest).free:
         return sum(sizes.values())

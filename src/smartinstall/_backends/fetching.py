@@ -11,28 +11,24 @@ from .base import Context, Downloading, Progress, Started
 
 if TYPE_CHECKING:
     from .._index.downloads import Downloader
-    from .._index.partial_file import RemoteFile
 
 
 def fetch_files(
-    context: Context, downloader: "Downloader", links: Mapping[Path, Link], scratch: Path
-) -> dict[Path, str]:
-    """Put each file at its path, and return their SHA-256. Unfinished ones stay in `scratch`, for the next run."""
-    context.on_event(Started("Asking for the files' sizes"))
-    described = downloader.ask_about(links.values())
-    return fetch_described(context, downloader, {path: described[link] for path, link in links.items()}, scratch)
-
-
-def fetch_described(
     context: Context,
     downloader: "Downloader",
-    files: Mapping[Path, "RemoteFile"],
+    links: Mapping[Path, Link],
     scratch: Path,
     other_needs: Iterable[tuple[Path, int]] = (),
 ) -> dict[Path, str]:
-    """`other_needs` are the folders that will have to hold so many bytes afterwards."""
+    """Put each file at its path, and return their SHA-256. Unfinished ones stay in `scratch`, for the next run.
+
+    `other_needs` are the folders that will have to hold so many bytes afterwards.
+    """
     from .._index.downloads import partial_file_for
 
+    context.on_event(Started("Asking for the files' sizes"))
+    described = downloader.ask_about(links.values())
+    files = {path: described[link] for path, link in links.items()}
     total = sum(file.size or 0 for file in files.values())
     earlier = sum(partial_file_for(file, scratch).received for file in files.values())
     require_space([(scratch, total - earlier), *other_needs])

@@ -75,9 +75,9 @@ class Installer(ABC):
         """Whether it would not find this build by its version."""
         return bool(pin.vendor_index and self.options.with_effect(Effect.HIDES_VENDOR_FILES))
 
-    def has_in_cache(self, wheels: Mapping[str, Link], options: Sequence[str]) -> Collection[str]:
-        """The packages whose wheels it says that it need not download. pip has no command that tells."""
-        return ()
+    def has_in_cache(self, name: str, wheel: Link, options: Sequence[str]) -> bool:
+        """Whether it says that it need not download this. pip has no command that tells."""
+        return False
 
     def hidden_by(self, name: str) -> list[str]:
         """The values from its configuration that it forgets if we put this option on its command line."""

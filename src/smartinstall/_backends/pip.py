@@ -35,7 +35,8 @@ def default_index(cache: Cache, meanwhile: Callable[[], object] = lambda: None) 
         return str(url)
     meanwhile()
     unconfigured = {"PIP_CONFIG_FILE": os.devnull, "COLUMNS": "500", "NO_COLOR": "1", "FORCE_COLOR": None}
-    usage = capture([sys.executable, "-m", "pip", "--isolated", "install", "--help"], timeout=60, env=unconfigured)
+    # Of the commands that take an index, `list` is the quickest to start.
+    usage = capture([sys.executable, "-m", "pip", "--isolated", "list", "--help"], timeout=60, env=unconfigured)
     found = re.search(r"--index-url.*?\(default:?\s+(https?://[^\s)]+)", usage.stdout, re.S)
     if not found:
         raise SmartinstallError("pip did not say what its default index is; name one with --index-url")

@@ -3,7 +3,6 @@
 import shutil
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -16,7 +15,6 @@ from .._model.text import numbers
 from .._resolve.inputs import PackageRules
 from .._resolve.resolution import Pin
 from .._system.process import capture
-from .._system.threads import ComputeOnce, Prefetcher
 from .installer import Installer
 from .uv_rules import with_uv_rules
 from .uv_settings import Table, configured_options, find_index, find_tables, with_login
@@ -125,24 +123,15 @@ class Uv(Installer):
         is_at_risk = pin.vendor_index or pin.name in self.read_distributions()
         return super().needs_url(pin) or bool(is_at_risk and _version_of(self._program) < _READS_LOCAL_PAGES)
 
-    def has_in_cache(self, wheels: Mapping[str, Link], options: Sequence[str]) -> Collection[str]:
+    def has_in_cache(self, name: str, wheel: Link, options: Sequence[str]) -> bool:
+        """Its dry run overlooks what came by --find-links, so it is asked to link the wheel into a folder, offline."""
         if self.options.no_cache or self.options.has("--refresh"):
-            return ()
-
-        # Its dry run overlooks what came by --find-links, so it is asked to link each into a folder, offline.
+            return False
         kept = [option for option in options if option.partition("=")[0] not in _PLACING_OPTIONS]
         trial = [*self.command("install"), *kept, "--offline", "--no-deps", "--no-compile", "--link-mode=symlink"]
-
-        @ComputeOnce
-        def has(name: str) -> bool:
-            with tempfile.TemporaryDirectory(prefix="smartinstall-", ignore_cleanup_errors=True) as folder:
-                pin = f"{name}=={wheels[name].filename.split('-')[1]}"
-                return capture([*trial, f"--target={folder}", pin], timeout=60, env=self.variables).code == 0
-
-        with closing(Prefetcher()) as ahead:
-            for name in wheels:
-                ahead.submit(has, name)
-            return list(filter(has, wheels))
+        with tempfile.TemporaryDirectory(prefix="smartinstall-", ignore_cleanup_errors=True) as folder:
+            pin = f"{name}=={wheel.filename.split('-')[1]}"
+            return capture([*trial, f"--target={folder}", pin], timeout=60, env=self.variables).code == 0
 
     def hidden_by(self, name: str) -> list[str]:
         return [option.value or "" for option in self.options.configured if option.name == name]

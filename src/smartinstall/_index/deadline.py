@@ -5,6 +5,7 @@ The timeouts of requests apply to each read alone, so a server that sends a byte
 
 import http.client
 import io
+import math
 import socket
 import time
 from collections.abc import Iterator
@@ -39,7 +40,8 @@ def with_deadline(connection_class: type) -> type:
 class _Response(http.client.HTTPResponse):
     def __init__(self, sock: socket.socket, *args: Any, **kwargs: Any) -> None:
         super().__init__(sock, *args, **kwargs)
-        self.fp = io.BufferedReader(_Reader(sock, self.fp.detach()))
+        if _deadline.get() < math.inf:  # a download has none, and this would slow it
+            self.fp = io.BufferedReader(_Reader(sock, self.fp.detach()))
 
 
 class _Reader(io.RawIOBase):

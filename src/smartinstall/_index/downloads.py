@@ -19,7 +19,7 @@ from .ranges import parse_content_range
 _T = TypeVar("_T")
 _TRIES = 5  # in a row, with nothing gained
 _FIRST_PAUSE_SECONDS = 0.2
-_SAMPLE_BYTES, _SAMPLE_SECONDS = 2**23, 0.3
+_SAMPLE_SECONDS, _STRETCH = 1, 5 * 10**6
 
 
 class WrongHash(SmartinstallError):
@@ -67,16 +67,21 @@ class Downloader:
 
         return self._request(link.url, lambda: "0-0", from_answer)
 
-    def rate_of(self, file: RemoteFile) -> float:
-        """The bytes a second that one connection carries, from a short sample."""
+    def needs_more_connections(self, link: Link, rate: float) -> bool:
+        """Whether its server has ranges, and one connection to it does not reach `rate` bytes a second in a sample."""
 
-        def measure(answer: Stream) -> float:
-            start, received = time.monotonic(), 0
+        def sample(answer: Stream) -> bool:
+            start = stretch_start = time.monotonic()
+            received = 0
             while answer.status == 206 and time.monotonic() - start < _SAMPLE_SECONDS and (block := answer.read()):
                 received += len(block)
-            return received / max(time.monotonic() - start, 1e-6)
+                if received >= _STRETCH:  # each is judged alone, as a connection starts slowly
+                    if received >= rate * (time.monotonic() - stretch_start):
+                        return False
+                    stretch_start, received = time.monotonic(), 0
+            return answer.status == 206
 
-        return self._request(file.link.url, lambda: f"0-{min(_SAMPLE_BYTES, file.size or 1) - 1}", measure)
+        return self._request(link.url, lambda: f"0-{min(4 * _STRETCH, link.size or 4 * _STRETCH) - 1}", sample)
 
     def fetch(
         self, files: Mapping[Path, RemoteFile], scratch: Path, on_progress: Callable[[int], object]

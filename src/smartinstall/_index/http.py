@@ -37,7 +37,7 @@ _BROKEN_CONNECTION = "the connection broke"
 _TIMED_OUT = "timed out"
 _NO_CONNECTION = "no connection"
 _FAILURES = (requests.RequestException, urllib3.exceptions.HTTPError, OSError, ValueError)
-_BLOCK = 2**20
+_BLOCK = 2**18
 # devpi serves its index pages only to an agent that names an installer, and its web pages to any other.
 _USER_AGENT = f"smartinstall/{__version__} (like pip/23.0)"
 
@@ -72,7 +72,7 @@ class Stream:
     def read(self) -> bytes:
         """The next part of the body, as it is stored on the server. Empty at the end."""
         try:
-            block: bytes = self._raw.read1(_BLOCK, decode_content=False)
+            block: bytes = self._raw.read(_BLOCK, decode_content=False)
         except _FAILURES as error:
             raise _stream_failure(self._url, error) from None
         if not block or self._raw.length_remaining == 0:
