@@ -11,6 +11,11 @@ import pytest
 from support.wheels import LINUX, Wheel
 from support.world import machine
 
+from smartinstall._environment import label, pin
+from smartinstall._environment.interpreter import inspect
+from smartinstall._formats.pyproject import Project
+from smartinstall._system.cache import Cache
+
 FILES = Path(__file__).with_name("files")
 OFFLINE = ("--offline", "--snapshots", "snapshots")
 VENDOR = "https://download.pytorch.org/whl"
@@ -125,3 +130,36 @@ def test_a_configuration(cli, monkeypatch):
     assert run.json["packages"][0]["url"].startswith("https://mirror.example.com/pytorch-wheels/cpu/")
     assert Path(run.json["command"][0]).stem == "uv" and Path("kept").is_dir()
     assert "Acme builds for Linux only" in cli("--offline", "acme").err
+
+
+# What a team stores. The indexes that these files name are long gone, and none is asked.
+
+
+@pytest.mark.parametrize("folder", ["uv", "poetry"])
+def test_a_rewritten_project(cli, folder):
+    file = Path("team", folder, "pyproject.toml")
+    assert cli("rewrite", file, "--check").code == 0
+    assert Project.read(file).record.names == ["m2", "gtx1080"]
+    assert "smartinstall" not in cli("rewrite", file, "--undo").out
+
+
+@pytest.mark.parametrize("folder", ["uv", "locks", "wheelhouse"])
+def test_sync_chooses_from_a_stored_record(cli, hardware, on_linux, folder):
+    hardware(machine("6.1", driver="580.95.05"))
+    run = cli("sync", "--dry-run", "--project", f"team/{folder}")
+    assert run.code == 0 and ("gtx1080" in run.out or "pylock.toml" in run.out), run.err
+    hardware(machine("12.0", driver="580.95.05"))
+    assert "has no kernels" in cli("sync", "--dry-run", "--project", f"team/{folder}").err
+
+
+def test_a_lock_is_current(cli):
+    assert cli("lock", "torch", "--check", "-o", "team/locks").code == 0
+
+
+def test_a_pin_and_a_label(venv, cli):
+    shutil.copytree("team/environment", venv.path, dirs_exist_ok=True)
+    shutil.move(venv.path / "smartinstall-label.pth", venv.site)
+    (venv.path / "pip.conf").replace(venv.path / pin.PIP_CONFIG)
+    assert label.read_label(inspect(str(venv.python), Cache(None))) == "gtx1080"
+    assert cli("--python", venv.path, "--no-pin").code == 0
+    assert not (venv.path / pin.PIP_CONFIG).exists()

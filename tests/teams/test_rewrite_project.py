@@ -23,6 +23,7 @@ LAYOUTS = {
 SAVED_AS = {
     "plain": str.encode,
     "no last newline": lambda text: text.rstrip().encode(),
+    "a comment and blank lines at the end": lambda text: f"{text}\n# the end\n\n".encode(),
     "CRLF and a BOM": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "UTF-16": lambda text: text.encode("utf-16"),
 }

@@ -4,6 +4,8 @@ import pytest
 from support import world
 from support.wheels import Wheel
 
+from smartinstall._environment import label
+
 TEAM = ("m2", "cpu", "gtx1080", "h100")
 needs_poetry = pytest.mark.skipif(not shutil.which("poetry"), reason="poetry is not on PATH")
 OWN_EXTRAS = """
@@ -124,12 +126,21 @@ def test_with_the_label_off_the_group_is_named(project, rewrite, cli):
     assert not list(checkout.path.rglob("smartinstall*.pth"))
 
 
-def test_builds_that_did_not_arrive_are_an_error(project, rewrite, cli):
+def test_a_tool_that_ignores_the_label_is_found_out(project, rewrite, cli, monkeypatch):
     project("torch")
     assert rewrite("cpu").code == 0
-    run = cli("sync", "--no-install-package", "torch")
+    monkeypatch.setattr(label, "_TEMPLATE", "# {!r}\n")
+    run = cli("sync")
     assert run.code == 4
-    assert "uv installed no torch in place of 2.15.0+cpu" in run.err
+    assert "uv installed torch 2.15.0 in place of 2.15.0+cpu" in run.err and "may not heed" in run.err
+
+
+def test_options_reach_the_tool(project, rewrite, cli):
+    checkout = project("torch", "plain")
+    assert rewrite("cpu").code == 0
+    assert cli("sync", "--locked").code == 1
+    run = cli("sync", "--no-install-package", "torch")
+    assert (run.code, checkout.installed()) == (0, {"plain": "1.0"}) and "uv left out torch" in run.err
 
 
 def test_doctor_reports_a_missing_or_stale_label_and_sync_cures_it(project, rewrite, cli, hardware):

@@ -1,5 +1,6 @@
 """What was planned for each of a team's machines, as a pyproject.toml and a pylock.toml record it."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -34,8 +35,10 @@ class Branch:
 
     @classmethod
     def from_table(cls, table: Mapping[str, Any], origin: str) -> "Branch":
-        if not _words(table["python"]):
-            raise ValueError("a branch has no Python")
+        # The name becomes part of a file's name and of a label.
+        pythons = " ".join(_words(table["python"]))
+        if not re.fullmatch(r"[a-z0-9-]+", table["name"]) or not re.fullmatch(r"(?:3\.[0-9]+t? ?)+", pythons):
+            raise ValueError("not a branch")
         return cls(
             name=str(table["name"]),
             target=target_from_record(table["target"], origin),

@@ -192,10 +192,14 @@ def _split(text: str) -> Iterator[_Section]:
             while isinstance(table, dict) and table:
                 ((key, table),) = table.items()
                 path += (key,)
-            section.body = text[start : found.start()]
+            # Of what is above a header of ours, only one blank line is ours.
+            above = text[found.start() : found.start("header")]
+            ours = found.start("header") - (f"\n{above}".endswith("\n\n"))
+            end = ours if _OURS in found["header"] else found.start()
+            section.body = text[start:end]
             yield section
             start = found.end() + 1
-            section = _Section(path, text[found.start() : start], "", isinstance(table, list))
+            section = _Section(path, text[end:start], "", isinstance(table, list))
     section.body = text[start:]
     yield section
 

@@ -1,9 +1,7 @@
 """Rewrite a pyproject.toml: add a branch for each machine, or take them all out again."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -11,13 +9,11 @@ from packaging.version import Version
 from ..._backends.base import Context
 from ..._backends.indexes import sharing_indexes
 from ..._backends.project_tools import Selection
-from ..._formats.branches import FORMAT, Branch, ProjectRecord
+from ..._formats.branches import FORMAT
 from ..._formats.options import Option
 from ..._formats.pyproject import MachineEntry, Project
-from ..._formats.rewrite_header import digest
-from ..._formats.toml_editor import KeyPath, TomlEditor, value_at
-from ..._machine.records import is_same_hardware
-from ..._model.errors import SmartinstallError, UsageError
+from ..._formats.toml_editor import TomlEditor, value_at
+from ..._model.errors import UsageError
 from ..._model.releases import parse_version
 from ..._model.text import listed
 from ..._system.files import read_toml
@@ -34,21 +30,14 @@ from ..teams.machines import (
     usual_python,
 )
 from ..teams.own_variants import own_variants
-from .project_branches import BranchPlanner, PlannedBranch
+from .project_branches import BranchPlanner
 from .project_conflicts import refuse_own_sources, refuse_taken_keys, refuse_unsuitable_project
+from .project_digests import digest_of_entries, digest_of_request, is_up_to_date
+from .project_edits import MACHINES, check_result, put_in, put_record, stand_ins_in, take_out
 from .project_entries import (
-    DEFAULT_GROUPS,
-    NEUTRAL_VALUES,
-    SHARED_ARRAYS,
-    STAND_INS,
-    Entries,
     entries_for,
-    is_our_item,
 )
 from .record import Rewritten, settings_record, with_recorded_settings
-
-_MACHINES: KeyPath = ("tool", "smartinstall", "machines")
-_RECORD: KeyPath = ("tool", "smartinstall", "rewrite")
 
 
 def rewrite_project(context: Context, project: Project, arguments: Sequence[str], folder: Path) -> Rewritten:
@@ -56,7 +45,7 @@ def rewrite_project(context: Context, project: Project, arguments: Sequence[str]
     record = project.record
     if context.settings.relax:
         raise UsageError("--relax would change the project's own dependencies, which rewrite never does")
-    if record and _written(project.document, record.keys) != record.written:
+    if record and digest_of_entries(project.document, record.keys) != record.written:
         raise UsageError(
             f"{project.path}: the entries that smartinstall added have been edited, and rewriting would lose that",
             [f"They are {listed(record.keys, at_most=6)}. Move your own lines elsewhere, and then use --undo."],
@@ -77,7 +66,7 @@ def rewrite_project(context: Context, project: Project, arguments: Sequence[str]
 
     editor = TomlEditor(project.data)
     if record:
-        _take_out(editor, project, record, keep_machines=True)
+        take_out(editor, project, record, keep_machines=True)
     plain = Project(project.path, editor.to_bytes(), own_tool=project.tool)
     named = python_named(context, project.folder)
     machines = [declare_entry(each, project.folder, named or usual_python(context, project)) for each in entries]
@@ -89,7 +78,7 @@ def rewrite_project(context: Context, project: Project, arguments: Sequence[str]
     with sharing_indexes(context) as shared:
         planner = BranchPlanner(shared, plain, options, selected, python_is_fixed=bool(named))
         branches = [planner.plan(each, {} if upgrade else _kept_releases(context, project, each)) for each in machines]
-    old_files = dict.fromkeys(_stand_ins_in(folder))
+    old_files = dict.fromkeys(stand_ins_in(folder))
     if not any(span.lines for branch in branches for span in branch.spans):
         warning = f"Nothing that {project.path} requires is bound to hardware, so it needs no branches"
         if variants := own_variants(plain, context.catalog):
@@ -98,9 +87,9 @@ def rewrite_project(context: Context, project: Project, arguments: Sequence[str]
 
     added = entries_for(plain, branches)
     refuse_taken_keys(plain, added)
-    created = _put_in(editor, plain, added, entries)
-    if record and ".".join(_MACHINES) in record.created:
-        created.append(_MACHINES)
+    created = put_in(editor, plain, added, entries)
+    if record and ".".join(MACHINES) in record.created:
+        created.append(MACHINES)
     table = {
         "format": FORMAT,
         "tool": plain.tool,
@@ -109,11 +98,11 @@ def rewrite_project(context: Context, project: Project, arguments: Sequence[str]
         **settings_record(context.settings),
         "keys": (keys := [".".join(path) for path in added.keys]),
         "created": sorted(".".join(path) for path in created),
-        "asked": _asked(context, Project(project.path, editor.to_bytes()), plain),
-        "written": _written(Project(project.path, editor.to_bytes()).document, keys),
+        "asked": digest_of_request(context, Project(project.path, editor.to_bytes()), plain),
+        "written": digest_of_entries(Project(project.path, editor.to_bytes()).document, keys),
     }
-    _put_record(editor, table, branches)
-    _check_result(Project(project.path, editor.to_bytes()), plain)
+    put_record(editor, table, branches)
+    check_result(Project(project.path, editor.to_bytes()), plain)
     files = old_files | {folder / path: data for path, data in added.stand_ins.items()}
     warnings = dict.fromkeys(line for branch in branches for line in branch.resolution.warnings)
     plans = tuple((branch.machine.name, branch.resolution) for branch in branches)
@@ -125,11 +114,11 @@ def undo_project(project: Project, folder: Path) -> Rewritten:
     if record is None:
         return Rewritten(project.data)
     editor = TomlEditor(project.data)
-    _take_out(editor, project, record, keep_machines=False)
-    was_edited = _written(project.document, record.keys) != record.written
+    take_out(editor, project, record, keep_machines=False)
+    was_edited = digest_of_entries(project.document, record.keys) != record.written
     lost = [f"{key} = {value_at(project.document, tuple(key.split('.')))}" for key in record.keys] if was_edited else []
     warnings = ("Some of these entries had been edited. All are gone:", *lost) if lost else ()
-    return Rewritten(editor.to_bytes(), warnings, other_files=dict.fromkeys(_stand_ins_in(folder)))
+    return Rewritten(editor.to_bytes(), warnings, other_files=dict.fromkeys(stand_ins_in(folder)))
 
 
 def project_would_change(context: Context, project: Project, arguments: Sequence[str]) -> bool:
@@ -141,25 +130,12 @@ def project_would_change(context: Context, project: Project, arguments: Sequence
     return any(context.catalog.member(line.name) for file in project.requirements() for line in file.requirements)
 
 
-def is_up_to_date(context: Context, project: Project) -> bool:
-    record = project.record
-    if record is None or _written(project.document, record.keys) != record.written:
-        return False
-    if record.asked != _asked(with_recorded_settings(context, record.settings), project, project):
-        return False
-    targets = {each.name: declare_entry(each, project.folder, "3.12").target for each in project.machines}
-    sources = (source for key in record.keys if ".sources." in key for source in _value(project.document, key))
-    has_stand_ins = all((project.folder / each["path"]).is_dir() for each in sources if "path" in each)
-    return has_stand_ins and all(is_same_hardware(each.target, targets[each.name]) for each in record.branches)
-
-
 def _has_python(context: Context, project: Project) -> bool:
     """Whether every branch has the one that --python or `.python-version` names."""
     assert project.record is not None
     python = python_named(context, project.folder)
-    return not python or {each.name for each in project.record.branches if python in each.pythons} >= {
-        *project.record.names
-    }
+    with_it = {each.name for each in project.record.branches if python in each.pythons}
+    return not python or with_it.issuperset(project.record.names)
 
 
 def _machine_entries(context: Context, project: Project) -> list[MachineEntry]:
@@ -183,130 +159,3 @@ def _kept_releases(context: Context, project: Project, machine: TeamMachine) -> 
             if version and context.catalog.member(name):
                 newest[str(name)] = max(version, newest.get(name, version))
     return by_package(newest, context.catalog)
-
-
-# The record
-
-
-def _asked(context: Context, listing: Project, project: Project) -> str:
-    """A digest of the machines in `listing`, and of all that `project` requires."""
-    lines = {
-        f"{kind} {name}": sorted(_portable(line.text, project) for file in files for line in file.requirements)
-        for kind, name, files in (
-            ("", "", project.requirements()),
-            *(("extra", name, project.requirements([name])) for name in project.extras),
-            *(("group", name, project.requirements((), [name])[1:]) for name in project.groups),
-        )
-    }
-    lines = {key: value for key, value in lines.items() if value}  # an empty `dev` may be ours
-    pythons = list(map(str, project.python_ranges))
-    names = [entry.name for entry in listing.machines]
-    return digest(lines, pythons, names, listing.uses_label, settings_record(context.settings))
-
-
-def _portable(line: str, project: Project) -> str:
-    """The same wherever the project is checked out."""
-    return line.partition("@")[0] if "file:" in line else line.replace(str(project.folder), ".")
-
-
-def _value(document: Mapping[str, object], key: str) -> list[Any]:
-    return value_at(document, tuple(key.split("."))) or []
-
-
-def _our_groups(keys: Sequence[str]) -> list[str]:
-    return [key.partition(".")[2] for key in keys if key.startswith("dependency-groups.")]
-
-
-def _written(document: Mapping[str, object], keys: Sequence[str]) -> str:
-    """A digest of our entries, whatever a formatter does to their order, spaces and quotes."""
-
-    def plain(value: object) -> str:
-        parts = (
-            sorted(map(plain, value.items() if isinstance(value, dict) else value))
-            if isinstance(value, dict | list | tuple)
-            else [value]
-        )
-        return "".join(character for character in str(parts) if character not in " '\"\\")
-
-    arrays = (value_at(document, path) for path in SHARED_ARRAYS)
-    items = [
-        item for array in arrays if isinstance(array, list) for item in array if is_our_item(item, _our_groups(keys))
-    ]
-    return digest([plain(_value(document, key)) for key in sorted(keys)], plain(items))
-
-
-def _put_record(editor: TomlEditor, table: Mapping[str, object], branches: Sequence[PlannedBranch]) -> None:
-    for key, value in table.items():
-        if value:
-            editor.set((*_RECORD, key), value)
-    for branch in branches:
-        for span in branch.spans:
-            saved = Branch(
-                name=branch.machine.name, target=branch.machine.target, pythons=span.pythons, builds=span.builds
-            )
-            editor.add_item((*_RECORD, "branches"), saved.to_table())
-
-
-# Editing
-
-
-def _put_in(editor: TomlEditor, project: Project, added: Entries, machines: Sequence[MachineEntry]) -> list[KeyPath]:
-    """Returns the entries that had to be created, and are not wholly ours."""
-    document = project.document
-    created: list[KeyPath] = []
-    if value_at(document, _MACHINES) is None:
-        created.append(_MACHINES)
-        editor.set(_MACHINES, [each.to_toml() for each in machines])
-    else:
-        for each in machines[len(distinct(project.machines)) :]:
-            editor.add_item(_MACHINES, each.to_toml(), at_end=True)
-    missing = [path for path in dict.fromkeys(added.needs) if value_at(document, path) is None]
-    if DEFAULT_GROUPS in missing and "dev" not in project.groups:  # so that a later `uv add --dev` works as ever
-        missing.insert(0, ("dependency-groups", "dev"))
-    for path in missing:
-        editor.set(path, NEUTRAL_VALUES[path])
-    for path, value in added.keys.items():
-        editor.set(path, value)
-    for path, item in added.items:
-        editor.add_item(path, item)
-    return [*created, *missing]
-
-
-def _take_out(editor: TomlEditor, project: Project, record: ProjectRecord, *, keep_machines: bool) -> None:
-    editor.remove(_RECORD)
-    for key in record.keys:
-        editor.remove(tuple(key.split(".")))
-    for path in SHARED_ARRAYS:
-        editor.remove_items(path, lambda item: is_our_item(item, _our_groups(record.keys)))
-    left = Project(project.path, editor.to_bytes()).document
-    for key in record.created:
-        path = tuple(key.split("."))
-        if (path == _MACHINES and not keep_machines) or (
-            path in NEUTRAL_VALUES and value_at(left, path) == NEUTRAL_VALUES[path]
-        ):
-            editor.remove(path)
-
-
-def _check_result(result: Project, plain: Project) -> None:
-    """Undoing must give back what the user wrote. TOML has more ways to write a table than were ever tried."""
-    assert result.record is not None
-    with suppress(UsageError):
-        editor = TomlEditor(result.data)
-        _take_out(editor, result, result.record, keep_machines=True)
-        if _without_settings(Project(plain.path, editor.to_bytes())) == _without_settings(plain):
-            return
-    raise SmartinstallError(f"{plain.path} could not be edited safely; write its [tool] tables with plain headers")
-
-
-def _without_settings(project: Project) -> object:
-    def pruned(value: object) -> object:
-        if not isinstance(value, dict):
-            return value
-        return {key: kept for key, each in value.items() if key != "smartinstall" and (kept := pruned(each)) != {}}
-
-    return pruned(project.document)
-
-
-def _stand_ins_in(folder: Path) -> Iterator[Path]:
-    paths = (folder / STAND_INS).glob("*/pyproject.toml")
-    return (path for path in paths if path.read_bytes().startswith(b"# smartinstall stand-in"))
