@@ -135,6 +135,16 @@ def test_poetrys_own_notation_is_read(project, rewrite):
     assert (entry["version"], entry["source"]) == ("2.7.1+cpu", "smartinstall-pytorch-cpu")
 
 
+@pytest.mark.parametrize(("limit", "marker"), [("", ""), ("<3.15", " and python_version < '3.15'")])
+def test_poetry_gets_an_upper_limit_on_python_only_where_it_needs_one(project, rewrite, mirror, limit, marker):
+    mirror.add(Wheel("helper", "1.0", requires_python=limit))
+    mirror.add_vendor("cpu", torch("2.16.0", "cpu", requires=["helper==1.0"]))
+    checkout = project("torch>=2.16", tool="poetry", python=">=3.10")
+    assert rewrite("cpu").code == 0
+    (entry,) = document(checkout)["tool"]["poetry"]["group"]["smartinstall"]["dependencies"]["torch"]
+    assert entry["markers"] == f"platform_version == 'smartinstall:cpu'{marker}"
+
+
 def test_poetry_keeps_the_distribution_that_the_project_names(project, rewrite):
     checkout = project("onnxruntime", tool="poetry")
     run = rewrite("a100")

@@ -13,6 +13,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+from packaging.utils import canonicalize_name
+
 from ..._backends.base import Context, Started
 from ..._backends.opening import open_for_new_environment
 from ..._backends.project_tools import Selection
@@ -20,11 +22,15 @@ from ..._backends.wheels import WheelBackend
 from ..._catalog.family import Family
 from ..._catalog.known_builds import known_builds
 from ..._catalog.saved_builds import SavedBuild
+from ..._catalog.wheel_tags import marker_environment
 from ..._formats.pyproject import POETRY, MachineEntry, Project
 from ..._formats.request import Request
 from ..._formats.requirement import InstallRequirement, parse_requirement
 from ..._index.client import IndexClient
+from ..._index.repository import IndexRepository
 from ..._model.errors import IndexFailure, NoBuildError, SmartinstallError
+from ..._model.metadata import applicable
+from ..._model.releases import python_allowed
 from ..._model.text import listed, numbers, without_credentials, without_login
 from ..._model.variant import CPU
 from ..._resolve.resolution import Pin, Resolution
@@ -63,6 +69,7 @@ class Span(NamedTuple):
     pythons: tuple[str, ...]
     lines: tuple[Line, ...]
     builds: tuple[SavedBuild, ...]
+    is_open_ended: bool = False  # its lines may stand for every later Python too
 
 
 class PlannedBranch(NamedTuple):
@@ -229,12 +236,31 @@ class BranchPlanner:
                 python: tuple(_lines(resolution, planner.client, addresses))
                 for python, resolution in resolutions.items()
             }
+            last = max(resolutions, key=numbers)
+            # Poetry takes hours over what is left for the unlabelled if that depends on the Python too.
+            is_open_ended = self.project.tool == POETRY and not _limits_python(resolutions[last], planner.repository)
         in_order = enumerate(sorted(resolutions, key=numbers))
         # Minors in a row keep the same distance to their place in the list.
         for _, run in groupby(in_order, lambda each: (numbers(each[1])[1] - each[0], lines[each[1]])):
             pythons = tuple(python for _, python in run)
             builds = tuple(SavedBuild.of(pin.build) for pin in resolutions[pythons[0]].pins if pin.build)
-            yield Span(pythons, lines[pythons[0]], builds)
+            yield Span(pythons, lines[pythons[0]], builds, is_open_ended and last in pythons)
+
+
+def _limits_python(resolution: Resolution, repository: IndexRepository) -> bool:
+    """Whether a build, or a package that it pins, rules out future Pythons. Poetry holds a project to that."""
+    markers, limits = marker_environment(resolution.target.machine), []
+    for pin in resolution.pins:
+        info = repository.inspect(pin.name, pin.link, pin.vendor_index) if pin.link else None
+        if info is None:
+            return True
+        limits.append(info.metadata.requires_python)
+        for requirement in applicable(info.metadata.requires, markers, pin.extras):
+            if any(each.operator in ("==", "~=") for each in requirement.specifier):
+                releases = repository.releases(canonicalize_name(requirement.name))
+                newest = max(requirement.specifier.filter(releases), default=None)
+                limits += [link.requires_python for link in releases[newest]] if newest else []
+    return not all(python_allowed(limit, "3.99") for limit in limits)
 
 
 def _lines_on_builds(whole: Resolution, trimmed: Resolution) -> Iterator[InstallRequirement]:

@@ -89,7 +89,7 @@ class _Markers:
         minors = [numbers(python)[1] for python in span.pythons]
         if any(self.project.allows_python(f"3.{minor}") for minor in range(minors[0])):
             yield f"python_version >= '3.{minors[0]}'"
-        if self.project.allows_python(f"3.{minors[-1] + 1}"):
+        if self.project.allows_python(f"3.{minors[-1] + 1}") and not span.is_open_ended:
             yield f"python_version < '3.{minors[-1] + 1}'"
 
 
