@@ -39,6 +39,7 @@ from ..teams.machines import TeamMachine, declare_entry, nearest_first
 from ..teams.own_variants import own_variants, selections_of
 
 _SECONDS_FOR_OPTIONAL_PARTS = 60  # on each machine; after that no further try begins
+_FUTURE_PYTHON = "3.99"
 _ROOMIEST_MACHINE = MachineEntry("a100")  # nearly every package has a wheel for it
 
 
@@ -249,7 +250,7 @@ class BranchPlanner:
 
 def _limits_python(resolution: Resolution, repository: IndexRepository) -> bool:
     """Whether a build, or a package that it pins, rules out future Pythons. Poetry holds a project to that."""
-    markers, limits = marker_environment(resolution.target.machine), []
+    markers, limits = marker_environment(replace(resolution.target.machine, python=_FUTURE_PYTHON)), []
     for pin in resolution.pins:
         info = repository.inspect(pin.name, pin.link, pin.vendor_index) if pin.link else None
         if info is None:
@@ -260,7 +261,7 @@ def _limits_python(resolution: Resolution, repository: IndexRepository) -> bool:
                 releases = repository.releases(canonicalize_name(requirement.name))
                 newest = max(requirement.specifier.filter(releases), default=None)
                 limits += [link.requires_python for link in releases[newest]] if newest else []
-    return not all(python_allowed(limit, "3.99") for limit in limits)
+    return not all(python_allowed(limit, _FUTURE_PYTHON) for limit in limits)
 
 
 def _lines_on_builds(whole: Resolution, trimmed: Resolution) -> Iterator[InstallRequirement]:
