@@ -157,12 +157,13 @@ def test_a_file_with_no_published_hash_is_read_once_and_a_login_is_left_out(lock
 
 
 def test_a_projects_machines_extras_and_indexes_are_used(project, cli):
-    more = "[project.optional-dependencies]\nx = ['plain']\n[tool.smartinstall]\nmachines = ['m4', 'windows-rtx3060']\n"
+    more = "[project.optional-dependencies]\nx = ['plain']\n"
+    more += "[tool.smartinstall]\nmachines = ['m4', {machine='windows-rtx3060', name='lab'}]\n"
     checkout = project("torch", more=more)
     assert cli("lock", "--extra", "x").code == 0
     assert set(versions(checkout.path / "pylock.m4.toml")) == {"torch", "plain"}
-    assert "+cu1" in versions(checkout.path / "pylock.windows-rtx3060.toml")["torch"]
-    assert cli("lock", "pyproject.toml", "--extra", "x", "--check").code == 0
+    assert "+cu1" in versions(checkout.path / "pylock.lab.toml")["torch"]
+    assert cli("lock", "pyproject.toml", "--extra", "x", "--check", "--machine", "lab").code == 0
 
 
 # Wheelhouses

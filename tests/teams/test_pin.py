@@ -45,6 +45,14 @@ def test_plain_pip_stays_on_the_builds_and_finds_their_companions(pinned, index,
     assert (found["torch"], found["torchvision"]) == ("2.14.0+cu126", "0.29.0+cu126")
 
 
+def test_an_unrelated_install_keeps_the_pin_though_the_vendor_is_out_of_reach(pinned, install, venv):
+    pinned("torch")
+    before = pin.pins_file(venv.path).read_text()
+    assert install("--installer", "uv", "--mirror", "all=off", "plain").code == 0
+    assert pin.pins_file(venv.path).read_text() == before
+    assert "companions are not pinned" in install("--pin", "--mirror", "all=off").err
+
+
 def test_an_isolated_build_gets_the_pinned_build(pinned, index, venv, tmp_path):
     pinned("torch")
     folder = source_project(

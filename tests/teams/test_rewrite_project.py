@@ -102,7 +102,7 @@ def test_each_python_gets_the_builds_that_exist_for_it(project, rewrite, mirror)
     old, new = document(checkout)["dependency-groups"]["gtx1080"][:2]
     assert old.startswith("torch==2.14.2+cu118") and f"python_version < '3.{minor + 1}'" in old
     assert new.startswith("torch==2.14.1+cu126") and f"python_version >= '3.{minor + 1}'" in new
-    checkout.run("uv", "sync", "--group", "gtx1080")
+    checkout.run("uv", "sync", "--group", "gtx1080", "--python", sys.executable)
     assert checkout.installed()["torch"] == "2.14.2+cu118"
 
 

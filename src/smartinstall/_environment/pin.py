@@ -7,7 +7,7 @@ so that those can be taken out again whatever the user has changed since.
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from html import escape
 from pathlib import Path
@@ -42,6 +42,10 @@ def pins_file(prefix: Path) -> Path:
 
 def is_pinned(prefix: Path) -> bool:
     return (prefix / _FOLDER).is_dir()
+
+
+def has_lines(prefix: Path, lines: Iterable[str]) -> bool:
+    return set(_read(pins_file(prefix)).splitlines()).issuperset(lines)
 
 
 def write_pin(

@@ -30,31 +30,31 @@ def update_pin(backend: WheelBackend) -> None:
     context, prefix = backend.context, backend.environment.prefix
     if backend.installs_outside_environment:
         return
-    context.on_event(Started("Finding the builds to pin"))
-    builds = list(backend.installed.builds.values())
-    found = {each.name: each for lead in builds if lead.is_lead for each in _family_pins(backend, lead)}
-    installed = backend.installed.distributions
+    builds, installed = list(backend.installed.builds.values()), backend.installed.distributions
     lines = {build.name: _exactly(build.name, installed[build.name].version) for build in builds}
-    for name, each in found.items():
-        by_url = each.needs_url and name not in installed and _is_public(each)
-        lines.setdefault(
-            name,
-            f"{name} @ {without_login(each.hashed_url)}"
-            if by_url
-            else each.requirement.replace(each.name_with_extras, name),
-        )
-    urls = {
-        each.link.filename: without_login(each.hashed_url)
-        for each in found.values()
-        if each.link and each.vendor_index and _is_public(each)
-    }
     pip = Pip(backend.environment, InstallOptions())
-    pin.write_pin(prefix, [*lines.values(), *_limits(backend, builds)], urls, _inherited_files(pip))
+    # Asking again for the same builds would cost requests, and offline would lose their addresses.
+    if context.settings.pin or not pin.has_lines(prefix, lines.values()):
+        context.on_event(Started("Finding the builds to pin"))
+        found = {each.name: each for lead in builds if lead.is_lead for each in _family_pins(backend, lead)}
+        lines |= {name: _line_for(each) for name, each in found.items() if name not in lines}
+        from_vendors = (each for each in found.values() if each.vendor_index and _is_public(each))
+        urls = {each.link.filename: without_login(each.hashed_url) for each in from_vendors if each.link}
+        pin.write_pin(prefix, [*lines.values(), *_limits(backend, builds)], urls, _inherited_files(pip))
+        leads = (build for build in builds if build.is_lead and not (build.compiled or build.from_conda))
+        if unfound := [build for build in leads if build.name not in found]:
+            context.on_event(Caution(f"No index has {listed(unfound)} just now, so its companions are not pinned"))
     pin.write_conda_pin(prefix, list(_conda_specs(context, prefix)))
     if context.settings.pin:
         context.on_event(Progress(f"Pinned   {listed(lines) or 'nothing yet, as no framework is installed'}"))
         for line in _caveats(pip):
             context.on_event(line)
+
+
+def _line_for(companion: Pin) -> str:
+    if companion.needs_url and _is_public(companion):
+        return f"{companion.name} @ {without_login(companion.hashed_url)}"
+    return _exactly(companion.name, companion.version)
 
 
 def _exactly(name: str, version: object) -> str:

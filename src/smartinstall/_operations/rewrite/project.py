@@ -17,7 +17,6 @@ from ..._model.errors import UsageError
 from ..._model.releases import parse_version
 from ..._model.text import listed
 from ..._system.files import read_toml
-from ..teams.job import read_project_request, selection_in
 from ..teams.keeping import Versions, by_package
 from ..teams.machines import (
     TeamMachine,
@@ -30,6 +29,7 @@ from ..teams.machines import (
     usual_python,
 )
 from ..teams.own_variants import own_variants
+from ..teams.team_request import read_project_request, selection_in
 from .project_branches import BranchPlanner
 from .project_conflicts import refuse_own_sources, refuse_taken_keys, refuse_unsuitable_project
 from .project_digests import digest_of_entries, digest_of_request, is_up_to_date
@@ -141,7 +141,9 @@ def _has_python(context: Context, project: Project) -> bool:
 def _machine_entries(context: Context, project: Project) -> list[MachineEntry]:
     """A machine in the configuration is about this computer, so it counts only where the project lists none."""
     is_given = "machine" in context.settings.given or not project.machines
-    entries = distinct([*project.machines, *(given_entries(context, project.folder) if is_given else ())])
+    entries = distinct(
+        [*project.machines, *(given_entries(context, project.folder, project.machines) if is_given else ())]
+    )
     return entries or [entry_for(this_machine(context).target, context.catalog)]
 
 

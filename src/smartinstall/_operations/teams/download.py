@@ -25,8 +25,8 @@ from ..._model.urls import link_to, local_path
 from ..._system.disk import exclusively
 from ..._system.files import write_all
 from .closure import LockedPackage, refuse_unsafe_names
-from .job import Job, MachinePlan
 from .machines import TeamMachine
+from .team_request import MachinePlan, TeamRequest
 
 _LOCK, _REQUIREMENTS, _SCRATCH = "pylock.toml", "requirements.txt", ".smartinstall-partial"
 _HEADER = "# smartinstall wheelhouse, format 1"
@@ -40,16 +40,16 @@ class Wheelhouse(NamedTuple):
 
 def download(context: Context, arguments: Sequence[str], folder: Path) -> list[Wheelhouse]:
     """With several machines, each gets a folder of its own in `folder`."""
-    job = Job.read(context, arguments)
-    machines = job.machines(_locks_asked_for(job) or list(filter(None, [_earlier_in(folder)])))
+    team = TeamRequest.read(context, arguments)
+    machines = team.machines(_locks_asked_for(team) or list(filter(None, [_earlier_in(folder)])))
     folders = {each.name: folder / each.name if len(machines) > 1 else folder for each in machines}
     earlier = {name: found for name, place in folders.items() if (found := _earlier_in(place))}
-    plans = [_from_lock(job, each) for each in machines] if job.request.has_lock else job.plan(machines, earlier)
+    plans = [_from_lock(team, each) for each in machines] if team.request.has_lock else team.plan(machines, earlier)
     wheelhouses = []
     for plan in plans:
         context.on_event(Planned(plan.resolution))
         name = plan.machine.name
-        wheelhouses.append(_Filler(job, plan, folders[name], earlier.get(name)).fill())
+        wheelhouses.append(_Filler(team, plan, folders[name], earlier.get(name)).fill())
     return wheelhouses
 
 
@@ -68,18 +68,18 @@ def _earlier_in(folder: Path) -> WrittenLock | None:
     return found
 
 
-def _locks_asked_for(job: Job) -> list[WrittenLock]:
+def _locks_asked_for(team: TeamRequest) -> list[WrittenLock]:
     """Ours say which machine they are for."""
-    paths = (local_path(item.url) for item in job.request.items if isinstance(item, LockFile))
+    paths = (local_path(item.url) for item in team.request.items if isinstance(item, LockFile))
     return [found for path in paths if path and (found := read_written_lock(path))]
 
 
-def _from_lock(job: Job, machine: TeamMachine) -> MachinePlan:
-    if job.request.requirements:
+def _from_lock(team: TeamRequest, machine: TeamMachine) -> MachinePlan:
+    if team.request.requirements:
         raise UsageError("a lock is complete; download it alone")
-    backend = open_for_new_environment(job.context, job.request, machine.target)
+    backend = open_for_new_environment(team.context, team.request, machine.target)
     resolution, packages = backend.resolve(), {}
-    for lock in (item for item in job.request.items if isinstance(item, LockFile)):
+    for lock in (item for item in team.request.items if isinstance(item, LockFile)):
         for package, source in lock.select(backend.markers, WheelTags(machine.target.machine)):
             location = lock.location_of(source)
             if isinstance(source, PackageWheel | PackageSdist):
@@ -94,8 +94,8 @@ def _from_lock(job: Job, machine: TeamMachine) -> MachinePlan:
 
 
 class _Filler:
-    def __init__(self, job: Job, plan: MachinePlan, folder: Path, earlier: WrittenLock | None) -> None:
-        self._job, self._plan, self._folder, self._context = job, plan, folder, plan.backend.context
+    def __init__(self, team: TeamRequest, plan: MachinePlan, folder: Path, earlier: WrittenLock | None) -> None:
+        self._team, self._plan, self._folder, self._context = team, plan, folder, plan.backend.context
         files = ((package, file) for package in earlier.lock.packages for file in _files_of(package)) if earlier else ()
         self._earlier = {folder / file.filename: (package, file.hashes["sha256"]) for package, file in files}
 
@@ -113,7 +113,7 @@ class _Filler:
                         paths[package.name].unlink()
                     paths[package.name] = wheel
             entries = [_entry(each, paths[each.name], hashes) for each in plan.packages]
-            lock = render_lock(entries, plan.branch, self._job.record(self._context, folder), folder)
+            lock = render_lock(entries, plan.branch, self._team.record(self._context, folder), folder)
             outdated = dict.fromkeys(self._earlier.keys() - set(paths.values()))
             write_all({folder / _LOCK: lock, folder / _REQUIREMENTS: _requirements_file(entries, plan)})
             for path in outdated:

@@ -23,7 +23,7 @@ from ..._resolve.resolution import Resolution
 from ..._system.files import write_all
 from ..._system.process import capture
 from .closure import LockedPackage
-from .job import Job, MachinePlan
+from .team_request import MachinePlan, TeamRequest
 
 _REPOSITORY = re.compile(r"(?P<type>git|hg|svn|bzr)\+(?P<url>\w+://[^/]*/[^@#]*)(?:@(?P<revision>[^#]*))?(?:#.*)?")
 
@@ -39,18 +39,18 @@ class Locked(NamedTuple):
 
 def lock(context: Context, arguments: Sequence[str], folder: Path) -> list[Locked]:
     """All the locks are written, or none."""
-    job = _read_job(context, arguments)
+    team = _read_request(context, arguments)
     existing = _locks_in(folder)
-    machines = job.machines(existing)
+    machines = team.machines(existing)
     earlier = {each.name: found for each in machines if (found := _own_lock_at(lock_path(folder, each.name)))}
-    stale = [each for each in machines if not job.is_up_to_date(each, earlier.get(each.name))]
+    stale = [each for each in machines if not team.is_up_to_date(each, earlier.get(each.name))]
     stale_names = {each.name for each in stale}
     staying = [found for found in existing if found.record.branch.name not in stale_names]
     files, results = {}, {name: Locked(found.path, len(found.lock.packages)) for name, found in earlier.items()}
-    for plan in job.plan(stale, {name: found for name, found in earlier.items() if name in stale_names}, staying):
+    for plan in team.plan(stale, {name: found for name, found in earlier.items() if name in stale_names}, staying):
         name, path = plan.machine.name, lock_path(folder, plan.machine.name)
         packages = [_as_entry(each) for each in _with_hashes(plan, existing)]
-        files[path] = render_lock(packages, plan.branch, job.record(plan.backend.context, folder), folder)
+        files[path] = render_lock(packages, plan.branch, team.record(plan.backend.context, folder), folder)
         results[name] = Locked(path, len(packages), plan.resolution, tuple(_caveats(plan, folder)))
     write_all(files)
     return [results[each.name] for each in machines]
@@ -58,16 +58,16 @@ def lock(context: Context, arguments: Sequence[str], folder: Path) -> list[Locke
 
 def stale_locks(context: Context, arguments: Sequence[str], folder: Path) -> list[Path]:
     """Those that `lock` would write. No index is asked."""
-    job = _read_job(context, arguments)
-    paths = {each: lock_path(folder, each.name) for each in job.machines(_locks_in(folder))}
-    return [path for each, path in paths.items() if not job.is_up_to_date(each, _own_lock_at(path))]
+    team = _read_request(context, arguments)
+    paths = {each: lock_path(folder, each.name) for each in team.machines(_locks_in(folder))}
+    return [path for each, path in paths.items() if not team.is_up_to_date(each, _own_lock_at(path))]
 
 
-def _read_job(context: Context, arguments: Sequence[str]) -> Job:
-    job = Job.read(context, arguments)
-    if job.request.has_lock:
+def _read_request(context: Context, arguments: Sequence[str]) -> TeamRequest:
+    team = TeamRequest.read(context, arguments)
+    if team.request.has_lock:
         raise UsageError("that is a lock already; name the requirements that it was made from")
-    return job
+    return team
 
 
 def _locks_in(folder: Path) -> list[WrittenLock]:

@@ -44,10 +44,16 @@ def _is_profile(value: str) -> bool:
     return value.lower().endswith(".json") or "/" in value or "\\" in value
 
 
-def given_entries(context: Context, folder: Path) -> list[MachineEntry]:
-    """Those that --machine names, as a file in `folder` would list them. --driver goes with each NVIDIA GPU."""
+def given_entries(context: Context, folder: Path, listed: Sequence[MachineEntry]) -> list[MachineEntry]:
+    """Those that --machine names, as a file in `folder` would list them. --driver goes with each NVIDIA GPU.
+
+    A value may also be the name of one that the project has `listed`.
+    """
     settings, entries = context.settings, []
     for value in map(str.strip, settings.machine):
+        if known := next((each for each in listed if each.name == value and not settings.driver), None):
+            entries.append(known)
+            continue
         gpus = declare_entry(MachineEntry(value), Path.cwd(), "3.12").target.machine.gpus
         if _is_profile(value):
             value = f"./{relative_path(Path(value), folder)}".replace("./../", "../")

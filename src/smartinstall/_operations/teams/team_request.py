@@ -52,7 +52,7 @@ class MachinePlan:
 
 
 @dataclass(frozen=True)
-class Job:
+class TeamRequest:
     context: Context
     request: Request
     project: Project | None  # the one that is asked for, or else the one that we are in
@@ -60,7 +60,7 @@ class Job:
     arguments: Sequence[str]
 
     @classmethod
-    def read(cls, context: Context, arguments: Sequence[str]) -> "Job":
+    def read(cls, context: Context, arguments: Sequence[str]) -> "TeamRequest":
         """With no requirement, the request is the project in the working folder."""
         if context.settings.is_for_conda(arguments):
             raise UsageError(f"{context.invocation[0]} is for wheels; for conda, rewrite the environment.yml")
@@ -90,10 +90,9 @@ class Job:
         """Those of --machine, or the project's, or those of the `earlier` locks, or else this one."""
         context, project = self.context, self.project
         folder = project.folder if project else Path.cwd()
-        listed = project.machines if project and "machine" not in context.settings.given else []
-        entries = distinct(listed) or given_entries(context, folder)
-        if project and not listed:  # a name that the project gave to a machine
-            entries = [next((each for each in project.machines if each.name == entry.name), entry) for entry in entries]
+        listed = project.machines if project else []
+        is_given = "machine" in context.settings.given or not listed
+        entries = given_entries(context, folder, listed) if is_given else distinct(listed)
         python = usual_python(context, project if self.is_for_project else None) if not context.settings.python else ""
         named = python_named(context, folder)
         recorded = {lock.record.branch.name: lock.record.branch.target for lock in earlier}
