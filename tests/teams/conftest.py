@@ -12,6 +12,8 @@ from support.wheels import LINUX, Wheel
 
 from smartinstall._backends.uv import find_uv
 
+# `tox -e oldest` names the oldest uv that can lock branches.
+UV_FOLDER = os.environ.get("SMARTINSTALL_TEST_UV_FOLDER") or Path(find_uv()).parent
 PYTHON = f"3.{sys.version_info.minor}"
 
 
@@ -22,7 +24,7 @@ class Checkout:
         self.path, self.file = path, path / "pyproject.toml"
 
     def run(self, program, *arguments, check=True):
-        command = [find_uv() if program == "uv" else shutil.which(program), *arguments]
+        command = [shutil.which(program), *arguments]
         done = subprocess.run(command, cwd=self.path, capture_output=True, text=True, check=False, timeout=60)
         assert not check or done.returncode == 0, done.stdout + done.stderr
         return done
@@ -64,7 +66,7 @@ def project(mirror, tmp_path, monkeypatch, hardware):
     monkeypatch.setenv("POETRY_CACHE_DIR", str(tmp_path / "poetry"))
     monkeypatch.setenv("POETRY_VIRTUALENVS_IN_PROJECT", "1")
     monkeypatch.setenv("POETRY_KEYRING_ENABLED", "0")
-    monkeypatch.setenv("PATH", os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+    monkeypatch.setenv("PATH", os.pathsep.join([str(UV_FOLDER), str(Path(sys.executable).parent), os.environ["PATH"]]))
 
     def make(*dependencies, more="", tool="uv", python=f"=={PYTHON}.*"):
         if tool == "uv":

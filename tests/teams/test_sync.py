@@ -2,8 +2,10 @@ import shutil
 
 import pytest
 from support import world
+from support.installers import skip_if_older
 from support.wheels import Wheel
 
+from smartinstall._backends import project_tools
 from smartinstall._environment import label
 
 TEAM = ("m2", "cpu", "gtx1080", "h100")
@@ -246,6 +248,7 @@ def test_an_extras_companion_matches_the_branch_and_its_limits_hold(project, rew
 
 
 def test_sync_takes_the_lock_that_suits_the_machine(project, mirror, cli, hardware):
+    skip_if_older("uv", "0.7", "cannot read a pylock.toml")
     checkout = project("torch")
     assert cli("lock", *(f"--machine={each}" for each in TEAM)).code == 0
     hardware(world.PASCAL)
@@ -256,6 +259,13 @@ def test_sync_takes_the_lock_that_suits_the_machine(project, mirror, cli, hardwa
     hardware(world.machine("gfx1100"))
     run = cli("sync")
     assert run.code == 3 and "smartinstall lock --machine gfx1100" in run.err
+
+
+def test_a_tool_that_is_too_old_is_refused(project, cli, monkeypatch):
+    project("torch")
+    monkeypatch.setitem(project_tools._OLDEST, "uv", "99")
+    run = cli("sync")
+    assert run.code == 2 and "needs uv 99 or later" in run.err
 
 
 def test_sync_needs_a_project(cli):

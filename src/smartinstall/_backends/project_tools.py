@@ -23,6 +23,8 @@ from .._system.process import capture, run
 from .installer import InstallerFailed
 from .uv import find_uv
 
+# uv 0.6 loses packages from a lock with conflicting groups, and Poetry 1 has no `sync`.
+_OLDEST = {UV_PROJECT: "0.7", POETRY: "2"}
 _SECONDS = 1800  # it may have to download a Python, or to lock
 _PRINT_EXECUTABLE = "import sys; print(ascii(sys.executable))"
 
@@ -68,6 +70,9 @@ class ProjectTool(ABC):
 
     @abstractmethod
     def _command(self, *words: str) -> list[str]: ...
+
+    def version(self) -> tuple[int, ...]:
+        return numbers(capture([self._command()[0], "--version"], timeout=60).stdout)
 
     @property
     def _variables(self) -> Mapping[str, str | None]:
@@ -190,4 +195,8 @@ class PoetryProject(ProjectTool):
 
 
 def open_project_tool(project: Project, python: str, *, offline: bool) -> ProjectTool:
-    return {UV_PROJECT: UvProject, POETRY: PoetryProject}[project.tool](project, python, offline)
+    tool = {UV_PROJECT: UvProject, POETRY: PoetryProject}[project.tool](project, python, offline)
+    oldest = _OLDEST[project.tool]
+    if tool.version() < numbers(oldest):
+        raise UsageError(f"sync needs {project.tool} {oldest} or later; upgrade it")
+    return tool
