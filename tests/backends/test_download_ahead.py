@@ -146,3 +146,12 @@ def test_two_runs_that_share_a_cache_download_once(index, tmp_path, venv):
     runs = [subprocess.Popen([*command, "--target", tmp_path / name]) for name in "ab"]
     assert [run.wait() for run in runs] == [0, 0]
     assert 21 * 10**6 < index.sent < 22 * 10**6 and (tmp_path / "b/huge/filler").exists()
+
+
+def test_threads_that_all_look_for_uv_at_once_find_it():
+    code = (
+        "import sys, uv; from concurrent.futures import ThreadPoolExecutor\n"
+        "from smartinstall._backends.uv import find_uv\n"
+        "sys.setswitchinterval(1e-6); print(len(set(ThreadPoolExecutor(12).map(find_uv, [None] * 12))))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "1"

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import threading
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
@@ -23,6 +24,7 @@ _READS_LOCAL_PAGES = (0, 12, 1)  # the first release that takes an HTML file for
 _PLACING_OPTIONS = (
     "--target", "--prefix", "--link-mode", "--compile", "--compile-bytecode", "--no-compile", "--offline", "--no-deps",
 )  # fmt: skip
+_FINDING = threading.Lock()  # it asks sysconfig, which before Python 3.12 gives a second thread None
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
 
@@ -30,7 +32,8 @@ def find_uv(search_path: str | None = None) -> str:
     try:
         from uv import find_uv_bin
 
-        return str(find_uv_bin())
+        with _FINDING:
+            return str(find_uv_bin())
     except (ImportError, FileNotFoundError):
         if program := shutil.which("uv", path=search_path):
             return program
