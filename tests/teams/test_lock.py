@@ -156,6 +156,14 @@ def test_a_file_with_no_published_hash_is_read_once_and_a_login_is_left_out(lock
     assert "takes a download" not in lock("plain", "numpy").err
 
 
+def test_an_indexs_copy_is_locked_and_not_a_local_one(lock, index, tmp_path):
+    (tmp_path / "links").mkdir()
+    for wheel in (index.files[path] for name in ("plain", "torch") for path in index.pages[f"/simple/{name}/"]):
+        (tmp_path / "links" / wheel.filename).write_bytes(wheel.data)
+    assert lock("plain", "torch", "-f", "links", "--machine=m2").code == 0
+    assert "path =" not in (tmp_path / "pylock.m2.toml").read_text()
+
+
 def test_a_projects_machines_extras_and_indexes_are_used(project, cli):
     more = "[project.optional-dependencies]\nx = ['plain']\n"
     more += "[tool.smartinstall]\nmachines = ['m4', {machine='windows-rtx3060', name='lab'}]\n"

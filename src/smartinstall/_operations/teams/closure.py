@@ -86,7 +86,7 @@ class _Walk:
                 requirement.marker = None
                 self.missing[str(requirement)] = parent
                 continue
-            self.packages[name] = package
+            package = self.packages.setdefault(name, self._on_servers(package))
             if (key := (name, frozenset(requirement.extras))) not in seen and not backend.options.no_deps:
                 seen.add(key)
                 required = applicable(self._requires(package), backend.markers, requirement.extras)
@@ -109,6 +109,19 @@ class _Walk:
                 self._projects[name] = line
             if not line.constraint and line not in self._backend.rules.constraints:
                 yield Requirement(f"{name}[{','.join(line.req.extras)}]{line.req.specifier}")
+
+    def _on_servers(self, package: LockedPackage) -> LockedPackage:
+        """A lock travels, so an index's copy of a file counts before a local one, as it does with pip."""
+        if package.name in self._projects or not package.version or not any(link.is_local for link in package.links):
+            return package
+        published = self._repository.releases(package.name).get(package.version, ())
+        remote = {link.filename: link for link in published if not link.is_local}
+        is_named = package.name in self._pins and self._pins[package.name].is_user_file
+        return (
+            package
+            if is_named
+            else package._replace(links=tuple(remote.get(each.filename, each) for each in package.links))
+        )
 
     def _meets(self, package: LockedPackage, requirement: Requirement) -> bool:
         is_settled = package.name in self._pins or package.name in self._backend.rules.overridden
