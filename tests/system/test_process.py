@@ -1,8 +1,10 @@
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from smartinstall._system import process
@@ -75,3 +77,24 @@ def test_on_windows_an_interrupted_installer_gets_the_same_time(monkeypatch, sec
     with pytest.raises(KeyboardInterrupt):
         run(python(f"time.sleep({seconds}); sys.exit(7)"))
     assert (children[0].wait(10) == 7) == finishes
+
+
+@posix
+@pytest.mark.parametrize("handler", ["lambda *_: os._exit(7)", "signal.SIG_IGN"])
+def test_what_an_interrupted_installer_started_is_stopped_too(monkeypatch, tmp_path, handler):
+    pipe = tmp_path / "ready"
+    os.mkfifo(pipe)
+    started = []
+    interrupt_first(monkeypatch, "wait", ready=lambda: started.append(psutil.Process(int(pipe.read_text()))))
+    monkeypatch.setattr(process, "_GRACE_SECONDS", 0.5)
+    code = f"""
+signal.signal(signal.SIGINT, {handler})
+with open({str(pipe)!r}, 'w') as ready:
+    print(subprocess.Popen(['sleep', '60']).pid, file=ready)
+time.sleep(60)
+"""
+    with pytest.raises(KeyboardInterrupt):
+        run(python(code))
+    with suppress(psutil.Error):
+        started[0].wait(1)
+    assert not started[0].is_running() or started[0].status() == psutil.STATUS_ZOMBIE

@@ -136,6 +136,13 @@ def _run_captured(
 
 def _interrupt(child: "subprocess.Popen[bytes]", seconds_to_notice: float = 1) -> None:
     """Stop an installer so that it can roll back. Ctrl-C at a terminal has reached it already."""
+    import psutil
+
+    # `pip --python` does its work in a second pip, and a build has processes of its own. They are listed now,
+    # because an orphan no longer shows whose child it was.
+    descendants = []
+    with suppress(psutil.Error):
+        descendants = psutil.Process(child.pid).children(recursive=True)
     with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
         with suppress(subprocess.TimeoutExpired):
             child.wait(seconds_to_notice)
@@ -143,3 +150,6 @@ def _interrupt(child: "subprocess.Popen[bytes]", seconds_to_notice: float = 1) -
             child.send_signal(signal.SIGINT)
         child.wait(_GRACE_SECONDS)
     child.kill()
+    for descendant in descendants:
+        with suppress(psutil.Error):
+            descendant.kill()
