@@ -62,7 +62,7 @@ def test_builds_are_held_against_the_machine(causes, doctor, put, hardware, mach
     assert causes(doctor("--json")) == expected
 
 
-def test_a_cuda_build_on_a_radeon(causes, doctor, put, hardware, on_linux):
+def test_a_cuda_build_on_a_radeon(causes, doctor, put, hardware):
     hardware(world.machine("gfx1100"))
     put(*cuda_torch())
     assert causes(doctor("--json")) == [("gpu-arch-unsupported", True)]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .._catalog.build import Build
 from .._catalog.catalog import Catalog
 from .._catalog.fit import hardware_incompatibility, system_incompatibility
-from .._catalog.known_builds import machine_tag
+from .._catalog.known_builds import has_gpu_build
 from .._catalog.saved_builds import SavedBuild, restore_leads
 from .._formats.branches import Branch
 from .._machine.model import Gpu, Target, architecture_of
@@ -61,7 +61,7 @@ def _gpu_vendor(target: Target, catalog: Catalog) -> str | None:
     machine = target.machine
     if target.variant or machine.os == "macos":
         return target.variant.vendor if target.variant else None
-    if machine_tag(target, catalog) == "cpu":
+    if not has_gpu_build(target, catalog):
         return None
     return min(machine.gpus, key=lambda gpu: gpu.integrated).vendor
 

@@ -16,6 +16,8 @@ from .family import BuildFacts, Family, Offer, Rule, facts_from, in_range, match
 from .fit import hardware_incompatibility
 from .wheel_tags import platform_of
 
+_ANY_RELEASE = tuple(map(Variant, ("cu", "rocm", "xpu")))  # of CUDA, ROCm and oneAPI
+
 
 @cache
 def known_builds(family: Family, machine: Machine) -> list[Build]:
@@ -29,12 +31,12 @@ def known_builds(family: Family, machine: Machine) -> list[Build]:
             continue
         rules = _lead_rules(family, offer, machine)
         for version in _versions_named(family, offer, rules):
-            for variant in _variants_offered(family, offer, facts_from(rules, version, None)):
+            for variant in _variants_offered(family, offer, facts_from(rules, version, None), machine):
                 build = _described_build(family, offer, machine, version, variant)
                 # Among folders that have rules, one with no GPUs is one that this release was not built for.
                 is_unpublished = offer.folders and any(rule.gpus for rule in rules)
                 if variant.vendor and not build.facts.gpus and not is_unpublished:
-                    build = replace(build, facts=replace(build.facts, gpus=("any",)))
+                    build = replace(build, facts=replace(build.facts, gpus=offer.for_gpus or ("any",)))
                 builds[variant, build.facts] = build
     return sorted(builds.values(), key=lambda build: (build.version, build.variant), reverse=True)
 
@@ -77,16 +79,19 @@ def _versions_named(family: Family, offer: Offer, rules: list[Rule]) -> list[Ver
     return sorted(version for version in versions if all(in_range(version, limit) for limit in limits))
 
 
-def _variants_offered(family: Family, offer: Offer, facts: BuildFacts) -> list[Variant]:
+def _variants_offered(family: Family, offer: Offer, facts: BuildFacts, machine: Machine) -> list[Variant]:
     if offer.stated_variant and offer.variant != "cuda":
         return [offer.stated_variant]
+    if offer.for_gpus and not offer.stated_variant and not offer.folders:  # its builds are for those GPUs' maker
+        vendors = {gpu.vendor for gpu in machine.gpus if matches(architecture_of(gpu) or "", offer.for_gpus)}
+        return [variant for variant in _ANY_RELEASE if variant.vendor in vendors]
     if variants := list(filter(None, map(Variant.parse, offer.folders or [facts.unlabelled]))):
         return variants
     if any(each.variant or each.folders for each in family.offers) or any(rule.unlabelled for rule in family.rules):
         return [offer.stated_variant or CPU]
     # Only the files' labels tell. The rules may name some, and with none there could be a build for any GPU.
     in_rules = [Variant.mentioned_in(pattern) for rule in family.rules if rule.gpus for pattern in rule.variants]
-    return [CPU, *(list(filter(None, in_rules)) or map(Variant, ("cu", "rocm", "xpu")))]
+    return [CPU, *(list(filter(None, in_rules)) or _ANY_RELEASE)]
 
 
 def machine_tag(target: Target, catalog: Catalog) -> str:
@@ -97,6 +102,23 @@ def machine_tag(target: Target, catalog: Catalog) -> str:
         if variant := _best_variant(catalog.reference_family, gpus, target.machine):
             return str(variant)
     return "cpu"
+
+
+def has_gpu_build(target: Target, catalog: Catalog) -> bool:
+    """Whether torch can use a GPU here. The tag alone does not tell, as it knows only PyTorch's own variants."""
+    return machine_tag(target, catalog) != "cpu" or bool(gpus_served_by_their_maker(target.machine, catalog))
+
+
+def gpus_served_by_their_maker(machine: Machine, catalog: Catalog) -> list[Gpu]:
+    """Those with builds of torch in an index of their own, as a Jetson has, or a Radeon on Windows."""
+    family = catalog.reference_family
+    patterns = [pattern for offer in family.offers_of(family.lead) for pattern in offer.for_gpus]
+    return [
+        gpu
+        for gpu in machine.gpus
+        if matches(architecture_of(gpu) or "", tuple(patterns))
+        and any(hardware_incompatibility(build, gpu, machine) is None for build in known_builds(family, machine))
+    ]
 
 
 def variant_of_newest_release(machine: Machine, catalog: Catalog) -> Variant:

@@ -1,9 +1,10 @@
 """smartinstall detect. It is kept quick: the catalog is loaded only for a machine with a GPU."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .._machine.model import Target, cuda_level
+from .._machine.model import Gpu, Target, cuda_level
 from .._machine.target import evident_tag, find_target, gpu_groups
 from .._model.text import dotted, numbers
 from .._model.variant import CPU, Variant
@@ -14,6 +15,7 @@ class Detection(NamedTuple):
     target: Target
     tag: str
     newest_variant: Variant  # that of the newest torch which runs here
+    untagged_gpus: Sequence[Gpu]  # those that have a build of torch, though the tag is cpu
     warnings: tuple[str, ...]
 
 
@@ -27,26 +29,33 @@ def detect_target(settings: Settings) -> Detection:
     target = find_target(settings, interpreter)
     tag, warnings = evident_tag(target), list(target.assumptions)
     framework, newest_variant = "", Variant.parse(tag or "") or CPU
+    untagged: list[Gpu] = []
     if tag is None:
         from .._catalog.catalog import load_catalog
-        from .._catalog.known_builds import machine_tag, variant_of_newest_release
+        from .._catalog.known_builds import gpus_served_by_their_maker, machine_tag, variant_of_newest_release
 
         catalog = load_catalog(map(Path, settings.catalog))
         tag, framework = machine_tag(target, catalog), catalog.reference_family.lead
         newest_variant = variant_of_newest_release(target.machine, catalog)
+        if tag == "cpu":
+            untagged = gpus_served_by_their_maker(target.machine, catalog)
     for gpu in dict.fromkeys(target.machine.gpus):
         if gpu.problem:
             warnings.append(f"The {gpu} cannot be used: {gpu.problem}")
+        elif gpu in untagged:
+            warnings.append(
+                f"No tag stands for the {gpu}, but `smartinstall {framework}` takes its maker's build for it"
+            )
         elif framework and tag == "cpu" and not gpu.integrated:
             warnings.append(f"No published variant of {framework} runs on the {gpu} with this system and driver")
-    return Detection(target, tag, newest_variant, tuple(warnings))
+    return Detection(target, tag, newest_variant, untagged, tuple(warnings))
 
 
 def environment_variables(detection: Detection) -> dict[str, str]:
     """Those by which smartinstall and other tools take the same machine. All are set, so that none is left over."""
     target, machine = detection.target, detection.target.machine
     variant = Variant.parse(detection.tag) or CPU
-    gpus = next((group for group in gpu_groups(machine) if group[0].vendor == variant.vendor), ())
+    gpus = next((group for group in gpu_groups(machine) if group[0].vendor == variant.vendor), detection.untagged_gpus)
     architectures = sorted({gpu.arch for gpu in gpus if gpu.arch and not gpu.problem}, key=numbers)
     is_cuda = variant.kind == "cu"
     # A GPU with its driver says more than a tag, which would hold later releases to this variant.

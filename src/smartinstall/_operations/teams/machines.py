@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..._backends.base import Context
 from ..._backends.opening import open_installer, version_named
 from ..._catalog.catalog import Catalog
-from ..._catalog.known_builds import machine_tag
+from ..._catalog.known_builds import has_gpu_build, machine_tag
 from ..._formats.options import InstallOptions
 from ..._formats.pyproject import MachineEntry, Project, pinned_python
 from ..._machine import names
@@ -19,7 +19,7 @@ from ..._model.errors import UsageError
 from ..._model.text import numbers
 from ..._system.files import relative_path
 
-_ASSUMED_LIBC = "glibc 2.35"  # Ubuntu 22.04's
+_USUAL_SYSTEM = Machine(os="linux", arch="x86_64", python="", libc="glibc 2.35")  # Ubuntu 22.04
 
 
 class TeamMachine(NamedTuple):
@@ -32,7 +32,7 @@ class TeamMachine(NamedTuple):
 
 def declare_entry(entry: MachineEntry, folder: Path, python: str) -> TeamMachine:
     """A profile's path is relative to `folder`. A name that does not say its system means Linux x86-64."""
-    value, base = entry.machine, Machine(os="linux", arch="x86_64", python=python, libc=_ASSUMED_LIBC)
+    value, base = entry.machine, replace(_USUAL_SYSTEM, python=python)
     if names.is_mac(value.lower()):  # no team that says m4 means the Tesla M4
         value = names.APPLE_SILICON
     elif _is_profile(value):
@@ -77,7 +77,7 @@ def entry_for(target: Target, catalog: Catalog) -> MachineEntry:
     machine, tag = target.machine, machine_tag(target, catalog)
     if target.variant and target.variant.vendor:
         return MachineEntry(str(target.variant) if machine.os == "linux" else f"{machine.os}-{target.variant}")
-    entry = MachineEntry(names.name_for(machine, with_gpu=tag != "cpu"))
+    entry = MachineEntry(names.name_for(machine, with_gpu=has_gpu_build(target, catalog)))
     assumed = declare_entry(entry, Path(), machine.python).target
     if machine.nvidia_driver and assumed.driver_assumed and machine_tag(assumed, catalog) != tag:
         return entry._replace(driver=str(numbers(machine.nvidia_driver)[0]))
