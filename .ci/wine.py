@@ -86,6 +86,10 @@ def create_environment() -> None:
     add_random_numbers()
     wine(on_drive_z(BASE / "python.exe"), "-m", "venv", r"C:\env")
     wine(PYTHON, "-m", "pip", "install", "--quiet", "pip>=25.1")  # for --group
+    # Poetry has an environment of its own, and only its command is put on PATH.
+    wine(PYTHON, "-m", "venv", r"C:\poetry")
+    wine(r"C:\poetry\Scripts\python.exe", "-m", "pip", "install", "--quiet", "poetry")
+    shutil.copy(HOME / "prefix/drive_c/poetry/Scripts/poetry.exe", BASE)
 
 
 def main() -> None:

@@ -76,21 +76,21 @@ def cut_short(handler, data, count):
 class Crowd:
     """Counts the requests that are being answered at once."""
 
-    def __init__(self):
-        self.now, self.sizes, self._lock = 0, [], threading.Lock()
+    def __init__(self, seconds=0.1):
+        self.now, self.sizes, self._seconds, self._lock = 0, [], seconds, threading.Lock()
 
     def __call__(self, handler):
         with self._lock:
             self.now += 1
             self.sizes.append(self.now)
-        time.sleep(0.1)
+        time.sleep(self._seconds)
         with self._lock:
             self.now -= 1
         return False
 
 
 def test_a_file_comes_over_eight_connections_and_no_more(server, fetch):
-    server.faults["whl"] = crowd = Crowd()
+    server.faults["whl"] = crowd = Crowd(seconds=0.5)  # long enough for a slow computer to open them all
     seen = []
     assert fetch(seen.append) == server.file.data
     assert (max(crowd.sizes), server.sent, seen[-1]) == (8, SIZE + 1, SIZE)

@@ -32,6 +32,11 @@ def with_this_system(profile):
     return {key: value for key, value in profile.items() if key != "libc"} | {"os": "windows"}
 
 
+def team_name(hardware):
+    """What smartinstall calls a machine of this system, in a project or a lock."""
+    return f"windows-{hardware}" if IS_WINDOWS else hardware
+
+
 def in_this_shell(command):
     """A command for a POSIX shell, with the quotes and the paths of this system."""
     if not IS_WINDOWS:

@@ -7,10 +7,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import host
-from support.wheels import LINUX, Wheel
+from support import host, world
+from support.wheels import Wheel
 
 from smartinstall._backends.uv import find_uv
+from smartinstall._machine.model import Machine
+from smartinstall._operations.teams import machines
 
 # `tox -e oldest` names the oldest uv that can lock branches.
 UV_FOLDER = os.environ.get("SMARTINSTALL_TEST_UV_FOLDER") or Path(find_uv()).parent
@@ -43,13 +45,23 @@ class Checkout:
 
 
 @pytest.fixture
+def index(empty_index, monkeypatch):
+    """On Windows, `h100` and the like are made to mean Windows, so that their branches and locks install there."""
+    host.skip_without_builds()
+    if host.IS_WINDOWS:
+        monkeypatch.setattr(machines, "_USUAL_SYSTEM", Machine(os="windows", arch="x86_64", python=""))
+    world.stock(empty_index, linux=host.TAG)
+    return empty_index
+
+
+@pytest.fixture
 def mirror(index, monkeypatch):
     """The vendor's index as a team would configure it, and some packages beyond torch."""
     monkeypatch.setenv("SMARTINSTALL_MIRROR", f"all=off pytorch={index.url}/whl")
     index.add(
         Wheel("reader", "1.0", ["onnxruntime>=1.17"]),
         Wheel("onnxruntime", "1.20.1", files={"onnxruntime/__init__.py": "DEVICE = 'cpu'"}),
-        Wheel("onnxruntime-gpu", "1.20.1", tag=LINUX, files={"onnxruntime/__init__.py": "DEVICE = 'gpu'"}),
+        Wheel("onnxruntime-gpu", "1.20.1", tag=host.TAG, files={"onnxruntime/__init__.py": "DEVICE = 'gpu'"}),
     )
     return index
 
@@ -57,8 +69,6 @@ def mirror(index, monkeypatch):
 @pytest.fixture
 def project(mirror, tmp_path, monkeypatch, hardware):
     """Makes a project and goes into it. `more` is TOML that follows [project]."""
-    if host.TAG != LINUX:
-        pytest.skip("a project's machines are Linux x86-64 unless they say otherwise")
     monkeypatch.delenv("UV_NO_CONFIG")
     monkeypatch.delenv("CONDA_PREFIX", raising=False)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))

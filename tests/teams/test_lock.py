@@ -5,17 +5,15 @@ import subprocess
 
 import pytest
 from support import host, world
+from support.host import torch
 from support.installers import skip_if_older
 from support.projects import Source, sdist
 from support.projects import project as source_project
-from support.wheels import LINUX, WINDOWS, Wheel, torch
+from support.wheels import WINDOWS, Wheel
 
 from smartinstall._backends.uv import find_uv
 from smartinstall._system.files import read_toml
 
-pytestmark = pytest.mark.skipif(
-    host.TAG != LINUX, reason="a team's machines are Linux x86-64 unless they say otherwise"
-)
 both = pytest.mark.parametrize("installer", ["pip", "uv"])
 
 
@@ -60,7 +58,7 @@ def test_each_machine_has_its_own_markers_and_files(lock, index, tmp_path):
 
 
 def test_machines_share_versions_where_they_can(lock, index, tmp_path):
-    index.add(Wheel("fast", "1.0"), Wheel("fast", "2.0", tag=LINUX))
+    index.add(Wheel("fast", "1.0"), Wheel("fast", "2.0", tag=host.TAG))
     assert lock("torch", "fast", "--machine=m2", "--machine=h100", "--machine=gtx1080", "--machine=rocm7.2").code == 0
     found = [versions(tmp_path / f"pylock.{name}.toml") for name in ("m2", "h100", "gtx1080", "rocm7-2")]
     assert [each["torch"].partition("+")[0] for each in found] == ["2.14.0"] * 4
@@ -191,10 +189,10 @@ def test_a_moved_wheelhouse_installs_with_no_index(download, index, venv, tmp_pa
 
 def test_a_wheelhouse_is_for_the_targets_system(download, index, tmp_path):
     index.add(Wheel("app", "1.0", ["plain; os_name == 'nt'", "numpy; os_name != 'nt'"]))
-    assert download("app", "torch", "--machine=windows", "--machine=cpu").code == 0
+    assert download("app", "torch", "--machine=windows", "--machine=m2").code == 0
     names = sorted(path.name for path in (tmp_path / "house/windows").glob("*.whl"))
     assert [name.partition("-")[0] for name in names] == ["app", "plain", "torch"] and WINDOWS in names[-1]
-    assert "numpy" in versions(tmp_path / "house/cpu/pylock.toml")
+    assert "numpy" in versions(tmp_path / "house/m2/pylock.toml")
 
 
 def test_a_second_run_fetches_only_what_is_missing_or_damaged(download, index, tmp_path):
@@ -243,3 +241,13 @@ def test_the_users_own_requirements_file_is_not_overwritten(cli, index, tmp_path
     (tmp_path / "requirements.txt").write_text("plain\n")
     run = cli("download", "-r", "requirements.txt", "-d", ".", *index.options)
     assert (run.code, (tmp_path / "requirements.txt").read_text()) == (2, "plain\n")
+
+
+def test_a_wheel_of_ones_own_drives_the_gpu_though_no_index_in_reach_has_such_a_build(plan, tmp_path):
+    """As in an air gap on Windows, where the default index has only builds for the CPU."""
+    wheel = torch("2.14.0", "cu126", world.OLD, tag=WINDOWS, with_runtime=False)
+    (tmp_path / wheel.filename).write_bytes(wheel.data)
+    run = plan(
+        "windows-gtx1080", "--driver=580", "--offline", "--mirror=all=off", "--require-gpu", f"./{wheel.filename}"
+    )
+    assert run.builds == ["torch 2.14.0 cu126"] and "unused" not in run.err

@@ -1,8 +1,9 @@
 import sys
 
 import pytest
-from support import world
-from support.wheels import LINUX, Wheel, torch
+from support import host, world
+from support.host import torch
+from support.wheels import Wheel
 
 from smartinstall._system.files import parse_toml
 
@@ -95,8 +96,8 @@ def test_a_new_branch_starts_from_the_projects_lock(project, rewrite):
 
 def test_each_python_gets_the_builds_that_exist_for_it(project, rewrite, mirror):
     minor = sys.version_info.minor
-    mirror.add_vendor("cu126", torch("2.14.1", "cu126", world.OLD, tag=LINUX.replace("py3", f"py3{minor + 1}")))
-    mirror.add_vendor("cu118", torch("2.14.2", "cu118", world.OLD, tag=f"cp3{minor}-none-manylinux_2_28_x86_64"))
+    mirror.add_vendor("cu126", torch("2.14.1", "cu126", world.OLD, tag=host.TAG.replace("py3", f"py3{minor + 1}")))
+    mirror.add_vendor("cu118", torch("2.14.2", "cu118", world.OLD, tag=host.TAG.replace("py3", f"cp3{minor}")))
     checkout = project("torch", python=f">=3.{minor}")
     assert rewrite("gtx1080", "m2").code == 0
     old, new = document(checkout)["dependency-groups"]["gtx1080"][:2]
@@ -106,10 +107,11 @@ def test_each_python_gets_the_builds_that_exist_for_it(project, rewrite, mirror)
     assert checkout.installed()["torch"] == "2.14.2+cu118"
 
 
+@host.not_on_windows("JAX has no GPU plugins there")
 def test_jax_gets_its_extra(project, rewrite, mirror):
     extras = [f'jax-cuda{major}-plugin==0.8.0; extra == "cuda{major}"' for major in (12, 13)]
-    mirror.add(Wheel("jax", "0.8.0", ["jaxlib==0.8.0", *extras]), Wheel("jaxlib", "0.8.0", tag=LINUX))
-    mirror.add(*(Wheel(f"jax-cuda{major}-plugin", "0.8.0", tag=LINUX) for major in (12, 13)))
+    mirror.add(Wheel("jax", "0.8.0", ["jaxlib==0.8.0", *extras]), Wheel("jaxlib", "0.8.0", tag=host.TAG))
+    mirror.add(*(Wheel(f"jax-cuda{major}-plugin", "0.8.0", tag=host.TAG) for major in (12, 13)))
     checkout = project("jax")
     assert rewrite("cpu", "v100", "h100").code == 0
     for group, plugins in [("cpu", []), ("v100", ["jax-cuda12-plugin"]), ("h100", ["jax-cuda13-plugin"])]:
@@ -118,7 +120,7 @@ def test_jax_gets_its_extra(project, rewrite, mirror):
 
 
 def test_an_extra_that_one_machine_cannot_install_still_locks(project, rewrite, mirror):
-    mirror.add(Wheel("server", "1.0", ["torch==2.7.1"], tag=LINUX))
+    mirror.add(Wheel("server", "1.0", ["torch==2.7.1"], tag=host.TAG))
     checkout = project("torch", more='[project.optional-dependencies]\nserve = ["server"]\nmore = ["plain"]\n')
     run = rewrite("m2", "cpu")
     assert "to install the extra serve on m2" in run.err
@@ -192,7 +194,7 @@ def test_edits_to_our_entries_are_not_lost(project, rewrite, cli):
 
 def test_a_profile_is_listed_by_its_path_and_a_change_to_it_is_noticed(project, rewrite, cli, profile):
     checkout = project("torch")
-    node = profile(world.A100)
+    node = profile(host.with_this_system(world.A100))
     assert rewrite(node).code == 0
     assert document(checkout)["tool"]["smartinstall"]["machines"] == [f"../{node.name}"]
     assert cli("rewrite", "pyproject.toml", "--check").code == 0
@@ -204,7 +206,7 @@ def test_with_no_machine_it_is_for_this_one(project, rewrite, hardware):
     checkout = project("torch")
     hardware(world.PASCAL)
     assert rewrite().code == 0
-    assert pins(checkout, "sm-61") == ["torch==2.14.0+cu126"]
+    assert pins(checkout, host.team_name("sm-61")) == ["torch==2.14.0+cu126"]
 
 
 def test_a_project_with_nothing_bound_to_hardware_stays_as_it_is(project, rewrite):
@@ -213,9 +215,9 @@ def test_a_project_with_nothing_bound_to_hardware_stays_as_it_is(project, rewrit
     assert (rewrite("cpu", "h100").code, checkout.files()) == (0, before)
 
 
-def test_a_requirements_file_can_be_undone_too(cli, mirror, tmp_path):
+def test_a_requirements_file_can_be_undone_too(cli, mirror, tmp_path, hardware):
     original = "# ours\r\ntorch>=2  # why\r\n".encode("utf-16")
     (tmp_path / "r.txt").write_bytes(original)
-    assert cli("rewrite", "r.txt", "--in-place", "--machine", "linux", *mirror.options).code == 0
+    assert cli("rewrite", "r.txt", "--in-place", "--machine", "cpu", *mirror.options).code == 0
     assert cli("rewrite", "r.txt", "--in-place", "--undo").code == 0
     assert (tmp_path / "r.txt").read_bytes() == original

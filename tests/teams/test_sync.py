@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from support import world
+from support import host, world
 from support.installers import skip_if_older
 from support.wheels import Wheel
 
@@ -10,6 +10,7 @@ from smartinstall._environment import label
 
 TEAM = ("m2", "cpu", "gtx1080", "h100")
 needs_poetry = pytest.mark.skipif(not shutil.which("poetry"), reason="poetry is not on PATH")
+KEPLER = world.machine("3.7", driver="470.82")  # too old for cu128 on any system, though not for every build
 OWN_EXTRAS = """
 [project.optional-dependencies]
 cpu = ["torch==2.7.1"]
@@ -85,6 +86,7 @@ def test_there_is_one_onnx_runtime_however_the_branch_is_chosen(project, rewrite
     assert not (checkout.path / ".smartinstall").exists()
 
 
+@host.not_on_windows("PyTorch has no ROCm builds there")
 def test_a_name_that_only_the_vendor_has_is_locked(project, rewrite):
     checkout = project("backbone")
     assert rewrite("gfx1100", "cpu").code == 0
@@ -101,7 +103,7 @@ def test_a_machine_that_no_branch_suits_is_given_the_command_that_adds_one(proje
     assert (run.code, checkout.files()) == (3, before)
     assert "gtx1080 has torch 2.14.0+cu126, which has no kernels" in run.err and "cpu is for the CPU alone" in run.err
     command = run.err.partition("To add one: smartinstall ")[2].splitlines()[0]
-    assert command == "rewrite pyproject.toml --in-place --machine sm_120 --driver 575"
+    assert command == f"rewrite pyproject.toml --in-place --machine {host.team_name('sm_120')} --driver 575"
     assert cli(*command.split()).code == 0
     assert cli("sync").code == 0
     assert checkout.installed()["torch"] == "2.7.1+cu128"
@@ -175,7 +177,7 @@ def test_the_label_changes_nothing_for_ordinary_programs(project, rewrite, cli):
 
 @pytest.mark.parametrize(
     ("machine", "build", "warning"),
-    [(world.CPU, "cpu", ""), (world.H100, "cu128", ""), (world.PASCAL, "cpu", "The GPU is left unused")],
+    [(world.CPU, "cpu", ""), (world.H100, "cu128", ""), (KEPLER, "cpu", "The GPU is left unused")],
 )
 def test_a_projects_own_extra_is_picked(project, mirror, cli, hardware, machine, build, warning):
     checkout = project("plain", more=OWN_EXTRAS.replace("URL", mirror.url))
@@ -188,7 +190,7 @@ def test_a_projects_own_extra_is_picked(project, mirror, cli, hardware, machine,
 
 def test_an_own_extra_that_cannot_run_is_refused_even_by_name(project, mirror, cli, hardware):
     checkout = project("plain", more=OWN_EXTRAS.replace("URL", mirror.url))
-    hardware(world.PASCAL)
+    hardware(KEPLER)
     assert cli("sync", "--require-gpu").code == 3
     run = cli("sync", "--extra", "cu128")
     assert (run.code, checkout.installed()) == (3, {})
@@ -231,7 +233,7 @@ def test_a_project_with_no_branches_is_synced_only_if_its_builds_run(project, cl
     hardware(world.PASCAL)
     run = cli("sync")
     assert (run.code, checkout.installed()) == (3, {})
-    assert "smartinstall rewrite pyproject.toml --in-place --machine sm_61" in run.err
+    assert f"smartinstall rewrite pyproject.toml --in-place --machine {host.team_name('sm_61')}" in run.err
     hardware(world.H100)
     run = cli("sync")
     assert run.code == 0 and "Verified: torch computed on the Card" in run.out
@@ -258,7 +260,7 @@ def test_sync_takes_the_lock_that_suits_the_machine(project, mirror, cli, hardwa
     assert checkout.installed()["torch"] == "2.14.0+cu126"
     hardware(world.machine("gfx1100"))
     run = cli("sync")
-    assert run.code == 3 and "smartinstall lock --machine gfx1100" in run.err
+    assert run.code == 3 and f"smartinstall lock --machine {host.team_name('gfx1100')}" in run.err
 
 
 def test_a_tool_that_is_too_old_is_refused(project, cli, monkeypatch):

@@ -114,8 +114,14 @@ class BuildFinder:
         return BuildCandidate(build=build, installed=installed.distributions[build.name])
 
     def published_leads(self) -> Iterator[Build]:
-        """The lead's builds for this system, of any stable release and for any Python, newest first."""
+        """The lead's builds for this system, of any stable release and for any Python, newest first.
+
+        A wheel that the user names comes before them, as no index within reach may have its like.
+        """
         lead = self.family.packages[self.family.lead]
+        if lead.name in self.request.files:
+            for release in self.releases(lead.name):
+                yield from (candidate.build for candidate in self.candidates(lead.name, release))
         for release in self._listed_releases(lead.name, None):
             if in_range(release, lead.versions) and not release.is_prerelease:
                 for files in self._listed_files(lead.name, release, None):

@@ -104,7 +104,7 @@ def write_atomically(path: Path, data: bytes) -> None:
     temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     try:
         temporary.write_bytes(data)
-        if path.exists():
+        if path.exists() and sys.platform != "win32":  # where it could leave the file hidden, as its name was
             temporary.chmod(path.stat().st_mode)
         _replace(temporary, path)
     finally:

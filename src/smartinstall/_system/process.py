@@ -129,12 +129,12 @@ def _run_captured(
             on_line(line.decode(errors="replace").rstrip().rpartition("\r")[2])
         return child.wait()
     except BaseException as error:
-        _interrupt(child, 1 if isinstance(error, KeyboardInterrupt) else 0)
+        _interrupt(child, after_ctrl_c=isinstance(error, KeyboardInterrupt))
         child.wait()
         raise
 
 
-def _interrupt(child: "subprocess.Popen[bytes]", seconds_to_notice: float = 1) -> None:
+def _interrupt(child: "subprocess.Popen[bytes]", *, after_ctrl_c: bool = True) -> None:
     """Stop an installer so that it can roll back. Ctrl-C at a terminal has reached it already."""
     import psutil
 
@@ -144,11 +144,13 @@ def _interrupt(child: "subprocess.Popen[bytes]", seconds_to_notice: float = 1) -
     with suppress(psutil.Error):
         descendants = psutil.Process(child.pid).children(recursive=True)
     with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
-        with suppress(subprocess.TimeoutExpired):
-            child.wait(seconds_to_notice)
-        if sys.platform != "win32":  # where the only signal for a single process ends it at once
+        if sys.platform != "win32":
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(1 if after_ctrl_c else 0)
             child.send_signal(signal.SIGINT)
-        child.wait(_GRACE_SECONDS)
+            child.wait(_GRACE_SECONDS)
+        elif after_ctrl_c:  # Windows has no such signal for a single process, so otherwise it would just go on
+            child.wait(_GRACE_SECONDS)
     child.kill()
     for descendant in descendants:
         with suppress(psutil.Error):
