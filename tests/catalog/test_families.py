@@ -313,6 +313,7 @@ def test_the_documented_family_of_ones_own(install, hardware, index, venv, tmp_p
     ("old", "new", "message"),
     [
         ("format = 1", "format = 2", "format: must be 1"),
+        ("format = 1", "", "format: is missing"),
         ("gpus =", "gpu =", "rules[0].gpu: unknown key"),
         ('"6.0 7.0', '"6,0 7.0', "rules[0].gpus: '6,0' is not a GPU target"),
         ('vendor = "acme"', 'vendor = "acne"', "offers[0].vendor: acne is not in [vendors]"),
@@ -451,6 +452,9 @@ def test_tensorrt_is_taken_for_the_driver_and_an_old_one_is_left_alone(plan, ind
     assert plan(A100, "tensorrt").builds == ["tensorrt-cu12 10.14 cu12"]
     assert plan(H100, "tensorrt").builds == ["tensorrt-cu13 10.14 cu13"]
     assert plan(H100, "tensorrt==8.6.1").builds == []
+    for without_a_gpu_for_it in (CPU, PASCAL):
+        warnings = plan(without_a_gpu_for_it, "tensorrt").err
+        assert "computes only on a GPU" in warnings and "runs on the CPU" not in warnings
 
 
 def test_jax_on_a_tpu(plan, index):

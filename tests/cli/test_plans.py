@@ -23,3 +23,16 @@ def test_an_assumed_driver_comes_with_the_one_that_the_build_needs(plan):
     needs = "torch 2.15.0+cu132 needs NVIDIA driver 580 or later"
     assert needs in plan(world.machine("9.0"), "torch").json["warnings"][-1]
     assert not plan(world.H100, "torch").json["warnings"]
+
+
+def test_a_driver_is_held_against_the_gpu_as_well_as_the_build(plan, on_linux):
+    assert "torch 2.7.1+cu128 needs NVIDIA driver 570.26 or later" in plan("rtx5090", "torch==2.7.1").err
+    assert (
+        "Driver 550 is older than the RTX 5090 (12.0), which needs 570" in plan("rtx5090", "--driver=550", "torch").err
+    )
+    assert "older than" not in plan("rtx5090", "--driver=570", "torch").err
+
+
+def test_an_index_that_is_turned_off_is_named_where_it_would_have_the_build(plan, on_linux):
+    assert "the pytorch index, which --mirror has turned off" in plan("mi300x", "--mirror=all=off", "torch").err
+    assert "turned off" not in plan("gfx803", "--mirror=all=off", "torch").err

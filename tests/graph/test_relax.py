@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from support.host import with_this_system
 from support.projects import Source
-from support.wheels import LINUX, WINDOWS, Wheel
-from support.world import A100, BLACKWELL, CPU, H100, PASCAL, mac, machine
+from support.wheels import LINUX, WINDOWS, Wheel, torch
+from support.world import A100, BLACKWELL, CPU, H100, NEW, PASCAL, mac, machine
 
 import smartinstall
 from smartinstall._backends import checking
@@ -269,3 +269,10 @@ def test_what_is_installed_has_a_say_in_the_way_out(install, venv):
     run = install("torch==2.15.0")
     assert "torch==2.15.0  -> torch==2.7.1  the installed engine 1.0 needs torch==2.7.1" in run.err
     assert "It also works as it is with a new environment" in run.err
+
+
+def test_a_way_out_that_changes_no_line_comes_with_the_conflict(plan, index):
+    index.add_vendor("cu132", torch("2.16.0", "cu132", NEW, requires=["absent==1"]))
+    index.add_vendor("cpu", torch("2.16.0", "cpu"))
+    run = plan(H100, "torch==2.16.0")
+    assert ways_out(run) and "absent" in run.err

@@ -55,7 +55,7 @@ class Relay:
             return
         if isinstance(event, base.Started):
             self.send(Event("step", event.activity))
-        elif isinstance(event, base.Progress):
+        elif isinstance(event, base.Info):
             self.send(Event("info", event.message))
         elif isinstance(event, base.Caution):
             self.send(Event("warning", event.message))

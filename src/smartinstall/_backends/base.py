@@ -57,7 +57,7 @@ class Backend(Protocol):
     def open_next(self, resolution: Resolution) -> Backend | None:
         """After `install`: the back end for what is left of the request, as conda leaves `pip:` lists to pip."""
 
-    def preview_next(self, resolution: Resolution) -> Resolved | Progress | None:
+    def preview_next(self, resolution: Resolution) -> Resolved | Info | None:
         """Before anything changes: the next back end's plan, or why there is none yet.
 
         It is called in a real install too, and raises if the next step is sure to fail.
@@ -89,7 +89,7 @@ class Planned(NamedTuple):
     resolution: Resolution
 
 
-class Progress(NamedTuple):
+class Info(NamedTuple):
     """Something is done, such as a test computation."""
 
     message: str
@@ -114,7 +114,7 @@ class Finished(NamedTuple):
     steps: Sequence[Resolved]  # one for each installer that got as far as a plan
 
 
-Event = Started | Resolved | Planned | Progress | Caution | Downloading | Finished
+Event = Started | Resolved | Planned | Info | Caution | Downloading | Finished
 
 
 @contextmanager

@@ -70,7 +70,8 @@ class Checker:
         except CannotCheck as reason:
             if not ways:
                 hints.append(f"The search for a way out ended early, as {reason}. Another run starts from the cache.")
-        if isinstance(refusal, GraphConflict) and (not ways or context.settings.explain):
+        has_reasons = bool(ways and ways[0].way_out.changes)  # each change says why it is needed
+        if isinstance(refusal, GraphConflict) and (context.settings.explain or not has_reasons):
             hints.insert(0, refusal.explanation[:_LONGEST_EXPLANATION])
         ways_out = dict.fromkeys(found.way_out for found in ways)
         raise refusal_with(context, NoBuildError(refusal.message, hints), list(ways_out))

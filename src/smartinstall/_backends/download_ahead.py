@@ -23,7 +23,7 @@ from .._resolve.resolution import Resolution
 from .._system.disk import exclusively, require_space
 from .._system.threads import ComputeOnce, Prefetcher
 from .arguments import InstallArguments
-from .base import Caution, Progress, Started
+from .base import Caution, Info, Started
 from .expected_files import expected_wheels, may_be_large, unpacked_size
 from .fetching import fetch_files
 
@@ -82,7 +82,7 @@ class _Download:
             context.on_event(Caution(f"The download is left to {self.backend.name}: {failure}"))
             return list(stored.values())
         if left:
-            context.on_event(Progress(f"{self.backend.name} downloads {size_in_words(left)} of large wheels"))
+            context.on_event(Info(f"{self.backend.name} downloads {size_in_words(left)} of large wheels"))
         return [*stored.values(), *fetched]
 
     def _stored(self, links: Mapping[str, Link]) -> dict[str, Path]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from .._model.releases import Link
 from .._model.text import size_in_words
 from .._system.disk import require_space
-from .base import Context, Downloading, Progress, Started
+from .base import Context, Downloading, Info, Started
 
 if TYPE_CHECKING:
     from .._index.downloads import Downloader
@@ -36,5 +36,5 @@ def fetch_files(
         return {}
     amount = size_in_words(total) if all(file.size for file in files.values()) else f"at least {size_in_words(total)}"
     line = f"Downloading {amount} in {len(files)} {'files' if len(files) > 1 else 'file'}"
-    context.on_event(Progress(f"{line}, of which {size_in_words(earlier)} is here already" if earlier else line))
+    context.on_event(Info(f"{line}, of which {size_in_words(earlier)} is here already" if earlier else line))
     return downloader.fetch(files, scratch, lambda done: context.on_event(Downloading(done, total)))

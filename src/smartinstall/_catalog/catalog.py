@@ -210,7 +210,9 @@ def read_family(path: Path, *, check_values: bool = True) -> Family:
     """Raises UsageError, with the path of the key that is wrong."""
     table = read_toml(path)
     try:
-        if table.pop("format", None) != FORMAT:
+        if "format" not in table:
+            raise SchemaError("format", f"is missing; start the file with `format = {FORMAT}`")
+        if table.pop("format") != FORMAT:
             raise SchemaError("format", f"must be {FORMAT}; a newer format needs a newer smartinstall")
         family = read_table(Family, {"name": "", **table}, check_values=check_values)
         _check_references(family)

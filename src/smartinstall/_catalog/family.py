@@ -184,6 +184,7 @@ class BuildFacts:
     gpus: Architectures = ()  # those that it has kernels for
     gpu_needs_macos: VersionText = ""
     needs_gpu: bool = False  # it does not even import without one
+    gpu_only: bool = False  # it imports without a GPU, but cannot compute
     self_contained: bool = False  # it shares no CUDA library, so other builds may be of another CUDA major
     pairs: Literal["variant", "major-if-pinned", "major", "any"] = "variant"  # how closely it must match its lead
     driver: VersionText = ""  # the oldest NVIDIA driver, where its CUDA major's is not enough

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, redirect_stdout
 from pathlib import Path
 
-from .._backends.base import Backend, Caution, Downloading, Event, Planned, Progress, Resolved, Started
+from .._backends.base import Backend, Caution, Downloading, Event, Info, Planned, Resolved, Started
 from .._model.errors import NoBuildError
 from .._model.text import listed
 from .._model.variant import CPU, Variant
@@ -48,7 +48,7 @@ class Reporter:
             self._whole_run.enter_context(redirect_stdout(sys.stderr))
         if isinstance(event, Started):
             self._activity.enter_context(output.if_slow(f"{event.activity} ..."))
-        elif isinstance(event, Progress):
+        elif isinstance(event, Info):
             say = output.progress if as_json else output.result
             say(event.message)
         elif isinstance(event, Caution):

@@ -34,6 +34,8 @@ class SmokeTestResult(NamedTuple):
         names = listed(build.package for build in self.builds)
         if self.failure:
             return f"{names} failed the test computation: {self.failure}"
+        if self.builds[0].facts.gpu_only and self.devices == ("CPU",):
+            return f"{names} imported, which is all that can be tested without a GPU"
         counted = (f"{self.devices.count(name)} x {name}".removeprefix("1 x ") for name in self.devices)
         return f"{names} computed on the {listed(counted)}"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from .._backends.base import Caution, Progress, Started
+from .._backends.base import Caution, Info, Started
 from .._backends.wheels import WheelBackend
 from .._formats.options import Effect
 from .._model.text import listed
@@ -15,7 +15,7 @@ from .import_targets import requested_in
 from .successes import state_of
 
 
-def verify_add_ons(backend: WheelBackend, resolutions: Sequence[Resolution]) -> Iterator[Started | Progress | Caution]:
+def verify_add_ons(backend: WheelBackend, resolutions: Sequence[Resolution]) -> Iterator[Started | Info | Caution]:
     doctor, options = DoctorContext(backend), backend.options
     names = [name for each in resolutions for name in each.add_ons]
     # What was compiled here could not be read for the plan, and may have had no name then.
@@ -47,6 +47,6 @@ def verify_add_ons(backend: WheelBackend, resolutions: Sequence[Resolution]) -> 
                 backend.cache.put("loads", key, state)
         loaded.append(name)
     if loaded:
-        yield Progress(f"Verified: the GPU code of {listed(loaded)} can be loaded; nothing was computed with it")
+        yield Info(f"Verified: the GPU code of {listed(loaded)} can be loaded; nothing was computed with it")
     if untested:
-        yield Progress(f"Not verified: the GPU code of {listed(untested)}")
+        yield Info(f"Not verified: the GPU code of {listed(untested)}")

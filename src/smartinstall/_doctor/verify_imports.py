@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from .._backends.base import Caution, Progress, Started
+from .._backends.base import Caution, Info, Started
 from .._backends.wheels import WheelBackend
 from .._formats.options import Effect
 from .._model.text import listed
@@ -15,7 +15,7 @@ from .successes import state_of
 
 def verify_imports(
     backend: WheelBackend, resolutions: Sequence[Resolution], unloadable: Collection[str]
-) -> Iterator[Started | Progress | Caution]:
+) -> Iterator[Started | Info | Caution]:
     """`resolutions` are those of each installer. `unloadable` are distributions that need a GPU that is not here."""
     if backend.options.with_effect(Effect.PREVENTS_VERIFYING) or backend.options.with_effect(Effect.OTHER_PLATFORM):
         return
@@ -23,7 +23,7 @@ def verify_imports(
     targets = choose_targets(requested, backend)
     if backend.context.settings.no_import_check:
         if targets and any(resolution.devices for resolution in resolutions):  # or "Verified" would seem to cover them
-            yield Progress(f"Not verified: the import of {_names(targets)}, because of --no-import-check")
+            yield Info(f"Not verified: the import of {_names(targets)}, because of --no-import-check")
         return
     graph = InstalledGraph(backend.installed.distributions, backend.environment.markers)
     imported, failed, skipped = [], [], []
@@ -42,11 +42,11 @@ def verify_imports(
             backend.cache.put("imports", key, state)
         imported.append(target)
     if imported:
-        yield Progress(f"Verified: {_names(imported)} can be imported")
+        yield Info(f"Verified: {_names(imported)} can be imported")
     if failed:
-        yield Progress(f"Not verified: {_names(failed)} cannot be imported")
+        yield Info(f"Not verified: {_names(failed)} cannot be imported")
     if skipped:
-        yield Progress(f"Not verified: the import of {_names(skipped)}, as that needs the GPU")
+        yield Info(f"Not verified: the import of {_names(skipped)}, as that needs the GPU")
 
 
 def _names(targets: Sequence[ImportTarget]) -> str:

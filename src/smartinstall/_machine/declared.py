@@ -1,7 +1,7 @@
 """The machine that `--machine` and `--driver` describe."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from .._model.errors import UsageError
 from .._model.text import listed, numbers
 from .._model.variant import CPU, Variant
 from . import cuda, fleet, names, normalize, products
-from .model import Gpu, Machine, Target
+from .model import Gpu, Machine, Target, first_driver_for
 from .products import Product
 from .profile import read_profile
 
@@ -140,7 +140,8 @@ def _with_driver(target: Target, driver: str | None) -> Target:
     if cards and driver:
         # A profile's CUDA level and problems belong to the driver that this one replaces.
         gpus = tuple(replace(gpu, problem=None) if gpu in cards else gpu for gpu in machine.gpus)
-        return replace(target, machine=replace(machine, gpus=gpus, nvidia_driver=driver.strip(), cuda_level=None))
+        machine = replace(machine, gpus=gpus, nvidia_driver=driver.strip(), cuda_level=None)
+        return replace(target, machine=machine, assumptions=(*target.assumptions, *_doubts_about_driver(machine)))
     working = [gpu for gpu in cards if not gpu.problem]
     if not working or machine.nvidia_driver or machine.jetson_l4t:
         return target
@@ -148,6 +149,14 @@ def _with_driver(target: Target, driver: str | None) -> Target:
     assumption = f"Assuming NVIDIA driver {driver}, {reason}; --driver names another"
     machine = replace(machine, nvidia_driver=driver)
     return replace(target, machine=machine, driver_assumed=True, assumptions=(*target.assumptions, assumption))
+
+
+def _doubts_about_driver(machine: Machine) -> Iterator[str]:
+    """--driver may name one that is older than the GPU itself."""
+    for gpu in dict.fromkeys(machine.gpus):
+        first = first_driver_for(gpu, machine)
+        if first and numbers(machine.nvidia_driver or "")[:1] < numbers(first)[:1]:
+            yield f"Driver {machine.nvidia_driver} is older than the {gpu}, which needs {numbers(first)[0]} or later"
 
 
 def _likely_driver(machine: Machine, gpus: Sequence[Gpu]) -> tuple[str | None, str]:

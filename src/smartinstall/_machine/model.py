@@ -107,6 +107,13 @@ class Target:
     assumptions: tuple[str, ...] = ()  # what was filled in, to tell the user
 
 
+def first_driver_for(gpu: Gpu, machine: Machine) -> str | None:
+    """The NVIDIA driver that came with the first CUDA release to know this GPU. An older one cannot drive it."""
+    if gpu.vendor != "nvidia" or not gpu.arch or machine.jetson_l4t:
+        return None
+    return cuda.first_driver(cuda.first_cuda(gpu.arch), "windows" if machine.wsl else machine.os)
+
+
 def cuda_level(machine: Machine) -> cuda.Release | None:
     """The newest CUDA release that the machine's driver was made for."""
     if machine.cuda_level:

@@ -15,8 +15,8 @@ from .._backends.base import (
     Caution,
     Context,
     Finished,
+    Info,
     Installation,
-    Progress,
     Resolved,
     Started,
     after_changes,
@@ -76,7 +76,7 @@ def install(
 
 def _unpin(context: Context, prefix: Path) -> None:
     if not context.settings.dry_run:
-        context.on_event(Progress("The pin is removed" if remove_pin(prefix) else f"{prefix} has no pin"))
+        context.on_event(Info("The pin is removed" if remove_pin(prefix) else f"{prefix} has no pin"))
 
 
 def keep_pin(context: Context, prefix: Path | None, open_environment: Callable[[], WheelBackend]) -> None:
@@ -178,7 +178,7 @@ def _install_steps(context: Context, steps: list[Resolved]) -> list[Installation
         installations.append(installation)
         steps[-1] = Resolved(backend, installation.resolution)
         if installation.notice and len(steps) == 1:
-            context.on_event(Progress(installation.notice))
+            context.on_event(Info(installation.notice))
         with after_changes():
             following = backend.open_next(resolution)
             if following is None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from .._backends.base import Caution, Context, Progress, Started
+from .._backends.base import Caution, Context, Info, Started
 from .._backends.pip import Pip
 from .._backends.wheels import WheelBackend
 from .._catalog.build import Build
@@ -46,7 +46,7 @@ def update_pin(backend: WheelBackend) -> None:
             context.on_event(Caution(f"No index has {listed(unfound)} just now, so its companions are not pinned"))
     pin.write_conda_pin(prefix, list(_conda_specs(context, prefix)))
     if context.settings.pin:
-        context.on_event(Progress(f"Pinned   {listed(lines) or 'nothing yet, as no framework is installed'}"))
+        context.on_event(Info(f"Pinned   {listed(lines) or 'nothing yet, as no framework is installed'}"))
         for line in _caveats(pip):
             context.on_event(line)
 
@@ -128,7 +128,7 @@ def _conda_specs(context: Context, prefix: Path) -> Iterator[str]:
                 yield f"{name} * {device[0]}*"
 
 
-def _caveats(pip: Pip) -> Iterator[Caution | Progress]:
+def _caveats(pip: Pip) -> Iterator[Caution | Info]:
     prefix = pip.environment.prefix
     pins = pin.pins_file(prefix)
     if pins.parent.as_uri() not in pip.settings(with_pin=True).get("--constraint", ""):
@@ -136,8 +136,6 @@ def _caveats(pip: Pip) -> Iterator[Caution | Progress]:
         yield Caution(f"While {variable} is set as it is, pip does not see the pin; give it `-c {pins.as_uri()}`")
     option = for_pasting(["-c", str(pins)])
     if pin.can_reach_uv(prefix):
-        yield Progress(
-            f"Note     `uv pip install` obeys it in bash or zsh, once activated anew. Elsewhere add {option}"
-        )
+        yield Info(f"Note     `uv pip install` obeys it in bash or zsh, once activated anew. Elsewhere add {option}")
     else:
-        yield Progress(f"Note     `uv pip install` reads no environment's settings, and obeys it only with {option}")
+        yield Info(f"Note     `uv pip install` reads no environment's settings, and obeys it only with {option}")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import chain
 
-from .._backends.base import Caution, Context, Installation, Progress, Started
+from .._backends.base import Caution, Context, Info, Installation, Started
 
 
 def verify_installations(context: Context, installations: Sequence[Installation]) -> tuple[str, ...]:
@@ -18,7 +18,7 @@ def verify_installations(context: Context, installations: Sequence[Installation]
             context.on_event(Started("Running a test computation"))
             backend = installation.open_environment()
             for line in verify(backend, installation.resolution):
-                context.on_event(Progress(line))
+                context.on_event(Info(line))
             unloadable |= unloadable_builds(backend, installation.resolution)
     last = installations[-1]
     has_python = not last.resolution.conda or last.resolution.conda.python

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator
 
 from .._catalog.fit import gpu_warnings, hardware_incompatibility, oldest_driver
-from .._catalog.known_builds import is_default_for, is_offered_to
-from .._machine.model import Gpu
+from .._catalog.known_builds import is_default_for, is_offered_to, known_builds
+from .._machine.model import Gpu, first_driver_for
 from .._model.causes import Cause
-from .._model.text import listed
+from .._model.text import listed, numbers
 from .._model.variant import CPU
 from .families import FamilyCandidate, FamilyResolver, Restrictions
 from .policy import DevicePolicy, device_policy
@@ -75,13 +75,14 @@ def _about_the_gpus(
             is_on_the_side = package not in request.named and resolver.finder.required_distributions
             if not is_on_the_side:
                 yield f"{package} does not use the {gpu}: {_why_unused(gpu, resolver, chosen)}"
-        elif driven or resolver.policy.asked_for_cpu:
+        elif driven or resolver.policy.asked_for_cpu or chosen.lead.facts.gpu_only:
             yield f"The {gpu} is left unused: {_why_unused(gpu, resolver, chosen)}"
         else:
             reason = _why_unused(gpu, resolver, chosen)
             yield f"The {gpu} is left unused, so {chosen.lead.package} runs on the CPU: {reason}"
     driver = oldest_driver(chosen.lead, machine) if driven and chosen.lead.variant.kind == "cu" else None
     if driver and resolver.inputs.target.driver_assumed:
+        driver = max(filter(None, [driver, *(first_driver_for(gpu, machine) for gpu in driven)]), key=numbers)
         yield f"{chosen.lead} needs NVIDIA driver {driver} or later; check with `nvidia-smi` on that machine"
     if machine.rosetta:
         yield ROSETTA
@@ -91,7 +92,12 @@ def _about_the_builds(policy: DevicePolicy, chosen: FamilyCandidate) -> Iterator
     lead, score = chosen.lead, policy.score(chosen.lead)
     new_builds = [member.build for member in chosen.members if not member.installed]
     if not score.has_device and lead in new_builds:
-        cost = "It needs a GPU to load" if lead.facts.needs_gpu else "It does run on a CPU, but may cost gigabytes"
+        if lead.facts.needs_gpu:
+            cost = "It needs a GPU to load"
+        elif lead.facts.gpu_only:
+            cost = "It can be installed here, but computes only on a GPU"
+        else:
+            cost = "It does run on a CPU, but may cost gigabytes"
         yield f"{lead} is a GPU build, as no CPU build of {listed(build.package for build in new_builds)} fits. {cost}"
     for build in new_builds:
         if build.facts.advice:
@@ -100,6 +106,17 @@ def _about_the_builds(policy: DevicePolicy, chosen: FamilyCandidate) -> Iterator
             yield f"{build} is unchecked: its wheel does not say what it runs on, so it is judged by earlier releases"
     for package in chosen.to_compile:
         yield f"No prebuilt {package} goes with {lead}, so a compile follows; it needs a compiler and can take long"
+
+
+def _turned_off_indexes(gpu: Gpu, resolver: FamilyResolver) -> str:
+    """A sentence that names them, if the catalog knows of a build for this GPU."""
+    family, machine = resolver.family, resolver.policy.machine
+    in_use = resolver.finder.repository.vendor_indexes
+    offers = (offer for offer in family.offers_of(family.lead) if is_offered_to(machine, offer))
+    names = sorted({offer.vendor_index for offer in offers if offer.vendor_index} - in_use.keys())
+    if not names or all(hardware_incompatibility(build, gpu, machine) for build in known_builds(family, machine)):
+        return ""
+    return f"One may be on the {listed(names, 'or')} index, which --mirror has turned off"
 
 
 def _another_distribution_drives(gpu: Gpu, resolver: FamilyResolver, chosen: FamilyCandidate) -> bool:
@@ -140,5 +157,5 @@ def _why_unused(gpu: Gpu, resolver: FamilyResolver, chosen: FamilyCandidate) -> 
         takes_any_gpu = (offer.stated_variant or CPU).takes_any_gpu
         if takes_any_gpu and is_offered_to(policy.machine, offer) and not is_default_for(policy.machine, offer):
             return f"the {offer.variant} build of {lead.package} may use it, but is taken only if you name its index"
-    sentences = [f"no available build of {lead.package} can use it on this system", gpu.problem, lead.family.limits]
-    return ". ".join(filter(None, sentences))
+    reason = f"no available build of {lead.package} can use it on this system"
+    return ". ".join(filter(None, [reason, _turned_off_indexes(gpu, resolver), gpu.problem, lead.family.limits]))

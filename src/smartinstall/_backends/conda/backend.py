@@ -32,7 +32,7 @@ from ..._system.cache import Cache
 from ..._system.files import write_atomically
 from ..._system.process import run
 from ..._system.settings import Settings
-from ..base import Context, Installation, Progress, Resolved
+from ..base import Context, Info, Installation, Resolved
 from ..opening import open_for_new_environment, open_wheel_backend
 from ..wheels import WheelBackend
 from . import interrupted
@@ -230,13 +230,13 @@ class CondaBackend:
 
     # The `pip:` lists
 
-    def preview_next(self, resolution: Resolution) -> Resolved | Progress | None:
+    def preview_next(self, resolution: Resolution) -> Resolved | Info | None:
         if not self.pip_request:
             return None
         _refuse_missing_paths(self.pip_request, resolution.target.machine)
         solution = _solution_of(resolution)
         if solution.spec_set.families:
-            return Progress("The `pip:` lists are planned once conda's builds are there")
+            return Info("The `pip:` lists are planned once conda's builds are there")
         python = solution.records.get("python")
         if python and python == self.solver.installed.get("python"):
             wheels = self._open_wheels(solution.prefix, self.pip_request, dry_run=True)
@@ -356,13 +356,11 @@ def _recover(context: Context, prefix: Path) -> Records:
     """Returns the packages that a stopped install removed. The solver cannot be asked until its remains are gone."""
     if context.settings.dry_run:
         if interrupted.is_unfinished(prefix):
-            context.on_event(
-                Progress("An install here was stopped halfway. The next one also puts back what it removed")
-            )
+            context.on_event(Info("An install here was stopped halfway. The next one also puts back what it removed"))
         return {}
     lost = interrupted.clear_remains(prefix)
     if lost:
-        context.on_event(Progress("An install here was stopped halfway, so this one also puts back what it removed"))
+        context.on_event(Info("An install here was stopped halfway, so this one also puts back what it removed"))
     return lost
 
 

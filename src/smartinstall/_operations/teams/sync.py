@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..._backends.base import Context, Progress
+from ..._backends.base import Context, Info
 from ..._backends.opening import version_named
 from ..._backends.project_tools import open_project_tool
 from ..._backends.uv import find_uv
@@ -45,7 +45,7 @@ def _sync_lock(context: Context, arguments: Sequence[str], locks: Sequence[Writt
     adding = ["lock", *locks[0].record.settings.words("request")]
     branch, _ = choose_or_refuse(context, [lock.record.branch for lock in locks], python, adding)
     path = next(lock.path for lock in locks if lock.record.branch is branch)
-    context.on_event(Progress(f"Lock     {path.name}"))
+    context.on_event(Info(f"Lock     {path.name}"))
     if settings.dry_run and not exists:
         return
     if not exists:

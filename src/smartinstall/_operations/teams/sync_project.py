@@ -6,7 +6,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from ..._backends.base import Caution, Context, Installation, Progress, Started
+from ..._backends.base import Caution, Context, Info, Installation, Started
 from ..._backends.choosing import fit_of_builds, gpus_driven_by
 from ..._backends.opening import open_for_new_environment, open_wheel_backend, version_named, with_version_named
 from ..._backends.project_tools import ProjectTool, Selection
@@ -164,9 +164,9 @@ class ProjectSync:
         return NoBuildError(f"nothing in {self.project.path} suits this machine ({target.machine})", hints)
 
     def _announce(self, target: Target, choice: str, builds: Sequence[SavedBuild]) -> None:
-        self.context.on_event(Progress(f"Machine  {target.machine}"))
+        self.context.on_event(Info(f"Machine  {target.machine}"))
         pins = listed(f"{build.name} {build.version}" for build in builds)
-        self.context.on_event(Progress(f"{choice}: {pins}" if pins else choice))
+        self.context.on_event(Info(f"{choice}: {pins}" if pins else choice))
 
     def _prove(
         self, environment: Environment, target: Target, intended: Mapping[str, Version], options: Sequence[str]
