@@ -30,8 +30,8 @@ from ..._system.advice import smartinstall_command
 from ..._system.cache import Cache
 from ..rewrite.project_digests import is_up_to_date
 from ..verify import verify_installations
+from .branch_choice import choose_or_refuse, python_of
 from .machines import entry_for
-from .own_branch import choose_or_refuse, python_of
 from .own_variants import identify_leads, own_variants
 from .team_request import read_project_request
 
