@@ -21,13 +21,16 @@ def main(environment: str, *requirements: str) -> int:
         plan = smartinstall.plan(requirements, python=environment)
         for package in plan.packages:
             print(f"{package.name} {package.version}: {package.reason}")
+        for warning in plan.warnings:
+            print(f"Warning: {warning}")
         if input(f"Download about {plan.download_size / 1e6:.0f} MB? [y/N] ").lower() != "y":
             return 1
         smartinstall.install(plan, on_event=show)
     except smartinstall.SmartinstallError as error:
         print(error)
-        for finding in smartinstall.doctor(environment).findings:
-            print(finding.message, finding.fix)
+        if isinstance(error, smartinstall.ProofError):  # it is installed, and does not work
+            for finding in smartinstall.doctor(environment).findings:
+                print(finding.message, finding.fix)
         return error.exit_code
     return 0
 

@@ -1,9 +1,13 @@
 """The API as an application uses it, with the real pip and uv."""
 
+import dataclasses
+import json
 import pickle
 import subprocess
 import sys
 import threading
+import venv as venvs
+from pathlib import Path
 
 import pytest
 from support import ROOT, host, world
@@ -11,6 +15,7 @@ from support.projects import project
 from support.wheels import Wheel
 
 import smartinstall
+from smartinstall._api import restart
 
 
 @pytest.fixture
@@ -57,6 +62,51 @@ def test_a_plan_that_no_longer_holds_changes_nothing(plan, hardware, venv):
     assert venv.installed() == {}
 
 
+def test_a_plan_holds_only_for_its_environment_its_requirements_and_its_files(plan, index, venv, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("r.txt").write_text("torch\n")
+    request = ["-i", f"{index.url}/simple", "--no-cache-dir", "-r", tmp_path / "r.txt"]
+    approved = smartinstall.plan(request, python="venv", mirrors={"pytorch": f"{index.url}/whl"})
+
+    venvs.create("elsewhere/venv", symlinks=not host.IS_WINDOWS)
+    monkeypatch.chdir("elsewhere")
+    with pytest.raises(smartinstall.NoBuildError, match="the environment, which is now"):
+        smartinstall.install(approved)
+    monkeypatch.chdir(tmp_path)
+
+    Path("r.txt").write_text("torch\nplain\n")
+    with pytest.raises(smartinstall.NoBuildError, match="have been edited"):
+        smartinstall.install(approved)
+    Path("r.txt").write_text("torch\n")
+
+    replaced = host.torch("2.15.0", "cpu")
+    replaced.files["torch/more.py"] = ""
+    index.publish("/whl/cpu", replaced)
+    with pytest.raises(smartinstall.NoBuildError, match="no longer holds for torch"):
+        smartinstall.install(approved)
+    assert venv.installed() == {}
+
+
+def test_a_plan_runs_no_installer_and_is_plain_data_with_no_password(plan, index, tmp_path):
+    address = f"{index.url}/simple".replace("//", "//user:secret@")
+    made = plan("--extra-index-url", address, "--report", tmp_path / "report.json", "torch", "private")
+    assert made.packages[0].name == "torch" and "No index has private" in made.warnings[-1]
+    assert "secret" not in json.dumps(dataclasses.asdict(made)) and not (tmp_path / "report.json").exists()
+
+
+def test_a_test_computation_that_hangs_can_be_cancelled(plan, monkeypatch):
+    monkeypatch.setenv("FAKE_TORCH", "hang")
+    output = []
+
+    def cancel(event):
+        output.extend([event.message] if event.kind == "output" else [])
+        if event.kind == "wait" and any("+ torch" in line for line in output):
+            raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        smartinstall.install(plan("torch", installer="uv"), on_event=cancel)
+
+
 @pytest.mark.parametrize("kind", ["step", "download", "wait"])
 def test_an_exception_from_the_callback_cancels(plan, index, venv, tmp_path, kind):
     index.add(Wheel("huge", "1.0", files={"huge/filler": bytes(21 * 10**6 if kind == "download" else 1)}))
@@ -79,6 +129,8 @@ def test_a_failure_holds_the_installers_output(index, venv, hardware):
         smartinstall.install(["-i", f"{index.url}/simple", "absent"], python=venv.path, on_event=lambda event: None)
     assert "No matching distribution found for absent" in failure.value.output
     assert "No matching distribution" in str(failure.value) and "above" not in str(failure.value)
+    copy = pickle.loads(pickle.dumps(failure.value))  # as from a worker process
+    assert (type(copy), str(copy), copy.output) == (type(failure.value), str(failure.value), failure.value.output)
 
 
 def test_the_command_lines_other_choices(plan, hardware, index):
@@ -106,10 +158,13 @@ def test_replacing_an_imported_package_asks_for_a_restart(index, venv, hardware,
     index.add(*(Wheel("loaded", version, files={"loaded/__init__.py": ""}) for version in ("1", "2")))
     choices = {"python": venv.path, "installer": "uv", "verify": False}
     monkeypatch.syspath_prepend(venv.site)
+    monkeypatch.setattr(restart, "_replaced", set())
     assert smartinstall.install(["-i", f"{index.url}/simple", "loaded==1"], **choices).warnings == ()
     monkeypatch.setitem(sys.modules, "loaded", object())
     with pytest.warns(RuntimeWarning, match="imported loaded.*restarted"):
         assert smartinstall.install(["-i", f"{index.url}/simple", "loaded==2"], **choices).warnings
+    with pytest.warns(RuntimeWarning, match="imported loaded"):  # as after a first try that failed later on
+        smartinstall.install(["-i", f"{index.url}/simple", "loaded==2"], **choices)
 
 
 def test_the_example_launcher(index, venv, monkeypatch):

@@ -1,10 +1,13 @@
 """Large wheels reach the real pip and uv as local files. Here a wheel of 100 kB counts as large."""
 
+import errno
 import os
 import random
 import shutil
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -25,7 +28,7 @@ def large(monkeypatch, index, hardware):
     """A torch and a cuDNN that are large, on a link that is slow."""
     for module in ("_backends.download_ahead", "_backends.expected_files", "_resolve.result"):
         monkeypatch.setattr(f"smartinstall.{module}.LARGE_FILE", 100_000)
-    monkeypatch.setattr("smartinstall._index.downloads._STRETCH", 10_000)
+    monkeypatch.setattr("smartinstall._index.downloads._BYTES_TO_TIME", 10_000)
     monkeypatch.setattr(download_ahead, "FAST_ENOUGH_FOR_UV", float("inf"))
     torch = host.torch("2.14.1", "cu126", world.OLD, with_runtime=True)
     torch.files["torch/filler"] = FILLER
@@ -99,6 +102,46 @@ def test_a_wrong_hash_installs_nothing(install, index, venv):
     assert (run.code, venv.installed()) == (1, {}) and "SHA-256" in run.err
 
 
+def list_with(index, wheel, fragment):
+    """Publish it on a page that gives some other hash than SHA-256, or none."""
+    index.publish("/files", wheel)
+    page = f'<a href="/files/{wheel.filename}{fragment}">{wheel.filename}</a>'.encode()
+    index.faults[f"^/simple/{wheel.name}/"] = lambda handler: handler.send(200, page, {"Content-Type": "text/html"})
+
+
+@pytest.mark.parametrize("is_right", [True, False])
+def test_an_indexs_other_hash_is_checked_as_pip_would(install, index, venv, is_right):
+    wheel = Wheel("big", "1.0", files={"big/filler": FILLER})
+    list_with(index, wheel, f"#sha512={wheel.sha512 if is_right else '0' * 128}")
+    run = install("--no-verify", "big")
+    assert (run.code, venv.installed()) == ((0, {"big": "1.0"}) if is_right else (1, {}))
+    assert ("SHA-512" in run.err, by_installer(index)) == (not is_right, [])
+
+
+def test_a_wheel_with_no_hash_is_kept_from_other_runs(install, index, venv):
+    """One that another run has fetched, perhaps from another index, may be a later release."""
+    store = WheelStore(Path(os.environ["SMARTINSTALL_CACHE_DIR"], "wheels-v1"))
+    other = Wheel("big", "2.0")
+    path = store.path_of(Link("", other.filename))
+    path.parent.mkdir(parents=True)
+    path.write_bytes(other.data)
+    list_with(index, Wheel("big", "1.0", files={"big/filler": FILLER}), "")
+    assert install("--no-verify", "big").code == 0
+    assert (venv.installed(), by_installer(index), stored()) == ({"big": "1.0"}, [], [])
+
+
+@both
+def test_a_file_with_hashes_has_nothing_downloaded_twice(install, index, venv, tmp_path, installer):
+    if installer == "uv":
+        skip_if_older("uv", "0.12.1", "takes a vendor's file only by its URL")
+    wheels = [each for each in index.files.values() if each.version in ("2.14.1+cu126", "9.2") or each.name == "triton"]
+    lines = (f"{each.name}=={each.version} --hash=sha256:{each.sha256}\n" for each in wheels)
+    (tmp_path / "r.txt").write_text("".join(lines))
+    run = install("--installer", installer, "--no-verify", "-r", "r.txt")
+    assert run.code == 0, run.err
+    assert (len(stored()), len(by_installer(index))) == ((2, 0) if installer == "pip" else (0, 2))
+
+
 def test_where_our_download_fails_the_installer_has_its_turn(install, index, venv):
     index.faults[r"cudnn.*\.whl$"] = lambda handler: (
         handler.headers.get("Range", "-0")[-2:] != "-0" and handler.send(403)
@@ -107,13 +150,44 @@ def test_where_our_download_fails_the_installer_has_its_turn(install, index, ven
     assert run.code == 0 and "The download is left to pip" in run.err
 
 
-@both
-def test_a_disk_that_is_too_small_is_refused_before_the_download(install, index, venv, monkeypatch, installer):
+@pytest.mark.parametrize(("installer", "free"), [("pip", 500), ("uv", 300)])
+def test_a_disk_that_is_too_small_is_refused_before_the_download(install, index, venv, monkeypatch, installer, free):
     usage = shutil.disk_usage(venv.path)
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=500_000))
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=free * 1000))
     run = install("--installer", installer, "torch")
     assert (run.code, venv.installed(), stored()) == (1, {}, [])
-    assert "500 kB is free" in run.err
+    assert f"{free} kB is free" in run.err
+
+
+def test_uv_does_its_own_download_where_only_our_copies_would_not_fit(install, venv, monkeypatch):
+    usage = shutil.disk_usage(venv.path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=500_000))
+    run = install("--installer", "uv", "--no-verify", "torch")
+    assert (run.code, stored()) == (0, []) and "uv downloads" in run.out
+
+
+def test_a_disk_that_fills_up_meanwhile_is_named(install, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr("smartinstall._index.downloads.Downloader._fill", full)
+    run = install("torch")
+    assert run.code == 1 and "cannot save the download in" in run.err and "SMARTINSTALL_CACHE_DIR" in run.err
+
+
+def test_a_run_waits_only_for_the_files_that_another_is_downloading(tmp_path):
+    store, waited = WheelStore(tmp_path), threading.Event()
+    one, other = (Link("", f"{name}-1-py3-none-any.whl") for name in ("one", "other"))
+
+    def download(link):
+        with store.downloading([link], waited.set):
+            pass
+
+    with ThreadPoolExecutor() as pool, store.downloading([one], waited.set):
+        pool.submit(download, other).result(10)
+        assert not waited.is_set()
+        pool.submit(download, one)
+        assert waited.wait(10)
 
 
 def test_the_cache_is_shown_healed_and_cleared(install, cli, venv):

@@ -43,8 +43,8 @@ def server(empty_index, monkeypatch):
 def fetch(server, tmp_path):
     sha256 = hashlib.sha256(server.file.data).hexdigest()
 
-    def run(on_progress=lambda done: None, sha256=sha256, login=""):
-        http = Http(IndexSettings(timeout=0.5), Credentials())
+    def run(on_progress=lambda done: None, sha256=sha256, login="", timeout=10):
+        http = Http(IndexSettings(timeout=timeout), Credentials())
         link = Link(f"{server.url}/files/{server.file.filename}".replace("//", f"//{login}"), "big.whl", sha256)
         downloader = Downloader(lambda: http)
         downloader.fetch({tmp_path / "big.whl": downloader.ask_about([link])[link]}, tmp_path / "scratch", on_progress)
@@ -114,8 +114,9 @@ def test_every_cut_is_taken_up_where_it_happened(server, fetch):
 
 
 def test_a_stalled_connection_is_replaced(server, fetch):
-    server.faults["whl"] = lambda handler: len(server.requests) == 3 and server.closing.wait(5) and False
-    assert fetch() == server.file.data
+    server.faults["whl"] = lambda handler: len(server.requests) == 3 and server.closing.wait(60) and False
+    start = time.monotonic()
+    assert fetch(timeout=0.5) == server.file.data and time.monotonic() - start < 30
 
 
 @pytest.mark.parametrize("how", ["ignores them", "refuses them", "answers only the first"])

@@ -39,8 +39,8 @@ def test_a_configured_driver_goes_with_its_machine():
     [
         ("format = 2", "needs a newer smartinstall"),
         ('offline = "perhaps"', "offline must be true or false"),
-        ("verify-timeout = 0", "must be a number of seconds"),
-        ('verify-timeout = "long"', "must be a number of seconds"),
+        ("verify-timeout = 0", "must be a whole number of seconds"),
+        ('verify-timeout = "long"', "must be a whole number of seconds"),
         ("colour = true", "no such option: colour"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from .._model.errors import SmartinstallError
 from .._model.text import listed, printable, size_in_words, without_credentials
 from .._system.process import capturing_output
 
+_QUIET_SECONDS = 0.45  # just under the half second after which a silent program is reported
 _LINES_KEPT = 2000
 _LINES_IN_MESSAGE = 20
 
@@ -23,7 +25,7 @@ class Event:
 
     step: work has begun. info: something was chosen or is done. warning: something that the user should read.
     download: `done` of `total` bytes have arrived. output: a line from the installer.
-    wait: the installer has been silent for half a second, and this is a chance to cancel.
+    wait: there has been no event for half a second, and this is a chance to cancel.
     """
 
     kind: Literal["step", "info", "warning", "download", "output", "wait"]
@@ -49,6 +51,7 @@ class Relay:
         self._on_event, self._thread = on_event, threading.current_thread()
         self._output: deque[str] = deque(maxlen=_LINES_KEPT)
         self._is_cancelled = False
+        self._last_sent = time.monotonic()
 
     def __call__(self, event: base.Event) -> None:
         if threading.current_thread() is not self._thread:
@@ -71,6 +74,7 @@ class Relay:
     def send(self, event: Event) -> None:
         if self._on_event is None or self._is_cancelled:
             return
+        self._last_sent = time.monotonic()
         try:
             self._on_event(Event(event.kind, _safe(event.message), event.done, event.total))
         except Exception as error:
@@ -79,7 +83,8 @@ class Relay:
 
     def _on_output(self, line: str | None) -> None:
         if line is None:
-            self.send(Event("wait", "The installer is working"))
+            if time.monotonic() - self._last_sent >= _QUIET_SECONDS:
+                self.send(Event("wait", "Still working"))
             return
         self._output.append(_safe(line))
         if self._on_event:

@@ -13,12 +13,12 @@ from .._machine.detect import detect as detect_machine
 from .._machine.model import Machine
 from .._model.errors import UsageError
 from .._operations import install as operation
-from .._operations.plan import Origin, Plan, describe, with_sizes
+from .._operations.plan import Plan, describe, with_origin, with_sizes
 from .._system.cache import Cache
 from .._system.settings import Settings, load_settings
 from .events import Event, Relay
 from .reports import Finding, Report
-from .restart import ImportedPackages
+from .restart import ImportedPackages, restart_warnings
 
 StrPath = str | os.PathLike[str]
 OnEvent = Callable[[Event], object]
@@ -57,10 +57,13 @@ def plan(
         relax=relax,
         as_of=as_of,
     )
-    origin, relay = Origin(settings, _as_arguments(requirements)), Relay(on_event)
+    arguments, relay = _as_arguments(requirements), Relay(on_event)
     with relay.running():
-        steps = operation.install(Context.load(replace(settings, dry_run=True), relay), origin.arguments)
-        return replace(with_sizes(describe(steps), steps), _origin=origin)
+        context = replace(Context.load(replace(settings, dry_run=True), relay), only_plans=True)
+        steps = operation.install(context, arguments)
+        made = with_sizes(describe(steps), steps)
+    not_found = [line for step in steps for line in step.resolution.not_found_warnings]
+    return with_origin(replace(made, warnings=(*made.warnings, *not_found)), settings, arguments, steps[0])
 
 
 def install(
@@ -101,13 +104,16 @@ def install(
     elif requirements._origin is None:
         raise UsageError("only a Plan that plan() returned can be installed")
     else:
-        settings, arguments = requirements._origin
+        settings, arguments = requirements._origin.settings, requirements._origin.arguments
     if verify is not None:
         settings = replace(settings, no_verify=not verify)
     relay, imported = Relay(on_event), ImportedPackages()
     with relay.running():
-        result = describe(operation.install(Context.load(settings, relay), arguments, approved=approved))
-        restart = imported.restart_warnings()
+        try:
+            result = describe(operation.install(Context.load(settings, relay), arguments, approved=approved))
+        finally:
+            imported.note_replacements()
+        restart = restart_warnings()
         for line in restart:
             relay.send(Event("warning", line))
             if on_event is None:
@@ -144,7 +150,7 @@ def doctor(
 def _as_arguments(requirements: Sequence[str]) -> tuple[str, ...]:
     if isinstance(requirements, str):
         raise UsageError("requirements must be a list of strings, not one string")
-    return tuple(requirements)
+    return tuple(map(os.fspath, requirements))
 
 
 def _settings(

@@ -8,6 +8,15 @@ from .._environment.distributions import Distribution, find_distributions
 from .._model.text import listed
 from .._system.cache import stamp
 
+# For the life of the process, as an install that fails may have replaced them too, and its retry changes nothing.
+_replaced: set[str] = set()
+
+
+def restart_warnings() -> list[str]:
+    if not _replaced:
+        return []
+    return [f"This process had imported {listed(sorted(_replaced))}, and keeps the old code until it is restarted"]
+
 
 class ImportedPackages:
     """Made before the install."""
@@ -16,12 +25,9 @@ class ImportedPackages:
         self._modules = {name.partition(".")[0] for name in list(sys.modules)}
         self._before = {name: _identity(each) for name, each in _visible().items()}
 
-    def restart_warnings(self) -> list[str]:
+    def note_replacements(self) -> None:
         changed = (each for name, each in _visible().items() if self._before.get(name) != _identity(each))
-        names = [each.name for each in changed if self._was_imported(each)]
-        if not names:
-            return []
-        return [f"This process had imported {listed(names)}, and keeps the old code until it is restarted"]
+        _replaced.update(each.name for each in changed if self._was_imported(each))
 
     def _was_imported(self, distribution: Distribution) -> bool:
         """A namespace such as `google` does not count, as it has no code of its own."""

@@ -1,8 +1,8 @@
 """Write a resolution as the arguments of `pip install`: the user's own, with the builds named exactly."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from html import escape
 from pathlib import Path
@@ -13,6 +13,7 @@ from .._formats.pylock import LockFile
 from .._formats.request import RequestItem
 from .._formats.requirements_file import RequirementsFile, option_text
 from .._index.credentials import Credentials
+from .._model.releases import Link
 from .._model.text import without_credentials
 from .._model.urls import as_url
 from .._resolve.resolution import Pin, Resolution, SourcePackage
@@ -29,7 +30,8 @@ class InstallArguments:
     credentials: Credentials | None  # with None the files hold no secret, so the folder need not be private
     # uv's cache knows a wheel by the page that listed it, so for uv each gets a page here, which stays the same.
     lasting_folder: Path | None = None
-    downloaded: Sequence[Path] = ()  # wheels that the installer is to take in place of their indexes' copies
+    # The wheels that the installer is to take in place of their indexes' copies, by their paths.
+    downloaded: Mapping[Path, Link] = field(default_factory=dict)
 
     def for_request(self) -> list[str]:
         """The arguments of the main install."""
@@ -163,8 +165,14 @@ class InstallArguments:
                 pages.append(replace(self, folder=self.lasting_folder or self.folder)._page({url: links[url]}))
                 del links[url]
         pages += [self._page(links)] if links else []
-        places = dict.fromkeys([*pages, *(path.parent for path in self.downloaded)])
-        return [f"--find-links={place.as_uri()}" for place in places]
+        return [f"--find-links={place.as_uri()}" for place in dict.fromkeys([*pages, *self._downloaded_places()])]
+
+    def _downloaded_places(self) -> list[Path]:
+        """With hashes, pip prefers a link that shows an allowed one. Otherwise folders do, which every uv can read."""
+        if not self.resolution.request.hashed or not self.downloaded:
+            return [path.parent for path in self.downloaded]
+        fragments = {path: f"sha256={link.sha256}" if link.sha256 else "" for path, link in self.downloaded.items()}
+        return [self._page({f"{path.as_uri()}#{fragment}": path.name for path, fragment in fragments.items()})]
 
     def _page(self, links: Mapping[str, str]) -> Path:
         anchors = (f'<a href="{escape(url)}">{escape(filename)}</a><br>' for url, filename in links.items())

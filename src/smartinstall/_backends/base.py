@@ -76,6 +76,10 @@ class Started(NamedTuple):
     activity: str
 
 
+class Ended(NamedTuple):
+    """That work is over, and there is nothing to say of it."""
+
+
 class Resolved(NamedTuple):
     """The builds are chosen, and are installed next unless this is a dry run."""
 
@@ -114,7 +118,7 @@ class Finished(NamedTuple):
     steps: Sequence[Resolved]  # one for each installer that got as far as a plan
 
 
-Event = Started | Resolved | Planned | Info | Caution | Downloading | Finished
+Event = Started | Ended | Resolved | Planned | Info | Caution | Downloading | Finished
 
 
 @contextmanager
@@ -145,6 +149,7 @@ class Context:
     invocation: tuple[str, ...] = ()  # the command line after `smartinstall`, without the settings, for advice
     target: Target | None = None  # the machine, where the caller has settled that in place of the settings
     approved_releases: tuple[str, ...] = ()  # as `torch==2.7.1`, where a plan is carried out that a user has seen
+    only_plans: bool = False  # less than a dry run: the installer is not run, nor its failure foretold by an error
     planners: SharedPlanners | None = None
 
     @classmethod

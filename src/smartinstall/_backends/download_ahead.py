@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -20,10 +19,10 @@ from .._model.errors import IndexFailure
 from .._model.releases import LARGE_FILE, Link
 from .._model.text import size_in_words
 from .._resolve.resolution import Resolution
-from .._system.disk import exclusively, require_space
+from .._system.disk import NoSpace, free_space, require_space
 from .._system.threads import ComputeOnce, Prefetcher
 from .arguments import InstallArguments
-from .base import Caution, Info, Started
+from .base import Caution, Ended, Info, Started
 from .expected_files import expected_wheels, may_be_large, unpacked_size
 from .fetching import fetch_files
 
@@ -37,16 +36,19 @@ FAST_ENOUGH_FOR_UV = 50 * 10**6
 @contextmanager
 def downloaded_ahead(
     backend: WheelBackend, resolution: Resolution, arguments: InstallArguments
-) -> Iterator[list[Path]]:
-    """Gives the wheels, which stay until the end of the block. A disk that is too small is an error beforehand."""
+) -> Iterator[dict[Path, Link]]:
+    """Gives the wheels by their paths, where they stay until the end of the block.
+
+    A disk that is too small is an error beforehand.
+    """
     if resolution.satisfied and not backend.options.with_effect(Effect.OVERWRITES):
-        yield []
+        yield {}
         return
-    with ExitStack() as kept:
+    with ExitStack() as cleanup:
         with backend.open_planner() as planner:
             links = {} if planner.client.offline else expected_wheels(backend, resolution, planner.repository)
             links = {name: link for name, link in links.items() if may_be_large(link)}
-            paths = _Download(backend, resolution, arguments, planner.client, kept).run(links) if links else []
+            paths = _Download(backend, resolution, arguments, planner.client, cleanup).run(links) if links else {}
         yield paths
 
 
@@ -56,38 +58,44 @@ class _Download:
     resolution: Resolution
     arguments: InstallArguments
     client: IndexClient
-    kept: ExitStack  # what has to last until the installer is done
+    cleanup: ExitStack  # closed when the installer is done
 
-    def run(self, links: Mapping[str, Link]) -> list[Path]:
-        context = self.backend.context
+    def run(self, links: Mapping[str, Link]) -> dict[Path, Link]:
+        context, installer = self.backend.context, self.backend.name
         context.on_event(Started("Looking at what has to be downloaded"))
         stored = self._stored(links)
+        at_hand = {path: links[name]._replace(size=path.stat().st_size) for name, path in stored.items()}
         try:
             missing = self._large({name: link for name, link in links.items() if name not in stored})
             ours, theirs = self._divide(missing)
-            unpacking = [
-                *ours,
-                *theirs,
-                *(links[name]._replace(size=path.stat().st_size) for name, path in stored.items()),
-            ]
-            destination, left = self.backend.installer.own_folders[0].absolute(), sum(link.size for link in theirs)
-            needs = [(destination, unpacked_size(unpacking, destination, self.client))]
-            if self.backend.name == "pip":  # uv unpacks what arrives at once
-                needs.append((Path(tempfile.gettempdir()), left))
+            destination = self.backend.installer.own_folders[0].absolute()
+            unpacked = destination, unpacked_size([*ours, *theirs, *at_hand.values()], destination, self.client)
+            if ours:
+                try:
+                    at_hand |= self._fetch(ours, self._needs(unpacked, theirs))
+                except NoSpace:  # uv keeps no copy of a wheel, so there may yet be room for its way
+                    if installer != "uv":
+                        raise
+                    ours, theirs = [], [*ours, *theirs]
             if not ours:
-                require_space(needs)
-            fetched = self._fetch(ours, needs) if ours else []
+                require_space(self._needs(unpacked, theirs))
         except IndexFailure as failure:
             # The installer may get through where we do not, as with a login that only it knows.
-            context.on_event(Caution(f"The download is left to {self.backend.name}: {failure}"))
-            return list(stored.values())
-        if left:
-            context.on_event(Info(f"{self.backend.name} downloads {size_in_words(left)} of large wheels"))
-        return [*stored.values(), *fetched]
+            context.on_event(Caution(f"The download is left to {installer}: {failure}"))
+            return at_hand
+        left = size_in_words(sum(link.size for link in theirs))
+        context.on_event(Info(f"{installer} downloads {left} of large wheels") if theirs else Ended())
+        return at_hand
+
+    def _needs(self, unpacked: tuple[Path, int], theirs: Sequence[Link]) -> list[tuple[Path, int]]:
+        """The room that the installer takes, by folder."""
+        if self.backend.name == "uv":  # it unpacks what arrives at once
+            return [unpacked]
+        return [unpacked, (Path(tempfile.gettempdir()), sum(link.size for link in theirs))]
 
     def _stored(self, links: Mapping[str, Link]) -> dict[str, Path]:
         exists = (self.backend.context.settings.cache_folder() / wheel_store.FOLDER).is_dir()
-        store = self._lasting_store if exists else None
+        store = self._store_in_cache if exists else None
         usable = {name: link for name, link in links.items() if self._can_hand_over(name)}
         return {name: store.path_of(link) for name, link in usable.items() if store and store.has(link)}
 
@@ -108,22 +116,23 @@ class _Download:
             for name in largest_first:
                 ahead.submit(has, name)
             largest = next((name for name in largest_first if self._can_hand_over(name) and not has(name)), None)
-            is_quicker = largest is not None and self._is_quicker(links[largest], among=len(links))
+            is_quicker = largest is not None and self._is_quicker(links[largest], file_count=len(links))
             missing = [name for name in links if not has(name)]
         ours = [name for name in missing if is_quicker and self._can_hand_over(name)]
         return [links[name] for name in ours], [links[name] for name in missing if name not in ours]
 
-    def _is_quicker(self, largest: Link, *, among: int) -> bool:
+    def _is_quicker(self, largest: Link, *, file_count: int) -> bool:
         downloader = self.client.downloader()
         if self.backend.name == "uv":
             return downloader.needs_more_connections(largest, FAST_ENOUGH_FOR_UV)
-        return among > 1 or downloader.ask_about([largest])[largest].has_ranges  # pip fetches one file at a time
+        return file_count > 1 or downloader.ask_about([largest])[largest].has_ranges  # pip fetches one file at a time
 
     def _can_hand_over(self, name: str) -> bool:
         """Whether the installer would take a local file, with the same result."""
         backend, options = self.backend, self.backend.options
         if (
             backend.request.has_lock
+            or (backend.request.hashed and backend.name == "uv")  # it prefers a link that shows the hash
             or options.with_effect(Effect.REPORTS)
             or options.with_effect(Effect.HIDES_VENDOR_FILES)
         ):
@@ -132,10 +141,10 @@ class _Download:
         return name not in backend.rules.indexes and not (pin and self.arguments.by_url(pin))
 
     @cached_property
-    def _lasting_store(self) -> WheelStore | None:
+    def _store_in_cache(self) -> WheelStore | None:
         """None if nothing is to be kept, or the cache cannot be written."""
         settings = self.backend.context.settings
-        if self.backend.options.no_cache or not settings.cache_limit:
+        if self.backend.options.no_cache:
             return None
         store = WheelStore(settings.cache_folder() / wheel_store.FOLDER)
 
@@ -143,19 +152,21 @@ class _Download:
             with suppress(OSError):
                 store.trim(settings.cache_limit * 10**9)
 
-        self.kept.callback(trim)
+        self.cleanup.callback(trim)
+        if not settings.cache_limit:
+            return None
         try:
-            self.kept.enter_context(store.in_use())
+            self.cleanup.enter_context(store.in_use())
         except OSError:
             return None
         return store
 
-    def _fetch(self, links: Sequence[Link], needs: Sequence[tuple[Path, int]]) -> list[Path]:
-        context, store = self.backend.context, self._lasting_store
+    def _fetch(self, links: Sequence[Link], needs: Sequence[tuple[Path, int]]) -> dict[Path, Link]:
+        context, store = self.backend.context, self._store_in_cache
         # On a cluster, the home folder is often the smallest disk.
-        if store is None or shutil.disk_usage(store.folder).free < sum(link.size for link in links):
-            store = WheelStore(Path(self.kept.enter_context(tempfile.TemporaryDirectory(prefix="smartinstall-"))))
-        with exclusively(store.scratch, lambda: context.on_event(Started("Waiting for another run's download"))):
+        if store is None or free_space(store.folder) < sum(link.size for link in links):
+            store = WheelStore(Path(self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="smartinstall-"))))
+        with store.downloading(links, lambda: context.on_event(Started("Waiting for another run's download"))):
             missing = {store.path_of(link): link for link in links if not store.has(link)}
             fetch_files(context, self.client.downloader(), missing, store.scratch, needs)
-        return list(map(store.path_of, links))
+        return {store.path_of(link): link for link in links}

@@ -5,7 +5,6 @@ A wrong guess costs only a download: the installer still resolves for itself, an
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +19,7 @@ from .._index.repository import IndexRepository
 from .._model.errors import IndexFailure
 from .._model.releases import LARGE_FILE, Link, python_allowed, wheel_tag
 from .._resolve.resolution import Resolution
+from .._system.disk import free_space
 
 if TYPE_CHECKING:
     from .wheels import WheelBackend
@@ -31,7 +31,7 @@ def expected_wheels(backend: WheelBackend, resolution: Resolution, repository: I
     """By package: the builds, their libraries, and the other packages that the plan has looked at."""
     options, tags = backend.options, WheelTags(backend.target.machine)
     links = {pin.name: pin.link for pin in resolution.pins if not pin.installed or options.reinstalls(pin.name)}
-    others = {name: each for name, each in resolution.arriving.items() if name not in links}
+    others = {name: each for name, each in resolution.maybe_large.items() if name not in links}
     for name in others:
         repository.prefetch(repository.releases, name)
     for name, allowed in others.items():
@@ -66,8 +66,7 @@ def may_be_large(link: Link) -> bool:
 def unpacked_size(links: Iterable[Link], folder: Path, client: IndexClient) -> int:
     """What the wheels take once they are installed in `folder`. Where that is sure to fit, their own size will do."""
     sizes = {link: link.size for link in links}
-    nearest = next(each for each in (folder, *folder.parents) if each.exists())
-    if sum(sizes.values()) * _MOST_GROWTH < shutil.disk_usage(nearest).free:
+    if sum(sizes.values()) * _MOST_GROWTH < free_space(folder):
         return sum(sizes.values())
     return sum(client.unpacked_size(link) or size for link, size in sizes.items())
 

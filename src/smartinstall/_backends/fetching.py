@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .._model.errors import SmartinstallError
 from .._model.releases import Link
 from .._model.text import size_in_words
-from .._system.disk import require_space
+from .._system.disk import OTHER_DISK, require_space
 from .base import Context, Downloading, Info, Started
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ def fetch_files(
 ) -> dict[Path, str]:
     """Put each file at its path, and return their SHA-256. Unfinished ones stay in `scratch`, for the next run.
 
-    `other_needs` are the folders that will have to hold so many bytes afterwards.
+    `other_needs` are the folders that the files go on into, each with the bytes that it will have to hold.
     """
     from .._index.downloads import partial_file_for
 
@@ -37,4 +38,8 @@ def fetch_files(
     amount = size_in_words(total) if all(file.size for file in files.values()) else f"at least {size_in_words(total)}"
     line = f"Downloading {amount} in {len(files)} {'files' if len(files) > 1 else 'file'}"
     context.on_event(Info(f"{line}, of which {size_in_words(earlier)} is here already" if earlier else line))
-    return downloader.fetch(files, scratch, lambda done: context.on_event(Downloading(done, total)))
+    try:
+        return downloader.fetch(files, scratch, lambda done: context.on_event(Downloading(done, total)))
+    except OSError as error:
+        message = f"cannot save the download in {scratch}: {error.strerror or error}"
+        raise SmartinstallError(message, [OTHER_DISK]) from None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, redirect_stdout
 from pathlib import Path
 
-from .._backends.base import Backend, Caution, Downloading, Event, Info, Planned, Resolved, Started
+from .._backends.base import Backend, Caution, Downloading, Event, Finished, Info, Planned, Resolved, Started
 from .._model.errors import NoBuildError
 from .._model.text import listed
 from .._model.variant import CPU, Variant
@@ -67,7 +67,7 @@ class Reporter:
             if event.backend.dry_run:
                 for line in event.resolution.redaction_warnings:
                     output.warning(line)
-        elif as_json:
+        elif isinstance(event, Finished) and as_json:
             _show_json(event.steps, explain=self._settings.explain)
 
     def _show_download(self, event: Downloading) -> None:

@@ -11,6 +11,7 @@ from typing import TypeVar
 from .._model.errors import IndexFailure, SmartinstallError
 from .._model.releases import Link
 from .._model.urls import local_path
+from .._system.process import still_waiting
 from .host_queues import HostQueues, Stopped
 from .http import TRANSIENT_STATUSES, Broken, Http, Stream
 from .partial_file import PartialFile, Piece, RemoteFile, hash_of
@@ -19,13 +20,15 @@ from .ranges import parse_content_range
 _T = TypeVar("_T")
 _TRIES = 5  # in a row, with nothing gained
 _FIRST_PAUSE_SECONDS = 0.2
-_SAMPLE_SECONDS, _STRETCH = 1, 5 * 10**6
+_SAMPLE_SECONDS = 1
+_BYTES_TO_TIME = 5 * 10**6  # a sample is timed in up to four parts of this size
 
 
 class WrongHash(SmartinstallError):
-    def __init__(self, link: Link, found: str) -> None:
-        hints = [f"Expected {link.sha256}", f"Got      {found}", "It was changed or damaged, and has been deleted."]
-        super().__init__(f"{link.filename} does not have the SHA-256 that it should", hints)
+    def __init__(self, filename: str, algorithm: str, expected: str, found: str) -> None:
+        name = algorithm.upper().replace("SHA", "SHA-")
+        hints = [f"Expected {expected}", f"Got      {found}", "It was changed or damaged, and has been deleted."]
+        super().__init__(f"{filename} does not have the {name} that it should", hints)
 
 
 class _StartAgain(IndexFailure):
@@ -41,16 +44,18 @@ class Downloader:
 
     def __init__(self, http: Callable[[], Http]) -> None:
         self._http, self._queues = http, HostQueues()
+        self._described: dict[Link, RemoteFile] = {}
 
     def ask_about(self, links: Iterable[Link]) -> dict[Link, RemoteFile]:
         """Each file's size, at the cost of a request for its first byte."""
-        found = dict.fromkeys(links, RemoteFile(Link("", ""), None))
+        links = list(links)
 
         def ask(link: Link) -> None:
-            found[link] = self._describe(link)
+            self._described[link] = self._describe(link)
 
-        self._queues.run(((link.url, partial(ask, link)) for link in found), lambda: None)
-        return found
+        new = dict.fromkeys(link for link in links if link not in self._described)
+        self._queues.run(((link.url, partial(ask, link)) for link in new), still_waiting)
+        return {link: self._described[link] for link in links}
 
     def _describe(self, link: Link) -> RemoteFile:
         if path := local_path(link.url):
@@ -71,17 +76,19 @@ class Downloader:
         """Whether its server has ranges, and one connection to it does not reach `rate` bytes a second in a sample."""
 
         def sample(answer: Stream) -> bool:
-            start = stretch_start = time.monotonic()
+            start = part_start = time.monotonic()
             received = 0
             while answer.status == 206 and time.monotonic() - start < _SAMPLE_SECONDS and (block := answer.read()):
                 received += len(block)
-                if received >= _STRETCH:  # each is judged alone, as a connection starts slowly
-                    if received >= rate * (time.monotonic() - stretch_start):
+                if received >= _BYTES_TO_TIME:  # each is judged alone, as a connection starts slowly
+                    if received >= rate * (time.monotonic() - part_start):
                         return False
-                    stretch_start, received = time.monotonic(), 0
+                    part_start, received = time.monotonic(), 0
             return answer.status == 206
 
-        return self._request(link.url, lambda: f"0-{min(4 * _STRETCH, link.size or 4 * _STRETCH) - 1}", sample)
+        return self._request(
+            link.url, lambda: f"0-{min(4 * _BYTES_TO_TIME, link.size or 4 * _BYTES_TO_TIME) - 1}", sample
+        )
 
     def fetch(
         self, files: Mapping[Path, RemoteFile], scratch: Path, on_progress: Callable[[int], object]
@@ -222,14 +229,19 @@ def _check_answer(answer: Stream, file: PartialFile, piece: Piece) -> None:
 
 
 def _finish(file: PartialFile, destination: Path) -> str:
-    link, found = file.remote.link, hash_of(file.path)
-    if link.sha256 and found != link.sha256.lower():
+    """Check it against the hash that its index gives, if any. Returns its SHA-256."""
+    link, sha256 = file.remote.link, hash_of(file.path)
+    algorithm, expected, found = "sha256", link.sha256.lower(), sha256
+    if link.other_hash and not expected:
+        algorithm, _, expected = link.other_hash.partition("=")
+        found = hash_of(file.path, algorithm)
+    if expected and found != expected:
         if file.is_resumed:  # a crash may have cost what an earlier run took for written
             raise _StartAgain(file, "its hash is wrong")
         file.discard()
-        raise WrongHash(link, found)
+        raise WrongHash(link.filename, algorithm, expected, found)
     file.move_to(destination)
-    return found
+    return sha256
 
 
 def _validator(answer: Stream) -> str:

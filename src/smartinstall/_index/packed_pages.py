@@ -35,7 +35,7 @@ def unpack_page(data: Any, address: str) -> Page | None:
     for fields in links:
         if fields[0].startswith("/"):
             fields[0] = start + fields[0]
-    return Page(list(map(Link._make, links)), folders)
+    return Page([Link(*fields) for fields in links], folders)
 
 
 def holds_secrets(page: PackedPage | None) -> bool:

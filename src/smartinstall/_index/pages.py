@@ -18,6 +18,7 @@ _COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.S)
 _ELEMENT = re.compile(r"""<(a|base)\s((?:[^<>"']|"[^"]{0,4096}"|'[^']{0,4096}'){0,512})>""", re.I)
 _ATTRIBUTE = re.compile(r"""([\w-]+)(?:\s*=\s*(?:"([^"]*)"|'([^']*)'|(\S+)))?""")
 _SHA256 = re.compile(r"(?:^|&)sha256=([0-9a-fA-F]{64})(?:&|$)")
+_OTHER_HASH = re.compile(r"(?:^|&)((?:sha512|sha384|sha224|sha1|md5)=[0-9a-fA-F]{32,128})(?:&|$)")  # those pip checks
 _FILENAME = re.compile(r"[A-Za-z0-9][\w.+!-]{0,250}\.(?:whl|tar\.gz|zip|tar\.bz2|tar\.xz|tgz)", re.A)
 _UNSAFE_IN_URL = re.compile(r"""[^\x21-\x7e]|["'<>\\^`{|};$]""")
 _LOGIN = re.compile(r"<(?:form|input)\b|http-equiv=.?refresh|\b(?:log|sign)[ -]?(?:in|on)\b", re.I)
@@ -94,6 +95,7 @@ def _from_html(text: str, url: str) -> Page:
                 yanked="data-yanked" in attributes,
                 has_metadata=metadata != "false",
                 uploaded=_upload_time(attributes.get("data-upload-time")),
+                other_hash=_other_hash(fragment),
             )
             page.links.append(link)
         elif path := _HOST.sub("", href):
@@ -118,14 +120,16 @@ def _link_from_json(entry: dict[str, Any], base: str) -> Link | None:
     file = _url_and_filename(base, entry["url"].partition("#")[0], is_local=False)
     if not file:
         return None
+    hashes = "&".join(f"{algorithm}={digest}" for algorithm, digest in entry.get("hashes", {}).items())
     return Link(
         *file,
-        sha256=_sha256(f"sha256={entry.get('hashes', {}).get('sha256')}"),
+        sha256=_sha256(hashes),
         requires_python=str(entry.get("requires-python") or ""),
         yanked=bool(entry.get("yanked")),
         has_metadata=bool(entry.get("core-metadata", entry.get("dist-info-metadata"))),
         uploaded=_upload_time(entry.get("upload-time")),
         size=size if isinstance(size := entry.get("size"), int) and size > 0 else 0,
+        other_hash=_other_hash(hashes),
     )
 
 
@@ -135,6 +139,11 @@ def _upload_time(value: object) -> str:
 
 def _sha256(fragment: str) -> str:
     found = _SHA256.search(fragment)
+    return found[1].lower() if found else ""
+
+
+def _other_hash(fragment: str) -> str:
+    found = None if "sha256=" in fragment else _OTHER_HASH.search(fragment)
     return found[1].lower() if found else ""
 
 

@@ -23,6 +23,14 @@ class SmartinstallError(Exception):
     def __str__(self) -> str:
         return "\n".join((self.message, *self.hints))
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that it can leave a worker process, whatever arguments a subclass takes."""
+        return _without_init, (type(self), *self.args), self.__dict__
+
+
+def _without_init(kind: type[Exception], *arguments: object) -> Exception:
+    return kind.__new__(kind, *arguments)
+
 
 class UsageError(SmartinstallError):
     """Wrong usage or unreadable input."""

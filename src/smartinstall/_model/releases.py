@@ -23,6 +23,7 @@ class Link(NamedTuple):
     has_metadata: bool = False  # PEP 658
     uploaded: str = ""  # in UTC, as 2024-01-31T12:00:00, if the index says (PEP 700)
     size: int = 0  # in bytes, if the index says
+    other_hash: str = ""  # as `sha512=...`, where the index gives no SHA-256
 
     @property
     def is_local(self) -> bool:

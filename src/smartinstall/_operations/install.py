@@ -117,19 +117,17 @@ def _in_working_folder(context: Context, arguments: Sequence[str]) -> Iterator[S
 
 def _as_approved(step: Resolved, approved: Plan) -> Resolved:
     """The indexes or the environment may have changed since the user saw the plan."""
-    from .plan import builds_in, describe
+    from .plan import departures
 
-    def differences(step: Resolved) -> list[str]:
-        wanted, found = builds_in(approved), builds_in(describe([step]))
-        names = found.keys() if step.resolution.conda else {*found, *wanted}  # conda's is only the first step
-        return sorted(name for name in names if wanted.get(name) != found.get(name))
-
-    if differences(step) and isinstance(step.backend, WheelBackend):
+    if isinstance(step.backend, WheelBackend):
+        # The limits also hold if the builds are chosen again, as after the installer has met a conflict.
         releases = tuple(f"{each.name}=={each.version.partition('+')[0]}" for each in approved.packages)
         held = replace(step.backend, context=replace(step.backend.context, approved_releases=releases))
-        with suppress(NoBuildError):
-            step = Resolved(held, held.resolve())
-    if names := differences(step):
+        step = Resolved(held, step.resolution)
+        if departures(step, approved):
+            with suppress(NoBuildError):
+                step = Resolved(held, held.resolve())
+    if names := departures(step, approved):
         raise NoBuildError(f"the plan no longer holds for {listed(names)}", ["Make a new plan, and show it again."])
     return step
 
@@ -141,7 +139,7 @@ def _carry_out(context: Context, backend: Backend, approved: Plan | None) -> lis
         first = _as_approved(first, approved)
         backend = first.backend
     preview = backend.preview_next(first.resolution)
-    if backend.dry_run:
+    if backend.dry_run and not context.only_plans:
         for step in (first, preview):
             if isinstance(step, Resolved):
                 step.backend.finish_dry_run(step.resolution)

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import reduce
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
 
 from .._backends.base import Backend, Resolved
 from .._machine.model import Machine
@@ -34,6 +35,8 @@ class Origin(NamedTuple):
 
     settings: Settings
     arguments: tuple[str, ...]
+    destination: Path | None  # the folder that it would change
+    lines: tuple[str, ...]  # its requirements and constraints, those in files too
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +54,8 @@ class Plan:
     changes: tuple[dict[str, Any], ...] = field(default=(), hash=False)  # those that --relax made
     unchecked: tuple[str, ...] = ()  # other packages that may have GPU code, which was not read
     download_size: int = field(default=0, compare=False)  # in bytes: the builds, their libraries and other large wheels
-    _origin: Origin | None = field(default=None, compare=False, repr=False)
+    # No field, as asdict() would then show the passwords among its arguments.
+    _origin: ClassVar[Origin | None] = None
 
     def including(self, other: "Plan") -> "Plan":
         """conda's plan, with the packages of the one for its `pip:` lists."""
@@ -151,6 +155,32 @@ def with_sizes(plan: Plan, steps: Iterable[Resolved]) -> Plan:
     return replace(plan, packages=packages, download_size=sum(sizes.values()))
 
 
-def builds_in(plan: Plan) -> dict[str, tuple[object, ...]]:
-    """What a user approves of in a plan."""
-    return {each.name: (each.version, each.variant, each.extras) for each in plan.packages}
+def with_origin(plan: Plan, settings: Settings, arguments: tuple[str, ...], step: Resolved) -> Plan:
+    """One that `install` takes."""
+    plan = replace(plan)
+    object.__setattr__(plan, "_origin", Origin(settings, arguments, *_request_of(step)))
+    return plan
+
+
+def _request_of(step: Resolved) -> tuple[Path | None, tuple[str, ...]]:
+    destination = step.backend.destination(step.resolution)
+    return destination and destination.absolute(), tuple(each.text for each in step.resolution.request.requirements)
+
+
+def departures(step: Resolved, approved: Plan) -> list[str]:
+    """What is not as it was when the user saw the plan: names of builds, or the request or its environment."""
+    assert approved._origin is not None
+    destination, lines = _request_of(step)
+    if approved._origin.destination and destination != approved._origin.destination:
+        return [f"the environment, which is now {destination}"]
+    if lines != approved._origin.lines:
+        return ["the requirements, which have been edited"]
+    wanted, found = ({each.name: each for each in plan.packages} for plan in (approved, describe([step])))
+    names = found.keys() if step.resolution.conda else {*found, *wanted}  # conda's is only the first step
+    return sorted(name for name in names if not _is_same_build(wanted.get(name), found.get(name)))
+
+
+def _is_same_build(one: Package | None, other: Package | None) -> bool:
+    if one is None or other is None or (one.sha256 and other.sha256 and one.sha256 != other.sha256):
+        return False
+    return (one.version, one.variant, one.extras) == (other.version, other.variant, other.extras)

@@ -130,7 +130,7 @@ class Resolution:
     on_cpu: tuple[str, ...] = ()  # the frameworks that --relax put on the CPU
     replacements: Mapping[InstallRequirement, Change] = field(default_factory=dict)  # for lines that are no builds
     required: frozenset[str] = frozenset()  # the names of the other packages in the graph
-    arriving: Mapping[str, SpecifierSet] = field(default_factory=dict)  # of those, what may be large and is missing
+    maybe_large: Mapping[str, SpecifierSet] = field(default_factory=dict)  # of those, and not installed
     in_doubt: bool = False  # some of those conflict, or have no file for the target
     graph: Mapping[str, Version] | None = None  # their versions, once uv has completed the graph
     limits: Mapping[str, Version] = field(default_factory=dict)  # those of them that the installer is held to

@@ -112,7 +112,7 @@ def make_resolution(state: ResolverState, solution: Solution, add_ons: AddOnChec
         pinned={line: build_pins[name] for line, name in user.catalog_packages.items() if name in build_pins},
         dropped=dropped,
         required=frozenset(solution.packages).difference(by_url).union(add_on_results.libraries_in_use(add_ons)),
-        arriving=dict(_arriving(inputs, solution)),
+        maybe_large=dict(_maybe_large(inputs, solution)),
         stand_ins=tuple(stand_ins),
         not_found=tuple(str(each.written) for each in unmet if each.is_user_requested),
         has_gaps=bool(unmet),
@@ -123,7 +123,7 @@ def make_resolution(state: ResolverState, solution: Solution, add_ons: AddOnChec
     )
 
 
-def _arriving(inputs: ResolverInput, solution: Solution) -> Iterator[tuple[str, SpecifierSet]]:
+def _maybe_large(inputs: ResolverInput, solution: Solution) -> Iterator[tuple[str, SpecifierSet]]:
     """The packages from an index that are worth a look at their size, each with the releases that it may get."""
     for name, package in solution.packages.items():
         dependencies = solution.dependencies.get(name, [])

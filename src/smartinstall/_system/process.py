@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -39,13 +40,22 @@ def capture(command: Sequence[str], *, timeout: float, env: Mapping[str, str | N
         start_new_session=True,
     )
     try:
-        stdout, stderr = child.communicate(timeout=timeout)
+        stdout, stderr = _communicate(child, timeout)
     except subprocess.TimeoutExpired:
         return ProcessResult(None, *_kill(child))
     except BaseException:
         _kill(child)
         raise
     return ProcessResult(child.returncode, stdout, stderr)
+
+
+def _communicate(child: "subprocess.Popen[str]", timeout: float) -> tuple[str, str]:
+    deadline = time.monotonic() + timeout
+    while is_capturing_output() and deadline - time.monotonic() > _SILENCE_SECONDS:
+        with suppress(subprocess.TimeoutExpired):
+            return child.communicate(timeout=_SILENCE_SECONDS)
+        still_waiting()
+    return child.communicate(timeout=max(deadline - time.monotonic(), 0))
 
 
 def _kill(child: "subprocess.Popen[str]") -> tuple[str, str]:
@@ -82,6 +92,12 @@ def capturing_output(on_line: Callable[[str | None], None]) -> Iterator[list[int
 
 def is_capturing_output() -> bool:
     return _capture.get() is not None
+
+
+def still_waiting() -> None:
+    """Give whoever captures the output a chance to cancel."""
+    if capturing := _capture.get():
+        capturing.on_line(None)
 
 
 def run(command: Sequence[str], *, env: Mapping[str, str | None] | None = None, stdout: int = 2) -> int:
@@ -147,6 +163,12 @@ def _interrupt(child: "subprocess.Popen[bytes]", *, after_ctrl_c: bool = True) -
         if sys.platform != "win32":
             with suppress(subprocess.TimeoutExpired):
                 child.wait(1 if after_ctrl_c else 0)
+            # They come first, as the outer pip would kill the inner one before that has cleared up.
+            for descendant in descendants:
+                with suppress(psutil.Error):
+                    descendant.send_signal(signal.SIGINT)
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(2 if descendants else 0)
             child.send_signal(signal.SIGINT)
             child.wait(_GRACE_SECONDS)
         elif after_ctrl_c:  # Windows has no such signal for a single process, so otherwise it would just go on

@@ -122,7 +122,7 @@ def _typed(name: str, value: object, where: str) -> Any:
     if isinstance(default, int):
         least, unit = (0, "gigabytes") if name == "cache_limit" else (1, "seconds")
         if not str(value).isdecimal() or not least <= int(str(value)) < 10**6:
-            raise UsageError(f"{where} must be a number of {unit}, not {value!r}")
+            raise UsageError(f"{where} must be a whole number of {unit}, not {value!r}")
         return int(str(value))
     if isinstance(default, tuple):
         return tuple(map(str, value)) if isinstance(value, list | tuple) else tuple(str(value).split())
