@@ -18,6 +18,7 @@ CONFIGS = {
     "none": "",
     "global": "[global]\n# mine\nconstraint = MINE\n",
     "install": "[install]\nconstraint = MINE  \nno-color = 1\n\n[list]\nformat = freeze\n",
+    "indented": "  [install]\n  build-constraint = MINE\n  [global]\n  constraint = MINE\n  [list]\n  pre = 1\n",
     "several lines, CRLF": "[install]\r\nconstraint =\r\n    MINE\r\n",
 }
 
@@ -100,6 +101,37 @@ def test_the_pin_comes_out_of_a_file_that_pip_has_written_since(pinned, install,
     assert (venv.path / pin.PIP_CONFIG).read_text().split() == ["[install]", "no-color", "=", "1"]
 
 
+@pytest.mark.parametrize(("damage", "cure"), [("deleted", "--no-pin"), ("moved", "--no-pin"), ("moved", "--pin")])
+def test_doctor_reports_a_broken_pin_and_either_option_cures_it(pinned, install, cli, index, venv, damage, cure):
+    def causes():
+        return [each["cause"] for each in cli("doctor", "--json", "--python", venv.path).json["findings"]]
+
+    pinned("plain")
+    assert causes() == []
+    if damage == "deleted":
+        shutil.rmtree(pin.pins_file(venv.path).parent)
+    else:
+        place = venv.python.relative_to(venv.path)
+        venv.path = venv.path.rename(venv.path.with_name("moved"))
+        venv.python = venv.path / place
+    assert causes() == ["broken-pin"]
+    assert install(cure).code == 0
+    venv.pip("install", "-i", f"{index.url}/simple", "numpy")
+    assert (causes(), (venv.path / pin.PIP_CONFIG).exists()) == ([], cure == "--pin")
+
+
+def test_the_pin_comes_out_of_lines_that_the_user_has_rearranged():
+    ours = "file:///env/smartinstall-pin/pip-constraint.txt"
+    config = f"[global]\nconstraint: {ours} mine.txt\n[install]\n  Build_Constraint={ours}"
+    assert pin.without_pin(config) == "[global]\nconstraint: mine.txt\n[install]\n"
+
+
+def test_a_dry_run_says_what_it_would_do(pinned, install, venv):
+    assert "Would pin nothing yet" in install("--pin", "--dry-run").out and not pin.is_pinned(venv.path)
+    pinned()
+    assert "Would remove the pin" in install("--no-pin", "--dry-run").out and pin.is_pinned(venv.path)
+
+
 def test_a_rival_distribution_is_kept_out(pinned, hardware, index, venv):
     index.add(Wheel("onnxruntime", "1.20.1"), Wheel("onnxruntime-gpu", "1.20.1"), Wheel("reader", "1", ["onnxruntime"]))
     hardware(world.machine("8.0", driver="550.144.03", cuda_toolkit="12.4"))
@@ -126,7 +158,7 @@ def test_uv_pip_obeys_it_in_an_activated_shell_and_only_there(pinned, index, ven
         subprocess.run(command, check=True, env={**os.environ, "PATH": path})
         return venv.installed()
 
-    found = run('source "$1/bin/activate"; uv pip install -U -i "$2" torch torchvision')
+    found = run('source "$1/bin/activate"; uv -q --color never pip -n install -U -i "$2" torch torchvision')
     assert (found["torch"], found["torchvision"]) == ("2.14.0+cu126", "0.29.0+cu126")
     assert run('source "$1/bin/activate"; deactivate; uv pip install -p "$1" -U -i "$2" torch')["torch"] == "2.15.0"
 

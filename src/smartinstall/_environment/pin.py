@@ -13,7 +13,9 @@ from html import escape
 from pathlib import Path
 
 from .._model.errors import UsageError
+from .._model.urls import local_path
 from .._system.files import write_atomically
+from . import pip_config
 
 PIP_CONFIG = "pip.ini" if sys.platform == "win32" else "pip.conf"
 PIP_KEYS = ("constraint", "build-constraint")  # since 26.2, only the second reaches isolated builds
@@ -21,19 +23,30 @@ _FOLDER = "smartinstall-pin"
 _CONDA_PINS = "conda-meta/pinned"
 _HEADER = "# smartinstall pin, format 1. `smartinstall --no-pin` removes it."
 _BLOCK = re.compile(r"^# smartinstall pin, format \d+\..*\n(?:.*\n)*?# end of the smartinstall pin\r?\n", re.M)
-_OUR_LINE = rf"[ \t]*file:\S*/{_FOLDER}/[\w-]+\.txt[ \t]*\r?\n"
+_OUR_VALUE = re.compile(rf"file:\S*/{_FOLDER}/[\w-]+\.txt")
 # uv reads no configuration of an environment's. Unlike a variable, this function cannot outlast the activation.
+# uv's global options may stand before `pip` and before `install`. The subshell keeps the variables to itself.
 _UV_FUNCTION = f"""\
-case "$(command -v uv)" in /*) uv () {{
-    if [ "${{1-}} ${{2-}}" = "pip install" ] && [ -f "${{VIRTUAL_ENV-}}/{_FOLDER}/pins.txt" ]; then
-        shift 2
-        set -- pip install --constraint "$VIRTUAL_ENV/{_FOLDER}/pins.txt" \\
-            --build-constraint "$VIRTUAL_ENV/{_FOLDER}/pins.txt" "$@"
-        [ -z "${{UV_CONSTRAINT-}}" ] || set -- "$@" --constraint "$UV_CONSTRAINT"
-        [ -z "${{UV_BUILD_CONSTRAINT-}}" ] || set -- "$@" --build-constraint "$UV_BUILD_CONSTRAINT"
-    fi
+case "$(command -v uv)" in /*) uv () (
+    pins="${{VIRTUAL_ENV-}}/{_FOLDER}/pins.txt" subcommand= is_value=
+    for word in "$@"; do
+        shift
+        set -- "$@" "$word"
+        if [ -n "$is_value" ]; then is_value=; continue; fi
+        case "$word" in
+            --allow-insecure-host|--cache-dir|--cert|--color|--config-file|--directory|--preview-feature|\\
+            --preview-features|--project|--python-fetch|--python-preference|--trusted-host) is_value=1; continue ;;
+            -*) continue ;;
+        esac
+        subcommand="$subcommand $word"
+        if [ "$subcommand" = " pip install" ] && [ -f "$pins" ]; then
+            set -- "$@" --constraint "$pins" --build-constraint "$pins"
+            [ -z "${{UV_CONSTRAINT-}}" ] || set -- "$@" --constraint "$UV_CONSTRAINT"
+            [ -z "${{UV_BUILD_CONSTRAINT-}}" ] || set -- "$@" --build-constraint "$UV_BUILD_CONSTRAINT"
+        fi
+    done
     command uv "$@"
-}} ;; esac"""
+) ;; esac"""
 
 
 def pins_file(prefix: Path) -> Path:
@@ -41,7 +54,25 @@ def pins_file(prefix: Path) -> Path:
 
 
 def is_pinned(prefix: Path) -> bool:
-    return (prefix / _FOLDER).is_dir()
+    """Also if the pin is broken."""
+    return (prefix / _FOLDER).is_dir() or bool(_our_values(_read(prefix / PIP_CONFIG)))
+
+
+def pin_damage(prefix: Path) -> str:
+    """What is wrong with the files that the pin has pip read. Empty if nothing is."""
+    for path in filter(None, map(local_path, _our_values(_read(prefix / PIP_CONFIG)))):
+        if path.parent.resolve() != (prefix / _FOLDER).resolve():
+            return f"{PIP_CONFIG} names the pin of another folder, as after moving or copying the environment"
+        included = map(local_path, re.findall(r"^--constraint (\S+)", _read(path), re.M))
+        for each in (path, *filter(None, included)):
+            if not each.exists():
+                return f"{PIP_CONFIG} leads to {each.name}, which is gone"
+    return ""
+
+
+def has_untracked_conda_pins(prefix: Path) -> bool:
+    """Whether conda has pins, and our list of those that we added is lost."""
+    return bool(_read(prefix / _CONDA_PINS).strip()) and not (prefix / _FOLDER / "conda.txt").is_file()
 
 
 def has_lines(prefix: Path, lines: Iterable[str]) -> bool:
@@ -64,7 +95,8 @@ def write_pin(
     for key in PIP_KEYS:
         included = (f"--constraint {url}" for url in (pins.as_uri(), *inherited.get(key, ())))
         _write_lines(folder / f"pip-{key}.txt", [_HEADER, *included])
-        config = _with_value(config, key, (folder / f"pip-{key}.txt").as_uri())  # a space would split a path
+        url = (folder / f"pip-{key}.txt").as_uri()  # a space would split a path
+        config = pip_config.with_install_value(_with_last_newline(config), key, url)
     _save(prefix / PIP_CONFIG, config)
     if can_reach_uv(prefix):
         _set_block(prefix / "bin" / "activate", [_UV_FUNCTION])
@@ -92,16 +124,14 @@ def _set_conda_lines(prefix: Path, *, present: bool) -> None:
         _save(prefix / _CONDA_PINS, text)
 
 
-def remove_pin(prefix: Path) -> bool:
-    """Returns whether there was one."""
-    if not is_pinned(prefix):
-        return False
+def remove_pin(prefix: Path) -> None:
+    """Whatever is left of it."""
     _refuse_newer_format(prefix)
     _save(prefix / PIP_CONFIG, without_pin(_read(prefix / PIP_CONFIG)))
     _set_block(prefix / "bin" / "activate", ())
     _set_conda_lines(prefix, present=False)
-    shutil.rmtree(prefix / _FOLDER)
-    return True
+    if (prefix / _FOLDER).is_dir():
+        shutil.rmtree(prefix / _FOLDER)
 
 
 @contextmanager
@@ -120,44 +150,17 @@ def conda_pin_lifted(prefix: Path | None) -> Iterator[None]:
 
 def without_pin(config: str) -> str:
     """The text of a pip.conf, as it would be without our additions."""
-    if _FOLDER not in config:
-        return config
-    keys = "|".join(PIP_KEYS)
-    config = re.sub(rf"^(?:{keys}) *=[ \t]*(?:\r?\n)?{_OUR_LINE}(?![ \t]+\S)", "", config, flags=re.M)
-    config = re.sub(rf"^{_OUR_LINE}", "", config, flags=re.M)
-    config = re.sub(rf"(?<==){_OUR_LINE}", "\n", config)
-    return re.sub(r"^# For smartinstall's pin\n\[install\]\n(?=\s*(?:\[|\Z))", "", config, flags=re.M)
+    ours = _our_values(config)
+    return pip_config.without_values(config, PIP_KEYS, ours) if ours else config
+
+
+def _our_values(config: str) -> list[str]:
+    return list(filter(_OUR_VALUE.fullmatch, pip_config.values_of(config, PIP_KEYS)))
 
 
 def is_set_by_user(prefix: Path, key: str) -> bool:
     """Whether the environment's pip.conf has this key of its own in [install], so that ours can join it."""
-    return _key_line(without_pin(_read(prefix / PIP_CONFIG)), key) is not None
-
-
-def _install_header(config: str) -> re.Match[str] | None:
-    return re.search(r"^(?:\xef\xbb\xbf)?\[install\].*\n", config, re.M)
-
-
-def _key_line(config: str, key: str) -> re.Match[str] | None:
-    header = _install_header(config)
-    if header is None:
-        return None
-    following = re.compile(r"^\[", re.M).search(config, header.end())
-    pattern = re.compile(rf"^([ \t]*)(?:--)?{key.replace('-', '[-_]')}[ \t]*[=:].*\n", re.M | re.I)
-    return pattern.search(config, header.end(), following.start() if following else len(config))
-
-
-def _with_value(config: str, key: str, value: str) -> str:
-    config = _with_last_newline(config)
-    if line := _key_line(config, key):
-        return f"{config[: line.end()]}{line[1]}    {value}\n{config[line.end() :]}"
-    header = _install_header(config)
-    if header is None:
-        return f"{config}# For smartinstall's pin\n[install]\n{key} = {value}\n"
-    # At the section's end, as an indented key after ours would count as a part of its value.
-    following = re.compile(r"^\[", re.M).search(config, header.end())
-    end = following.start() if following else len(config)
-    return f"{config[:end]}{key} = {value}\n{config[end:]}"
+    return pip_config.has_install_key(without_pin(_read(prefix / PIP_CONFIG)), key)
 
 
 def _set_block(path: Path, lines: Sequence[str]) -> None:

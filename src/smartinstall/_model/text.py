@@ -30,6 +30,15 @@ def without_login(text: str) -> str:
     return _USERINFO.sub("", text)
 
 
+def holds_token(url: str) -> bool:
+    """Whether it has a token or a signature. Unlike a login, that cannot be left for the installer to supply."""
+    return without_credentials(url) != without_login(url)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
 def listed(items: Iterable[object], conjunction: str = "and", *, at_most: int | None = None) -> str:
     """`a, b and c`, each item once. Those beyond `at_most` are only counted."""
     words = list(dict.fromkeys(map(str, items)))

@@ -19,6 +19,7 @@ from .._doctor.examine_imports import examine_imports
 from .._doctor.log_diagnosis import explain_failure, explain_log
 from .._doctor.logs import Log, anonymous
 from .._doctor.managed import check_label, with_managers_cure
+from .._doctor.pin import check_pin
 from .._doctor.repair import Repair, plan_repair
 from .._doctor.smoke_test import SmokeTestResult, hiding_mask, run_smoke_test
 from .._formats.request import Request
@@ -126,7 +127,7 @@ def _examine(doctor: DoctorContext) -> Diagnosis:
             notes.append(f"The environment {folder} is not for that machine, so it was not examined.")
         elif not add_ons.tests and not any(finding.add_on for finding in findings):
             notes.append("No framework is installed here.")
-    cured = (*check_label(doctor), *with_managers_cure(findings, doctor))
+    cured = (*check_pin(doctor), *check_label(doctor), *with_managers_cure(findings, doctor))
     return Diagnosis(doctor, Report(tuple(dict.fromkeys(cured)), tuple(notes), tuple(tests)))
 
 

@@ -24,7 +24,7 @@ from .._backends.base import (
 from .._backends.opening import open_wheel_backend, read_request
 from .._backends.wheels import WheelBackend
 from .._environment.managers import find_manager
-from .._environment.pin import conda_pin_lifted, is_pinned, remove_pin
+from .._environment.pin import conda_pin_lifted, is_pinned
 from .._formats.options import UV, Option, parse_arguments
 from .._model.errors import NoBuildError, UsageError
 from .._model.text import listed
@@ -69,14 +69,14 @@ def install(
             raise UsageError("--pin is kept in an environment, so it cannot go with --user, --target or --prefix")
         if not is_about_pin:
             return _carry_out(context, wheels, approved)
-        if not wheels.dry_run:
-            keep_pin(context, wheels.environment.prefix, lambda: wheels)
+        keep_pin(context, wheels.environment.prefix, lambda: wheels)
         return []
 
 
 def _unpin(context: Context, prefix: Path) -> None:
-    if not context.settings.dry_run:
-        context.on_event(Info("The pin is removed" if remove_pin(prefix) else f"{prefix} has no pin"))
+    from .pin import unpin  # few environments have a pin
+
+    unpin(context, prefix)
 
 
 def keep_pin(context: Context, prefix: Path | None, open_environment: Callable[[], WheelBackend]) -> None:

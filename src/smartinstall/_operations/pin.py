@@ -19,7 +19,7 @@ from .._formats.request import Request
 from .._formats.requirement import parse_requirement
 from .._model.errors import SmartinstallError
 from .._model.metadata import applicable
-from .._model.text import listed, without_credentials, without_login
+from .._model.text import holds_token, listed, without_login
 from .._model.urls import as_url
 from .._resolve.resolution import Pin
 from .._system.advice import for_pasting
@@ -31,14 +31,18 @@ def update_pin(backend: WheelBackend) -> None:
     if backend.installs_outside_environment:
         return
     builds, installed = list(backend.installed.builds.values()), backend.installed.distributions
+    if backend.dry_run:
+        names = listed(builds) or "nothing yet, as no framework is installed"
+        context.on_event(Info(f"Would pin {names}"))
+        return
     lines = {build.name: _exactly(build.name, installed[build.name].version) for build in builds}
     pip = Pip(backend.environment, InstallOptions())
     # Asking again for the same builds would cost requests, and offline would lose their addresses.
-    if context.settings.pin or not pin.has_lines(prefix, lines.values()):
+    if context.settings.pin or pin.pin_damage(prefix) or not pin.has_lines(prefix, lines.values()):
         context.on_event(Started("Finding the builds to pin"))
         found = {each.name: each for lead in builds if lead.is_lead for each in _family_pins(backend, lead)}
         lines |= {name: _line_for(each) for name, each in found.items() if name not in lines}
-        from_vendors = (each for each in found.values() if each.vendor_index and _is_public(each))
+        from_vendors = (each for each in found.values() if each.vendor_index and _has_public_url(each))
         urls = {each.link.filename: without_login(each.hashed_url) for each in from_vendors if each.link}
         pin.write_pin(prefix, [*lines.values(), *_limits(backend, builds)], urls, _inherited_files(pip))
         leads = (build for build in builds if build.is_lead and not (build.compiled or build.from_conda))
@@ -51,8 +55,22 @@ def update_pin(backend: WheelBackend) -> None:
             context.on_event(line)
 
 
+def unpin(context: Context, prefix: Path) -> None:
+    if not pin.is_pinned(prefix):
+        context.on_event(Info(f"{prefix} has no pin"))
+        return
+    if pin.has_untracked_conda_pins(prefix):
+        file = prefix / "conda-meta" / "pinned"
+        context.on_event(Caution(f"The list of the pin's lines in {file} is lost, so take those out by hand"))
+    if context.settings.dry_run:
+        context.on_event(Info(f"Would remove the pin of {prefix}"))
+        return
+    pin.remove_pin(prefix)
+    context.on_event(Info("The pin is removed"))
+
+
 def _line_for(companion: Pin) -> str:
-    if companion.needs_url and _is_public(companion):
+    if companion.needs_url and _has_public_url(companion):
         return f"{companion.name} @ {without_login(companion.hashed_url)}"
     return _exactly(companion.name, companion.version)
 
@@ -62,8 +80,8 @@ def _exactly(name: str, version: object) -> str:
     return f"{name}{'==' if '+' in str(version) else '==='}{version}"
 
 
-def _is_public(each: Pin) -> bool:
-    return bool(each.hashed_url) and without_credentials(each.hashed_url) == without_login(each.hashed_url)
+def _has_public_url(each: Pin) -> bool:
+    return bool(each.hashed_url) and not holds_token(each.hashed_url)
 
 
 def _family_pins(backend: WheelBackend, lead: Build) -> Iterator[Pin]:
@@ -132,8 +150,9 @@ def _caveats(pip: Pip) -> Iterator[Caution | Info]:
     prefix = pip.environment.prefix
     pins = pin.pins_file(prefix)
     if pins.parent.as_uri() not in pip.settings(with_pin=True).get("--constraint", ""):
-        variable = "PIP_CONSTRAINT" if os.environ.get("PIP_CONSTRAINT") else "PIP_CONFIG_FILE"
-        yield Caution(f"While {variable} is set as it is, pip does not see the pin; give it `-c {pins.as_uri()}`")
+        variable = next(filter(os.environ.get, ("PIP_CONSTRAINT", "PIP_CONFIG_FILE")), None)
+        cause = f"While {variable} is set as it is" if variable else f"With this {prefix / pin.PIP_CONFIG}"
+        yield Caution(f"{cause}, pip does not see the pin; give it `-c {pins.as_uri()}`")
     option = for_pasting(["-c", str(pins)])
     if pin.can_reach_uv(prefix):
         yield Info(f"Note     `uv pip install` obeys it in bash or zsh, once activated anew. Elsewhere add {option}")

@@ -1,0 +1,20 @@
+"""Whether the files that --pin left in an environment still work."""
+
+from collections.abc import Iterator
+
+from .._environment.pin import pin_damage
+from .._model.causes import Cause
+from .context import DoctorContext, Finding
+
+
+def check_pin(doctor: DoctorContext) -> Iterator[Finding]:
+    backend, advice = doctor.backend, doctor.advice
+    if not backend.environment_suits_target or backend.installs_outside_environment:
+        return
+    if damage := pin_damage(backend.environment.prefix):
+        yield Finding(
+            cause=Cause.BROKEN_PIN,
+            message=f"This environment's pin is broken, which can stop every `pip install`: {damage}.",
+            reinstall_helps=False,
+            fix=f"Run `{advice.smartinstall('--pin')}` to write it anew, or `{advice.smartinstall('--no-pin')}`.",
+        )
