@@ -172,6 +172,45 @@ def test_a_projects_machines_extras_and_indexes_are_used(project, cli):
     assert cli("lock", "pyproject.toml", "--extra", "x", "--check", "--machine", "lab").code == 0
 
 
+def test_a_projects_own_lock_and_branches_are_followed(project, rewrite, cli, mirror):
+    checkout = project("torch", "numpy")
+    path = checkout.path / "pylock.cpu.toml"
+    checkout.run("uv", "lock", "--upgrade-package", "numpy==1.26.4")
+    assert rewrite("cpu").code == 0
+    mirror.add_vendor("cpu", torch("2.16.0", "cpu"))
+    assert cli("lock", "--no-cache-dir").code == cli("download", "-d", "house", "--no-cache-dir").code == 0
+    assert versions(path) == versions(checkout.path / "house/pylock.toml") == {"torch": "2.15.0+cpu", "numpy": "1.26.4"}
+    checkout.run("uv", "lock", "--upgrade-package", "numpy")
+    assert [cli("lock", *options).code for options in (["--check"], [], ["--check"])] == [1, 0, 0]
+    assert versions(path)["numpy"] == "2.2.6"
+
+
+def test_no_lock_is_left_behind_unsaid(project, cli):
+    checkout = project("plain", more="[tool.smartinstall]\nmachines = ['cpu']\n")
+    assert cli("lock", "--machine=cpu", "--machine=m2").code == 0
+    checkout.run("uv", "add", "--frozen", "numpy")
+    assert "out of step: pylock.m2.toml" in cli("lock", "--machine=cpu").err
+    assert [cli("lock", *options).code for options in (["--check"], [], ["--check"])] == [1, 0, 0]
+    assert "numpy" in versions(checkout.path / "pylock.m2.toml")
+
+
+def test_a_python_that_the_project_no_longer_takes_is_noticed(project, cli):
+    checkout = project("plain", python=">=3.9")
+    assert cli("lock", "--machine=cpu", "--python=3.9").code == cli("lock", "--check").code == 0
+    checkout.file.write_text(checkout.file.read_text().replace(">=3.9", ">=3.10"))
+    assert cli("lock", "--check").code == 1
+
+
+def test_with_no_requirement_the_earlier_request_holds(lock, tmp_path):
+    (tmp_path / "pyproject.toml").write_text("[tool.ruff]\nline-length = 100\n")
+    (tmp_path / "pylock.other.toml").write_text("<<<<<<< another tool's\n")
+    run = lock("--machine=cpu")
+    assert run.code == 2 and "has no dependencies" in run.err
+    (tmp_path / "requirements.txt").write_text("plain\n")
+    assert lock("-r", "requirements.txt", "--machine=cpu").code == lock("--check").code == 0
+    assert "with 1 package\n" in lock("--machine=m2").out
+
+
 # Wheelhouses
 
 
@@ -204,6 +243,25 @@ def test_a_second_run_fetches_only_what_is_missing_or_damaged(download, index, t
     assert {path.rpartition("/")[2].partition("-")[0] for path in index.asked_for(r"\.whl")} == {"plain"}
     assert download("numpy").code == 0
     assert sorted(path.name[:5] for path in (tmp_path / "house").iterdir()) == ["notes", "numpy", "pyloc", "requi"]
+
+
+def test_the_users_own_wheels_in_the_folder_are_never_removed_or_replaced(download, tmp_path):
+    (tmp_path / "house").mkdir()
+    own, patched = (tmp_path / "house" / Wheel(name, "1.0").filename for name in ("mine", "plain"))
+    own.write_bytes(Wheel("mine", "1.0").data)
+    for _ in range(2):
+        assert download("mine", "numpy", "-f", "house", "--machine=cpu").code == 0
+    assert download("numpy").code == 0 and own.exists()
+    patched.write_bytes(b"patched")
+    assert (download("plain").code, patched.read_bytes()) == (2, b"patched")
+
+
+def test_a_folder_for_several_machines_stays_so(download, cli, tmp_path, hardware):
+    assert download("torch", "--machine=cpu", "--machine=gtx1080").code == download("torch", "plain").code == 0
+    assert sorted(path.name for path in (tmp_path / "house").iterdir()) == ["cpu", "gtx1080"]
+    assert "plain" in versions(tmp_path / "house/cpu/pylock.toml")
+    hardware(world.PASCAL)
+    assert "Lock     gtx1080/pylock.toml" in cli("sync", "--project", "house", "--dry-run").out
 
 
 def test_a_lock_can_be_downloaded_and_synced_offline(lock, download, cli, index, tmp_path, hardware):

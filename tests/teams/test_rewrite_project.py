@@ -1,8 +1,10 @@
+import shutil
 import sys
 
 import pytest
 from support import host, world
 from support.host import torch
+from support.projects import project as source_project
 from support.wheels import Wheel
 
 from smartinstall._system.files import parse_toml
@@ -221,3 +223,42 @@ def test_a_requirements_file_can_be_undone_too(cli, mirror, tmp_path, hardware):
     assert cli("rewrite", "r.txt", "--in-place", "--machine", "cpu", *mirror.options).code == 0
     assert cli("rewrite", "r.txt", "--in-place", "--undo").code == 0
     assert (tmp_path / "r.txt").read_bytes() == original
+
+
+def test_comments_among_our_entries_outlast_a_rewrite_and_an_undo(project, rewrite):
+    checkout = project("torch")
+    assert rewrite("cpu").code == 0
+    text = checkout.file.read_text().replace("dev = []", "dev = []  # for later").replace("cpu = [", "cpu = [  # CI")
+    checkout.file.write_text(f"{text}\n# the last word\n")
+    for options in (["--machine=h100"], ["--undo"]):
+        assert rewrite(options=options).code == 0
+        assert all(f"# {words}" in checkout.file.read_text() for words in ("for later", "CI", "the last word"))
+    assert (list(document(checkout)["tool"]), document(checkout)["dependency-groups"]) == (["uv"], {"dev": []})
+
+
+def test_a_constraint_that_looks_like_ours_stays_the_users(project, rewrite):
+    own = "plain>=0 ; sys_platform == 'linux' and platform_machine == 'x86_64'"
+    checkout = project("torch", more=f'[tool.uv]\nconstraint-dependencies = ["{own}"]\n')
+    before = checkout.file.read_bytes()
+    assert rewrite("cpu").code == rewrite(options=["--undo"]).code == 0
+    assert checkout.file.read_bytes() == before
+
+
+def test_check_sees_a_framework_that_only_a_dependency_needs(project, cli):
+    project("detector")
+    assert cli("rewrite", "pyproject.toml", "--check").code == 1
+
+
+def test_dynamic_dependencies_are_read_each_time_and_never_taken_for_none(project, rewrite, tmp_path):
+    checkout = project()
+    written = checkout.file.read_text().replace("dependencies = []", 'dynamic = ["dependencies"]')
+    shutil.copytree(source_project(tmp_path / "source", ["torch"], name="demo"), checkout.path, dirs_exist_ok=True)
+    checkout.file.write_text(written.replace('version = "0"', 'version = "1.0"') + checkout.file.read_text())
+    assert rewrite("cpu").code == 0 and pins(checkout, "cpu") == ["torch==2.15.0+cpu"]
+    (wheel,) = checkout.path.glob("*.whl")
+    wheel.write_bytes(Wheel("demo", "1.0", ["torch<2.8"]).data)
+    assert rewrite().code == 0 and pins(checkout, "cpu") == ["torch==2.7.1+cpu"]
+    (checkout.path / "backend.py").write_text("raise SystemExit(1)")
+    before = checkout.file.read_bytes()
+    run = rewrite(options=["-U"])
+    assert (run.code, checkout.file.read_bytes()) == (1, before) and "cannot learn what" in run.err

@@ -1,4 +1,5 @@
 import shutil
+import sys
 
 import pytest
 from support import host, world
@@ -8,6 +9,7 @@ from support.wheels import Wheel
 from smartinstall._backends import project_tools
 from smartinstall._environment import label
 
+ONE_PYTHON = f"==3.{sys.version_info.minor}.*"
 TEAM = ("m2", "cpu", "gtx1080", "h100")
 needs_poetry = pytest.mark.skipif(not shutil.which("poetry"), reason="poetry is not on PATH")
 KEPLER = world.machine("3.7", driver="470.82")  # too old for cu128 on any system, though not for every build
@@ -273,3 +275,90 @@ def test_a_tool_that_is_too_old_is_refused(project, cli, monkeypatch):
 def test_sync_needs_a_project(cli):
     run = cli("sync")
     assert run.code == 2 and "no pyproject.toml" in run.err
+
+
+TRAINING = '[project.optional-dependencies]\nTrain_It = ["torch"]\nother = ["numpy"]\n'
+
+
+@pytest.mark.parametrize(
+    ("tool", "options"),
+    [
+        ("uv", ["--extra", "train_it"]),
+        ("uv", ["--all-extras"]),
+        pytest.param("poetry", ["-E", "other Train_It"], marks=needs_poetry),
+    ],
+)
+def test_what_the_users_options_bring_in_has_to_run_too(project, cli, hardware, tool, options):
+    checkout = project("plain", more=TRAINING, tool=tool)
+    hardware(world.PASCAL)
+    run = cli("sync", *options)
+    assert (run.code, checkout.installed()) == (3, {}) and "has no kernels" in run.err
+
+
+def test_a_framework_that_no_branch_is_for_is_not_passed_as_working(project, rewrite, cli, hardware):
+    checkout = project("onnxruntime", more=TRAINING)
+    assert rewrite("gtx1080").code == 0
+    hardware(world.PASCAL)
+    run = cli("sync", "--extra", "train-it", "--no-verify")
+    assert run.code == 4 and "has no kernels" in run.err and "--extra or --group" in run.err
+    assert rewrite(options=["--extra", "train-it"]).code == cli("sync", "--all-extras", "--no-verify").code == 0
+    assert checkout.installed()["torch"] == "2.14.0+cu126"
+
+
+def test_a_companion_that_is_added_later_matches_the_branch(project, rewrite, cli, hardware):
+    checkout = project("torch")
+    assert rewrite("cpu", "gtx1080").code == 0
+    hardware(world.PASCAL)
+    assert cli("sync").code == 0 and "torchvision" not in checkout.installed()
+    checkout.run("uv", "add", "detector")
+    assert checkout.installed()["torchvision"] == "0.29.0+cu126"
+
+
+def test_a_dry_run_and_a_failure_change_nothing(project, rewrite, cli, hardware):
+    checkout = project("torch")
+    before = checkout.files()
+    hardware(world.H100)
+    assert (cli("sync", "--dry-run").code, checkout.files()) == (0, before)
+    assert rewrite("gtx1080", "h100").code == cli("sync").code == 0
+    checkout.run("uv", "add", "--frozen", "plain")
+    hardware(world.PASCAL)
+    assert cli("sync", "--locked").code == 1
+    checkout.run("uv", "sync")
+    assert checkout.installed()["torch"] == "2.15.0+cu132"
+
+
+@pytest.mark.parametrize("root_is_project", [True, False])
+def test_a_workspace_has_one_set_of_branches(project, rewrite, cli, hardware, root_is_project):
+    checkout = project("plain", more='[tool.uv.workspace]\nmembers = ["parts/*"]\nexclude = ["parts/apart"]\n')
+    if not root_is_project:
+        checkout.file.write_text(checkout.file.read_text().partition("\n\n")[2])
+    for name, dependency in [("model", "torch"), ("apart", "torch==2.0.1")]:
+        (checkout.path / "parts" / name).mkdir(parents=True)
+        (checkout.path / "parts" / name / "pyproject.toml").write_text(
+            f'[project]\nname = "{name}"\nversion = "0"\nrequires-python = "{ONE_PYTHON}"\n'
+            f'dependencies = ["{dependency}"]\n'
+        )
+    member = checkout.path / "parts" / "model"
+    assert cli("rewrite", member / "pyproject.toml", "--machine=cpu").code == 2
+    assert rewrite("cpu", "gtx1080").code == 0
+    hardware(world.PASCAL)
+    run = cli("sync", "--project", member)
+    assert run.code == 0, run.err
+    checkout.run("uv", "sync", "--directory", member)
+    assert checkout.installed()["torch"] == "2.14.0+cu126"
+    (member / "pyproject.toml").write_text((member / "pyproject.toml").read_text().replace('"torch"', '"torch<2.8"'))
+    assert cli("rewrite", "pyproject.toml", "--check").code == 1
+
+
+def test_a_lock_that_is_behind_its_requirements_is_installed_with_a_warning(
+    index, cli, hardware, tmp_path, monkeypatch
+):
+    skip_if_older("uv", "0.7", "cannot read a pylock.toml")
+    (tmp_path / "r.txt").write_text("plain\n")
+    assert cli("lock", "-r", "r.txt", "--machine=cpu", "-o", "locks", *index.options).code == 0
+    monkeypatch.chdir("locks")
+    assert "have changed" not in cli("sync", "--dry-run", "--require-gpu").err
+    (tmp_path / "r.txt").write_text("plain\nnumpy\n")
+    assert "run `smartinstall lock --requirement=r.txt -o locks` in" in cli("sync", "--dry-run").err
+    hardware(world.H100)
+    assert "smartinstall lock --requirement=r.txt -o locks --machine" in cli("sync").err

@@ -1,24 +1,27 @@
 """uv and Poetry as the managers of a project, through their command lines."""
 
+import argparse
 import os
+import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
-from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from .._formats.pyproject import POETRY, UV_PROJECT, Project
+from .._formats.tool_locks import versions_in_poetry_lock
 from .._model.errors import SmartinstallError, UsageError
 from .._model.releases import parse_version
 from .._model.text import numbers
 from .._model.urls import link_to
-from .._system.files import read_toml
+from .._system.files import write_all
 from .._system.process import capture, run
 from .installer import InstallerFailed
 from .uv import find_uv
@@ -45,6 +48,34 @@ class ProjectTool(ABC):
     python: str  # as --python gave it
     offline: bool
 
+    # The options of its `sync` that say what to install.
+    _SELECTING: ClassVar[Sequence[Sequence[str]]]  # the spellings of each that takes a name
+    _SELECTING_FLAGS: ClassVar[Sequence[str]]
+
+    def selection_in(self, arguments: Sequence[str]) -> list[str]:
+        """Those of the user's options for `sync` that say what to install, as `--option` or `--option=name`."""
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        for spellings in self._SELECTING:
+            parser.add_argument(*spellings, dest=spellings[0], action="append", nargs="?", const="", default=[])
+        given, rest = parser.parse_known_args(arguments)
+        named = [
+            f"{option}={canonicalize_name(name)}"
+            for option, values in vars(given).items()
+            for name in re.findall(r"[^\s,]+", " ".join(values))
+        ]
+        return [*named, *(word for word in rest if word in self._SELECTING_FLAGS)]
+
+    @contextmanager
+    def restoring_lock(self) -> Iterator[None]:
+        """Neither tool can tell what it would install without writing its lock."""
+        path = self.project.lock_file
+        before = path.read_bytes() if path.is_file() else None
+        try:
+            yield
+        finally:
+            if path.is_file() and path.read_bytes() != before:
+                write_all({path: before})
+
     @abstractmethod
     def find_environment(self) -> Path | None:
         """The project's, if it exists."""
@@ -59,20 +90,25 @@ class ProjectTool(ABC):
 
     @abstractmethod
     def locked_versions(self, options: Sequence[str], markers: Mapping[str, str]) -> dict[str, Version]:
-        """What `sync` would install with the options from `selecting`. It locks the project if need be."""
+        """What `sync` would install with options from `selecting` and `selection_in`. It locks if need be."""
 
     @abstractmethod
     def sync(self, arguments: Sequence[str]) -> None: ...
 
     @abstractmethod
-    def notice_label(self) -> None:
-        """After the label has changed."""
+    def refresh_markers(self) -> None:
+        """Have it read the environment's label anew."""
 
     @abstractmethod
     def _command(self, *words: str) -> list[str]: ...
 
     def version(self) -> tuple[int, ...]:
         return numbers(capture([self._command()[0], "--version"], timeout=60).stdout)
+
+    def _default_rivals(self, chosen: Selection, rivals: Sequence[Selection]) -> list[str]:
+        """The groups among them that it would install unasked."""
+        groups = (each.name for each in rivals if each.kind == "group" and each != chosen)
+        return [name for name in groups if name in self.project.default_groups]
 
     @property
     def _variables(self) -> Mapping[str, str | None]:
@@ -95,8 +131,14 @@ class ProjectTool(ABC):
 
 
 class UvProject(ProjectTool):
+    _SELECTING = tuple([f"--{name}"] for name in ("extra", "no-extra", "group", "no-group", "only-group", "package"))
+    _SELECTING_FLAGS = (
+        "--all-extras", "--all-groups", "--all-packages", "--no-default-groups", "--no-dev", "--only-dev",
+        "--locked", "--frozen",
+    )  # fmt: skip
+
     def find_environment(self) -> Path | None:
-        folder = self.project.folder / (os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv")
+        folder = self.project.root.folder / (os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv")
         return folder if (folder / "pyvenv.cfg").is_file() or (folder / "conda-meta").is_dir() else None
 
     def create_environment(self, pythons: Sequence[str]) -> str:
@@ -106,8 +148,8 @@ class UvProject(ProjectTool):
         return self._ask_for_interpreter("run", "--no-sync", *([f"--python={wanted}"] if wanted else []))
 
     def selecting(self, chosen: Selection, rivals: Sequence[Selection] = ()) -> list[str]:
-        in_the_way = (each.name for each in rivals if each.kind == "group" and each.name in self.project.default_groups)
-        return [f"--{chosen.kind}={chosen.name}", *(f"--no-group={name}" for name in in_the_way if name != chosen.name)]
+        left_out = self._default_rivals(chosen, rivals)
+        return [f"--{chosen.kind}={chosen.name}", *(f"--no-group={name}" for name in left_out)]
 
     def locked_versions(self, options: Sequence[str], markers: Mapping[str, str]) -> dict[str, Version]:
         lines = self._ask("export", "--format=requirements-txt", "--no-hashes", "--no-header", *options).splitlines()
@@ -116,7 +158,7 @@ class UvProject(ProjectTool):
     def sync(self, arguments: Sequence[str]) -> None:
         self._run("sync", *([f"--python={self.python}"] if self.python else []), *arguments)
 
-    def notice_label(self) -> None:
+    def refresh_markers(self) -> None:
         """uv remembers an interpreter's answers. This refreshes them alone; `sync --refresh` asks indexes too."""
         command = self._command("run", "--no-sync", "--refresh", "python", "-c", "")
         capture(command, timeout=_SECONDS, env={**self._variables, "UV_OFFLINE": None})
@@ -143,6 +185,9 @@ def _pins_among(lines: Sequence[str], markers: Mapping[str, str]) -> Iterator[tu
 
 
 class PoetryProject(ProjectTool):
+    _SELECTING = (["--extras", "-E"], ["--with"], ["--without"], ["--only"])
+    _SELECTING_FLAGS = ("--all-extras", "--all-groups")
+
     def find_environment(self) -> Path | None:
         path = capture(self._command("env", "info", "--path"), timeout=_SECONDS).stdout.strip()
         return Path(path) if path and Path(path).is_dir() else None
@@ -155,25 +200,18 @@ class PoetryProject(ProjectTool):
     def selecting(self, chosen: Selection, rivals: Sequence[Selection] = ()) -> list[str]:
         if chosen.kind == "extra":
             return [f"--extras={chosen.name}"]
-        in_the_way = (each.name for each in rivals if each.kind == "group" and each.name in self.project.default_groups)
-        return [f"--with={chosen.name}", *(f"--without={name}" for name in in_the_way if name != chosen.name)]
+        return [f"--with={chosen.name}", *(f"--without={name}" for name in self._default_rivals(chosen, rivals))]
 
     def locked_versions(self, options: Sequence[str], markers: Mapping[str, str]) -> dict[str, Version]:
         def named(option: str) -> set[str]:
             return {each.partition("=")[2] for each in options if each.startswith(f"{option}=")}
 
         self._lock_if_stale()
-        groups = {"main", *self.project.default_groups, *named("--with")} - named("--without")
-        values = {**markers, "extra": min(named("--extras"), default="")}
-        versions = {}
-        with self.project.reading("poetry.lock"):
-            for package in read_toml(self.project.folder / "poetry.lock").get("package", []):
-                for group in groups.intersection(package.get("groups", ["main"])):
-                    marker = package.get("markers", {})
-                    marker = marker.get(group) if isinstance(marker, dict) else marker
-                    if not marker or Marker(marker).evaluate(values):
-                        versions[str(canonicalize_name(package["name"]))] = Version(package["version"])
-        return versions
+        project = self.project
+        unasked = project.groups if "--all-groups" in options else project.default_groups
+        groups = named("--only") or {"main", *unasked, *named("--with")} - named("--without")
+        extras = project.extras if "--all-extras" in options else named("--extras")
+        return versions_in_poetry_lock(project, markers, groups, extras)
 
     def sync(self, arguments: Sequence[str]) -> None:
         self._lock_if_stale()
@@ -184,7 +222,7 @@ class PoetryProject(ProjectTool):
         if capture(self._command("check", "--lock"), timeout=_SECONDS).code != 0:
             self._run("lock")
 
-    def notice_label(self) -> None:
+    def refresh_markers(self) -> None:
         """Poetry asks the interpreter each time."""
 
     def _command(self, *words: str) -> list[str]:

@@ -23,7 +23,7 @@ def run(arguments: list[str]) -> int:
     from dataclasses import replace
 
     from .._backends.base import Context
-    from .._model.text import size_in_words
+    from .._model.text import counted, size_in_words
     from .._operations.teams.download import download
     from .._system.advice import for_pasting
     from .._system.settings import load_settings
@@ -37,6 +37,6 @@ def run(arguments: list[str]) -> int:
         for line in warnings:
             output.warning(line)
         size = size_in_words(sum(file.stat().st_size for file in files))
-        output.result(f"Saved    {len(files)} files, {size}, in {folder}")
+        output.result(f"Saved    {counted(len(files), 'file')}, {size}, in {folder}")
         output.result(f"Install  {for_pasting(['pip', 'install', '-r', str(folder / 'requirements.txt')])}")
     return 0

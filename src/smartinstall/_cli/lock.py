@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from .._model.errors import SmartinstallError, UsageError
+from .._model.text import counted
 from . import output
 from .commands import REQUEST_OPTIONS, Parser
 
@@ -44,7 +45,8 @@ def run(arguments: list[str]) -> int:
             show_choice(result.resolution, output.result)
         for line in result.warnings:
             output.warning(line)
-        output.result(f"{'Wrote' if result.resolution else 'Kept':<9}{result.path}, with {result.packages} packages")
+        verb = "Wrote" if result.resolution else "Kept"
+        output.result(f"{verb:<9}{result.path}, with {counted(result.packages, 'package')}")
     for path in stale:
         command = smartinstall_command(settings, invocation, repeating=settings.given)
         output.progress(f"{path} {'is out of date' if path.exists() else 'is missing'}; run `{command}`")

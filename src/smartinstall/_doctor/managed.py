@@ -45,21 +45,18 @@ def _cure(manager: Manager) -> str:
     place = f" in {shown_folder(manager.project)}" if manager.project and manager.project != Path.cwd() else ""
     if manager.tool == "pdm":
         return (
-            "For good, give the build's index to its packages with `include_packages` in a [[tool.pdm.source]], and run"
-            f" `pdm update`{place}. `smartinstall --dry-run PACKAGE` shows the build and its address."
+            "To make it last, give the build's index to its packages with `include_packages` in a [[tool.pdm.source]],"
+            f" and run `pdm update`{place}. `smartinstall --dry-run PACKAGE` shows the build and its address."
         )
     if manager.tool == "pixi":
         return (
-            f"For good, declare the machine's CUDA in the manifest{place} and add the build there with `pixi add`."
-            " `smartinstall --dry-run --installer conda PACKAGE` shows the specs."
+            f"To make it last, declare the machine's CUDA in the manifest{place} and add the build there with"
+            " `pixi add`. `smartinstall --dry-run --installer conda PACKAGE` shows the specs."
         )
-    project = _project_of(manager)
-    adding = f"add packages with `{manager.tool} add`, and "
-    if project and (project.record or project.has_own_sources):
-        return f"For good, {adding}run `smartinstall sync`{place}."
-    return (
-        f"For good, {adding}run `smartinstall rewrite pyproject.toml --in-place` and then `smartinstall sync`{place}."
-    )
+    project, commands = _project_of(manager), "`smartinstall sync`"
+    if not project or project.record or not project.has_own_sources:
+        commands = f"`smartinstall rewrite pyproject.toml --in-place` and then {commands}"
+    return f"To make it last, add packages with `{manager.tool} add`, and run {commands}{place}."
 
 
 def with_managers_cure(findings: Sequence[Finding], doctor: DoctorContext) -> tuple[Finding, ...]:

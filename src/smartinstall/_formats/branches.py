@@ -57,6 +57,7 @@ class ProjectRecord:
     groups: tuple[str, ...]
     keys: tuple[str, ...]  # dotted, of the entries that are wholly ours
     created: tuple[str, ...]  # of the entries that we had to make, and that the user may add to
+    held: tuple[str, ...]  # the companions that nothing requires yet, for which there are constraints of ours
     asked: str  # a digest of what the branches were planned from
     written: str  # a digest of our entries
     settings: RewriteHeader  # for --on-cpu and the like, which are recorded as in a requirements file
@@ -73,6 +74,8 @@ class LockRecord:
     branch: Branch
     asked: str
     written: str  # a digest of its packages
+    working_folder: str  # of the command, as seen from the lock
+    followed: str  # a digest of the versions in the project's own lock, if it had one
     settings: RewriteHeader
 
 
@@ -85,6 +88,7 @@ def read_project_record(table: Any, origin: str) -> ProjectRecord:
             groups=_words(table.get("groups", [])),
             keys=_words(table["keys"]),
             created=_words(table.get("created", [])),
+            held=_words(table.get("held", [])),
             asked=str(table["asked"]),
             written=str(table["written"]),
             settings=RewriteHeader(dict(table), (), origin),
@@ -95,6 +99,8 @@ def read_lock_record(table: Any, origin: str) -> LockRecord:
     with _reading(table, origin, "Restore the file from version control, or delete it and lock again."):
         return LockRecord(
             branch=Branch.from_table(table, origin),
+            working_folder=str(table.get("working-folder", ".")),
+            followed=str(table.get("followed", "")),
             asked=str(table["asked"]),
             written=str(table["written"]),
             settings=RewriteHeader(dict(table), (), origin),

@@ -85,8 +85,8 @@ def dependencies_in(
     project = static_project(document, path.with_name("pyproject.toml"))
     if project is None:
         # Only its build back end can tell, so the planner is given the project, and reads it as it does `-e .`.
-        whole = f"{path.absolute().parent}[{','.join(extras or ())}]"
-        return project_file(option, path, [whole], document)
+        selection = f"[{','.join(extras)}]" if extras else ""
+        return project_file(option, path, [f"{path.absolute().parent}{selection}"], document)
     name = canonicalize_name(project["name"])
     by_extra = {canonicalize_name(extra): lines for extra, lines in project.get("optional-dependencies", {}).items()}
 

@@ -1,5 +1,6 @@
 """A project: what its pyproject.toml requires, which tool manages it, and its [tool.smartinstall]."""
 
+import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from . import poetry
 from .branches import LABEL_GROUP, ProjectRecord, read_project_record
 from .options import Option
 from .project_files import ProjectFile, dependencies_in, group_in, project_file, uv_table_of
+from .workspace import member_folders
 
 FILE_NAME = "pyproject.toml"
 UV_PROJECT, POETRY = "uv", "poetry"
@@ -49,6 +51,7 @@ class Project:
     path: Path
     data: bytes
     own_tool: str = ""  # where it is known already
+    with_members: bool = False  # it stands for its whole workspace, and not only for what `uv sync` installs there
 
     @classmethod
     def read(cls, path: Path) -> "Project":
@@ -62,7 +65,7 @@ class Project:
 
     @property
     def folder(self) -> Path:
-        return self.path.absolute().parent
+        return Path(os.path.normpath(self.path.absolute().parent))
 
     @cached_property
     def document(self) -> Mapping[str, Any]:
@@ -123,6 +126,37 @@ class Project:
         table = self._settings.get("rewrite")
         return None if table is None else read_project_record(table, str(self.path))
 
+    # uv's workspaces
+
+    @cached_property
+    def members(self) -> list["Project"]:
+        """The other projects of the workspace whose root this is."""
+        with self.reading("tool.uv.workspace"):
+            folders = member_folders(self.folder, self.table("tool", "uv", "workspace"))
+        projects = (
+            Project(each / FILE_NAME, read_bytes(each / FILE_NAME, _SIZE_LIMIT), UV_PROJECT) for each in folders
+        )
+        return [each for each in projects if uv_table_of(each.document).get("managed", True)]
+
+    @cached_property
+    def root(self) -> "Project":
+        """The project that has the lock and the environment: the workspace's root, or else this one."""
+        if "workspace" in uv_table_of(self.document):
+            return self
+        above = Project.around(self.folder.parent)  # uv looks no further either
+        if above and any(member.folder == self.folder for member in above.members):
+            return above
+        return self
+
+    @property
+    def is_virtual_root(self) -> bool:
+        """Whether it is a workspace's root and no project itself."""
+        return "workspace" in uv_table_of(self.document) and not self.table("project")
+
+    @property
+    def _included_members(self) -> list["Project"]:
+        return self.members if self.with_members or self.is_virtual_root else []
+
     # The tool and the Python
 
     @property
@@ -139,10 +173,17 @@ class Project:
             return POETRY
         return "pixi" if self.table("tool", "pixi") and not uv_table_of(self.document) else UV_PROJECT
 
+    @property
+    def lock_file(self) -> Path:
+        """Its tool's. It may not exist yet."""
+        return self.root.folder / f"{self.tool}.lock"
+
     @cached_property
     def python_ranges(self) -> list[SpecifierSet]:
         with self.reading("which Pythons it takes"):
             standard = SpecifierSet(self.table("project").get("requires-python", ""))
+            for member in self.members:
+                standard &= SpecifierSet(member.table("project").get("requires-python", ""))
             own = self.table("tool", POETRY, "dependencies").get("python", "*")
             return [standard & each for each in poetry.alternatives_in(own)]
 
@@ -164,11 +205,17 @@ class Project:
     @property
     def extras(self) -> list[str]:
         names = [*self.table("project", "optional-dependencies"), *self.table("tool", POETRY, "extras")]
+        names += [name for member in self._included_members for name in member.extras]
         return list(dict.fromkeys(map(canonicalize_name, names)))
 
     @property
     def groups(self) -> list[str]:
-        """Without those of an earlier rewrite."""
+        of_members = (name for member in self._included_members for name in member.groups)
+        return list(dict.fromkeys([*self.own_groups, *of_members]))
+
+    @property
+    def own_groups(self) -> list[str]:
+        """Without those of an earlier rewrite, and those of a workspace's members."""
         names = [*self.table("dependency-groups"), *self.table("tool", POETRY, "group")]
         if "dev-dependencies" in {*uv_table_of(self.document), *self.table("tool", POETRY)}:
             names.append("dev")
@@ -207,6 +254,10 @@ class Project:
         for kind, wanted, known in (("extra", extras, self.extras), ("group", groups, self.groups)):
             if unknown := [name for name in wanted if canonicalize_name(name) not in known]:
                 raise UsageError(f"{self.path} has no {kind} {listed(unknown, 'or')}")
+        return [file for each in (self, *self._included_members) for file in each.own_requirements(extras, groups)]
+
+    def own_requirements(self, extras: Collection[str] = (), groups: Collection[str] = ()) -> list[ProjectFile]:
+        """Those in this file alone. An extra or a group that it lacks adds nothing."""
         files, extras = [], set(map(canonicalize_name, extras))
         for group in map(canonicalize_name, groups):
             # A group includes extras by requiring the project itself.
@@ -221,7 +272,8 @@ class Project:
         option, standard = Option("--requirement", str(self.path)), self.table("project")
         own = self.table("tool", POETRY, "dependencies")
         if not own or "dependencies" in standard:
-            has_package = standard or "build-system" in self.document
+            has_setup = any((self.folder / name).is_file() for name in ("setup.py", "setup.cfg"))
+            has_package = standard or "build-system" in self.document or (has_setup and not self.is_virtual_root)
             return dependencies_in(self.document, option, self.path, extras) if has_package else self._file(option, ())
         with self.reading("tool.poetry.extras"):
             by_extra = {
@@ -274,7 +326,7 @@ class Project:
     def index_options(self) -> list[str]:
         """uv's options for finding packages where the project's tool does."""
         if self.tool != POETRY:
-            return [f"--project={self.folder}"]
+            return [f"--project={self.root.folder}"]
         with self.reading("tool.poetry.source"):
             sources = [each for each in self.poetry_sources if "url" in each and not is_our_index(each)]
             primary = [each for each in sources if each.get("priority", "primary") in ("primary", "default")]

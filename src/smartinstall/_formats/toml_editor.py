@@ -1,16 +1,18 @@
-"""Add to a TOML file and take out again, leaving every other byte as it is.
+"""Add to a TOML file and take out again, leaving every other byte as it is. No comment is ever taken out.
 
 tomlkit moves tables that are out of order, such as two `[[tool.x]]` with another table between them. So the file is
 cut at its headers, tomlkit edits one section at a time, and new sections go at the end.
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import tomlkit
+from tomlkit.items import InlineTable
 
 from .._model.errors import UsageError
 from .._system.files import encoding_of, parse_toml
@@ -20,6 +22,8 @@ KeyPath = tuple[str, ...]
 _OURS = "  # added by smartinstall"
 _WIDTH = 60  # of an array that stays on one line
 _HEADER = re.compile(r"^(?:[ \t]*(?:#.*)?\r?\n)*(?P<header>[ \t]*\[.*)", re.M)  # with the comments above it
+_STRING_OR_COMMENT = re.compile(r'"""(?:\\.|[^\\])*?"{3,5}|"(?:\\.|[^"\\])*"' r"|'''.*?'{3,5}|'[^']*'|(#[^\n]*)", re.S)
+_LAST_COMMENTS = re.compile(r"(?:^[ \t]*(?:#.*)?\r?\n)*\Z", re.M)
 
 
 @dataclass
@@ -32,6 +36,18 @@ class _Section:
     @property
     def values(self) -> dict[str, Any]:
         return _parse(self.body)
+
+    def shorten_to(self, body: str) -> None:
+        """The comments that this would lose go to the end."""
+        lost = Counter(_comments_in(self.body)) - Counter(_comments_in(body))
+        self.body = body + "".join(f"{comment}\n" for comment in lost.elements())
+
+    def comments(self) -> str:
+        """What is left of it when it is removed. Those at its end stay as they are, with their blank lines."""
+        last = _LAST_COMMENTS.search(self.body)
+        end = last.start() if last and "#" in last[0] else len(self.body)
+        inner = _comments_in(self.head.replace(_OURS.strip(), "", 1) + self.body[:end])
+        return "".join(f"{comment}\n" for comment in inner) + self.body[end:]
 
 
 class TomlEditor:
@@ -62,7 +78,12 @@ class TomlEditor:
             if key not in table:
                 table[key] = tomlkit.inline_table()
             table = table[key]
-        table[path[-1]] = _styled(value, may_break=table is document)
+        styled = tomlkit.item(_styled(value, may_break=table is document))
+        if isinstance(table, InlineTable) and table and path[-1] not in table:
+            text = f"{{{_inline_entry(path[-1], styled)}{table.as_string().removeprefix('{')}"
+            _replace_value(document, path[len(section.path) : -1], text)
+        else:
+            table[path[-1]] = styled
         section.body = tomlkit.dumps(document)
 
     def add_item(self, path: KeyPath, item: object, *, at_end: bool = False) -> None:
@@ -77,7 +98,7 @@ class TomlEditor:
                 value_at(document, inner).append(styled)
             else:
                 array = value_at(document, inner).as_string()
-                _replace_array(document, inner, _with_first_item(array, tomlkit.item(styled).as_string()))
+                _replace_value(document, inner, _with_first_item(array, tomlkit.item(styled).as_string()))
             section.body = tomlkit.dumps(document)
         elif isinstance(item, dict) and not (section and section.path != path[:-1]):
             body = tomlkit.document()
@@ -89,35 +110,54 @@ class TomlEditor:
 
     def remove(self, path: KeyPath) -> None:
         """A key or a table, if it is there."""
-        self._sections = [section for section in self._sections if section.path[: len(path)] != path]
+        self._remove_sections(lambda section: section.path[: len(path)] == path)
         section = self._home_of(path)
         if section is None or value_at(section.values, inner := path[len(section.path) :]) is None:
             return
         document = tomlkit.parse(section.body)
         while inner:
             parent = value_at(document, inner[:-1])
+            entry = _inline_entry(inner[-1], parent[inner[-1]]) if isinstance(parent, InlineTable) else None
+            if entry and entry in parent.as_string():
+                _replace_value(document, inner[:-1], parent.as_string().replace(entry, "", 1))
+                break
             del parent[inner[-1]]
             inner = () if parent else inner[:-1]  # an inline table that is left empty goes too
-        section.body = tomlkit.dumps(document)
-        if _OURS in section.head and not section.body.strip():
-            self._sections.remove(section)
+        section.shorten_to(tomlkit.dumps(document))
+        if _OURS in section.head and not section.values:
+            self._remove_sections(lambda each: each is section)
 
     def remove_items(self, path: KeyPath, is_unwanted: Callable[[Any], bool]) -> None:
-        self._sections = [
-            section
-            for section in self._sections
-            if not (section.is_array_item and section.path == path and is_unwanted(section.values))
-        ]
+        self._remove_sections(lambda each: each.is_array_item and each.path == path and is_unwanted(each.values))
         section = self._home_of(path)
         items = value_at(section.values, inner := path[len(section.path) :]) if section else None
         if section and isinstance(items, list):
             document = tomlkit.parse(section.body)
             while items and is_unwanted(items[0]) and (rest := _without_first_item(value_at(document, inner))):
-                _replace_array(document, inner, rest)
+                _replace_value(document, inner, rest)
                 del items[0]
             for place in reversed([place for place, item in enumerate(items) if is_unwanted(item)]):
                 del value_at(document, inner)[place]
-            section.body = tomlkit.dumps(document)
+            section.shorten_to(tomlkit.dumps(document))
+
+    def has_added(self, table: KeyPath) -> bool:
+        """Whether the table's header says that it is ours."""
+        return any(section.path == table and _OURS in section.head for section in self._sections)
+
+    def has_comment(self, path: KeyPath) -> bool:
+        """Whether there is one beside this key's value, or inside it."""
+        section = self._home_of(path)
+        value = value_at(tomlkit.parse(section.body), path[len(section.path) :]) if section else None
+        return value is not None and bool(value.trivia.comment or _comments_in(value.as_string()))
+
+    def _remove_sections(self, is_unwanted: Callable[[_Section], bool]) -> None:
+        kept = self._sections[:1]  # what comes before the first header
+        for section in self._sections[1:]:
+            if is_unwanted(section):
+                kept[-1].body += section.comments()
+            else:
+                kept.append(section)
+        self._sections = kept
 
     def _home_of(self, path: KeyPath) -> _Section | None:
         """The section in which this key is written, or has to be."""
@@ -142,6 +182,10 @@ def value_at(document: Any, path: KeyPath) -> Any:
     return document
 
 
+def _comments_in(text: str) -> list[str]:
+    return list(filter(None, _STRING_OR_COMMENT.findall(text)))
+
+
 def _with_first_item(array: str, item: str) -> str:
     rest = array.removeprefix("[")
     if rest == "]":
@@ -160,8 +204,13 @@ def _without_first_item(array: Any) -> str:
     return f"[{text[found.end() :]}" if found else ""
 
 
-def _replace_array(document: Any, path: KeyPath, text: str) -> None:
-    value_at(document, path[:-1])[path[-1]] = tomlkit.array(text)
+def _inline_entry(key: str, value: Any) -> str:
+    """As we put it first in an inline table. tomlkit would leave spaces behind when it is taken out again."""
+    return f" {tomlkit.key(key).as_string()} = {tomlkit.item(value).as_string()},"
+
+
+def _replace_value(document: Any, path: KeyPath, text: str) -> None:
+    value_at(document, path[:-1])[path[-1]] = tomlkit.value(text)
 
 
 def _holds_parent(section: _Section, path: KeyPath) -> bool:

@@ -1,6 +1,7 @@
 """The pylock.toml files that smartinstall writes: one for each machine, with a record of how it was planned."""
 
 import json
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,13 +13,15 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from .._catalog.wheel_tags import system_marker
+from .._model.errors import UsageError
 from .._model.urls import local_path
-from .._system.files import read_toml, relative_path
+from .._system.files import encoding_of, parse_toml, relative_path
 from .branches import FORMAT, Branch, LockRecord, read_lock_record
 from .pylock import parse_lock
 from .rewrite_header import digest
 
 _File = TypeVar("_File", PackageWheel, PackageSdist, PackageArchive)
+WHEELHOUSE_LOCK = "pylock.toml"
 
 
 class WrittenLock(NamedTuple):
@@ -31,6 +34,16 @@ class WrittenLock(NamedTuple):
         return {package.name: package.version for package in self.lock.packages if package.version}
 
     @property
+    def request(self) -> tuple[str, ...]:
+        """The arguments that said what to lock."""
+        return self.record.settings.words("request")
+
+    @property
+    def working_folder(self) -> Path:
+        """Where the paths in its `request` start."""
+        return Path(os.path.normpath(self.path.absolute().parent / self.record.working_folder))
+
+    @property
     def was_edited(self) -> bool:
         return self.record.written != _digest_of(self.lock)
 
@@ -41,7 +54,14 @@ def lock_path(folder: Path, name: str) -> Path:
 
 def read_written_lock(path: Path) -> WrittenLock | None:
     """None if there is no such file, or another tool wrote it."""
-    document = read_toml(path) if path.is_file() else {}
+    data = path.read_bytes() if path.is_file() else b""
+    if "[tool.smartinstall" not in data.decode(encoding_of(data), "replace"):
+        return None
+    try:
+        document = parse_toml(data, path)
+    except UsageError as error:
+        hint = "After a merge conflict, take either side whole, or delete the file. Then lock again."
+        raise UsageError(error.message, [hint]) from None
     tools = document.get("tool")
     if not isinstance(tools, dict) or "smartinstall" not in tools:
         return None
@@ -51,6 +71,12 @@ def read_written_lock(path: Path) -> WrittenLock | None:
 
 def written_locks_in(folder: Path) -> list[WrittenLock]:
     return list(filter(None, map(read_written_lock, sorted(folder.glob("pylock*.toml")))))
+
+
+def wheelhouses_in(folder: Path) -> list[WrittenLock]:
+    """Those of a download for several machines, each in a folder with its machine's name."""
+    locks = filter(None, map(read_written_lock, sorted(folder.glob(f"*/{WHEELHOUSE_LOCK}"))))
+    return [lock for lock in locks if lock.path.parent.name == lock.record.branch.name]
 
 
 def render_lock(packages: Sequence[Package], branch: Branch, record: Mapping[str, object], folder: Path) -> bytes:

@@ -1,10 +1,9 @@
 """Rewrite a pyproject.toml: add a branch for each machine, or take them all out again."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-
-from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from ..._backends.base import Context
 from ..._backends.indexes import sharing_indexes
@@ -13,11 +12,10 @@ from ..._formats.branches import FORMAT
 from ..._formats.options import Option
 from ..._formats.pyproject import MachineEntry, Project
 from ..._formats.toml_editor import TomlEditor, value_at
-from ..._model.errors import UsageError
-from ..._model.releases import parse_version
+from ..._formats.tool_locks import locked_versions
+from ..._model.errors import SmartinstallError, UsageError
 from ..._model.text import listed
-from ..._system.files import read_toml
-from ..teams.keeping import Versions, by_package
+from ..teams.keeping import Versions, branch_releases, by_package
 from ..teams.machines import (
     TeamMachine,
     declare_entry,
@@ -30,22 +28,26 @@ from ..teams.machines import (
 )
 from ..teams.own_variants import own_variants
 from ..teams.team_request import read_project_request, selection_in
-from .project_branches import BranchPlanner
+from .project_branches import ROOMIEST_MACHINE, BranchPlanner
 from .project_conflicts import refuse_own_sources, refuse_taken_keys, refuse_unsuitable_project
-from .project_digests import digest_of_entries, digest_of_request, is_up_to_date
-from .project_edits import MACHINES, check_result, put_in, put_record, stand_ins_in, take_out
-from .project_entries import (
-    entries_for,
+from .project_digests import (
+    digest_of_entries,
+    digest_of_request,
+    has_edited_entries,
+    is_up_to_date,
+    rests_on_other_files,
 )
+from .project_edits import MACHINES, check_result, put_in, put_record, stand_ins_in, take_out, take_out_machines
+from .project_entries import entries_for
 from .record import Rewritten, settings_record, with_recorded_settings
 
 
 def rewrite_project(context: Context, project: Project, arguments: Sequence[str], folder: Path) -> Rewritten:
     """--machine adds to the machines that the project lists. The result will be saved in `folder`."""
-    record = project.record
+    project, record = replace(project, with_members=True), project.record
     if context.settings.relax:
         raise UsageError("--relax would change the project's own dependencies, which rewrite never does")
-    if record and digest_of_entries(project.document, record.keys) != record.written:
+    if record and has_edited_entries(project):
         raise UsageError(
             f"{project.path}: the entries that smartinstall added have been edited, and rewriting would lose that",
             [f"They are {listed(record.keys, at_most=6)}. Move your own lines elsewhere, and then use --undo."],
@@ -61,13 +63,14 @@ def rewrite_project(context: Context, project: Project, arguments: Sequence[str]
     if record and not extras and not groups:
         extras, groups = list(record.extras), list(record.groups)
     is_same_request = record and (entries, extras, groups) == (project.machines, [*record.extras], [*record.groups])
-    if is_same_request and not upgrade and is_up_to_date(context, project) and _has_python(context, project):
+    is_current = is_same_request and is_up_to_date(context, project) and _has_python(context, project)
+    if is_current and not upgrade and not rests_on_other_files(project):
         return Rewritten(project.data)
 
     editor = TomlEditor(project.data)
     if record:
-        take_out(editor, project, record, keep_machines=True)
-    plain = Project(project.path, editor.to_bytes(), own_tool=project.tool)
+        take_out(editor, project, record)
+    plain = replace(project, data=editor.to_bytes(), own_tool=project.tool)
     named = python_named(context, project.folder)
     machines = [declare_entry(each, project.folder, named or usual_python(context, project)) for each in entries]
     machines = [each.with_python(named) if named else each for each in machines]
@@ -80,10 +83,13 @@ def rewrite_project(context: Context, project: Project, arguments: Sequence[str]
         branches = [planner.plan(each, {} if upgrade else _kept_releases(context, project, each)) for each in machines]
     old_files = dict.fromkeys(stand_ins_in(folder))
     if not any(span.lines for branch in branches for span in branch.spans):
-        warning = f"Nothing that {project.path} requires is bound to hardware, so it needs no branches"
-        if variants := own_variants(plain, context.catalog):
-            warning = f"{project.path} needs no branches: `smartinstall sync` picks {listed(variants, 'or')}"
-        return Rewritten(plain.data, (warning,), other_files=old_files)
+        unread = sorted({name for branch in branches for name in branch.resolution.unread})
+        if record and unread:
+            raise SmartinstallError(
+                f"cannot learn what {listed(unread)} requires, so the branches may still be needed",
+                ["To take them out all the same, use --undo."],
+            )
+        return Rewritten(plain.data, (_why_no_branches(context, plain, unread),), other_files=old_files)
 
     added = entries_for(plain, branches)
     refuse_taken_keys(plain, added)
@@ -96,10 +102,11 @@ def rewrite_project(context: Context, project: Project, arguments: Sequence[str]
         "extras": extras,
         "groups": groups,
         **settings_record(context.settings),
-        "keys": (keys := [".".join(path) for path in added.keys]),
+        "keys": added.ownership.keys,
+        "held": added.ownership.held,
         "created": sorted(".".join(path) for path in created),
         "asked": digest_of_request(context, Project(project.path, editor.to_bytes()), plain),
-        "written": digest_of_entries(Project(project.path, editor.to_bytes()).document, keys),
+        "written": digest_of_entries(Project(project.path, editor.to_bytes()).document, added.ownership),
     }
     put_record(editor, table, branches)
     check_result(Project(project.path, editor.to_bytes()), plain)
@@ -109,13 +116,21 @@ def rewrite_project(context: Context, project: Project, arguments: Sequence[str]
     return Rewritten(editor.to_bytes(), tuple(warnings), other_files=files, branches=plans)
 
 
+def _why_no_branches(context: Context, project: Project, unread: Sequence[str]) -> str:
+    if variants := own_variants(project, context.catalog):
+        return f"{project.path} needs no branches: `smartinstall sync` picks {listed(variants, 'or')}"
+    caveat = f", as far as that is known without {listed(unread)}" if unread else ""
+    return f"Nothing that {project.path} requires is bound to hardware{caveat}, so it needs no branches"
+
+
 def undo_project(project: Project, folder: Path) -> Rewritten:
-    record = project.record
+    record, editor = project.record, TomlEditor(project.data)
+    if record:
+        take_out(editor, project, record)
+    take_out_machines(editor, record)
     if record is None:
-        return Rewritten(project.data)
-    editor = TomlEditor(project.data)
-    take_out(editor, project, record, keep_machines=False)
-    was_edited = digest_of_entries(project.document, record.keys) != record.written
+        return Rewritten(editor.to_bytes())
+    was_edited = has_edited_entries(project)
     lost = [f"{key} = {value_at(project.document, tuple(key.split('.')))}" for key in record.keys] if was_edited else []
     warnings = ("Some of these entries had been edited. All are gone:", *lost) if lost else ()
     return Rewritten(editor.to_bytes(), warnings, other_files=dict.fromkeys(stand_ins_in(folder)))
@@ -127,7 +142,13 @@ def project_would_change(context: Context, project: Project, arguments: Sequence
         return not is_up_to_date(context, project)
     if project.record or project.machines or context.settings.machine:
         return rewrite_project(context, project, arguments, project.folder).data != project.data
-    return any(context.catalog.member(line.name) for file in project.requirements() for line in file.requirements)
+    if any(context.catalog.member(line.name) for file in project.requirements() for line in file.requirements):
+        return True
+    # Only a plan shows what its dependencies bring in. The answer must not depend on this computer.
+    context = context.with_settings(machine=(ROOMIEST_MACHINE.machine,))
+    with suppress(UsageError):  # a project that rewrite refuses stays as it is
+        return rewrite_project(context, project, arguments, project.folder).data != project.data
+    return False
 
 
 def _has_python(context: Context, project: Project) -> bool:
@@ -149,15 +170,7 @@ def _machine_entries(context: Context, project: Project) -> list[MachineEntry]:
 
 def _kept_releases(context: Context, project: Project, machine: TeamMachine) -> Versions:
     """The branch's own earlier builds. A new branch starts from the releases in the project's lock."""
-    own = [each for each in project.record.branches if each.name == machine.name] if project.record else []
-    if own:
-        nearest = next((each for each in own if machine.target.machine.python in each.pythons), own[-1])
-        return {build.name: build.version for build in nearest.builds}
-    lock = project.folder / f"{project.tool}.lock"
-    newest: dict[str, Version] = {}
-    with project.reading(lock.name):
-        for package in read_toml(lock).get("package", []) if lock.is_file() else ():
-            name, version = canonicalize_name(package["name"]), parse_version(package.get("version", ""))
-            if version and context.catalog.member(name):
-                newest[str(name)] = max(version, newest.get(name, version))
-    return by_package(newest, context.catalog)
+    if own := branch_releases(project, machine, context.catalog):
+        return own
+    builds = {name: version for name, version in locked_versions(project).items() if context.catalog.member(name)}
+    return by_package(builds, context.catalog)

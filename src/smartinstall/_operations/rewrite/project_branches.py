@@ -4,8 +4,9 @@ uv and Poetry lock all of a project at once. So a branch must suit its extras an
 frameworks that a bare sync installs.
 """
 
+import os
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -26,42 +27,22 @@ from ..._catalog.wheel_tags import marker_environment
 from ..._formats.pyproject import POETRY, MachineEntry, Project
 from ..._formats.request import Request
 from ..._formats.requirement import InstallRequirement, parse_requirement
-from ..._index.client import IndexClient
 from ..._index.repository import IndexRepository
-from ..._model.errors import IndexFailure, NoBuildError, SmartinstallError
+from ..._model.errors import NoBuildError, SmartinstallError
 from ..._model.metadata import applicable
 from ..._model.releases import python_allowed
-from ..._model.text import listed, numbers, without_credentials, without_login
+from ..._model.text import listed, numbers
 from ..._model.variant import CPU
 from ..._resolve.resolution import Pin, Resolution
 from ..teams.keeping import Versions, by_package, resolve_keeping, versions_in
 from ..teams.machines import TeamMachine, declare_entry, nearest_first
 from ..teams.own_variants import own_variants, selections_of
+from .project_companions import held_lines, mentioned_in
+from .project_lines import Line, lines_of
 
 _SECONDS_FOR_OPTIONAL_PARTS = 60  # on each machine; after that no further try begins
 _FUTURE_PYTHON = "3.99"
-_ROOMIEST_MACHINE = MachineEntry("a100")  # nearly every package has a wheel for it
-
-
-class Index(NamedTuple):
-    name: str
-    url: str
-
-
-@dataclass(frozen=True)
-class Line:
-    """One requirement of a branch, with where it comes from."""
-
-    name: str
-    specifier: str
-    extras: tuple[str, ...] = ()
-    index: Index | None = None
-    url: str = ""
-    is_stand_in: bool = False  # an empty project of this name keeps a rival distribution out
-
-    @property
-    def has_source(self) -> bool:
-        return bool(self.index or self.url or self.is_stand_in)
+ROOMIEST_MACHINE = MachineEntry("a100")  # nearly every package has a wheel for it
 
 
 class Span(NamedTuple):
@@ -71,6 +52,7 @@ class Span(NamedTuple):
     lines: tuple[Line, ...]
     builds: tuple[SavedBuild, ...]
     is_open_ended: bool = False  # its lines may stand for every later Python too
+    held: tuple[Line, ...] = ()  # limits on the companions that nothing requires yet
 
 
 class PlannedBranch(NamedTuple):
@@ -91,11 +73,25 @@ class BranchPlanner:
     def plan(self, machine: TeamMachine, kept: Versions) -> PlannedBranch:
         """`kept` are the releases to stay with, if they suit the machine."""
         self.context.on_event(Started(f"Choosing builds for {machine.name}"))
+        self._refuse_unreadable_dependencies(machine)
         pythons = nearest_first(self.project.pythons or [machine.target.machine.python], machine.target.machine.python)
         machine, required = self._first_that_works(machine, pythons[:1] if self.python_is_fixed else pythons, kept)
-        return self._leaving_alone_all_but(required)._plan_around(machine, required, pythons, kept)
+        return self._with_optional_frameworks_on_cpu(required)._plan_around(machine, required, pythons, kept)
 
-    def _leaving_alone_all_but(self, required: Resolution) -> "BranchPlanner":
+    def _refuse_unreadable_dependencies(self, machine: TeamMachine) -> None:
+        """The resolver would take dynamic dependencies that it cannot read for none."""
+        backend = self._backend(machine, ())
+        folders = {each.folder for each in (self.project, *self.project.members)}
+        locations = (line.location for line in backend.request.requirements if line.location)
+        for location in (each for each in locations if Path(os.path.normpath(each)) in folders):
+            with backend.open_planner() as planner:
+                if planner.repository.read_project(location, location) is None:
+                    raise SmartinstallError(
+                        f"cannot learn what {location} requires, so the branches would be incomplete",
+                        ["Its dependencies are dynamic, and its build failed. `pip install .` there shows why."],
+                    )
+
+    def _with_optional_frameworks_on_cpu(self, required: Resolution) -> "BranchPlanner":
         """A framework that only an extra needs gets no GPU build here, so it must not sway the others' CUDA either."""
         if not required.pins and not required.constraints:
             return self
@@ -122,7 +118,18 @@ class BranchPlanner:
                     trimmed[python] = _trimmed(resolution, required)
                     break
         shown = replace(trimmed[first], warnings=tuple(warnings))
-        return PlannedBranch(machine, list(self._spans(machine, trimmed)), shown)
+        spans = list(self._spans(machine, trimmed))
+        # A part that was not planned may need another release of a companion, and then nothing could be locked.
+        is_all_planned = {*self.selected, *others}.issuperset(selections_of(self.project))
+        if is_all_planned and self.project.tool != POETRY and self.project.uses_label:
+            in_use = mentioned_in(self.project) | {*versions_in(whole), *whole.required}
+            spans = [span._replace(held=self._held(trimmed[span.pythons[0]], in_use)) for span in spans]
+        return PlannedBranch(machine, spans, shown)
+
+    def _held(self, branch: Resolution, in_use: Collection[str]) -> tuple[Line, ...]:
+        context = replace(self.context, on_event=lambda event: None)
+        backend = open_for_new_environment(context, self.options, branch.target)
+        return tuple(held_lines(backend, branch, in_use))
 
     def _first_that_works(
         self, machine: TeamMachine, pythons: Sequence[str], kept: Versions
@@ -178,7 +185,7 @@ class BranchPlanner:
     def _resolve_everything(self) -> Versions:
         python = nearest_first(self.project.pythons or ["3.12"], "3.12")[0]
         with suppress(NoBuildError):
-            resolution = self._resolve(declare_entry(_ROOMIEST_MACHINE, Path(), python), self._optional, {})
+            resolution = self._resolve(declare_entry(ROOMIEST_MACHINE, Path(), python), self._optional, {})
             return by_package({pin.name: pin.version for pin in resolution.pins if pin.build}, self.context.catalog)
         return {}
 
@@ -234,7 +241,7 @@ class BranchPlanner:
         with self._backend(machine, ()).open_planner() as planner:
             addresses = planner.repository.vendor_indexes
             lines = {
-                python: tuple(_lines(resolution, planner.client, addresses))
+                python: tuple(lines_of(resolution, planner.client, addresses))
                 for python, resolution in resolutions.items()
             }
             last = max(resolutions, key=numbers)
@@ -322,49 +329,3 @@ def _refuse_contradicted_lines(resolution: Resolution) -> None:
             plain = f"{line.name}=={pin.version.public}" if line.labels or line.location else line.name
             hint = f"Write `{plain}`, and the branches name the build; or give the line a marker."
             raise NoBuildError(f"{line} names a build, and this machine needs {pin.build}", [hint])
-
-
-def _lines(resolution: Resolution, client: IndexClient, addresses: Mapping[str, str]) -> Iterator[Line]:
-    for pin in resolution.pins:
-        if not pin.is_user_file:
-            yield _pin_line(pin, client, addresses)
-            written = (
-                line.name for line, own in resolution.pinned.items() if own.name == pin.name and not line.constraint
-            )
-            for name in sorted({*written, *pin.stands_in_for} - {pin.name}):
-                yield Line(name, f"=={pin.version.public}", is_stand_in=True)
-    for constraint in resolution.constraints:
-        requirement = constraint.requirement
-        yield Line(constraint.name, str(requirement.specifier), tuple(sorted(requirement.extras)))
-
-
-def _pin_line(pin: Pin, client: IndexClient, addresses: Mapping[str, str]) -> Line:
-    """From an index for its variant if the vendor has one, as that serves every Python. Otherwise from its URL."""
-    line = Line(pin.name, f"=={pin.version}", pin.extras)
-    if not pin.vendor_index or pin.link is None:
-        return line
-    index = f"{addresses[pin.vendor_index]}/{pin.variant}"
-    if not (pin.needs_url and pin.build) and _lists(client, f"{index}/{pin.name}/", pin):
-        return replace(
-            line, index=Index(f"smartinstall-{pin.vendor_index}-{pin.variant}".replace(".", "-"), _public(index))
-        )
-    return replace(line, specifier="", url=_public(pin.link.url))
-
-
-def _lists(client: IndexClient, url: str, pin: Pin) -> bool:
-    assert pin.link is not None
-    if client.offline:
-        return pin.link.url.startswith(without_login(url).removesuffix(f"{pin.name}/"))
-    with suppress(IndexFailure):
-        page = client.page(url, refresh=True)  # the build may be newer than the cache
-        return bool(page and any(link.filename == pin.link.filename for link in page.links))
-    return False
-
-
-def _public(url: str) -> str:
-    """Without its login, which the tool has from elsewhere."""
-    if without_credentials(url) != without_login(url):
-        raise SmartinstallError(
-            f"{without_credentials(url)} holds a token or a signature, which must not go into a project"
-        )
-    return without_login(url)

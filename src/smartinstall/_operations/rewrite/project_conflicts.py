@@ -25,6 +25,8 @@ from .project_entries import Entries
 def refuse_unsuitable_project(project: Project, machines: Sequence[TeamMachine], python: str) -> None:
     """`python` is the one that the user named, if any."""
     path, uv_table = project.path, uv_table_of(project.document)
+    if project.root is not project:
+        raise UsageError(f"{path} is a member of a workspace, which has one lock; rewrite {project.root.path}")
     if project.tool not in (UV_PROJECT, POETRY):
         raise UsageError(f"rewrite is for uv and Poetry projects, and {project.tool} manages {path}")
     if python and not project.allows_python(python):
@@ -35,6 +37,8 @@ def refuse_unsuitable_project(project: Project, machines: Sequence[TeamMachine],
         return
     if not project.table("project") and "workspace" not in uv_table:
         raise UsageError(f"{path} has no [project] table, so uv cannot lock it; `smartinstall lock {path}` can")
+    if project.is_virtual_root and not project.uses_label:
+        raise UsageError(f"{path}: with no [project] table only the label can select a branch, so `label` must stay on")
     if uv_table.get("default-groups") == "all":
         raise UsageError(f'{path}: default-groups = "all" would install every branch at once; list the groups')
     with project.reading("tool.uv.environments"):
@@ -44,19 +48,15 @@ def refuse_unsuitable_project(project: Project, machines: Sequence[TeamMachine],
         values = [marker_environment(machine.with_python(each).target.machine) for each in project.pythons]
         if limits and not any(limit.evaluate(each) for limit in limits for each in values):
             raise UsageError(f"{path}: tool.uv.environments rules out {machine.name}")
-    for folder in project.folder.parents:
-        above = Project.read(folder / path.name) if (folder / path.name).is_file() else None
-        members = above.table("tool", "uv", "workspace").get("members", []) if above else []
-        if any(project.folder.relative_to(folder).match(str(pattern)) for pattern in members):
-            raise UsageError(f"{path} is a member of a workspace, which has one lock; rewrite {folder / path.name}")
 
 
 def refuse_own_sources(project: Project, context: Context) -> None:
-    if found := list(_own_sources(project, context)):
-        hints = ["Take that out, and smartinstall writes a source for each machine."]
-        if own_variants(project, context.catalog):
-            hints.append("Or leave it: `smartinstall sync` picks the project's own extra or group that runs here.")
-        raise UsageError(f"{project.path} already says where its builds come from: {listed(found, at_most=4)}", hints)
+    for each in (project, *project.members):
+        if found := list(_own_sources(each, context)):
+            hints = ["Take that out, and smartinstall writes a source for each machine."]
+            if own_variants(each, context.catalog):
+                hints.append("Or leave it: `smartinstall sync` picks the project's own extra or group that runs here.")
+            raise UsageError(f"{each.path} already says where its builds come from: {listed(found, at_most=4)}", hints)
 
 
 def _own_sources(project: Project, context: Context) -> Iterator[str]:
@@ -102,6 +102,8 @@ def refuse_taken_keys(project: Project, added: Entries) -> None:
     ]
     if project.tool == POETRY and LABEL_GROUP in project.groups:
         taken.append(f"the group {LABEL_GROUP}")
+    constraints = uv_table.get("constraint-dependencies", [])
+    taken += [f'the constraint "{line}"' for line in constraints if added.ownership.has_item(line)]
     # uv puts an override in the place of every requirement, a branch's too.
     overridden = (
         parse_requirement(str(line)).name for line in uv_table.get("override-dependencies", []) if isinstance(line, str)

@@ -8,18 +8,17 @@ from ..._formats.branches import Branch, ProjectRecord
 from ..._formats.pyproject import MachineEntry, Project
 from ..._formats.toml_editor import KeyPath, TomlEditor, value_at
 from ..._model.errors import SmartinstallError, UsageError
-from ..teams.machines import (
-    distinct,
-)
+from ..teams.machines import distinct
 from .project_branches import PlannedBranch
-from .project_digests import our_groups
 from .project_entries import (
     DEFAULT_GROUPS,
+    DEV_GROUP,
+    INDEXES,
     NEUTRAL_VALUES,
     SHARED_ARRAYS,
     STAND_INS,
     Entries,
-    is_our_item,
+    Ownership,
 )
 
 MACHINES: KeyPath = ("tool", "smartinstall", "machines")
@@ -48,11 +47,12 @@ def put_in(editor: TomlEditor, project: Project, added: Entries, machines: Seque
     else:
         for each in machines[len(distinct(project.machines)) :]:
             editor.add_item(MACHINES, each.to_toml(), at_end=True)
-    missing = [path for path in dict.fromkeys(added.needs) if value_at(document, path) is None]
-    if DEFAULT_GROUPS in missing and "dev" not in project.groups:  # so that a later `uv add --dev` works as ever
-        missing.insert(0, ("dependency-groups", "dev"))
+    missing = [path for path in dict.fromkeys(path for path, _ in added.items) if value_at(document, path) is None]
+    if DEFAULT_GROUPS in missing and "dev" not in project.own_groups:  # so that a later `uv add --dev` works as ever
+        missing.insert(0, DEV_GROUP)
     for path in missing:
-        editor.set(path, NEUTRAL_VALUES[path])
+        if path not in INDEXES:  # whose items get headers where they can
+            editor.set(path, NEUTRAL_VALUES[path])
     for path, value in added.keys.items():
         editor.set(path, value)
     for path, item in added.items:
@@ -60,19 +60,26 @@ def put_in(editor: TomlEditor, project: Project, added: Entries, machines: Seque
     return [*created, *missing]
 
 
-def take_out(editor: TomlEditor, project: Project, record: ProjectRecord, *, keep_machines: bool) -> None:
+def take_out(editor: TomlEditor, project: Project, record: ProjectRecord) -> None:
+    """All but the list of machines."""
     editor.remove(_RECORD)
     for key in record.keys:
         editor.remove(tuple(key.split(".")))
     for path in SHARED_ARRAYS:
-        editor.remove_items(path, lambda item: is_our_item(item, our_groups(record.keys)))
-    left = Project(project.path, editor.to_bytes()).document
-    for key in record.created:
-        path = tuple(key.split("."))
-        if (path == MACHINES and not keep_machines) or (
-            path in NEUTRAL_VALUES and value_at(left, path) == NEUTRAL_VALUES[path]
-        ):
+        editor.remove_items(path, Ownership(record.keys, record.held).has_item)
+    for path, neutral in NEUTRAL_VALUES.items():
+        left = Project(project.path, editor.to_bytes()).document
+        # uv fails on a default group that does not exist.
+        is_needed = path == DEV_GROUP and "dev" in (value_at(left, DEFAULT_GROUPS) or ())
+        is_untouched = value_at(left, path) == neutral and not editor.has_comment(path)
+        if ".".join(path) in record.created and is_untouched and not is_needed:
             editor.remove(path)
+
+
+def take_out_machines(editor: TomlEditor, record: ProjectRecord | None) -> None:
+    """If we listed them. The list outlasts the record where a rewrite found that no branch was needed any more."""
+    if editor.has_added(MACHINES[:-1]) or (record and ".".join(MACHINES) in record.created):
+        editor.remove(MACHINES)
 
 
 def check_result(result: Project, plain: Project) -> None:
@@ -80,7 +87,7 @@ def check_result(result: Project, plain: Project) -> None:
     assert result.record is not None
     with suppress(UsageError):
         editor = TomlEditor(result.data)
-        take_out(editor, result, result.record, keep_machines=True)
+        take_out(editor, result, result.record)
         if _without_settings(Project(plain.path, editor.to_bytes())) == _without_settings(plain):
             return
     raise SmartinstallError(f"{plain.path} could not be edited safely; write its [tool] tables with plain headers")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._catalog.wheel_tags import system_marker
 from ..._environment.label import label_text
@@ -11,21 +11,26 @@ from ..._formats.branches import LABEL_GROUP
 from ..._formats.pyproject import POETRY, Project, is_our_index
 from ..._formats.toml_editor import KeyPath
 from ..._model.text import numbers
-from .project_branches import Line, PlannedBranch, Span
+from .project_branches import PlannedBranch, Span
+from .project_lines import Line
 
 STAND_INS = ".smartinstall"  # the folder, beside pyproject.toml
 _GROUPS, _UV, _POETRY = ("dependency-groups",), ("tool", "uv"), ("tool", "poetry")
 _NO_BRANCH = "smartinstall-none"
 DEFAULT_GROUPS, CONFLICTS = (*_UV, "default-groups"), (*_UV, "conflicts")
 _CONSTRAINTS = (*_UV, "constraint-dependencies")
-_OUR_CONSTRAINT = re.compile(r"[\w-]+ *>= *0 *; *sys_platform.*platform_machine.*")
-SHARED_ARRAYS: Sequence[KeyPath] = (DEFAULT_GROUPS, CONFLICTS, _CONSTRAINTS, (*_UV, "index"), (*_POETRY, "source"))
+_FORKING_CONSTRAINT = re.compile(r"([\w-]+) *>= *0 *; *sys_platform.*platform_machine.*")
+_HOLDING_CONSTRAINT = re.compile(r"([\w-]+) *<=[^;]+; *platform_version *== *.smartinstall:.*")
+INDEXES: Sequence[KeyPath] = ((*_UV, "index"), (*_POETRY, "source"))
+SHARED_ARRAYS: Sequence[KeyPath] = (DEFAULT_GROUPS, CONFLICTS, _CONSTRAINTS, *INDEXES)
+DEV_GROUP = (*_GROUPS, "dev")
 # What we may have to create, with the value that means the same as its absence.
 NEUTRAL_VALUES: dict[KeyPath, object] = {
     DEFAULT_GROUPS: ["dev"],
     CONFLICTS: [],
     _CONSTRAINTS: [],
-    (*_GROUPS, "dev"): [],
+    **{path: [] for path in INDEXES},
+    DEV_GROUP: [],
 }
 
 
@@ -33,35 +38,57 @@ NEUTRAL_VALUES: dict[KeyPath, object] = {
 class Entries:
     keys: dict[KeyPath, Any] = field(default_factory=dict)  # wholly ours
     items: list[tuple[KeyPath, object]] = field(default_factory=list)  # for arrays that the user may have too
-    needs: list[KeyPath] = field(default_factory=list)  # among NEUTRAL_VALUES, to be created if they are missing
     pinned: set[str] = field(default_factory=set)  # the names of the packages with a version in some branch
+    held: set[str] = field(default_factory=set)  # the names of the companions that have only constraints and sources
     stand_ins: dict[str, bytes] = field(default_factory=dict)  # files, by their path in the project
 
     def add_to(self, path: KeyPath, value: object) -> None:
         self.keys.setdefault(path, []).append(value)
 
+    def add_item(self, path: KeyPath, item: object) -> None:
+        self.items.append((path, item))
 
-def is_our_item(item: object, groups: Sequence[str]) -> bool:
-    """For an item of one of SHARED_ARRAYS. `groups` are the ones that we added."""
-    if isinstance(item, list):
-        return bool(item) and all(isinstance(each, dict) and each.get("group") in groups for each in item)
-    if isinstance(item, str):
-        return item == LABEL_GROUP or bool(_OUR_CONSTRAINT.fullmatch(item))
-    return is_our_index(item)
+    @property
+    def ownership(self) -> "Ownership":
+        return Ownership([".".join(path) for path in self.keys], sorted(self.held))
+
+
+class Ownership(NamedTuple):
+    """Tells our entries from the user's, by the `keys` and `held` of a project's record."""
+
+    keys: Sequence[str]
+    held: Sequence[str]
+
+    def has_item(self, item: object) -> bool:
+        """For an item of one of SHARED_ARRAYS."""
+        if isinstance(item, list):
+            return bool(item) and all(isinstance(each, dict) and self._has_group(each.get("group")) for each in item)
+        if not isinstance(item, str):
+            return is_our_index(item)
+        if found := _FORKING_CONSTRAINT.fullmatch(item):
+            is_our_marker = label_text("") in item or not self._has_group(LABEL_GROUP)
+            return is_our_marker and f"tool.uv.sources.{found[1]}" in self.keys
+        if found := _HOLDING_CONSTRAINT.fullmatch(item):
+            return found[1] in self.held
+        return item == LABEL_GROUP
+
+    def _has_group(self, name: object) -> bool:
+        return f"dependency-groups.{name}" in self.keys
 
 
 def entries_for(project: Project, branches: Sequence[PlannedBranch]) -> Entries:
     entries, markers = Entries(), _Markers(project, branches)
     lines = [line for branch in branches for span in branch.spans for line in span.lines]
     entries.pinned = {line.name for line in lines if line.url or line.specifier.startswith("==")}
-    indexes = {line.index for line in lines if line.index}
+    held = [line for branch in branches for span in branch.spans for line in span.held]
+    indexes = {line.index for line in (*lines, *held) if line.index}
     if project.tool == POETRY:
         _add_for_poetry(entries, branches, markers)
         entries.items += [
             ((*_POETRY, "source"), {**each._asdict(), "priority": "explicit"}) for each in sorted(indexes)
         ]
         return entries
-    _add_for_uv(entries, branches, markers, with_label=project.uses_label)
+    _add_for_uv(entries, project, branches, markers)
     # A vendor's index has no dates, so uv would take nothing from it under a project's `exclude-newer`.
     undated = {"exclude-newer": False} if "exclude-newer" in project.table(*_UV) else {}
     entries.items += [((*_UV, "index"), {**each._asdict(), "explicit": True, **undated}) for each in sorted(indexes)]
@@ -97,41 +124,55 @@ def _label(name: str, operator: str) -> str:
     return f"platform_version {operator} '{label_text(name)}'"
 
 
-def _add_for_uv(entries: Entries, branches: Sequence[PlannedBranch], markers: _Markers, *, with_label: bool) -> None:
-    names = [branch.machine.name for branch in branches]
-    if len(names) == 1:  # uv resolves a group apart from the rest only if it conflicts with another
-        names.append(_NO_BRANCH)
-    entries.keys |= {(*_GROUPS, name): [] for name in names}
-    if with_label:
+def _add_for_uv(entries: Entries, project: Project, branches: Sequence[PlannedBranch], markers: _Markers) -> None:
+    lines = [(line, branch, span) for branch in branches for span in branch.spans for line in span.lines]
+    # uv cannot declare groups as conflicting where they belong to no project.
+    names = [] if project.is_virtual_root else [branch.machine.name for branch in branches]
+    groups = [*names, _NO_BRANCH] if len(names) == 1 else names  # uv sets a group apart only if it has a conflict
+    entries.keys |= {(*_GROUPS, name): [] for name in groups}
+    if project.uses_label:
         entries.keys[(*_GROUPS, LABEL_GROUP)] = []
-        entries.needs.append(DEFAULT_GROUPS)
-        entries.items.append((DEFAULT_GROUPS, LABEL_GROUP))
-    entries.needs.append(CONFLICTS)
-    entries.items.append((CONFLICTS, [{"group": name} for name in names]))
+        entries.add_item(DEFAULT_GROUPS, LABEL_GROUP)
+    if groups:
+        entries.add_item(CONFLICTS, [{"group": name} for name in groups])
+    for line, branch, span in lines:
+        if groups:
+            _add_line(entries, branch.machine.name, line, markers.for_group(branch, span))
+        if project.uses_label:
+            _add_line(entries, LABEL_GROUP, line, markers.for_label(branch, span))
+    if groups:
+        _fork_for_groups(entries, lines, markers)
+    if project.uses_label:
+        for name in names:
+            entries.add_to((*_GROUPS, name), {"include-group": LABEL_GROUP})
+        _fork_for_labels(entries, lines, markers)
+        _hold_companions(entries, branches, markers)
+
+
+def _hold_companions(entries: Entries, branches: Sequence[PlannedBranch], markers: _Markers) -> None:
+    """A constraint installs nothing. With it, the source also holds where only a dependency needs the package."""
     for branch in branches:
         for span in branch.spans:
-            for line in span.lines:
-                _add_line(entries, branch.machine.name, line, markers.for_group(branch, span))
-                if with_label:
-                    _add_line(entries, LABEL_GROUP, line, markers.for_label(branch, span))
-    _force_forks(entries, branches, markers, with_label=with_label)
+            marker = markers.for_label(branch, span)
+            for line in span.held:
+                entries.held.add(line.name)
+                entries.add_item(_CONSTRAINTS, f"{line.name}{line.specifier} ; {marker}")
+                if line.index:
+                    entries.add_to((*_UV, "sources", line.name), {"index": line.index.name, "marker": marker})
 
 
-def _force_forks(entries: Entries, branches: Sequence[PlannedBranch], markers: _Markers, *, with_label: bool) -> None:
-    """uv resolves a marker apart from the rest only where one list has several lines for a package.
+# uv resolves a marker apart from the rest only where one list has several lines for a package. It has to do so before
+# it first meets that package, or a branch's pin or index would hold for everybody.
 
-    It has to do so before it first meets that package, or a branch's pin or index would hold for everybody.
-    """
-    lines = [(line, branch, span) for branch in branches for span in branch.spans for line in span.lines]
-    # These limit nothing, but uv adds them to every list that names the package.
+
+def _fork_for_groups(entries: Entries, lines: Sequence[tuple[Line, PlannedBranch, Span]], markers: _Markers) -> None:
+    """These constraints limit nothing, but uv adds them to every list that names the package."""
     with_source = ((line.name, markers.for_group(branch, span)) for line, branch, span in lines if line.has_source)
     for name, marker in dict.fromkeys(with_source):
-        entries.needs.append(_CONSTRAINTS)
-        entries.items.append((_CONSTRAINTS, f"{name}>=0 ; {marker}"))
-    if not with_label:
-        return
-    for branch in branches:
-        entries.add_to((*_GROUPS, branch.machine.name), {"include-group": LABEL_GROUP})
+        entries.add_item(_CONSTRAINTS, f"{name}>=0 ; {marker}")
+
+
+def _fork_for_labels(entries: Entries, lines: Sequence[tuple[Line, PlannedBranch, Span]], markers: _Markers) -> None:
     by_name: dict[str, set[str]] = {}
     for line, branch, span in lines:
         by_name.setdefault(line.name, set()).add(markers.for_label(branch, span))

@@ -41,6 +41,11 @@ def with_recorded_settings(context: Context, header: RewriteHeader) -> Context:
     )
 
 
+def without_own_settings(context: Context) -> Context:
+    """For judging a file by its record alone."""
+    return context.with_settings(on_cpu=(), require_gpu=False, relax=False, as_of="")
+
+
 def make_record(context: Context, target: Target, pins: Iterable[Pin]) -> dict[str, object]:
     """Each format adds its own digests to this."""
     return {

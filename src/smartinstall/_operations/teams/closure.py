@@ -37,7 +37,7 @@ class LockedPackage(NamedTuple):
         return bool(self.links and wheel_tag(self.links[0]))
 
 
-def close_over(backend: WheelBackend, resolution: Resolution) -> tuple[Resolution, list[LockedPackage]]:
+def find_all_packages(backend: WheelBackend, resolution: Resolution) -> tuple[Resolution, list[LockedPackage]]:
     """The graph leaves out what only a build can tell. That is added to the request here, so the plan may change."""
     added: set[str] = set()
     while True:

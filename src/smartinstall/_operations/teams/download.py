@@ -16,7 +16,7 @@ from ..._backends.pip import Pip
 from ..._catalog.wheel_tags import WheelTags
 from ..._formats.pylock import LockFile
 from ..._formats.requirement import parse_requirement
-from ..._formats.written_locks import WrittenLock, read_written_lock, render_lock
+from ..._formats.written_locks import WHEELHOUSE_LOCK, WrittenLock, read_written_lock, render_lock, wheelhouses_in
 from ..._index.partial_file import hash_of
 from ..._model.errors import SmartinstallError, UsageError
 from ..._model.releases import Link, parse_version, wheel_tag
@@ -26,9 +26,10 @@ from ..._system.disk import exclusively
 from ..._system.files import write_all
 from .closure import LockedPackage, refuse_unsafe_names
 from .machines import TeamMachine
-from .team_request import MachinePlan, TeamRequest
+from .team_plan import MachinePlan, plan_machines
+from .team_request import TeamRequest
 
-_LOCK, _REQUIREMENTS, _SCRATCH = "pylock.toml", "requirements.txt", ".smartinstall-partial"
+_REQUIREMENTS, _SCRATCH = "requirements.txt", ".smartinstall-partial"
 _HEADER = "# smartinstall wheelhouse, format 1"
 
 
@@ -40,11 +41,17 @@ class Wheelhouse(NamedTuple):
 
 def download(context: Context, arguments: Sequence[str], folder: Path) -> list[Wheelhouse]:
     """With several machines, each gets a folder of its own in `folder`."""
-    team = TeamRequest.read(context, arguments)
-    machines = team.machines(_locks_asked_for(team) or list(filter(None, [_earlier_in(folder)])))
-    folders = {each.name: folder / each.name if len(machines) > 1 else folder for each in machines}
+    for_several = wheelhouses_in(folder)
+    existing = for_several or list(filter(None, [_earlier_in(folder)]))
+    team = TeamRequest.read(context, arguments, existing)
+    machines = team.machines(_locks_asked_for(team) or existing)
+    folders = {each.name: folder / each.name if for_several or len(machines) > 1 else folder for each in machines}
     earlier = {name: found for name, place in folders.items() if (found := _earlier_in(place))}
-    plans = [_from_lock(team, each) for each in machines] if team.request.has_lock else team.plan(machines, earlier)
+    plans = (
+        [_from_lock(team, each) for each in machines]
+        if team.request.has_lock
+        else plan_machines(team, machines, earlier)
+    )
     wheelhouses = []
     for plan in plans:
         context.on_event(Planned(plan.resolution))
@@ -57,8 +64,8 @@ def _earlier_in(folder: Path) -> WrittenLock | None:
     """Also refuses a folder in which we would write over somebody's files."""
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"cannot download into {folder}: it is not a folder")
-    found, requirements = read_written_lock(folder / _LOCK), folder / _REQUIREMENTS
-    foreign = [_LOCK] if found is None and (folder / _LOCK).exists() else []
+    found, requirements = read_written_lock(folder / WHEELHOUSE_LOCK), folder / _REQUIREMENTS
+    foreign = [WHEELHOUSE_LOCK] if found is None and (folder / WHEELHOUSE_LOCK).exists() else []
     if requirements.exists() and not requirements.read_bytes().startswith(_HEADER.encode()):
         foreign.append(_REQUIREMENTS)
     if foreign:
@@ -98,6 +105,11 @@ class _Filler:
         self._team, self._plan, self._folder, self._context = team, plan, folder, plan.backend.context
         files = ((package, file) for package in earlier.lock.packages for file in _files_of(package)) if earlier else ()
         self._earlier = {folder / file.filename: (package, file.hashes["sha256"]) for package, file in files}
+        fetched = (
+            self._earlier.keys() - {folder / name for name in earlier.record.settings.words("found")} if earlier else ()
+        )
+        # The user's own, such as a wheel that they built. Those are used, but never replaced or removed.
+        self._found = {path for path in folder.glob("*") if path not in fetched}
 
     def fill(self) -> Wheelhouse:
         plan, folder, scratch = self._plan, self._folder, self._folder / _SCRATCH
@@ -109,13 +121,16 @@ class _Filler:
             paths = {name: folder / link.filename for name, link in links.items()} | built
             for package in plan.packages:
                 if not package.has_wheel and package.name not in built and (wheel := self._build(package)):
-                    if package.name in paths:
+                    if package.name in paths and paths[package.name] not in self._found:
                         paths[package.name].unlink()
                     paths[package.name] = wheel
             entries = [_entry(each, paths[each.name], hashes) for each in plan.packages]
-            lock = render_lock(entries, plan.branch, self._team.record(self._context, folder), folder)
-            outdated = dict.fromkeys(self._earlier.keys() - set(paths.values()))
-            write_all({folder / _LOCK: lock, folder / _REQUIREMENTS: _requirements_file(entries, plan)})
+            record = self._team.record(self._context, folder)
+            if found := sorted(path.name for path in self._found.intersection(paths.values())):
+                record["found"] = found
+            lock = render_lock(entries, plan.branch, record, folder)
+            outdated = self._earlier.keys() - set(paths.values()) - self._found
+            write_all({folder / WHEELHOUSE_LOCK: lock, folder / _REQUIREMENTS: _requirements_file(entries, plan)})
             for path in outdated:
                 path.unlink(missing_ok=True)
         shutil.rmtree(scratch, ignore_errors=True)
@@ -125,8 +140,10 @@ class _Filler:
         self._context.on_event(Started("Checking the files that are there"))
         expected = {path: link.sha256 or self._earlier.get(path, (None, ""))[1] for path, link in links.items()}
         there = {path: each for path, each in expected.items() if each and path.is_file() and hash_of(path) == each}
+        missing = {path: link for path, link in links.items() if path not in there}
+        if differing := [path for path, link in missing.items() if path in self._found and link.sha256]:
+            raise UsageError(f"{differing[0]} is not the index's file of that name, and would be lost; move it away")
         with self._plan.backend.open_planner() as planner:
-            missing = {path: link for path, link in links.items() if path not in there}
             return there | fetch_files(self._context, planner.client.downloader(), missing, scratch)
 
     def _built_earlier(self, package: LockedPackage) -> Path | None:

@@ -9,9 +9,11 @@ from packaging.version import Version
 
 from ..._backends.wheels import WheelBackend
 from ..._catalog.catalog import Catalog, Member
+from ..._formats.pyproject import Project
 from ..._formats.requirement import parse_requirement
 from ..._model.errors import NoBuildError
 from ..._resolve.resolution import Resolution
+from .machines import TeamMachine
 
 Versions = Mapping[str, Version]  # by distribution
 
@@ -30,9 +32,11 @@ def resolve_keeping(
             return gpus_in_use(backend.choose_builds())
         return 0
 
-    for releases in _ever_fewer(versions, catalog):
+    for releases in _releases_to_try(versions, catalog):
         lines = (f"{member.package.name}=={release.public}" for member, release in releases.items())
-        limits = (replace(parse_requirement(line, origin="as before"), constraint=True) for line in lines)
+        limits = (
+            replace(parse_requirement(line, origin="to keep or share that release"), constraint=True) for line in lines
+        )
         with suppress(NoBuildError):
             limited = replace(backend, request=backend.request.adding(*limits))
             held = limited.resolve(check=True, advise=False) if check else limited.choose_builds()
@@ -43,7 +47,7 @@ def resolve_keeping(
     return backend.resolve(check=True, advise=advise)
 
 
-def _ever_fewer(versions: Versions, catalog: Catalog) -> Iterator[dict[Member, Version]]:
+def _releases_to_try(versions: Versions, catalog: Catalog) -> Iterator[dict[Member, Version]]:
     """All the builds' releases, then the leads', then one lead's."""
     builds = {member: version for name, version in versions.items() if (member := catalog.member(name))}
     leads = {member: version for member, version in builds.items() if member.is_lead}
@@ -69,6 +73,15 @@ def by_package(versions: Versions, catalog: Catalog) -> dict[str, Version]:
         member = catalog.member(name)
         found[member.package.name if member else name] = Version(version.public) if member else version
     return found
+
+
+def branch_releases(project: Project, machine: TeamMachine, catalog: Catalog) -> dict[str, Version]:
+    """Those of the project's branch for this machine, by package. Empty if it has none."""
+    own = [each for each in project.record.branches if each.name == machine.name] if project.record else []
+    if not own:
+        return {}
+    nearest = next((each for each in own if machine.target.machine.python in each.pythons), own[-1])
+    return by_package({build.name: build.version for build in nearest.builds}, catalog)
 
 
 def lowest_of(plans: Iterable[Versions]) -> dict[str, Version]:

@@ -1,8 +1,10 @@
 """smartinstall lock: a complete, hashed pylock.NAME.toml for each machine."""
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -17,13 +19,15 @@ from ..._formats.written_locks import WrittenLock, lock_path, read_written_lock,
 from ..._index.partial_file import hash_of
 from ..._model.errors import SmartinstallError, UsageError
 from ..._model.releases import Link
-from ..._model.text import listed, without_credentials, without_login
+from ..._model.text import holds_token, listed, without_credentials, without_login
 from ..._model.urls import link_to, local_path
 from ..._resolve.resolution import Resolution
 from ..._system.files import write_all
 from ..._system.process import capture
+from ..rewrite.record import without_own_settings
 from .closure import LockedPackage
-from .team_request import MachinePlan, TeamRequest
+from .team_plan import MachinePlan, plan_machines
+from .team_request import TeamRequest
 
 _REPOSITORY = re.compile(r"(?P<type>git|hg|svn|bzr)\+(?P<url>\w+://[^/]*/[^@#]*)(?:@(?P<revision>[^#]*))?(?:#.*)?")
 
@@ -39,32 +43,52 @@ class Locked(NamedTuple):
 
 def lock(context: Context, arguments: Sequence[str], folder: Path) -> list[Locked]:
     """All the locks are written, or none."""
-    team = _read_request(context, arguments)
     existing = _locks_in(folder)
+    team = _read_request(context, arguments, existing)
     machines = team.machines(existing)
     earlier = {each.name: found for each in machines if (found := _own_lock_at(lock_path(folder, each.name)))}
     stale = [each for each in machines if not team.is_up_to_date(each, earlier.get(each.name))]
     stale_names = {each.name for each in stale}
     staying = [found for found in existing if found.record.branch.name not in stale_names]
     files, results = {}, {name: Locked(found.path, len(found.lock.packages)) for name, found in earlier.items()}
-    for plan in team.plan(stale, {name: found for name, found in earlier.items() if name in stale_names}, staying):
+    for plan in plan_machines(
+        team, stale, {name: found for name, found in earlier.items() if name in stale_names}, staying
+    ):
         name, path = plan.machine.name, lock_path(folder, plan.machine.name)
         packages = [_as_entry(each) for each in _with_hashes(plan, existing)]
         files[path] = render_lock(packages, plan.branch, team.record(plan.backend.context, folder), folder)
         results[name] = Locked(path, len(packages), plan.resolution, tuple(_caveats(plan, folder)))
     write_all(files)
+    unnamed = (found for found in staying if found.record.branch.name not in {each.name for each in machines})
+    if left_behind := [found.path for found in unnamed if not team.is_request_of(found)]:
+        message = f"Now out of step: {listed(left_behind)}. To lock for every machine, leave out --machine"
+        context.on_event(Caution(message))
     return [results[each.name] for each in machines]
 
 
 def stale_locks(context: Context, arguments: Sequence[str], folder: Path) -> list[Path]:
     """Those that `lock` would write. No index is asked."""
-    team = _read_request(context, arguments)
-    paths = {each: lock_path(folder, each.name) for each in team.machines(_locks_in(folder))}
+    existing = _locks_in(folder)
+    team = _read_request(context, arguments, existing)
+    paths = {each: lock_path(folder, each.name) for each in team.machines(existing)}
     return [path for each, path in paths.items() if not team.is_up_to_date(each, _own_lock_at(path))]
 
 
-def _read_request(context: Context, arguments: Sequence[str]) -> TeamRequest:
-    team = TeamRequest.read(context, arguments)
+def has_request_changed(context: Context, found: WrittenLock) -> bool:
+    """False too if its request cannot be read, as where the lock was copied without it."""
+    here = Path.cwd()
+    found = found._replace(path=found.path.absolute())
+    with suppress(OSError, SmartinstallError):
+        os.chdir(found.working_folder)  # pip takes the paths in a requirements file from there too
+        try:
+            return not TeamRequest.read(without_own_settings(context), found.request).is_request_of(found)
+        finally:
+            os.chdir(here)
+    return False
+
+
+def _read_request(context: Context, arguments: Sequence[str], existing: Sequence[WrittenLock]) -> TeamRequest:
+    team = TeamRequest.read(context, arguments, existing)
     if team.request.has_lock:
         raise UsageError("that is a lock already; name the requirements that it was made from")
     return team
@@ -155,7 +179,7 @@ def _folder_at(location: str) -> Path | None:
 
 def _address(url: str) -> str:
     """Without its login, which the installer has from elsewhere."""
-    if without_credentials(url) != without_login(url):
+    if holds_token(url):
         raise SmartinstallError(
             f"the address of {without_credentials(url)} holds a token or a signature, which must not go into a lock",
             ["`smartinstall download` saves the files themselves, with a lock that names them by path."],

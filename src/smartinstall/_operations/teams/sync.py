@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..._backends.base import Context
+from ..._backends.base import Context, Info
 from ..._backends.project_tools import open_project_tool
-from ..._formats.pyproject import POETRY, UV_PROJECT, Project
-from ..._formats.written_locks import written_locks_in
+from ..._formats.pyproject import FILE_NAME, POETRY, UV_PROJECT, Project
+from ..._formats.written_locks import wheelhouses_in, written_locks_in
 from ..._model.errors import UsageError
 from .sync_lock import sync_lock
 from .sync_project import ProjectSync
@@ -15,16 +15,28 @@ from .sync_project import ProjectSync
 def sync(context: Context, arguments: Sequence[str], folder: Path) -> None:
     """`arguments` go to the project's tool, or with a lock to the installer."""
     for place in (folder.absolute(), *folder.absolute().parents):
-        project = Project.read(place / "pyproject.toml") if (place / "pyproject.toml").is_file() else None
+        project = Project.read(place / FILE_NAME) if (place / FILE_NAME).is_file() else None
         locks = [] if project and project.record else written_locks_in(place)
+        if not project and not locks and place == folder.absolute():
+            locks = wheelhouses_in(place)
         if locks:
-            return sync_lock(context, arguments, locks)
+            return sync_lock(context, arguments, locks, place)
         if project:
-            if project.tool not in (UV_PROJECT, POETRY):
-                raise UsageError(f"sync is for uv and Poetry, and {project.tool} manages {place}")
-            tool = open_project_tool(project, context.settings.python, offline=context.settings.offline)
-            return ProjectSync(context, tool, arguments).run()
+            return _sync_project(context, arguments, project)
     raise UsageError(
         "there is no pyproject.toml here or above, and no lock of smartinstall's",
         ["To install a requirements file: smartinstall -r FILE"],
     )
+
+
+def _sync_project(context: Context, arguments: Sequence[str], project: Project) -> None:
+    if project.root is not project and project.root.record:
+        # The branches are groups of the root's, which uv leaves out when it syncs a member alone.
+        project = project.root
+        context.on_event(Info(f"Project  the workspace at {project.folder}"))
+        if not any(word.partition("=")[0] in ("--package", "--all-packages") for word in arguments):
+            arguments = ["--all-packages", *arguments]
+    if project.tool not in (UV_PROJECT, POETRY):
+        raise UsageError(f"sync is for uv and Poetry, and {project.tool} manages {project.folder}")
+    tool = open_project_tool(project, context.settings.python, offline=context.settings.offline)
+    ProjectSync(context, tool, arguments).run()

@@ -5,27 +5,36 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..._backends.base import Context, Info
+from ..._backends.base import Caution, Context, Info
 from ..._backends.opening import version_named
 from ..._backends.uv import find_uv
 from ..._formats.pyproject import MachineEntry
-from ..._formats.written_locks import WrittenLock
+from ..._formats.written_locks import WHEELHOUSE_LOCK, WrittenLock
 from ..._model.errors import SmartinstallError
+from ..._system.advice import smartinstall_command
+from ..._system.files import relative_path
 from ..._system.process import run
 from ..install import install
 from .branch_choice import choose_or_refuse, python_of
+from .lock import has_request_changed
 
 
-def sync_lock(context: Context, arguments: Sequence[str], locks: Sequence[WrittenLock]) -> None:
-    settings, folder = context.settings, locks[0].path.parent
+def sync_lock(context: Context, arguments: Sequence[str], locks: Sequence[WrittenLock], folder: Path) -> None:
+    """`folder` holds the locks, or their wheelhouses."""
+    settings = context.settings
     is_environment = settings.python and not version_named(settings.python)
     environment = Path(settings.python) if is_environment else folder / ".venv"
     exists = is_environment or (environment / "pyvenv.cfg").is_file()
     python = python_of(environment) if exists else settings.python
-    adding = ["lock", *locks[0].record.settings.words("request")]
-    branch, _ = choose_or_refuse(context, [lock.record.branch for lock in locks], python, adding)
-    path = next(lock.path for lock in locks if lock.record.branch is branch)
-    context.on_event(Info(f"Lock     {path.name}"))
+    adding = _command_that_wrote(locks[0], folder)
+    branch, _ = choose_or_refuse(context, [lock.record.branch for lock in locks], python, adding, _place_of(locks[0]))
+    chosen = next(lock for lock in locks if lock.record.branch is branch)
+    path = chosen.path
+    context.on_event(Info(f"Lock     {relative_path(path, folder)}"))
+    if path.name != WHEELHOUSE_LOCK and has_request_changed(context, chosen):
+        command = smartinstall_command(settings, _command_that_wrote(chosen, folder), repeating=())
+        cure = f"run `{command}`{_place_of(chosen)}"
+        context.on_event(Caution(f"The requirements have changed since {path.name} was written; {cure}"))
     if settings.dry_run and not exists:
         return
     if not exists:
@@ -38,3 +47,17 @@ def sync_lock(context: Context, arguments: Sequence[str], locks: Sequence[Writte
     if settings.machine and MachineEntry(settings.machine[0], settings.driver).name == branch.name:
         context = replace(context, target=replace(branch.target, declared=True))
     install(context, ["-r", str(path), *arguments])
+
+
+def _command_that_wrote(lock: WrittenLock, folder: Path) -> list[str]:
+    """To be run where it was run then."""
+    output = relative_path(folder, lock.working_folder)
+    if lock.path.name == WHEELHOUSE_LOCK:
+        return ["download", *lock.request, "-d", output]
+    return ["lock", *lock.request, *([] if output == "." else ["-o", output])]
+
+
+def _place_of(lock: WrittenLock) -> str:
+    if lock.path.name == WHEELHOUSE_LOCK:
+        return " where it was downloaded"
+    return "" if lock.working_folder.resolve() == Path.cwd().resolve() else f" in {lock.working_folder}"

@@ -1,0 +1,125 @@
+"""Resolve a team's request for each machine, keeping earlier versions and sharing the rest."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from packaging.version import Version
+
+from ..._backends.base import Started
+from ..._backends.indexes import sharing_indexes
+from ..._backends.opening import open_for_new_environment
+from ..._backends.wheels import WheelBackend
+from ..._catalog.saved_builds import SavedBuild
+from ..._catalog.wheel_tags import marker_environment
+from ..._environment.label import label_text
+from ..._formats.branches import Branch
+from ..._formats.options import Effect
+from ..._formats.request import Request
+from ..._formats.requirement import parse_requirement
+from ..._formats.tool_locks import locked_versions
+from ..._formats.written_locks import WrittenLock
+from ..._model.errors import NoBuildError
+from ..._resolve.resolution import Resolution
+from .closure import LockedPackage, find_all_packages
+from .keeping import Versions, branch_releases, by_package, lowest_of, resolve_keeping, versions_in
+from .machines import TeamMachine
+from .team_request import TeamRequest
+
+
+@dataclass(frozen=True)
+class MachinePlan:
+    machine: TeamMachine
+    backend: WheelBackend
+    resolution: Resolution
+    packages: Sequence[LockedPackage]
+
+    @property
+    def branch(self) -> Branch:
+        target = self.machine.target
+        builds = tuple(SavedBuild.of(pin.build) for pin in self.resolution.pins if pin.build)
+        return Branch(name=self.machine.name, target=target, pythons=(target.machine.python,), builds=builds)
+
+
+def plan_machines(
+    team: TeamRequest,
+    machines: Sequence[TeamMachine],
+    earlier: Mapping[str, WrittenLock],
+    others: Sequence[WrittenLock] = (),
+) -> list[MachinePlan]:
+    """Each machine keeps the versions of its `earlier` lock, and shares the rest with the others where it can."""
+    with sharing_indexes(team.context) as context:
+        return _plan(replace(team, context=context), machines, earlier, others)
+
+
+def _plan(
+    team: TeamRequest,
+    machines: Sequence[TeamMachine],
+    earlier: Mapping[str, WrittenLock],
+    others: Sequence[WrittenLock],
+) -> list[MachinePlan]:
+    catalog, request = team.context.catalog, _without_hashes(team.request)
+    backends = {
+        each: open_for_new_environment(team.context_for(earlier.get(each.name)), request, each.target)
+        for each in machines
+    }
+    own = {each: _not_upgraded(team, _versions_to_keep(team, each, earlier.get(each.name))) for each in machines}
+    shared = lowest_of(_not_upgraded(team, lock.versions) for lock in (*others, *earlier.values()))
+    resolutions = {}
+    for each, backend in backends.items():
+        team.context.on_event(Started(f"Resolving for {each.name}"))
+        resolutions[each] = resolve_keeping(backend, shared | own[each])
+    chosen = {each: by_package(versions_in(resolution), catalog) for each, resolution in resolutions.items()}
+    shared = lowest_of(chosen.values())
+    plans = []
+    for each, backend in backends.items():
+        wanted = {name: own[each].get(name, shared[name]) for name in chosen[each]}
+        if wanted != chosen[each] and len(machines) > 1:
+            resolutions[each] = resolve_keeping(backend, wanted)
+        resolution, packages = find_all_packages(backend, resolutions[each])
+        plans.append(MachinePlan(each, backend, resolution, [_within_hashes(team, one) for one in packages]))
+    return plans
+
+
+def _versions_to_keep(team: TeamRequest, machine: TeamMachine, earlier: WrittenLock | None) -> Versions:
+    """Those of the project's own lock and branch count first, unless the `earlier` lock has seen them."""
+    catalog, project = team.context.catalog, team.project
+    own = by_package(earlier.versions, catalog) if earlier else {}
+    if not project or not team.followed:
+        return own
+    markers = {**marker_environment(machine.target.machine), "platform_version": label_text(machine.name)}
+    projects = by_package(locked_versions(project, markers), catalog) | branch_releases(project, machine, catalog)
+    return projects | own if earlier and earlier.record.followed == team.followed else own | projects
+
+
+def _not_upgraded(team: TeamRequest, versions: Versions) -> dict[str, Version]:
+    options = team.request.options
+    if options.has("--upgrade"):
+        return {}
+    upgraded = {parse_requirement(line).name for line in options.upgraded_packages}
+    versions = by_package(versions, team.context.catalog)
+    families = {member.family for member in map(team.context.catalog.member, upgraded) if member}
+    upgraded.update(name for family in families for name in family.packages)
+    return {name: version for name, version in versions.items() if name not in upgraded}
+
+
+def _within_hashes(team: TeamRequest, package: LockedPackage) -> LockedPackage:
+    """Only the files that the request's own hashes allow."""
+    lines = [line for line in team.request.requirements if line.name == package.name and line.hashes]
+    allowed = {each.removeprefix("sha256:") for line in lines for each in line.hashes if each.startswith("sha256:")}
+    if not lines or not package.links:
+        return package
+    links = [link for link in package.links if link.sha256 in allowed]
+    if not links and len(allowed) == 1 and not package.links[0].sha256:
+        links = [package.links[0]._replace(sha256=min(allowed))]
+    if not links:
+        raise NoBuildError(f"no file of {package.name} for this machine has a SHA-256 that {lines[0]} allows")
+    return package._replace(links=tuple(links))
+
+
+def _without_hashes(request: Request) -> Request:
+    """The resolver leaves a hashed request as it is, but here its graph is needed."""
+    if not request.hashed or request.has_lock:
+        return request
+    options = (each for each in request.options.given if not each.has_effect(Effect.INCLUDES_FILE))
+    lines = (replace(line, options=()) for line in request.requirements)
+    return replace(request, items=(*(each for each in options if each.name != "--require-hashes"), *lines))
