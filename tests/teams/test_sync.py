@@ -310,8 +310,10 @@ def test_a_companion_that_is_added_later_matches_the_branch(project, rewrite, cl
     assert rewrite("cpu", "gtx1080").code == 0
     hardware(world.PASCAL)
     assert cli("sync").code == 0 and "torchvision" not in checkout.installed()
-    checkout.run("uv", "add", "detector")
-    assert checkout.installed()["torchvision"] == "0.29.0+cu126"
+    for name in ("detector", "torchvision"):
+        checkout.run("uv", "add", name)
+        assert checkout.installed()["torchvision"] == "0.29.0+cu126"
+    assert rewrite().code == cli("sync").code == 0
 
 
 def test_a_dry_run_and_a_failure_change_nothing(project, rewrite, cli, hardware):
