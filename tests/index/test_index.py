@@ -21,6 +21,7 @@ from smartinstall._environment.interpreter import inspect
 from smartinstall._formats.options import InstallOptions
 from smartinstall._index import client
 from smartinstall._index.pages import parse_page
+from smartinstall._model.releases import Link
 from smartinstall._system.cache import Cache
 
 DIGEST = "ab" * 32
@@ -37,18 +38,15 @@ def test_what_real_pages_hold():
         "https://index.example/torch/",
         "text/html",
     )
-    assert [tuple(link) for link in page.links] == [
-        (
+    assert list(page.links) == [
+        Link(
             "https://files.example/whl/cu126/torch-2.7.1%2Bcu126-py3-none-any.whl",
             "torch-2.7.1+cu126-py3-none-any.whl",
-            DIGEST,
-            ">=3.9",
-            False,
-            True,
-            "",
-            0,
+            sha256=DIGEST,
+            requires_python=">=3.9",
+            has_metadata=True,
         ),
-        ("https://files.example/a-1.0.tar.gz", "a-1.0.tar.gz", "", ">=3.8", True, False, "", 0),
+        Link("https://files.example/a-1.0.tar.gz", "a-1.0.tar.gz", requires_python=">=3.8", yanked=True),
     ]
     assert "cu130" in page.folders
 
