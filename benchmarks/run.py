@@ -188,7 +188,7 @@ def install():
     ]
     for installer, target, rounds, bare in (
         ("uv", 1.1, 3, [UV, "pip", "install", "--python", python]),
-        ("pip", 0.85, 1, [sys.executable, "-m", "pip", "--python", python, "install"]),
+        ("pip", 0.85, 3, [sys.executable, "-m", "pip", "--python", python, "install"]),
     ):
         title = f"Install of PyPI's torch and torchvision with {installer} / bare {installer}"
         compare(

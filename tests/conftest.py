@@ -11,11 +11,13 @@ import pytest
 from support import host, wheels, world
 from support.server import Index
 
+from smartinstall._backends import indexes, pip
 from smartinstall._cli import main
 from smartinstall._machine import system
 from smartinstall._machine import target as _target
 from smartinstall._machine.model import HostHints
 from smartinstall._machine.profile import from_profile
+from smartinstall._system.cache import Cache
 
 
 def pytest_configure():
@@ -23,9 +25,16 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(scope="session")
+def pips_default_index():
+    """Asking pip takes half a second, and each test has an empty cache."""
+    return pip.default_index(Cache(None))
+
+
 @pytest.fixture(autouse=True)
-def hermetic(request, monkeypatch, tmp_path_factory):
+def hermetic(request, monkeypatch, tmp_path_factory, pips_default_index):
     """Shut out this computer's installer settings, except in the tests that are about the real thing."""
+    monkeypatch.setattr(indexes, "default_index", lambda *_, **__: pips_default_index)
     home = tmp_path_factory.mktemp("home")
     shut_out = ("SMARTINSTALL_",) if request.node.get_closest_marker("real") else ("SMARTINSTALL_", "PIP_", "UV_")
     if not request.node.get_closest_marker("gpu"):  # on a shared computer, the mask says which GPUs are ours

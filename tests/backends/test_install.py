@@ -1,7 +1,9 @@
 """Real pip and uv, real environments and a real index on loopback. The hardware and torch are stand-ins."""
 
+import importlib.util
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from support import host, world
@@ -343,3 +345,16 @@ def test_on_windows_the_default_indexs_cpu_build_gives_way_to_the_vendors(cli, e
     hardware(world.H100)
     assert "Verified: torch and torchvision computed on the Card" in cli(*request).out
     assert venv.installed() == {"torch": "2.15.0+cu132", "torchvision": "0.29.2+cu132", "numpy": "2.2.6"}
+
+
+@pytest.mark.parametrize(("variable", "has_bytecode"), [("", True), ("PIP_COMPILE", False)])
+def test_new_modules_have_bytecode_as_with_pip_and_it_goes_with_them(
+    install, venv, monkeypatch, variable, has_bytecode
+):
+    if variable:
+        monkeypatch.setenv(variable, "false")
+    assert install("detector", "--no-verify").code == 0
+    modules = list(venv.site.rglob("*.py"))
+    assert {Path(importlib.util.cache_from_source(each)).exists() for each in modules} == {has_bytecode}
+    venv.pip("uninstall", "--yes", *venv.installed())
+    assert list(venv.site.iterdir()) == []

@@ -20,6 +20,7 @@ from .._model.text import listed
 from .._resolve.resolution import Pin, Resolution
 from .._system.files import write_atomically
 from .arguments import InstallArguments
+from .bytecode import compile_modules, worker_count
 from .cleanup import Distributions, libraries_of, overlaps, plan_cleanup
 from .installer import Installer
 from .recovery import Journal, half_written, info_folders, remove_stashes
@@ -66,7 +67,19 @@ class Transaction:
             remove_stashes(folders, self.catalog, was_stopped=stopped is not None)
             Journal.remove(folders[0])
         self._check_result()
+        if self._compiles_bytecode:
+            installed = find_distributions(folders).values()
+            compile_modules(self.installer.environment, (each for each in installed if _is_new(each, before)))
         return changed
+
+    @property
+    def _compiles_bytecode(self) -> bool:
+        """In the installer's place. It is worth that only for a new build, with its thousands of modules."""
+        has_new_build = any(pin.build and not pin.installed for pin in self.resolution.pins)
+        options = self.installer.options
+        # What is reinstalled in the same version cannot be told from what was left alone.
+        is_unusual = options.with_effect(Effect.INSTALLS_ELSEWHERE) or options.with_effect(Effect.OVERWRITES)
+        return has_new_build and not is_unusual and worker_count() > 1 and self.installer.leaves_bytecode_to_us
 
     @property
     def _planned(self) -> frozenset[str]:
@@ -130,7 +143,8 @@ class Transaction:
             # The main install takes these only as limits, and so would not add what the metadata leaves out.
             pins = self.arguments.for_pins(resolution.pins)
             self.installer.install(*self.arguments.follow_up_options(), *pins, *map(str, resolution.constraints))
-        self.installer.install(*self.arguments.for_request(), to_stdout=options.reports_to_stdout)
+        without_bytecode = ["--no-compile"] if self._compiles_bytecode else []
+        self.installer.install(*without_bytecode, *self.arguments.for_request(), to_stdout=options.reports_to_stdout)
 
     def _pins_to_force(self, installed: Distributions) -> list[str]:
         """Those that the main install would skip, or with -I would write over the old build without removing it."""
@@ -192,6 +206,11 @@ class Transaction:
         if wrong:
             message = f"{self.installer.name} finished, but the environment does not hold {listed(wrong)}"
             raise SmartinstallError(message)
+
+
+def _is_new(distribution: Distribution, before: Distributions) -> bool:
+    earlier = before.get(distribution.name)
+    return earlier is None or earlier.raw_metadata != distribution.raw_metadata
 
 
 def _is_another_variant(pin: Pin, builds: Mapping[str, Build]) -> bool:

@@ -79,6 +79,11 @@ class Installer(ABC):
         """Whether it says that it need not download this. pip has no command that tells."""
         return False
 
+    @property
+    def leaves_bytecode_to_us(self) -> bool:
+        """Whether it would compile modules to bytecode, with no setting of the user's that says how."""
+        return False
+
     def hidden_by(self, name: str) -> list[str]:
         """The values from its configuration that it forgets if we put this option on its command line."""
         return []

@@ -83,6 +83,11 @@ class Pip(Installer):
         lifted = {f"PIP_{key.upper().replace('-', '_')}": own.get(f"--{key}", os.devnull) for key in pin.PIP_KEYS}
         return {**self.environment.variables, **lifted}
 
+    @property
+    def leaves_bytecode_to_us(self) -> bool:
+        is_set = any(self.options.has(name) or name in self.settings() for name in ("--compile", "--no-compile"))
+        return not is_set and not any(map(os.environ.get, ("PYTHONOPTIMIZE", "PYTHONPYCACHEPREFIX")))
+
     def _config_files(self, isolated: bool) -> list[Path]:
         chosen = os.environ.get("PIP_CONFIG_FILE")
         if chosen == os.devnull:
