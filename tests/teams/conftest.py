@@ -76,7 +76,9 @@ def project(mirror, tmp_path, monkeypatch, hardware):
     monkeypatch.setenv("POETRY_CACHE_DIR", str(tmp_path / "poetry"))
     monkeypatch.setenv("POETRY_VIRTUALENVS_IN_PROJECT", "1")
     monkeypatch.setenv("POETRY_KEYRING_ENABLED", "0")
-    monkeypatch.setenv("PATH", os.pathsep.join([str(UV_FOLDER), str(Path(sys.executable).parent), os.environ["PATH"]]))
+    # uv makes a project's environment only from a Python that is outside any environment.
+    folders = [UV_FOLDER, Path(sys.executable).parent, Path(sys.executable).resolve().parent, os.environ["PATH"]]
+    monkeypatch.setenv("PATH", os.pathsep.join(map(str, folders)))
 
     def make(*dependencies, more="", tool="uv", python=f"=={PYTHON}.*"):
         if tool == "uv":

@@ -27,7 +27,7 @@ def mamba(cli, channel, hardware):
     return lambda *words: cli("--installer", "micromamba", "-c", channel, "--override-channels", *words)
 
 
-@pytest.fixture(params=["conda", "micromamba"])
+@pytest.fixture(params=[pytest.param("conda", marks=pytest.mark.conda_twin), "micromamba"])
 def program(request):
     need(request.param)
     return request.param
