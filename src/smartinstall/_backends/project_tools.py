@@ -26,8 +26,8 @@ from .._system.process import capture, run
 from .installer import InstallerFailed
 from .uv import find_uv
 
-# uv 0.6 loses packages from a lock with conflicting groups, and Poetry 1 has no `sync`.
-_OLDEST = {UV_PROJECT: "0.7", POETRY: "2"}
+# Older releases of uv lose packages or extras from a lock with conflicting groups, and Poetry 1 has no `sync`.
+_OLDEST = {UV_PROJECT: "0.8.9", POETRY: "2"}
 _SECONDS = 1800  # it may have to download a Python, or to lock
 _PRINT_EXECUTABLE = "import sys; print(ascii(sys.executable))"
 
