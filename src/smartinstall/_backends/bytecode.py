@@ -1,4 +1,4 @@
-"""Compile newly installed modules on several cores. pip uses one, and spends a third of torch's install on that."""
+"""Compile newly installed modules on several cores. pip uses one, and torch has thousands."""
 
 import os
 from collections.abc import Iterable
