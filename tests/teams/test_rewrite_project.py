@@ -184,6 +184,13 @@ def test_a_refusal_leaves_every_file_as_it_was(project, rewrite, dependency, mor
     assert message in run.err and "--relax" not in run.err
 
 
+def test_a_name_that_no_project_may_have_is_named(project, rewrite):
+    checkout = project("torch")
+    checkout.file.write_text(checkout.file.read_text().replace('"demo"', '"my demo"'))
+    run = rewrite("cpu")
+    assert run.code == 2 and '"my demo" is not a valid name' in run.err
+
+
 def test_edits_to_our_entries_are_not_lost(project, rewrite, cli):
     checkout = project("torch")
     assert rewrite("cpu").code == 0

@@ -8,7 +8,7 @@ from typing import Any
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from packaging.utils import InvalidName, canonicalize_name
 
 from .._model.errors import UsageError
 from .._model.metadata import Metadata
@@ -87,7 +87,10 @@ def dependencies_in(
         # Only its build back end can tell, so the planner is given the project, and reads it as it does `-e .`.
         selection = f"[{','.join(extras)}]" if extras else ""
         return project_file(option, path, [f"{path.absolute().parent}{selection}"], document)
-    name = canonicalize_name(project["name"])
+    try:
+        name = canonicalize_name(project["name"], validate=True)
+    except InvalidName:
+        raise UsageError(f'{path}: "{project["name"]}" is not a valid name for a project') from None
     by_extra = {canonicalize_name(extra): lines for extra, lines in project.get("optional-dependencies", {}).items()}
 
     def expanded(lines: Iterable[str], within: frozenset[str]) -> Iterator[str]:
