@@ -9,6 +9,7 @@ import os
 import shutil
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from .._catalog.build import Build
 from .._catalog.catalog import Catalog
@@ -72,14 +73,14 @@ class Transaction:
             compile_modules(self.installer.environment, (each for each in installed if _is_new(each, before)))
         return changed
 
-    @property
+    @cached_property
     def _compiles_bytecode(self) -> bool:
-        """In the installer's place. It is worth that only for a new build, with its thousands of modules."""
+        """Whether we compile in the installer's place. That pays only for a new build's thousands of modules."""
         has_new_build = any(pin.build and not pin.installed for pin in self.resolution.pins)
         options = self.installer.options
-        # What is reinstalled in the same version cannot be told from what was left alone.
-        is_unusual = options.with_effect(Effect.INSTALLS_ELSEWHERE) or options.with_effect(Effect.OVERWRITES)
-        return has_new_build and not is_unusual and worker_count() > 1 and self.installer.leaves_bytecode_to_us
+        # We could not tell which packages went into another prefix, or were reinstalled in the same version.
+        is_untracked = options.with_effect(Effect.INSTALLS_ELSEWHERE) or options.with_effect(Effect.OVERWRITES)
+        return has_new_build and not is_untracked and worker_count() > 1 and self.installer.leaves_bytecode_to_us
 
     @property
     def _planned(self) -> frozenset[str]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from .._model.errors import SmartinstallError
 from .._model.releases import Link
-from .._model.text import size_in_words
+from .._model.text import counted, size_in_words
 from .._system.disk import OTHER_DISK, require_space
 from .base import Context, Downloading, Info, Started
 
@@ -36,7 +36,7 @@ def fetch_files(
     if not files:
         return {}
     amount = size_in_words(total) if all(file.size for file in files.values()) else f"at least {size_in_words(total)}"
-    line = f"Downloading {amount} in {len(files)} {'files' if len(files) > 1 else 'file'}"
+    line = f"Downloading {amount} in {counted(len(files), 'file')}"
     context.on_event(Info(f"{line}, of which {size_in_words(earlier)} is here already" if earlier else line))
     try:
         return downloader.fetch(files, scratch, lambda done: context.on_event(Downloading(done, total)))

@@ -85,7 +85,8 @@ class Pip(Installer):
 
     @property
     def leaves_bytecode_to_us(self) -> bool:
-        is_set = any(self.options.has(name) or name in self.settings() for name in ("--compile", "--no-compile"))
+        configured = self.settings()
+        is_set = any(self.options.has(name) or name in configured for name in ("--compile", "--no-compile"))
         return not is_set and not any(map(os.environ.get, ("PYTHONOPTIMIZE", "PYTHONPYCACHEPREFIX")))
 
     def _config_files(self, isolated: bool) -> list[Path]:

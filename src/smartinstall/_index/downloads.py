@@ -86,9 +86,8 @@ class Downloader:
                     part_start, received = time.monotonic(), 0
             return answer.status == 206
 
-        return self._request(
-            link.url, lambda: f"0-{min(4 * _BYTES_TO_TIME, link.size or 4 * _BYTES_TO_TIME) - 1}", sample
-        )
+        longest = 4 * _BYTES_TO_TIME
+        return self._request(link.url, lambda: f"0-{min(longest, link.size or longest) - 1}", sample)
 
     def fetch(
         self, files: Mapping[Path, RemoteFile], scratch: Path, on_progress: Callable[[int], object]
