@@ -8,13 +8,28 @@ from functools import partial
 import pytest
 
 from smartinstall import UsageError
-from smartinstall._system.files import read_bytes, read_toml, write_atomically
+from smartinstall._system.files import decode, read_bytes, read_toml, write_atomically
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 def test_toml_with_a_byte_order_mark(tmp_path, encoding):
     (tmp_path / "a.toml").write_bytes('\ufeffname = "é"'.encode(encoding))
     assert read_toml(tmp_path / "a.toml") == {"name": "é"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_text_loses_its_mark_and_is_saved_with_it(encoding):
+    decoded = decode("\ufeffé\r\n".encode(encoding))
+    assert decoded.text == "é\r\n"
+    assert decoded.encode("ü\n") == "\ufeffü\n".encode(encoding)
+
+
+def test_bytes_that_are_not_utf8_come_back_only_on_request():
+    data = "# café\n".encode("cp1252")
+    decoded = decode(data, "surrogateescape")
+    assert decoded.encode(decoded.text) == data
+    with pytest.raises(UnicodeDecodeError):
+        decode(data)
 
 
 def test_a_bad_file_is_a_usage_error(tmp_path):

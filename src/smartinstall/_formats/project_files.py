@@ -12,7 +12,7 @@ from packaging.utils import InvalidName, canonicalize_name
 
 from .._model.errors import UsageError
 from .._model.metadata import Metadata
-from .._system.files import encoding_of, parse_toml, read_toml
+from .._system.files import decode, parse_toml, read_toml
 from .options import Option
 from .requirement import InstallRequirement, parse_requirement
 
@@ -61,7 +61,7 @@ def group_in(document: Mapping[str, Any], option: Option, path: Path, group: str
 
 def read_script(option: Option, path: Path, data: bytes) -> ProjectFile | None:
     """None if it has no inline metadata."""
-    text = data.decode(encoding_of(data), "replace").removeprefix("\ufeff").replace("\r\n", "\n")
+    text = decode(data, "replace").text.replace("\r\n", "\n")
     block = _SCRIPT_BLOCK.search(text)
     if block is None:
         return None

@@ -12,7 +12,7 @@ from .._model.errors import UsageError
 from .._model.text import without_credentials
 from .._model.tokens import remember_variables
 from .._model.urls import as_url, local_path
-from .._system.files import encoding_of, read_bytes
+from .._system.files import DecodedFile, decode, read_bytes
 from .options import Effect, Option, parse_arguments
 from .requirement import InstallRequirement, parse_requirement
 from .rewrite_header import RewriteHeader, digest, undo_rewrite
@@ -55,8 +55,7 @@ class Line:
 class RequirementsFile:
     path: Path
     constraints: bool  # reached by -c
-    encoding: str
-    bom: str  # the byte-order mark, if it has one
+    saved: DecodedFile
     lines: tuple[Line, ...]  # of a rewritten file, those that the user first wrote
     header: RewriteHeader | None = None  # if it was rewritten
     url: str = ""  # if it is not on this computer
@@ -70,7 +69,7 @@ class RequirementsFile:
 
     def encode(self, text: str) -> bytes:
         """`text` as this file was saved. Bytes that were not UTF-8 come back unchanged."""
-        return (self.bom + text).encode(self.encoding, "surrogateescape")
+        return self.saved.encode(text)
 
     def walk(self) -> Iterator[Line]:
         """Its lines and those of the files that it includes, in pip's order."""
@@ -152,22 +151,20 @@ class _Reader:
         data = read_file(location, self._fetch) if data is None else data
         url = location if isinstance(location, str) else ""
         name = without_credentials(url) or location
-        encoding = encoding_of(data)
         try:
-            text = data.decode(encoding, "surrogateescape")
-        except UnicodeDecodeError:
-            marked = encoding.upper().removesuffix("-LE").removesuffix("-BE")
+            saved = decode(data, "surrogateescape")
+        except UnicodeDecodeError as error:
+            marked = error.encoding.upper().removesuffix("-LE").removesuffix("-BE")
             raise UsageError(f"{name} starts as {marked} but is not valid {marked}") from None
-        if "\0" in text:
+        if "\0" in saved.text:
             raise UsageError(f"{name} is binary, or UTF-16 with no byte-order mark; save it as UTF-8")
-        bom = BOM if text.startswith(BOM) else ""
-        users_lines, header = undo_rewrite(text.removeprefix(bom), str(name))
+        users_lines, header = undo_rewrite(saved.text, str(name))
         lines = tuple(
             self._parse_line(Line(raw=raw, code=code, file=name, number=number), constraints, (*parents, location))
             for number, raw, code in _logical_lines(users_lines)
         )
         return RequirementsFile(
-            path=Path(name), constraints=constraints, encoding=encoding, bom=bom, lines=lines, header=header, url=url
+            path=Path(name), constraints=constraints, saved=saved, lines=lines, header=header, url=url
         )
 
     def _parse_line(self, line: Line, constraints: bool, parents: tuple[Path | str, ...]) -> Line:

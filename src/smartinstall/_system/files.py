@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._model.errors import UsageError
 
@@ -19,6 +19,7 @@ _MARKED_ENCODINGS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
+_BYTE_ORDER_MARK = "\ufeff"
 _BUSY_SECONDS = 1
 _TEMPORARY = re.compile(r"\.(.+)\.smartinstall-[0-9a-f]{8}")
 
@@ -37,14 +38,36 @@ def read_bytes(path: Path, limit: int) -> bytes:
     return data
 
 
+class DecodedFile(NamedTuple):
+    """A file's text, with what is needed to save other text in the same way."""
+
+    text: str  # without the byte-order mark, and with the line ends as they were saved
+    codec: str
+    mark: str  # the byte-order mark, or "" if the file has none
+
+    def encode(self, text: str) -> bytes:
+        """`text` in the file's encoding. Bytes that were decoded with "surrogateescape" come back unchanged."""
+        return (self.mark + text).encode(self.codec, "surrogateescape")
+
+
+def decode(data: bytes, errors: str = "strict") -> DecodedFile:
+    """Decode a file by its byte-order mark, as pip does, or as UTF-8 if it has none.
+
+    Raises UnicodeDecodeError, whose `encoding` names the codec and whose `start` is an offset into `data`.
+    """
+    codec = encoding_of(data)
+    text = data.decode(codec, errors)
+    mark = _BYTE_ORDER_MARK if text.startswith(_BYTE_ORDER_MARK) else ""
+    return DecodedFile(text.removeprefix(mark), codec, mark)
+
+
 def encoding_of(data: bytes) -> str:
-    """The codec that a byte-order mark names. It leaves the mark in the text, so files round-trip."""
+    """The codec that a file's byte-order mark names."""
     return next((name for mark, name in _MARKED_ENCODINGS.items() if data.startswith(mark)), "utf-8")
 
 
 def as_text(data: bytes) -> str:
-    """Raises ValueError."""
-    return data.decode(encoding_of(data)).removeprefix("\ufeff")
+    return decode(data).text
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -58,7 +81,7 @@ def parse_toml(data: bytes, name: object) -> dict[str, Any]:
         import tomli as tomllib
 
     try:
-        return tomllib.loads(as_text(data))
+        return tomllib.loads(decode(data).text)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{name} is not valid TOML: {error}") from None
 
