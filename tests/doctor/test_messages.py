@@ -1,6 +1,7 @@
 """`doctor --error` on messages from public reports. docs/logs.md has the figure for the held-out ones."""
 
 import json
+import os
 import re
 from collections import Counter
 from hashlib import sha256
@@ -65,6 +66,7 @@ def test_a_message_that_the_rules_were_written_from(judge, message):
     assert verdict == NOT_RIGHT.get(message["id"], "right"), finding
 
 
+@pytest.mark.skipif(not os.environ.get("SCORE_HELD_OUT"), reason="a set that every change is held to is not held out")
 def test_the_manual_has_the_figure_for_the_held_out_messages(judge):
     held_out = messages("held_out")
     tally = Counter(judge(message)[0] for message in held_out)
