@@ -151,7 +151,7 @@ def hardware(monkeypatch):
 
         monkeypatch.setattr(_target, "detect", detect)
         monkeypatch.setattr(_target, "surroundings", lambda: HostHints(**surroundings))
-        monkeypatch.setenv("FAKE_GPUS", ",".join(gpu.name for gpu in found.gpus))
+        monkeypatch.setenv("FAKE_GPUS", json.dumps([(gpu.vendor, gpu.name, gpu.target) for gpu in found.gpus]))
 
     pretend()
     return pretend

@@ -296,8 +296,8 @@ def documented_family():
 
 def test_the_documented_family_of_ones_own(install, hardware, index, venv, tmp_path):
     (tmp_path / "acme.toml").write_text(documented_family(), encoding="utf-16", newline="\r\n")
-    code = "def add(a, b, device): return a + b"
     for variant in ("cpu", "cu126", "cu130"):
+        code = f"def add(a, b, device): assert device == {variant.rstrip('0123456789')!r}; return a + b"
         index.add_vendor(
             variant,
             Wheel("acme-kernels", f"1.4+{variant}", tag=host.TAG, files={"acme_kernels.py": code}),

@@ -53,8 +53,12 @@ def test_fix_restores_a_library_that_its_rival_overwrote(fix, put, hardware, ven
 
 
 def test_fix_lays_a_corrupt_build_down_again(fix, put):
-    (put(torch("2.14.0", "cpu")) / "torch/version.py").write_bytes(b"\0" * 9)
-    assert fix("--yes").code == 0
+    wheel = torch("2.14.0", "cpu")
+    damaged = put(wheel) / "torch/version.py"
+    damaged.write_bytes(b"\0" * 9)
+    run = fix("--yes")
+    assert run.code == 0 and run.out.endswith("torch computed on the CPU\nNo problem found\n"), run.err
+    assert damaged.read_text() == wheel.files["torch/version.py"]
 
 
 @pytest.mark.parametrize("library", ["torch/lib/libtorch.so", CUDNN])

@@ -35,7 +35,8 @@ class Wheel:
     def metadata(self):
         extras = sorted({extra for line in self.requires for extra in re.findall(r'extra == "(.*?)"', line)})
         lines = ["Metadata-Version: 2.1", f"Name: {self.name}", f"Version: {self.version}"]
-        lines += [f"Requires-Python: {self.requires_python}"] * bool(self.requires_python)
+        if self.requires_python:
+            lines.append(f"Requires-Python: {self.requires_python}")
         lines += [f"Provides-Extra: {extra}" for extra in extras]
         lines += [f"Requires-Dist: {line}" for line in self.requires]
         return "".join(f"{line}\n" for line in lines).encode()
@@ -67,11 +68,13 @@ def _digest(content):
     return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
 
 
-# FAKE_TORCH=crash, hang or any message makes it fail. It sees the GPUs that FAKE_GPUS names.
+# FAKE_TORCH=crash, hang or any message makes the import fail. FAKE_GPUS is the simulated hardware, as a JSON list of
+# [vendor, name, architecture]. The kernels are the build's own.
 _TORCH = """
-import os, signal, time, types
+import json, os, signal, time, types
 from . import version
 from .version import __version__
+from ._kernels import KERNELS
 
 _fault = os.environ.get("FAKE_TORCH")
 if _fault == "crash":
@@ -82,25 +85,62 @@ if _fault == "hang":
     time.sleep(600)
 if _fault:
     raise RuntimeError(_fault)
-_gpus = [name for name in os.environ.get("FAKE_GPUS", "").split(",") if name]
+_vendor = "nvidia" if version.cuda else "amd" if version.hip else None
+_gpus = [(name, arch) for vendor, name, arch in json.loads(os.environ.get("FAKE_GPUS", "[]")) if vendor == _vendor]
+_opened_gpus = False
 
 def _init():
-    if not (version.cuda or version.hip):
+    global _opened_gpus
+    if not _vendor:
         raise AssertionError("Torch not compiled with CUDA enabled")
     if not _gpus:
         raise RuntimeError("No CUDA GPUs are available")
+    _opened_gpus = True
 
-cuda = types.SimpleNamespace(init=_init, device_count=_gpus.__len__, get_device_name=_gpus.__getitem__)
+def _properties(device):
+    _init()
+    index = int(str(device).replace("cuda", "").strip(":") or 0)
+    if index >= len(_gpus):
+        raise RuntimeError("CUDA error: invalid device ordinal")
+    name, arch = _gpus[index]
+    major, minor = map(int, arch.split(".")) if version.cuda else (0, 0)
+    return types.SimpleNamespace(name=name, major=major, minor=minor, gcnArchName=arch)
+
+cuda = types.SimpleNamespace(
+    init=_init,
+    device_count=_gpus.__len__,
+    get_device_properties=_properties,
+    get_device_name=lambda device: _properties(device).name,
+)
+
+def _launch_kernel(device):
+    if device == "cpu":
+        # Real torch would allow this. The stand-in does not, so that no test takes the CPU's work for a GPU's.
+        assert not _opened_gpus, "the GPUs were opened, but the computation is on the CPU"
+        return
+    if device.partition(":")[0] != "cuda":
+        raise RuntimeError(f"PyTorch is not linked with support for {device} devices")
+    gpu = _properties(device)
+    if version.hip:
+        override = os.environ.get("HSA_OVERRIDE_GFX_VERSION")
+        if ("gfx%d%x%x" % tuple(map(int, override.split("."))) if override else gpu.gcnArchName) not in KERNELS:
+            raise RuntimeError("HIP error: invalid device function")
+    elif not any(f"{gpu.major}.{minor}" in KERNELS for minor in range(gpu.minor + 1)):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
 
 class Tensor:
-    def __init__(self, rows): self.rows = rows
+    def __init__(self, rows, device): self.rows, self.device = rows, device
     def __matmul__(self, other):
-        return Tensor([[sum(a * b for a, b in zip(row, column)) for column in zip(*other.rows)] for row in self.rows])
-    def sum(self): return Tensor(sum(map(sum, self.rows)))
+        _launch_kernel(self.device)
+        rows = [[sum(a * b for a, b in zip(row, column)) for column in zip(*other.rows)] for row in self.rows]
+        return Tensor(rows, self.device)
+    def sum(self):
+        _launch_kernel(self.device)
+        return Tensor(sum(map(sum, self.rows)), self.device)
     def item(self): return self.rows
 
-def ones(height, width, device): return Tensor([[1] * width] * height)
-def tensor(rows, device): return Tensor(rows)
+def ones(height, width, device="cpu"): return Tensor([[1] * width] * height, device)
+def tensor(rows, device="cpu"): return Tensor(rows, device)
 """
 _TORCHVISION = """
 import types, torch
@@ -108,16 +148,30 @@ from .version import __version__
 
 if torch.__version__.partition("+")[2] != __version__.partition("+")[2]:
     raise RuntimeError("operator torchvision::nms does not exist")
-ops = types.SimpleNamespace(nms=lambda boxes, scores, overlap: [0])
+
+def _nms(boxes, scores, overlap):
+    torch._launch_kernel(boxes.device)
+    torch._launch_kernel(scores.device)
+    return [0]
+
+ops = types.SimpleNamespace(nms=_nms)
 """
+_ROCM_GPUS = "gfx90a gfx942 gfx1030 gfx1100 gfx1101 gfx1102 gfx1200 gfx1201"
 
 
 def torch(release, variant, gpus="", *, labelled=True, tag=LINUX, requires=(), with_runtime=False):
-    """`gpus` is written into the CUDA header, as in a real wheel. On Linux it always needs runtime libraries."""
+    """A build with kernels for `gpus`, which its CUDA header lists, as a real wheel's does.
+
+    A CUDA build for Linux always needs runtime libraries.
+    """
     cuda = f"{variant[2:-1]}.{variant[-1]}" if variant.startswith("cu") else None
     hip = variant[4:] if variant.startswith("rocm") else None
+    kernels = (gpus or _ROCM_GPUS).split() if hip else gpus.split()
+    if (release, variant, tag) == ("2.7.1", "cu128", WINDOWS):  # the real one has more kernels there than on Linux
+        kernels += ["5.0", "6.0", "7.0"]
     files = {
         "torch/__init__.py": _TORCH,
+        "torch/_kernels.py": f"KERNELS = {kernels!r}\n",
         "torch/version.py": f"__version__ = '{release}+{variant}'\ncuda = {cuda!r}\nhip = {hip!r}\n",
     }
     if cuda:
