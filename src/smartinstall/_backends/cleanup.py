@@ -1,6 +1,7 @@
-"""After one build has replaced another: which distributions must go, and which must be installed again. Pure.
+"""After one build has replaced another: which distributions must go, and which must be installed again.
 
-pip and uv leave the old build's libraries behind, and let two distributions write the same files.
+pip and uv leave the old build's libraries behind, and let two distributions write the same files. This module only
+decides; it changes nothing.
 """
 
 import re
@@ -12,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from .._catalog.catalog import Catalog
 from .._environment.distributions import Distribution
-from .._model.metadata import applicable
+from .._environment.graph import InstalledGraph
 from .._resolve.resolution import Resolution
 
 Distributions = Mapping[str, Distribution]
@@ -32,7 +33,7 @@ def overlaps(distributions: Distributions, catalog: Catalog) -> list[list[str]]:
     found = []
     for names in groups.values():
         if len(names) > 1:
-            # One that requires another of its group is a metapackage, with no files of its own.
+            # A distribution that requires another of its group is a metapackage, with no files of its own.
             with_files = [name for name in names if _required_names(distributions[name]).isdisjoint(names)]
             if len(with_files) > 1:
                 found.append(with_files)
@@ -52,7 +53,7 @@ def libraries_of(
         for name, distribution in distributions.items()
         if (member := catalog.member(name)) and member.package.name in packages
     }
-    return frozenset(filter(catalog.is_runtime, _with_dependencies(builds, distributions, markers)))
+    return frozenset(filter(catalog.is_runtime, InstalledGraph(distributions, markers).with_dependencies(builds)))
 
 
 def _possible_extras(distribution: Distribution, catalog: Catalog) -> Iterable[str]:
@@ -70,7 +71,11 @@ def plan_cleanup(
     old_libraries: Collection[str],
     inherited: Collection[str] = (),
 ) -> Cleanup:
-    """`old_libraries` are those of the replaced builds. `inherited` distributions may not change."""
+    """Compare the distributions `before` and `after` the installer ran.
+
+    `old_libraries` are the runtime libraries of the builds that were replaced. `inherited` distributions belong to
+    another Python, and must not change.
+    """
     pins = {pin.name: pin for pin in resolution.pins}
     named = set(_left_as_written(resolution))
     planned = {*pins, *resolution.required, *named, *resolution.stand_ins}
@@ -78,7 +83,7 @@ def plan_cleanup(
     def was_just_installed(name: str) -> bool:
         return name not in before or before[name].version != after[name].version
 
-    # Of distributions that write the same files, one stays, and those that the user named.
+    # Where distributions write the same files, the one that the plan wants most stays, as does any that the user named.
     displaced: set[str] = set()
     reinstall = []
     for names in overlaps({name: after[name] for name in after if name not in inherited}, catalog):
@@ -95,7 +100,7 @@ def plan_cleanup(
         for name, distribution in after.items()
         if name in wanted or not (catalog.is_runtime(name) or name in displaced)
     }
-    needed = _with_dependencies(staying, after, markers)
+    needed = InstalledGraph(after, markers).with_dependencies(staying)
 
     unused_libraries = {name for name in (*old_libraries, *displaced) if catalog.is_runtime(name)} - needed
     # A displaced framework goes even if something requires it: onnxruntime-gpu serves those who ask for onnxruntime.
@@ -119,21 +124,3 @@ def _left_as_written(resolution: Resolution) -> Iterator[str]:
     for requirement in resolution.request.requirements:
         if not (requirement.constraint or requirement in resolution.dropped or requirement in resolution.pinned):
             yield requirement.name
-
-
-def _with_dependencies(
-    roots: Mapping[str, Iterable[str]], distributions: Distributions, markers: Mapping[str, str]
-) -> set[str]:
-    """The names of `roots`, each with its extras, and of all that they require, directly or not."""
-    pending = [(name, frozenset(extras)) for name, extras in roots.items()]
-    seen = set(pending)
-    while pending:
-        name, extras = pending.pop()
-        if name not in distributions:
-            continue
-        for requirement in applicable(distributions[name].metadata.requires, markers, extras):
-            node = canonicalize_name(requirement.name), frozenset(map(canonicalize_name, requirement.extras))
-            if node not in seen:
-                seen.add(node)
-                pending.append(node)
-    return {name for name, _ in seen}

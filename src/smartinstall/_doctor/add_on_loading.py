@@ -6,13 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from .._catalog.add_on_fit import AddOnRelease, cuda_major_in_use, libraries_to_install
 from .._catalog.gpu_code import gpu_code
 from .._catalog.nvidia_libraries import NvidiaLibrary, is_driver_library, nvidia_library
 from .._model.causes import Cause
-from .._model.metadata import applicable
 from .._model.text import listed
 from .add_ons import add_on_finding, gpus_of, lead_of, rebuilding_advice
 from .advice import shown_folder
@@ -146,15 +143,15 @@ def _explain(add_on: AddOnRelease, message: str, error: str, doctor: DoctorConte
 
 
 def _built_for_another_torch(add_on: AddOnRelease, message: str, doctor: DoctorContext) -> Finding:
-    lead, distribution = lead_of(add_on, doctor), doctor.distributions[add_on.name]
+    lead = lead_of(add_on, doctor)
     if lead is None:
         finding = add_on_finding(add_on, Cause.FAMILY_MISMATCH, f"{message} It needs torch.", doctor)
         return replace(finding, requires=(add_on.name, "torch"))
     finding = add_on_finding(
         add_on, Cause.FAMILY_MISMATCH, f"{message} It was built for another torch than {lead}.", doctor
     )
-    requirements = applicable(distribution.metadata.requires, doctor.backend.environment.markers)
-    limits = [each.specifier for each in requirements if canonicalize_name(each.name) == lead.name]
+    requirements = doctor.graph.requirements(add_on.name)
+    limits = [required.requirement.specifier for required in requirements if required.name == lead.name]
     if not finding.repairable or not all(limit.contains(lead.version, prereleases=True) for limit in limits):
         return finding  # its metadata says which torch, so the resolver can tell
     upgrade = doctor.advice.smartinstall("-U", add_on.name)

@@ -6,8 +6,6 @@ Nothing is run here. `add_on_loading` asks the real loader.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from packaging.utils import canonicalize_name
-
 from .._catalog.add_on_fit import (
     AddOnRelease,
     fatal_incompatibility,
@@ -21,20 +19,19 @@ from .._environment.binaries import installed_binaries
 from .._environment.distributions import Distribution
 from .._machine.model import Gpu
 from .._model.causes import Cause
-from .._model.metadata import applicable
 from .._model.urls import local_path
 from .context import DoctorContext, Finding
 
 
 def read_add_on(distribution: Distribution, doctor: DoctorContext) -> AddOnRelease:
     facts = add_on_facts(distribution.name, distribution.version, platform_of(doctor.machine))
-    requirements = applicable(distribution.metadata.requires, doctor.backend.environment.markers)
+    requirements = doctor.graph.requirements(distribution.name)
     return AddOnRelease(
         name=distribution.name,
         version=distribution.version,
         facts=facts,
         binaries=installed_binaries(distribution, doctor.backend.cache) if facts.inspect else (),
-        requires_framework=any(canonicalize_name(each.name) == facts.framework for each in requirements),
+        requires_framework=any(required.name == facts.framework for required in requirements),
         is_installed=True,
     )
 

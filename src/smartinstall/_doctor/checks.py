@@ -230,8 +230,7 @@ def _distributions_loaded_by(builds: Sequence[Build], doctor: DoctorContext) -> 
     """One family's builds, their direct requirements and, for a GPU build, every runtime library."""
     installed = doctor.distributions
     names = [build.name for build in builds if build.name in installed]  # conda's may have no metadata
-    requires = [line for name in names for line in installed[name].metadata.requires]
-    names += [canonicalize_name(each.name) for each in applicable(requires, doctor.backend.environment.markers)]
+    names += [required.name for name in names for required in doctor.graph.requirements(name)]
     if builds[0].variant.vendor:
         names += [library.name for library in doctor.runtime_libraries]
     return [installed[name] for name in dict.fromkeys(names) if name in installed]

@@ -15,6 +15,7 @@ from .._catalog.family import Family
 from .._catalog.fit import gpu_incompatibility
 from .._environment.conda import ModuleRecords
 from .._environment.distributions import Distribution
+from .._environment.graph import InstalledGraph
 from .._machine.model import Gpu, Machine, Target
 from .._model.causes import Cause
 from .._model.variant import CPU, Variant
@@ -120,6 +121,10 @@ class DoctorContext:
     @property
     def distributions(self) -> Mapping[str, Distribution]:
         return self.backend.installed.distributions
+
+    @property
+    def graph(self) -> InstalledGraph:
+        return InstalledGraph(self.distributions, self.backend.environment.markers)
 
     @property
     def runtime_libraries(self) -> list[Distribution]:

@@ -7,7 +7,6 @@ from .._backends.base import Started
 from .._system.cache import stamp
 from .context import DoctorContext, Finding
 from .going_back import GoingBack
-from .import_targets import InstalledGraph
 from .import_test import ImportFailure, ImportTarget, try_import
 from .successes import state_of
 
@@ -29,13 +28,13 @@ def examine_imports(
     going_back: GoingBack,
 ) -> Imports:
     """`known` are the findings so far. `unloadable` are the builds that failed their test, or need an absent GPU."""
-    graph, imports = InstalledGraph(doctor.distributions, doctor.backend.environment.markers), Imports()
+    graph, imports = doctor.graph, Imports()
     at_fault = {finding.add_on for finding in known}  # their import would only show the same again
     for target in targets:
         name = target.distribution.name
         if name in at_fault:
             continue
-        loaded = {name, *graph.below(name)}
+        loaded = {name, *graph.dependencies(name)}
         if not loaded.isdisjoint(unloadable):
             imports.skipped.append(name)
         elif failure := _import_unless_remembered(target, loaded, doctor):

@@ -11,7 +11,6 @@ from .._environment.distributions import Distribution
 from .._model.causes import Cause
 from .context import DoctorContext, Finding
 from .going_back import GoingBack
-from .import_targets import InstalledGraph
 from .import_test import ImportFailure
 from .log_diagnosis import known_problems
 from .logs import Log, anonymous
@@ -89,13 +88,12 @@ def _pinning(failure: ImportFailure, doctor: DoctorContext, cause: Cause, why: s
 
 def _unmet_requirement(failure: ImportFailure, doctor: DoctorContext) -> tuple[str, str] | None:
     """A sentence and a requirement, if a package in the traceback declares one that is unmet and the error names it."""
-    graph = InstalledGraph(doctor.distributions, doctor.backend.environment.markers)
     passed = list(_passed_through(failure, doctor))
     named: set[str] = {canonicalize_name(word) for word in re.findall(r"[\w-]+", failure.error)}
     named.update(each.name for each in [*passed, _lacking_package(failure, doctor)] if each)
     for distribution in passed:
-        for requirement in graph.requirements(distribution.name):
-            name = canonicalize_name(requirement.name)
+        for required in doctor.graph.requirements(distribution.name):
+            name, requirement = required.name, required.requirement
             found = doctor.distributions.get(name)
             is_met = found and requirement.specifier.contains(found.version, prereleases=True)
             if not is_met and name in named and not requirement.url and not doctor.catalog.is_hardware_bound(name):

@@ -5,18 +5,17 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from .._backends.wheels import WheelBackend
 from .._environment.conda import installed_records
 from .._environment.distributions import Distribution
+from .._environment.graph import InstalledGraph
 from .._formats.match_spec import parse_match_spec
 from .._formats.requirement import UNNAMED, InstallRequirement
-from .._model.metadata import applicable, applies
+from .._model.metadata import applies
 from .._model.text import without_credentials
 from .._model.urls import as_url, local_path
 from .._resolve.resolution import Resolution
@@ -29,34 +28,11 @@ _METADATA_FOLDER = re.compile(r"site-packages[/\\]([\w.]+)-[^/\\\n]*\.(?:dist|eg
 Requested = Mapping[str, Collection[str]]  # the extras, by distribution
 
 
-@dataclass(frozen=True)
-class InstalledGraph:
-    """What the installed distributions require of each other."""
-
-    distributions: Mapping[str, Distribution]
-    markers: Mapping[str, str]
-
-    def requirements(self, name: str, extras: Iterable[str] = ()) -> list[Requirement]:
-        return list(applicable(self.distributions[name].metadata.requires, self.markers, extras))
-
-    def below(self, name: str, extras: Iterable[str] = ()) -> set[str]:
-        """All that it requires, directly or not, and that is installed."""
-        seen: set[tuple[str, frozenset[str]]] = set()
-        waiting = self.requirements(name, extras)
-        while waiting:
-            requirement = waiting.pop()
-            key = canonicalize_name(requirement.name), frozenset(map(canonicalize_name, requirement.extras))
-            if key not in seen and key[0] in self.distributions:
-                seen.add(key)
-                waiting += self.requirements(*key)
-        return {found for found, _ in seen} - {name}
-
-
 def choose_targets(requested: Requested, backend: WheelBackend) -> list[ImportTarget]:
     """Frameworks with a test computation are left to that, and a metapackage gives way to what it requires."""
     graph = InstalledGraph(backend.installed.distributions, backend.environment.markers)
     waiting = {name: extras for name, extras in requested.items() if name in graph.distributions}
-    below = {name: graph.below(name, extras) for name, extras in waiting.items()}
+    below = {name: graph.dependencies(name, extras) for name, extras in waiting.items()}
     targets, settled = [], set[str]()
     while unsettled := [name for name in waiting if name not in settled]:
         # Whatever requires a package has more below it, so it comes first. In a cycle, the first stands for all.
@@ -68,13 +44,12 @@ def choose_targets(requested: Requested, backend: WheelBackend) -> list[ImportTa
             settled |= below[name]
         elif module := main_module(graph.distributions[name]):
             targets.append(ImportTarget(graph.distributions[name], module))
-            settled |= graph.below(name)  # importing it seldom loads what its extras add
+            settled |= graph.dependencies(name)  # importing it seldom loads what its extras add
         else:
-            for requirement in graph.requirements(name, waiting[name]):
-                part = canonicalize_name(requirement.name)
-                if part in graph.distributions and part not in waiting:
-                    waiting[part] = set(map(canonicalize_name, requirement.extras))
-                    below[part] = graph.below(part, waiting[part])
+            for part in graph.requirements(name, waiting[name]):
+                if part.name in graph.distributions and part.name not in waiting:
+                    waiting[part.name] = part.extras
+                    below[part.name] = graph.dependencies(part.name, part.extras)
     return sorted(targets, key=lambda target: target.distribution.name)
 
 

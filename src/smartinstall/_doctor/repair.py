@@ -4,15 +4,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from packaging.utils import canonicalize_name
-
 from .._backends.cleanup import overlaps
 from .._backends.opening import open_wheel_backend
 from .._backends.wheels import WheelBackend
 from .._catalog.build import Build
 from .._formats.requirement import InstallRequirement, parse_requirement
 from .._model.errors import NoBuildError
-from .._model.metadata import applicable
 from .._model.text import listed
 from .._resolve.broken_add_ons import BrokenAddOnError
 from .._resolve.resolution import Resolution
@@ -102,14 +99,12 @@ def _limits_on(names: Collection[str], replanned: Collection[str], doctor: Docto
     if not names:
         return []
     limits = []
-    for distribution in doctor.distributions.values():
-        member = doctor.catalog.member(distribution.name)
-        if member and member.package.name in replanned:
-            continue
-        for requirement in applicable(distribution.metadata.requires, doctor.backend.environment.markers):
-            if canonicalize_name(requirement.name) in names and requirement.specifier:
-                origin = f"required by the installed {distribution}"
-                limits.append(parse_requirement(f"{requirement.name}{requirement.specifier}", origin=origin))
+    for required in doctor.graph.all_requirements():
+        member = doctor.catalog.member(required.dependant.name)
+        is_replanned = member and member.package.name in replanned
+        if required.name in names and required.requirement.specifier and not is_replanned:
+            line = f"{required.requirement.name}{required.requirement.specifier}"
+            limits.append(parse_requirement(line, origin=f"required by the installed {required.dependant}"))
     return limits
 
 

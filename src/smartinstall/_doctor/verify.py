@@ -8,13 +8,14 @@ from .._backends.base import Info
 from .._backends.wheels import WheelBackend
 from .._catalog.build import Build
 from .._catalog.fit import gpu_incompatibility
+from .._environment.graph import InstalledGraph
 from .._machine.model import Gpu, Machine, Target, architecture_of
 from .._machine.target import detect_here
 from .._model.variant import CPU
 from .._resolve.resolution import DeviceAssignment, Resolution
 from .advice import Advice
 from .context import DoctorContext
-from .import_targets import InstalledGraph, Requested, requested_in
+from .import_targets import Requested, requested_in
 from .smoke_test import SmokeTestResult, hiding_mask, run_smoke_test
 from .successes import state_of
 
@@ -28,8 +29,7 @@ def about_request(
     }
     graph = InstalledGraph(backend.installed.distributions, backend.environment.markers)
     scope = {build.name for resolution in resolutions for device in resolution.devices for build in device.builds}
-    for name in requested.keys() & graph.distributions.keys():
-        scope |= {name, *graph.below(name, requested[name])}
+    scope |= graph.with_dependencies(requested)
     context = backend.context.with_settings(no_import_check=not runs_packages)
     return DoctorContext(replace(backend, context=context), scope=frozenset(scope)), requested
 

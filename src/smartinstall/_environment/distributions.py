@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from packaging.direct_url import DirectUrl, DirectUrlValidationError
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -46,7 +47,7 @@ class Distribution:
 
     @classmethod
     def stashed_at(cls, info: Path) -> "Distribution":
-        """Only its metadata still has its name."""
+        """For a folder that pip has moved aside, whose name no longer tells which distribution it is."""
         nameless = cls.read("", info)
         return replace(nameless, name=nameless.metadata.name)
 
@@ -70,25 +71,29 @@ class Distribution:
         """Whether pip had moved it aside, as `~orch`, when it was interrupted."""
         return self.info.name.startswith("~")
 
-    def read_direct_url(self) -> str | None:
-        """Where it came from, if it was installed from a URL or a path (PEP 610)."""
-        with suppress(ValueError, KeyError, TypeError):
-            return str(json.loads(_read(self.info / "direct_url.json"))["url"])
+    def _read_origin(self) -> DirectUrl | None:
+        """Its direct_url.json (PEP 610). None if that is missing or invalid."""
+        with suppress(ValueError, DirectUrlValidationError):
+            origin = json.loads(_read(self.info / "direct_url.json"))
+            return DirectUrl.from_dict(origin) if isinstance(origin, dict) else None
         return None
+
+    def read_direct_url(self) -> str | None:
+        """Where it came from, if it was installed from a URL or a path."""
+        origin = self._read_origin()
+        return origin.url if origin else None
 
     def read_source(self) -> Path | None:
         """The folder that holds its code, if it is editable."""
         if self.info.suffix == ".egg-info" and (self.info.parent / "setup.py").exists():  # `setup.py develop`
             return self.info.parent
-        with suppress(ValueError, KeyError, TypeError):
-            origin = json.loads(_read(self.info / "direct_url.json"))
-            return local_path(origin["url"]) if origin["dir_info"]["editable"] else None
-        return None
+        origin = self._read_origin()
+        return local_path(origin.url) if origin and origin.dir_info and origin.dir_info.editable else None
 
     def was_built_from_checkout(self) -> bool:
         """Whether it was installed from a folder or from version control."""
-        origin = _read(self.info / "direct_url.json")
-        return b'"dir_info"' in origin or b'"vcs_info"' in origin or self.read_source() is not None
+        origin = self._read_origin()
+        return bool(origin and (origin.dir_info or origin.vcs_info)) or self.read_source() is not None
 
     def is_half_written(self) -> bool:
         """Whether an installer stopped before it had finished. pip can then neither use it nor remove it."""
@@ -96,7 +101,7 @@ class Distribution:
             return False  # conda and Linux distributions may leave RECORD out
         if not self.raw_metadata or not _read(self.info / "RECORD"):
             return True
-        # Installers write that file last.
+        # Installers write the INSTALLER file last, so without it some of the code may not have arrived.
         return not self.installer and None in self.stamp_code_files().values()
 
     def read_record(self) -> list[list[str]]:
@@ -120,7 +125,7 @@ def _read(path: Path) -> bytes:
 
 
 def find_distributions(folders: Iterable[Path]) -> dict[str, Distribution]:
-    """By name. As with imports, an earlier folder hides a later one."""
+    """The distributions in these folders, by name. As with imports, an earlier folder hides a later one."""
     found: dict[str, Distribution] = {}
     for folder in folders:
         with suppress(OSError):
@@ -133,6 +138,6 @@ def find_distributions(folders: Iterable[Path]) -> dict[str, Distribution]:
 
 
 def find_stashed(folders: Iterable[Path]) -> dict[str, Distribution]:
-    """Those that an interrupted pip left moved aside, by their real names."""
+    """The distributions that an interrupted pip left moved aside, by their real names."""
     stashed = (Distribution.stashed_at(info) for folder in folders for info in folder.glob("~*.dist-info"))
-    return {each.name: each for each in stashed}
+    return {distribution.name: distribution for distribution in stashed}
