@@ -35,6 +35,7 @@ def test_a_token_is_told_by_its_looks_and_place(url, token):
     "url",
     [
         f"https://host/packages/ab/cd/{HEX}/a-1.0-py3-none-any.whl",
+        f"https://host/packages/ab/cd/{HEX}/simplejson-3.0-py3-none-any.whl",
         "https://host/packages/source/t/torchvision/torchvision-1.0.tar.gz",
         f"https://host/company/{GUID}/_packaging/{GUID}/pypi/simple/",
         f"https://host/{HEX}01234567/cu128",

@@ -1,1 +1,1 @@
-"""Frozen values and errors that every other part uses. Nothing here does any I/O."""
+"""Frozen values and errors that every other part uses. The only state here is the secrets that `tokens` must mask."""

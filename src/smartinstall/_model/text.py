@@ -22,16 +22,18 @@ def printable(line: str) -> str:
 
 def without_credentials(text: str) -> str:
     """`text` without the login and query of any URL in it. A token in a path becomes its ${VARIABLE}, or ****."""
-    without_queries = _QUERY.sub(r"\1", without_login(text))
-    return replace_tokens(without_queries, lambda token, variable: variable or "****")
+    text = without_login(text)
+    if "?" in text:  # the pattern is slow on the megabytes of links that a page can have
+        text = _QUERY.sub(r"\1", text)
+    return replace_tokens(text, lambda token, variable: variable or "****")
 
 
 def without_login(text: str) -> str:
-    return _USERINFO.sub("", text)
+    return _USERINFO.sub("", text) if "@" in text else text
 
 
 def holds_token(url: str) -> bool:
-    """Whether it has a token or a signature. Unlike a login, that cannot be left for the installer to supply."""
+    """Whether a URL has a token or a signature, which unlike a login cannot be left for the installer to supply."""
     return without_credentials(url) != without_login(url)
 
 
@@ -40,7 +42,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def listed(items: Iterable[object], conjunction: str = "and", *, at_most: int | None = None) -> str:
-    """`a, b and c`, each item once. Those beyond `at_most` are only counted."""
+    """Join items as `a, b and c`, without repeats. Items beyond `at_most` are only counted."""
     words = list(dict.fromkeys(map(str, items)))
     if at_most and len(words) > at_most:
         words[at_most - 1 :] = [f"{len(words) - at_most + 1} more"]
@@ -58,7 +60,7 @@ def dotted(version: Iterable[int]) -> str:
 
 
 def size_in_words(size: int) -> str:
-    """In decimal units, as pip shows sizes."""
+    """A number of bytes in decimal units, as pip shows sizes."""
     if size >= 10**9:
         return f"{size / 10**9:.1f} GB"
     return f"{size / 10**6:.1f} MB" if size >= 10**6 else f"{size / 10**3:.0f} kB"

@@ -1,7 +1,8 @@
 """Find the tokens that some hosts take in a URL's path, as in https://host/TOKEN/simple.
 
-No syntax marks them, so they are told by their looks and their place. One that was found in a user's address is
-remembered for the life of the process, since it comes back in links, where its place says nothing.
+No syntax marks a token, so it is told by its looks and its place. A token in an address or a variable that the user
+gave is remembered for the life of the process. It comes back in the index's links and in error messages, where
+neither its looks nor its place would give it away.
 """
 
 import re
@@ -27,14 +28,14 @@ _known: dict[str, str] = {}  # each token, with the ${VARIABLE} that it came fro
 
 
 def remember_tokens(address: str) -> None:
-    """Of an index, a mirror or a page of links."""
+    """Note the tokens in the address of an index, a mirror or a page of links."""
     if found := _URL.match(address):
         for token in _tokens_in(found[2], is_address=True):
             _known.setdefault(token, "")
 
 
 def remember_variables(code: str, value_of: Callable[[str], str | None]) -> None:
-    """The values of the ${VARIABLES} that a line of a requirements file has in a URL's folders."""
+    """Note the values of the ${VARIABLES} that a line of a requirements file has in a URL's folders."""
     for _, path in _URL.findall(code):
         for found in _VARIABLE.finditer(_folders(path)):
             value = value_of(found[1]) or ""
@@ -49,7 +50,9 @@ def is_known_token(word: str) -> bool:
 
 
 def replace_tokens(text: str, replacement: Callable[[str, str], str]) -> str:
-    """In each URL of `text`. `replacement` is given a token, and the ${VARIABLE} that it came from or nothing."""
+    """Replace the tokens in every URL of `text`. `replacement` is given a token, and its ${VARIABLE} or ""."""
+    if _is_plainly_free_of_tokens(text) and not any(token in text for token in list(_known)):
+        return text
 
     def in_url(url: re.Match[str]) -> str:
         folders = _folders(url[2])
@@ -63,23 +66,29 @@ def replace_tokens(text: str, replacement: Callable[[str, str], str]) -> str:
     return _URL.sub(in_url, text)
 
 
+def _is_plainly_free_of_tokens(text: str) -> bool:
+    """A quick test for the usual links to files, of which a page has thousands. `_tokens_in` finds nothing in those."""
+    return text == text.lower() and not ("/simple" in text or "/+simple" in text or "/t/" in text)
+
+
 def _pattern(token: str) -> str:
-    """A short one counts only as a whole folder's name."""
+    """A short token counts only as a whole folder's name."""
     return re.escape(token) if len(token) >= SHORTEST_SECRET else rf"(?<=/){re.escape(token)}(?![\w.-])"
 
 
 def _folders(path: str) -> str:
-    """Without the file's name, if it ends in one."""
+    """A URL's path without the name of the file, if it ends in one."""
     folders, _, name = path.rpartition("/")
     return folders if _FILE.search(name) else path
 
 
 def _tokens_in(path: str, *, is_address: bool) -> Iterator[str]:
-    is_simple = "/simple" in path or "/+simple" in path
+    folders = _folders(path)  # a file may be called simplejson-3.0.tar.gz
+    is_simple = "/simple" in folders or "/+simple" in folders
     is_index = is_simple or (is_address and not path.endswith((".whl", ".zip", ".tar.gz")))
-    if not is_index and path.islower() and "/t/" not in path:
-        return  # nothing below would match, and a page has thousands of such links
-    for segment in _SEGMENT.findall(_folders(path)):
+    if not is_index and _is_plainly_free_of_tokens(folders):
+        return
+    for segment in _SEGMENT.findall(folders):
         if _HEX.fullmatch(segment):
             # Files are kept under their hashes, nightly builds under their commits, and Azure's feeds under GUIDs.
             is_commit = _COMMIT.fullmatch(segment) and not is_simple
@@ -98,10 +107,10 @@ def _is_long_and_of_both_cases(segment: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _looks_random(segment: str) -> bool:
-    """Whether some long part of it keeps changing between small letters, capitals and digits, outside of words."""
+    """Whether a long part of a folder's name keeps changing between small letters, capitals and digits."""
     if _HEX.search(segment):
         return True
-    # In a name these separate the parts. In a token of both cases they are just two more characters.
+    # Hyphens and underscores separate the parts of a name, but in a token they are just two more characters.
     parts = re.split("[-_]", segment)
     if len(parts) <= 3 and _is_long_and_of_both_cases(segment):
         parts.append("".join(parts))
