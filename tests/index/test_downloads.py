@@ -6,19 +6,19 @@ import os
 import re
 import shutil
 import threading
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from smartinstall._index import downloads, partial_file
+from smartinstall._index import http, partial_file
 from smartinstall._index.credentials import Credentials
 from smartinstall._index.downloads import Downloader, WrongHash
 from smartinstall._index.http import Http
 from smartinstall._index.settings import IndexSettings
 from smartinstall._model.errors import IndexFailure, SmartinstallError
 from smartinstall._model.releases import Link
+from smartinstall._system import threads
 from smartinstall._system.disk import exclusively, require_space
 
 SIZE = 2**20
@@ -33,7 +33,7 @@ class File:
 @pytest.fixture
 def server(empty_index, monkeypatch):
     monkeypatch.setattr(partial_file, "_SMALLEST_PIECE", 2**16)
-    monkeypatch.setattr(downloads, "_FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(http, "_FIRST_PAUSE_SECONDS", 0.001)
     empty_index.file = File(os.urandom(SIZE))
     empty_index.publish("/files", empty_index.file)
     return empty_index
@@ -44,9 +44,9 @@ def fetch(server, tmp_path):
     sha256 = hashlib.sha256(server.file.data).hexdigest()
 
     def run(on_progress=lambda done: None, sha256=sha256, login="", timeout=10):
-        http = Http(IndexSettings(timeout=timeout), Credentials())
+        session = Http(IndexSettings(timeout=timeout), Credentials())
         link = Link(f"{server.url}/files/{server.file.filename}".replace("//", f"//{login}"), "big.bin", sha256)
-        downloader = Downloader(lambda: http)
+        downloader = Downloader(lambda: session)
         downloader.fetch({tmp_path / "big.whl": downloader.ask_about([link])[link]}, tmp_path / "scratch", on_progress)
         assert not list((tmp_path / "scratch").glob("*.part*"))
         return (tmp_path / "big.whl").read_bytes()
@@ -74,37 +74,41 @@ def cut_short(handler, data, count):
 
 
 class Crowd:
-    """Counts the requests that are being answered at once."""
+    """Counts the requests that are being answered at once. It holds each back until `size` are there."""
 
-    def __init__(self, seconds=0.1):
-        self.now, self.sizes, self._seconds, self._lock = 0, [], seconds, threading.Lock()
+    def __init__(self, size):
+        self.now, self.most = 0, 0
+        self._barrier, self._lock = threading.Barrier(size, timeout=30), threading.Lock()
 
     def __call__(self, handler):
+        if span_of(handler) == (0, 0):
+            return False
         with self._lock:
             self.now += 1
-            self.sizes.append(self.now)
-        time.sleep(self._seconds)
+            self.most = max(self.most, self.now)
+        self._barrier.wait()
         with self._lock:
             self.now -= 1
         return False
 
 
 def test_a_file_comes_over_eight_connections_and_no_more(server, fetch):
-    server.faults["whl"] = crowd = Crowd(seconds=0.5)  # long enough for a slow computer to open them all
+    server.faults["whl"] = crowd = Crowd(8)
     seen = []
     assert fetch(seen.append) == server.file.data
-    assert (max(crowd.sizes), server.sent, seen[-1]) == (8, SIZE + 1, SIZE)
+    assert (crowd.most, server.sent, seen[-1]) == (8, SIZE + 1, SIZE)
 
 
 def test_after_a_429_it_takes_fewer(server, fetch):
-    crowd = Crowd()
-
-    def busy(handler):
-        return handler.send(429, headers={"Retry-After": 0}) if 1 < len(server.requests) < 4 else crowd(handler)
-
-    server.faults["whl"] = busy
+    crowd = Crowd(4)
+    server.faults["whl"] = lambda handler: handler.send(429) if len(server.requests) == 1 else crowd(handler)
     assert fetch() == server.file.data
-    assert max(crowd.sizes[-6:]) <= 4
+    assert crowd.most == 4
+
+
+def test_a_download_needs_no_thread(server, fetch, monkeypatch):
+    monkeypatch.setattr(threads, "affordable_threads", lambda: 0)
+    assert fetch() == server.file.data
 
 
 def test_every_cut_is_taken_up_where_it_happened(server, fetch):
@@ -114,9 +118,8 @@ def test_every_cut_is_taken_up_where_it_happened(server, fetch):
 
 
 def test_a_stalled_connection_is_replaced(server, fetch):
-    server.faults["whl"] = lambda handler: len(server.requests) == 3 and server.closing.wait(60) and False
-    start = time.monotonic()
-    assert fetch(timeout=0.5) == server.file.data and time.monotonic() - start < 30
+    server.faults["whl"] = lambda handler: len(server.requests) == 3 and server.closing.wait()
+    assert fetch(timeout=2) == server.file.data
 
 
 @pytest.mark.parametrize("how", ["ignores them", "refuses them", "answers only the first"])
@@ -143,16 +146,32 @@ def test_without_ranges_a_cut_starts_again_and_in_the_end_fails(server, fetch, t
     assert not (tmp_path / "big.whl").exists()
 
 
+def wait_for_workers(threads_before):
+    """The downloader does not wait for its threads after an error."""
+    for thread in set(threading.enumerate()) - threads_before:
+        if "_work" in thread.name:
+            thread.join()
+
+
 def interrupt_halfway(server, fetch):
+    threads_before, interrupted = set(threading.enumerate()), threading.Event()
+
     def stop(done):
         if done >= SIZE // 2:
             raise KeyboardInterrupt
 
-    server.faults["whl"] = lambda handler: span_of(handler)[0] >= SIZE // 2 and not server.closing.wait(0.4)
+    def hang_up_on_second_half(handler):
+        if span_of(handler)[0] < SIZE // 2:
+            return False
+        handler.close_connection = True
+        return interrupted.wait()
+
+    server.faults["whl"] = hang_up_on_second_half
     with pytest.raises(KeyboardInterrupt):
         fetch(stop)
+    interrupted.set()
+    wait_for_workers(threads_before)
     server.faults.clear()
-    time.sleep(0.6)
     server.sent = 0
 
 
@@ -197,7 +216,7 @@ def test_a_login_is_sent_and_never_shown(server, fetch):
 
 
 def test_a_disk_that_fills_up_is_an_error_and_what_arrived_is_kept(server, fetch, monkeypatch):
-    opened, real_open = [], Path.open
+    opened, real_open, threads_before = [], Path.open, set(threading.enumerate())
 
     def open_until_full(path, mode="r", *arguments, **options):
         opened.append(mode)
@@ -208,7 +227,7 @@ def test_a_disk_that_fills_up_is_an_error_and_what_arrived_is_kept(server, fetch
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         patch.setattr(Path, "open", open_until_full)
         fetch()
-    time.sleep(0.2)
+    wait_for_workers(threads_before)
     server.sent = 0
     assert fetch() == server.file.data and server.sent < SIZE
 

@@ -1,19 +1,18 @@
 """Retries, limits and certificates, against a server on loopback."""
 
+import itertools
 import socket
 import ssl
-import time
 import types
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import urllib3
 from support import server
 from support.certificates import make_certificate
 from support.server import Index
 
 from smartinstall import UsageError
-from smartinstall._index import http
+from smartinstall._index import deadline, http
 from smartinstall._index.credentials import Credentials
 from smartinstall._index.errors import TooLarge
 from smartinstall._index.settings import IndexSettings
@@ -47,12 +46,6 @@ def stall(handler):
     handler.server.index.closing.wait(60)
 
 
-def drip(handler):
-    handler.send(503, headers={"Content-Length": 999})
-    while not handler.server.index.closing.wait(0.05):
-        handler.wfile.write(b" ")
-
-
 def drip_after(start, piece):
     def fault(handler):
         handler.wfile.write(start)
@@ -62,15 +55,16 @@ def drip_after(start, piece):
     return fault
 
 
-def slow_redirect(handler):
-    time.sleep(0.3)
-    handler.send(302, headers={"Location": "/"})
+@pytest.fixture
+def racing_clock(monkeypatch):
+    """Ten seconds pass before each read, so a minute's limit is met after a few, and none of them stalls."""
+    monkeypatch.setattr(deadline, "time", types.SimpleNamespace(monotonic=itertools.count(step=10).__next__))
 
 
 @pytest.fixture
 def pauses(monkeypatch):
     pauses = []
-    monkeypatch.setattr(urllib3.util.retry, "time", types.SimpleNamespace(sleep=pauses.append, time=time.time))
+    monkeypatch.setattr(http, "time", types.SimpleNamespace(sleep=pauses.append))
     return pauses
 
 
@@ -82,14 +76,13 @@ def pauses(monkeypatch):
         (hang_up, "the connection broke", 3),
         (cut_short, "the connection broke", 3),
         (stall, "timed out", 1),
-        (drip, "it answers too slowly", 1),
         (answer(200, {"Content-Length": "many"}), "its address or answer is malformed", 1),
         (answer(302, {"Location": "/"}), "it redirects in a loop", 11),
     ],
 )
 def test_what_is_tried_again(empty_index, pauses, fault, reason, requests):
     empty_index.faults["/"] = fault
-    assert failure(empty_index.url, timeout=0.5 if fault in (stall, drip) else 15) == reason
+    assert failure(empty_index.url, timeout=0.5 if fault is stall else 15) == reason
     assert len(empty_index.requests) == requests
 
 
@@ -97,25 +90,37 @@ CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 DRIPS = {
     "status line": drip_after(b"HTTP/1.1 200 ", b"O"),
     "header": drip_after(b"HTTP/1.1 200 OK\r\nServer: ", b"a"),
+    "body": drip_after(b"HTTP/1.1 200 OK\r\nContent-Length: 999\r\n\r\n", b" "),
     "interim answers": drip_after(b"", b"HTTP/1.1 100 Continue\r\n\r\n"),
     "size of a chunk": drip_after(CHUNKED, b"0"),
     "trailer": drip_after(CHUNKED + b"0\r\n", b"a"),
     "body of a redirect": drip_after(b"HTTP/1.1 302 Found\r\nLocation: /\r\nContent-Length: 999\r\n\r\n", b"a"),
-    "redirects": slow_redirect,
+    "redirects": answer(302, {"Location": "/"}),
 }
 
 
 @pytest.mark.parametrize("part", DRIPS)
-def test_the_time_limit_holds_for_every_part_of_an_answer(empty_index, part):
+def test_the_time_limit_holds_for_every_part_of_an_answer(empty_index, racing_clock, part):
     empty_index.faults["/"] = DRIPS[part]
-    start = time.monotonic()
-    assert failure(empty_index.url, timeout=0.5) == "it answers too slowly"
-    assert time.monotonic() - start < 4
+    assert failure(empty_index.url) == "it answers too slowly"
+    assert len(empty_index.requests) == 1 or part == "redirects"
 
 
-def test_the_time_limit_holds_for_a_proxys_answer(empty_index, monkeypatch):
+def test_the_time_limit_cuts_a_stall_short(empty_index, monkeypatch):
+    times = itertools.chain([0], itertools.repeat(59.9))
+    monkeypatch.setattr(deadline, "time", types.SimpleNamespace(monotonic=times.__next__))
+    empty_index.faults["/"] = stall
+    assert failure(empty_index.url) == "it answers too slowly"
+
+
+def test_the_body_of_a_busy_servers_answer_is_not_read(empty_index, pauses):
+    empty_index.faults["/"] = drip_after(b"HTTP/1.1 503 Busy\r\n\r\n", b" ")
+    assert failure(empty_index.url) == "HTTP 503"
+
+
+def test_the_time_limit_holds_for_a_proxys_answer(empty_index, racing_clock, monkeypatch):
     monkeypatch.setattr(server._Handler, "do_CONNECT", DRIPS["header"], raising=False)
-    assert failure("https://127.0.0.1:9/", proxy=empty_index.url, timeout=0.5) == "it answers too slowly"
+    assert failure("https://127.0.0.1:9/", proxy=empty_index.url) == "it answers too slowly"
 
 
 def test_the_long_body_of_a_redirect_is_not_read(empty_index):
@@ -136,7 +141,7 @@ def test_faults_of_different_kinds_share_the_tries(empty_index, pauses):
     assert failure(empty_index.url, retries=1) == "HTTP 500"
 
 
-@pytest.mark.parametrize(("asked", "waited"), [(2, [2, 2]), (86400, [5, 5]), ("soon", [0.6])])
+@pytest.mark.parametrize(("asked", "waited"), [(2, [2, 2]), (86400, [5, 5]), ("soon", [0.2, 0.4])])
 def test_retry_after(empty_index, pauses, asked, waited):
     empty_index.faults["/"] = answer(429, {"Retry-After": asked})
     assert (failure(empty_index.url), pauses) == ("HTTP 429", waited)

@@ -1,7 +1,7 @@
-"""Look at the compiled files of wheels, within a budget for the whole plan. What is learned is kept for ever."""
+"""Read the compiled files of wheels, within one budget of downloaded bytes for the whole plan."""
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +9,8 @@ from .._model.binaries import Binaries, binaries_from_json, binaries_to_json
 from .._model.errors import IndexFailure
 from .._model.releases import Link
 from .._model.urls import local_path
-from .._system.cache import Cache, stamp
 from .._system.threads import ComputeOnce
+from .caching import FileCache, FileReader
 from .errors import TooLarge
 
 if TYPE_CHECKING:
@@ -19,81 +19,76 @@ if TYPE_CHECKING:
 
 PLAN_BUDGET = 64 * 2**20
 WHEEL_BUDGET = 40 * 2**20
-_LEAST_SAMPLE = 16 * 2**20  # of a wheel that is larger
-_RESERVE = 8 * 2**20  # for what is read ahead, and for the lists of members that follow a large wheel
+_LEAST_SAMPLE = 16 * 2**20  # a shorter sample of large libraries would tell little, and yet be cached
+_RESERVE = 8 * 2**20  # for what zipfile reads ahead, and for listing the members of later wheels
 _LOCAL_BUDGET = 400 * 2**20
 
 
+class _Unread(Exception):
+    """The wheel is damaged, out of reach or beyond the budget."""
+
+
 class BinaryReader:
-    """A method returns None for a wheel that could not be read. The installer is the one to report a bad file."""
+    """`list` and `read` return None for a wheel that could not be read, and leave it to the installer to report."""
 
     def __init__(
         self,
         download: Callable[[str, str], "Response"],
-        cache: Cache,
+        files: FileCache,
         *,
         offline: bool,
         on_reading: Callable[[str], None],
         budget: int = PLAN_BUDGET,
     ) -> None:
         """`download` takes a URL and a range. `on_reading` is given a wheel's name before megabytes are fetched."""
-        self._download, self._cache, self._offline, self._on_reading = download, cache, offline, on_reading
+        self._download, self._files, self._offline, self._on_reading = download, files, offline, on_reading
         self._bytes_left, self._lock = budget, threading.Lock()
         self._wheel_reader = ComputeOnce(self._open_wheel_reader)
-        self.list = ComputeOnce(self._list)
+        self._reader = FileReader("binaries", self._read_wheel, binaries_to_json, binaries_from_json)
         self.read = ComputeOnce(self._read)
 
+    def list(self, link: Link) -> Binaries | None:
+        """What the names of the wheel's members tell."""
+        return self.read(link, ())
+
     def is_listed(self, link: Link) -> bool:
-        path = self._cache.path("binaries", (_identity(link), ()))
-        return path is not None and path.exists()
-
-    def _list(self, link: Link) -> Binaries | None:
-        """What the names of its members tell."""
-        cached = self._cached(link, ())
-        if cached is not None:
-            return cached
-        from .._inspect.wheel_binaries import list_wheel
-
-        return self._open(link, (), list_wheel)
+        return self._files.has(link, self._reader)
 
     def _read(self, link: Link, paths: tuple[str, ...]) -> Binaries | None:
-        """What these members say of themselves."""
-        cached = self._cached(link, paths)
-        if cached is not None:
-            return cached
-        from .._inspect.wheel_binaries import read_wheel
-
-        if link.is_local:
-            return self._open(link, paths, partial(read_wheel, paths=paths, limit=_LOCAL_BUDGET))
-        size = sum(file.size for file in self.list(link) or () if file.path in paths)
-        limit = min(WHEEL_BUDGET, self._bytes_left - _RESERVE)
-        if self._offline or limit < min(size, _LEAST_SAMPLE):
-            return None  # so short a sample would tell little, and yet be kept
-        self._on_reading(link.filename)
-        return self._open(link, paths, partial(read_wheel, paths=paths, limit=limit))
-
-    def _cached(self, link: Link, paths: tuple[str, ...]) -> Binaries | None:
-        # What a hash names never changes. A remote file without one may, so its entry is used only offline.
-        if not (link.sha256 or link.is_local or self._offline):
+        """What the members at `paths` say of themselves. With no paths, all members are listed by name."""
+        try:
+            return self._files.read(link, self._reader, paths)
+        except _Unread:
             return None
-        data = self._cache.get("binaries", (_identity(link), paths))
-        return None if data is None else binaries_from_json(data)
 
-    def _open(self, link: Link, paths: tuple[str, ...], read: Callable[[Any], Binaries]) -> Binaries | None:
+    def _read_wheel(self, link: Link, paths: tuple[str, ...]) -> Binaries:
         from .._inspect.archives import ARCHIVE_ERRORS
+        from .._inspect.wheel_binaries import list_wheel, read_wheel
 
+        if not link.url:
+            raise _Unread
+        read: Callable[[Any], Binaries] = list_wheel
+        if paths:
+            read = partial(read_wheel, paths=paths, limit=self._allowance(link, paths))
         try:
             if path := local_path(link.url):
                 with path.open("rb") as file:
-                    found = read(file)
-            elif link.url:
-                found = self._wheel_reader().read(link.url, read)
-            else:
-                return None
+                    return read(file)
+            if paths:
+                self._on_reading(link.filename)
+            return self._wheel_reader().read(link.url, read)
         except (IndexFailure, OSError, *ARCHIVE_ERRORS):
-            return None
-        self._cache.put("binaries", (_identity(link), paths), binaries_to_json(found))
-        return found
+            raise _Unread from None
+
+    def _allowance(self, link: Link, paths: tuple[str, ...]) -> int:
+        """How many bytes of the wheel may be read."""
+        if link.is_local:
+            return _LOCAL_BUDGET
+        size = sum(file.size for file in self.list(link) or () if file.path in paths)
+        allowance = min(WHEEL_BUDGET, self._bytes_left - _RESERVE)
+        if self._offline or allowance < min(size, _LEAST_SAMPLE):
+            raise _Unread
+        return allowance
 
     def _open_wheel_reader(self) -> "WheelReader":
         from .ranges import WheelReader  # a warm plan opens no archive
@@ -107,8 +102,3 @@ class BinaryReader:
         with self._lock:
             self._bytes_left -= len(response.body)
         return response
-
-
-def _identity(link: Link) -> Hashable:
-    path = local_path(link.url)
-    return link.filename, str(stamp(path)) if path else link.sha256 or link.url

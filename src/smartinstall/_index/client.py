@@ -15,14 +15,14 @@ from .._model.compiling import BuildNeeds
 from .._model.errors import IndexFailure, SmartinstallError
 from .._model.metadata import Metadata, parse_metadata
 from .._model.releases import Link
-from .._model.text import without_credentials
 from .._model.urls import local_path
-from .._system.cache import Cache, stamp
-from .._system.threads import ComputeOnce, Prefetcher
+from .._system.cache import Cache
+from .._system.files import decode
+from .._system.threads import ComputeOnce, ThreadPool
 from .binaries import PLAN_BUDGET, BinaryReader
+from .caching import PAGES, FileCache, FileReader, PageEntry, load_page, store_page
 from .credentials import Credentials
 from .errors import DamagedArchive, ErrorStatus, Forbidden, NotAnIndexPage, NotCached, TooLarge
-from .packed_pages import holds_secrets, pack_page, unpack_page
 from .pages import Page, is_distribution, parse_page
 from .settings import IndexSettings
 
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 PAGE_LIMIT = 64 * 2**20
 WHOLE_FILE_LIMIT = 32 * 2**20  # for source archives, and wheels on a server with no ranges
 _FRESH_SECONDS = 600
-_PAGES = "sized-pages"  # the folder in the cache
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
 
 
@@ -55,21 +54,23 @@ class IndexClient:
     ) -> None:
         """With `refresh`, no page is taken from the cache without asking its server.
 
-        With `rechecks_missing`, that holds for the answer that there is no such page: a private package may have been
-        published since, and a public one of its name would be taken.
+        With `rechecks_missing`, a cached "no such page" is not trusted: a private package may have been published
+        since, and a public one of its name would be taken in its place.
         """
         self.settings, self.credentials, self.offline = settings, credentials, offline
         self._cache, self._refresh, self._rechecks_missing = cache, refresh, rechecks_missing
         for url in filter(None, (settings.index_url, *settings.extra_index_urls, *settings.find_links)):
             credentials.add_index(url)
         self.has_used_network = False
-        self.cached_pages: list[str] = []  # those that were taken from the cache without asking
-        self.prefetcher = Prefetcher()
+        self.cached_pages: list[str] = []  # the URLs of the pages that were taken from the cache without asking
+        self.prefetcher = ThreadPool()
         self.page = ComputeOnce(self._page)
         self.build_needs = ComputeOnce(self._build_needs)
         self.inspect = ComputeOnce(self._inspect)
+        self._files = FileCache(cache, offline=offline)
+        self._info_reader = FileReader("files", self._read_info, lambda info: info or [], _build_info_from_json)
         self.binaries = BinaryReader(
-            self._download_range, cache, offline=offline, on_reading=on_reading, budget=binary_budget
+            self._download_range, self._files, offline=offline, on_reading=on_reading, budget=binary_budget
         )
         self._http = ComputeOnce(self._open_http)
         self._wheel_reader = ComputeOnce(self._open_wheel_reader)
@@ -81,7 +82,7 @@ class IndexClient:
         """A cheap guess at whether `page` would answer without the network."""
         if self.offline or url.startswith("file:"):
             return True
-        path = self._cache.path(_PAGES, url)
+        path = self._cache.path(PAGES, url)
         if path is None or self._refresh:
             return False
         try:
@@ -108,7 +109,7 @@ class IndexClient:
     # Pages
 
     def is_out_of_date(self, is_relevant: Callable[[str], bool] = lambda project: True) -> bool:
-        """Ask again for the relevant pages that came from the cache. `is_relevant` is given a project's name."""
+        """Whether a relevant page that came from the cache has changed. `is_relevant` is given a project's name."""
         urls = [url for url in self.cached_pages if is_relevant(url.rstrip("/").rpartition("/")[2])]
         if self.offline or not urls:
             return False
@@ -126,29 +127,30 @@ class IndexClient:
         if path := local_path(url):
             return _read_local_page(path, url)
         address = self.credentials.take_from(url)
-        cached = self._cache.get(_PAGES, url)
-        refresh = refresh or self._refresh or bool(self._rechecks_missing and cached and cached["page"] is None)
-        is_fresh = cached and not refresh and 0 <= time.time() - cached["at"] < cached["fresh_for"]
-        if cached and (is_fresh or self.offline):
+        cached = load_page(self._cache, url, address)
+        if cached and (self.offline or (not refresh and self._is_fresh(cached))):
             self.cached_pages.append(url)
-            return unpack_page(cached["page"], address)
+            return cached.page
 
         headers = {"Accept": _ACCEPT}
-        if cached and cached["etag"]:
-            headers["If-None-Match"] = cached["etag"]
+        if cached and cached.etag:
+            headers["If-None-Match"] = cached.etag
         response = self._get(address, headers, PAGE_LIMIT)
         etag = response.headers.get("ETag")
         if cached and response.status == 304:
-            page, etag = unpack_page(cached["page"], address), etag or cached["etag"]
+            page, etag = cached.page, etag or cached.etag
         else:
             page = _parse_response(response)
 
-        packed = pack_page(page, address)
         cache_control = response.headers.get("Cache-Control", "")
-        if not holds_secrets(packed) and "no-store" not in cache_control:
-            entry = {"at": time.time(), "fresh_for": _fresh_seconds(cache_control), "etag": etag, "page": packed}
-            self._cache.put(_PAGES, url, entry)
+        if "no-store" not in cache_control:
+            store_page(self._cache, url, address, PageEntry(page, time.time(), _fresh_seconds(cache_control), etag))
         return page and Page([self._without_login(link) for link in page.links], page.folders)
+
+    def _is_fresh(self, entry: PageEntry) -> bool:
+        if self._refresh or (self._rechecks_missing and entry.page is None):
+            return False
+        return 0 <= time.time() - entry.fetched_at < entry.fresh_seconds
 
     def _without_login(self, link: Link) -> Link:
         return link._replace(url=self.credentials.take_from(link.url)) if "@" in link.url else link
@@ -156,7 +158,7 @@ class IndexClient:
     # Files
 
     def downloader(self) -> "Downloader":
-        """For files of any size."""
+        """A downloader for whole files of any size."""
         from .downloads import Downloader
 
         def http() -> "Http":
@@ -167,7 +169,7 @@ class IndexClient:
         return Downloader(http)
 
     def unpacked_size(self, link: Link) -> int | None:
-        """From a remote wheel's list of members. None if that cannot be read."""
+        """The total size of a remote wheel's members. None if the list of them cannot be read."""
         from .._inspect.archives import ARCHIVE_ERRORS, unpacked_size
 
         with suppress(IndexFailure, *ARCHIVE_ERRORS):
@@ -175,7 +177,7 @@ class IndexClient:
         return None
 
     def download(self, url: str) -> bytes:
-        """A small file, whole."""
+        """Fetch the whole of a small file."""
         response = self._download(self.credentials.take_from(url))
         if response.status != 200:
             raise IndexFailure(url, f"HTTP {response.status}")
@@ -183,49 +185,44 @@ class IndexClient:
 
     def _inspect(self, link: Link, rules: tuple[InspectionRule, ...]) -> BuildInfo | None:
         """A file's metadata, and what the rules find in it. None if that would take a large download."""
-        path = local_path(link.url)
-        file_key = link.filename, stamp(path) if path else link.sha256 or link.url
-        # What a hash names never changes. A remote file without one may, so its entry is used only offline.
-        if link.sha256 or path or self.offline:
-            cached = self._cache.get("files", (file_key, rules))
-            if cached is not None:
-                return _build_info_from_json(cached) if cached else None
+        try:
+            return self._files.read(link, self._info_reader, rules)
+        except TooLarge:
+            return None
+
+    def _read_info(self, link: Link, rules: tuple[InspectionRule, ...]) -> BuildInfo | None:
         if not link.url:
             raise NotCached(link.filename)
         from .._inspect.archives import ARCHIVE_ERRORS
 
+        path = local_path(link.url)
         try:
             info = _inspect_local(path, rules) if path else self._inspect_remote(link, rules)
         except ARCHIVE_ERRORS as error:
             raise DamagedArchive(link.url, f"the archive is damaged: {error}") from None
         except OSError as error:
             raise IndexFailure(link.url, error.strerror or str(error)) from None
-        except TooLarge:
-            return None
-        if info and any(line != without_credentials(line) for line in info.metadata.requires if "://" in line):
-            return info  # a private package may name another by a URL with a password
-        self._cache.put("files", (file_key, rules), info or [])
         if rules and info:  # the metadata alone is often wanted next
-            self._cache.put("files", (file_key, ()), BuildInfo(info.metadata))
+            self._files.store(link, self._info_reader, BuildInfo(info.metadata))
         return info
 
     def _build_needs(self, link: Link) -> BuildNeeds | None:
-        """Those of a source archive that imports torch to build. The installer is the one to report a bad file."""
-        path = local_path(link.url)
-        key = link.filename, stamp(path) if path else link.sha256 or link.url
-        cached = self._cache.get("build-needs", key) if link.sha256 or path or self.offline else None
-        if cached is not None:
-            return BuildNeeds(cached[0], tuple(cached[1])) if cached else None
+        """What a source archive needs to build, if it imports torch for that. The installer reports a bad file."""
+        reader = FileReader("build-needs", self._read_build_needs, lambda needs: needs or [], _build_needs_from_json)
+        try:
+            return self._files.read(link, reader)
+        except (IndexFailure, OSError):
+            return None
+
+    def _read_build_needs(self, link: Link, _: object) -> BuildNeeds | None:
         from .._inspect.archives import ARCHIVE_ERRORS, read_build_needs
 
+        path = local_path(link.url)
         try:
             with path.open("rb") if path else io.BytesIO(self.download(link.url)) as file:
-                needs = read_build_needs(file, link.filename)
-        except (IndexFailure, OSError, *ARCHIVE_ERRORS):
-            return None
-        if not needs or all(line == without_credentials(line) for line in needs.requires):
-            self._cache.put("build-needs", key, needs or [])
-        return needs
+                return read_build_needs(file, link.filename)
+        except ARCHIVE_ERRORS as error:
+            raise DamagedArchive(link.url, f"the archive is damaged: {error}") from None
 
     def _inspect_remote(self, link: Link, rules: Sequence[InspectionRule]) -> BuildInfo | None:
         from .._inspect import archives
@@ -234,10 +231,7 @@ class IndexClient:
         if link.has_metadata and not rules and (info := self._fetch_metadata_file(url)):
             return info
         if not link.filename.endswith(".whl"):
-            response = self._download(url)
-            if response.status != 200:
-                raise IndexFailure(url, f"HTTP {response.status}")
-            return archives.inspect_sdist(io.BytesIO(response.body), link.filename)
+            return archives.inspect_sdist(io.BytesIO(self.download(url)), link.filename)
         try:
             return self._wheel_reader().read(url, partial(archives.inspect_wheel, rules=rules))
         except TooLarge:
@@ -253,7 +247,7 @@ class IndexClient:
         return WheelReader(self._download)
 
     def _fetch_metadata_file(self, url: str) -> BuildInfo | None:
-        """PEP 658."""
+        """Fetch the copy of a file's metadata that an index may keep beside it (PEP 658)."""
         address, question_mark, query = url.partition("?")
         response = self._get(f"{address}.metadata{question_mark}{query}", {}, WHOLE_FILE_LIMIT)
         if response.status != 200:
@@ -273,7 +267,7 @@ class IndexClient:
 
 def forget_pages(cache: Cache, urls: Iterable[str]) -> None:
     for url in urls:
-        cache.drop(_PAGES, url)
+        cache.drop(PAGES, url)
 
 
 def _fresh_seconds(cache_control: str) -> int:
@@ -283,9 +277,15 @@ def _fresh_seconds(cache_control: str) -> int:
     return min(int(max_age[1]), _FRESH_SECONDS) if max_age else _FRESH_SECONDS
 
 
-def _build_info_from_json(data: Any) -> BuildInfo:
+def _build_info_from_json(data: Any) -> BuildInfo | None:
+    if not data:
+        return None
     (name, version, requires, python, extras), variant, gpus = data
     return BuildInfo(Metadata(name, version, tuple(requires), python, tuple(extras)), variant, tuple(gpus))
+
+
+def _build_needs_from_json(data: Any) -> BuildNeeds | None:
+    return BuildNeeds(data[0], tuple(data[1])) if data else None
 
 
 def _parse_response(response: "Response") -> Page | None:
@@ -304,13 +304,13 @@ def _parse_response(response: "Response") -> Page | None:
 
 
 def _read_local_page(path: Path, url: str) -> Page | None:
-    """What --find-links takes: a folder, an HTML file or a single archive."""
+    """Read what --find-links takes: a folder, an HTML file or a single archive."""
     try:
         if path.is_dir():
             return _read_folder(path)
         if is_distribution(path.name):
             return Page([Link(path.as_uri(), path.name)], []) if path.exists() else None
-        return parse_page(path.read_text("utf-8-sig", "replace"), url, "")
+        return parse_page(decode(path.read_bytes(), "replace").text, url, "")
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError) as error:
@@ -318,7 +318,7 @@ def _read_local_page(path: Path, url: str) -> Page | None:
 
 
 def _read_folder(path: Path) -> Page:
-    """Its index.html, if it has one, and the archives that this does not list."""
+    """The links of a folder's index.html, if it has one, and the folder's other archives."""
     names = sorted(entry.name for entry in path.iterdir())
     page = _read_local_page(path / "index.html", f"{path.as_uri()}/")
     page = page or Page([], [name for name in names if not is_distribution(name)])

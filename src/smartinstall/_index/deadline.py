@@ -23,7 +23,7 @@ class DeadlinePassed(Exception):
 
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
-    """For what this thread reads from the connections of `with_deadline`."""
+    """Limit the time in which this thread may read from the connections of `with_deadline`."""
     token = _deadline.set(time.monotonic() + seconds)
     try:
         yield
@@ -40,7 +40,7 @@ def with_deadline(connection_class: type) -> type:
 class _Response(http.client.HTTPResponse):
     def __init__(self, sock: socket.socket, *args: Any, **kwargs: Any) -> None:
         super().__init__(sock, *args, **kwargs)
-        if _deadline.get() < math.inf:  # a download has none, and this would slow it
+        if _deadline.get() < math.inf:  # a download has no deadline, and the extra layer would slow it
             self.fp = io.BufferedReader(_Reader(sock, self.fp.detach()))
 
 

@@ -3,24 +3,30 @@
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 from .._inspect.archives import is_damaged
 from .._model.errors import IndexFailure, SmartinstallError
 from .._model.releases import Link
 from .._model.urls import local_path
 from .._system.process import still_waiting
-from .host_queues import HostQueues, Stopped
-from .http import TRANSIENT_STATUSES, Broken, Http, Stream
+from .._system.threads import ThreadPool
+from .http import Http, Stream, TransientFailure, with_retries
 from .partial_file import PartialFile, Piece, RemoteFile, hash_of
 from .ranges import parse_content_range
 
 _T = TypeVar("_T")
-_TRIES = 5  # in a row, with nothing gained
-_FIRST_PAUSE_SECONDS = 0.2
+_Task = tuple[str, Callable[[], object]]  # a URL, and the call that requests it
+_CONNECTIONS_PER_HOST = 8
+_RETRIES = 4  # in a row, with no byte gained
+_TICK_SECONDS = 0.1
 _SAMPLE_SECONDS = 1
 _BYTES_TO_TIME = 5 * 10**6  # a sample is timed in up to four parts of this size
 
@@ -40,12 +46,43 @@ class _StartAgain(IndexFailure):
         self.without_ranges = without_ranges
 
 
+class _Stopped(Exception):
+    """Another task has failed, or the caller has given up."""
+
+
+class _ConnectionLimit:
+    """The connections that one host may be asked for at once. Their number is halved when the host answers 429."""
+
+    def __init__(self) -> None:
+        self._limit, self._in_use = _CONNECTIONS_PER_HOST, 0
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def connection(self) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._in_use < self._limit)
+            self._in_use += 1
+            halved = max(1, self._limit // 2)  # taken now, so that a burst of refusals halves the limit only once
+        try:
+            yield
+        except TransientFailure as failure:
+            if failure.status == 429:
+                self._limit = min(self._limit, halved)
+            raise
+        finally:
+            with self._changed:
+                self._in_use -= 1
+                self._changed.notify_all()
+
+
 class Downloader:
-    """Raises IndexFailure, WrongHash, or OSError for the disk. After that it cannot be used again."""
+    """Raises IndexFailure, WrongHash, or OSError for the disk. After an error, a downloader cannot be used again."""
 
     def __init__(self, http: Callable[[], Http]) -> None:
-        self._http, self._queues = http, HostQueues()
+        self._http = http
         self._described: dict[Link, RemoteFile] = {}
+        self._limits: dict[str, _ConnectionLimit] = {}  # by host
+        self._stopping = threading.Event()
 
     def ask_about(self, links: Iterable[Link]) -> dict[Link, RemoteFile]:
         """Each file's size, at the cost of a request for its first byte."""
@@ -55,7 +92,7 @@ class Downloader:
             self._described[link] = self._describe(link)
 
         new = dict.fromkeys(link for link in links if link not in self._described)
-        self._queues.run(((link.url, partial(ask, link)) for link in new), still_waiting)
+        self._run([(link.url, partial(ask, link)) for link in new], still_waiting)
         return {link: self._described[link] for link in links}
 
     def _describe(self, link: Link) -> RemoteFile:
@@ -65,7 +102,7 @@ class Downloader:
         def from_answer(answer: Stream) -> RemoteFile:
             span = parse_content_range(answer.headers) if answer.status == 206 else None
             if span:
-                answer.read()  # which leaves the connection fit for the next request
+                answer.read()  # this leaves the connection fit for the next request
                 return RemoteFile(link, span.file_size, has_ranges=True, validator=_validator(answer))
             if answer.status in (401, 404, 410):
                 raise IndexFailure(link.url, f"HTTP {answer.status}")
@@ -93,9 +130,9 @@ class Downloader:
     def fetch(
         self, files: Mapping[Path, RemoteFile], scratch: Path, on_progress: Callable[[int], object]
     ) -> dict[Path, str]:
-        """Put each file at its path, whole or not at all. Returns their SHA-256.
+        """Put each file at its path, whole or not at all. Returns the SHA-256 of each.
 
-        Unfinished ones stay in `scratch`, which must be on the same disk. `on_progress` gets the bytes so far.
+        Unfinished files stay in `scratch`, which must be on the same disk. `on_progress` is given the bytes so far.
         """
         hashes: dict[Path, str] = {}
         current = {path: partial_file_for(remote, scratch) for path, remote in files.items()}
@@ -120,7 +157,7 @@ class Downloader:
     def _fetch_round(
         self, files: Mapping[Path, PartialFile], hashes: dict[Path, str], tick: Callable[[], object]
     ) -> dict[Path, _StartAgain]:
-        """Adds to `hashes`, and returns the files that have to be started again."""
+        """Fetch the files and add each finished one to `hashes`. Returns the files that must be started again."""
         spoiled: dict[Path, _StartAgain] = {}
         unfinished, counting = {path: len(file.pieces) for path, file in files.items()}, threading.Lock()
 
@@ -140,12 +177,12 @@ class Downloader:
             except _StartAgain as why:
                 spoiled[path] = why
 
-        tasks = []
+        tasks: list[_Task] = []
         for path, file in sorted(files.items(), key=lambda item: -(item[1].remote.size or 0)):
             file.create()
             tasks += [(file.remote.link.url, partial(fetch_piece, path, piece)) for piece in file.pieces]
         try:
-            self._queues.run(tasks, tick)
+            self._run(tasks, tick)
         finally:
             for file in files.values():
                 file.save()
@@ -169,41 +206,65 @@ class Downloader:
             with file.path.open("r+b" if remote.has_ranges else "wb") as output:
                 output.seek(piece.start + piece.received)
                 while block := answer.read():
-                    if self._queues.stopping.is_set():
-                        raise Stopped
+                    if self._stopping.is_set():
+                        raise _Stopped
                     if piece.length is not None and piece.received + len(block) > piece.length:
                         raise _StartAgain(file, "it sent more than it said", without_ranges=True)
                     output.write(block)
-                    output.flush()  # before it counts as received
+                    output.flush()  # a block counts as received only once it is written
                     piece.received += len(block)
             if piece.length is not None and not piece.is_complete:
-                raise Broken(remote.link.url, "the connection broke")
+                raise TransientFailure(remote.link.url, "the connection broke")
 
         self._request(remote.link.url, missing_range, write)
 
     def _request(self, url: str, byte_range: Callable[[], str], read: Callable[[Stream], _T]) -> _T:
-        """Ask until `read` succeeds. A try that shortens the range does not count as a failure."""
-        failures, asked = 0, byte_range()
-        while True:
-            pause = _FIRST_PAUSE_SECONDS * 2**failures
-            with self._queues.host_of(url).connection() as slow_down:
-                if self._queues.stopping.is_set():
-                    raise Stopped
-                try:
-                    with self._http().open(url, asked) as answer:
-                        if answer.status not in TRANSIENT_STATUSES:
-                            return read(answer)
-                        if answer.status == 429:
-                            slow_down()
-                        failure = Broken(url, f"HTTP {answer.status}")
-                        pause = max(pause, answer.retry_after)
-                except Broken as error:
-                    failure = error
-            before, asked = asked, byte_range()
-            failures = failures + 1 if asked == before else 0
-            if failures == _TRIES:
-                raise failure
-            self._queues.stopping.wait(pause if failures else 0)
+        """Ask until `read` succeeds. A try that shortens the missing range does not count as a failure."""
+        limit = self._limits.setdefault(urlsplit(url).netloc, _ConnectionLimit())
+
+        def attempt() -> _T:
+            with limit.connection():
+                if self._stopping.is_set():
+                    raise _Stopped
+                with self._http().open(url, byte_range()) as answer:
+                    return read(answer)
+
+        return with_retries(attempt, _RETRIES, sleep=self._stopping.wait, progress=byte_range)
+
+    def _run(self, tasks: Sequence[_Task], tick: Callable[[], object]) -> None:
+        """Run the tasks side by side, and call `tick` meanwhile. The first error of a task or of `tick` stops all."""
+        outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
+
+        def run_task(task: Callable[[], object]) -> None:
+            try:
+                task()
+            except BaseException as error:
+                outcomes.put(error)
+            else:
+                outcomes.put(None)
+
+        # Each host has its own threads, so that a slow host does not hold up the others.
+        pools: defaultdict[str, ThreadPool] = defaultdict(partial(ThreadPool, _CONNECTIONS_PER_HOST))
+        unfinished = 0
+        try:
+            for url, task in tasks:
+                if pools[urlsplit(url).netloc].submit(run_task, task):
+                    unfinished += 1
+                else:
+                    task()
+                    tick()
+            while unfinished:
+                with suppress(Empty):
+                    if error := outcomes.get(timeout=_TICK_SECONDS):
+                        raise error
+                    unfinished -= 1
+                tick()
+        except BaseException:
+            self._stopping.set()
+            raise
+        finally:
+            for pool in pools.values():
+                pool.close()
 
 
 def partial_file_for(remote: RemoteFile, scratch: Path) -> PartialFile:
@@ -222,14 +283,14 @@ def _check_answer(answer: Stream, file: PartialFile, piece: Piece) -> None:
         if span is None or span.first != piece.start + piece.received:
             raise _StartAgain(file, "it did not send the part that was asked for", without_ranges=True)
         size = span.file_size
-    # The servers of one CDN may disagree on the validator, so it counts only where there is no hash.
+    # The servers of one CDN may disagree on the validator, so that counts only for a file with no hash.
     has_changed = remote.has_ranges and not remote.link.sha256 and _validator(answer) != remote.validator
     if has_changed or (None not in (size, remote.size) and size != remote.size):
         raise _StartAgain(file, "it changed while it was being downloaded", without_ranges=has_changed)
 
 
 def _finish(file: PartialFile, destination: Path) -> str:
-    """Check it against its index's hash, or else against the archive's own checksums. Returns its SHA-256."""
+    """Check a file by its index's hash, or else by the archive's checksums, and move it. Returns its SHA-256."""
     link, sha256 = file.remote.link, hash_of(file.path)
     algorithm, expected, found = "sha256", link.sha256.lower(), sha256
     if link.other_hash and not expected:

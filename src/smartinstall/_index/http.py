@@ -6,11 +6,12 @@ import re
 import ssl
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 import requests
@@ -28,11 +29,13 @@ from .errors import TooLarge, TooSlow
 from .keyrings import Login
 from .settings import IndexSettings
 
+_T = TypeVar("_T")
 CONNECTIONS = 16
 _CONNECT_SECONDS = 5
 _STALL_SECONDS = 30  # a longer --timeout is meant for the installer's downloads
 _RETRY_AFTER_SECONDS = 5
-TRANSIENT_STATUSES = {429, 500, 502, 503, 504, 520, 527}
+_FIRST_PAUSE_SECONDS = 0.2
+_TRANSIENT_STATUSES = {429, 500, 502, 503, 504, 520, 527}
 _BROKEN_CONNECTION = "the connection broke"
 _TIMED_OUT = "timed out"
 _NO_CONNECTION = "no connection"
@@ -53,8 +56,36 @@ class Response(NamedTuple):
     body: bytes
 
 
-class Broken(IndexFailure):
+class TransientFailure(IndexFailure):
     """A failure that another try may get past."""
+
+    def __init__(self, url: str, reason: str, *, status: int = 0, retry_after: float = 0) -> None:
+        super().__init__(url, reason)
+        self.status, self.retry_after = status, retry_after
+
+
+def with_retries(
+    attempt: Callable[[], _T],
+    retries: int,
+    *,
+    sleep: Callable[[float], object],
+    progress: Callable[[], object] = lambda: None,
+) -> _T:
+    """Call `attempt` until it raises no TransientFailure, with a longer pause after each failure in a row.
+
+    An attempt that changes the value of `progress` has gained something, so the count of failures starts again.
+    """
+    failures = 0
+    while True:
+        before = progress()
+        try:
+            return attempt()
+        except TransientFailure as failure:
+            failures = failures + 1 if progress() == before else 0
+            if failures > max(retries, 0):
+                raise
+            if failures:
+                sleep(max(_FIRST_PAUSE_SECONDS * 2 ** (failures - 1), failure.retry_after))
 
 
 class Stream:
@@ -65,18 +96,14 @@ class Stream:
         self.status: int = answer.status_code
         self.headers: Mapping[str, str] = answer.headers
 
-    @property
-    def retry_after(self) -> float:
-        return _Retry().get_retry_after(self._raw) or 0
-
     def read(self) -> bytes:
-        """The next part of the body, as it is stored on the server. Empty at the end."""
+        """The next part of the body, as it is stored on the server, or no bytes at its end."""
         try:
             block: bytes = self._raw.read(_BLOCK, decode_content=False)
         except _FAILURES as error:
-            raise _stream_failure(self._url, error) from None
+            raise _download_failure(self._url, error) from None
         if not block or self._raw.length_remaining == 0:
-            self._raw.drain_conn()  # which keeps the connection for the next request
+            self._raw.drain_conn()  # this keeps the connection for the next request
         return block
 
 
@@ -101,55 +128,49 @@ class Http:
 
     def get(self, url: str, headers: Mapping[str, str], limit: int) -> Response:
         """Fetch at most `limit` bytes. A 404 or the like is returned; no usable answer raises IndexFailure."""
-        # Retry is not mounted on the adapters. There it would miss a connection that breaks
-        # within the body, and would read an error's body with no limit on size or time.
-        retry = _Retry(total=self._settings.retries, status_forcelist=TRANSIENT_STATUSES, backoff_factor=0.3)
-        has_looked_up_login = False
-        while True:
-            login = self._credentials.login(url)
+
+        def attempt() -> Response:
             try:
-                with time_limit(4 * self._stall_seconds), self._send(url, headers, login) as answer:
-                    body = _read_body(answer, url, limit)
+                with time_limit(4 * self._stall_seconds), self._ask(url, headers) as answer:
+                    return Response(answer.status_code, answer.url, answer.headers, _read_body(answer, url, limit))
             except DeadlinePassed:
                 raise TooSlow(url, "it answers too slowly") from None
             except _FAILURES as error:
-                reason, error_response = _describe(error), None
-                if reason == _TIMED_OUT:
-                    raise TooSlow(url, reason) from None
-                if reason != _BROKEN_CONNECTION:
-                    raise IndexFailure(url, reason) from None
-            else:
-                if answer.status_code == 401 and not has_looked_up_login:
-                    has_looked_up_login = True
-                    self._credentials.look_up_login(url)
-                    if self._credentials.login(url) != login:  # another thread may have been the one to find it
-                        continue
-                if not retry.is_retry("GET", answer.status_code):
-                    return Response(answer.status_code, answer.url, answer.headers, body)
-                reason, error_response = f"HTTP {answer.status_code}", answer.raw
-            try:
-                retry = retry.increment("GET", url, error_response)
-            except MaxRetryError:
-                raise IndexFailure(url, reason) from None
-            retry.sleep(error_response)
+                raise _planning_failure(url, error) from None
+
+        # urllib3's own retries would miss a connection that breaks within the body, and would read the body of an
+        # error with no limit on size or time.
+        return with_retries(attempt, self._settings.retries, sleep=time.sleep)
 
     @contextmanager
     def open(self, url: str, byte_range: str) -> Iterator[Stream]:
-        """For a whole file, or a range such as `0-99`. Only a stall has a time limit, and nothing is retried."""
+        """Open a whole file, or a range such as `0-99`. Only a stall has a time limit, and the caller retries."""
         url = self._credentials.take_from(url)
-        headers = {"Accept-Encoding": "identity", **({"Range": f"bytes={byte_range}"} if byte_range else {})}
+        headers = {"Accept-Encoding": "identity"}
+        if byte_range:
+            headers["Range"] = f"bytes={byte_range}"
         try:
             with time_limit(math.inf):
-                answer = self._send(url, headers, login := self._credentials.login(url))
-                if answer.status_code == 401:
-                    self._credentials.look_up_login(url)
-                    if self._credentials.login(url) != login:
-                        answer.close()
-                        answer = self._send(url, headers, self._credentials.login(url))
+                answer = self._ask(url, headers)
         except _FAILURES as error:
-            raise _stream_failure(url, error) from None
+            raise _download_failure(url, error) from None
         with answer:
             yield Stream(url, answer)
+
+    def _ask(self, url: str, headers: Mapping[str, str]) -> requests.Response:
+        """Send a request, and after a 401 send it again if a login is found. A busy server raises TransientFailure."""
+        login = self._credentials.login(url)
+        answer = self._send(url, headers, login)
+        if answer.status_code == 401:
+            self._credentials.look_up_login(url)
+            new_login = self._credentials.login(url)  # another thread may have been the one to find it
+            if new_login != login:
+                answer.close()
+                answer = self._send(url, headers, new_login)
+        if (status := answer.status_code) in _TRANSIENT_STATUSES:
+            answer.close()
+            raise TransientFailure(url, f"HTTP {status}", status=status, retry_after=_retry_after(answer))
+        return answer
 
     def _send(self, url: str, headers: Mapping[str, str], login: Login | None) -> requests.Response:
         """Send a request and read the headers of its answer."""
@@ -166,7 +187,7 @@ class Http:
 
 
 def _skip_redirect_body(answer: requests.Response, **_: object) -> None:
-    """requests would read it into memory, however long it is."""
+    """requests would read the body of a redirect into memory, however long it is."""
     length = answer.headers.get("Content-Length", "")
     is_short = length.isdigit() and len(length) <= 4  # reading such a body keeps the connection open
     if answer.is_redirect and not is_short:
@@ -185,9 +206,27 @@ def _read_body(answer: requests.Response, url: str, limit: int) -> bytes:
     return bytes(body)
 
 
-def _stream_failure(url: str, error: Exception) -> IndexFailure:
+def _retry_after(answer: requests.Response) -> float:
+    """The seconds that the server asks us to wait, within a limit, as it may ask for a day."""
+    try:
+        return min(urllib3.Retry().get_retry_after(answer.raw) or 0, _RETRY_AFTER_SECONDS)
+    except (InvalidHeader, ValueError, OverflowError):
+        return 0
+
+
+def _planning_failure(url: str, error: Exception) -> IndexFailure:
+    """A plan should report a dead index quickly, so it tries again only after a broken connection."""
     reason = _describe(error)
-    return (Broken if reason in (_BROKEN_CONNECTION, _TIMED_OUT, _NO_CONNECTION) else IndexFailure)(url, reason)
+    if reason == _TIMED_OUT:
+        return TooSlow(url, reason)
+    return TransientFailure(url, reason) if reason == _BROKEN_CONNECTION else IndexFailure(url, reason)
+
+
+def _download_failure(url: str, error: Exception) -> IndexFailure:
+    """A download may run for an hour, so it also tries again after the network was gone for a moment."""
+    reason = _describe(error)
+    is_transient = reason in (_BROKEN_CONNECTION, _TIMED_OUT, _NO_CONNECTION)
+    return TransientFailure(url, reason) if is_transient else IndexFailure(url, reason)
 
 
 def _describe(error: Exception) -> str:
@@ -211,17 +250,8 @@ def _describe(error: Exception) -> str:
     return _BROKEN_CONNECTION
 
 
-class _Retry(urllib3.Retry):
-    def parse_retry_after(self, retry_after: str) -> float:
-        """Do not wait as long as a server may ask, which can be a day, and ignore a malformed request."""
-        try:
-            return min(super().parse_retry_after(retry_after), _RETRY_AFTER_SECONDS)
-        except (InvalidHeader, ValueError, OverflowError):
-            return 0
-
-
 class _Adapter(HTTPAdapter):
-    """Its connections keep to the time limit."""
+    """An adapter whose connections keep to `time_limit`."""
 
     def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
         pool: Any = super().get_connection_with_tls_context(*args, **kwargs)
@@ -271,10 +301,10 @@ def _make_tls_context(settings: IndexSettings) -> ssl.SSLContext:
         context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     else:
         context = ssl.create_default_context()
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # company authorities often fail it
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # companies' own authorities often fail the strict check
     cert = settings.cert or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
     if not _USE_TRUSTSTORE and cert == ssl.get_default_verify_paths().cafile:
-        cert = None  # it is loaded already, and parsing a bundle is slow
+        cert = None  # the system's bundle is loaded already, and parsing a bundle is slow
     try:
         context.load_verify_locations(DEFAULT_CA_BUNDLE_PATH)
         if cert and Path(cert).is_dir():
@@ -288,7 +318,7 @@ def _make_tls_context(settings: IndexSettings) -> ssl.SSLContext:
 
 
 def _make_unverified_context(settings: IndexSettings) -> ssl.SSLContext:
-    """For a --trusted-host, which may still ask who we are."""
+    """The context for a --trusted-host, which may still ask for a client certificate."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE

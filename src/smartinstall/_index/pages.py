@@ -2,25 +2,28 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from html import unescape
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote, urljoin
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
-from .._model.releases import Link
+from .._model.releases import Link, releases_of
 from .._model.urls import is_well_formed
 
-# Patterns, not html.parser, which adds 15 to 20% to a cold plan that reads PyTorch's pages of 3,000 links and more.
-# tests/index/test_pages.py checks that the two agree.
+# html.parser would take twice as long as these patterns: half a second more for the 80,000 links that an ordinary
+# plan reads from a mirror that serves only HTML. tests/index/test_pages.py checks that the two agree.
 _COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.S)
 _ELEMENT = re.compile(r"""<(a|base)\s((?:[^<>"']|"[^"]{0,4096}"|'[^']{0,4096}'){0,512})>""", re.I)
 _ATTRIBUTE = re.compile(r"""([\w-]+)(?:\s*=\s*(?:"([^"]*)"|'([^']*)'|(\S+)))?""")
 _SHA256 = re.compile(r"(?:^|&)sha256=([0-9a-fA-F]{64})(?:&|$)")
-_OTHER_HASH = re.compile(r"(?:^|&)((?:sha512|sha384|sha224|sha1|md5)=[0-9a-fA-F]{32,128})(?:&|$)")  # those pip checks
+_SHA256_DIGEST = re.compile(r"[0-9a-fA-F]{64}")
+_OTHER_HASH = re.compile(r"(?:^|&)((?:sha512|sha384|sha224|sha1|md5)=[0-9a-fA-F]{32,128})(?:&|$)")  # as in pip
 _FILENAME = re.compile(r"[A-Za-z0-9][\w.+!-]{0,250}\.(?:whl|tar\.gz|zip|tar\.bz2|tar\.xz|tgz)", re.A)
 _UNSAFE_IN_URL = re.compile(r"""[^\x21-\x7e]|["'<>\\^`{|};$]""")
+_PLAIN_URL = re.compile(r"https?://[!#%&()*+,./0-9:=?@A-Z_a-z~-]*")  # needs neither joining nor escaping
 _LOGIN = re.compile(r"<(?:form|input)\b|http-equiv=.?refresh|\b(?:log|sign)[ -]?(?:in|on)\b", re.I)
 # How index software marks its pages: by the tag of PEP 629 or its forerunner, or by the usual headings.
 _INDEX_MARK = re.compile(
@@ -36,9 +39,17 @@ _TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}")
 _HOST = re.compile(r"^(?:https?:)?//[^/]*")
 
 
-class Page(NamedTuple):
-    links: list[Link]
-    folders: list[str]  # the names of the pages that it links to
+class Page:
+    def __init__(self, links: list[Link], folders: list[str]) -> None:
+        self.links = links
+        self.folders = folders  # the names of the pages that this page links to
+
+    def releases(self, project: str) -> Mapping[Version, list[Link]]:
+        """The project's files by version. For a cached page, this is far quicker than going through `links`."""
+        return releases_of(project, self.links)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Page) and (self.links, self.folders) == (other.links, other.folders)
 
 
 def parse_page(text: str, url: str, content_type: str) -> Page:
@@ -120,16 +131,19 @@ def _link_from_json(entry: dict[str, Any], base: str) -> Link | None:
     file = _url_and_filename(base, entry["url"].partition("#")[0], entry.get("filename", ""), is_local=False)
     if not file:
         return None
-    hashes = "&".join(f"{algorithm}={digest}" for algorithm, digest in entry.get("hashes", {}).items())
+    hashes, size = entry.get("hashes", {}), entry.get("size")
+    sha256 = hashes.get("sha256")
+    # Keyword arguments are slower, which counts when a cold plan comes here 80,000 times.
     return Link(
-        *file,
-        sha256=_sha256(hashes),
-        requires_python=str(entry.get("requires-python") or ""),
-        yanked=bool(entry.get("yanked")),
-        has_metadata=bool(entry.get("core-metadata", entry.get("dist-info-metadata"))),
-        uploaded=_upload_time(entry.get("upload-time")),
-        size=size if isinstance(size := entry.get("size"), int) and size > 0 else 0,
-        other_hash=_other_hash(hashes),
+        file[0],
+        file[1],
+        sha256.lower() if isinstance(sha256, str) and _SHA256_DIGEST.fullmatch(sha256) else "",
+        str(entry.get("requires-python") or ""),
+        bool(entry.get("yanked")),
+        bool(entry.get("core-metadata", entry.get("dist-info-metadata"))),
+        _upload_time(entry.get("upload-time")),
+        size if isinstance(size, int) and size > 0 else 0,
+        "" if sha256 else _other_hash("&".join(f"{algorithm}={digest}" for algorithm, digest in hashes.items())),
     )
 
 
@@ -157,8 +171,10 @@ def _url_and_filename(base: str, href: str, filename: str = "", *, is_local: boo
     `filename` is the one that a JSON page gives, as its URLs need not end in the file's name.
     """
     filename = filename or unquote(href.partition("?")[0].rpartition("/")[2])
-    if not is_distribution(filename):
+    if not _FILENAME.fullmatch(filename):
         return None
+    if _PLAIN_URL.fullmatch(href):
+        return href, filename
     url = href if href.startswith(("https://", "http://")) else urljoin(base, href)
     # A remote page may not point at local files, and a URL may not hold what pip would read as syntax.
     if not (url.startswith(("https://", "http://")) or (is_local and url.startswith("file:"))):

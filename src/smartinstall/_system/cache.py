@@ -1,4 +1,4 @@
-"""A cache of JSON values, one to a file. A missing or damaged file is a miss, and a failed write is ignored."""
+"""A cache with one value to a file. A missing or damaged file is a miss, and a failed write is ignored."""
 
 import json
 import os
@@ -25,29 +25,42 @@ class Cache:
         self.folder = folder and folder / _LAYOUT
         self._read_only = read_only
 
+    @property
+    def is_writable(self) -> bool:
+        return self.folder is not None and not self._read_only
+
     def path(self, kind: str, key: object) -> Path | None:
         # Hashed, so that a key can neither leave the folder nor show a credential.
         return self.folder and self.folder / kind / sha256(repr(key).encode()).hexdigest()[:40]
 
     def get(self, kind: str, key: object) -> Any:
-        """The stored value, or None."""
+        """The stored JSON value, or None."""
+        body = self.get_bytes(kind, key)
+        with suppress(ValueError):
+            return None if body is None else json.loads(body)
+        return None
+
+    def put(self, kind: str, key: object, value: object) -> None:
+        self.put_bytes(kind, key, json.dumps(value, separators=(",", ":")).encode())
+
+    def get_bytes(self, kind: str, key: object) -> bytes | None:
         path = self.path(kind, key)
         if path is None:
             return None
         try:
             checksum, _, body = path.read_bytes().partition(b"\n")
-            return json.loads(body) if int(checksum) == zlib.crc32(body) else None
+            return body if int(checksum) == zlib.crc32(body) else None
         except (OSError, ValueError):
             return None
 
-    def put(self, kind: str, key: object, value: object) -> None:
+    def put_bytes(self, kind: str, key: object, body: bytes) -> None:
         path = self.path(kind, key)
         if path is None or self._read_only:
             return
-        body = json.dumps(value, separators=(",", ":")).encode()
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, b"%d\n%b" % (zlib.crc32(body), body), remove_leftovers=False)  # trimming does
+            # Trimming the cache removes leftovers, which spares each write a listing of the folder.
+            write_atomically(path, b"%d\n%b" % (zlib.crc32(body), body), remove_leftovers=False)
 
     def drop(self, kind: str, key: object) -> None:
         path = self.path(kind, key)
@@ -57,14 +70,14 @@ class Cache:
             path.unlink()
 
     def files(self) -> Iterator[Path]:
-        """Those that have the place and the name of ours. The user may keep other things in the same folder."""
+        """The files that are named and placed as our entries are. The user may keep other things in the same folder."""
         for path in self.folder.glob("*/*") if self.folder else ():
             names = _COMMAND_FILE if path.parent.name == COMMANDS else _VALUE_FILE
             if names.fullmatch(final_name(path)):
                 yield path
 
     def is_ours(self, path: Path) -> bool:
-        """For one of `files`. Other programs name files by their hashes too, so a value must also start as ours do."""
+        """Whether one of `files` starts as our entries do. Other programs name files by their hashes too."""
         if not _VALUE_FILE.fullmatch(path.name):
             return True
         try:

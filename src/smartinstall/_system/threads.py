@@ -16,7 +16,7 @@ _STACK_BYTES = 8 * 2**20  # unless `ulimit -s` is higher
 
 
 def affordable_threads() -> int:
-    """How many to start at most. Under `ulimit -v` or `-d`, as on login nodes, they may take a quarter of the limit."""
+    """How many threads a pool may start. Under `ulimit -v` or `-d`, they may take a quarter of the limit."""
     if sys.platform == "win32":
         return _WORKERS
     import resource
@@ -30,7 +30,7 @@ def affordable_threads() -> int:
 
 
 def start_if_possible(thread: threading.Thread) -> bool:
-    """For work that can be done without. Returns whether the thread started."""
+    """Start a thread as a daemon, unless the system has none to spare. Returns whether it started."""
     if not affordable_threads():
         return False
     thread.daemon = True  # unlike the threads of concurrent.futures, it cannot hold up the exit after Ctrl-C
@@ -71,29 +71,35 @@ class ComputeOnce(Generic[_P, _T]):
         return (*args, *kwargs.items()) in self._results
 
 
-class Prefetcher:
-    """Makes calls in the background, only so that they fill a ComputeOnce. Whoever needs a result meets its error."""
+class ThreadPool:
+    """Makes calls in daemon threads, and drops their results and errors.
 
-    def __init__(self) -> None:
+    A call usually fills a ComputeOnce, so whoever needs the result gets it, or its error, from there.
+    """
+
+    def __init__(self, size: int = _WORKERS) -> None:
         self._submitted: set[Hashable] = set()
         self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
-        self._workers, self._most_workers = 0, affordable_threads()
+        self._workers, self._most_workers = 0, min(size, affordable_threads())
         self._lock = threading.Lock()  # workers submit calls too
         self._closed = False
 
-    def submit(self, function: Callable[..., object], *arguments: Hashable) -> None:
-        """A call that was submitted before is ignored, and so is every call if no thread can start."""
-        if self._closed or not self._most_workers or (function, arguments) in self._submitted:
-            return
-        self._submitted.add((function, arguments))
-        self._calls.put(partial(function, *arguments))
+    def submit(self, function: Callable[..., object], *arguments: Hashable) -> bool:
+        """Queue a call, unless it was submitted before. Returns False if the pool is closed or has no thread."""
         with self._lock:
-            if self._closed or self._workers == self._most_workers:
-                return
-            if start_if_possible(threading.Thread(target=self._work)):
-                self._workers += 1
-            else:
-                self._most_workers = self._workers
+            if self._closed:
+                return False
+            if (function, arguments) in self._submitted:
+                return True
+            if self._workers < self._most_workers:
+                if start_if_possible(threading.Thread(target=self._work)):
+                    self._workers += 1
+                else:
+                    self._most_workers = self._workers
+            if self._workers:
+                self._submitted.add((function, arguments))
+                self._calls.put(partial(function, *arguments))
+            return self._workers > 0
 
     def _work(self) -> None:
         while (call := self._calls.get()) and not self._closed:
@@ -101,7 +107,11 @@ class Prefetcher:
                 call()
 
     def close(self) -> None:
-        """Drop the calls that have not started."""
-        self._closed = True
-        for _ in range(_WORKERS):
-            self._calls.put(None)
+        """Drop the calls that have not started, without waiting for the others."""
+        with self._lock:
+            self._closed = True
+            for _ in range(self._workers):
+                self._calls.put(None)
+
+
+Prefetcher = ThreadPool
