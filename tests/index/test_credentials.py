@@ -34,7 +34,7 @@ def test_the_login_with_the_nearest_path_wins(path, user):
 @pytest.fixture
 def keyring(monkeypatch):
     """A stand-in for both the library and the command. It notes how it is asked, and for what."""
-    keyring = SimpleNamespace(passwords={}, asked=[], is_old=False)
+    keyring = SimpleNamespace(passwords={}, asked=[])
 
     def get_credential(service, user):
         keyring.asked.append(("import", service))
@@ -43,14 +43,12 @@ def keyring(monkeypatch):
         return None
 
     def capture(command, timeout, env):
-        if keyring.is_old and "--mode=creds" in command:
-            return ProcessResult(2, "", "unrecognized arguments")
         service, user, *_ = *command[command.index("get") + 1 :], "stored"
         keyring.asked.append(("subprocess", service))
         if service not in keyring.passwords:
             return ProcessResult(1, "", "")
         password = keyring.passwords[service]
-        answer = password if keyring.is_old else json.dumps({"username": user, "password": password})
+        answer = json.dumps({"username": user, "password": password})
         return ProcessResult(0, f"{answer}\n", "")
 
     monkeypatch.setitem(sys.modules, "keyring", SimpleNamespace(get_credential=get_credential))
@@ -81,12 +79,6 @@ def test_without_the_library_auto_runs_the_command(keyring, monkeypatch):
     monkeypatch.setitem(sys.modules, "keyring", None)
     assert login_after_401("auto", "https://host/a/simple") == ("stored", "secret")
     assert login_after_401("import", "https://host/a/simple") is None
-
-
-def test_an_old_command_needs_the_users_name(keyring):
-    keyring.passwords["host"], keyring.is_old = " secret ", True
-    assert login_after_401("subprocess", "https://me@host/a/simple") == ("me", " secret ")
-    assert login_after_401("subprocess", "https://host/a/simple") is None
 
 
 @pytest.mark.parametrize(("provider", "index"), [("disabled", "https://host/a"), ("auto", "https://me:own@host/a")])

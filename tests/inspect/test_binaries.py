@@ -10,7 +10,6 @@ from support.properties import given_noise
 
 from smartinstall._inspect import binaries
 from smartinstall._inspect.binaries import inspect_installed, list_binaries, read_library
-from smartinstall._inspect.library_names import is_nvidias
 from smartinstall._model.binaries import CompiledFile
 
 
@@ -105,23 +104,6 @@ def test_targets_are_unknown_if_a_fat_binary_is_malformed():
 
 def test_a_name_that_could_steer_a_terminal_is_left_out():
     assert read(elf(needs=["lib\x1b[2J.so"])).needs == ("libc.so.6",)
-
-
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("libcudart-5a077122.so.12.0.107", True),
-        ("libnvjpeg.e5f20359.so.12", True),
-        ("libcudnn_ops_infer.so.8", True),
-        ("cudnn64_9.dll", True),
-        ("nvrtc64_120_0.dll", True),
-        ("libctranslate2-8e20a9c9.so.4.9.5", False),
-        ("cuda_ext.cpython-311-x86_64-linux-gnu.so", False),
-        ("libcurl.so.4", False),
-    ],
-)
-def test_nvidias_libraries_are_known_when_bundled(name, expected):
-    assert is_nvidias(name) is expected
 
 
 def test_installed_files(tmp_path):

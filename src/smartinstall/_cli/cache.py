@@ -13,7 +13,7 @@ def parser() -> Parser:
         description="Show what smartinstall keeps between runs, or remove it.",
         epilog="SMARTINSTALL_CACHE_DIR moves it, and SMARTINSTALL_CACHE_LIMIT sets how many gigabytes it may take.",
     )
-    command.add_argument("action", nargs="?", choices=["info", "clear", "purge"], help="purge is pip's word for clear")
+    command.add_argument("action", nargs="?", choices=["info", "clear"], help="info is the default")
     return command
 
 

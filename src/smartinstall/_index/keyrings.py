@@ -37,7 +37,7 @@ def _from_library(service: str, user: str) -> Login | None:
 
 
 def _find_command() -> str | None:
-    """pip passes over the one in its own environment, which `import` would reach. uv takes it, so it comes last."""
+    """The `keyring` of our own environment comes last: pip passes over it, as `import` reaches it, but uv takes it."""
     import sysconfig
     from shutil import which
 
@@ -47,16 +47,13 @@ def _find_command() -> str | None:
 
 
 def _from_command(command: str, service: str, user: str) -> Login | None:
+    """The command has had these options since keyring 25.2.1."""
     import json
 
     query = ["get", service, user] if user else ["get", service]
     env = {"PYTHONIOENCODING": "utf-8"}
     result = capture([command, "--mode=creds", "--output=json", *query], timeout=_SECONDS, env=env)
-    if result.code == 0:
-        found = json.loads(result.stdout)
-        return found["username"], found["password"]
-    if result.code == 2 and user:  # before 25.2.1 it has no such options, and gives only a named user's password
-        result = capture([command, *query], timeout=_SECONDS, env=env)
-        if result.code == 0:
-            return user, result.stdout.rstrip("\r\n")
-    return None
+    if result.code != 0:
+        return None
+    found = json.loads(result.stdout)
+    return found["username"], found["password"]

@@ -10,8 +10,6 @@ _NVIDIA = (
     r"|cusparse(?:Lt)?|cudss|cutensor|nccl|npp[a-z]{1,4}|nvblas|nvJitLink|nvfatbin|nvjpeg|nvrtc(?:-builtins)?|nvvm"
     r"|nvshmem_host|nvToolsExt|nvinfer(?:_[a-z_]{1,20})?|nvonnxparser)"
 )
-# auditwheel and delvewheel put a hash after the name: libcudart-5a077122.so.12.0.107
-_NVIDIA_FILE = re.compile(rf"(?:lib)?{_NVIDIA}(?:64)?(?:_[0-9.]+)*(?:[-.][0-9a-f]{{8,32}})?\.(?:so|dll)\b", re.I)
 _MENTION = re.compile(
     rf"(?<![\w-])(?:lib{_NVIDIA}\.so(?:\.[0-9]{{1,4}}){{1,3}}|{_NVIDIA}(?:64)?(?:_[0-9]{{1,4}}){{1,2}}\.dll)\0".encode(),
     re.I,
@@ -21,19 +19,15 @@ _LONGEST_MENTION = 80
 _MOST_ENDINGS = 20_000
 
 
-def is_nvidias(filename: str) -> bool:
-    return bool(_NVIDIA_FILE.match(filename))
-
-
 def plain_names(names: Iterable[bytes]) -> tuple[str, ...]:
-    """Each once. What is not printable ASCII is left out, as these names end up in messages."""
+    """The names without repeats. One that is not printable ASCII is left out, as they end up in messages."""
     return tuple(dict.fromkeys(name.decode() for name in names if _PLAIN_NAME.fullmatch(name)))
 
 
 def mentions_in(data: Data, start: int, end: int) -> list[bytes]:
-    """NVIDIA's versioned libraries, where one ends a C string."""
+    """The names of NVIDIA's versioned libraries that end a C string between `start` and `end`."""
     names = []
-    for ending in (b".so.", b".dll"):  # finding these first is a hundred times quicker than the pattern alone
+    for ending in (b".so.", b".dll"):  # finding the endings first is a hundred times quicker than the pattern alone
         position = start
         for _ in range(_MOST_ENDINGS):
             position = data.find(ending, position, end)
