@@ -1,5 +1,5 @@
 import sys
 
-from ._cli import main
+from ._cli import console_script
 
-sys.exit(main())
+sys.exit(console_script())

@@ -1,6 +1,5 @@
 """The command line: one module a command, and the only code that prints."""
 
-import atexit
 import gc
 import os
 import signal
@@ -15,15 +14,18 @@ from .commands import split_command
 _INTERRUPTED = 130
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def console_script() -> int:
+    """Run `main` in a process of our own. `main` itself also runs inside conda, whose collector it must leave alone."""
     gc.set_threshold(50_000)  # a plan makes many objects and little garbage, so collecting is a tenth of its time
-    atexit.register(gc.freeze)  # nor need Python collect them just before it exits
+    try:
+        return main()
+    finally:
+        gc.freeze()  # the process is about to end, so a last collection would be wasted
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
     _open_closed_streams()
     output.set_up()
-    if sys.platform == "win32":
-        from .._system.compiled_modules import avoid_compiled_modules
-
-        avoid_compiled_modules()
     # Stop as on Ctrl-C, so that children are stopped too. What nohup ignores stays ignored.
     stops = [stop for stop in signal.Signals if stop.name in ("SIGTERM", "SIGHUP")]
     stops = [stop for stop in stops if signal.getsignal(stop) == signal.SIG_DFL]
@@ -33,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command, rest = split_command(sys.argv[1:] if arguments is None else list(arguments))
         code: int = import_module(f".{command}", __name__).run(rest)
         sys.stdout.flush()
-        if command not in ("cache", "completion", "detect"):  # the others fill the cache
+        if command not in ("cache", "completion", "detect"):  # the other commands fill the cache
             from .cache import trim_after
 
             trim_after(rest)
@@ -70,7 +72,7 @@ def _unforeseen(error: Exception) -> str:
 
 
 def _open_closed_streams() -> None:
-    """A daemon or `>&-` may start us without one. The next file that we opened would then get its number."""
+    """A daemon or `>&-` may start us with a standard stream closed. The next file opened would then take its place."""
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None:
             null = os.open(os.devnull, os.O_RDWR)
