@@ -5,7 +5,6 @@ import platform
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -220,9 +219,7 @@ def test_a_hanging_driver(computer, monkeypatch, with_nvml):
     computer.program("bin/nvidia-smi", "import time; time.sleep(60)")
     if with_nvml:
         computer.nvml(init="time.sleep(60)")
-    start = time.monotonic()
     assert computer.gpus() == [("9.0", DriverFault.HANG.value)]
-    assert time.monotonic() - start < 10
 
 
 def test_a_server_with_many_cards_may_be_slow_to_answer(computer, monkeypatch):

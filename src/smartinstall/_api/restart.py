@@ -8,7 +8,8 @@ from .._environment.distributions import Distribution, find_distributions
 from .._model.text import listed
 from .._system.cache import stamp
 
-# For the life of the process, as an install that fails may have replaced them too, and its retry changes nothing.
+# The imported packages that any install in this process has replaced. An install that fails may replace some too,
+# and its retry would then have nothing to report.
 _replaced: set[str] = set()
 
 
@@ -19,15 +20,16 @@ def restart_warnings() -> list[str]:
 
 
 class ImportedPackages:
-    """Made before the install."""
+    """What this process had imported before an install."""
 
     def __init__(self) -> None:
         self._modules = {name.partition(".")[0] for name in list(sys.modules)}
-        self._before = {name: _identity(each) for name, each in _visible().items()}
+        self._before = {name: _identity(distribution) for name, distribution in _visible().items()}
 
     def note_replacements(self) -> None:
-        changed = (each for name, each in _visible().items() if self._before.get(name) != _identity(each))
-        _replaced.update(each.name for each in changed if self._was_imported(each))
+        for name, distribution in _visible().items():
+            if self._before.get(name) != _identity(distribution) and self._was_imported(distribution):
+                _replaced.add(distribution.name)
 
     def _was_imported(self, distribution: Distribution) -> bool:
         """A namespace such as `google` does not count, as it has no code of its own."""

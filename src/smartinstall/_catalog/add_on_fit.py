@@ -1,6 +1,6 @@
 """Does this add-on work on this machine, beside this build of its framework? Every function here is pure.
 
-Planning and `doctor` both go by these.
+Planning and `doctor` both use these functions, so that they cannot disagree.
 """
 
 from collections.abc import Iterable, Sequence
@@ -42,7 +42,7 @@ class AddOnRelease:
     is_installed: bool = field(default=False, compare=False)
     is_unchecked: bool = field(default=False, compare=False)  # it probably has GPU code, which could not be read
     source: BuildNeeds | None = field(default=None, compare=False)  # set if it is to be built against its framework
-    nvcc: tuple[int, ...] = field(default=(), compare=False)  # the system's, if it will compile CUDA code with that
+    nvcc: tuple[int, ...] = field(default=(), compare=False)  # the system's CUDA release, if that compiles the add-on
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}" if self.version else self.name
@@ -53,7 +53,7 @@ class AddOnRelease:
 
     @property
     def is_ordinary(self) -> bool:
-        """Whether nothing was found that could make it an add-on at all."""
+        """Whether nothing was found that could make this package an add-on."""
         return not (self.binaries or self.is_unchecked or self.source is not None or is_known_add_on(self.name))
 
     @property
@@ -61,31 +61,31 @@ class AddOnRelease:
         return self.requires_framework or self.code.links_torch or self.source is not None
 
     def is_own_build(self, location: str | None) -> bool:
-        """Whether it is not the default index's file. `location` is the path or URL that it came from, if any."""
+        """Whether this is another build than the default index's. `location` is its path or URL, if it has one."""
         return bool(location or (self.version and self.version.local))
 
     @property
     def has_gpu_code(self) -> bool:
-        """Whether it has compiled files that hold kernels, or load NVIDIA's libraries or a framework's."""
+        """Whether the add-on's compiled files hold kernels, or load NVIDIA's libraries or a framework's."""
         return bool(self.code.gpus or self.code.libraries or self.code.links_torch)
 
     @cached_property
     def binaries_in_use(self) -> Binaries:
-        """Without a plug-in for torch, such as Open3D's, that the package itself can do without."""
+        """The compiled files, less any optional plug-in for torch, such as Open3D has."""
         largest = max(own_files(self.binaries), key=lambda file: file.size, default=None)
         if self.requires_framework or largest is None or _links_torch(largest):
             return self.binaries
         return tuple(file for file in self.binaries if not _links_torch(file))
 
     def files_for(self, lead: Build | None) -> list[CompiledFile]:
-        """Its own files, less those that are for another CUDA release or another release of the framework."""
+        """The add-on's own files, less those that are for another CUDA release or another release of the framework."""
         facts = self.facts
 
         def is_for_lead(file: CompiledFile) -> bool:
             variants, releases = facts.cuda_variants_in((file,)), facts.framework_releases_in((file,))
             if lead is None:
                 return not (variants or releases)
-            return all(map(lead.variant.agrees_with, variants)) and all(each == lead.release for each in releases)
+            return all(map(lead.variant.agrees_with, variants)) and set(releases) <= {lead.release}
 
         return list(filter(is_for_lead, own_files(self.binaries_in_use)))
 
@@ -95,7 +95,7 @@ def _links_torch(file: CompiledFile) -> bool:
 
 
 def machine_incompatibility(add_on: AddOnRelease, machine: Machine, gpus: Sequence[Gpu]) -> Incompatibility | None:
-    """Why it cannot work here, whatever the framework. `gpus` are the NVIDIA GPUs that it is to compute on."""
+    """Why an add-on cannot work here, whatever the framework. `gpus` are the NVIDIA GPUs that it is to use."""
     if found := platform_incompatibility(add_on.binaries, machine):
         return found
     oldest = add_on.facts.oldest_gpu
@@ -109,7 +109,7 @@ def machine_incompatibility(add_on: AddOnRelease, machine: Machine, gpus: Sequen
 
 
 def framework_incompatibility(add_on: AddOnRelease, lead: Build, machine: Machine) -> Incompatibility | None:
-    """Why it does not work beside this build. The reason completes a sentence that starts with the add-on."""
+    """Why an add-on does not work beside a build. The reason completes a sentence that starts with the add-on."""
     if add_on.facts.framework != lead.package:
         return None
     reason = _release_mismatch(add_on, lead) or _cuda_mismatch(add_on, lead) or _abi_mismatch(add_on, lead, machine)
@@ -117,7 +117,7 @@ def framework_incompatibility(add_on: AddOnRelease, lead: Build, machine: Machin
 
 
 def has_cuda(target: Target) -> bool:
-    """Whether an add-on's CUDA code is to run there."""
+    """Whether an add-on's CUDA code is to run on the target."""
     has_nvidia = any(gpu.vendor == "nvidia" for gpu in target.machine.gpus) and target.variant != CPU
     return has_nvidia or (target.variant or CPU).kind == "cu"
 
@@ -125,18 +125,18 @@ def has_cuda(target: Target) -> bool:
 def fatal_incompatibility(
     add_on: AddOnRelease, lead: Build | None, target: Target, gpus: Sequence[Gpu]
 ) -> Incompatibility | None:
-    """The incompatibility that leaves it of no use: a plan is refused for that, and `doctor` has a finding.
+    """The incompatibility that makes an add-on useless, for which a plan is refused and `doctor` has a finding.
 
     Any other incompatibility is only a doubt, or costs the use of one GPU among several.
     """
     machine = target.machine
     if not (add_on.has_gpu_code or add_on.source or is_known_add_on(add_on.name)):
-        return None  # a library for another system may be a helper that it does without
+        return None  # a library for another system may be a helper that the package does without
     works_on_some_gpu = any(not machine_incompatibility(add_on, machine, [gpu]) for gpu in gpus)
     if (target.fleet or not works_on_some_gpu) and (found := machine_incompatibility(add_on, machine, gpus)):
         return found
     if lead is None or (add_on.code.links_cuda_torch and not has_cuda(target)):
-        return None  # with no NVIDIA GPU, its CUDA extension is never called
+        return None  # with no NVIDIA GPU, the add-on's CUDA extension is never called
     # The system's toolkit is no part of the environment, and CUDA_HOME may name another when the add-on compiles.
     return framework_incompatibility(replace(add_on, nvcc=()), lead, machine)
 
@@ -190,7 +190,7 @@ def _abi_mismatch(add_on: AddOnRelease, lead: Build, machine: Machine) -> str:
 
 
 def cuda_major_in_use(add_on: AddOnRelease, lead: Build | None, machine: Machine) -> int | None:
-    """Of the CUDA majors that it has code for: the framework's, or else the newest that the driver runs."""
+    """Which of an add-on's CUDA majors it will use: the framework's, or else the newest that the driver runs."""
     majors, level = add_on.code.cuda_majors, cuda_level(machine)
     if lead and lead.variant.cuda_major in majors:
         return lead.variant.cuda_major
@@ -198,7 +198,7 @@ def cuda_major_in_use(add_on: AddOnRelease, lead: Build | None, machine: Machine
 
 
 def variant_for_extra(names: Iterable[str], target: Target, leads: Iterable[Build]) -> Variant | None:
-    """Of these variants, the frameworks' own, or else the newest that the driver and the GPUs can run."""
+    """Choose among named variants: the frameworks' own, or else the newest that the driver and the GPUs run."""
     machine, level = target.machine, cuda_level(target.machine)
     variants = sorted(filter(None, map(Variant.parse, names)), reverse=True)
     in_use = next((lead.variant for lead in leads if lead.shared_cuda_major), target.variant)
@@ -217,9 +217,12 @@ def variant_for_extra(names: Iterable[str], target: Target, leads: Iterable[Buil
 def libraries_to_install(
     add_on: AddOnRelease, major: int, lead: Build | None, machine: Machine, *, lead_has_its_own: bool
 ) -> list[NvidiaLibrary]:
-    """Those that have to come from NVIDIA's wheels. `lead_has_its_own`: the framework's build does without those."""
+    """The libraries that an add-on needs from NVIDIA's wheels.
+
+    `lead_has_its_own` says that the framework's build brings NVIDIA's libraries in some other way than those wheels.
+    """
     if machine.jetson_l4t:
-        return []  # its system has them all, and NVIDIA's wheels are for other GPUs
+        return []  # a Jetson's system has all the libraries, and NVIDIA's wheels are for other GPUs
     if lead and lead_has_its_own and add_on.uses_framework and lead.variant.same_major(Variant("cu", (major,))):
         return []
     has_toolkit = numbers(machine.cuda_toolkit or "")[:1] == (major,)
@@ -227,7 +230,7 @@ def libraries_to_install(
 
 
 def gpus_driven(add_on: AddOnRelease, machine: Machine) -> Iterable[Gpu]:
-    """Those that it computes on by itself, whatever its framework's build does."""
+    """The GPUs that an add-on computes on by itself, whatever its framework's build does."""
     for gpu in machine.gpus:
         is_standalone = gpu.vendor == "nvidia" and add_on.code.gpus and not add_on.code.links_torch
         if gpu.vendor in add_on.facts.drives or (is_standalone and not machine_incompatibility(add_on, machine, [gpu])):

@@ -43,11 +43,11 @@ class AddOn:
     note: str = ""
 
     def framework_releases_in(self, binaries: Binaries) -> list[Version]:
-        """The releases of its framework for which it has a library, if it has one for each."""
+        """For an add-on with one library for each release of its framework, the releases that it has one for."""
         return sorted(set(filter(None, map(parse_version, _in_names(self.library_for_release, binaries)))))
 
     def cuda_variants_in(self, binaries: Binaries) -> list[Variant]:
-        """The framework's variants for which it has a library, if it has one for each."""
+        """For an add-on with one library for each variant of its framework, the variants that it has one for."""
         variants = filter(None, (Variant.parse(f"cu{digits}") for digits in _in_names(self.library_for_cuda, binaries)))
         if self.any_cuda_minor:
             return sorted({Variant("cu", variant.version[:1]) for variant in variants})
@@ -104,11 +104,11 @@ def is_known_add_on(name: str) -> bool:
 
 
 def add_on_facts(name: str, version: Version | None, platform: str) -> AddOn:
-    """What the rows say of a release, a later row overruling an earlier one. With no version, what holds for all."""
+    """Merge the rows for a release, where later ones win. With no version, only rows for all releases apply."""
     facts = AddOn()
     for row in _rows_by_name().get(name, ()):
         has_version = in_range(version, row.versions) if version else not row.versions
         if has_version and matches(platform, row.platforms):
-            stated = [each.name for each in fields(AddOn) if each.name in row.stated]
+            stated = [fact.name for fact in fields(AddOn) if fact.name in row.stated]
             facts = replace(facts, **{key: getattr(row, key) for key in stated})
     return facts

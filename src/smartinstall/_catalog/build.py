@@ -13,7 +13,7 @@ from .catalog import Catalog, Member
 from .family import BuildFacts, Family, Offer, Rule, facts_from, rules_for
 from .schema import Words
 
-_EVERY_NVIDIA_GPU = ("3.5+",)  # that the build's CUDA release knows; assumed where there is nothing to go by
+_EVERY_NVIDIA_GPU = ("3.5+",)  # all that a build's CUDA release knows; assumed if nothing else tells
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +25,7 @@ class Build:
     name: str  # of the distribution: cupy-cuda12x
     version: Version  # as in the file name, so with a label (the local version) only if the file has one
     variant: Variant
-    extras: tuple[str, ...] = ()  # those that select the variant
+    extras: tuple[str, ...] = ()  # the extras that select the variant
     facts: BuildFacts = field(default=BuildFacts(), repr=False, compare=False)
     vendor_index: str = ""  # where it is published; empty for the installer's own indexes
     unchecked: bool = False  # its variant or its GPUs are assumed from an earlier release
@@ -47,7 +47,7 @@ class Build:
         return None if self.facts.self_contained else self.variant.cuda_major
 
     def is_same_as(self, other: "Build") -> bool:
-        """Whether a user would call them one build. They may still come from different indexes."""
+        """Whether a user would call two builds the same. They may still come from different indexes."""
         same_name = (self.name, self.extras, self.version) == (other.name, other.extras, other.version)
         return same_name and self._unspoken_variant == other._unspoken_variant
 
@@ -73,7 +73,7 @@ class BuildInfo(NamedTuple):
 
 
 class _File(NamedTuple):
-    """What there is to go by."""
+    """What is known of a file that is being identified."""
 
     offer: Offer
     version: Version
@@ -109,7 +109,7 @@ class Identifier:
         lead_variant: Variant | None,
         inspect: Callable[[], BuildInfo],
     ) -> Build:
-        """`declared_variant` is what its label or its folder says, and `lead_variant` is given for a companion.
+        """`declared_variant` is what the file's label or folder says. `lead_variant` is given for a companion.
 
         `inspect` may cost requests, so it is the last resort.
         """
@@ -147,7 +147,7 @@ class Identifier:
         if variant is None and lead_variant is None:
             variant = Variant.parse(_latest_facts_with("unlabelled", file.rules, file.last_known, None).unlabelled)
             is_assumed = variant is not None
-        if offer.variant == "cuda" and (variant or CPU).kind != "cu":  # it is for CUDA, but nothing says for which
+        if offer.variant == "cuda" and (variant or CPU).kind != "cu":  # a CUDA build of an unknown release
             return Variant("cu"), True
         return variant or CPU, is_assumed
 
@@ -162,7 +162,7 @@ class Identifier:
         return Variant.parse(info.variant) or self._variant_required_by(info, file.offer)
 
     def _gpus(self, file: _File, variant: Variant, by_rule: Words, *, is_lead: bool) -> tuple[Words, bool]:
-        """The GPUs that it has kernels for, and whether they are only assumed."""
+        """The GPUs that a file has kernels for, and whether they are only assumed."""
         if file.offer.for_gpus:
             return file.offer.for_gpus, False
         if not is_lead:  # a companion runs wherever its lead does

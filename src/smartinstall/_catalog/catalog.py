@@ -83,7 +83,7 @@ def _any_of(patterns: Iterable[Words]) -> re.Pattern[str]:
 
 
 class Catalog:
-    """Names given to its methods are normalised ones."""
+    """All the families. Every method takes normalised names."""
 
     def __init__(self, families: Sequence[Family], ecosystem: Ecosystem) -> None:
         """Of two families with one name, the later replaces the earlier."""
@@ -190,7 +190,8 @@ def load_catalog(paths: Iterable[Path] = ()) -> Catalog:
     shipped, ecosystem = _load_shipped()
     families = list(shipped.values())
     for path in paths:
-        for file in sorted(path.glob("*.toml")) if path.is_dir() else [path]:
+        files = sorted(path.glob("*.toml")) if path.is_dir() else [path]
+        for file in files:
             family = read_family(file)
             if family.name in shipped:
                 left_out = [table for table in _INHERITED if not getattr(family, table)]
@@ -207,7 +208,7 @@ def _load_shipped() -> tuple[dict[str, Family], Ecosystem]:
 
 
 def read_family(path: Path, *, check_values: bool = True) -> Family:
-    """Raises UsageError, with the path of the key that is wrong."""
+    """Read a family file. Raises UsageError, with the path of the key that is wrong."""
     table = read_toml(path)
     try:
         if "format" not in table:
@@ -226,7 +227,7 @@ def read_family(path: Path, *, check_values: bool = True) -> Family:
 
 
 def _check_references(family: Family) -> None:
-    """What one table says of another."""
+    """Check the names by which one table of a family refers to another. Raises SchemaError."""
     if not family.packages or not family.offers:
         raise SchemaError("packages", "a family needs at least one [packages.NAME] and one [[offers]]")
     tables: dict[str, Sequence[Offer | Rule]] = {"offers": family.offers, "rules": family.rules}
@@ -271,7 +272,7 @@ def _check_conda_names(conda: CondaSource, family: Family) -> None:
 
 
 def check_symptoms(symptoms: Sequence[Symptom]) -> None:
-    """What one key of a symptom says of another. Raises SchemaError."""
+    """Check that the keys of each symptom agree with each other. Raises SchemaError."""
     for number, symptom in enumerate(symptoms):
         where = f"symptoms[{number}]"
         for example in symptom.examples:

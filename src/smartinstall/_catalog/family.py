@@ -144,7 +144,7 @@ class Offer:
     distribution: Name = ""  # default: the package's name
     versions: VersionRange = ""
     platforms: Words = ("*",)
-    for_gpus: Words = ()  # its builds are for just these, so look here only on a machine with one
+    for_gpus: Words = ()  # the only GPUs that its builds serve; other machines do not look here
     for_toolkit: VersionRange = ""  # look here only with this system CUDA, or if the user wrote a GPU variant
     default_for: Words = ()  # look here only with one of these GPUs, or if its variant is written or installed
     with_lead: bool = False  # look here only for a lead from the same vendor index
@@ -166,7 +166,7 @@ class Offer:
         return self.distribution or package
 
     def includes(self, link: Link) -> bool:
-        """Whether a file on its pages is one of its builds."""
+        """Whether a file on this offer's pages is one of its builds."""
         if not self.only_files and not self.skip_files:
             return True
         address = unquote(link.url.partition("?")[0]) or link.filename  # a snapshot's link may have only a name
@@ -181,9 +181,9 @@ class BuildFacts:
     """What is true of a build, beyond what its metadata says."""
 
     unlabelled: Annotated[str, _check_variant] = ""  # the variant of a file with no label; "lead" takes its lead's
-    gpus: Architectures = ()  # those that it has kernels for
+    gpus: Architectures = ()  # the GPUs that the build has kernels for
     gpu_needs_macos: VersionText = ""
-    needs_gpu: bool = False  # it does not even import without one
+    needs_gpu: bool = False  # the build does not even import without a GPU
     gpu_only: bool = False  # it imports without a GPU, but cannot compute
     self_contained: bool = False  # it shares no CUDA library, so other builds may be of another CUDA major
     pairs: Literal["variant", "major-if-pinned", "major", "any"] = "variant"  # how closely it must match its lead
@@ -235,11 +235,11 @@ class RuntimeLibraries:
 
     source: str
     names: Words
-    leaves: Words = ()  # those whose own requirements cannot affect the choice of a build
+    leaves: Words = ()  # the libraries whose own requirements cannot affect the choice of a build
     overlaps: dict[str, Words] = field(default_factory=dict)  # groups whose members write the same files
     cuda_major_in_name: Annotated[Words, re.compile] = ()  # regular expressions whose group is the CUDA major
-    versioned_as_cuda: Words = ()  # those whose major version is the CUDA major
-    one_cuda_major: Words = ()  # those of which an environment can hold only one CUDA major
+    versioned_as_cuda: Words = ()  # the libraries whose major version is the CUDA major
+    one_cuda_major: Words = ()  # the libraries of which an environment can hold only one CUDA major
     variant_specific: Words = ()  # requirements that differ between the variants of one release
 
 
@@ -249,8 +249,8 @@ class TagVariants:
 
     source: str
     vendor_index: Annotated[str, Key("vendor")] = DEFAULT_INDEXES  # where these variants are published
-    latest_release: Annotated[dict[str, str], Version]  # of the lead, by variant
-    latest_on_windows: Annotated[dict[str, str], Version] = field(default_factory=dict)  # where that ended earlier
+    latest_release: Annotated[dict[str, str], Version]  # the lead's, by variant
+    latest_on_windows: Annotated[dict[str, str], Version] = field(default_factory=dict)  # if it differs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -290,10 +290,10 @@ class CondaSource:
 
     source: str
     lead: str  # the package whose build decides where the family computes
-    packages: dict[str, str]  # each with its name in the family's [packages]
+    packages: dict[str, str]  # each conda name, with its name in the family's [packages]
     builds: tuple[CondaBuilds, ...] = ()  # oldest CUDA first
-    marked: Words = ()  # those with `cpu` or `cuda` in their build strings; none if every build is for CUDA
-    same_version: Words = ()  # those whose version is the lead's
+    marked: Words = ()  # the packages with `cpu` or `cuda` in their build strings; none if all are for CUDA
+    same_version: Words = ()  # the packages whose version is the lead's
     names: dict[str, str] = field(default_factory=dict)  # patterns of other names, and the package that each means
     only_pip: Annotated[Words, _check_only_pip] = ()  # hardware that wheels serve and conda-forge does not
     apple: bool = False  # its macOS build computes on Apple's GPU
@@ -343,10 +343,10 @@ class Symptom(Answer):
     package: Name = ""  # whose message it is; default: the log tells
     depends_on: Literal["", "gpu", "kernels", "driver", "libraries", "wheel", "module", "djl"] = ""  # see handlers.py
     vendor: Literal["nvidia", "amd", "intel", "apple"] = "nvidia"  # of the GPU that the message is about
-    follows: Annotated[Words, _check_cause_pattern] = ()  # causes of which it is only an effect
+    follows: Annotated[Words, _check_cause_pattern] = ()  # causes of which this error is only an effect
     requires: Requirements = ()  # what --fix must install besides
     harmless: bool = False  # only a notice; if it depends on the GPU, then only on a machine with none
-    unknown: bool = False  # it has too many causes to say whether reinstalling helps
+    unknown: bool = False  # the error has too many causes to say whether reinstalling helps
     with_gpu: Answer | None = None  # for a machine with a GPU, where the symptom's own fix is only a workaround
     in_package: Answer | None = None  # for a log that shows a distribution at fault which is no framework
     special_cases: tuple[SpecialCase, ...] = ()
@@ -373,7 +373,7 @@ class Family:
     conda: CondaSource | None = None
     not_on_conda: Words = ()  # names under which people ask conda for it, though only pip has it
     symptoms: tuple[Symptom, ...] = ()
-    log_words: Annotated[Words, WHOLE_ITEMS, _check_lower_case] = ()  # besides the lead's name, they mark its logs
+    log_words: Annotated[Words, WHOLE_ITEMS, _check_lower_case] = ()  # words that mark the family's logs
     device_advice: dict[str, str] = field(default_factory=dict)  # how a program asks for the CPU, or a vendor's GPU
 
     @property

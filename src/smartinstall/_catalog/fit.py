@@ -22,7 +22,7 @@ def gpu_incompatibility(build: Build, gpu: Gpu, machine: Machine) -> Incompatibi
 
 
 def hardware_incompatibility(build: Build, gpu: Gpu, machine: Machine) -> Incompatibility | None:
-    """Why it would not, even if a broken driver were repaired and the system had the CUDA libraries that it loads."""
+    """Why the build would not compute on this GPU even with a repaired driver and the system's CUDA libraries."""
     variant, architecture = build.variant, architecture_of(gpu)
     if gpu.vendor == "apple" and "apple" in build.facts.gpus:
         return _check_macos_version(build, machine)
@@ -143,7 +143,10 @@ def system_incompatibility(build: Build, machine: Machine) -> Incompatibility | 
 
 
 def pairing_incompatibility(companion: Build, lead: Build, *, pinned: bool = True) -> Incompatibility | None:
-    """Why their variants do not load together. `pinned`: the companion is installed, or a package needs just it."""
+    """Why a companion's variant does not load beside its lead's.
+
+    `pinned` says that the companion is installed, or that a package requires just this build of it.
+    """
     pairs = companion.facts.pairs
     same_major_will_do = pairs in ("major", "any") or (pairs == "major-if-pinned" and pinned)
     if companion.variant.agrees_with(lead.variant):
@@ -156,9 +159,9 @@ def pairing_incompatibility(companion: Build, lead: Build, *, pinned: bool = Tru
 
 
 def missing_gpu(rules: Sequence[Rule], release: Version, vendor: str | None, gpus: Sequence[Gpu]) -> str:
-    """The GPUs of which a companion needs one, even if it is compiled here. Empty if it has one, or needs none.
+    """In words, the GPU that a companion needs even if it is compiled here. Empty if it has one, or needs none.
 
-    Its lead computes on `gpus`, which are of `vendor`. With a vendor and no GPUs, they are out of sight.
+    The lead computes on `gpus`, which are of `vendor`. A vendor with no GPUs means that they are not known.
     """
     if not facts_from(rules, release, None).needs_gpu:
         return ""
@@ -171,8 +174,8 @@ def missing_gpu(rules: Sequence[Rule], release: Version, vendor: str | None, gpu
     if vendor in served and not (gpus and all(gpu.arch and numbers(gpu.arch) < served[vendor] for gpu in gpus)):
         return ""
     return ", or ".join(
-        f"an {_VENDOR_NAMES[each]} GPU" + (f" of compute capability {dotted(oldest)} or later" if oldest else "")
-        for each, oldest in served.items()
+        f"an {_VENDOR_NAMES[maker]} GPU" + (f" of compute capability {dotted(oldest)} or later" if oldest else "")
+        for maker, oldest in served.items()
     )
 
 

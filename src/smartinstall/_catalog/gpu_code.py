@@ -21,10 +21,10 @@ class GpuCode:
 
     gpus: tuple[str, ...] = ()  # the CUDA targets of any of its files
     cuda_majors: tuple[int, ...] = ()  # oldest first; with several, it has a library for each, and uses one
-    libraries: tuple[NvidiaLibrary, ...] = ()  # those that it needs and does not bundle
+    libraries: tuple[NvidiaLibrary, ...] = ()  # NVIDIA's libraries that it needs and does not bundle
     links_torch: bool = False
-    links_cuda_torch: bool = False  # so torch's CUDA major must be its own
-    cxx11_abi: bool | None = None  # of its calls to torch
+    links_cuda_torch: bool = False  # if so, it must have the same CUDA major as torch
+    cxx11_abi: bool | None = None  # whether it calls torch with C++11's std::string
 
     def libraries_for(self, cuda_major: int) -> list[NvidiaLibrary]:
         return [library for library in self.libraries if cuda_major in library.cuda_majors]
@@ -35,22 +35,22 @@ def own_files(binaries: Binaries) -> list[CompiledFile]:
 
 
 def nvidia_libraries_of(file: CompiledFile) -> list[NvidiaLibrary]:
-    """Those that it is linked against, and those that it surely loads later."""
+    """NVIDIA's libraries that a file is linked against, or surely loads later."""
     linked = [library for library in map(nvidia_library, file.needs) if library]
     mentioned = [library for library in map(nvidia_library, file.mentions) if library and not library.is_optional]
-    # A library with no kernels, or one that tries several CUDA releases, is only looking what the machine has.
+    # A library with no kernels, or one that tries several CUDA releases, only probes what the machine has.
     if file.gpus and _common_majors([*linked, *mentioned]):
         return list(dict.fromkeys([*linked, *mentioned]))
     return list(dict.fromkeys(linked))
 
 
 def _common_majors(libraries: Iterable[NvidiaLibrary]) -> set[int]:
-    each = [set(library.cuda_majors) for library in libraries]
-    return set.intersection(*each) if each else set()
+    majors = [set(library.cuda_majors) for library in libraries]
+    return set.intersection(*majors) if majors else set()
 
 
 def gpu_code(binaries: Binaries, also_loads: Iterable[str] = ()) -> GpuCode:
-    """`also_loads` are libraries that it is known to load, though no file says so."""
+    """Sum up a distribution's files. `also_loads` are libraries that it is known to load, though no file says so."""
     own = own_files(binaries)
     by_file = [nvidia_libraries_of(file) for file in own]
     by_file.append([library for library in map(nvidia_library, also_loads) if library])
@@ -83,7 +83,7 @@ def has_kernels_for(targets: Iterable[str], gpu: Gpu) -> bool:
 
 
 def kernel_incompatibility(code: GpuCode, gpu: Gpu) -> Incompatibility | None:
-    """Why none of its libraries computes on this NVIDIA GPU. One with no kernels at all may compile them later."""
+    """Why the code does not compute on this NVIDIA GPU. Code with no kernels at all may compile them later."""
     if not code.gpus or has_kernels_for(code.gpus, gpu):
         return None
     capabilities = sorted(set(map(numbers, code.gpus)))
@@ -95,7 +95,7 @@ def kernel_incompatibility(code: GpuCode, gpu: Gpu) -> Incompatibility | None:
 
 
 def is_older_than(code: GpuCode, gpu: Gpu) -> bool:
-    """Whether the GPU came after all of its targets, so that no earlier release can have kernels for it."""
+    """Whether the GPU came after all the code's targets, so that no earlier release can have kernels for it."""
     return kernel_incompatibility(code, gpu) is not None and max(map(numbers, code.gpus)) < numbers(gpu.arch or "")
 
 
@@ -108,7 +108,7 @@ def driver_incompatibility(code: GpuCode, machine: Machine) -> Incompatibility |
 
 
 def platform_incompatibility(binaries: Binaries, machine: Machine) -> Incompatibility | None:
-    """Why none of its compiled files can load here, although its wheel's tags let it install."""
+    """Why none of a wheel's compiled files can load here, although its tags let it install."""
     systems = {file.system for file in binaries}
     if systems and systems.isdisjoint(["", machine.os]):
         names = listed(sorted(_SYSTEM_NAMES[system] for system in systems))

@@ -16,7 +16,7 @@ from .family import BuildFacts, Family, Offer, Rule, facts_from, in_range, match
 from .fit import hardware_incompatibility
 from .wheel_tags import platform_of
 
-_ANY_RELEASE = tuple(map(Variant, ("cu", "rocm", "xpu")))  # of CUDA, ROCm and oneAPI
+_ANY_RELEASE = tuple(map(Variant, ("cu", "rocm", "xpu")))  # any release of CUDA, ROCm or oneAPI
 
 
 @cache
@@ -87,9 +87,9 @@ def _variants_offered(family: Family, offer: Offer, facts: BuildFacts, machine: 
         return [variant for variant in _ANY_RELEASE if variant.vendor in vendors]
     if variants := list(filter(None, map(Variant.parse, offer.folders or [facts.unlabelled]))):
         return variants
-    if any(each.variant or each.folders for each in family.offers) or any(rule.unlabelled for rule in family.rules):
+    if any(other.variant or other.folders for other in family.offers) or any(rule.unlabelled for rule in family.rules):
         return [offer.stated_variant or CPU]
-    # Only the files' labels tell. The rules may name some, and with none there could be a build for any GPU.
+    # Only the files' labels tell the variants. If the rules name none, there could be a build for any GPU.
     in_rules = [Variant.mentioned_in(pattern) for rule in family.rules if rule.gpus for pattern in rule.variants]
     return [CPU, *(list(filter(None, in_rules)) or _ANY_RELEASE)]
 
@@ -110,7 +110,7 @@ def has_gpu_build(target: Target, catalog: Catalog) -> bool:
 
 
 def gpus_served_by_their_maker(machine: Machine, catalog: Catalog) -> list[Gpu]:
-    """Those with builds of torch in an index of their own, as a Jetson has, or a Radeon on Windows."""
+    """The GPUs whose builds of torch are in an index of their own, such as a Jetson, or a Radeon on Windows."""
     family = catalog.reference_family
     patterns = [pattern for offer in family.offers_of(family.lead) for pattern in offer.for_gpus]
     return [
@@ -122,7 +122,7 @@ def gpus_served_by_their_maker(machine: Machine, catalog: Catalog) -> list[Gpu]:
 
 
 def variant_of_newest_release(machine: Machine, catalog: Catalog) -> Variant:
-    """The one that a plan with no version limit takes. It may be a later CUDA minor than the tag, or an earlier one."""
+    """The variant that a plan with no version limit takes. Its CUDA minor may differ from that of the tag."""
     variants = (
         _best_variant(catalog.reference_family, gpus, machine, newest_first=True) for gpus in gpu_groups(machine)
     )

@@ -42,8 +42,8 @@ class NvidiaLibrary:
     """One version of one library. Its files, such as libcublas.so.12 and libcublasLt.so.12, give equal values."""
 
     title: str  # cuBLAS
-    version: int  # in its files' names
-    cuda_majors: tuple[int, ...]  # those that have this version, oldest first
+    version: int  # as in the names of its files
+    cuda_majors: tuple[int, ...]  # the CUDA majors that have this version, oldest first
     project: str  # its wheels' name without -cu12
     in_toolkit: bool  # the system's CUDA toolkit has it
     is_optional: bool = field(compare=False)  # a package that loads it only on demand works without it
@@ -52,12 +52,12 @@ class NvidiaLibrary:
 
     @property
     def loader_name(self) -> str:
-        """Its file's name as the system would have it: without the hash and the minor version of a bundled copy."""
+        """The file's name as the system would have it, without the hash and the minor version of a bundled copy."""
         name = re.sub(r"[-.][0-9a-f]{8,64}(?=\.)", "", self.filename)
         return re.sub(r"(\.so\.[0-9]+)(\.[0-9]+){2,}$", r"\1", name)
 
     def distribution(self, cuda_major: int) -> str | None:
-        """NVIDIA's wheel of it for this CUDA major, if there is one."""
+        """The name of NVIDIA's wheel of this library for a CUDA major, if there is one."""
         if cuda_major not in self.cuda_majors or cuda_major < OLDEST_MAJOR_IN_WHEELS:
             return None
         if self.in_toolkit and cuda_major >= _FIRST_MAJOR_WITH_BARE_NAMES:
@@ -91,7 +91,7 @@ def _parse(filename: str) -> tuple[str, int | None]:
 
 @cache
 def nvidia_library(filename: str) -> NvidiaLibrary | None:
-    """For a name such as libcublas.so.12 or cublas64_12.dll. None for one with no version, and for the driver's."""
+    """The library that a name such as cublas64_12.dll means. None without a version, and for the driver's files."""
     stem, version = _parse(filename)
     row = next((row for row in _table().libraries if matches(stem, row.files)), None)
     if row is None or version is None:

@@ -22,7 +22,7 @@ class SavedBuild(NamedTuple):
     extras: tuple[str, ...] = ()
     variant: str = ""  # empty where only the version or the catalog can tell
     vendor_index: str = ""
-    gpus: tuple[str, ...] = ()  # those that it has kernels for
+    gpus: tuple[str, ...] = ()  # the GPUs that the build has kernels for
 
     @classmethod
     def of(cls, build: Build) -> "SavedBuild":
@@ -31,7 +31,7 @@ class SavedBuild(NamedTuple):
 
     @classmethod
     def from_table(cls, table: Mapping[str, Any]) -> "SavedBuild":
-        """Raises TypeError, ValueError or LookupError for a damaged one."""
+        """Raises TypeError, ValueError or LookupError for a damaged table."""
         return cls(
             name=str(table["name"]),
             version=Version(table["version"]),
@@ -59,30 +59,30 @@ def restore_leads(
     machine: Machine,
     inspect: Callable[[SavedBuild], BuildInfo] = lambda build: BuildInfo(),
 ) -> list[Build]:
-    """The leads among them, with what the catalog knows of each on this system. Companions run where those do."""
+    """The saved leads, with what the catalog knows of them on this system. Companions run wherever a lead does."""
     identifier = Identifier(catalog, platform_of(machine), marker_environment(machine))
     leads = []
-    for each in saved:
-        member = catalog.member(each.name)
+    for record in saved:
+        member = catalog.member(record.name)
         if member is None or not member.is_lead:
             continue
         offers = (
             offer
             for offer in member.family.offers_of(member.package.name)
-            if (offer.distribution_of(member.package.name), offer.vendor_index) == (each.name, each.vendor_index)
-            if set(offer.extras) == set(each.extras) and in_range(each.version, offer.versions)
+            if (offer.distribution_of(member.package.name), offer.vendor_index) == (record.name, record.vendor_index)
+            if set(offer.extras) == set(record.extras) and in_range(record.version, offer.versions)
             if is_offered_to(machine, offer)
         )
-        variant = Variant.mentioned_in(each.variant or each.version.local or " ".join(each.extras))
+        variant = Variant.mentioned_in(record.variant or record.version.local or " ".join(record.extras))
         build = identifier.identify(
             member,
-            next(offers, Offer(source="", distribution=each.name)),
-            each.version,
+            next(offers, Offer(source="", distribution=record.name)),
+            record.version,
             declared_variant=variant,
             lead_variant=None,
-            inspect=partial(inspect, each),
+            inspect=partial(inspect, record),
         )
-        if each.variant and variant:
-            build = replace(build, variant=variant, facts=replace(build.facts, gpus=each.gpus))
+        if record.variant and variant:
+            build = replace(build, variant=variant, facts=replace(build.facts, gpus=record.gpus))
         leads.append(build)
     return leads

@@ -60,7 +60,7 @@ def read_table(schema: type[_T], table: object, where: str = "", *, check_values
 @cache
 def _fields_by_key(schema: type) -> dict[str, _Field]:
     by_key = {}
-    for field in (each for each in fields(schema) if each.name != _STATED):
+    for field in (field for field in fields(schema) if field.name != _STATED):
         kind, *notes = get_args(field.type) if get_origin(field.type) is Annotated else [field.type]
         if get_origin(kind) is UnionType:  # `X | None` is a table that may be left out
             kind = get_args(kind)[0]

@@ -1,7 +1,7 @@
 """smartinstall completion
 
 shtab writes the scripts from the commands' parsers. It knows neither that `install` may be left out, nor that the
-words which we pass on to pip may be files, so a few lines of shell are added for those.
+words which we pass on to pip may be files, so a few lines of shell are added for these cases.
 """
 
 import argparse

@@ -47,7 +47,7 @@ def warning(line: str) -> None:
 
 
 def changes(made: "Sequence[Change]", say: Callable[[str], None]) -> None:
-    """What --relax did."""
+    """Show what --relax changed."""
     from .._model.changes import as_table
 
     if made:

@@ -14,7 +14,7 @@ _BAR_WIDTH = 20
 
 class ProgressDisplay:
     def __init__(self) -> None:
-        self._samples: deque[tuple[float, int]] = deque()  # each a time, and the bytes by then
+        self._samples: deque[tuple[float, int]] = deque()  # a time, and the bytes received by then
         self._last_line = time.monotonic()
         self._width_drawn = 0
 

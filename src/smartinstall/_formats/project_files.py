@@ -22,12 +22,12 @@ _WRONG_TYPE = (AttributeError, KeyError, TypeError)
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ProjectFile:
-    """What one option takes from such a file. Unlike a requirements file, it is never written back."""
+    """The requirements that one option takes from a TOML file or a script. They are never written back."""
 
-    option: Option  # that names it to the installer
+    option: Option  # the option that names the file to the installer
     path: Path
     requirements: tuple[InstallRequirement, ...]
-    uv_table: Mapping[str, Any] = field(default_factory=dict)  # its [tool.uv]
+    uv_table: Mapping[str, Any] = field(default_factory=dict)  # the file's [tool.uv]
 
 
 def uv_table_of(document: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -37,7 +37,7 @@ def uv_table_of(document: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def read_group(option: Option, path: Path, group: str) -> ProjectFile:
-    """A dependency group (PEP 735)."""
+    """Read a dependency group (PEP 735)."""
     return group_in(read_toml(path), option, path, group)
 
 
@@ -60,7 +60,7 @@ def group_in(document: Mapping[str, Any], option: Option, path: Path, group: str
 
 
 def read_script(option: Option, path: Path, data: bytes) -> ProjectFile | None:
-    """None if it has no inline metadata."""
+    """Read a script's inline metadata (PEP 723). None if it has none."""
     text = decode(data, "replace").text.replace("\r\n", "\n")
     block = _SCRIPT_BLOCK.search(text)
     if block is None:
@@ -73,7 +73,7 @@ def read_script(option: Option, path: Path, data: bytes) -> ProjectFile | None:
 
 
 def read_dependencies(option: Option, path: Path, extras: Collection[str] | None) -> ProjectFile:
-    """What the project of a pyproject.toml, setup.py or setup.cfg requires. With None, for all of its extras."""
+    """What the project of a pyproject.toml, setup.py or setup.cfg requires. `extras` of None means all extras."""
     pyproject = path.with_name("pyproject.toml")
     document = read_toml(pyproject) if pyproject.is_file() or path == pyproject else {}
     return dependencies_in(document, option, path, extras)
@@ -84,7 +84,7 @@ def dependencies_in(
 ) -> ProjectFile:
     project = static_project(document, path.with_name("pyproject.toml"))
     if project is None:
-        # Only its build back end can tell, so the planner is given the project, and reads it as it does `-e .`.
+        # Only the build back end knows the requirements, so the planner gets the project itself, as with `-e .`.
         selection = f"[{','.join(extras)}]" if extras else ""
         return project_file(option, path, [f"{path.absolute().parent}{selection}"], document)
     try:
@@ -122,7 +122,7 @@ def project_file(option: Option, path: Path, lines: Iterable[object], document: 
 
 
 def static_project(document: Mapping[str, Any], path: Path) -> Mapping[str, Any] | None:
-    """Its [project] table, unless its dependencies are not written out there."""
+    """A pyproject.toml's [project] table. None if the dependencies are not written out there."""
     project: Mapping[str, Any] | None = document.get("project")
     try:
         if not project or {"dependencies", "optional-dependencies"} & set(project.get("dynamic", ())):

@@ -35,12 +35,12 @@ class Line:
 
     raw: str  # as saved, with its continuations, its comment and its line end
     code: str  # joined, without the comment, and with ${VARIABLES} unexpanded
-    file: Path | str  # a string names one that is not on this computer
-    number: int  # of its first physical line
+    file: Path | str  # a string is the URL of a file on a server
+    number: int  # the number of its first physical line
     requirement: InstallRequirement | None = None
-    options: tuple[Option, ...] = ()  # those that apply to the whole install, -r and -c among them
+    options: tuple[Option, ...] = ()  # the options that apply to the whole install, -r and -c among them
     includes: tuple["RequirementsFile", ...] = ()
-    paths: dict[str, Path] = field(default_factory=dict)  # those that are relative to the file, by their text
+    paths: dict[str, Path] = field(default_factory=dict)  # the paths that are relative to the file, by their text
 
     @property
     def origin(self) -> str:
@@ -56,13 +56,13 @@ class RequirementsFile:
     path: Path
     constraints: bool  # reached by -c
     saved: DecodedFile
-    lines: tuple[Line, ...]  # of a rewritten file, those that the user first wrote
-    header: RewriteHeader | None = None  # if it was rewritten
-    url: str = ""  # if it is not on this computer
+    lines: tuple[Line, ...]  # for a rewritten file, the lines that the user first wrote
+    header: RewriteHeader | None = None  # set if the file was rewritten
+    url: str = ""  # set if the file is on a server
 
     @property
     def arguments(self) -> list[str]:
-        """For the installer to read it too. None if it cannot, as a pipe can be read only once."""
+        """The arguments that make the installer read this file too. Empty for a pipe, which can be read only once."""
         if not self.url and not self.path.is_file():
             return []
         return [f"{'--constraint' if self.constraints else '--requirement'}={self.url or self.path}"]
@@ -72,7 +72,7 @@ class RequirementsFile:
         return self.saved.encode(text)
 
     def walk(self) -> Iterator[Line]:
-        """Its lines and those of the files that it includes, in pip's order."""
+        """This file's lines and those of the files that it includes, in pip's order."""
         for line in self.lines:
             yield line
             for included in line.includes:
@@ -80,11 +80,11 @@ class RequirementsFile:
 
     @property
     def is_unchanged_since_rewrite(self) -> bool:
-        """Whether it was rewritten, and the user's own requirements are still what they were then."""
+        """Whether the file was rewritten, and the user's own requirements are still what they were then."""
         return self.header is not None and self.header.record.get("asked") == self.digest()
 
     def digest(self) -> str:
-        """A fingerprint of what it asks for, whatever its comments, encoding, place and variables' values."""
+        """A fingerprint of what the file asks for, whatever its comments, encoding, place and variables' values."""
         return digest(*(_meaning(line) for line in self.lines if line.code))
 
 
@@ -115,8 +115,8 @@ def unexpanded(text: str, code: str, shortest: int = 1) -> str:
 def read_requirements(
     location: Path | str, *, constraints: bool = False, data: bytes | None = None, fetch: Fetch | None = None
 ) -> RequirementsFile:
-    """Read a file, or `data` in its place, with all that it includes. Only with `fetch` may those be URLs."""
-    return _Reader(fetch).read(located(location), constraints, data, ())
+    """Read a file, or `data` in its place, with all that it includes. Reading a URL takes `fetch`."""
+    return _IncludeReader(fetch).read(located(location), constraints, data, ())
 
 
 def located(name: Path | str, beside: Path | str = Path()) -> Path | str:
@@ -138,8 +138,8 @@ def read_file(location: Path | str, fetch: Fetch | None) -> bytes:
     return fetch(location)
 
 
-class _Reader:
-    """Counts the files that it includes, to hold them to the limit."""
+class _IncludeReader:
+    """Reads a file with its includes, and counts those to hold them to the limit."""
 
     def __init__(self, fetch: Fetch | None) -> None:
         self._fetch = fetch

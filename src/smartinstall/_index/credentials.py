@@ -24,8 +24,8 @@ def _shared_folders(one: str, other: str) -> int:
 def _nearest(url: str, known: Iterable[str]) -> str | None:
     """Of the known URLs on the same host, the one whose path has the most in common with that of `url`."""
     origin, path = _origin(url), urlsplit(url).path
-    paths = {each: urlsplit(each).path for each in known if _origin(each) == origin}
-    return max(paths, key=lambda each: (_shared_folders(paths[each], path), -len(paths[each])), default=None)
+    paths = {other: urlsplit(other).path for other in known if _origin(other) == origin}
+    return max(paths, key=lambda other: (_shared_folders(paths[other], path), -len(paths[other])), default=None)
 
 
 def _written_login(url: str) -> Login:
@@ -65,7 +65,7 @@ class Credentials:
         return bare
 
     def login(self, url: str) -> Login | None:
-        """The login for `url`. If its host has several, as with a token for each project, the nearest path's."""
+        """The login for `url`. Of several on its host, as with a token for each project, the nearest one wins."""
         if url in self._logins:
             return self._logins[url]
         nearest = _nearest(url, list(self._logins))  # a copy, since another thread may add one
@@ -87,5 +87,5 @@ class Credentials:
             return
         in_keyring = (self._find_in_keyring(service, user) for service in filter(None, (index, _origin(url)[1])))
         if found := (index and self._stored_login(index)) or next(filter(None, in_keyring), None):
-            # Under the index too, for its other pages and its files.
+            # The login is kept under the index's URL too, to serve that index's other pages and files.
             self._logins.update(dict.fromkeys((url, index or url), found))

@@ -34,17 +34,17 @@ def time_limit(seconds: float) -> Iterator[None]:
 @cache
 def with_deadline(connection_class: type) -> type:
     """A subclass of one of urllib3's connections that keeps to `time_limit`."""
-    return type(connection_class.__name__, (connection_class,), {"response_class": _Response})
+    return type(connection_class.__name__, (connection_class,), {"response_class": _DeadlineResponse})
 
 
-class _Response(http.client.HTTPResponse):
+class _DeadlineResponse(http.client.HTTPResponse):
     def __init__(self, sock: socket.socket, *args: Any, **kwargs: Any) -> None:
         super().__init__(sock, *args, **kwargs)
         if _deadline.get() < math.inf:  # a download has no deadline, and the extra layer would slow it
-            self.fp = io.BufferedReader(_Reader(sock, self.fp.detach()))
+            self.fp = io.BufferedReader(_DeadlineReader(sock, self.fp.detach()))
 
 
-class _Reader(io.RawIOBase):
+class _DeadlineReader(io.RawIOBase):
     def __init__(self, sock: socket.socket, raw: io.RawIOBase) -> None:
         self._socket, self._raw = sock, raw
         self._stall_seconds = sock.gettimeout() or float("inf")

@@ -36,7 +36,7 @@ class Forbidden(ErrorStatus):
 
 
 class NotAnIndexPage(IndexFailure):
-    """Something else came with a 200, such as a login form or a notice of maintenance."""
+    """An answer with status 200 that is no index page, such as a login form or a notice of maintenance."""
 
 
 class DamagedArchive(IndexFailure):

@@ -14,7 +14,7 @@ from .._system.files import write_atomically
 
 _FORMAT = 1
 _SMALLEST_PIECE, _LARGEST_PIECE = 2**22, 2**25
-_PIECES = 16  # twice the connections to a host, so that a slow one does not hold up the end
+_PIECES = 16  # twice the connections to a host, so that a slow connection does not hold up the end
 
 
 class RemoteFile(NamedTuple):
@@ -38,7 +38,7 @@ class Piece:
 
 
 class PartialFile:
-    """Each piece is written by one thread. A second file beside it says how far they got."""
+    """Each piece is written by one thread. A JSON file beside the download records how far each piece has got."""
 
     def __init__(self, remote: RemoteFile, path: Path) -> None:
         self.remote, self.path = remote, path
@@ -65,7 +65,7 @@ class PartialFile:
             self.path.touch()
 
     def save(self) -> None:
-        """A full disk must not hide the error that came first."""
+        """Record the progress. A failure to do so, as on a full disk, must not hide the error that came first."""
         with self._lock, suppress(OSError):
             if self.path.exists():
                 state = {"of": self._identity, "received": [piece.received for piece in self.pieces]}

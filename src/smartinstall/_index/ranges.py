@@ -60,7 +60,7 @@ class WheelReader:
         try:
             found = self._open(url, self._fetch_tail_by_size(url), reader)
         except TooLarge:
-            raise  # it sends the whole file whatever is asked
+            raise  # the server sends the whole file whatever is asked
         except IndexFailure as error:
             if _would_fail_again(error):
                 raise
@@ -68,7 +68,7 @@ class WheelReader:
         except ARCHIVE_ERRORS:
             with suppress(TooLarge):
                 return self._open(url, self._fetch(url, ""), reader)
-            raise  # it is damaged as far as can be told, so it must not pass for merely unread
+            raise  # the wheel is damaged as far as can be told, so it must not pass for merely unread
         self._hosts_without_suffix_ranges.add(host)
         return found
 
@@ -102,5 +102,5 @@ class WheelReader:
 
 
 def _would_fail_again(error: Exception) -> bool:
-    """These say nothing about ranges, and each further try would cost a wait."""
+    """Whether an error has nothing to do with ranges, so that asking in another way would only cost a wait."""
     return isinstance(error, NotCached | TooSlow) or (isinstance(error, IndexFailure) and error.reason == "HTTP 429")

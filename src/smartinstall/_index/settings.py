@@ -9,7 +9,7 @@ from .._model.errors import UsageError
 from .._model.urls import as_url
 
 FIRST_INDEX, FIRST_MATCH = "first-index", "unsafe-first-match"
-_ANSWERS_403_FOR_MISSING = "download.pytorch.org"  # the one host of which uv knows that by itself
+_ANSWERS_403_FOR_MISSING = "download.pytorch.org"  # uv treats only this host so without being told
 
 
 class IndexRules(NamedTuple):
@@ -17,7 +17,7 @@ class IndexRules(NamedTuple):
 
     flat_page: str = ""  # its address as it was written, if it is one page of all its files
     ignored_statuses: frozenset[int] = frozenset()  # the HTTP errors by which it says that it lacks a project
-    cutoff: str | None = None  # in place of the one for all indexes; empty for none
+    cutoff: str | None = None  # this index's own limit on upload dates; empty for no limit
     proxy: str = ""  # the index to ask in its place
 
 
@@ -29,7 +29,7 @@ class IndexSettings:
     no_index: bool = False
     strategy: str = ""  # uv's --index-strategy; empty for pip, which merges all the indexes that answer
     by_index: Mapping[str, IndexRules] = field(default_factory=dict)  # by address, with no slash at its end
-    package_indexes: Mapping[str, str] = field(default_factory=dict)  # the one index that each of these comes from
+    package_indexes: Mapping[str, str] = field(default_factory=dict)  # by package, the only index for it
     trusted_hosts: tuple[str, ...] = ()
     cert: str | None = None
     client_cert: str | None = None

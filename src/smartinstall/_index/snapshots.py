@@ -36,7 +36,7 @@ def build_key(link: Link, *, ignore_label: bool = False) -> str:
 
 
 def _split_name(link: Link) -> tuple[str, str]:
-    """`torch-2.7.1+cu126` and `cp312-cp312-win_amd64`."""
+    """Split a wheel's name into `torch-2.7.1+cu126` and `cp312-cp312-win_amd64`."""
     name, version, rest = link.filename.removesuffix(".whl").split("-", 2)
     return f"{name}-{version}", rest
 
@@ -98,7 +98,7 @@ class Snapshot:
         return BuildInfo(metadata, str(facts.get("variant", "")), gpus)
 
     def binaries_of(self, link: Link) -> Binaries | None:
-        """If this very file is listed: what was read from a wheel of the same release and system."""
+        """The compiled files of a wheel of the same release and system. None unless this very file was recorded."""
         if not self.has(link) or build_key(link) not in self.binaries:
             return None
         try:
@@ -132,7 +132,7 @@ def _to_json(info: BuildInfo) -> dict[str, str | list[str]]:
 
 
 def load(index: str, project: str, folders: Iterable[Path]) -> Snapshot | None:
-    """From the first of `folders` that has it."""
+    """Load a project's snapshot from the first of `folders` that has one."""
     for folder in folders:
         path = folder / index / f"{project}.json"
         if not path.is_file():

@@ -88,7 +88,7 @@ def unpacked_size(wheel: Any) -> int:
 
 
 def is_damaged(path: Path, filename: str) -> bool:
-    """By the checksums that zip and gzip keep of their content. `filename` tells the format."""
+    """Test an archive by the checksums that zip and gzip keep of their content. `filename` tells the format."""
     try:
         if filename.endswith((".whl", ".zip")):
             with zipfile.ZipFile(path) as archive:
@@ -136,7 +136,7 @@ def inspect_sdist(file: IO[bytes], filename: str) -> BuildInfo | None:
         elif name.count("/") <= 3 and name.endswith(".egg-info/requires.txt"):
             egg_requires = tuple(_egg_requirements(read().decode(errors="replace")))
         elif name.count("/") <= 3 and name.endswith(".egg-info/SOURCES.txt"):
-            lists_all = lists_all or b".egg-info/requires.txt" not in read()  # setuptools writes none if it is empty
+            lists_all = lists_all or b".egg-info/requires.txt" not in read()  # setuptools omits an empty one
         elif name.partition("/")[2] in ("setup.py", "setup.cfg", "pyproject.toml"):
             setup_files[name.partition("/")[2]] = read()
         if metadata.requires or (metadata.name and (egg_requires or lists_all)):
@@ -148,7 +148,7 @@ def inspect_sdist(file: IO[bytes], filename: str) -> BuildInfo | None:
 
 
 def read_build_needs(file: IO[bytes], filename: str) -> BuildNeeds | None:
-    """Those of a source archive that imports torch to build."""
+    """What a source archive needs to build. None unless it imports torch for that."""
     members = _zip_members(file) if filename.endswith(".zip") else _tar_members(file)
     at_top = ((name.partition("/")[2], read) for name, read in members)
     return build_needs_in({name: read() for name, read in at_top if name in SETUP_FILES})
@@ -170,7 +170,7 @@ def _tar_members(file: IO[bytes]) -> Iterator[tuple[str, Callable[[], bytes]]]:
 
 
 def _egg_requirements(text: str) -> Iterator[str]:
-    """setuptools' requires.txt, whose sections are `[extra:marker]`."""
+    """Read setuptools' requires.txt, whose sections are `[extra:marker]`."""
     conditions: list[str] = []
     for line in filter(None, map(str.strip, text.splitlines())):
         if section := re.fullmatch(r"\[([^:\]]*):?(.*)\]", line):

@@ -22,13 +22,13 @@ _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\xca
 
 
 def list_binaries(files: Iterable[tuple[str, int]]) -> Binaries:
-    """What the names tell. `files` are a wheel's members or a RECORD's paths, each with its size."""
+    """The compiled files, by their names alone. `files` are a wheel's members or a RECORD's paths, with sizes."""
     found = {file.path: file for path, size in files if (file := by_name(path, size))}
     return tuple(found[path] for path in sorted(found)[:MOST_FILES])
 
 
 def by_name(path: str, size: int = 0) -> CompiledFile | None:
-    """None for a file that is no library, or that is not installed below site-packages."""
+    """What a file's name tells. None for a file that is no library, or is not installed below site-packages."""
     name = path[-255:]
     ending = _ENDING.search(name)
     if not ending:
@@ -54,7 +54,7 @@ def by_name(path: str, size: int = 0) -> CompiledFile | None:
 
 
 def inspect_installed(folder: Path, paths: Iterable[str]) -> Binaries:
-    """Read the libraries among `paths`, which are below `folder`. One that is missing is left out."""
+    """Read the libraries among `paths`, which are below `folder`. A missing file is left out."""
     sizes = []
     for file in filter(None, map(by_name, paths)):
         with suppress(OSError, ValueError):
@@ -75,7 +75,7 @@ def inspect_installed(folder: Path, paths: Iterable[str]) -> Binaries:
 
 
 def read_library(file: CompiledFile, data: bytes | mmap.mmap) -> CompiledFile:
-    """`file` with what its content adds. `data` may be only the beginning."""
+    """`file` with what its content adds. `data` may be only the file's beginning."""
     magic, size = data[:4], max(file.size, len(data))
     if magic in _MACH_O:
         return replace(file, system="macos")

@@ -34,7 +34,7 @@ def inspect_files(
 
 
 def inspect_folder(metadata: Metadata, folder: Path, rules: Sequence[InspectionRule]) -> BuildInfo:
-    """For an installed package, whose top folder this is."""
+    """Apply the inspection rules to the top folder of an installed package."""
     files = []
     for file in {rule.file for rule in rules if rule.file}:
         with suppress(OSError):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from .._model.compiling import BuildNeeds
 from .._model.errors import UsageError
 from .._model.metadata import is_requirement
-from .._system.files import parse_toml
+from .._system.files import decode, parse_toml
 
 SETUP_FILES = ("setup.py", "pyproject.toml")
 # An indented import is in a `try` or an `if`, and such a package builds without torch too.
@@ -15,8 +15,8 @@ _REQUIRES_TORCH = re.compile(r"\s*torch(?![\w.-])", re.I)
 
 
 def build_needs_in(files: Mapping[str, bytes]) -> BuildNeeds | None:
-    """`files` are those of SETUP_FILES that the project has. None if it builds without torch."""
-    script = files.get("setup.py", b"").decode("utf-8-sig", "replace")
+    """What a project needs to build, from its SETUP_FILES. None if it builds without torch."""
+    script = decode(files.get("setup.py", b""), "replace").text
     try:
         requires = parse_toml(files.get("pyproject.toml", b""), "pyproject.toml")["build-system"]["requires"]
         declared = [line for line in requires if isinstance(line, str) and is_requirement(line)]

@@ -24,18 +24,18 @@ _LIBRARY = re.compile(rb"(?:lib|ld-)[\w.+-]{1,200}\.so(?:\.[0-9]{1,9}){0,4}")
 _STRING_TABLE = re.compile(rb"[\0!-~]*")
 
 
-class _Section(NamedTuple):
+class _ElfSection(NamedTuple):
     start: int
     end: int
 
 
 def read_elf(file: CompiledFile, data: Data, size: int) -> CompiledFile:
-    """`data` is the file, or its beginning. `size` is that of all of it."""
+    """`data` is the file, or its beginning. `size` is the size of the whole file."""
     structs = _structs(is_little_endian=data[5] == 1, bits=64 if data[4] == 2 else 32)
     sections = _sections(data, structs) if len(data) == size else {}
     if not sections:
         return _read_without_sections(file, data, size)
-    nothing = _Section(0, 0)
+    nothing = _ElfSection(0, 0)
     strings = sections.get(b".dynstr", nothing)
     needs = _needed(data, structs, sections.get(b".dynamic", nothing))
     undefined = _undefined_symbols(data, structs, sections.get(b".dynsym", nothing))
@@ -62,14 +62,14 @@ def _parse(layout: Any, data: Data, offset: int) -> Any:
     return layout.parse(bytes(data[offset : offset + layout.sizeof()]))
 
 
-def _sections(data: Data, structs: Any) -> dict[bytes, _Section]:
-    """By name. Empty if the table is missing, too long or beyond the end."""
+def _sections(data: Data, structs: Any) -> dict[bytes, _ElfSection]:
+    """The sections by name. Empty if their table is missing, too long or beyond the end of `data`."""
     header, step = _parse(structs.Elf_Ehdr, data, 0), structs.Elf_Shdr.sizeof()
     table_end = header.e_shoff + header.e_shnum * step
     if not header.e_shstrndx < header.e_shnum <= _MOST_SECTIONS or table_end > len(data):
         return {}
     rows = [_parse(structs.Elf_Shdr, data, offset) for offset in range(header.e_shoff, table_end, step)]
-    places = [_Section(min(row.sh_offset, len(data)), min(row.sh_offset + row.sh_size, len(data))) for row in rows]
+    places = [_ElfSection(min(row.sh_offset, len(data)), min(row.sh_offset + row.sh_size, len(data))) for row in rows]
     return {
         _string(data, places[header.e_shstrndx], row.sh_name): place
         for row, place in zip(rows, places, strict=True)
@@ -77,12 +77,12 @@ def _sections(data: Data, structs: Any) -> dict[bytes, _Section]:
     }
 
 
-def _string(data: Data, table: _Section, offset: int) -> bytes:
+def _string(data: Data, table: _ElfSection, offset: int) -> bytes:
     start = table.start + offset
     return bytes(data[start : min(start + _LONGEST_STRING, table.end)]).partition(b"\0")[0]
 
 
-def _needed(data: Data, structs: Any, dynamic: _Section) -> Iterator[int]:
+def _needed(data: Data, structs: Any, dynamic: _ElfSection) -> Iterator[int]:
     """Where each DT_NEEDED's name is among the strings."""
     step = structs.Elf_Dyn.sizeof()
     for offset in range(dynamic.start, dynamic.end - step + 1, step)[:_MOST_DYNAMIC_ENTRIES]:
@@ -93,8 +93,8 @@ def _needed(data: Data, structs: Any, dynamic: _Section) -> Iterator[int]:
             yield entry.d_val
 
 
-def _undefined_symbols(data: Data, structs: Any, symbols: _Section) -> Iterator[int]:
-    """Where each one's name is among the strings. pyelftools would take seconds over a table like torch's."""
+def _undefined_symbols(data: Data, structs: Any, symbols: _ElfSection) -> Iterator[int]:
+    """The offset of each undefined symbol's name. pyelftools would take seconds over a table like torch's."""
     fields = "I2xH16x" if structs.elfclass == 64 else "I10xH"  # st_name and st_shndx
     layout = struct.Struct(("<" if structs.little_endian else ">") + fields)
     count = min((symbols.end - symbols.start) // layout.size, _MOST_SYMBOLS)
@@ -114,7 +114,7 @@ def _cxx11_abi(symbols: Iterable[bytes]) -> bool | None:
 def _read_without_sections(file: CompiledFile, data: Data, size: int) -> CompiledFile:
     """The section table and .dynamic are at the end, but the strings that .dynamic points to come early.
 
-    Where patchelf has moved those to the end too, as auditwheel has it do, the needs stay unknown.
+    Where auditwheel has had patchelf move the strings to the end too, the needed libraries stay unknown.
     """
     strings = _dynamic_strings(data)
     own_name = file.path.rpartition("/")[2].partition(".so")[0].encode()

@@ -34,7 +34,7 @@ class Scanner:
 
     def __init__(self, start: int = 0) -> None:
         self.found: list[FatBinary] = []
-        self.has_read_all = True  # nothing that it passed was malformed or beyond the limit
+        self.has_read_all = True  # nothing so far was malformed or beyond the limit
         self._position, self._steps_left = start, _MOST_STEPS
 
     def scan(self, data: Data, end: int, *, final_size: int) -> None:
@@ -57,7 +57,7 @@ class Scanner:
         self._position = max(self._position, end - len(_MAGIC))
 
     def _read_entries(self, data: Data, position: int, stop: int) -> bool:
-        """Returns whether they were well formed."""
+        """Read the entries of one fat binary. Returns whether they were well formed."""
         targets, has_code, is_relocatable = set(), False, False
         while position < stop:
             self._steps_left -= 1
@@ -75,14 +75,17 @@ class Scanner:
                 options_end = min(payload, position + _SMALL)
                 is_relocatable = is_relocatable or data.find(b"--compile-only", position, options_end) >= 0
             position = payload + length
-        # Linking adds an empty one for the compiler's default target, which says nothing of the kernels.
+        # Linking adds an empty fat binary for the compiler's default target, which says nothing of the kernels.
         if has_code:
             self.found.append(FatBinary(frozenset(targets), is_relocatable))
         return True
 
     @property
     def linked(self) -> list[FatBinary]:
-        """For a file whose sections are not known. Only PTX is marked, and __nv_relfatbin differs only in its PTX."""
+        """The fat binaries that are not input to device linking, for a file whose sections are not known.
+
+        Only PTX is marked as such input. That is enough, as __nv_relfatbin differs from the rest only in its PTX.
+        """
         return [found for found in self.found if not found.is_relocatable]
 
 
@@ -102,14 +105,14 @@ def _has_code(data: Data, kind: int, payload: int, length: int, unpacked: int) -
 
 
 def targets_of(fat_binaries: Iterable[FatBinary]) -> tuple[str, ...]:
-    """Those that any of them has. As in torch's lists, 8.6+PTX stands for 8.6 too."""
+    """The GPU targets of all the fat binaries together. As in torch's lists, 8.6+PTX stands for 8.6 too."""
     targets = {target for found in fat_binaries for target in found.targets}
     kept = [target for target in targets if f"{target}+PTX" not in targets]
     return tuple(sorted(kept, key=lambda target: (numbers(target), target)))
 
 
 def targets_in_section(data: Data, start: int, end: int) -> tuple[str, ...]:
-    """Empty if any of it does not parse, as that part may have the other targets."""
+    """A section's GPU targets. Empty if a part of it does not parse, as that part may have further targets."""
     scanner = Scanner(start)
     scanner.scan(data, min(end, len(data)), final_size=end)
     return targets_of(scanner.found) if scanner.has_read_all else ()

@@ -13,7 +13,7 @@ _MOST_IMPORTS = 1000
 
 
 def read_pe(file: CompiledFile, data: Data, size: int) -> CompiledFile:
-    """`data` is the file, or its beginning. `size` is that of all of it."""
+    """`data` is the file, or its beginning. `size` is the size of the whole file."""
     image = pefile.PE(data=data, fast_load=True)
     directories = [pefile.DIRECTORY_ENTRY[f"IMAGE_{name}"] for name in _IMPORTS]
     image.parse_data_directories(directories, import_dllnames_only=True)

@@ -8,15 +8,15 @@ from .._model.binaries import Binaries
 from .binaries import by_name, list_binaries, read_library
 from .fat_binaries import Scanner
 
-_MOST_UNPACKED = 256 * 2**20  # of one library, which is held in memory
+_MOST_UNPACKED = 256 * 2**20  # bytes of one library, which is held in memory
 _STEP = 2**20
 _ENOUGH_FAT_BINARIES = 12
-_ALWAYS_WHOLE = 8 * 2**20  # packed
+_ALWAYS_WHOLE = 8 * 2**20  # a library that is packed into fewer bytes is read to its end
 _SYMBOLS_WITHIN = 16 * 2**20
 
 
 def list_wheel(file: Any) -> Binaries:
-    """Reads only the archive's directory."""
+    """List a wheel's compiled files from the archive's directory alone."""
     with zipfile.ZipFile(file) as archive:
         return list_binaries((member.filename, member.file_size) for member in archive.infolist())
 
@@ -29,7 +29,7 @@ def read_wheel(file: Any, paths: Collection[str], limit: int) -> Binaries:
         smallest_first = sorted(members.values(), key=lambda pair: pair[1].compress_size)
         found = []
         for done, (library, member) in enumerate(smallest_first):
-            share = limit // (len(members) - done)  # what a small one leaves goes to the larger ones
+            share = limit // (len(members) - done)  # what a small library leaves goes to the larger ones
             with archive.open(member) as content:
                 start = file.tell()
                 data = _sample(content, member, file, end=start + share)

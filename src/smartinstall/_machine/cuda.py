@@ -34,7 +34,7 @@ def level_of_jetson(l4t: str) -> Release | None:
 
 
 def first_driver(cuda: Release, os: str) -> str | None:
-    """The driver that came with a release."""
+    """The driver that came with a CUDA release."""
     return _drivers(os).get(cuda)
 
 
@@ -46,7 +46,7 @@ def driver_floor(cuda: Release, os: str) -> str | None:
 
 
 def is_older_driver(driver: str, other: str) -> bool:
-    """A branch alone, such as 550, stands for its latest driver."""
+    """Whether `driver` is older than `other`. A branch alone, such as 550, stands for its latest driver."""
     return numbers(driver) < numbers(other)[: len(numbers(driver))]
 
 
@@ -111,5 +111,5 @@ def _binary_runs_on(architecture: str, capability: str, cuda: Release) -> bool:
 
 
 def _is_tegra(capability: str) -> bool:
-    """Whether it is the capability of a Jetson's GPU."""
+    """Whether a compute capability is that of a Jetson's GPU."""
     return capability in hardware_table("cuda")["tegra"]["capabilities"]

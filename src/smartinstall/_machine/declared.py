@@ -21,9 +21,9 @@ _MAJORS = {"cu": range(8, 17), "rocm": range(3, 20)}
 
 
 def declare(values: Sequence[str], driver: str | None, base: Machine, detect: Detect | None = None) -> Target:
-    """One target for all the --machine `values`. What they leave open, such as the Python, comes from `base`.
+    """One target for all the --machine `values`. `base` supplies what they leave open, such as the Python.
 
-    With `detect`, a named GPU that is in this computer has its own driver.
+    With `detect`, a named GPU that is in this computer gets this computer's driver.
     """
     if driver and not normalize.driver(driver):
         raise UsageError(f"--driver {driver!r} is not an NVIDIA driver version such as 580 or 550.54.15")
@@ -56,8 +56,8 @@ def _parse_machine(value: str, base: Machine) -> Target:
         return Target(machine=host, declared=True, gpu_named=True)
     if not names.is_mac(word) and (hardware := _parse_hardware(value, base)):  # the Tesla M4 is tesla-m4
         return hardware
-    # These names came later than profiles, so a file of such a name keeps its meaning.
-    if not os.path.isfile(value) and (named := _parse_with_system(word, base)):  # noqa: PTH113 (it never raises)
+    # A profile may be called `windows` or `m2`, so a file of such a name comes before the system that it spells.
+    if not os.path.isfile(value) and (named := _parse_with_system(word, base)):  # noqa: PTH113 (never raises)
         return named
     if word.endswith(".json") or "/" in value or os.sep in value or os.path.exists(value):  # noqa: PTH110
         return Target(machine=read_profile(Path(value)), declared=True)
@@ -65,7 +65,7 @@ def _parse_machine(value: str, base: Machine) -> Target:
 
 
 def _parse_hardware(value: str, base: Machine) -> Target | None:
-    """A tag or a GPU, in the system of `base`."""
+    """The target for a tag or a GPU's name, in the system of `base`. None if `value` is neither."""
     tag = _parse_tag(value.lower())
     if tag == CPU:
         return Target(machine=base, variant=CPU, declared=True)

@@ -13,12 +13,12 @@ Detect = Callable[[], Machine]
 
 
 def accepts_driver(target: Target) -> bool:
-    """`cpu` does, so that one Dockerfile can pass the same driver for all its images."""
+    """Whether --driver may go with a target. `cpu` accepts it, so that one Dockerfile can serve all its images."""
     return bool(_nvidia_gpus(target.machine) or (target.variant and target.variant.kind in ("cu", "cpu")))
 
 
 def with_driver(target: Target, driver: str | None, detect: Detect | None) -> Target:
-    """Without a named `driver`, a GPU that `detect` finds has its own, and any other gets a likely one."""
+    """The target with `driver`, or else with the driver that `detect` finds for its GPUs, or else a likely one."""
     if driver:
         target = _with_named_driver(target, driver.strip())
     machine = target.machine
@@ -40,7 +40,7 @@ def with_driver(target: Target, driver: str | None, detect: Detect | None) -> Ta
 
 
 def with_own_driver(target: Target, detect: Detect) -> Target | None:
-    """With this computer's driver. None unless all the target's NVIDIA GPUs are in this computer, and work."""
+    """The target with this computer's driver. None unless all its NVIDIA GPUs are in this computer, and work."""
     machine, cards = target.machine, _nvidia_gpus(target.machine)
     if not cards or machine.cuda_level:  # a profile's level already describes its own driver
         return None
@@ -86,7 +86,7 @@ def _check_tag_runs(tag: Variant, driver: str, os: str) -> None:
 
 
 def _doubts_about_driver(machine: Machine) -> Iterator[str]:
-    """--driver may name one that is older than the GPU itself."""
+    """A warning for each GPU that is newer than the driver which --driver names."""
     for gpu in dict.fromkeys(machine.gpus):
         first = first_driver_for(gpu, machine)
         if first and numbers(machine.nvidia_driver or "")[:1] < numbers(first)[:1]:

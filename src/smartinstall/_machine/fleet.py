@@ -12,7 +12,7 @@ from .model import Machine, Target, cuda_level
 
 def merge(members: Mapping[str, Target]) -> Target:
     """A target with every member's GPUs and the lowest of each version. `members` is keyed by --machine value."""
-    # A GPU build runs on a CPU too, so `cpu` asks for nothing that the others do not.
+    # A GPU build runs on a CPU too, so a `cpu` member asks for nothing that the other members do not.
     demanding = {value: member for value, member in members.items() if member.variant != CPU} or members
     for one, other in combinations(demanding, 2):
         difference = _difference(demanding[one], demanding[other])

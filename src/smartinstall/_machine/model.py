@@ -40,7 +40,7 @@ class Gpu:
 
     @property
     def integrated(self) -> bool:
-        """Whether it is graphics built into an AMD or Intel CPU. Intel GPUs that no framework supports count too."""
+        """Whether this GPU is built into an AMD or Intel CPU. Intel GPUs that no framework supports count too."""
         if self.vendor == "intel":
             supported = products.supported_intel_gpu(self.pci_id)
             return not (supported and supported.discrete)
@@ -89,13 +89,13 @@ class HostHints:
     """Signs that the machine which installs is not the one that will run."""
 
     container: bool = False
-    image_variant: Variant | None = None  # of a CUDA or ROCm base image
+    image_variant: Variant | None = None  # the variant of a CUDA or ROCm base image
     scheduler: str | None = None  # a batch scheduler's command on PATH
 
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """The machine that a plan is for, and how we came to know it. `fleet.merge` makes one of several."""
+    """The machine that a plan is for, and how we came to know it. `fleet.merge` joins several into one."""
 
     machine: Machine
     variant: Variant | None = None  # the kind of build to take where no GPU is known, as with --machine cu126

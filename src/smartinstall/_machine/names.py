@@ -23,7 +23,7 @@ def is_mac(word: str) -> bool:
 
 
 def parse_system_name(word: str) -> SystemName | None:
-    """`word` is in lower case."""
+    """The system and hardware that a name in lower case stands for. None if it names no system."""
     found = _SYSTEM.fullmatch(word) or _SYSTEM.fullmatch(_instance_type(word))
     if found is None:
         return None
@@ -32,7 +32,7 @@ def parse_system_name(word: str) -> SystemName | None:
 
 
 def _instance_type(word: str) -> str:
-    types = (each for cloud in hardware_table("clouds").values() for each in cloud["types"].items())
+    types = (row for cloud in hardware_table("clouds").values() for row in cloud["types"].items())
     return next((meaning for pattern, meaning in types if re.fullmatch(pattern, word)), "")
 
 
@@ -47,7 +47,7 @@ def name_for(machine: Machine, *, with_gpu: bool) -> str:
     gpu, known = gpus[0], products.find_by_name(gpus[0].name)
     if len(known) == 1 and known[0].arch == gpu.arch:
         hardware = known[0].name.lower().replace(" ", "")
-        hardware = f"{gpu.vendor}-{hardware}" if is_mac(hardware) else hardware  # the Tesla M4
+        hardware = f"{gpu.vendor}-{hardware}" if is_mac(hardware) else hardware  # the Tesla M4 is no Mac
     elif gpu.vendor == "nvidia" and gpu.arch:
         hardware = f"sm_{gpu.arch.replace('.', '')}"
     else:

@@ -23,7 +23,7 @@ _OPEN_SOURCE_DRIVERS = ("nouveau", "nova", "NovaCore")
 # Without persistence mode, as is common on servers, every query starts each GPU anew, which takes 1 to 3 s
 # (docs.nvidia.com/deploy/driver-persistence).
 _SECONDS_PER_CARD = 3.0
-# The full file name: the link libcudart.so.11.0 is there in every 11.x.
+# Only the full file name tells the release, as every CUDA 11.x has the link libcudart.so.11.0.
 _CUDART_FILE = re.compile(r"libcudart\.so\.([0-9]{1,2}\.[0-9])\.[0-9]+")
 # version.json from CUDA 11.1 on, and version.txt before.
 _TOOLKIT_VERSION = re.compile(r'(?:"cuda"\s*:\s*\{[^}]*"version"\s*:\s*"|CUDA Version )([0-9]{1,2}\.[0-9])\b')
@@ -69,7 +69,7 @@ def with_gpus(machine: Machine, bus: PciBus) -> Machine:
 
 def _find_gpus(machine: Machine, bus: PciBus) -> _DriverInfo:
     cards = bus.cards_of("nvidia")
-    extra_seconds = _SECONDS_PER_CARD * len(cards[1:])  # the usual limit has room for one
+    extra_seconds = _SECONDS_PER_CARD * len(cards[1:])  # the usual time limit allows for one card
     nvml = _query_nvml(machine.os, extra_seconds)
     if nvml and (nvml.gpus or nvml.fault is DriverFault.HANG):  # nvidia-smi is built on NVML, so it would hang too
         answer: _DriverInfo | None = nvml
@@ -78,7 +78,7 @@ def _find_gpus(machine: Machine, bus: PciBus) -> _DriverInfo:
     if answer and answer.gpus:
         return answer._replace(gpus=(*answer.gpus, *_gpus_without_driver(bus)))
 
-    if machine.jetson_l4t:  # its GPU is not on the PCI bus, and most releases have neither tool
+    if machine.jetson_l4t:  # a Jetson's GPU is not on the PCI bus, and most have neither NVML nor nvidia-smi
         if bus.container_lacks("nvhost-gpu", "nvgpu", "nvidia0"):
             return _DriverInfo()
         return _DriverInfo((_jetson_gpu(bus.root),))
@@ -110,7 +110,7 @@ def _gpu(name: str = "", arch: str | None = None, pci_id: str | None = None, fau
 
 
 def _query_nvml(system: str, extra_seconds: float) -> _DriverInfo | None:
-    """None if the library is not installed, or gave no answer that we can read."""
+    """Ask NVML. None if that library is not installed, or gave no answer that we can read."""
     names = ["nvml.dll", str(_old_windows_folder() / "nvml.dll")] if system == "windows" else ["libnvidia-ml.so.1"]
     if not any(map(probes.has_library, names)):
         return None
@@ -143,7 +143,7 @@ def _parse_nvml(answer: dict[str, Any]) -> _DriverInfo:
 
 
 def _query_smi(system: str, root: Path, extra_seconds: float) -> _DriverInfo | None:
-    """None if the command is not installed."""
+    """Ask nvidia-smi. None if that command is not installed."""
     from shutil import which
 
     other_folder = _old_windows_folder() if system == "windows" else root / "usr/lib/wsl/lib"
@@ -164,7 +164,7 @@ def _query_smi(system: str, root: Path, extra_seconds: float) -> _DriverInfo | N
 
 
 def _parse_smi_rows(output: str) -> _DriverInfo | None:
-    """Rows like `NVIDIA H100 80GB HBM3, 580.178.04, 9.0`. Errors and warnings come on the same stream."""
+    """Parse rows like `NVIDIA H100 80GB HBM3, 580.178.04, 9.0`. Errors and warnings come on the same stream."""
     rows = re.findall(r"^([^,\n]+), *([0-9.]+|\[?N/A\]?) *(?:,(.*))?$", output, re.MULTILINE)
     gpus = tuple(_gpu(name, normalize.capability(capability)) for name, _, capability in rows)
     return _DriverInfo(gpus, normalize.driver(rows[0][1])) if rows else None
@@ -183,7 +183,7 @@ def _parse_fault(message: str) -> DriverFault:
 
 
 def _old_windows_folder() -> Path:
-    """Where drivers kept the library and the command before they moved to System32."""
+    """Where drivers kept NVML and nvidia-smi before they moved to System32."""
     return Path(os.environ.get("PROGRAMFILES", "C:/Program Files"), "NVIDIA Corporation/NVSMI")
 
 
@@ -202,7 +202,7 @@ def _gpus_without_driver(bus: PciBus) -> Iterator[Gpu]:
 
 
 def _gpu_from_card(card: PciCard, fault: DriverFault | None, root: Path, system: str) -> Gpu:
-    """Describe a card when neither tool lists any. `fault` is the error that they gave, if they are installed."""
+    """Describe a card when neither NVML nor nvidia-smi lists any. `fault` is their error, if they are installed."""
     if card.driver in _OPEN_SOURCE_DRIVERS:
         fault = DriverFault.NOUVEAU
     elif not card.driver:

@@ -11,7 +11,7 @@ from . import normalize, probes, products
 
 # Servers' console chips and hypervisors' display adapters are nearly all from other vendors.
 _VENDORS = {"10de": "nvidia", "1002": "amd", "8086": "intel"}
-_DISPLAY, _ACCELERATOR = "03", "12"  # device classes; AMD's MI300 is of the second
+_DISPLAY, _ACCELERATOR = "03", "12"  # PCI device classes; AMD's MI300 is an accelerator
 _VIRTUAL_MACHINE_DRIVERS = ("vfio", "pci-stub", "pciback")  # they reserve a card for a guest
 
 _PRESENT_ON_BUS = 0x101  # CM_GETIDLIST_FILTER_ENUMERATOR | CM_GETIDLIST_FILTER_PRESENT
@@ -91,7 +91,7 @@ def _windows_card(device: Mapping[str, Any]) -> PciCard | None:
 
 
 def _windows_devices() -> Iterator[dict[str, Any]]:
-    """The registry's values for each PCI device. It remembers removed ones too, so ask which are present."""
+    """The registry's values for each PCI device that is present. The registry also remembers removed devices."""
     if sys.platform != "win32":
         return
     import ctypes

@@ -63,7 +63,7 @@ def _by_key() -> dict[str, list[Product]]:
 
 
 def _longest_match(name: str) -> tuple[list[Product], list[str]]:
-    """The products that `name` begins with, and the rest of it."""
+    """The products whose name `name` begins with, and the words that follow."""
     words = _words(name[:100])
     for end in range(len(words), 0, -1):
         found = _by_key().get("".join(words[:end]))
@@ -94,7 +94,7 @@ def are_different_cards(one: str, other: str) -> bool:
 
 
 def _as_suffix(word: str) -> str:
-    """As in GTX 1080 Ti, MI300X and RX 7900 XTX."""
+    """Spell an edition's word as in GTX 1080 Ti, MI300X and RX 7900 XTX."""
     if word == "ti":
         return " Ti"
     return word.upper() if len(word) == 1 else f" {word.upper()}"

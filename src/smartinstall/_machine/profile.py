@@ -48,7 +48,7 @@ def read_profile(path: Path) -> Machine:
 
 def from_profile(data: object, origin: str) -> Machine:
     """The machine in decoded JSON. Errors name `origin` and the field."""
-    profile = _Field(data, origin)
+    profile = _JsonValue(data, origin)
     _check_format(profile["format"])
     profile.check_keys(KEYS)
     return Machine(
@@ -68,7 +68,7 @@ def from_profile(data: object, origin: str) -> Machine:
     )
 
 
-def _check_format(field: "_Field") -> None:
+def _check_format(field: "_JsonValue") -> None:
     if field.value is None:
         return
     if type(field.value) is not int or field.value < 1:
@@ -77,13 +77,13 @@ def _check_format(field: "_Field") -> None:
         field.reject(str(FORMAT), "; upgrade smartinstall to read a newer profile")
 
 
-def _cpu_features(field: "_Field") -> tuple[str, ...] | None:
+def _cpu_features(field: "_JsonValue") -> tuple[str, ...] | None:
     if field.value is None:
         return None
     return tuple(item.required(normalize.cpu_feature, 'a name such as "avx2"') for item in field.items())
 
 
-def _gpu(entry: "_Field") -> Gpu:
+def _gpu(entry: "_JsonValue") -> Gpu:
     entry.check_keys(_GPU_KEYS)
     vendor = entry["vendor"].required(normalize.vendor, '"nvidia", "amd", "intel", "apple" or "google"')
     name = entry["name"].optional(normalize.printable_line, "a short line of text") or f"{vendor.upper()} GPU"
@@ -108,19 +108,19 @@ def _suggest_key(key: str, known: Sequence[str]) -> str:
     return f"the keys are {listed(known)}"
 
 
-class _Field:
+class _JsonValue:
     """A JSON value with its key path, such as `gpus[0].arch`, for errors to name. Null is the same as absent."""
 
     def __init__(self, value: object, origin: str, key_path: str = "") -> None:
         self.value, self._origin, self._key_path = value, origin, key_path
 
-    def __getitem__(self, key: str) -> "_Field":
+    def __getitem__(self, key: str) -> "_JsonValue":
         if not isinstance(self.value, dict):
             self.reject("an object")
-        return _Field(self.value.get(key), self._origin, f"{self._key_path}.{key}".lstrip("."))
+        return _JsonValue(self.value.get(key), self._origin, f"{self._key_path}.{key}".lstrip("."))
 
     def check_keys(self, known: Sequence[str]) -> None:
-        """A mistyped key would otherwise describe another machine, such as one with no GPU."""
+        """Refuse an unknown key. With a mistyped key, a profile would describe another machine, such as a CPU."""
         if not isinstance(self.value, dict):
             self.reject("an object")
         for key in self.value:
@@ -129,10 +129,10 @@ class _Field:
                 message = f"{self._origin}: {subject} has the unknown key {json.dumps(key[:60])}"
                 raise UsageError(printable(f"{message}; {_suggest_key(key[:60], known)}"))
 
-    def items(self) -> list["_Field"]:
+    def items(self) -> list["_JsonValue"]:
         if not isinstance(self.value, list | None):
             self.reject("a list")
-        return [_Field(item, self._origin, f"{self._key_path}[{n}]") for n, item in enumerate(self.value or ())]
+        return [_JsonValue(item, self._origin, f"{self._key_path}[{n}]") for n, item in enumerate(self.value or ())]
 
     def flag(self) -> bool:
         if not isinstance(self.value, bool | None):

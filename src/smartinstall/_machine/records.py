@@ -15,7 +15,7 @@ from .profile import KEYS, from_profile, to_profile
 
 def target_record(target: Target) -> dict[str, Any]:
     if target.fleet:
-        # Only a profile's own name: its folder may be somebody's home.
+        # A profile's folder is left out, as it may be somebody's home.
         return {"fleet": [[PurePath(name).name, target_record(member)] for name, member in target.fleet]}
     profile = {key: value for key, value in to_profile(target.machine).items() if key != "format"}
     stated = {
@@ -28,7 +28,7 @@ def target_record(target: Target) -> dict[str, Any]:
 
 
 def target_from_record(record: Any, origin: str) -> Target:
-    """Raises TypeError, ValueError or LookupError for a damaged one."""
+    """Raises TypeError, ValueError or LookupError for a damaged record."""
     if "fleet" in record:
         return _merged([(str(name), target_from_record(member, origin)) for name, member in record["fleet"]])
     return Target(
@@ -41,9 +41,9 @@ def target_from_record(record: Any, origin: str) -> Target:
 
 
 def with_recorded_driver(target: Target, recorded: Target) -> Target:
-    """`target`, with the driver of `recorded` where the same --machine could have given that one.
+    """`target`, with the driver of `recorded` if the same --machine could have given that driver.
 
-    Releases assume different drivers for a named GPU, and the first did not record a driver beside a CUDA tag.
+    Each release of smartinstall may assume another driver for a named GPU, and a record may have none beside a tag.
     """
     driver = recorded.machine.nvidia_driver
     if len(target.fleet) == len(recorded.fleet) > 0:
@@ -57,7 +57,7 @@ def with_recorded_driver(target: Target, recorded: Target) -> Target:
 
 
 def without_assumed_drivers(target: Target) -> Target:
-    """For a record that `with_missing_drivers` completes each time it is read."""
+    """The target to record, so that `with_missing_drivers` can assume a current driver each time it is read."""
     if target.fleet:
         return _merged([(name, without_assumed_drivers(member)) for name, member in target.fleet])
     return replace(target, machine=replace(target.machine, nvidia_driver=None)) if target.driver_assumed else target
@@ -70,13 +70,13 @@ def with_missing_drivers(target: Target, detect: Detect) -> Target:
 
 
 def _merged(members: Sequence[tuple[str, Target]]) -> Target:
-    """Members may share a name, as a profile's folder is not recorded."""
+    """Merge a recorded fleet. Its members may share a name, as a profile's folder is not recorded."""
     unique = {f"{name} ({place})": member for place, (name, member) in enumerate(members, 1)}
     return replace(merge(unique), fleet=tuple(members))
 
 
 def is_same_hardware(recorded: Target, target: Target) -> bool:
-    """Whatever the Python. An assumed driver does not count, as each release may assume another."""
+    """Compare two targets, ignoring the Python, and an assumed driver, which may differ between our releases."""
     machine = replace(target.machine, python=recorded.machine.python)
     if target.driver_assumed:
         machine = replace(machine, nvidia_driver=recorded.machine.nvidia_driver)

@@ -15,7 +15,7 @@ from .model import Gpu, Interpreter, Machine
 _32_BIT = {"x86_64": "x86", "aarch64": "armv8l"}
 # The x86 instruction sets that some builds cannot run without.
 _CPU_FEATURES = ("sse4_2", "avx", "avx2", "avx512f", "fma")
-# Arguments of IsProcessorFeaturePresent. It has none for FMA, which came with AVX2.
+# The arguments of IsProcessorFeaturePresent. FMA has no code of its own, but came with AVX2.
 _WINDOWS_FEATURE_CODES = {"sse4_2": 38, "avx": 39, "avx2": 40, "fma": 40, "avx512f": 41}
 
 _SYSCTL_VERSION = "kern.osproductversion"
@@ -79,7 +79,7 @@ def with_linux_details(machine: Machine, root: Path) -> Machine:
 
 
 def _parse_l4t(release: str) -> str | None:
-    """35.3.1, from `# R35 (release), REVISION: 3.1, GCID: ...`."""
+    """Read 35.3.1 from `# R35 (release), REVISION: 3.1, GCID: ...`."""
     found = re.search(r"R([0-9]+) \(\w+\), REVISION: ([0-9]+(?:\.[0-9]+)?)", release)
     return f"{found[1]}.{found[2]}" if found else None
 
@@ -121,13 +121,13 @@ def macos_version() -> str | None:
 
 
 def is_apple_silicon() -> bool:
-    """True under Rosetta too."""
+    """Whether this Mac has an Arm chip, even if this process runs under Rosetta."""
     return _sysctl().get(_SYSCTL_ARM) == "1"
 
 
 @cache
 def _sysctl() -> dict[str, str]:
-    # Without the variable, a Python built with an old SDK is told that every macOS from 11 on is 10.16.
+    # Without SYSTEM_VERSION_COMPAT, a Python built with an old SDK is told that every macOS from 11 on is 10.16.
     # A key that this Mac lacks fails the command, but the others are still printed.
     keys = (_SYSCTL_VERSION, _SYSCTL_ARM, _SYSCTL_CHIP, *_SYSCTL_FLAGS)
     result = probes.run_probe("/usr/sbin/sysctl", *keys, env={"SYSTEM_VERSION_COMPAT": "0"})

@@ -14,7 +14,7 @@ AUTO = "auto"  # as the value of --machine: the detected machine, whatever the c
 
 
 def find_target(settings: Settings, interpreter: Interpreter | None, *, portable: bool = False) -> Target:
-    """The declared machine, or else this one. `interpreter` is None for the running one.
+    """The declared machine, or else the detected one. `interpreter` is None for the running Python.
 
     A `portable` target is for a file that travels, so this computer's driver has no say over a named GPU.
     """
@@ -41,7 +41,7 @@ def find_target(settings: Settings, interpreter: Interpreter | None, *, portable
 
 
 def with_whole_names(settings: Settings) -> Settings:
-    """A variable or a configuration file's string is split at its spaces, though `RTX 4090` is one machine."""
+    """Rejoin a name such as `RTX 4090`, which a variable or a configuration file's string has split at its space."""
     if len(settings.machine) < 2 or "machine" in settings.given:
         return settings
     from .declared import is_one_name

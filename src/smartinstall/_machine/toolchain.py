@@ -17,7 +17,7 @@ _HEADER = "include/cuda_runtime.h"
 
 
 def find_toolchain() -> Toolchain:
-    """torch takes the toolkit that a variable names, else the one on PATH, else the usual one."""
+    """torch takes the toolkit that a variable names, else that of the nvcc on PATH, else /usr/local/cuda."""
     named = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
     nvcc = _nvcc_in(Path(named)) if named else shutil.which("nvcc") or _nvcc_in(_USUAL_HOME)
     release = _release_of(nvcc)
@@ -37,7 +37,7 @@ def _release_of(nvcc: str | None) -> tuple[int, ...]:
 
 
 def _home_behind(nvcc: Path, release: tuple[int, ...]) -> str:
-    """The toolkit of an nvcc that is only a link or a wrapper. torch would look for the headers beside that."""
+    """The real toolkit of an nvcc that is only a link or a wrapper, beside which torch would find no headers."""
     if (nvcc.parent.parent / _HEADER).is_file():
         return ""
     homes = (home for home in (nvcc.resolve().parent.parent, _USUAL_HOME) if (home / _HEADER).is_file())
@@ -45,7 +45,7 @@ def _home_behind(nvcc: Path, release: tuple[int, ...]) -> str:
 
 
 def _has_cxx() -> bool:
-    if sys.platform == "win32":  # setuptools asks vswhere for Visual Studio's, which is seldom on PATH
+    if sys.platform == "win32":  # setuptools asks vswhere for Visual Studio's compiler, which is seldom on PATH
         vswhere = Path(os.environ.get("PROGRAMFILES(X86)", ""), "Microsoft Visual Studio", "Installer", "vswhere.exe")
         return vswhere.is_file() or shutil.which("cl") is not None
     return bool(os.environ.get("CXX")) or any(map(shutil.which, ("c++", "g++", "clang++")))

@@ -19,16 +19,16 @@ class CompiledFile:
     cxx11_abi: bool | None = None  # whether it calls torch with C++11's std::string
 
 
-Binaries = tuple[CompiledFile, ...]  # all those of one wheel or distribution
+Binaries = tuple[CompiledFile, ...]  # all the compiled files of one wheel or distribution
 
 _WORD_LISTS = ("gpus", "needs", "mentions")
 
 
 def binaries_to_json(binaries: Binaries) -> list[dict[str, Any]]:
-    """For the cache and the snapshots. A field that was not learned is left out."""
+    """The form that the cache and the snapshots keep. A field that was not learned is left out."""
     rows = []
     for file in binaries:
-        values = {each.name: value for each in fields(file) if (value := getattr(file, each.name)) != each.default}
+        values = {field.name: value for field in fields(file) if (value := getattr(file, field.name)) != field.default}
         rows.append(values | {name: " ".join(values[name]) for name in _WORD_LISTS if name in values})
     return rows
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 
 class Change(NamedTuple):
-    """To one of the user's lines."""
+    """A change to one of the user's requirements."""
 
     origin: str  # FILE:LINE, or nothing for the command line
     old: str
@@ -33,9 +33,9 @@ class WayOut(NamedTuple):
     python: str = ""  # set if it takes a new environment, with this Python
     driver: str = ""  # set if it takes a newer NVIDIA driver
     on_cpu: tuple[str, ...] = ()  # the frameworks that have to give up the GPU
-    commands: tuple[str, ...] = ()  # that carry it out
+    commands: tuple[str, ...] = ()  # the commands that make these changes
     unchecked: tuple[str, ...] = ()  # the packages that could not be read, and so had no say
-    is_same_python: bool = False  # it is what the environment holds that is in the way
+    is_same_python: bool = False  # the new environment is needed only because of what the present one holds
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -52,8 +52,12 @@ def as_table(changes: Sequence[Change]) -> list[str]:
     """A row for each change: where, the line, what becomes of it, and why."""
     one_file = len({change.file for change in changes}) == 1
     rows = [
-        (f"line {each.line}" if one_file and each.line else each.origin, each.old, f"-> {each.new or 'left out'}")
-        for each in changes
+        (
+            f"line {change.line}" if one_file and change.line else change.origin,
+            change.old,
+            f"-> {change.new or 'left out'}",
+        )
+        for change in changes
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [

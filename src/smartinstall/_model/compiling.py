@@ -6,7 +6,7 @@ from .metadata import Metadata
 
 
 class BuildNeeds(NamedTuple):
-    """Of a source package that imports torch to build."""
+    """What a source package needs in order to build, if it imports torch for that."""
 
     has_cuda: bool = False  # it compiles CUDA code, at least where it finds a toolkit
     requires: tuple[str, ...] = ()  # its other build requirements
@@ -20,7 +20,7 @@ class Project(NamedTuple):
 
 
 class Toolchain(NamedTuple):
-    nvcc: tuple[int, ...] = ()  # its CUDA release; empty if there is none
-    cuda_home: str = ""  # its toolkit, if torch would not find that by itself
+    nvcc: tuple[int, ...] = ()  # nvcc's CUDA release; empty if there is no nvcc
+    cuda_home: str = ""  # nvcc's toolkit, if torch would not find that by itself
     has_cxx: bool = True
-    was_seen: bool = False  # it is this computer's, so what is missing here is missing for sure
+    was_seen: bool = False  # the toolchain was detected on this computer, so what it lacks is really missing

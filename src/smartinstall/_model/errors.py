@@ -24,7 +24,7 @@ class SmartinstallError(Exception):
         return "\n".join((self.message, *self.hints))
 
     def __reduce__(self) -> tuple[object, ...]:
-        """So that it can leave a worker process, whatever arguments a subclass takes."""
+        """Let the error be pickled out of a worker process, whatever arguments a subclass takes."""
         return _without_init, (type(self), *self.args), self.__dict__
 
 

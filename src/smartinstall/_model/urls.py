@@ -19,7 +19,7 @@ def is_well_formed(url: str) -> bool:
 def as_url(location: str) -> str:
     """A user's URL, checked, or their path as a `file:` URL."""
     if "://" not in location and not location.startswith("file:"):
-        # Unlike pathlib's, these raise nothing for an unknown user or a loop of links.
+        # Unlike pathlib's methods, these functions raise nothing for an unknown user or a loop of links.
         return Path(os.path.realpath(os.path.expanduser(location))).as_uri()  # noqa: PTH111
     if not is_well_formed(location):
         raise UsageError(f"{without_credentials(location)} is not a valid URL; in a password, write / as %2F and so on")

@@ -36,7 +36,7 @@ class Variant(NamedTuple):
 
     @property
     def vendor(self) -> str | None:
-        """Whose GPUs it is for; None for the CPU, and for those that take any GPU."""
+        """Whose GPUs this variant is for. None for the CPU, and for a variant that takes any GPU."""
         return _VENDORS.get(self.kind)
 
     @property
@@ -51,7 +51,7 @@ class Variant(NamedTuple):
         return (self.kind, self.version[:1]) == (other.kind, other.version[:1])
 
     def agrees_with(self, other: "Variant") -> bool:
-        """Equal as far as both go: cu12 agrees with cu126, and rocm6.2 with rocm6.2.4."""
+        """Whether two variants are equal as far as both go: cu12 agrees with cu126, and rocm6.2 with rocm6.2.4."""
         shared = min(len(self.version), len(other.version))
         return (self.kind, self.version[:shared]) == (other.kind, other.version[:shared])
 

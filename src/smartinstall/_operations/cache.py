@@ -19,7 +19,7 @@ _TRIMMED = "trimmed"  # the kind of the entry whose file's time says when the ca
 
 class CacheUse(NamedTuple):
     folder: Path
-    wheels: int  # bytes, as are the others
+    wheels: int  # all three numbers are bytes
     others: int  # pages, metadata and the results of tests
     limit: int  # for both together
 
@@ -31,7 +31,7 @@ def cache_use(settings: Settings) -> CacheUse:
 
 
 def clear_cache(settings: Settings) -> None:
-    """Only our own files go, as the user may have named a folder that holds more."""
+    """Remove only our own files, as the user may have named a folder that holds more."""
     cache, store = _open(settings)
     if not store.trim(0):
         raise SmartinstallError("another smartinstall is using the cache; try again when it has finished")
@@ -42,7 +42,7 @@ def clear_cache(settings: Settings) -> None:
 
 
 def trim_cache(settings: Settings) -> None:
-    """For the end of a command. It has work once a day, after a wheel was added, and when the limit is new or 0."""
+    """Hold the cache to its limit: once a day, after a wheel was added, and whenever the limit is new or 0."""
     if settings.offline:
         return  # nothing could be fetched again
     (cache, store), limit = _open(settings), settings.cache_limit * 10**9
@@ -56,7 +56,7 @@ def trim_cache(settings: Settings) -> None:
 
 
 def _trim_small_files(cache: Cache, limit: int) -> int:
-    """They come before the wheels, as they save far more time for their size. Returns the bytes that stay."""
+    """Trim pages and metadata, which get room before wheels as they save more time. Returns the bytes that stay."""
     found = []
     for path in cache.files():
         with suppress(OSError):
@@ -79,7 +79,7 @@ def _open(settings: Settings) -> tuple[Cache, WheelStore]:
 
 
 def _modified(path: Path | None) -> float:
-    """0 for a file that is not there."""
+    """When a file was last modified, or 0 if it is missing."""
     try:
         return path.stat().st_mtime if path else 0
     except OSError:

@@ -18,8 +18,8 @@ from .._system.settings import Settings
 class Detection(NamedTuple):
     target: Target
     tag: str
-    newest_variant: Variant  # that of the newest torch which runs here
-    untagged_gpus: Sequence[Gpu]  # those that have a build of torch, though the tag is cpu
+    newest_variant: Variant  # the variant of the newest torch that runs here
+    untagged_gpus: Sequence[Gpu]  # the GPUs that have a build of torch, though the tag is cpu
     warnings: tuple[str, ...]
 
 
@@ -50,7 +50,7 @@ def detect_target(settings: Settings) -> Detection:
 
 
 def _interpreter(settings: Settings) -> Interpreter | None:
-    """That of the environment which an install would change. None stands for the running one."""
+    """The interpreter of the environment that an install would change. None stands for the running Python."""
     python = settings.python
     if not python and not is_run_as_module():
         with suppress(UsageError):
@@ -64,7 +64,7 @@ def _interpreter(settings: Settings) -> Interpreter | None:
 
 
 def environment_variables(detection: Detection) -> dict[str, str]:
-    """Those by which smartinstall and other tools take the same machine. All are set, so that none is left over."""
+    """The variables that give smartinstall and other tools this machine. All are set, so that no old value stays."""
     target, machine = detection.target, detection.target.machine
     variant = Variant.parse(detection.tag) or CPU
     gpus = next((group for group in gpu_groups(machine) if group[0].vendor == variant.vendor), detection.untagged_gpus)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from .settings import Settings
 
-# The settings that say which environment and machine are meant, and where their builds are. Most commands take all.
+# The settings that say which environment and machine are meant, and where their builds are. Most advice repeats them.
 PLANNING = (
     "machine", "driver", "python", "installer", "mirror", "catalog", "on_cpu", "snapshots", "offline", "require_gpu",
 )  # fmt: skip
@@ -18,7 +18,7 @@ def smartinstall_command(
 ) -> str:
     """`smartinstall`, `words`, and the options of this run that are named in `repeating`.
 
-    `changes` sets further options, or with None leaves one out. Those from the configuration hold anyway.
+    `changes` sets further options, or with None leaves one out. Settings from the configuration need no repeating.
     """
     values = {name: value for name, value in settings.given.items() if name in repeating} | changes
     options = (word for name, value in values.items() for word in _option(name, value))
@@ -30,8 +30,9 @@ def _option(name: str, value: object) -> Iterator[str]:
     if value is True:
         yield spelling
     elif value:
-        for each in value if isinstance(value, list | tuple) else [value]:
-            yield from (spelling, str(each))
+        items = value if isinstance(value, list | tuple) else [value]
+        for item in items:
+            yield from (spelling, str(item))
 
 
 def for_pasting(words: Iterable[str]) -> str:

@@ -71,7 +71,9 @@ class Cache:
 
     def files(self) -> Iterator[Path]:
         """The files that are named and placed as our entries are. The user may keep other things in the same folder."""
-        for path in self.folder.glob("*/*") if self.folder else ():
+        if self.folder is None:
+            return
+        for path in self.folder.glob("*/*"):
             names = _COMMAND_FILE if path.parent.name == COMMANDS else _VALUE_FILE
             if names.fullmatch(final_name(path)):
                 yield path

@@ -16,7 +16,7 @@ OTHER_DISK = "Make room, or name another disk with TMPDIR or SMARTINSTALL_CACHE_
 
 @contextmanager
 def exclusively(folder: Path, on_wait: Callable[[], object] = lambda: None, *, part: str = "") -> Iterator[None]:
-    """Keep other runs of ours out of `folder`, or out of one `part` of it. `on_wait` is called if another has it."""
+    """Lock `folder`, or one `part` of it, against our other runs. `on_wait` is called if another run has the lock."""
     from filelock import FileLock, Timeout
 
     lock = FileLock(folder / f"{LOCK}{part}")
@@ -57,7 +57,7 @@ class NoSpace(SmartinstallError):
 
 
 def require_space(needs: Iterable[tuple[Path, int]]) -> None:
-    """`needs` are folders, which need not exist yet, each with the bytes that go into it. Those on one disk add up."""
+    """Raise NoSpace unless each disk can hold its `needs`: folders, which need not exist yet, with their bytes."""
     by_disk: dict[int, list[tuple[Path, int]]] = {}
     for folder, size in needs:
         nearest = _nearest_existing(folder)
@@ -86,13 +86,14 @@ def free_space(folder: Path) -> int:
 
 
 def _nearest_existing(folder: Path) -> Path:
-    return next(each for each in (folder.absolute(), *folder.absolute().parents) if each.exists())
+    return next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
 
 
 def size_of(path: Path) -> int:
-    """Of a file, or of all that a folder holds. Another run may be removing some of it."""
+    """The bytes in a file, or in all the files of a folder, some of which another run may be removing."""
     total = 0
-    for each in path.rglob("*") if path.is_dir() else [path]:
+    files = path.rglob("*") if path.is_dir() else [path]
+    for file in files:
         with suppress(OSError):
-            total += each.stat().st_size if each.is_file() else 0
+            total += file.stat().st_size if file.is_file() else 0
     return total

@@ -87,7 +87,7 @@ def parse_toml(data: bytes, name: object) -> dict[str, Any]:
 
 
 def relative_path(path: Path, folder: Path) -> str:
-    """As a file in `folder` would name it."""
+    """`path` as a file in `folder` would name it."""
     with suppress(ValueError):  # Windows has no path from one drive to another
         return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
     return path.resolve().as_posix()
@@ -114,7 +114,7 @@ def write_all(files: Mapping[Path, bytes | None]) -> None:
         raise
     for path in (path for path in before if files[path] is None):
         with suppress(OSError):
-            os.removedirs(path.parent)  # those that are left empty
+            os.removedirs(path.parent)  # this removes only folders that are left empty
 
 
 def _put(path: Path, data: bytes | None) -> None:
@@ -158,7 +158,7 @@ def final_name(path: Path) -> str:
 
 
 def _copy_access(original: Path, descriptor: int) -> None:
-    """On Windows a new file inherits its access from the folder."""
+    """Give a new file the owner and permissions of `original`. On Windows it inherits them from its folder."""
     if sys.platform != "win32" and original.exists():
         status = original.stat()
         for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
@@ -168,7 +168,7 @@ def _copy_access(original: Path, descriptor: int) -> None:
 
 
 def _replace(source: Path, destination: Path) -> None:
-    """Windows refuses while another process reads either file, as a second run or a virus scanner briefly does."""
+    """Rename a file, and keep trying while Windows refuses because another run or a virus scanner is reading it."""
     deadline = time.monotonic() + _BUSY_SECONDS
     while True:
         try:

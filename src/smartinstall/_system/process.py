@@ -87,7 +87,7 @@ _capture: ContextVar[_Capture | None] = ContextVar("capture", default=None)
 
 @contextmanager
 def capturing_output(on_line: Callable[[str | None], None]) -> Iterator[list[int]]:
-    """In this thread, `run` passes each line to `on_line`, and None while there is none. Gives the exit codes."""
+    """Make `run` in this thread pass each line to `on_line`, and None during a silence. Yields the exit codes."""
     capturing = _Capture(on_line, [])
     token = _capture.set(capturing)
     try:
@@ -169,7 +169,7 @@ def _interrupt(child: "subprocess.Popen[bytes]", *, after_ctrl_c: bool = True) -
         if sys.platform != "win32":
             with suppress(subprocess.TimeoutExpired):
                 child.wait(1 if after_ctrl_c else 0)
-            # They come first, as the outer pip would kill the inner one before that has cleared up.
+            # The descendants come first, as the outer pip would kill the inner one before that has cleared up.
             for descendant in descendants:
                 with suppress(psutil.Error):
                     descendant.send_signal(signal.SIGINT)
@@ -177,7 +177,7 @@ def _interrupt(child: "subprocess.Popen[bytes]", *, after_ctrl_c: bool = True) -
                 child.wait(2 if descendants else 0)
             child.send_signal(signal.SIGINT)
             child.wait(_GRACE_SECONDS)
-        elif after_ctrl_c:  # Windows has no such signal for a single process, so otherwise it would just go on
+        elif after_ctrl_c:  # Windows cannot send Ctrl-C to one process, so only a real one is worth a wait
             child.wait(_GRACE_SECONDS)
     child.kill()
     for descendant in descendants:
