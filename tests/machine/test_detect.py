@@ -11,7 +11,7 @@ import pytest
 from support.host import IS_WINDOWS, not_on_windows, write_program
 
 import smartinstall
-from smartinstall._machine import amd, nvidia, pci, probes, system
+from smartinstall._machine import nvidia, other_vendors, pci, probes, system
 from smartinstall._machine.detect import detect, host, surroundings
 from smartinstall._machine.model import Interpreter
 from smartinstall._machine.nvidia import DriverFault
@@ -348,7 +348,7 @@ def test_amd_through_kfd(computer, node, arch):
 def test_amd_without_access(computer, monkeypatch):
     computer.write("dev/kfd")
     computer.kfd_node(1, gfx_target_version=110000)
-    monkeypatch.setattr(amd.os, "access", lambda path, mode: False)
+    monkeypatch.setattr(other_vendors.os, "access", lambda path, mode: False)
     ((arch, problem),) = computer.gpus()
     assert arch == "gfx1100" and "render" in problem
 

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 from elftools.elf.structs import ELFStructs
 
 from .._model.binaries import CompiledFile
-from .fat_binaries import Data, Scanner, targets_in_section, targets_of
-from .library_names import mentions_in, plain_names
+from .cuda_code import Data, Scanner, mentions_in, plain_names, targets_in_section, targets_of
 
 _MOST_SECTIONS = 1000
 _MOST_DYNAMIC_ENTRIES = 1000

@@ -5,8 +5,7 @@ from dataclasses import replace
 import pefile
 
 from .._model.binaries import CompiledFile
-from .fat_binaries import Data, targets_in_section
-from .library_names import mentions_in, plain_names
+from .cuda_code import Data, mentions_in, plain_names, targets_in_section
 
 _IMPORTS = ("DIRECTORY_ENTRY_IMPORT", "DIRECTORY_ENTRY_DELAY_IMPORT")
 _MOST_IMPORTS = 1000

@@ -6,7 +6,7 @@ from typing import IO, Any
 
 from .._model.binaries import Binaries
 from .binaries import by_name, list_binaries, read_library
-from .fat_binaries import Scanner
+from .cuda_code import Scanner
 
 _MOST_UNPACKED = 256 * 2**20  # bytes of one library, which is held in memory
 _STEP = 2**20

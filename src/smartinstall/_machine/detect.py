@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._model.variant import Variant
-from . import amd, google, intel, nvidia, pci, system
+from . import nvidia, pci, system
 from .model import HostHints, Interpreter, Machine
+from .other_vendors import with_amd_gpus, with_intel_gpus, with_tpus
 from .probes import ROOT, find, read
 
 _SCHEDULERS = ("sbatch", "qsub", "bsub", "condor_submit", "oarsub", "pjsub")
@@ -39,7 +40,7 @@ def detect(interpreter: Interpreter | None = None, *, root: Path = ROOT) -> Mach
         machine = system.with_linux_details(machine, root)
         bus = pci.read_linux_bus(root, in_container=_in_container(root))
     machine = replace(machine, cuda_toolkit=nvidia.toolkit_release(root))
-    for with_gpus in (nvidia.with_gpus, amd.with_gpus, intel.with_gpus, google.with_gpus):
+    for with_gpus in (nvidia.with_gpus, with_amd_gpus, with_intel_gpus, with_tpus):
         with suppress(OSError, ValueError):  # one vendor's odd files must not hide another's GPU
             machine = with_gpus(machine, bus)
     return machine

@@ -1,8 +1,10 @@
-"""CUDA's fat binaries: one for each compiled source file, with an entry for each GPU target.
+"""What CUDA leaves in a library of any system: fat binaries, and the names of NVIDIA's libraries.
 
-NVIDIA does not document the layout. It is checked against cuobjdump in the tests, and no payload is unpacked.
+A library has one fat binary for each compiled source file, with an entry for each GPU target. NVIDIA does not document
+the layout. It is checked against cuobjdump in the tests, and no payload is unpacked.
 """
 
+import re
 import struct
 from collections.abc import Iterable
 from mmap import mmap
@@ -22,6 +24,19 @@ _MOST_STEPS = 200_000  # fat binaries and entries in one library; spconv has abo
 # With nvcc 12 and 13, a source file with no kernel gives up to 68 bytes of PTX and 2,256 of machine code.
 _LEAST_PTX, _LEAST_MACHINE_CODE = 80, 2500
 _SMALL = 2**14
+
+_NVIDIA = (
+    r"(?:cuda|nvcuda|cudart|cublas|cublasLt|cudnn(?:_[a-z_]{1,40})?|cufftw?|cufile|cupti|curand|cusolver(?:Mg)?"
+    r"|cusparse(?:Lt)?|cudss|cutensor|nccl|npp[a-z]{1,4}|nvblas|nvJitLink|nvfatbin|nvjpeg|nvrtc(?:-builtins)?|nvvm"
+    r"|nvshmem_host|nvToolsExt|nvinfer(?:_[a-z_]{1,20})?|nvonnxparser)"
+)
+_MENTION = re.compile(
+    rf"(?<![\w-])(?:lib{_NVIDIA}\.so(?:\.[0-9]{{1,4}}){{1,3}}|{_NVIDIA}(?:64)?(?:_[0-9]{{1,4}}){{1,2}}\.dll)\0".encode(),
+    re.I,
+)
+_PLAIN_NAME = re.compile(rb"[!-~]{1,255}")
+_LONGEST_MENTION = 80
+_MOST_ENDINGS = 20_000
 
 
 class FatBinary(NamedTuple):
@@ -116,3 +131,23 @@ def targets_in_section(data: Data, start: int, end: int) -> tuple[str, ...]:
     scanner = Scanner(start)
     scanner.scan(data, min(end, len(data)), final_size=end)
     return targets_of(scanner.found) if scanner.has_read_all else ()
+
+
+def plain_names(names: Iterable[bytes]) -> tuple[str, ...]:
+    """The names without repeats. One that is not printable ASCII is left out, as they end up in messages."""
+    return tuple(dict.fromkeys(name.decode() for name in names if _PLAIN_NAME.fullmatch(name)))
+
+
+def mentions_in(data: Data, start: int, end: int) -> list[bytes]:
+    """The names of NVIDIA's versioned libraries that end a C string between `start` and `end`."""
+    names = []
+    for ending in (b".so.", b".dll"):  # finding the endings first is a hundred times quicker than the pattern alone
+        position = start
+        for _ in range(_MOST_ENDINGS):
+            position = data.find(ending, position, end)
+            if position < 0:
+                break
+            around = data[max(start, position - _LONGEST_MENTION) : min(end, position + 20)]
+            names += [found[0][:-1] for found in _MENTION.finditer(around)]
+            position += len(ending)
+    return names
