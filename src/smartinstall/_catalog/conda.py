@@ -65,8 +65,13 @@ class CondaCatalog:
     def family_of(self, name: str) -> CondaFamily | None:
         return next((family for family in self.families if family.source.package(name)), None)
 
+    def conda_name(self, name: str) -> str:
+        """conda's name for a package that pip may call otherwise, as pytorch is for torch."""
+        family = self.family_of(name)
+        return (family.source.package(name) if family else self.companion_name(name)) or name
+
     def knows(self, name: str) -> bool:
-        """Whether it has conda's name for this package."""
+        """Whether the catalog has conda's name for this package."""
         return bool(self.family_of(name) or self.companion_name(name))
 
     def families_needed_by(self, name: str) -> list[CondaFamily]:

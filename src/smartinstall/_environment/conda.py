@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from .._model.variant import Variant
 
+PINNED = "conda-meta/pinned"  # the specs that bind every solve for the environment, one a line
+OUR_PINNED = "smartinstall-pin/conda.txt"  # the lines that --pin added to that file
 _PROGRAM_FOLDERS = ("", "Library/bin", "Scripts") if os.name == "nt" else ("bin",)
 
 
@@ -30,6 +32,17 @@ def installed_records(prefix: Path | None) -> dict[str, PackageRecord]:
     files = (prefix / "conda-meta").glob("*-*-*.json") if prefix else ()
     records = (PackageRecord(*file.stem.rsplit("-", 2)) for file in files)
     return {record.name: record for record in records}
+
+
+def pinned_lines(prefix: Path) -> tuple[list[str], list[str]]:
+    """The specs in the environment's file of pins: first those that --pin added, and then the user's own."""
+
+    def specs_in(path: Path) -> list[str]:
+        lines = path.read_text(encoding="utf-8", errors="replace").splitlines() if path.is_file() else []
+        return [line for line in map(str.strip, lines) if line and not line.startswith("#")]
+
+    specs, added = specs_in(prefix / PINNED), specs_in(prefix / OUR_PINNED)
+    return [spec for spec in specs if spec in added], [spec for spec in specs if spec not in added]
 
 
 class ModuleOwner(NamedTuple):

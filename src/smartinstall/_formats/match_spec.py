@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import unquote
 
@@ -23,6 +24,7 @@ _BRACKETED_KEY = re.compile(r"""\b(\w+)\s*=\s*("[^"]*"|'[^']*'|\[[^\]]*\]|[^,\s]
 _KEYS_OF_ONE_BUILD = ("build_number", "fn", "md5", "sha256", "url")
 _LOCAL_VERSION = re.compile(r"\+([\w.]+)")
 _EXCLUDED_BUILD = re.compile(r"!=[\w.!]+\+[\w.]+")
+_ONE_VERSION = re.compile(r"(?:==)?(\w[\w.!]*?)(?:\.?\*)?")
 _LENGTH_LIMIT = 2000
 _VERSION_AND_BUILD = re.compile(r"(?P<version>.+?)(?:(?<![=<>!~,|])[ =](?P<build>[^ =<>,|]+))?")
 _SPACE_BESIDE_OPERATOR = re.compile(r"(?<=[=<>!~,|]) +| +(?=[,|])")
@@ -92,6 +94,24 @@ class MatchSpec:
     def allows(self, versions: str) -> bool:
         """Whether some release is both within this spec and within `versions`, which is in pip's spelling."""
         return any(not (own & versions).is_unsatisfiable() for own in self._alternatives())
+
+    def is_met_by(self, version: str, build: str) -> bool:
+        """Whether a package is sure to match. False also where only conda could tell."""
+        if self.other_keys or not fnmatchcase(build, self.build or "*"):
+            return False
+        if not self.version or version == self.one_version:
+            return True
+        if self.one_version and self.version.endswith("*"):
+            return version.startswith(f"{self.one_version}.")
+        # Beyond plain numbers, conda orders versions in its own way.
+        is_plain = re.fullmatch(r"[0-9]+(\.[0-9]+)*", version) and not re.search(r"[a-z()^]", self.version)
+        return bool(is_plain) and self.allows(f"=={version}")
+
+    @property
+    def one_version(self) -> str:
+        """The version that the spec names, exactly or as a prefix: `1.9` for `1.9.*`. Empty for a range."""
+        found = _ONE_VERSION.fullmatch(self.version)
+        return found[1] if found else ""
 
     def _alternatives(self) -> list[SpecifierSet]:
         """What only conda can read counts as any version."""

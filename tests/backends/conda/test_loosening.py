@@ -1,6 +1,6 @@
 import pytest
 
-from smartinstall._backends.conda.loosening import ceilings, forms_of, pinned_to
+from smartinstall._backends.conda.search import ceilings, forms_of, pinned_to
 from smartinstall._catalog.catalog import load_catalog
 from smartinstall._catalog.conda import CondaCatalog
 from smartinstall._environment.conda import PackageRecord

@@ -1,5 +1,7 @@
 """One request against one conda environment: find it, resolve, install, and pass the `pip:` lists on."""
 
+from __future__ import annotations
+
 import json
 import os
 import re
@@ -7,14 +9,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..._catalog.conda import CondaCatalog
 from ..._catalog.known_builds import machine_tag
 from ..._catalog.wheel_tags import marker_environment
-from ..._environment.conda import PackageRecord, activation_variables, installed_records
+from ..._environment.conda import PINNED, PackageRecord, activation_variables, installed_records, pinned_lines
 from ..._environment.distributions import find_distributions
 from ..._environment.interpreter import inspect, locate
-from ..._formats.match_spec import MatchSpec, python_among
+from ..._formats.match_spec import MatchSpec, parse_match_spec, python_among
 from ..._formats.options import Effect
 from ..._formats.request import Request
 from ..._formats.rewrite_header import RewriteHeader
@@ -31,33 +34,32 @@ from ..._resolve.resolution import CondaDetails, DeviceAssignment, Pin, Resoluti
 from ..._system.advice import smartinstall_command
 from ..._system.cache import Cache
 from ..._system.files import write_atomically
-from ..._system.process import run
 from ..._system.settings import Settings
-from ..base import Context, Info, Installation, Resolved
+from ..as_of import with_day
+from ..base import Backend, Context, Info, Installation, Resolved
 from ..opening import open_for_new_environment, open_wheel_backend
 from ..remembering import recall, remember, settle_target
-from ..wheels import WheelBackend
 from . import interrupted
 from .families import CondaInput, Records, RequestedFamily, families_on_cpu, release_of, variant_of
-from .logins import logins_hidden
-from .pip_requirements import resolver_with
-from .program import Program, UnsolvableError, subdir, without_tokens
-from .relaxing import AS_OF_WARNING, Relaxer, Way, as_shown, recorded_changes
+from .pip_requirements import with_requirements
+from .program import Program, subdir, without_tokens
+from .relaxing import AS_OF_WARNING, PendingRefusal, Relaxer, Way, as_shown, recorded_changes
 from .request import CondaRequest, DividedDependencies, divide, read_request, with_python
-from .resolver import CondaResolver
-from .solver import Destination, Solution, Solver
-from .spec_sets import SpecSet
-from .trials import Conflict, try_request
+from .resolver import CondaConflict, CondaResolver
+from .solver import CondaSolution, CondaSolver, Destination
 
-_NAME_LIMIT = 255  # bytes, as for any folder
+if TYPE_CHECKING:
+    from ..wheels import WheelBackend
+
+_NAME_LIMIT = 255  # bytes in an environment's name, which is a folder's name too
 
 
 @dataclass(frozen=True, kw_only=True)
 class _SolvedResolution(Resolution):
-    solution: Solution
+    solution: CondaSolution
 
 
-def _solution_of(resolution: Resolution) -> Solution:
+def _solution_of(resolution: Resolution) -> CondaSolution:
     assert isinstance(resolution, _SolvedResolution)
     return resolution.solution
 
@@ -67,11 +69,12 @@ class CondaBackend:
     """`open_conda_backend` makes one, and `base.Backend` describes its methods."""
 
     context: Context
-    solver: Solver
+    request: CondaRequest
+    solver: CondaSolver
     inputs: CondaInput  # without the requirements in pip's format, whose markers may need a solve
     pip_request: Request | None  # the `pip:` lists of an environment file
     dry_run: bool
-    earlier: RewriteHeader | None = None  # of an environment file that was rewritten for this hardware
+    earlier: RewriteHeader | None = None  # the header of an environment file that was rewritten for this hardware
 
     @property
     def name(self) -> str:
@@ -84,22 +87,22 @@ class CondaBackend:
     # Planning
 
     def resolve(self) -> Resolution:
-        resolver = resolver_with(self.solver.request.requirements, self.solver, self.inputs)
-        way = Way({})
-        notes: Sequence[str] = ()
-        try:
-            solution = resolver.resolve()
-        except (NoBuildError, UnsolvableError) as refusal:
-            solution, way, notes = self._relax(resolver, refusal)
+        resolver = CondaResolver(solver=self.solver, installed=self.inputs.installed, upgrade=self.request.upgrade)
+        resolver, inputs = with_requirements(resolver, self.inputs, self.request.requirements)
+        outcome = resolver.resolve(inputs)
+        if isinstance(outcome, CondaConflict):
+            solution, way, notes = self._relax(resolver, inputs, resolver.error_for(outcome))
+        else:
+            solution, way, notes = outcome, Way({}), []
         if self.context.settings.as_of:
             notes = [*notes, AS_OF_WARNING]
         self._refuse_to_overwrite_pip(solution)
         target, spec_set, records = self.inputs.target, solution.spec_set, solution.records
         python = _python_of(records.get("python"))
-        # A build that was kept for a GPU out of sight is verified as one for a named variant is: where it runs.
+        # A CUDA build that was kept with no GPU in sight must be verified as if --machine had named its variant.
         kept_variant = next((family.policy.variant for family in spec_set.families if family.policy.variant), None)
         return _SolvedResolution(
-            request=Request.from_arguments([word for word in self.solver.request.options if word == "--no-deps"]),
+            request=Request.from_arguments(["--no-deps"] if self.request.no_deps else []),
             target=replace(
                 target,
                 machine=replace(target.machine, python=python or target.machine.python),
@@ -108,7 +111,7 @@ class CondaBackend:
             tag=machine_tag(target, self.context.catalog),
             pins=tuple(pin for family in spec_set.families for pin in self._pins(family, records)),
             devices=tuple(self._device(family, records) for family in spec_set.families),
-            satisfied=not solution.has_changes,
+            satisfied=not solution.changing,
             warnings=(*target.assumptions, *spec_set.warnings, *notes),
             changes=as_shown(way.changes),
             on_cpu=way.on_cpu,
@@ -123,35 +126,29 @@ class CondaBackend:
             solution=solution,
         )
 
-    def _relax(self, resolver: CondaResolver, refusal: SmartinstallError) -> tuple[Solution, Way, Sequence[str]]:
-        """With --relax: the solution, the changes that it takes, and warnings. Otherwise raises the refusal."""
-
-        def solve(spec_set: SpecSet, specs: Sequence[MatchSpec], target: Target) -> Records:
-            solver = replace(self.solver, target=target, program=replace(self.solver.program, lists_every_fault=True))
-            return solver.dry_run(spec_set, specs, from_scratch=True).records
-
-        def confirm(inputs: CondaInput) -> Solution | None:
-            with suppress(UnsolvableError):
-                return replace(resolver, inputs=inputs).resolve()
-            return None
-
-        inputs, conflict = resolver.inputs, None
-        earlier = recorded_changes(self.earlier, inputs) if self.earlier and not self.solver.request.upgrade else {}
-        if earlier or not self.solver.offline:  # offline, what the cache lacks would look like a conflict
+    def _relax(
+        self, resolver: CondaResolver, inputs: CondaInput, cause: SmartinstallError
+    ) -> tuple[CondaSolution, Way, list[str]]:
+        """Under --relax, return the solution with its changes and warnings. Otherwise raise the refusal."""
+        earlier = recorded_changes(self.earlier, inputs) if self.earlier and not self.request.upgrade else {}
+        # Offline, whatever the cache lacks would look like a conflict. A package file has no looser form.
+        can_search = (earlier or not self.solver.offline) and not any(spec.url for spec in inputs.specs)
+        conflict = None
+        if can_search:
             with suppress(NoBuildError):
-                conflict = None if any(spec.url for spec in inputs.specs) else try_request(inputs, solve)
-        if not isinstance(conflict, Conflict):  # the hardware is in the way, or what is installed
-            raise refusal
-        relaxer = Relaxer(context=self.context, inputs=inputs, solve=solve, confirm=confirm)
-        outcome = relaxer.look_for_ways_out(conflict, earlier)
-        if outcome.result and self.context.settings.relax:
-            return outcome.result, outcome.ways[0], outcome.warnings
-        if outcome.ways and self.pip_request:
-            outcome = replace(outcome, notes=[*outcome.notes, "The `pip:` lists have not been checked yet"])
-        worded = outcome.refusal(self.context, refusal, conflict)
-        if isinstance(refusal, UnsolvableError) and not outcome.ways:  # it has nothing to do with this machine
-            raise SmartinstallError(worded.message, worded.hints)
-        raise worded
+                conflict = resolver.as_trial().resolve(inputs)
+        if not isinstance(conflict, CondaConflict):  # the hardware or an installed package is in the way
+            raise cause
+        found = Relaxer(self.context, resolver, inputs).look_for_ways_out(conflict, earlier)
+        if found.solution and self.context.settings.relax:
+            return found.solution, found.ways[0], found.warnings
+        pending = PendingRefusal(self.context, cause, conflict, found)
+        if found.ways and self.pip_request:
+            pending = pending.with_note("The `pip:` lists have not been checked yet")
+        refusal = pending.with_changes()
+        if not isinstance(cause, NoBuildError) and not found.ways:  # the conflict has nothing to do with this machine
+            raise SmartinstallError(refusal.message, refusal.hints)
+        raise refusal
 
     def _pins(self, family: RequestedFamily, records: Mapping[str, PackageRecord]) -> Iterator[Pin]:
         for record in (records[name] for name in family.source.packages if name in records):
@@ -175,7 +172,7 @@ class CondaBackend:
         builds = tuple(replace(build, name=build.package) for build in family.builds_in(records))
         return DeviceAssignment(builds, gpus, for_unseen_gpu=bool(policy.variant and not gpus), complete=True)
 
-    def _refuse_to_overwrite_pip(self, solution: Solution) -> None:
+    def _refuse_to_overwrite_pip(self, solution: CondaSolution) -> None:
         _, prefix, exists = self.solver.destination
         if not prefix or not exists:
             return
@@ -206,32 +203,29 @@ class CondaBackend:
     # Installing
 
     def finish_dry_run(self, resolution: Resolution) -> None:
-        """The solver has had its say."""
+        """`resolve` has run the program's own dry run, so nothing is left to check."""
 
     def install(self, resolution: Resolution) -> Installation:
         solution = _solution_of(resolution)
         _, prefix, exists = self.solver.destination
-        if solution.has_changes:
+        if solution.changing:
             if prefix and exists:
                 replaced = solution.changing.intersection(self.inputs.installed)
                 leaving = [record for name, record in self.solver.installed.items() if name in replaced]
                 interrupted.begin(
                     prefix, leaving, [record for name, record in solution.records.items() if name in replaced]
                 )
-            with logins_hidden(solution.arguments) as (arguments, netrc):
-                code = run([self.solver.program.path, *arguments], env={**solution.variables, **netrc})
-            if code:
-                raise SmartinstallError(f"{self.name} failed with exit code {code}")
+            self.solver.program.install(solution.arguments, solution.variables)
         if prefix:
             interrupted.finish(prefix)
-        if faults := solution.faults_in(installed_records(solution.prefix)):
+        if faults := solution.spec_set.faults_in(installed_records(solution.prefix)):
             raise ProofError(f"{self.name} did not install what its dry run showed", faults)
-        if solution.prefix and self.solver.request.variables:
-            _save_variables(solution.prefix, self.solver.request.variables)
+        if solution.prefix and self.request.variables:
+            _save_variables(solution.prefix, self.request.variables)
         return Installation(
             resolution,
             open_environment=lambda: self._open_wheels(solution.prefix, resolution.request, dry_run=False),
-            notice="" if solution.has_changes else f"Nothing for {self.name} to install: the right builds are there",
+            notice="" if solution.changing else f"Nothing for {self.name} to install: the right builds are there",
         )
 
     def remember(self, resolution: Resolution) -> None:
@@ -253,7 +247,7 @@ class CondaBackend:
             wheels = open_for_new_environment(self._context_for_wheels(None), self.pip_request, resolution.target)
         return Resolved(wheels, wheels.resolve())
 
-    def open_next(self, resolution: Resolution) -> WheelBackend | None:
+    def open_next(self, resolution: Resolution) -> Backend | None:
         if not self.pip_request:
             return None
         return self._open_wheels(_solution_of(resolution).prefix, self.pip_request, dry_run=False)
@@ -268,7 +262,7 @@ class CondaBackend:
 
 
 def _python_of(record: PackageRecord | None) -> str:
-    """Such as 3.13, or 3.13t for a free-threaded one. Empty for an environment with no Python."""
+    """The Python's version, such as 3.13, or 3.13t if it is free-threaded. Empty if there is no Python."""
     if record is None:
         return ""
     release = dotted(numbers(record.version)[:2])
@@ -294,10 +288,11 @@ def _refuse_missing_paths(request: Request, machine: Machine) -> None:
 
 def open_conda_backend(context: Context, arguments: Sequence[str]) -> CondaBackend:
     """Look at the request, the environment and the machine. The solver is not asked until `resolve`."""
-    settings, catalog = context.settings, CondaCatalog(context.catalog)
+    catalog = CondaCatalog(context.catalog)
     request = read_request(arguments, catalog)
-    program = Program.find(settings.installer, request.options)
-    name, prefix = _find_environment(request, settings, program)
+    context = with_day(context, [request.file.path] if request.file else [])
+    program = Program.find(context.settings.installer, request.configuration)
+    name, prefix = _find_environment(request, context.settings, program)
     context = recall(context, prefix)
     settings, target = context.settings, _find_target(context)
     header = request.file.header if request.file else None
@@ -306,11 +301,12 @@ def open_conda_backend(context: Context, arguments: Sequence[str]) -> CondaBacke
         context = _with_recorded_settings(context, header, in_full=bool(is_for_target) and not request.upgrade)
         settings = context.settings
     exists = prefix is not None and subdir(target.machine) == subdir(host()) and _is_environment(prefix)
-    if prefix and exists and name and not request.name:
-        _refuse_unless_active(context, arguments, name, prefix)
-    lost = _recover(context, prefix) if prefix and exists else {}
-    present = installed_records(prefix if exists else None)
-    installed = {**lost, **present}  # so that the choice is the one that was being installed
+    existing = prefix if exists else None
+    if existing and name and not request.name:
+        _refuse_unless_active(context, arguments, name, existing)
+    lost = _recover(context, existing) if existing else {}
+    present = installed_records(existing)
+    installed = {**lost, **present}  # a rerun then makes the same choice as the install that was stopped
 
     specs, pip_request = request.specs, None
     if request.file:
@@ -334,19 +330,20 @@ def open_conda_backend(context: Context, arguments: Sequence[str]) -> CondaBacke
         require_gpu=settings.require_gpu,
         installed=installed,
     )
-    uses_configured_channels = not request.channels and "--override-channels" not in request.options
-    solver = Solver(
+    solver = CondaSolver(
         program=program,
-        request=request,
-        installed=present,
-        target=target,
-        catalog=catalog,
-        destination=Destination(name, prefix, exists),
-        configured_channels=program.configured_channels(prefix if exists else None) if uses_configured_channels else (),
+        options=request.options,
         offline=settings.offline,
+        destination=Destination(name, prefix, exists),
+        installed=present,
+        explicit_list=request.explicit_list,
+        configured_channels=program.configured_channels(existing) if request.uses_configured_channels else (),
+        expects_framework=request.expects_framework(catalog),
+        suspended_pins=_pins_to_suspend(program, existing) if existing else None,
     )
     return CondaBackend(
         context=context,
+        request=request,
         solver=solver,
         inputs=inputs,
         pip_request=pip_request,
@@ -355,8 +352,17 @@ def open_conda_backend(context: Context, arguments: Sequence[str]) -> CondaBacke
     )
 
 
+def _pins_to_suspend(program: Program, prefix: Path) -> tuple[MatchSpec, ...] | None:
+    """All of the user's own pins, if --pin has added lines that the solver must be told to ignore. Otherwise None."""
+    ours, in_file = pinned_lines(prefix)
+    if not ours:
+        return None
+    pins = [parse_match_spec(line, str(prefix / PINNED)) for line in in_file]
+    return *pins, *(parse_match_spec(pin, "pinned_packages") for pin in program.configured_pins(prefix))
+
+
 def _with_recorded_settings(context: Context, header: RewriteHeader, *, in_full: bool) -> Context:
-    """An install is planned from the lines that a rewrite set aside, so it needs what that rewrite was allowed."""
+    """An install is planned from the lines that a rewrite set aside, so it needs that rewrite's settings too."""
     settings = context.settings
     context = context.with_settings(relax=settings.relax or bool(header.record.get("relax")))
     if not in_full:
@@ -365,7 +371,7 @@ def _with_recorded_settings(context: Context, header: RewriteHeader, *, in_full:
 
 
 def _recover(context: Context, prefix: Path) -> Records:
-    """Returns the packages that a stopped install removed. The solver cannot be asked until its remains are gone."""
+    """Clear away the remains of a stopped install, which would mislead the solver. Returns what it had removed."""
     if context.settings.dry_run:
         if interrupted.is_unfinished(prefix):
             context.on_event(Info("An install here was stopped halfway. The next one also puts back what it removed"))
@@ -377,7 +383,7 @@ def _recover(context: Context, prefix: Path) -> Records:
 
 
 def _find_environment(request: CondaRequest, settings: Settings, program: Program) -> tuple[str, Path | None]:
-    """Its name, if it goes by one, and its folder, if that is known."""
+    """The name of the environment, if it goes by one, and its folder, if that is known."""
     if request.prefix:
         try:
             return "", Path(request.prefix).expanduser().absolute()
@@ -413,7 +419,7 @@ def _refuse_unless_active(context: Context, arguments: Sequence[str], name: str,
 
 
 def _is_environment(prefix: Path) -> bool:
-    """False for a place where one can be created."""
+    """False for a place where an environment can be created. Raises UsageError for a place that is neither."""
     try:
         prefix.stat()
     except FileNotFoundError:
@@ -431,7 +437,7 @@ def _find_target(context: Context) -> Target:
     target = settle_target(context, None)
     if target.declared and context.settings.dry_run:
         return target
-    if target.declared:  # conda brings its own Python, so ours has no say
+    if target.declared:  # conda brings its own Python, so the Python that runs us does not limit the target
         return restrict_to_environment(target, replace(host(), python=target.machine.python))
     override = numbers(os.environ.get("CONDA_OVERRIDE_CUDA", ""))
     if override and not target.variant and all(gpu.integrated for gpu in target.machine.gpus):
@@ -442,7 +448,7 @@ def _find_target(context: Context) -> Target:
 
 
 def _pip_request(dependencies: DividedDependencies, options: Sequence[str]) -> Request:
-    """Item by item, as pip cannot read the file that they are in."""
+    """The `pip:` lists as separate items, since pip cannot read the environment file that holds them."""
     items = list(Request.from_arguments(options).items)
     for line in dependencies.pip.values():
         if line.requirement:

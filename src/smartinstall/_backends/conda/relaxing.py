@@ -1,9 +1,13 @@
-"""What follows when a request does not solve: with --relax the changes that make it, or else a refusal with them."""
+"""What follows when a request does not solve: with --relax the changes that make it solve, or else a refusal.
 
-from collections.abc import Callable, Sequence
+The ways out are tried in the same order as for wheels: other versions on the target as it is, then one framework on
+the CPU, and then all of them.
+"""
+
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from ..._catalog.conda import CondaFamily
 from ..._formats.match_spec import parse_match_spec
@@ -15,20 +19,20 @@ from ..base import Context, Started
 from ..way_out import refusal_with
 from .families import CPU_HINT, CondaInput, requested_families
 from .program import without_tokens
-from .search import Changes, Clock, DeadEndError, Found, OutOfTimeError, changed, search
+from .resolver import CondaConflict, CondaResolver
+from .search import Changes, Clock, DeadEndError, OutOfTimeError, changed, search
+from .solver import CondaSolution
 from .spec_sets import Replacement
-from .trials import Conflict, Solve, Solved, try_request
 
-_T = TypeVar("_T")
 AS_OF_WARNING = "--as-of applies only to `pip:` lists; conda has no such limit, and chooses among today's packages"
 _CUT_SHORT = "Time ran out before each of these changes was shown to be needed, so fewer may do"
 
 
 class Way(NamedTuple):
-    """One that was seen to solve."""
+    """A way out of a conflict, in terms of conda's specs."""
 
     changes: Changes
-    on_cpu: tuple[str, ...] = ()  # the frameworks that give up the GPU, by pip's names, which conda's side knows too
+    on_cpu: tuple[str, ...] = ()  # the frameworks that give up the GPU, by pip's names, as --on-cpu takes them
 
     def applied_to(self, inputs: CondaInput) -> CondaInput:
         families = {family.name for family in inputs.catalog.families if family.family.lead in self.on_cpu}
@@ -39,123 +43,149 @@ class Way(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome(Generic[_T]):
-    ways: Sequence[Way] = ()  # the best first
-    result: _T | None = None  # of the request, the best way
+class Relaxation:
+    """What the search for ways out found."""
+
+    ways: Sequence[Way] = ()  # the best first; each was seen to solve
+    solution: CondaSolution | None = None  # the request's solution, once the best way is taken
     notes: Sequence[str] = ()  # on the limits of the search
     is_complete: bool = False  # the search ran to its end
-    failure: SmartinstallError | None = None  # of the program or a channel, if that ended it
+    failure: SmartinstallError | None = None  # set if a failure of the program or of a channel ended the search
 
     @property
     def warnings(self) -> list[str]:
-        """For when --relax takes the best way."""
-        on_cpu = self.ways[0].on_cpu
-        lost_gpu = [f"--relax puts {listed(on_cpu)} on the CPU, as nothing was found that solves for the GPU"]
-        return [*(lost_gpu if on_cpu else ()), *self.notes]
-
-    def refusal(
-        self, context: Context, cause: SmartinstallError, conflict: Conflict, further: WayOut | None = None
-    ) -> NoBuildError:
-        """`further` is what the best way takes beyond conda's specs."""
-        hints = [hint for hint in cause.hints if hint != CPU_HINT or not (self.ways or self.is_complete)]
-        if self.result and not self.ways[0].on_cpu and conflict.refusal is None:
-            hints = []  # the reasons beside the changes say it better than the solver's tree does
-        ways = [way.as_shown() for way in self.ways]
-        if further and (further.changes or further.on_cpu):
-            ways = [WayOut((*ways[0].changes, *further.changes), on_cpu=(*ways[0].on_cpu, *further.on_cpu))]
-        refusal = refusal_with(context, NoBuildError(cause.message, hints), ways)
-        worded = NoBuildError(refusal.message, [*refusal.hints, *(f"{note}." for note in self.notes)])
-        worded.ways_out = refusal.ways_out
-        return worded
+        """What the user is told when --relax takes the best way."""
+        if on_cpu := self.ways[0].on_cpu:
+            lost_gpu = f"--relax puts {listed(on_cpu)} on the CPU, as nothing was found that solves for the GPU"
+            return [lost_gpu, *self.notes]
+        return list(self.notes)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Relaxer(Generic[_T]):
+@dataclass(frozen=True)
+class PendingRefusal:
+    """A refusal that is not worded yet, as a rewrite first has to learn what changes the `pip:` lists need."""
+
     context: Context
+    cause: SmartinstallError
+    conflict: CondaConflict
+    relaxation: Relaxation
+
+    def with_changes(self, under_pip: WayOut | None = None) -> NoBuildError:
+        """The refusal with its ways out. The best way also gets the changes `under_pip`."""
+        found, hints = self.relaxation, list(self.cause.hints)
+        if found.solution and not found.ways[0].on_cpu and self.conflict.refusal is None:
+            hints = []  # the reasons beside the changes explain the conflict better than the solver's tree does
+        elif found.ways or found.is_complete:  # the search has tried the CPU, so a guess about the CPU is not needed
+            hints = [hint for hint in hints if hint != CPU_HINT]
+        ways = [way.as_shown() for way in found.ways]
+        if under_pip and (under_pip.changes or under_pip.on_cpu):
+            ways = [WayOut((*ways[0].changes, *under_pip.changes), on_cpu=(*ways[0].on_cpu, *under_pip.on_cpu))]
+        refusal = refusal_with(self.context, NoBuildError(self.cause.message, hints), ways)
+        refusal.hints += tuple(f"{note}." for note in found.notes)
+        return refusal
+
+    def with_note(self, note: str) -> "PendingRefusal":
+        return replace(self, relaxation=replace(self.relaxation, notes=[*self.relaxation.notes, note]))
+
+    def beside(self, pip_refusal: NoBuildError) -> NoBuildError:
+        """The refusal, for a file whose `pip:` lists have no way out."""
+        return self.with_note(f"That mends conda's part only; under `pip:`, {pip_refusal.message}").with_changes()
+
+
+@dataclass(frozen=True)
+class Relaxer:
+    """Looks for ways out with trials, and has the command's own resolver confirm each way before it is offered."""
+
+    context: Context
+    resolver: CondaResolver
     inputs: CondaInput
-    solve: Solve
-    confirm: Callable[[CondaInput], _T | None]  # does what the command would do with these inputs; None if it fails
 
-    def look_for_ways_out(self, conflict: Conflict, earlier: Changes, *, again: bool = False) -> Outcome[_T]:
-        """`earlier` are a rewrite's changes. While they work they stay, unless a search `again` runs to its end."""
-        result = self._confirmed(Way(earlier)) if earlier else None
-        if result and not again:
-            return Outcome(ways=[Way(earlier)], result=result)
-        clock = Clock()
+    def look_for_ways_out(self, conflict: CondaConflict, earlier: Changes, *, again: bool = False) -> Relaxation:
+        """`conflict` is that of a trial, and `earlier` are the changes that a rewritten file records.
+
+        While the earlier changes solve, they stay. With `again`, a new search replaces them if it runs to its end.
+        """
+        kept = self._confirmed(Way(earlier)) if earlier else None
+        if kept and not again:
+            return kept
+        clock, trial = Clock(), self.resolver.as_trial()
+        trial = replace(trial, solver=replace(trial.solver, before_solve=clock.start_solve))
         try:
-            outcome = self._search(conflict, clock.limiting(self.solve))
+            found = self._search(trial, conflict)
         except OutOfTimeError:
-            outcome = Outcome(notes=[f"The search for changes that solve gave up after {clock.elapsed:.0f} seconds"])
+            found = Relaxation(notes=[f"The search for changes that solve gave up after {clock.elapsed:.0f} seconds"])
         except NoBuildError:  # a looser spec brought in a framework that this hardware cannot have
-            outcome = Outcome()
+            found = Relaxation()
         except SmartinstallError as error:
-            outcome = Outcome(notes=[f"The search for changes that solve stopped, as {error.message}"], failure=error)
-        if result and not (outcome.result and outcome.is_complete):
-            return Outcome(ways=[Way(earlier)], result=result)
-        return outcome
+            found = Relaxation(notes=[f"The search for changes that solve stopped, as {error.message}"], failure=error)
+        return kept if kept and not (found.solution and found.is_complete) else found
 
-    def _search(self, conflict: Conflict, solve: Solve) -> Outcome[_T]:
+    def _search(self, trial: CondaResolver, conflict: CondaConflict) -> Relaxation:
         self._report("Looking for changes that solve")
         obstacle = ""
         try:
-            found = search(self.inputs, conflict, solve, self._report)
+            changes, is_cut_short = search(trial, self.inputs, conflict, self._report)
         except DeadEndError as dead_end:
             obstacle = dead_end.obstacle
         else:
-            if result := self._confirmed(Way(found.changes)):
-                if found.is_cut_short:
-                    return Outcome(ways=[Way(found.changes)], result=result, notes=[_CUT_SHORT])
-                ways = [Way(found.changes), *self._as_written_on_cpu(found.changes, solve)]
-                return Outcome(ways=ways, result=result, is_complete=True)
-        on_cpu = self._on_cpu(solve)
+            if found := self._confirmed(Way(changes)):
+                if is_cut_short:
+                    return replace(found, notes=[_CUT_SHORT])
+                return replace(found, ways=[*found.ways, *self._as_written_on_cpu(trial, changes)], is_complete=True)
+        on_cpu = self._on_cpu(trial)
         notes = [f"Other versions do not help{' on the GPU' if on_cpu else ''}, as {obstacle}"] if obstacle else []
-        if on_cpu is None:
-            return Outcome(notes=notes, is_complete=True)
-        return Outcome(ways=[on_cpu[0]], result=on_cpu[1], notes=notes, is_complete=True)
+        return replace(on_cpu or Relaxation(), notes=notes, is_complete=True)
 
     def _report(self, activity: str) -> None:
         self.context.on_event(Started(activity))
 
-    def _confirmed(self, way: Way) -> _T | None:
-        try:
-            return self.confirm(way.applied_to(self.inputs))
-        except NoBuildError:
-            return None
+    def _confirmed(self, way: Way) -> Relaxation | None:
+        with suppress(NoBuildError):
+            outcome = self.resolver.resolve(way.applied_to(self.inputs))
+            if isinstance(outcome, CondaSolution):
+                return Relaxation(ways=[way], solution=outcome)
+        return None
 
-    def _as_written_on_cpu(self, changes: Changes, solve: Solve) -> list[Way]:
-        """For a user to whom the pins matter more than the GPU."""
-        families = [family for family in requested_families(self.inputs) if changes.keys() & family.lead_specs]
-        way = Way({}, tuple(each.family.family.lead for each in families if each.on_gpu))
+    def _as_written_on_cpu(self, trial: CondaResolver, changes: Changes) -> list[Way]:
+        """A second way out, for a user to whom the written versions matter more than the GPU."""
+        moved = [family for family in requested_families(self.inputs) if changes.keys() & family.lead_specs]
+        way = Way({}, tuple(requested.family.family.lead for requested in moved if requested.on_gpu))
         if way.on_cpu and not self.context.settings.relax and not self.inputs.require_gpu:
             with suppress(OutOfTimeError, SmartinstallError):
-                if isinstance(try_request(way.applied_to(self.inputs), solve), Solved):
+                if isinstance(trial.resolve(way.applied_to(self.inputs)), CondaSolution):
                     return [way]
         return []
 
-    def _on_cpu(self, solve: Solve) -> tuple[Way, _T] | None:
-        """The first that works: one framework alone, and then all."""
-        names = [] if self.inputs.require_gpu else [family.family.lead for family in self._families_on_gpu(solve)]
-        for on_cpu in dict.fromkeys(filter(None, [*((name,) for name in names), tuple(names)])):
+    def _on_cpu(self, trial: CondaResolver) -> Relaxation | None:
+        """Put each framework on the CPU in turn, and then all of them, until the request can be made to solve."""
+        if self.inputs.require_gpu:
+            return None
+        names = tuple(family.family.lead for family in self._families_on_gpu(trial))
+        choices: list[tuple[str, ...]] = [(name,) for name in names]
+        if len(names) > 1:
+            choices.append(names)
+        for on_cpu in choices:
             self._report("Trying the CPU")
             inputs = Way({}, on_cpu).applied_to(self.inputs)
-            with suppress(NoBuildError, DeadEndError):  # the first if it has no CPU build
-                outcome = try_request(inputs, solve)
-                found = search(inputs, outcome, solve, self._report) if isinstance(outcome, Conflict) else Found({})
-                way = Way(found.changes, on_cpu)
-                if result := self._confirmed(way):
-                    return way, result
+            with suppress(NoBuildError, DeadEndError):  # a framework with no CPU build raises NoBuildError
+                outcome = trial.resolve(inputs)
+                changes: Changes = {}
+                if isinstance(outcome, CondaConflict):
+                    changes = search(trial, inputs, outcome, self._report).changes
+                if found := self._confirmed(Way(changes, on_cpu)):
+                    return found
         return None
 
-    def _families_on_gpu(self, solve: Solve) -> list[CondaFamily]:
+    def _families_on_gpu(self, trial: CondaResolver) -> list[CondaFamily]:
         inputs = self.inputs
         families = requested_families(inputs)
         has_cuda = inputs.target.variant or any(gpu.vendor == "nvidia" for gpu in inputs.target.machine.gpus)
-        if not families and has_cuda:  # a package may bring one in
+        if not families and has_cuda:  # only a solve shows whether some package brings in a framework
             with suppress(NoBuildError):
-                outcome = try_request(replace(inputs, on_cpu=frozenset(inputs.catalog.wheels.families)), solve)
-                if isinstance(outcome, Solved):
-                    return [family.family for family in outcome.spec_set.families]
-        return [family.family for family in families if family.on_gpu]
+                outcome = trial.resolve(replace(inputs, on_cpu=frozenset(inputs.catalog.wheels.families)))
+                if isinstance(outcome, CondaSolution):
+                    return [requested.family for requested in outcome.spec_set.families]
+        return [requested.family for requested in families if requested.on_gpu]
 
 
 def as_shown(changes: Changes) -> tuple[Change, ...]:
@@ -166,12 +196,12 @@ def as_shown(changes: Changes) -> tuple[Change, ...]:
 
 
 def as_record(changes: Changes) -> dict[str, list[str | None]]:
-    """For the "relaxed" key of a rewritten file's record."""
+    """The changes as the "relaxed" key of a rewritten file's record holds them."""
     return {change.old: [change.new, change.reason] for change in as_shown(changes)}
 
 
 def recorded_changes(header: RewriteHeader, inputs: CondaInput) -> Changes:
-    """Those to lines that the file still has."""
+    """The changes that a rewrite recorded, as far as the file still has the lines that they apply to."""
     record, changes = header.record.get("relaxed", {}), {}
     if not isinstance(record, dict):
         raise damaged_record(header.origin)

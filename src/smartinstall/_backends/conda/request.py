@@ -3,48 +3,84 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from packaging.requirements import Requirement
 
 from ..._catalog.conda import CondaCatalog, CondaFamily
 from ..._catalog.wheel_tags import marker_environment
 from ..._formats.match_spec import MatchSpec, parse_match_spec
-from ..._formats.requirements_file import SIZE_LIMIT, Line, RequirementsFile
+from ..._formats.requirements_file import BOM, SIZE_LIMIT, Line, RequirementsFile, read_requirements
 from ..._machine.model import Machine, Target
 from ..._model.errors import UsageError
 from ..._model.metadata import applies
 from ..._model.text import dotted, numbers
-from ..._system.files import read_bytes
+from ..._system.files import encoding_of, read_bytes
 from ..._system.settings import is_environment_file
-from .spec_files import PipRequirement, read_either_format, read_pip_format
 
 if TYPE_CHECKING:
     from ..._formats.environment_file import Dependencies, EnvironmentFile, Item
 
 # conda's options whose value would otherwise be taken for a package.
 _CONDA_OPTIONS = ("--solver", "--repodata-fn", "--channel-priority", "--root-prefix", "--rc-file", "--ssl-verify")
-# pip's, for the `pip:` lists of a file.
+# conda's options that say where its settings and environments are, and that its queries therefore need too.
+_CONFIGURATION = ("--root-prefix", "--rc-file", "--no-rc", "--no-env")
+# pip's options, which are for the `pip:` lists of an environment file.
 _PIP_OPTIONS = ("--index-url", "--extra-index-url", "--find-links", "--trusted-host")
 _PIP_FLAGS = ("--no-index", "--no-cache-dir", "--pre")
+_EXPLICIT = "@EXPLICIT"
+_COMMENT = re.compile(r"(?:^|\s)#.*")
+
+
+class PipRequirement(NamedTuple):
+    """A line in pip's format. Whether its marker holds is known only once the environment's Python is."""
+
+    spec: MatchSpec
+    written: Requirement
+    is_constraint: bool
+
+    @property
+    def depends_on_python(self) -> bool:
+        return bool(re.search(r"(python|python_full|implementation)_version", str(self.written.marker)))
 
 
 @dataclass(frozen=True, kw_only=True)
 class CondaRequest:
+    """The arguments, parsed once. Nothing else in the back end reads them."""
+
     specs: tuple[MatchSpec, ...]
     requirements: tuple[PipRequirement, ...]  # from files in pip's format
     explicit_list: Path | None  # the file that `specs` come from, if it says @EXPLICIT
+    file: EnvironmentFile | None
+    variables: dict[str, str]  # the environment variables that the file sets
     channels: tuple[str, ...]
-    name: str  # of the environment
+    name: str  # the environment's, as -n gives it
     prefix: str
     upgrade: bool
-    options: tuple[str, ...]  # passed on as they are
+    options: tuple[str, ...]  # conda gets these as they are
     pip_options: tuple[str, ...]
-    file: EnvironmentFile | None
-    variables: dict[str, str]  # that the file sets in the environment
+
+    @property
+    def no_deps(self) -> bool:
+        return "--no-deps" in self.options
+
+    @property
+    def configuration(self) -> list[str]:
+        return [option for option in self.options if option.startswith(_CONFIGURATION)]
+
+    @property
+    def uses_configured_channels(self) -> bool:
+        return not self.channels and "--override-channels" not in self.options
+
+    def expects_framework(self, catalog: CondaCatalog) -> bool:
+        """Whether the request names a framework, or a package that the catalog knows to need one."""
+        wanted = [requirement.spec for requirement in self.requirements if not requirement.is_constraint]
+        names = [spec.name for spec in (*self.specs, *wanted)]
+        return any(map(catalog.family_of, names)) or any(map(catalog.families_needed_by, names))
 
 
 class _Parser(argparse.ArgumentParser):
@@ -61,15 +97,15 @@ def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     place.add_argument("-n", "--name", default="")
     place.add_argument("-p", "--prefix", default="")
     parser.add_argument("-c", "--channel", action="append", default=[])
-    parser.set_defaults(files=[])  # each with the function that reads it
+    parser.set_defaults(files=[])  # pairs of a path and the function that reads its format
     parser.add_argument(
-        "-r", "--requirement", dest="files", action="append", type=lambda name: (Path(name), read_pip_format)
+        "-r", "--requirement", dest="files", action="append", type=lambda name: (Path(name), _read_pip_format)
     )
     parser.add_argument(
-        "-f", "--file", dest="files", action="append", type=lambda name: (Path(name), read_either_format)
+        "-f", "--file", dest="files", action="append", type=lambda name: (Path(name), _read_either_format)
     )
     parser.add_argument("-U", "--upgrade", action="store_true")
-    parser.add_argument("-y", "--yes", action="store_true")  # there is never a question
+    parser.add_argument("-y", "--yes", action="store_true")  # conda always gets --yes
     parser.add_argument("-q", "--quiet", action="store_true")
     parser.add_argument("-v", "--verbose", action="count", default=0)
     for flag in _PIP_FLAGS:
@@ -80,7 +116,7 @@ def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
 
 
 def _is_dry_run_flag(word: str) -> bool:
-    """conda's own spellings, of which smartinstall would know nothing. It takes the start of a name for the name."""
+    """Whether conda would take this word for --dry-run, as it accepts the start of an option's name."""
     return word == "-d" or (word.startswith("--dr") and "--dry-run".startswith(word))
 
 
@@ -142,15 +178,72 @@ def read_request(arguments: Sequence[str], catalog: CondaCatalog) -> CondaReques
     )
 
 
+# Files that list one package a line
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SpecFile:
+    specs: tuple[MatchSpec, ...] = ()
+    requirements: tuple[PipRequirement, ...] = ()
+    is_explicit: bool = False  # it lists package files, which conda installs with no solve
+
+
+def _read_pip_format(path: Path, catalog: CondaCatalog) -> _SpecFile:
+    return _SpecFile(requirements=tuple(_requirements_in(read_requirements(path), catalog)))
+
+
+def _read_either_format(path: Path, catalog: CondaCatalog) -> _SpecFile:
+    """A file that is valid in both formats asks for the same in both, apart from the spelling of names."""
+    data = read_bytes(path, SIZE_LIMIT)  # once, as it may be a pipe
+    try:
+        return _SpecFile(requirements=tuple(_requirements_in(read_requirements(path, data=data), catalog)))
+    except UsageError:
+        text = data.decode(encoding_of(data), "replace").removeprefix(BOM)
+        if re.search(r"^\s*-|^[^#\n]*;", text, re.MULTILINE):  # only pip has options and markers
+            raise
+    return _in_conda_format(text, path)
+
+
+def _in_conda_format(text: str, path: Path) -> _SpecFile:
+    specs, is_explicit = [], False
+    for number, line in enumerate(text.splitlines(), 1):
+        code = _COMMENT.sub("", line).strip()
+        if code == _EXPLICIT:
+            is_explicit = True
+        elif code:
+            specs.append(parse_match_spec(code, f"{path}:{number}"))
+    if is_explicit and (named := [spec.name for spec in specs if not spec.url]):
+        raise UsageError(f"{path}: an {_EXPLICIT} list holds only package files, and {named[0]} is a name")
+    return _SpecFile(specs=tuple(specs), is_explicit=is_explicit)
+
+
+def _requirements_in(file: RequirementsFile, catalog: CondaCatalog) -> Iterator[PipRequirement]:
+    for line in file.walk():
+        if line.requirement is None:
+            continue
+        written, is_constraint = line.requirement.req, line.requirement.constraint
+        if line.requirement.location and is_constraint:
+            continue  # it says where pip is to find a package
+        if line.requirement.location:
+            raise UsageError(f"{line.origin}: conda cannot install from a path or URL; that is for pip")
+        name = line.requirement.name if catalog.knows(line.requirement.name) else written.name
+        extras = f"[{','.join(sorted(written.extras))}]" if written.extras else ""
+        spec = parse_match_spec(f"{name}{extras}{written.specifier}", line.origin)
+        yield PipRequirement(spec, written, is_constraint)
+
+
+# Environment files
+
+
 @dataclass(frozen=True, kw_only=True)
 class DividedDependencies:
-    """An environment file's, with one installer for each framework: pip would write over conda's build."""
+    """An environment file's dependencies, with one installer for each framework, as pip would write over conda's."""
 
     conda: dict[Item, MatchSpec]
     pip: dict[Item, Line]  # what stays in the `pip:` lists
-    pip_file: RequirementsFile  # the same, as one requirements file
+    pip_file: RequirementsFile  # those `pip:` items as one requirements file
     taken_from_pip: dict[Item, MatchSpec]
-    moved: tuple[MatchSpec, ...]  # those of `taken_from_pip` that conda's own items do not name already
+    moved: tuple[MatchSpec, ...]  # the specs taken from pip whose packages conda's own items do not name
     implied: dict[MatchSpec, Item]  # the leads that no item names, each with an item that is known to need it
 
     @property
@@ -160,7 +253,7 @@ class DividedDependencies:
 
 def divide(dependencies: Dependencies, catalog: CondaCatalog, machine: Machine) -> DividedDependencies:
     conda, markers = dependencies.conda, marker_environment(machine)
-    named: dict[str | None, CondaFamily] = {}  # by package
+    named: dict[str | None, CondaFamily] = {}  # by conda's name for the package
     needed_by: dict[CondaFamily, Item] = {}
     for item, spec in conda.items():
         if family := catalog.family_of(spec.name):
@@ -191,7 +284,7 @@ def _versions_without_labels(requirement: Requirement) -> str:
 
 
 def with_python(target: Target, python: MatchSpec) -> Target:
-    """With the Python that this spec asks for or, if it allows several, the nearest to the machine's."""
+    """The target with the Python that this spec asks for. Of several, it gets the one nearest to the machine's."""
     own = numbers(target.machine.python)
     nearest_first = sorted(((3, minor) for minor in range(5, 20)), key=lambda release: abs(release[1] - own[1]))
     allowed = (release for release in nearest_first if python.allows(f"=={dotted(release)}.*"))

@@ -1,86 +1,113 @@
-"""Ask the program what it would do with a list of match specs, and write the command that does it."""
+"""Ask the program what it would do with one list of match specs, and write the command that does it."""
 
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._catalog.conda import CONDA_FORGE, CondaCatalog
+from ..._catalog.conda import CONDA_FORGE
+from ..._environment.conda import PackageRecord
 from ..._formats.match_spec import MatchSpec
-from ..._machine.model import Target
 from ..._model.causes import Rejection
 from ..._model.errors import NoBuildError
 from ..._model.text import listed
-from .families import Records
-from .package_files import records_of
-from .program import DryRun, Program, virtual_package_overrides
-from .request import CondaRequest
+from .families import CondaInput, Records
+from .program import DryRun, Program, virtual_package_overrides, without_tokens
 from .spec_sets import SpecSet
 
 
 class Destination(NamedTuple):
-    """The environment to install into."""
+    """The environment to install into. The default is a new one with no name, as for a trial."""
 
-    name: str  # empty unless it goes by one
-    prefix: Path | None  # None until conda has said where an environment of that name would go
-    exists: bool
+    name: str = ""
+    prefix: Path | None = None  # None until conda has said where a new environment of that name would go
+    exists: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
-class Solution:
+class CondaSolution:
+    """What the program would do with one spec set, and the command that has it do so."""
+
     spec_set: SpecSet
     specs: tuple[MatchSpec, ...]
-    arguments: tuple[str, ...]  # of the command that installs them
-    variables: dict[str, str]  # that the command needs
+    arguments: tuple[str, ...]
+    variables: dict[str, str]  # the environment variables that the command needs
     prefix: Path | None
     records: Records  # the whole environment afterwards
-    changing: frozenset[str]  # the packages to be added, removed or, as for a new Python, linked again
-    rejected: tuple[Rejection, ...] = ()  # the spec sets that were tried before
+    linked: Records  # the packages that the command installs
+    unlinked: Records  # the packages that it removes first
+    brought_in: tuple[MatchSpec, ...] = ()  # specs that the resolver added, for packages that the user did not name
+    rejected: tuple[Rejection, ...] = ()  # the spec sets that were tried before this one
 
     @property
-    def has_changes(self) -> bool:
-        return bool(self.changing)
+    def changing(self) -> frozenset[str]:
+        """The names of the packages that are added, replaced or removed."""
+        return frozenset([*self.linked, *self.unlinked])
 
-    def faults_in(self, records: Records) -> list[str]:
-        return [fault for family in self.spec_set.families for fault in family.faults_in(records)]
+    def transaction(self) -> list[tuple[str, str, str]]:
+        """The name, the old build and the new build of each package that changes, in order of name.
+
+        An added package has no old build, and a removed package no new one. The two are equal where a package is
+        linked again, as pure Python packages are for a new Python.
+        """
+
+        def shown(record: PackageRecord | None) -> str:
+            return f"{record.version} {record.build}" if record else ""
+
+        return [(name, shown(self.unlinked.get(name)), shown(self.linked.get(name))) for name in sorted(self.changing)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Solver:
+class CondaSolver:
+    """One program with its options, for one environment. Every solve of an install or a rewrite goes through here."""
+
     program: Program
-    request: CondaRequest
-    destination: Destination
-    installed: Records
-    target: Target
-    catalog: CondaCatalog
-    configured_channels: Sequence[str]  # empty if the request names channels of its own
-    offline: bool
-    pins: tuple[MatchSpec, ...] = ()  # limits on packages that need not be installed
+    options: tuple[str, ...] = ()  # the user's, which the program gets as they are
+    offline: bool = False
+    destination: Destination = field(default_factory=Destination)
+    installed: Records = field(default_factory=dict)
+    explicit_list: Path | None = None  # an @EXPLICIT file, which the command names in place of the specs
+    configured_channels: Sequence[str] = ()  # empty if the request names channels of its own
+    expects_framework: bool = False  # the request names a framework, or a package that is known to need one
+    pins: tuple[MatchSpec, ...] = ()  # limits on packages that the request does not name
+    # The lines of --pin must not bind our own choice of builds, and the programs can only ignore all pins at once.
+    # So in an environment with such lines, this holds the user's own pins, for the resolver to enforce.
+    suspended_pins: tuple[MatchSpec, ...] | None = None
+    before_solve: Callable[[], None] | None = None  # lets a search count the solves, and stop when time is up
 
-    def dry_run(self, spec_set: SpecSet, specs: Sequence[MatchSpec], *, from_scratch: bool = False) -> Solution:
-        """Raises UnsolvableError. `from_scratch` solves for an empty environment in place of the destination."""
+    def in_empty_environment(self) -> "CondaSolver":
+        return replace(self, destination=Destination(), installed={}, suspended_pins=None)
+
+    def dry_run(self, inputs: CondaInput, spec_set: SpecSet, specs: Sequence[MatchSpec]) -> CondaSolution:
+        """Solve for `specs`, on the channels and the target of `inputs`. Raises UnsolvableError."""
+        if self.before_solve:
+            self.before_solve()
         name, prefix, exists = self.destination
-        verb, place, *rest = self._arguments(spec_set, specs)
-        asks_for_prefix = bool(name) and not prefix and not from_scratch
+        verb, place, *rest = self._arguments(inputs, spec_set, specs)
+        asks_for_prefix = bool(name) and not prefix
         with tempfile.TemporaryDirectory(prefix="smartinstall-") as folder:
-            # `create` may clear a folder even in a dry run, so it is only shown one that is not there.
-            if from_scratch or not (exists or asks_for_prefix):
-                verb, place = "create", f"--prefix={Path(folder, 'env')}"
-            answer = self.program.dry_run(verb, [place, *rest], self._variables(spec_set))
-        solution = self._solution(spec_set, specs, answer if asks_for_prefix else answer._replace(prefix=prefix))
-        return replace(solution, records=answer.linked) if from_scratch else solution
+            # `create` may clear its folder even in a dry run, so it is given a folder that does not exist.
+            if not (exists or asks_for_prefix):
+                place = f"--prefix={Path(folder, 'env')}"
+            answer = self.program.dry_run(verb, [place, *rest], self._variables(inputs, spec_set))
+        return self._solution(inputs, spec_set, specs, answer if asks_for_prefix else answer._replace(prefix=prefix))
 
-    def without_solve(self, files: Sequence[MatchSpec]) -> Solution:
-        """For package files, or none. conda's dry run says nothing of them, so their names tell what would change."""
+    def can_do_without_solve(self, specs: Sequence[MatchSpec]) -> bool:
+        """conda takes package files as they are. mamba does so only if they are in an explicit list."""
+        return not specs or (all(spec.url for spec in specs) and bool(self.explicit_list or self.program.is_conda))
+
+    def without_solve(self, inputs: CondaInput) -> CondaSolution:
+        """A dry run says nothing of package files that need no solve, so their names have to tell what would change."""
         self._check_options()
-        installed = self.installed
-        linked = {
-            name: record for name, record in records_of(files).items() if not record.is_same_as(installed.get(name))
-        }
-        replaced = frozenset(linked).intersection(installed)
-        frameworks = sorted(filter(self.catalog.family_of, replaced))
-        if frameworks and self.program.name != "conda":
+        files = (
+            PackageRecord(spec.name, spec.version, spec.build, without_tokens(spec.url.partition("#")[0]))
+            for spec in inputs.specs
+        )
+        linked = {file.name: file for file in files if not file.is_same_as(self.installed.get(file.name))}
+        unlinked = {name: record for name, record in self.installed.items() if name in linked}
+        frameworks = sorted(filter(inputs.catalog.family_of, unlinked))
+        if frameworks and not self.program.is_conda:
             raise NoBuildError(
                 f"{self.program.name} would put the listed {listed(frameworks)} on top of the installed one",
                 ["Install the list into a new environment, or use --installer conda."],
@@ -88,60 +115,56 @@ class Solver:
         name, prefix, _ = self.destination
         if name and not prefix:
             prefix = self.program.place_for_new_environment(name)
-        return self._solution(SpecSet(), files, DryRun(prefix, linked, replaced))
+        return self._solution(inputs, SpecSet(), inputs.specs, DryRun(prefix, linked, unlinked))
 
     def _check_options(self) -> None:
-        """A solve would show an option that the program does not know. Without one, it has to be asked."""
-        if self.request.options:
+        """A solve would reveal an unknown option. Where there is no solve, the program is asked about them alone."""
+        if self.options:
             verb = "install" if self.destination.exists else "create"
             with tempfile.TemporaryDirectory(prefix="smartinstall-") as folder:
-                self.program.check_options(verb, [f"--prefix={Path(folder, 'env')}", "--yes", *self.request.options])
+                self.program.check_options(verb, [f"--prefix={Path(folder, 'env')}", "--yes", *self.options])
 
-    def _solution(self, spec_set: SpecSet, specs: Sequence[MatchSpec], answer: DryRun) -> Solution:
+    def _solution(
+        self, inputs: CondaInput, spec_set: SpecSet, specs: Sequence[MatchSpec], answer: DryRun
+    ) -> CondaSolution:
         kept = {name: record for name, record in self.installed.items() if name not in answer.unlinked}
-        return Solution(
+        return CondaSolution(
             spec_set=spec_set,
             specs=tuple(specs),
-            arguments=self._arguments(spec_set, specs),
-            variables=self._variables(spec_set),
+            arguments=self._arguments(inputs, spec_set, specs),
+            variables=self._variables(inputs, spec_set),
             prefix=answer.prefix,
             records=kept | answer.linked,
-            changing=answer.unlinked.union(answer.linked),
+            linked=answer.linked,
+            unlinked=answer.unlinked,
         )
 
-    def _arguments(self, spec_set: SpecSet, specs: Sequence[MatchSpec]) -> tuple[str, ...]:
+    def _arguments(self, inputs: CondaInput, spec_set: SpecSet, specs: Sequence[MatchSpec]) -> tuple[str, ...]:
         name, prefix, exists = self.destination
         place = f"--prefix={prefix}" if prefix else f"--name={name or 'NAME'}"
-        channels = spec_set.channels(self.request.channels) or self._default_channels(spec_set)
-        options = ["--yes", *(f"--channel={channel}" for channel in channels), *self.request.options]
+        options = ["--yes", *(f"--channel={channel}" for channel in self.channels(inputs, spec_set)), *self.options]
         if self.offline:
             options.append("--offline")
-        explicit_list = self.request.explicit_list
-        packages = [f"--file={explicit_list.absolute()}"] if explicit_list else map(str, specs)
+        if self.suspended_pins is not None:
+            options.append("--no-pin")
+            specs = [*specs, *self.pins]  # --no-pin also turns off the variable that otherwise carries these
+        packages = [f"--file={self.explicit_list.absolute()}"] if self.explicit_list else map(str, specs)
         return "install" if exists else "create", place, *options, *packages
 
-    def _variables(self, spec_set: SpecSet) -> dict[str, str]:
-        overrides = virtual_package_overrides(self.target, spec_set.cuda.first if spec_set.cuda else None)
-        return overrides | self.program.pinning_variables(self.pins)
+    def _variables(self, inputs: CondaInput, spec_set: SpecSet) -> dict[str, str]:
+        variables = virtual_package_overrides(inputs.target, spec_set.cuda.first if spec_set.cuda else None)
+        if self.suspended_pins is None:
+            variables |= self.program.pinning_variables(self.pins)
+        return variables
 
-    def _default_channels(self, spec_set: SpecSet) -> list[str]:
-        """What goes before the configured channels, where the request names none."""
-        if not self.configured_channels:
-            return [CONDA_FORGE]
-        catalog = self.catalog
-        names = [
-            spec.name
-            for spec in [
-                *self.request.specs,
-                *(each.spec for each in self.request.requirements if not each.is_constraint),
-            ]
-        ]
-        has_framework = (
-            spec_set.families or any(map(catalog.family_of, names)) or any(map(catalog.families_needed_by, names))
-        )
-        return [CONDA_FORGE] if has_framework and not self.keeps_to_own_channels else []
+    def channels(self, inputs: CondaInput, spec_set: SpecSet) -> list[str]:
+        """The channels that the command names. They go before those that the user has configured."""
+        if written := spec_set.channels(inputs.channels):
+            return written
+        needs_conda_forge = (spec_set.families or self.expects_framework) and not self.keeps_to_own_channels
+        return [CONDA_FORGE] if needs_conda_forge or not self.configured_channels else []
 
     @property
     def keeps_to_own_channels(self) -> bool:
-        """As at a site with its own mirror, from where the public channels may be out of reach or forbidden."""
+        """True at a site with its own mirror, from where the public channels may be out of reach or forbidden."""
         return bool(self.configured_channels) and {CONDA_FORGE, "defaults"}.isdisjoint(self.configured_channels)

@@ -1,28 +1,67 @@
-"""The sets of match specs that would suit the machine, best first. Pure.
+"""The sets of match specs that would suit the machine, best first. Nothing here asks the solver.
 
-A selector is a package that installs nothing itself and chooses among other packages' builds, as `cuda-version` does.
+A conda environment holds one CUDA release, so there is a set for each range of releases that serves every family of
+the request. A selector is a package that installs nothing itself and chooses among other packages' builds, as
+`cuda-version` does.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from ..._catalog.conda import CONDA_FORGE, CondaCatalog
-from ..._catalog.family import LegacyChannel
+from ..._catalog.family import CondaBuilds, LegacyChannel
 from ..._formats.match_spec import MatchSpec, variant_in
+from ..._machine.cuda import Release, covers, first_cuda
+from ..._machine.model import Machine, cuda_level
 from ..._model.causes import Cause, Rejection
 from ..._model.errors import NoBuildError
-from ..._model.text import dotted, listed
+from ..._model.text import dotted, listed, numbers
 from ..._model.variant import CPU, Variant
 from . import legacy_pytorch
-from .cuda_ranges import CudaRange, Support, cuda_ranges, support_of
-from .families import CPU_HINT, CondaInput, RequestedFamily, requested_families
+from .families import CPU_HINT, CondaInput, Records, RequestedFamily, requested_families
+
+
+class Support(IntEnum):
+    """How well builds that run on a GPU serve it. Lower is better."""
+
+    READY_KERNELS = 0
+    COMPILED_ON_FIRST_USE = 1
+    PREDATES_GPU = 2
+
 
 _DRAWBACKS = {
     Support.COMPILED_ON_FIRST_USE: "have no ready kernels for {}, so their first use can take minutes",
     Support.PREDATES_GPU: "predate {}, so operations that compile at run time may fail",
 }
+
+
+class CudaRange(NamedTuple):
+    first: Release
+    below: Release  # the first release that is not in it
+    builds: Mapping[RequestedFamily, Sequence[CondaBuilds]]  # those that fit, oldest CUDA first
+    penalty: int  # the sum of each family's worst Support, so 0 if all have ready kernels
+
+    @property
+    def is_one_release(self) -> bool:
+        return self.first[0] == self.below[0]
+
+    def narrowed_to(self, release: Release) -> "CudaRange | None":
+        """None if that release does not serve every family."""
+        builds = {
+            family: [known for known in own if known.cuda_release <= release] for family, own in self.builds.items()
+        }
+        if not self.first <= release < self.below or not all(builds.values()):
+            return None
+        return CudaRange(release, (release[0], release[1] + 1), builds, self.penalty)
+
+    def __str__(self) -> str:
+        """As the version of a match spec."""
+        if self.is_one_release:
+            return f"{dotted(self.first)}.*"
+        return f">={dotted(self.first).removesuffix('.0')},<{dotted(self.below)}"
 
 
 class Replacement(NamedTuple):
@@ -48,12 +87,33 @@ class SpecSet:
         changed = [self.changes[spec].new if spec in self.changes else spec for spec in written]
         return list(dict.fromkeys([*filter(None, changed), *self.added]))
 
-    @property
-    def abandoned_channel(self) -> LegacyChannel | None:
-        return _abandoned_channel(self.families)
-
     def channels(self, written: Sequence[str]) -> list[str]:
-        return legacy_pytorch.replaced_by_conda_forge(self.abandoned_channel, written)
+        return legacy_pytorch.replaced_by_conda_forge(_abandoned_channel(self.families), written)
+
+    def faults_in(self, records: Records) -> list[str]:
+        """Each way in which these packages differ from the builds that this set is meant to give."""
+        return [fault for family in self.families for fault in family.faults_in(records)]
+
+    def is_met_by(self, installed: Records) -> bool:
+        """Whether the installed builds belong to this set. A CPU build that only stands in for a GPU build does not."""
+        if self.faults_in(installed) or any(family.policy.notice and not family.on_gpu for family in self.families):
+            return False
+        if self.cuda and "cuda-version" in installed:
+            return self.cuda.first <= numbers(installed["cuda-version"].version) < self.cuda.below
+        return True
+
+    def covers(self, other: "SpecSet") -> bool:
+        """Whether every solution of `other` is also a solution of this set."""
+
+        def kind(spec_set: SpecSet) -> tuple[object, ...]:
+            on_gpu = [family.on_gpu for family in spec_set.families]
+            return on_gpu, spec_set.overrides_written_variant, spec_set.cuda and spec_set.cuda.penalty
+
+        if kind(self) != kind(other):
+            return False
+        if self.cuda is None or other.cuda is None:
+            return True
+        return self.cuda.first <= other.cuda.first and other.cuda.below <= self.cuda.below
 
 
 def _abandoned_channel(families: Sequence[RequestedFamily]) -> LegacyChannel | None:
@@ -83,7 +143,7 @@ def _sets_for(inputs: CondaInput, families: Sequence[RequestedFamily], merged: b
     on_gpu = [family for family in families if family.on_gpu]
     if not on_gpu:
         return [_spec_set(inputs, families, None)]
-    return [_spec_set(inputs, families, cuda) for cuda in cuda_ranges(inputs, on_gpu, merged=merged)]
+    return [_spec_set(inputs, families, cuda) for cuda in _cuda_ranges(inputs, on_gpu, merged=merged)]
 
 
 def _spec_set(inputs: CondaInput, families: Sequence[RequestedFamily], cuda: CudaRange | None) -> SpecSet:
@@ -134,6 +194,111 @@ def _keeps_written_variant(family: RequestedFamily, cuda: CudaRange | None) -> b
         return False
     release = family.written.version
     return not release or cuda.first[: len(release)] <= release < cuda.below
+
+
+def spec_set_for_files(inputs: CondaInput, records: Records) -> SpecSet:
+    """The set for a request of nothing but package files, which leave no choice and so are only checked.
+
+    `records` are the environment afterwards. Raises NoBuildError for a build that the GPU cannot run.
+    """
+    specs = tuple(spec for spec in inputs.specs if not inputs.catalog.absent_family(spec.name))
+    suitable, warnings = [], []
+    for family in requested_families(replace(inputs, specs=specs)):
+        if family.lead not in records:
+            continue
+        faults = list(family.faults_in(records))
+        lead = family.builds_in(records)[0]
+        if lead.variant != CPU and not lead.facts.gpus:
+            warnings.append(f"The catalog does not know which GPUs {lead} runs on, so it is installed as written")
+        elif faults and family.on_gpu:
+            raise NoBuildError(faults[0], [f"A package file allows no other build. Ask for {family.lead} by name."])
+        elif faults:  # a CUDA build computes on the CPU too
+            warnings.append(f"{faults[0]}, and is installed as written")
+        else:
+            suitable.append(family)
+    return SpecSet(families=tuple(suitable), warnings=tuple(warnings))
+
+
+# The ranges of CUDA releases
+
+
+def _cuda_ranges(inputs: CondaInput, families: Sequence[RequestedFamily], *, merged: bool) -> list[CudaRange]:
+    """`families` are those on a GPU. With `merged`, the ranges that are equally good become one where they can."""
+    fitting = {
+        family: [known for known in family.builds if not family.incompatibility(known, inputs.python)]
+        for family in families
+    }
+    ranges = sorted(_ranges_by_major(fitting), key=lambda cuda: cuda.penalty)
+    legacy = next((family for family in families if family.legacy), None)
+    if legacy:
+        ranges = _single_releases(ranges, legacy, inputs.target.machine)
+
+    # A variant that the target names is binding. One that is merely written yields to builds that know the GPU.
+    binding = [family.policy.variant for family in families if family.policy.variant]
+    written = [family.written for family in families if family.written]
+    for variant in [*binding, *written]:
+        same_major = [r for r in ranges if r.first[0] == variant.cuda_major and r.penalty == ranges[0].penalty]
+        others = [cuda for cuda in ranges if cuda not in same_major]
+        names_minor = len(variant.version) == 2
+        exact = list(filter(None, (cuda.narrowed_to(variant.version) for cuda in same_major))) if names_minor else []
+        if same_major and variant in binding:
+            return [*exact, *same_major]
+        if same_major and (exact or not names_minor):
+            if not legacy and any(spec.name == legacy_pytorch.CUDA_SELECTOR for spec in inputs.specs):
+                exact = []  # it named one of the legacy channel's releases, of which only the major carries over
+            return [*exact, *same_major, *others]
+        ranges = [*same_major, *others]
+
+    if merged and ranges and not legacy:
+        return [_merge([cuda for cuda in ranges if cuda.penalty == ranges[0].penalty])]
+    return ranges
+
+
+def _ranges_by_major(fitting: Mapping[RequestedFamily, Sequence[CondaBuilds]]) -> Iterator[CudaRange]:
+    """For each major that all families have, newest first: their best builds alone, and then with worse ones."""
+    majors = {known.cuda_release[0] for builds in fitting.values() for known in builds}
+    for major in sorted(majors, reverse=True):
+        support = {
+            family: {known: _support_of(known, family) for known in builds if known.cuda_release[0] == major}
+            for family, builds in fitting.items()
+        }
+        if not all(support.values()):
+            continue
+        by_penalty = {}
+        for tolerated in Support:
+            kept = {family: _no_worse_than(tolerated, own) for family, own in support.items()}
+            penalty = sum(max(support[family][known] for known in builds) for family, builds in kept.items())
+            first = max(builds[0].cuda_release for builds in kept.values())
+            by_penalty[penalty] = CudaRange(first, (major + 1,), kept, penalty)
+        yield from by_penalty.values()
+
+
+def _no_worse_than(tolerated: Support, support: Mapping[CondaBuilds, Support]) -> list[CondaBuilds]:
+    """A family that has nothing so good keeps its best."""
+    limit = max(tolerated, min(support.values()))
+    return [known for known, own in support.items() if own <= limit]
+
+
+def _single_releases(ranges: Sequence[CudaRange], legacy: RequestedFamily, machine: Machine) -> list[CudaRange]:
+    """One for each CUDA release of the legacy channel. Those above the driver's own level come last."""
+    driver_level = cuda_level(machine) or (99,)
+    single = [cuda.narrowed_to(known.cuda_release) for cuda in ranges for known in reversed(cuda.builds[legacy])]
+    return sorted(filter(None, single), key=lambda cuda: (cuda.penalty, cuda.first > driver_level))
+
+
+def _merge(ranges: Sequence[CudaRange]) -> CudaRange:
+    builds = {family: [known for cuda in ranges for known in cuda.builds[family]] for family in ranges[0].builds}
+    return CudaRange(min(cuda.first for cuda in ranges), max(cuda.below for cuda in ranges), builds, ranges[0].penalty)
+
+
+def _support_of(builds: CondaBuilds, family: RequestedFamily) -> Support:
+    """For the worst served of the family's GPUs."""
+    capabilities = [gpu.arch for gpu in family.policy.gpus if gpu.arch]
+    if any(builds.cuda_release < first_cuda(capability) for capability in capabilities):
+        return Support.PREDATES_GPU
+    if all(covers(builds.gpus, capability, builds.cuda_release, compiles_ptx=False) for capability in capabilities):
+        return Support.READY_KERNELS
+    return Support.COMPILED_ON_FIRST_USE
 
 
 # The family's own specs
@@ -238,7 +403,7 @@ def _warnings(
     yield from (family.policy.notice for family in families if family.policy.notice)
     for family in families:
         if cuda and family.on_gpu:
-            best = min(support_of(known, family) for known in cuda.builds[family])
+            best = min(_support_of(known, family) for known in cuda.builds[family])
             if best in _DRAWBACKS:
                 yield f"The builds of {family.lead} that fit {_DRAWBACKS[best].format(family.device)}"
     for family in overridden:

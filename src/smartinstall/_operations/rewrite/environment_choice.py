@@ -1,49 +1,34 @@
 """Choose conda's part of a rewritten environment.yml: with the solver where there is one, or else from the catalog."""
 
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 
 from ..._backends.base import Caution, Context, Started
+from ..._backends.conda import legacy_pytorch
 from ..._backends.conda.families import CondaInput, Records
-from ..._backends.conda.program import Program, UnsolvableError, subdir, virtual_package_overrides
-from ..._backends.conda.relaxing import Outcome, Relaxer, Way
+from ..._backends.conda.program import Program, UnsolvableError, subdir
+from ..._backends.conda.relaxing import PendingRefusal, Relaxer, Way
+from ..._backends.conda.resolver import CondaResolver
 from ..._backends.conda.search import Changes, changed
+from ..._backends.conda.solver import CondaSolution, CondaSolver
 from ..._backends.conda.spec_sets import SpecSet, spec_sets
-from ..._backends.conda.trials import Conflict, Solved, try_request
+from ..._catalog.conda import CONDA_FORGE
 from ..._formats.environment_file import EnvironmentFile
 from ..._formats.match_spec import MatchSpec
 from ..._machine.model import Target
-from ..._model.changes import WayOut
 from ..._model.errors import NoBuildError, SmartinstallError
 from ..._model.text import dotted, numbers
-from .environment_channels import NO_DEFAULTS, channels_after, with_channel
 
-_SOLVE_SECONDS = 300  # the first one downloads the channels' indexes
-
-
-@dataclass(frozen=True)
-class PendingRefusal:
-    """conda's specs need changes that were not allowed. It waits to learn what the `pip:` lists need."""
-
-    context: Context
-    cause: SmartinstallError
-    conflict: Conflict
-    outcome: Outcome[Solved]
-
-    def with_changes(self, further: WayOut | None = None) -> NoBuildError:
-        return self.outcome.refusal(self.context, self.cause, self.conflict, further)
-
-    def beside(self, pip_refusal: NoBuildError) -> NoBuildError:
-        note = f"That mends conda's part only; under `pip:`, {pip_refusal.message}"
-        return replace(self, outcome=replace(self.outcome, notes=[*self.outcome.notes, note])).with_changes()
+_NO_DEFAULTS = "nodefaults"
+_SOLVE_SECONDS = 300  # the first solve downloads the channels' indexes
 
 
 @dataclass(frozen=True, kw_only=True)
 class Choice:
+    """conda's part of the rewritten file."""
+
     spec_set: SpecSet  # for the user's specs as `relaxed` leaves them
     relaxed: Changes = field(default_factory=dict)
     on_cpu: tuple[str, ...] = ()  # the frameworks that --relax took off the GPU
@@ -64,7 +49,7 @@ class Chooser:
         return Choice(spec_set=spec_sets(inputs, merged=True)[0], relaxed=relaxed)
 
     def choose(self, relaxed_before: Changes, *, again: bool) -> Choice:
-        """`relaxed_before` are an earlier rewrite's changes. They stay where nothing can be solved, too."""
+        """`relaxed_before` are an earlier rewrite's changes. They also stay if the solver cannot be run."""
         if not self.inputs.specs:
             return self.from_catalog({})
         try:
@@ -81,25 +66,30 @@ class Chooser:
         return choice
 
     def _by_solving(self, earlier: Changes, *, again: bool) -> Choice:
-        self.context.on_event(Started(f"Solving with {self._program.name}"))
-        first = try_request(self.inputs, self._solve)
-        if isinstance(first, Solved):
-            return _choice_of(first, Way({}))
-        relaxer = Relaxer(context=self.context, inputs=self.inputs, solve=self._solve, confirm=self._solved)
-        outcome = relaxer.look_for_ways_out(first, earlier, again=again)
-        if outcome.failure and first.refusal:  # so the solver never had its say
-            raise outcome.failure
-        cause = first.refusal or NoBuildError(
-            f"{self._program.name} cannot solve {self.file.path} for {self.inputs.target.machine}", first.hints
+        program = self._resolver.solver.program
+        if any(spec.url for spec in self.inputs.specs):
+            raise SmartinstallError("it lists package files, which conda takes with no solve")
+        self.context.on_event(Started(f"Solving with {program.name}"))
+        outcome = self._resolver.resolve(self.inputs)
+        if isinstance(outcome, CondaSolution):
+            return _choice_of(outcome, Way({}))
+        found = Relaxer(self.context, self._resolver, self.inputs).look_for_ways_out(outcome, earlier, again=again)
+        if found.failure and outcome.refusal:  # the catalog refused, and then the solver could not be run
+            raise found.failure
+        cause = outcome.refusal or NoBuildError(
+            f"{program.name} cannot solve {self.file.path} for {self.inputs.target.machine}", outcome.nearest.hints
         )
-        refusal = PendingRefusal(self.context, cause, first, outcome)
-        if outcome.result is None:
+        refusal = PendingRefusal(self.context, cause, outcome, found)
+        if found.solution is None:
             raise refusal.with_changes()
-        choice = replace(_choice_of(outcome.result, outcome.ways[0]), warnings=outcome.warnings)
+        choice = replace(_choice_of(found.solution, found.ways[0]), warnings=found.warnings)
         return choice if self.context.settings.relax else replace(choice, refusal=refusal)
 
     def with_one_python(self, choice: Choice, preferred: str) -> tuple[Choice, MatchSpec] | None:
-        """Wheels hold a file to one Python: the `preferred` one if that solves. None if there is nothing to change."""
+        """Wheels hold a file to one Python: the `preferred` one if that solves, or else the one that the solver chose.
+
+        Returns None if those two are the same.
+        """
         record = choice.records.get("python")
         chosen = dotted(numbers(record.version)[:2]) if record else preferred
         if chosen == preferred:
@@ -107,63 +97,100 @@ class Chooser:
         python = MatchSpec("python", f"{dotted(numbers(preferred))}.*")
         inputs = Way(choice.relaxed, choice.on_cpu).applied_to(self.inputs)
         with suppress(SmartinstallError):
-            if solved := self._solved(replace(inputs, specs=(python, *inputs.specs))):
-                return replace(choice, spec_set=solved.spec_set, brought_in=solved.brought_in), python
+            outcome = self._resolver.resolve(replace(inputs, specs=(python, *inputs.specs)))
+            if isinstance(outcome, CondaSolution):
+                return replace(choice, spec_set=outcome.spec_set, brought_in=outcome.brought_in), python
         return choice, MatchSpec("python", f"{chosen}.*")
 
-    def _solved(self, inputs: CondaInput) -> Solved | None:
-        outcome = try_request(inputs, self._solve)
-        return outcome if isinstance(outcome, Solved) else None
-
     @cached_property
-    def _program(self) -> Program:
+    def _resolver(self) -> CondaResolver:
         try:
-            program = Program.find(self.context.settings.installer, ())
+            program = Program.find(self.context.settings.installer)
         except SmartinstallError as error:
-            raise SmartinstallError(error.message) from None  # its advice is for an install
-        return replace(program, seconds=_SOLVE_SECONDS, lists_every_fault=True)
-
-    def _solve(self, spec_set: SpecSet, specs: Sequence[MatchSpec], target: Target) -> Records:
-        """As `conda env create` would on the target, for the file as it would be written."""
-        if any(spec.url for spec in specs):
-            raise SmartinstallError("it lists package files, which conda takes with no solve")
-        try:
-            return self._dry_run(spec_set, specs, target)
-        except UnsolvableError as error:
-            if self.context.settings.offline:
-                raise SmartinstallError(f"offline, {self._program.name}'s cache is not enough") from None
-            # That is also how a program that is itself set to be offline reports an empty cache.
-            if target is self.inputs.target and error.unmatched >= {spec.name for spec in specs}:
-                self._require_some_python(spec_set, target)
-            raise
-
-    def _require_some_python(self, spec_set: SpecSet, target: Target) -> None:
-        try:
-            self._dry_run(spec_set, [MatchSpec("python")], target)
-        except UnsolvableError:
-            raise SmartinstallError(f"its channels seem to be empty for {subdir(target.machine)}") from None
-
-    def _dry_run(self, spec_set: SpecSet, specs: Sequence[MatchSpec], target: Target) -> Records:
-        channels = channels_after(spec_set, self.inputs.channels)
-        arguments = ["--yes", *(f"--channel={channel}" for channel in channels)]
-        if NO_DEFAULTS in self.inputs.channels:
-            arguments.append("--override-channels")
-        if self.context.settings.offline:
-            arguments.append("--offline")
-        arguments += [str(with_channel(spec, channels, spec_set)) for spec in specs]
-        if self.file.dependencies.pip and not any(spec.name == "pip" for spec in specs):
-            arguments.append("pip")
-        # A recorded target may have been detected on another computer, so nothing is left for conda to detect.
-        variables = virtual_package_overrides(replace(target, declared=True), spec_set.cuda and spec_set.cuda.first)
-        with tempfile.TemporaryDirectory(prefix="smartinstall-") as folder:
-            return self._program.dry_run("create", [f"--prefix={Path(folder, 'env')}", *arguments], variables).linked
+            raise SmartinstallError(error.message) from None  # the hints are advice for an install
+        solver = _FileSolver(
+            program=replace(program, seconds=_SOLVE_SECONDS),
+            options=("--override-channels",) if _NO_DEFAULTS in self.inputs.channels else (),
+            offline=self.context.settings.offline,
+            target=self.inputs.target,
+            needs_pip=bool(self.file.dependencies.pip),
+        )
+        return CondaResolver(solver=solver).as_trial()
 
 
-def _choice_of(solved: Solved, way: Way) -> Choice:
+def _choice_of(solution: CondaSolution, way: Way) -> Choice:
     return Choice(
-        spec_set=solved.spec_set,
+        spec_set=solution.spec_set,
         relaxed=way.changes,
         on_cpu=way.on_cpu,
-        records=solved.records,
-        brought_in=solved.brought_in,
+        records=solution.records,
+        brought_in=solution.brought_in,
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _FileSolver(CondaSolver):
+    """Solves as `conda env create` would on the target, for the file as it would be written.
+
+    A failure that says nothing about the file is raised as a plain SmartinstallError, and not as a conflict.
+    """
+
+    target: Target  # the file's own; a search also asks about other systems
+    needs_pip: bool
+
+    def channels(self, inputs: CondaInput, spec_set: SpecSet) -> list[str]:
+        return channels_after(spec_set, inputs.channels)
+
+    def dry_run(self, inputs: CondaInput, spec_set: SpecSet, specs: Sequence[MatchSpec]) -> CondaSolution:
+        try:
+            return self._dry_run_as_written(inputs, spec_set, specs)
+        except UnsolvableError as error:
+            if self.offline:
+                raise SmartinstallError(f"offline, {self.program.name}'s cache is not enough") from None
+            # If no spec matches, the channels may be empty. So they seem to a program that is itself set to be offline.
+            if inputs.target == self.target and error.unmatched >= {spec.name for spec in specs}:
+                self._require_some_python(inputs, spec_set)
+            raise
+
+    def _require_some_python(self, inputs: CondaInput, spec_set: SpecSet) -> None:
+        try:
+            self._dry_run_as_written(inputs, spec_set, [MatchSpec("python")])
+        except UnsolvableError:
+            raise SmartinstallError(f"its channels seem to be empty for {subdir(self.target.machine)}") from None
+
+    def _dry_run_as_written(self, inputs: CondaInput, spec_set: SpecSet, specs: Sequence[MatchSpec]) -> CondaSolution:
+        channels = self.channels(inputs, spec_set)
+        written = [with_channel(spec, channels, spec_set) for spec in specs]
+        if self.needs_pip and not any(spec.name == "pip" for spec in specs):
+            written.append(MatchSpec("pip"))
+        # A recorded target may have been detected on another computer, so nothing is left for conda to detect.
+        return super().dry_run(replace(inputs, target=replace(inputs.target, declared=True)), spec_set, written)
+
+
+# The channels of the rewritten file, which both its lines and its solve go by
+
+
+def channels_after(spec_set: SpecSet, before: Sequence[str]) -> list[str]:
+    """The file's channels after the rewrite. `nodefaults` is not a channel, and is left out."""
+    after = spec_set.channels(before)
+    if all(family.legacy for family in spec_set.families):
+        adds_selector = any(spec.name == legacy_pytorch.CUDA_SELECTOR for spec in spec_set.added)
+        if adds_selector and after and legacy_pytorch.RUNTIME_CHANNEL not in after:
+            after.insert(-1, legacy_pytorch.RUNTIME_CHANNEL)
+    elif set(after) - {_NO_DEFAULTS} and not any(map(_may_supply_frameworks, after)):
+        after.insert(0, CONDA_FORGE)
+    return [channel for channel in after if channel != _NO_DEFAULTS]
+
+
+def with_channel(spec: MatchSpec, channels: Sequence[str], spec_set: SpecSet) -> MatchSpec:
+    """Prefix a framework's spec with conda-forge, where another public channel would otherwise supply it."""
+    if spec.channel or (channels and _may_supply_frameworks(channels[0])):
+        return spec
+    if any(not family.legacy and family.source.package(spec.name) for family in spec_set.families):
+        return spec.changed(channel=CONDA_FORGE)
+    return spec
+
+
+def _may_supply_frameworks(channel: str) -> bool:
+    """True for conda-forge, and for a path or URL, which is the user's own channel or a mirror."""
+    return channel == CONDA_FORGE or "/" in channel or "\\" in channel

@@ -24,8 +24,7 @@ from ..._model.metadata import applies
 from ..._model.text import listed
 from ..._resolve.resolution import Resolution
 from .edits import as_seen_from, resolve_edits
-from .environment_channels import channels_after, with_channel
-from .environment_choice import Choice
+from .environment_choice import Choice, channels_after, with_channel
 
 
 @dataclass(frozen=True)
