@@ -52,9 +52,7 @@ def test_a_written_variant_outranks_the_installed_one(mamba, hardware):
     assert mamba("-p", "env", "--dry-run", "--json", "pytorch", "pytorch-cuda=12.4").builds == ["pytorch 2.13.0 cu129"]
 
 
-@pytest.mark.parametrize("program", ["conda", "micromamba"])
 def test_pips_names_get_the_channels_spelling(cli, channel, hardware, program):
-    need(program)
     Path("r.txt").write_text("Scikit_Learn>=1\nml-dtypes\nruamel_yaml\ntorch\n")
     done = cli("--installer", program, "-c", channel, "--override-channels", "--dry-run", "--json", "-r", "r.txt")
     assert done.code == 0, done.err

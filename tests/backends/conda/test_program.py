@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.channel import builds
+from support.channel import builds, need
 
 from smartinstall._backends.conda.program import Program, UnsolvableError
 
@@ -63,9 +63,35 @@ def test_an_environment_under_another_root_is_updated_and_not_created_again(mamb
 
 def test_a_wait_for_a_lock_does_not_hide_the_solvers_message(mamba, channel):
     assert mamba("--dry-run", "plain").code == 0
-    hold = "import fcntl, sys, time; fcntl.lockf(f := open(sys.argv[1], 'w'), fcntl.LOCK_EX); print(); time.sleep(2)"
+    hold = "import fcntl, sys, time; fcntl.lockf(f := open(sys.argv[1], 'w'), fcntl.LOCK_EX); print(); time.sleep(1)"
     with subprocess.Popen([sys.executable, "-uc", hold, "pkgs/cache/cache.lock"], stdout=subprocess.PIPE) as holder:
         holder.stdout.readline()
         with pytest.raises(UnsolvableError) as caught:
             Program.find("micromamba", []).dry_run("create", ["-nx", "-c", channel, "--override-channels", "gone"], {})
     assert caught.value.missing == {"gone"}
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "code", "said"),
+    [
+        ("mamba", "mamba 1.5.8\nconda 24.3.0", 2, "mamba 1.5.8 is too old; smartinstall needs 2.0 or later"),
+        ("conda", "conda 23.9.0", 2, "conda 23.9.0 is too old; smartinstall needs 23.11 or later"),
+        ("conda", "conda 23.11.0", 1, "no luck"),
+    ],
+)
+def test_a_failure_is_blamed_on_the_release_only_below_the_floor(cli, hardware, monkeypatch, name, version, code, said):
+    need("micromamba")
+    script = Path(name).absolute()
+    script.write_text(f'#!/bin/sh\n[ "$1" = --version ] && echo "{version}" && exit\necho no luck >&2\nexit 1\n')
+    script.chmod(0o755)
+    monkeypatch.setenv(f"{name.upper()}_EXE", str(script))
+    done = cli("--installer", name, "--dry-run", "plain")
+    assert (done.code, said in done.err) == (code, True), done.err
+
+
+@pytest.mark.conda_twin
+def test_a_conflict_in_the_classic_solver_names_the_cure(cli, channel, hardware):
+    need("conda")
+    words = ("--installer", "conda", "-c", channel, "--override-channels", "--dry-run", "--solver=classic")
+    done = cli(*words, "legacy", "pytorch=2.13")
+    assert (done.code, "--solver=libmamba" in done.err) == (2, True), done.err

@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from packaging.utils import canonicalize_name
+
 from ..._catalog.conda import CondaCatalog
 from ..._catalog.known_builds import machine_tag
 from ..._catalog.wheel_tags import marker_environment
@@ -20,6 +22,7 @@ from ..._environment.interpreter import inspect, locate
 from ..._formats.match_spec import MatchSpec, parse_match_spec, python_among
 from ..._formats.options import Effect
 from ..._formats.request import Request
+from ..._formats.requirement import InstallRequirement
 from ..._formats.rewrite_header import RewriteHeader
 from ..._machine.detect import host
 from ..._machine.model import Machine, Target
@@ -238,13 +241,32 @@ class CondaBackend:
             return None
         _refuse_missing_paths(self.pip_request, resolution.target.machine)
         solution = _solution_of(resolution)
-        if solution.spec_set.families:
-            return Info("The `pip:` lists are planned once conda's builds are there")
-        python = solution.records.get("python")
-        if python and python == self.solver.installed.get("python"):
-            wheels = self._open_wheels(solution.prefix, self.pip_request, dry_run=True)
+        frameworks = {name for family in solution.spec_set.families for name in family.source.packages}
+        if not frameworks & solution.changing:
+            return self._plan_before_install(resolution, self.pip_request)
+        # What pip would install depends on builds that are not there yet. Whether its lines exist does not.
+        lines = [line for line in self.pip_request.requirements if self._needs_index(line, solution)]
+        if lines:
+            request = Request.from_arguments(["--no-deps"]).adding(*self.pip_request.options.given, *lines)
+            wheels, plan = self._plan_before_install(resolution, request)
+            if self.dry_run and not self.context.only_plans:
+                wheels.finish_dry_run(plan)
+        return Info("The `pip:` lists are planned once conda's builds are there")
+
+    def _needs_index(self, line: InstallRequirement, solution: CondaSolution) -> bool:
+        """Whether pip has to find a release for this line, whichever builds conda installs."""
+        if line.location or line.constraint or line.name in map(canonicalize_name, solution.records):
+            return False
+        member = self.context.catalog.member(line.name)
+        return member is None or all(member.family != family.family.family for family in solution.spec_set.families)
+
+    def _plan_before_install(self, resolution: Resolution, request: Request) -> Resolved:
+        """Plan wheels in the environment itself if it keeps its Python, and otherwise as for an empty environment."""
+        solution = _solution_of(resolution)
+        if "python" in solution.records and "python" not in solution.changing:
+            wheels = self._open_wheels(solution.prefix, request, dry_run=True)
         else:
-            wheels = open_for_new_environment(self._context_for_wheels(None), self.pip_request, resolution.target)
+            wheels = open_for_new_environment(self._context_for_wheels(None), request, resolution.target)
         return Resolved(wheels, wheels.resolve())
 
     def open_next(self, resolution: Resolution) -> Backend | None:
