@@ -29,7 +29,7 @@ class CondaFamily:
         return self.source.lead
 
     def build(self, name: str, version: Version, variant: Variant, known: CondaBuilds | None) -> Build:
-        """One of conda's packages, in the form that the rules for wheels can check. `known` gives its GPUs."""
+        """One of conda's packages, in the form that the rules for wheels can check. `known` has the GPUs."""
         gpus: tuple[str, ...] = ()
         if known:
             gpus = known.gpus
@@ -45,12 +45,12 @@ class CondaFamily:
         )
 
     def example_of(self, known: CondaBuilds) -> Build:
-        """One build of the lead that stands for all of these."""
+        """One build of the lead that stands for all the `known` builds."""
         return self.build(self.lead, known.oldest_version, Variant("cu", known.cuda_release), known)
 
 
 def for_system(builds: tuple[CondaBuilds, ...], machine: Machine) -> tuple[CondaBuilds, ...]:
-    """Oldest CUDA first."""
+    """The builds that exist for the machine's system, oldest CUDA first."""
     suitable = (known for known in builds if matches(f"{machine.os}-{machine.arch}", known.platforms))
     return tuple(sorted(suitable, key=lambda known: known.cuda_release))
 
@@ -75,7 +75,7 @@ class CondaCatalog:
         return bool(self.family_of(name) or self.companion_name(name))
 
     def families_needed_by(self, name: str) -> list[CondaFamily]:
-        """As far as the catalog knows, which is only for well-known packages."""
+        """The families that this package depends on. The catalog knows that only of well-known packages."""
         return [family for family in self.families if matches(name, family.source.dependants)]
 
     def absent_family(self, name: str) -> Family | None:

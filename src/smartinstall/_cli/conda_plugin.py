@@ -1,6 +1,6 @@
 """`conda smartinstall`, and a check for `conda doctor`.
 
-conda imports this on every start, so the rest of smartinstall is loaded only when one of them runs.
+conda imports this module on every start, so the rest of smartinstall is loaded only when a hook's action runs.
 """
 
 import os
@@ -19,7 +19,7 @@ def conda_subcommands() -> Iterator[object]:
     yield types.CondaSubcommand(name="smartinstall", summary=summary, action=subcommand)
 
 
-@hookimpl(optionalhook=True)  # conda before 23.11 has no such hook
+@hookimpl
 def conda_health_checks() -> Iterator[object]:
     yield types.CondaHealthCheck(name="smartinstall", action=health_check)
 
@@ -28,7 +28,7 @@ def subcommand(arguments: Sequence[str]) -> int:
     from . import main
     from .commands import COMMANDS
 
-    # The conda that is running, and its active environment in place of the one that holds conda.
+    # Use the conda that is running, and work on its active environment instead of the one that holds conda.
     own = Path(sys.prefix, "Scripts/conda.exe" if os.name == "nt" else "bin/conda")
     if own.is_file():
         os.environ["CONDA_EXE"] = str(own)
@@ -40,7 +40,7 @@ def subcommand(arguments: Sequence[str]) -> int:
 
 
 def health_check(prefix: str, verbose: bool) -> None:
-    """In a child process, so that nothing which goes wrong there can stop conda's other checks."""
+    """The doctor runs in a child process, so that no failure of it can stop conda's other checks."""
     from . import output
 
     try:

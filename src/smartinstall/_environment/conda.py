@@ -28,7 +28,7 @@ class PackageRecord(NamedTuple):
 
 
 def installed_records(prefix: Path | None) -> dict[str, PackageRecord]:
-    """From the names of the files alone, as their contents run to megabytes."""
+    """The installed packages, read from the names of their records alone, as the contents run to megabytes."""
     files = (prefix / "conda-meta").glob("*-*-*.json") if prefix else ()
     records = (PackageRecord(*file.stem.rsplit("-", 2)) for file in files)
     return {record.name: record for record in records}
@@ -61,7 +61,7 @@ class ModuleRecords:
         self.owner = cache(self._owner)
 
     def variant(self, module: str) -> Variant | None:
-        """From the build strings, as conda gives a CUDA build the same name and metadata as a CPU build."""
+        """Only the build string shows the variant, as conda's CUDA and CPU builds have the same name and metadata."""
         build_strings = (path.stem.rpartition("-")[2] for path in self._named_like(module))
         variants = filter(None, map(Variant.mentioned_in, build_strings))
         return max(variants, key=lambda variant: (bool(variant.vendor), variant.version), default=None)
@@ -77,12 +77,12 @@ class ModuleRecords:
         return None
 
     def _named_like(self, module: str) -> list[Path]:
-        """Such as pytorch for torch, and jaxlib for jax. The records run to megabytes, so only these are read."""
+        """The records whose names hold the module's, as pytorch holds torch. Reading all would take too long."""
         paths = sorted(self._folder.glob("*.json"))
         return [path for path in paths if module.replace("_", "-") in path.name.replace("_", "-")]
 
 
 def activation_variables(prefix: Path) -> dict[str, str]:
-    """conda's builds find their compilers and, on Windows, their libraries through these two."""
+    """The variables through which conda's builds find their compilers and, on Windows, their libraries."""
     folders = [str(prefix / folder) for folder in _PROGRAM_FOLDERS]
     return {"PATH": os.pathsep.join([*folders, *os.get_exec_path()]), "CONDA_PREFIX": str(prefix)}

@@ -16,7 +16,7 @@ import yaml
 
 from .._model.errors import UsageError
 from .._model.text import without_credentials
-from .._system.files import encoding_of
+from .._system.files import decode
 from .match_spec import MatchSpec, parse_match_spec
 from .requirements_file import Line, RequirementsFile, quoted, read_requirements
 from .rewrite_header import AddedLine, digest, line_end, physical_lines, refuse_possible_edits, set_aside, undo_rewrite
@@ -25,10 +25,9 @@ _RELATIVE_PATH = r"\.[^;\[]*?|\w[\w.+-]*(?:[/\\][^;\[]*?|\.whl|\.tar\.gz|\.zip)"
 _LOCAL_PROJECT = re.compile(rf"(?P<editable>-e\s*|--editable[=\s]\s*|)(?P<path>{_RELATIVE_PATH})(?P<rest>\[.*|\s*;.*|)")
 _BULLET = re.compile(r"[ \t]*- +")
 _NEEDS_NO_QUOTES = re.compile(r"(?:\w|-[\w-])(?:[^\s:]|:(?=\S)| (?!#))*")
-# An escape in quotes can spell these, though YAML forbids them in the text itself.
+# YAML forbids these characters in the text itself, but an escape in quotes can spell them.
 _NOT_TEXT = re.compile(r"[\x00-\x08\x0e-\x1f\x7f\ud800-\udfff]")
 _CHANNEL_LIMIT = 2000  # characters
-_BOM = "\ufeff"
 
 
 class Item(NamedTuple):
@@ -49,27 +48,26 @@ class Dependencies:
 
     conda: dict[Item, MatchSpec]
     pip: dict[Item, Line]  # the items of its `pip:` lists
-    pip_file: RequirementsFile  # the same, as one requirements file
+    pip_file: RequirementsFile  # those `pip:` items as one requirements file
 
     def digest(self) -> str:
-        """With paths as they are written, so that it is the same in every checkout."""
+        """The digest takes paths as they are written, so that it is the same in every checkout."""
         lines = tuple(replace(line, code=item.value) for item, line in self.pip.items())
         return digest(list(map(str, self.conda.values())), replace(self.pip_file, lines=lines).digest())
 
 
 class EnvironmentFile:
-    """Of a file that was rewritten before, this holds what the user first wrote."""
+    """An environment.yml. If the file was rewritten before, `text` is what the user first wrote."""
 
     def __init__(self, path: Path, data: bytes, *, allow_possible_edits: bool = False) -> None:
-        """With `allow_possible_edits`, it is for the caller to see that none of the `possibly_edited` lines is lost."""
-        self.path, self._encoding = path, encoding_of(data)
+        """With `allow_possible_edits`, the caller must see to it that none of the `possibly_edited` lines is lost."""
+        self.path = path
         try:
-            text = data.decode(self._encoding)
+            self._saved = decode(data)
         except UnicodeDecodeError as error:
             line = data[: error.start].count(b"\n") + 1
-            raise UsageError(f"{path}:{line}: not valid {self._encoding.upper()}; save it as UTF-8") from None
-        self._bom = _BOM if text.startswith(_BOM) else ""
-        self.numbered, self.header = undo_rewrite(text.removeprefix(self._bom), str(path))
+            raise UsageError(f"{path}:{line}: not valid {error.encoding.upper()}; save it as UTF-8") from None
+        self.numbered, self.header = undo_rewrite(self._saved.text, str(path))
         self.text = "".join(line for _, line in self.numbered)
         self.starts = [0, *accumulate(map(len, physical_lines(self.text)))]  # where each row begins in `text`
         self._keys = self._parse()
@@ -77,7 +75,7 @@ class EnvironmentFile:
             refuse_possible_edits(self.possibly_edited, str(path))
 
     def digest(self, settings: Mapping[str, object], added: Iterable[AddedLine]) -> str:
-        """Of what the user wrote and what we added. It is in users' files, so it must never change."""
+        """A digest of what the user wrote and what we added. Users' files hold it, so its recipe must never change."""
         asked = digest(settings, [item.value for item in self.channels], self.dependencies.digest())
         return digest(asked, *sorted(line.code.strip() for line in added if line.code.strip()))
 
@@ -93,7 +91,7 @@ class EnvironmentFile:
         return () if record["asked"] == self.digest(settings, header.added) else header.added
 
     def encode(self, text: str) -> bytes:
-        return (self._bom + text).encode(self._encoding)
+        return self._saved.encode(text)
 
     def row(self, index: int) -> int:
         """Which line of `text`, counted from 0, holds the character at this index."""
@@ -104,7 +102,7 @@ class EnvironmentFile:
         return UsageError(without_credentials(f"{self.path}:{number}: {problem}"))
 
     def _line_number(self, item: Item) -> int:
-        """In the file as it is saved."""
+        """The number of the item's line in the file as it is saved, with any lines that a rewrite added."""
         return self.numbered[self.row(item.position)][0]
 
     def _parse(self) -> dict[str, yaml.Node]:
@@ -183,7 +181,7 @@ class EnvironmentFile:
         return Dependencies(conda, pip, file)
 
     def _read_pip(self, items: list[Item]) -> tuple[dict[Item, Line], RequirementsFile]:
-        """As one requirements file, with each item on the line that it has here, for the sake of errors."""
+        """Read the items as one requirements file. Each keeps its line number, so that errors name the right line."""
         lines: list[str] = []
         by_number = {}
         for item in items:
@@ -194,7 +192,7 @@ class EnvironmentFile:
         return {by_number[line.number]: line for line in file.lines if line.code}, file
 
     def _with_absolute_path(self, requirement: str) -> str:
-        """conda runs pip in the file's folder."""
+        """conda runs pip in the file's folder, so a relative path starts from there."""
         found = _LOCAL_PROJECT.fullmatch(requirement)
         if not found:
             return requirement
@@ -207,8 +205,10 @@ def _is_pip(node: yaml.Node) -> bool:
 
 
 class _Hunk(NamedTuple):
+    """The changes at one place in the file."""
+
     row: int
-    added: list[AddedLine]  # these go before that row
+    added: list[AddedLine]  # the lines that go before `row`
     set_aside: range  # the rows that become `was` comments
 
 
@@ -236,7 +236,7 @@ class ListEdits:
 
     @property
     def added(self) -> list[AddedLine]:
-        """As they will stand in the file."""
+        """The added lines, as they will stand in the file."""
         return [line for hunk in self._hunks() for line in hunk.added]
 
     def render(self) -> str:
@@ -298,7 +298,7 @@ class ListEdits:
         return range(self._file.row(node.start_mark.index), self._file.row(node.end_mark.index - 1) + 1)
 
     def _text_before(self, node: yaml.Node) -> str:
-        """On its own line."""
+        """The text between the start of the node's line and the node."""
         start = node.start_mark.index
         return self._file.text[self._file.starts[self._file.row(start)] : start]
 

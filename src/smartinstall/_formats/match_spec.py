@@ -32,7 +32,7 @@ _CUDA_RELEASE = re.compile(r"(?<![a-z])cu(?:da)?_?([0-9]{1,2}\.[0-9]|[0-9]{2,3})
 
 
 def variant_in(text: str) -> Variant | None:
-    """What a build string, a name or a label says: `cuda129_mkl_0`, `py3.9_cuda11.3_0`, `faiss-cpu`."""
+    """The variant in a build string, a name or a label, such as `cuda129_mkl_0`, `py3.9_cuda11.3_0` or `faiss-cpu`."""
     if found := _CUDA_RELEASE.search(text):
         digits = (found[1] or found[2]).replace(".", "")
         return Variant.parse(f"cu{digits}")
@@ -50,10 +50,10 @@ class MatchSpec:
     build: str = ""
     channel: str = ""
     label: str = ""  # what only pip's spelling can say: a local version, and extras
-    other_keys: tuple[tuple[str, str], ...] = ()  # those in its brackets that we only pass on, with their quotes
-    url: str = ""  # or a path, if it names one package file. Only `without_build` changes such a spec
-    text: str = field(default="", compare=False)  # as written, until it is changed
-    origin: str = field(default="", compare=False)  # FILE:LINE, if it comes from a file
+    other_keys: tuple[tuple[str, str], ...] = ()  # the keys in brackets that we only pass on, with their quotes
+    url: str = ""  # the URL or path, if the spec is a package file; only `without_build` changes such a spec
+    text: str = field(default="", compare=False)  # the spec as it was written; empty once it is changed
+    origin: str = field(default="", compare=False)  # FILE:LINE, if the spec comes from a file
 
     def __str__(self) -> str:
         if self.text:
@@ -67,12 +67,12 @@ class MatchSpec:
         return f"{name} {self.version}" if self.version else name
 
     def changed(self, **changes: Any) -> "MatchSpec":
-        """Without its label, which conda cannot read. If nothing differs, this very object."""
+        """A copy with these changes and no label, which conda cannot read. If nothing differs, it returns `self`."""
         new = replace(self, label="", **changes)
         return self if new == self or self.url else replace(new, text="")
 
     def without_build(self) -> "MatchSpec":
-        """Without anything that singles out a build."""
+        """The spec without anything that singles out a build."""
         if self.url:
             return MatchSpec(self.name, self.version, origin=self.origin)
         kept = tuple((key, value) for key, value in self.other_keys if key not in _KEYS_OF_ONE_BUILD)
@@ -82,13 +82,13 @@ class MatchSpec:
         return self.changed(version=f">={version},{self.version}" if self.version else f">={version}")
 
     def within(self, versions: str) -> "MatchSpec":
-        """`versions` has no alternatives."""
+        """The spec, limited also to `versions`, which must have no alternatives."""
         either = (f"{own},{versions}" if own not in ("", versions) else versions for own in self.version.split("|"))
         return self.changed(version="|".join(either))
 
     @property
     def has_alternatives(self) -> bool:
-        """As in `1.9|>=2.1`, where a clause that we added would bind only the first."""
+        """True for a version such as `1.9|>=2.1`, where a clause that we added would bind only the first part."""
         return "|" in self.version
 
     def allows(self, versions: str) -> bool:
@@ -114,7 +114,7 @@ class MatchSpec:
         return found[1] if found else ""
 
     def _alternatives(self) -> list[SpecifierSet]:
-        """What only conda can read counts as any version."""
+        """The version in pip's terms. A version that only conda can read counts as allowing any."""
         try:
             return [
                 SpecifierSet(",".join(_as_specifier(part) for part in either.split(",") if part not in ("", "*")))
@@ -125,7 +125,7 @@ class MatchSpec:
 
     @property
     def release(self) -> tuple[int, ...]:
-        """The major and minor that it fixes, as far as it does."""
+        """The major and minor version that the spec fixes: both, only the major, or neither."""
         return numbers(self.version)[:2] if re.fullmatch(r"(==)?[0-9.]+\*?", self.version) else ()
 
 
@@ -160,7 +160,7 @@ def _from_parts(found: re.Match[str]) -> MatchSpec:
         version = _with_prefixes(keys.pop("version").strip("\"'").replace(" ", ""))
     build = keys.pop("build", build).strip("\"'")
     channel = keys.pop("channel", found["channel"] or "").strip("\"'")
-    # `!=2.7.1+cu118` is no wish for cu118, and what it rules out is a wheel.
+    # `!=2.7.1+cu118` rules out one wheel, which means nothing to conda. It must not be read as asking for cu118.
     version = ",".join(clause for clause in version.split(",") if not _EXCLUDED_BUILD.fullmatch(clause))
     labels = [*_LOCAL_VERSION.findall(version), found["extras"]]
     version = _LOCAL_VERSION.sub("", version)

@@ -59,6 +59,8 @@ _NAME_LIMIT = 255  # bytes in an environment's name, which is a folder's name to
 
 @dataclass(frozen=True, kw_only=True)
 class _SolvedResolution(Resolution):
+    """A Resolution that carries the solver's answer from `resolve` to `install`."""
+
     solution: CondaSolution
 
 
@@ -244,7 +246,7 @@ class CondaBackend:
         frameworks = {name for family in solution.spec_set.families for name in family.source.packages}
         if not frameworks & solution.changing:
             return self._plan_before_install(resolution, self.pip_request)
-        # What pip would install depends on builds that are not there yet. Whether its lines exist does not.
+        # pip's plan depends on builds that are not there yet, but a line with no release is sure to fail.
         lines = [line for line in self.pip_request.requirements if self._needs_index(line, solution)]
         if lines:
             request = Request.from_arguments(["--no-deps"]).adding(*self.pip_request.options.given, *lines)
@@ -255,7 +257,8 @@ class CondaBackend:
 
     def _needs_index(self, line: InstallRequirement, solution: CondaSolution) -> bool:
         """Whether pip has to find a release for this line, whichever builds conda installs."""
-        if line.location or line.constraint or line.name in map(canonicalize_name, solution.records):
+        from_conda: set[str] = set(map(canonicalize_name, solution.records))
+        if line.location or line.constraint or line.name in from_conda:
             return False
         member = self.context.catalog.member(line.name)
         return member is None or all(member.family != family.family.family for family in solution.spec_set.families)

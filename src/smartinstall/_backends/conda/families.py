@@ -1,4 +1,4 @@
-"""What a request asks of each family, what the family is to compute on, and whether given builds do that. Pure."""
+"""What a request asks of each family, what the family is to compute on, and whether given builds do that."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -35,7 +35,7 @@ class CondaInput:
     channels: tuple[str, ...]
     target: Target
     catalog: CondaCatalog
-    on_cpu: frozenset[str] = frozenset()  # names of families
+    on_cpu: frozenset[str] = frozenset()  # the names of the families that must not use a GPU
     require_gpu: bool = False
     installed: Records = field(default_factory=dict)
 
@@ -45,7 +45,7 @@ class CondaInput:
 
 
 def families_on_cpu(names: Sequence[str], catalog: CondaCatalog) -> frozenset[str]:
-    """Those that --on-cpu means. It may also name a framework of the `pip:` lists, which is not conda's concern."""
+    """The families that --on-cpu names. It may also name a framework that only pip has, which is passed over here."""
     families = set()
     for name in names:
         if family := catalog.family_of(name.lower()):
@@ -60,10 +60,10 @@ class RequestedFamily:
     """One family of a request."""
 
     family: CondaFamily
-    specs: tuple[MatchSpec, ...]  # the user's, for this family's packages
+    specs: tuple[MatchSpec, ...]  # the user's specs for this family's packages
     written: Variant | None  # the variant that the user's specs name
-    builds: tuple[CondaBuilds, ...]  # the CUDA builds that its channel has for this system
-    legacy: LegacyChannel | None  # set if it has to come from there
+    builds: tuple[CondaBuilds, ...]  # the CUDA builds that the family's channel has for this system
+    legacy: LegacyChannel | None  # set if the family has to come from its legacy channel
     policy: DevicePolicy
 
     @property
@@ -80,7 +80,7 @@ class RequestedFamily:
 
     @property
     def device(self) -> str:
-        """In words."""
+        """What the family is to compute on, as a message names it."""
         return str(self.policy) if self.on_gpu else "the CPU"
 
     @property
@@ -92,7 +92,7 @@ class RequestedFamily:
         return replace(self, policy=DevicePolicy(machine=self.policy.machine, notice=notice))
 
     def incompatibility(self, builds: CondaBuilds, python: MatchSpec) -> Incompatibility | None:
-        """Why none of these builds will do."""
+        """Why none of these builds suits the request and the machine, or None if some may."""
         example, variant = self.family.example_of(builds), self.policy.variant
         for gpu in self.policy.gpus:
             if found := gpu_incompatibility(example, gpu, self.policy.machine):
@@ -121,7 +121,7 @@ class RequestedFamily:
     # What the solver found, or conda installed
 
     def builds_in(self, records: Records) -> tuple[Build, ...]:
-        """One for each package of the catalog that is among `records`, the catalog's lead first."""
+        """A Build for each of the family's packages among `records`, with the lead first."""
         variant = variant_of(self.family, records)
         builds: dict[str, Build] = {}
         for name, package in self.source.packages.items():
@@ -131,7 +131,11 @@ class RequestedFamily:
         return tuple(sorted(builds.values(), key=lambda build: not build.is_lead))
 
     def _nearest_known(self, version: Version, variant: Variant) -> CondaBuilds | None:
-        """Of the known builds that this could be one of, those of the latest CUDA; failing that, the most alike."""
+        """The catalog's entry that best describes a package of this version and variant.
+
+        An entry of the same CUDA major is preferred if its CUDA is no newer, then if it has the version, and then if
+        its CUDA is the latest.
+        """
 
         def likeness(known: CondaBuilds) -> tuple[object, ...]:
             return known.cuda_release <= variant.version, in_range(version, known.versions), known.cuda_release
@@ -159,12 +163,12 @@ class RequestedFamily:
 
 
 def release_of(record: PackageRecord) -> Version:
-    """Only its numbers, as conda's versions need not follow PEP 440."""
+    """The numbers of a package's version alone, as conda's versions need not follow PEP 440."""
     return Version(dotted(numbers(record.version)) or "0")
 
 
 def variant_of(family: CondaFamily, records: Records) -> Variant:
-    """That of the family's lead among `records`. A build that does not name its CUDA release has the environment's."""
+    """The variant of the family's lead. If its build string names no CUDA release, it has the environment's."""
     variant = variant_in(records[family.lead].build) if family.source.marked else Variant("cu")
     if variant != Variant("cu"):
         return variant or CPU
@@ -200,7 +204,7 @@ def _requested_family(family: CondaFamily, specs: tuple[MatchSpec, ...], inputs:
 
 
 def _lead_specs(source: CondaSource, specs: Sequence[MatchSpec]) -> list[MatchSpec]:
-    """Those that limit the lead's version."""
+    """The specs that limit the lead's version."""
     return [spec for spec in specs if source.package(spec.name) in (source.lead, *source.same_version)]
 
 
@@ -218,12 +222,12 @@ def _legacy_channel_needed(source: CondaSource, specs: Sequence[MatchSpec], inpu
 
 
 def _written_variant(family: CondaFamily, specs: Sequence[MatchSpec], inputs: CondaInput) -> Variant | None:
-    """From the family's own specs, such as `faiss-cpu`, or from a selector beside them, such as `cudatoolkit=11.3`."""
+    """The variant that the family's specs name, as `faiss-cpu` does, or a selector such as `cudatoolkit=11.3`."""
     variants = filter(None, (variant_in(f"{spec.name} {spec.build} {spec.label}") for spec in specs))
     own = max(variants, key=lambda variant: len(variant.version), default=None)
     selected = _selected_variant(inputs)
     if selected is None or (selected == CPU and not family.source.legacy):
-        return own  # `cpuonly` speaks for pytorch alone
+        return own  # `cpuonly` selects the build of pytorch alone
     if own == CPU:
         return own  # a `cudatoolkit` beside a CPU build is there for something else
     return selected if selected.version or not own else own
@@ -266,7 +270,7 @@ def _policy(
 
 
 def _installed_lead(family: CondaFamily, installed: Records) -> list[Build]:
-    """With only its CUDA major, as conda can move a build from one minor to the next."""
+    """The installed lead, if any. Its variant is only a CUDA major, as conda can move a build between minors."""
     if family.lead not in installed:
         return []
     kind, release = variant_of(family, installed)
@@ -291,7 +295,7 @@ def _for_gpus_of_one_build(policy: DevicePolicy, examples: Sequence[Build], lead
 
 
 def _for_cpu(policy: DevicePolicy, family: CondaFamily, inputs: CondaInput) -> DevicePolicy:
-    """Say why, unless the CPU is what the user expects. Raises NoBuildError where it will not do."""
+    """The policy for the CPU, with a notice unless the user expects that. Raises NoBuildError if it will not do."""
     reason = "" if policy.asked_for_cpu else _why_cpu(family, inputs)
     if reason and inputs.require_gpu:
         raise NoBuildError(f"{reason}, and --require-gpu forbids the CPU")
@@ -304,10 +308,10 @@ def _for_cpu(policy: DevicePolicy, family: CondaFamily, inputs: CondaInput) -> D
 
 
 def _why_cpu(family: CondaFamily, inputs: CondaInput) -> str:
-    """Empty where no GPU goes unused."""
+    """Why the family gets its CPU build. Empty if that leaves no GPU unused."""
     machine = inputs.target.machine
     if family.source.apple and (machine.os, machine.arch) == ("macos", "aarch64"):
-        return ""  # its one build for macOS uses the GPU
+        return ""  # the family's one build for macOS uses the GPU
     if discrete := [gpu for gpu in machine.gpus if not gpu.integrated]:
         unserved = f"the {listed(discrete)}"
     elif inputs.target.variant or inputs.require_gpu:

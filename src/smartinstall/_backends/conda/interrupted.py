@@ -18,12 +18,12 @@ from ..._system.process import capture
 from .families import Records
 
 _NOTE = "conda-meta/smartinstall-unfinished"  # the programs would read a .json there as a package's record
-_SET_ASIDE = ".c~"  # conda renames the old files so, and deletes them last
+_SET_ASIDE = ".c~"  # conda gives the old files this suffix, and deletes them last
 _PIP_SECONDS = 120
 
 
 def begin(prefix: Path, leaving: Iterable[PackageRecord], replacements: Iterable[PackageRecord]) -> None:
-    """Note what is about to be removed, and what is to take its place or that of an earlier stop's loss."""
+    """Write the note. `replacements` take the place of what is `leaving`, and of what an earlier stop removed."""
     note = {
         "history": _history_size(prefix),
         # Images are often slimmed, so only files that go missing from now on are a sign of the stop.
@@ -58,11 +58,11 @@ def clear_remains(prefix: Path) -> Records:
         finish(prefix)
         return {}
 
-    # Some may be whole, but what they need may be gone, and micromamba does not check installed packages.
+    # A leaving package may still be whole while its dependencies are gone, which micromamba would not notice.
     for file_name in note["leaving"]:
         _remove_package(prefix, file_name)
     present = installed_records(prefix)
-    if "pip" in present and not _pip_runs(prefix):  # micromamba runs it before every solve, if it is on record
+    if "pip" in present and not _pip_runs(prefix):  # micromamba runs an installed pip before every solve
         note["replacements"].append(present["pip"][:3])
         write_atomically(prefix / _NOTE, json.dumps(note).encode())
         _remove_package(prefix, _file_name(present.pop("pip")))
@@ -70,7 +70,7 @@ def clear_remains(prefix: Path) -> Records:
 
 
 def _read_note(prefix: Path) -> Any:
-    """None also if an install has ended since. The environment is then as the user wants it."""
+    """None if there is no note, or if an install has ended since and so left the environment as the user wants it."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         note = json.loads((prefix / _NOTE).read_bytes())
         if note["history"] == _history_size(prefix):
@@ -99,7 +99,7 @@ def _file_name(record: PackageRecord) -> str:
 
 
 def _is_cut_short(record: Path) -> bool:
-    """From its end alone, as records run to megabytes. Only the outermost brace is not indented."""
+    """Records run to megabytes, so the end is looked at first. In a whole record it is the one unindented brace."""
     with record.open("rb") as file:
         file.seek(max(record.stat().st_size - 8, 0))
         if file.read().rstrip().endswith(b"\n}"):
@@ -123,7 +123,7 @@ def _count_missing(prefix: Path, file_name: str) -> int:
 
 
 def _remove_package(prefix: Path, file_name: str) -> None:
-    """Its record goes last, so that this too can be stopped and done again."""
+    """The package's record goes last, so that the removal too can be stopped and done again."""
     record = prefix / "conda-meta" / file_name
     files = _files_of(record)
     _remove_files(prefix, [*files, *(f"{file}{_SET_ASIDE}" for file in files)])
@@ -131,7 +131,7 @@ def _remove_package(prefix: Path, file_name: str) -> None:
 
 
 def _remove_files(prefix: Path, files: Iterable[str]) -> None:
-    """And the folders that this leaves empty, as pip takes an empty dist-info for a broken package."""
+    """Folders that are left empty are removed too, as pip takes an empty dist-info for a broken package."""
     inside = [path for path in map(Path, files) if not path.anchor and ".." not in path.parts]
     for path in inside:
         if (prefix / path).is_symlink() or (prefix / path).is_file():

@@ -15,7 +15,7 @@ from ..._model.text import numbers
 CPU_SELECTOR = "cpuonly"
 CUDA_SELECTOR = "pytorch-cuda"
 MUTEX = "pytorch-mutex"
-RUNTIME_CHANNEL = "nvidia"  # has what CUDA_SELECTOR requires
+RUNTIME_CHANNEL = "nvidia"  # this channel has the packages that CUDA_SELECTOR requires
 
 
 def is_legacy(legacy: LegacyChannel | None, channel: str) -> bool:
@@ -37,7 +37,7 @@ def is_needed(
 ) -> bool:
     """Whether the request asks for something that conda-forge cannot stand in for."""
     if any(spec.build.startswith("py3.") for spec in family_specs):
-        return True  # an export, whose other exact builds come from the legacy channel too
+        return True  # this is an export, whose other exact builds come from the legacy channel too
     if machine.os == "windows" or any(matches(spec.name, legacy.only_there) for spec in request):
         major, minor = numbers(legacy.last)
         on_conda_forge = f">={major}.{minor + 1}"

@@ -14,12 +14,12 @@ from packaging.requirements import Requirement
 from ..._catalog.conda import CondaCatalog, CondaFamily
 from ..._catalog.wheel_tags import marker_environment
 from ..._formats.match_spec import MatchSpec, parse_match_spec
-from ..._formats.requirements_file import BOM, SIZE_LIMIT, Line, RequirementsFile, read_requirements
+from ..._formats.requirements_file import SIZE_LIMIT, Line, RequirementsFile, read_requirements
 from ..._machine.model import Machine, Target
 from ..._model.errors import UsageError
 from ..._model.metadata import applies
 from ..._model.text import dotted, numbers
-from ..._system.files import encoding_of, read_bytes
+from ..._system.files import decode, read_bytes
 from ..._system.settings import is_environment_file
 
 if TYPE_CHECKING:
@@ -185,7 +185,7 @@ def read_request(arguments: Sequence[str], catalog: CondaCatalog) -> CondaReques
 class _SpecFile:
     specs: tuple[MatchSpec, ...] = ()
     requirements: tuple[PipRequirement, ...] = ()
-    is_explicit: bool = False  # it lists package files, which conda installs with no solve
+    is_explicit: bool = False  # the file lists package files, which conda installs with no solve
 
 
 def _read_pip_format(path: Path, catalog: CondaCatalog) -> _SpecFile:
@@ -194,11 +194,11 @@ def _read_pip_format(path: Path, catalog: CondaCatalog) -> _SpecFile:
 
 def _read_either_format(path: Path, catalog: CondaCatalog) -> _SpecFile:
     """A file that is valid in both formats asks for the same in both, apart from the spelling of names."""
-    data = read_bytes(path, SIZE_LIMIT)  # once, as it may be a pipe
+    data = read_bytes(path, SIZE_LIMIT)  # the file may be a pipe, which can be read only once
     try:
         return _SpecFile(requirements=tuple(_requirements_in(read_requirements(path, data=data), catalog)))
     except UsageError:
-        text = data.decode(encoding_of(data), "replace").removeprefix(BOM)
+        text = decode(data, "replace").text
         if re.search(r"^\s*-|^[^#\n]*;", text, re.MULTILINE):  # only pip has options and markers
             raise
     return _in_conda_format(text, path)
@@ -223,7 +223,7 @@ def _requirements_in(file: RequirementsFile, catalog: CondaCatalog) -> Iterator[
             continue
         written, is_constraint = line.requirement.req, line.requirement.constraint
         if line.requirement.location and is_constraint:
-            continue  # it says where pip is to find a package
+            continue  # such a constraint only tells pip where to find a package
         if line.requirement.location:
             raise UsageError(f"{line.origin}: conda cannot install from a path or URL; that is for pip")
         name = line.requirement.name if catalog.knows(line.requirement.name) else written.name

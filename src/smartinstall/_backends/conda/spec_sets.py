@@ -39,9 +39,11 @@ _DRAWBACKS = {
 
 
 class CudaRange(NamedTuple):
+    """CUDA releases for which every family on a GPU has builds that fit."""
+
     first: Release
-    below: Release  # the first release that is not in it
-    builds: Mapping[RequestedFamily, Sequence[CondaBuilds]]  # those that fit, oldest CUDA first
+    below: Release  # the first release that is not in the range
+    builds: Mapping[RequestedFamily, Sequence[CondaBuilds]]  # each family's builds that fit, oldest CUDA first
     penalty: int  # the sum of each family's worst Support, so 0 if all have ready kernels
 
     @property
@@ -49,7 +51,7 @@ class CudaRange(NamedTuple):
         return self.first[0] == self.below[0]
 
     def narrowed_to(self, release: Release) -> "CudaRange | None":
-        """None if that release does not serve every family."""
+        """The range of just this release, or None if the release does not serve every family."""
         builds = {
             family: [known for known in own if known.cuda_release <= release] for family, own in self.builds.items()
         }
@@ -58,7 +60,7 @@ class CudaRange(NamedTuple):
         return CudaRange(release, (release[0], release[1] + 1), builds, self.penalty)
 
     def __str__(self) -> str:
-        """As the version of a match spec."""
+        """The range as the version of a match spec."""
         if self.is_one_release:
             return f"{dotted(self.first)}.*"
         return f">={dotted(self.first).removesuffix('.0')},<{dotted(self.below)}"
@@ -67,7 +69,7 @@ class CudaRange(NamedTuple):
 class Replacement(NamedTuple):
     """What becomes of a spec that the user wrote."""
 
-    new: MatchSpec | None  # None if it is left out
+    new: MatchSpec | None  # None if the spec is left out
     reason: str
 
 
@@ -78,7 +80,7 @@ class SpecSet:
     families: tuple[RequestedFamily, ...] = ()
     cuda: CudaRange | None = None  # None if every family is on the CPU
     changes: Mapping[MatchSpec, Replacement] = field(default_factory=dict)
-    added: Mapping[MatchSpec, str] = field(default_factory=dict)  # each with its reason
+    added: Mapping[MatchSpec, str] = field(default_factory=dict)  # the specs that we add, each with its reason
     warnings: tuple[str, ...] = ()
     overrides_written_variant: bool = False
     rejected: tuple[Rejection, ...] = ()  # the known builds that do not fit
@@ -122,7 +124,7 @@ def _abandoned_channel(families: Sequence[RequestedFamily]) -> LegacyChannel | N
 
 
 def spec_sets(inputs: CondaInput, *, merged: bool = False) -> list[SpecSet]:
-    """At least one, or NoBuildError. With `merged`, the first spans all the majors that fit equally well."""
+    """Raises NoBuildError if there is none. With `merged`, the first spans all CUDA majors that fit equally well."""
     families = requested_families(inputs)
     if not families:
         return [SpecSet()]
@@ -170,7 +172,7 @@ def _spec_set(inputs: CondaInput, families: Sequence[RequestedFamily], cuda: Cud
         elif not _selector_stays(spec, selector, cuda, variant_changes=bool(overridden)):
             changes[spec] = Replacement(None, why_left_out)
         elif selector and spec.name == selector.name:
-            selector = None  # the user's own says the same
+            selector = None  # the user's own selector says the same
     if selector:
         added[selector] = _reason_for_selector([family for family in families if family not in overridden], cuda)
 
@@ -223,7 +225,7 @@ def spec_set_for_files(inputs: CondaInput, records: Records) -> SpecSet:
 
 
 def _cuda_ranges(inputs: CondaInput, families: Sequence[RequestedFamily], *, merged: bool) -> list[CudaRange]:
-    """`families` are those on a GPU. With `merged`, the ranges that are equally good become one where they can."""
+    """The ranges that serve all these families, best first. With `merged`, equally good ranges become one."""
     fitting = {
         family: [known for known in family.builds if not family.incompatibility(known, inputs.python)]
         for family in families
@@ -233,11 +235,12 @@ def _cuda_ranges(inputs: CondaInput, families: Sequence[RequestedFamily], *, mer
     if legacy:
         ranges = _single_releases(ranges, legacy, inputs.target.machine)
 
-    # A variant that the target names is binding. One that is merely written yields to builds that know the GPU.
+    # A variant that the target names is binding. A variant in a spec yields to builds that serve the GPU better.
     binding = [family.policy.variant for family in families if family.policy.variant]
     written = [family.written for family in families if family.written]
     for variant in [*binding, *written]:
-        same_major = [r for r in ranges if r.first[0] == variant.cuda_major and r.penalty == ranges[0].penalty]
+        best = [cuda for cuda in ranges if cuda.penalty == ranges[0].penalty]
+        same_major = [cuda for cuda in best if cuda.first[0] == variant.cuda_major]
         others = [cuda for cuda in ranges if cuda not in same_major]
         names_minor = len(variant.version) == 2
         exact = list(filter(None, (cuda.narrowed_to(variant.version) for cuda in same_major))) if names_minor else []
@@ -245,7 +248,7 @@ def _cuda_ranges(inputs: CondaInput, families: Sequence[RequestedFamily], *, mer
             return [*exact, *same_major]
         if same_major and (exact or not names_minor):
             if not legacy and any(spec.name == legacy_pytorch.CUDA_SELECTOR for spec in inputs.specs):
-                exact = []  # it named one of the legacy channel's releases, of which only the major carries over
+                exact = []  # the selector named a release of the legacy channel, and only its major carries over
             return [*exact, *same_major, *others]
         ranges = [*same_major, *others]
 
@@ -255,7 +258,7 @@ def _cuda_ranges(inputs: CondaInput, families: Sequence[RequestedFamily], *, mer
 
 
 def _ranges_by_major(fitting: Mapping[RequestedFamily, Sequence[CondaBuilds]]) -> Iterator[CudaRange]:
-    """For each major that all families have, newest first: their best builds alone, and then with worse ones."""
+    """For each CUDA major that all families have, newest first: a range of their best builds, then wider ranges."""
     majors = {known.cuda_release[0] for builds in fitting.values() for known in builds}
     for major in sorted(majors, reverse=True):
         support = {
@@ -274,13 +277,13 @@ def _ranges_by_major(fitting: Mapping[RequestedFamily, Sequence[CondaBuilds]]) -
 
 
 def _no_worse_than(tolerated: Support, support: Mapping[CondaBuilds, Support]) -> list[CondaBuilds]:
-    """A family that has nothing so good keeps its best."""
+    """The builds with at least the tolerated support. A family that has none so good keeps its best builds."""
     limit = max(tolerated, min(support.values()))
     return [known for known, own in support.items() if own <= limit]
 
 
 def _single_releases(ranges: Sequence[CudaRange], legacy: RequestedFamily, machine: Machine) -> list[CudaRange]:
-    """One for each CUDA release of the legacy channel. Those above the driver's own level come last."""
+    """A range for each CUDA release of the legacy channel. Releases above the driver's own level come last."""
     driver_level = cuda_level(machine) or (99,)
     single = [cuda.narrowed_to(known.cuda_release) for cuda in ranges for known in reversed(cuda.builds[legacy])]
     return sorted(filter(None, single), key=lambda cuda: (cuda.penalty, cuda.first > driver_level))
@@ -292,7 +295,7 @@ def _merge(ranges: Sequence[CudaRange]) -> CudaRange:
 
 
 def _support_of(builds: CondaBuilds, family: RequestedFamily) -> Support:
-    """For the worst served of the family's GPUs."""
+    """How well these builds serve the worst served of the family's GPUs."""
     capabilities = [gpu.arch for gpu in family.policy.gpus if gpu.arch]
     if any(builds.cuda_release < first_cuda(capability) for capability in capabilities):
         return Support.PREDATES_GPU
@@ -373,7 +376,7 @@ def _selector_stays(spec: MatchSpec, ours: MatchSpec | None, cuda: CudaRange | N
     if cuda is None:
         return not variant_changes
     if spec.name.startswith("cudatoolkit") and cuda.below > (12,):
-        return False  # CUDA 12 split it up
+        return False  # from CUDA 12 on, there is no cudatoolkit package
     return cuda.is_one_release and spec.release == cuda.first
 
 
@@ -416,7 +419,7 @@ def _warnings(
 
 
 def _rejected(family: RequestedFamily, inputs: CondaInput) -> Iterator[Rejection]:
-    """The known builds that do not fit. Those whose versions the request allows come first."""
+    """The known builds that do not fit. Builds whose versions the request allows come first."""
     allowed = {known: all(spec.allows(known.versions) for spec in family.lead_specs) for known in family.builds}
     for known in sorted(family.builds, key=lambda known: (not allowed[known], known.cuda_release)):
         if incompatibility := family.incompatibility(known, inputs.python):

@@ -29,10 +29,10 @@ _SOLVE_SECONDS = 300  # the first solve downloads the channels' indexes
 class Choice:
     """conda's part of the rewritten file."""
 
-    spec_set: SpecSet  # for the user's specs as `relaxed` leaves them
+    spec_set: SpecSet  # applies to the user's specs after the changes in `relaxed`
     relaxed: Changes = field(default_factory=dict)
     on_cpu: tuple[str, ...] = ()  # the frameworks that --relax took off the GPU
-    records: Records = field(default_factory=dict)  # what the solver chose; empty if it was not asked
+    records: Records = field(default_factory=dict)  # the solver's choice; empty if the solver was not asked
     brought_in: tuple[MatchSpec, ...] = ()  # the leads that only the solver knew to be needed
     warnings: Sequence[str] = ()
     refusal: PendingRefusal | None = None  # set if `relaxed` is only what --relax would do
@@ -147,7 +147,7 @@ class _FileSolver(CondaSolver):
         except UnsolvableError as error:
             if self.offline:
                 raise SmartinstallError(f"offline, {self.program.name}'s cache is not enough") from None
-            # If no spec matches, the channels may be empty. So they seem to a program that is itself set to be offline.
+            # No spec matches if the channels are empty, or if the program is set to be offline and has no cache.
             if inputs.target == self.target and error.unmatched >= {spec.name for spec in specs}:
                 self._require_some_python(inputs, spec_set)
             raise

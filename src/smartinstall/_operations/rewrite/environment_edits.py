@@ -77,7 +77,7 @@ class EnvironmentEditor:
             edits.insert_before(anchor, line(spec, reason))
 
     def _change_to(self, spec: MatchSpec) -> Replacement:
-        """First by --relax, and then to suit the machine."""
+        """What becomes of a spec: first --relax changes it, and then it is steered to suit the machine."""
         relaxed = self.choice.relaxed.get(spec)
         if relaxed is None:  # the default is for a spec that gains nothing but its channel
             return self.spec_set.changes.get(spec, Replacement(spec, f"from {CONDA_FORGE}"))
@@ -85,7 +85,7 @@ class EnvironmentEditor:
         return Replacement(steered.new, f"{relaxed.reason}; {steered.reason}") if steered else relaxed
 
     def _first_framework_item(self) -> Item:
-        """Or the first of all, where only the solver knew of a framework."""
+        """The item before which new lines go. If only the solver knew of a framework, it is the first of all."""
         items, catalog = self.dependencies.conda, self.catalog
         known = (
             item
@@ -95,7 +95,7 @@ class EnvironmentEditor:
         return next(known, next(iter(items)))
 
     def _edit_channels(self) -> list[str]:
-        """Returns the list as it will be."""
+        """Edit the `channels:` list, and return the channels that it will have."""
         items = self.file.channels
         before = [item.value for item in items]
         kept, after = self.spec_set.channels(before), channels_after(self.spec_set, before)
@@ -133,7 +133,10 @@ class EnvironmentEditor:
         return resolution
 
     def _is_resolved_with_pip(self, line: Line) -> bool:
-        """Beside a framework from conda, only other frameworks are: any other package might bring a wheel of it."""
+        """Beside a framework from conda, only other frameworks are resolved.
+
+        Any other package might depend on conda's framework, and the rewrite would then pin a wheel of it.
+        """
         if not self.spec_set.families:
             return True
         if line.includes:
@@ -171,7 +174,7 @@ class EnvironmentEditor:
 
         markers = marker_environment(self.target.machine)
         requirements = filter(None, (line.requirement for line in dependencies.pip_file.walk()))
-        names = [each.name for each in requirements if not each.constraint and applies(each.req, markers)]
+        names = [wanted.name for wanted in requirements if not wanted.constraint and applies(wanted.req, markers)]
         if companions := list(filter(self._conda_supplies_family_of, names)):
             yield f"pip may not match {listed(companions)} to conda's build; `smartinstall -r` does"
         has_relative_paths = any(
