@@ -11,10 +11,9 @@ import pytest
 from support.wheels import LINUX, Wheel
 from support.world import machine
 
-from smartinstall._environment import label, pin
-from smartinstall._environment.interpreter import inspect
+from smartinstall._environment import pin
+from smartinstall._environment.made_for import read_made_for
 from smartinstall._formats.pyproject import Project
-from smartinstall._system.cache import Cache
 
 FILES = Path(__file__).with_name("files")
 OFFLINE = ("--offline", "--snapshots", "snapshots")
@@ -156,10 +155,16 @@ def test_a_lock_is_current(cli):
     assert cli("lock", "torch", "--check", "-o", "team/locks").code == 0
 
 
-def test_a_pin_and_a_label(venv, cli):
+def test_a_pin(venv, cli):
     shutil.copytree("team/environment", venv.path, dirs_exist_ok=True)
-    shutil.move(venv.path / "smartinstall-label.pth", venv.site)
     (venv.path / "pip.conf").replace(venv.path / pin.PIP_CONFIG)
-    assert label.read_label(inspect(str(venv.python), Cache(None))) == "gtx1080"
     assert cli("--python", venv.path, "--no-pin").code == 0
     assert not (venv.path / pin.PIP_CONFIG).exists()
+
+
+def test_the_machine_that_an_environment_was_made_for(venv, cli, index, hardware):
+    shutil.copy("smartinstall-target.json", venv.path)
+    made_for = read_made_for(venv.path)
+    assert (made_for.on_cpu, made_for.other_gpus) == (("jax",), ("8.6",))
+    run = cli("--dry-run", "--json", "--python", venv.path, *index.options, "torch")
+    assert run.builds == ["torch 2.14.0 cu126"] and run.json["machine"]["nvidia_driver"].startswith("535")

@@ -14,8 +14,7 @@ from smartinstall._backends.uv import find_uv
 from smartinstall._machine.model import Machine
 from smartinstall._operations.teams import machines
 
-# `tox -e oldest` names the oldest uv that can lock branches.
-UV_FOLDER = os.environ.get("SMARTINSTALL_TEST_UV_FOLDER") or Path(find_uv()).parent
+UV_FOLDER = Path(find_uv()).parent
 PYTHON = f"3.{sys.version_info.minor}"
 
 
@@ -101,6 +100,6 @@ def project(mirror, tmp_path, monkeypatch, hardware):
 @pytest.fixture
 def rewrite(cli):
     def run(*machines, options=()):
-        return cli("rewrite", "pyproject.toml", "--in-place", *(f"--machine={each}" for each in machines), *options)
+        return cli("rewrite", "pyproject.toml", "--in-place", *(f"--machine={name}" for name in machines), *options)
 
     return run

@@ -11,7 +11,7 @@ from support import world
     ("folder", "lock", "undoing", "cure"),
     [
         (".venv", "uv.lock", "`uv run`", "smartinstall rewrite pyproject.toml"),
-        (".venv", "poetry.lock", "`poetry install`", "`poetry add`"),
+        (".venv", "poetry.lock", "`poetry install`", "`smartinstall lock`"),
         ("cache/pypoetry/virtualenvs/demo-AbC123-py3.12", "poetry.lock", "`poetry install`", "smartinstall sync"),
         (".venv", "pdm.lock", "`pdm sync`", "include_packages"),
         (".pixi/envs/default", "pixi.lock", "`pixi run`", "`pixi add`"),

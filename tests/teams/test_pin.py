@@ -1,13 +1,12 @@
 """--pin, against later plain commands of the real pip and uv."""
 
 import os
+import shlex
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 from support import host, world
-from support.installers import skip_if_older
 from support.projects import project as source_project
 from support.wheels import Wheel
 
@@ -104,7 +103,7 @@ def test_the_pin_comes_out_of_a_file_that_pip_has_written_since(pinned, install,
 @pytest.mark.parametrize(("damage", "cure"), [("deleted", "--no-pin"), ("moved", "--no-pin"), ("moved", "--pin")])
 def test_doctor_reports_a_broken_pin_and_either_option_cures_it(pinned, install, cli, index, venv, damage, cure):
     def causes():
-        return [each["cause"] for each in cli("doctor", "--json", "--python", venv.path).json["findings"]]
+        return [finding["cause"] for finding in cli("doctor", "--json", "--python", venv.path).json["findings"]]
 
     pinned("plain")
     assert causes() == []
@@ -157,21 +156,30 @@ def test_a_variable_that_hides_the_pin_is_named(pinned, monkeypatch, tmp_path):
     assert "While PIP_CONSTRAINT is set" in pinned("torch").err
 
 
-@host.not_on_windows("only the activation script for bash and zsh is changed")
-@pytest.mark.skipif(not shutil.which("bash"), reason="bash is not on PATH")
-def test_uv_pip_obeys_it_in_an_activated_shell_and_only_there(pinned, index, venv):
-    skip_if_older("uv", "0.12.1", "takes a vendor's file only by its URL")
-    pinned("torch")
-    path = os.pathsep.join([str(Path(find_uv()).parent), os.environ["PATH"]])
-
-    def run(script):
-        command = ["bash", "-euc", script, "bash", venv.path, f"{index.url}/simple"]
-        subprocess.run(command, check=True, env={**os.environ, "PATH": path})
-        return venv.installed()
-
-    found = run('source "$1/bin/activate"; uv -q --color never pip -n install -U -i "$2" torch torchvision')
+@host.not_on_windows("the printed line is read as a POSIX shell would")
+@pytest.mark.parametrize("name", ["env", "my env"])
+def test_uv_pip_obeys_it_with_the_variables_that_are_printed(pinned, index, venv, name):
+    venv.path = venv.path.rename(venv.path.with_name(name))
+    venv.python = venv.path / "bin/python"
+    script = (venv.path / "bin/activate").read_bytes()
+    line = pinned("torch").out.partition("these variables set: ")[2].splitlines()[0]
+    variables = dict(word.split("=", 1) for word in shlex.split(line))
+    command = [
+        find_uv(),
+        "pip",
+        "install",
+        "-p",
+        venv.python,
+        "-U",
+        "-i",
+        f"{index.url}/simple",
+        "torch",
+        "torchvision",
+    ]
+    subprocess.run(command, check=True, env={**os.environ, **variables})
+    found = venv.installed()
     assert (found["torch"], found["torchvision"]) == ("2.14.0+cu126", "0.29.0+cu126")
-    assert run('source "$1/bin/activate"; deactivate; uv pip install -p "$1" -U -i "$2" torch')["torch"] == "2.15.0"
+    assert (venv.path / "bin/activate").read_bytes() == script
 
 
 def test_it_is_off_by_default_and_needs_an_environment(install, venv, tmp_path):

@@ -37,7 +37,7 @@ def document(checkout):
 
 
 def pins(checkout, group):
-    return [line.partition(" ;")[0] for line in document(checkout)["dependency-groups"][group] if isinstance(line, str)]
+    return [line.partition(" ;")[0] for line in document(checkout)["dependency-groups"][group] if "!=" not in line]
 
 
 @pytest.mark.parametrize(
@@ -130,30 +130,30 @@ def test_an_extra_that_one_machine_cannot_install_still_locks(project, rewrite, 
     checkout.run("uv", "lock")
 
 
-def test_poetrys_own_notation_is_read(project, rewrite):
+def test_a_poetry_project_is_given_the_command_that_locks_it(project, rewrite, cli):
     checkout = project(tool="poetry")
     own = '[tool.poetry.dependencies]\npython = "^3.10"\ntorch = "~2.7"\nengine = { version = "2", optional = true }\n'
     checkout.file.write_text(checkout.file.read_text().replace("dependencies = []\n", "") + own)
-    assert rewrite("cpu").code == 0
-    (entry,) = document(checkout)["tool"]["poetry"]["group"]["smartinstall"]["dependencies"]["torch"]
-    assert (entry["version"], entry["source"]) == ("2.7.1+cpu", "smartinstall-pytorch-cpu")
+    before = checkout.files()
+    run = rewrite("cpu", "h100")
+    assert (run.code, checkout.files()) == (2, before)
+    command = run.err.partition("installs: smartinstall ")[2].splitlines()[0]
+    assert command == "lock pyproject.toml --machine cpu --machine h100"
+    assert cli(*command.split()).code == 0
+    assert 'version = "2.7.1+cpu"' in (checkout.path / "pylock.cpu.toml").read_text()
+    assert cli("rewrite", "pyproject.toml", "--check").code == 0
 
 
-@pytest.mark.parametrize(("limit", "marker"), [("", ""), ("<3.15", " and python_version < '3.15'")])
-def test_poetry_gets_an_upper_limit_on_python_only_where_it_needs_one(project, rewrite, mirror, limit, marker):
-    mirror.add(Wheel("helper", "1.0", requires_python=limit))
-    mirror.add_vendor("cpu", torch("2.16.0", "cpu", requires=["helper==1.0"]))
-    checkout = project("torch>=2.16", tool="poetry", python=">=3.10")
-    assert rewrite("cpu").code == 0
-    (entry,) = document(checkout)["tool"]["poetry"]["group"]["smartinstall"]["dependencies"]["torch"]
-    assert entry["markers"] == f"platform_version == 'smartinstall:cpu'{marker}"
-
-
-def test_poetry_keeps_the_distribution_that_the_project_names(project, rewrite):
-    checkout = project("onnxruntime", tool="poetry")
-    run = rewrite("a100")
-    assert run.code == 0 and "unused" in run.err
-    assert list(document(checkout)["tool"]["poetry"]["group"]["smartinstall"]["dependencies"]) == ["onnxruntime"]
+@host.not_on_windows("the branches are for Linux")
+def test_a_branchs_pin_does_not_hold_for_other_systems(project, rewrite, mirror):
+    requires = ["torch>=2.14; sys_platform != 'darwin'", "torch==2.7.1; sys_platform == 'darwin'"]
+    mirror.add(Wheel("by-system", "1.0", requires))
+    checkout = project("by-system")
+    assert rewrite("m2", "cpu", "gtx1080").code == 0
+    checkout.run("uv", "sync", "--group", "gtx1080")
+    assert checkout.installed()["torch"] == "2.14.0+cu126"
+    on_a_mac = checkout.run("uv", "sync", "--group=cpu", "--dry-run", "--python-platform=aarch64-apple-darwin")
+    assert "+ torch==2.7.1\n" in on_a_mac.stderr
 
 
 @pytest.mark.parametrize(
@@ -235,12 +235,12 @@ def test_a_requirements_file_can_be_undone_too(cli, mirror, tmp_path, hardware):
 def test_comments_among_our_entries_outlast_a_rewrite_and_an_undo(project, rewrite):
     checkout = project("torch")
     assert rewrite("cpu").code == 0
-    text = checkout.file.read_text().replace("dev = []", "dev = []  # for later").replace("cpu = [", "cpu = [  # CI")
+    text = checkout.file.read_text().replace("}]]\n", "}]]  # for later\n").replace("cpu = [", "cpu = [  # CI")
     checkout.file.write_text(f"{text}\n# the last word\n")
     for options in (["--machine=h100"], ["--undo"]):
         assert rewrite(options=options).code == 0
         assert all(f"# {words}" in checkout.file.read_text() for words in ("for later", "CI", "the last word"))
-    assert (list(document(checkout)["tool"]), document(checkout)["dependency-groups"]) == (["uv"], {"dev": []})
+    assert (list(document(checkout)["tool"]), "dependency-groups" in document(checkout)) == (["uv"], False)
 
 
 def test_a_constraint_that_looks_like_ours_stays_the_users(project, rewrite):

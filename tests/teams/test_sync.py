@@ -3,11 +3,9 @@ import sys
 
 import pytest
 from support import host, world
-from support.installers import skip_if_older
 from support.wheels import Wheel
 
 from smartinstall._backends import project_tools
-from smartinstall._environment import label
 
 ONE_PYTHON = f"==3.{sys.version_info.minor}.*"
 TEAM = ("m2", "cpu", "gtx1080", "h100")
@@ -32,26 +30,37 @@ explicit = true
 """
 
 
-@pytest.mark.parametrize("tool", ["uv", pytest.param("poetry", marks=needs_poetry)])
-def test_clones_keep_their_different_builds_through_bare_commands(project, rewrite, cli, hardware, tool):
-    origin = project("detector", tool=tool, python=">=3.10")
+def test_clones_get_their_different_builds_from_one_lock(project, rewrite, cli, hardware):
+    origin = project("detector", python=">=3.10")
     run = rewrite(*TEAM)
     assert run.code == 0, run.err
-    origin.run(tool, "lock")
-    lock = (origin.path / f"{tool}.lock").read_bytes()
-    for name, machine, build in [("old", world.PASCAL, "2.14.0+cu126"), ("new", world.H100, "2.15.0+cu132")]:
-        clone = origin.clone(name)
+    origin.run("uv", "lock")
+    lock = (origin.path / "uv.lock").read_bytes()
+    for group, machine, build in [("gtx1080", world.PASCAL, "2.14.0+cu126"), ("h100", world.H100, "2.15.0+cu132")]:
+        clone = origin.clone(group)
         hardware(machine)
         run = cli("sync", "--project", clone.path)
         assert run.code == 0, run.err
         assert "Verified: torch and torchvision computed on the Card" in run.out
-        clone.run(tool, "sync")
-        assert (clone.path / f"{tool}.lock").read_bytes() == lock
-        clone.run(tool, "add", "plain")
-        assert clone.run(tool, "run", "python", "-c", "import torch; print(torch.__version__)").stdout == f"{build}\n"
-        assert clone.installed()["plain"] == "1.0"
-    origin.run(tool, "sync")
-    assert origin.installed()["torch"] == "2.15.0", "a teammate without smartinstall gets what they always got"
+        assert f"give it --group={group} each time" in run.err and (clone.path / "uv.lock").read_bytes() == lock
+        clone.run("uv", "add", "--no-sync", "plain")
+        shown = clone.run("uv", "run", "--group", group, "python", "-c", "import torch; print(torch.__version__)")
+        assert (shown.stdout, clone.installed()["plain"]) == (f"{build}\n", "1.0")
+    origin.run("uv", "sync")
+    assert origin.installed()["torch"] == "2.15.0", "a teammate who names no group gets what they always got"
+
+
+@needs_poetry
+def test_a_poetry_project_whose_lock_does_not_suit_is_led_to_a_lock_that_does(project, cli, hardware):
+    checkout = project("detector", tool="poetry")
+    hardware(world.PASCAL)
+    run = cli("sync")
+    assert run.code == 3 and "has no kernels" in run.err
+    assert cli(*run.err.partition("installs: smartinstall ")[2].splitlines()[0].split()).code == 0
+    run = cli("sync")
+    assert run.code == 0 and "Verified: torch and torchvision computed on the Card" in run.out, run.err
+    shown = checkout.run("poetry", "run", "python", "-c", "import torch; print(torch.__version__)")
+    assert shown.stdout == "2.14.0+cu126\n"
 
 
 @pytest.mark.parametrize("machines", [TEAM, ("gtx1080",)])
@@ -80,10 +89,11 @@ def test_there_is_one_onnx_runtime_however_the_branch_is_chosen(project, rewrite
     checkout.run("uv", "sync", "--locked", "--group", "a100")
     assert runtimes() == ["onnxruntime-gpu"]
     hardware(world.A100)
-    assert cli("sync", "--no-verify").code == 0
     checkout.run("uv", "sync", "--locked")
+    assert cli("sync", "--no-verify").code == 0
     assert runtimes() == ["onnxruntime-gpu"]
-    assert checkout.run("uv", "run", "python", "-c", "import onnxruntime as o; print(o.DEVICE)").stdout == "gpu\n"
+    code = "import onnxruntime; print(onnxruntime.DEVICE)"
+    assert checkout.run("uv", "run", "--no-sync", "python", "-c", code).stdout == "gpu\n"
     assert cli("rewrite", "pyproject.toml", "--in-place", "--undo").code == 0
     assert not (checkout.path / ".smartinstall").exists()
 
@@ -121,24 +131,17 @@ def test_a_branch_can_be_named_where_its_gpu_is_out_of_sight(project, rewrite, c
     assert checkout.installed()["torch"] == "2.15.0+cu132"
 
 
-def test_with_the_label_off_the_group_is_named(project, rewrite, cli):
-    checkout = project("torch", more="[tool.smartinstall]\nlabel = false\nmachines = ['cpu', 'h100']\n")
-    assert rewrite().code == 0
-    assert "platform_version" not in checkout.file.read_text()
-    run = cli("sync")
-    assert run.code == 0, run.err
-    assert "give it --group=cpu each time" in run.err
-    assert checkout.installed()["torch"] == "2.15.0+cpu"
-    assert not list(checkout.path.rglob("smartinstall*.pth"))
-
-
-def test_a_tool_that_ignores_the_label_is_found_out(project, rewrite, cli, monkeypatch):
+def test_a_tool_that_installs_another_build_is_found_out(project, rewrite, cli):
     project("torch")
     assert rewrite("cpu").code == 0
-    monkeypatch.setattr(label, "_TEMPLATE", "# {!r}\n")
-    run = cli("sync")
-    assert run.code == 4
-    assert "uv installed torch 2.15.0 in place of 2.15.0+cpu" in run.err and "may not heed" in run.err
+    run = cli("sync", "--no-group", "cpu")
+    assert run.code == 4 and "uv installed torch 2.15.0 in place of 2.15.0+cpu" in run.err
+
+
+def test_the_branch_goes_with_only_one_group_too(project, rewrite, cli):
+    checkout = project("torch", "numpy", more='[dependency-groups]\nlint = ["plain"]\n')
+    assert rewrite("cpu").code == cli("sync", "--only-group", "lint").code == 0
+    assert checkout.installed() == {"plain": "1.0", "torch": "2.15.0+cpu"}
 
 
 def test_options_reach_the_tool(project, rewrite, cli):
@@ -149,7 +152,7 @@ def test_options_reach_the_tool(project, rewrite, cli):
     assert (run.code, checkout.installed()) == (0, {"plain": "1.0"}) and "uv left out torch" in run.err
 
 
-def test_doctor_reports_a_missing_or_stale_label_and_sync_cures_it(project, rewrite, cli, hardware):
+def test_doctor_reports_what_a_bare_sync_installed_and_sync_cures_it(project, rewrite, cli, hardware):
     checkout = project("torch")
     assert rewrite("gtx1080", "h100").code == 0
     checkout.run("uv", "sync")
@@ -157,24 +160,11 @@ def test_doctor_reports_a_missing_or_stale_label_and_sync_cures_it(project, rewr
     def findings():
         return cli("doctor", "--json", "--python", ".venv").json["findings"]
 
-    hardware(world.H100)
-    assert findings()[0]["cause"] == "environment-label" and "no label" in findings()[0]["message"]
-    assert cli("sync").code == 0
-    assert findings() == []
     hardware(world.PASCAL)
-    stale, wrong_build = findings()
-    assert "stale" in stale["message"] and "`smartinstall sync`" in wrong_build["fix"]
-    assert "doctor --fix" not in wrong_build["fix"]
+    wrong_build = findings()[0]
+    assert "`smartinstall sync`" in wrong_build["fix"] and "doctor --fix" not in wrong_build["fix"]
     assert cli("sync").code == 0
-    checkout.run("uv", "sync")
     assert (findings(), checkout.installed()["torch"]) == ([], "2.14.0+cu126")
-
-
-def test_the_label_changes_nothing_for_ordinary_programs(project, rewrite, cli):
-    checkout = project("torch")
-    assert rewrite("cpu").code == cli("sync").code == 0
-    code = "import platform; print('smartinstall' in platform.version())"
-    assert checkout.run("uv", "run", "python", "-c", code).stdout == "False\n"
 
 
 @pytest.mark.parametrize(
@@ -253,9 +243,8 @@ def test_an_extras_companion_matches_the_branch_and_its_limits_hold(project, rew
 
 
 def test_sync_takes_the_lock_that_suits_the_machine(project, mirror, cli, hardware):
-    skip_if_older("uv", "0.7", "cannot read a pylock.toml")
     checkout = project("torch")
-    assert cli("lock", *(f"--machine={each}" for each in TEAM)).code == 0
+    assert cli("lock", *(f"--machine={name}" for name in TEAM)).code == 0
     hardware(world.PASCAL)
     run = cli("sync")
     assert run.code == 0, run.err
@@ -306,15 +295,15 @@ def test_a_framework_that_no_branch_is_for_is_not_passed_as_working(project, rew
     assert checkout.installed()["torch"] == "2.14.0+cu126"
 
 
-def test_a_companion_that_is_added_later_matches_the_branch(project, rewrite, cli, hardware):
+def test_a_companion_that_is_added_later_matches_the_branch_after_a_rewrite(project, rewrite, cli, hardware):
     checkout = project("torch")
     assert rewrite("cpu", "gtx1080").code == 0
     hardware(world.PASCAL)
-    assert cli("sync").code == 0 and "torchvision" not in checkout.installed()
-    for name in ("detector", "torchvision"):
-        checkout.run("uv", "add", name)
-        assert checkout.installed()["torchvision"] == "0.29.0+cu126"
+    checkout.run("uv", "add", "--frozen", "torchvision")
+    run = cli("sync")
+    assert run.code == 4 and "The project has changed" in run.err
     assert rewrite().code == cli("sync").code == 0
+    assert checkout.installed()["torchvision"] == "0.29.0+cu126"
 
 
 def test_a_dry_run_and_a_failure_change_nothing(project, rewrite, cli, hardware):
@@ -326,15 +315,11 @@ def test_a_dry_run_and_a_failure_change_nothing(project, rewrite, cli, hardware)
     checkout.run("uv", "add", "--frozen", "plain")
     hardware(world.PASCAL)
     assert cli("sync", "--locked").code == 1
-    checkout.run("uv", "sync")
     assert checkout.installed()["torch"] == "2.15.0+cu132"
 
 
-@pytest.mark.parametrize("root_is_project", [True, False])
-def test_a_workspace_has_one_set_of_branches(project, rewrite, cli, hardware, root_is_project):
+def test_a_workspace_has_one_set_of_branches(project, rewrite, cli, hardware):
     checkout = project("plain", more='[tool.uv.workspace]\nmembers = ["parts/*"]\nexclude = ["parts/apart"]\n')
-    if not root_is_project:
-        checkout.file.write_text(checkout.file.read_text().partition("\n\n")[2])
     for name, dependency in [("model", "torch"), ("apart", "torch==2.0.1")]:
         (checkout.path / "parts" / name).mkdir(parents=True)
         (checkout.path / "parts" / name / "pyproject.toml").write_text(
@@ -347,7 +332,6 @@ def test_a_workspace_has_one_set_of_branches(project, rewrite, cli, hardware, ro
     hardware(world.PASCAL)
     run = cli("sync", "--project", member)
     assert run.code == 0, run.err
-    checkout.run("uv", "sync", "--directory", member)
     assert checkout.installed()["torch"] == "2.14.0+cu126"
     (member / "pyproject.toml").write_text((member / "pyproject.toml").read_text().replace('"torch"', '"torch<2.8"'))
     assert cli("rewrite", "pyproject.toml", "--check").code == 1
@@ -366,7 +350,6 @@ def test_a_slip_is_refused_before_an_environment_is_made(project, cli, index, ki
 
 
 def test_a_lock_that_is_behind_its_requirements_is_not_installed(index, cli, hardware, tmp_path, monkeypatch):
-    skip_if_older("uv", "0.7", "cannot read a pylock.toml")
     (tmp_path / "r.txt").write_text("plain\n")
     assert cli("lock", "-r", "r.txt", "--machine=cpu", "-o", "locks", *index.options).code == 0
     monkeypatch.chdir("locks")

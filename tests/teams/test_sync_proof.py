@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from support import world
 from support.wheels import Wheel
 
 needs_poetry = pytest.mark.skipif(not shutil.which("poetry"), reason="poetry is not on PATH")
@@ -28,9 +29,9 @@ def test_a_finding_is_exit_4_unless_uv_may_build_nothing(project, rewrite, cli, 
 
 
 @needs_poetry
-def test_poetrys_only_binary_turns_the_imports_off(project, rewrite, cli, ran, monkeypatch):
-    project("torch", "painter", tool="poetry")
-    assert rewrite("cpu").code == 0
+def test_poetrys_only_binary_turns_the_imports_off(project, cli, hardware, ran, monkeypatch):
+    project("torch", "painter", "nvidia-cudnn-cu13", "triton", tool="poetry")
+    hardware(world.H100)
     monkeypatch.setenv("POETRY_INSTALLER_ONLY_BINARY", ":all:")
     run = cli("sync")
     assert run.code == 0 and "because of installer.only-binary" in run.out and not ran.exists(), run.err

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -29,9 +30,9 @@ from .secret_arguments import secrets_hidden
 from .uv import find_uv
 from .uv_settings import configured_options, find_tables
 
-# Older releases of uv lose packages or extras from a lock with conflicting groups, and Poetry 1 has no `sync`.
-_OLDEST = {UV_PROJECT: "0.8.9", POETRY: "2"}
-_SECONDS = 1800  # it may have to download a Python, or to lock
+# A project is synced with the user's own uv, which may be older than the one that smartinstall depends on.
+_OLDEST = {UV_PROJECT: "0.12.1", POETRY: "2"}  # Poetry 1 has no `sync`
+_SECONDS = 1800  # the tool may have to download a Python, or to lock
 _PRINT_EXECUTABLE = "import sys; print(ascii(sys.executable))"
 
 
@@ -48,25 +49,31 @@ class Selection(NamedTuple):
 @dataclass(frozen=True)
 class ProjectTool(ABC):
     project: Project
+    arguments: Sequence[str]  # the user's options for the tool's `sync`
     python: str  # as --python gave it
     offline: bool
 
-    # The options of its `sync` that say what to install.
-    _SELECTING: ClassVar[Sequence[Sequence[str]]]  # the spellings of each that takes a name
+    # The options of the tool's `sync` that say what to install.
+    _SELECTING: ClassVar[Sequence[Sequence[str]]]  # the spellings of each option that takes a name
     _SELECTING_FLAGS: ClassVar[Sequence[str]]
 
-    def selection_in(self, arguments: Sequence[str]) -> list[str]:
-        """Those of the user's options for `sync` that say what to install, as `--option` or `--option=name`."""
+    @cached_property
+    def _selection(self) -> list[str]:
+        """The user's options that say what to install, each as `--option` or `--option=name`."""
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         for spellings in self._SELECTING:
             parser.add_argument(*spellings, dest=spellings[0], action="append", nargs="?", const="", default=[])
-        given, rest = parser.parse_known_args(arguments)
+        given, rest = parser.parse_known_args(self.arguments)
         named = [
             f"{option}={canonicalize_name(name)}"
             for option, values in vars(given).items()
             for name in re.findall(r"[^\s,]+", " ".join(values))
         ]
         return [*named, *(word for word in rest if word in self._SELECTING_FLAGS)]
+
+    def is_selected(self, part: Selection) -> bool:
+        """Whether the user's own options name this extra or group."""
+        return self.selecting(part)[0] in self._selection
 
     @contextmanager
     def restoring_lock(self) -> Iterator[None]:
@@ -81,37 +88,38 @@ class ProjectTool(ABC):
 
     @abstractmethod
     def find_environment(self) -> Path | None:
-        """The project's, if it exists."""
+        """The folder of the project's environment, if that exists."""
 
     @abstractmethod
     def create_environment(self, pythons: Sequence[str]) -> str:
-        """If need be, and then with one of these minors if any are given. Returns its interpreter."""
+        """Return the environment's interpreter. A new environment gets one of `pythons`, if any are given."""
 
     @abstractmethod
     def selecting(self, chosen: Selection, rivals: Sequence[Selection] = ()) -> list[str]:
-        """The options for `sync`."""
+        """The options by which `sync` installs `chosen`, and none of its `rivals`."""
 
     @abstractmethod
     def locked_versions(self, options: Sequence[str], markers: Mapping[str, str]) -> dict[str, Version]:
-        """What `sync` would install with options from `selecting` and `selection_in`. It locks if need be."""
+        """What `sync` would install with these options and the user's. The project is locked if need be."""
 
     @abstractmethod
-    def sync(self, arguments: Sequence[str]) -> None: ...
+    def sync(self, options: Sequence[str]) -> None:
+        """Run the tool's `sync` with these options and the user's."""
 
     @abstractmethod
-    def setting_against_builds(self, arguments: Sequence[str]) -> str:
-        """The option or setting by which its `sync` builds nothing from source; empty if there is none."""
+    def setting_against_builds(self) -> str:
+        """The option or setting by which `sync` builds nothing from source. It is empty if there is none."""
 
     @abstractmethod
     def refresh_markers(self) -> None:
-        """Have it read the environment's label anew."""
+        """Make the tool forget the values of markers that it has cached for the environment."""
 
     @abstractmethod
     def _command(self, *words: str) -> list[str]: ...
 
-    def refuse_unknown_options(self, arguments: Sequence[str]) -> None:
-        """Before anything is created, and also in a dry run, which does not run its `sync`."""
-        names = [word.partition("=")[0] for word in arguments if word.startswith("--")]
+    def refuse_unknown_options(self) -> None:
+        """Catch a mistyped option before anything is created, and in a dry run, which never runs the tool's `sync`."""
+        names = [word.partition("=")[0] for word in self.arguments if word.startswith("--")]
         usage = capture(self._command("sync", "--help"), timeout=60).stdout if names else ""
         for name in names:
             if name not in re.findall(r"--[\w-]+", usage) and not self._has_hidden_option(name):
@@ -124,8 +132,8 @@ class ProjectTool(ABC):
         return numbers(capture([self._command()[0], "--version"], timeout=60).stdout)
 
     def _default_rivals(self, chosen: Selection, rivals: Sequence[Selection]) -> list[str]:
-        """The groups among them that it would install unasked."""
-        groups = (each.name for each in rivals if each.kind == "group" and each != chosen)
+        """The groups among `rivals` that the tool would install unasked."""
+        groups = (rival.name for rival in rivals if rival.kind == "group" and rival != chosen)
         return [name for name in groups if name in self.project.default_groups]
 
     @property
@@ -167,40 +175,53 @@ class UvProject(ProjectTool):
 
     def selecting(self, chosen: Selection, rivals: Sequence[Selection] = ()) -> list[str]:
         left_out = self._default_rivals(chosen, rivals)
-        return [f"--{chosen.kind}={chosen.name}", *(f"--no-group={name}" for name in left_out)]
+        # uv refuses --group beside --only-group and --only-dev.
+        is_only = chosen.kind == "group" and any(option.startswith("--only-") for option in self._selection)
+        return [
+            f"--{'only-group' if is_only else chosen.kind}={chosen.name}",
+            *(f"--no-group={name}" for name in left_out),
+        ]
 
     def locked_versions(self, options: Sequence[str], markers: Mapping[str, str]) -> dict[str, Version]:
-        lines = self._ask("export", "--format=requirements-txt", "--no-hashes", "--no-header", *options).splitlines()
+        selection = dict.fromkeys([*options, *self._selection])
+        lines = self._ask("export", "--format=requirements-txt", "--no-hashes", "--no-header", *selection).splitlines()
         return {canonicalize_name(name): version for name, version in _pins_among(lines, markers)}
 
-    def sync(self, arguments: Sequence[str]) -> None:
-        if any(word != without_credentials(word) for word in arguments):  # each option and its value become one word
-            arguments = [word if isinstance(word, str) else word.argument for word in parse_arguments(arguments, UV)]
-        with secrets_hidden(arguments, UV, InstallOptions()) as (hidden, secrets):
-            self._run("sync", *([f"--python={self.python}"] if self.python else []), *hidden, **secrets)
+    @cached_property
+    def _parsed(self) -> list[Option | str]:
+        return parse_arguments(self.arguments, UV)
 
-    def setting_against_builds(self, arguments: Sequence[str]) -> str:
-        words = parse_arguments([f"--project={self.project.root.folder}", *arguments], UV)
-        options = InstallOptions(tuple(word for word in words if isinstance(word, Option)))
+    def sync(self, options: Sequence[str]) -> None:
+        arguments = self.arguments
+        if any(word != without_credentials(word) for word in arguments):
+            # A secret can be hidden only if its option and the value are one word.
+            arguments = [word if isinstance(word, str) else word.argument for word in self._parsed]
+        with secrets_hidden(arguments, UV, InstallOptions()) as (hidden, secrets):
+            self._run("sync", *([f"--python={self.python}"] if self.python else []), *options, *hidden, **secrets)
+
+    def setting_against_builds(self) -> str:
+        given = (word for word in self._parsed if isinstance(word, Option))
+        options = InstallOptions((Option("--project", str(self.project.root.folder)), *given))
         configured = configured_options(find_tables(options), options)
         return "--no-build" if Option("--no-build") in (*options, *configured) else ""
 
     def _has_hidden_option(self, name: str) -> bool:
-        """Its help leaves out aliases and negations."""
+        """uv's help leaves out aliases and negations."""
         return "unexpected argument" not in capture(self._command("sync", name, "--help"), timeout=60).stderr
 
     def refresh_markers(self) -> None:
-        """uv remembers an interpreter's answers. This refreshes them alone; `sync --refresh` asks indexes too."""
+        """`sync --refresh` would do this too, but would also ask every index again."""
         command = self._command("run", "--no-sync", "--refresh", "python", "-c", "")
         capture(command, timeout=_SECONDS, env={**self._variables, "UV_OFFLINE": None})
 
     def _command(self, *words: str) -> list[str]:
-        # The user's own uv first, as that is the one which runs the bare commands afterwards.
+        # The user's own uv is preferred, as it has to read the lock afterwards.
         return [shutil.which("uv") or find_uv(), f"--project={self.project.folder}", "--color=never", *words]
 
     @property
     def _variables(self) -> Mapping[str, str | None]:
-        return {"VIRTUAL_ENV": None, **({"UV_OFFLINE": "1"} if self.offline else {})}  # it only warns of the first
+        # uv ignores VIRTUAL_ENV in a project, and would only warn of it.
+        return {"VIRTUAL_ENV": None, **({"UV_OFFLINE": "1"} if self.offline else {})}
 
 
 def _pins_among(lines: Sequence[str], markers: Mapping[str, str]) -> Iterator[tuple[str, Version]]:
@@ -210,7 +231,7 @@ def _pins_among(lines: Sequence[str], markers: Mapping[str, str]) -> Iterator[tu
         except InvalidRequirement:  # a comment or a path
             continue
         in_url = link_to(url).filename.split("-")[1:2] if ".whl" in (url := requirement.url or "") else []
-        text = next(iter([*in_url, *(each.version for each in requirement.specifier)]), "")
+        text = next(iter([*in_url, *(clause.version for clause in requirement.specifier)]), "")
         if (not requirement.marker or requirement.marker.evaluate(dict(markers))) and (version := parse_version(text)):
             yield requirement.name, version
 
@@ -234,8 +255,10 @@ class PoetryProject(ProjectTool):
         return [f"--with={chosen.name}", *(f"--without={name}" for name in self._default_rivals(chosen, rivals))]
 
     def locked_versions(self, options: Sequence[str], markers: Mapping[str, str]) -> dict[str, Version]:
+        options = [*options, *self._selection]
+
         def named(option: str) -> set[str]:
-            return {each.partition("=")[2] for each in options if each.startswith(f"{option}=")}
+            return {word.partition("=")[2] for word in options if word.startswith(f"{option}=")}
 
         self._lock_if_stale()
         project = self.project
@@ -244,15 +267,15 @@ class PoetryProject(ProjectTool):
         extras = project.extras if "--all-extras" in options else named("--extras")
         return versions_in_poetry_lock(project, markers, groups, extras)
 
-    def sync(self, arguments: Sequence[str]) -> None:
+    def sync(self, options: Sequence[str]) -> None:
         self._lock_if_stale()
-        self._run("sync", *arguments)
+        self._run("sync", *options, *self.arguments)
 
-    def setting_against_builds(self, arguments: Sequence[str]) -> str:
+    def setting_against_builds(self) -> str:
         return "installer.only-binary" if ":all:" in self._ask("config", "installer.only-binary") else ""
 
     def _lock_if_stale(self) -> None:
-        """As uv does by itself. Poetry keeps the versions that are locked."""
+        """uv's `sync` does this by itself. Poetry keeps the versions that are locked already."""
         if capture(self._command("check", "--lock"), timeout=_SECONDS).code != 0:
             self._run("lock")
 
@@ -266,8 +289,8 @@ class PoetryProject(ProjectTool):
         return [program, f"--project={self.project.folder}", "--no-interaction", *words]
 
 
-def open_project_tool(project: Project, python: str, *, offline: bool) -> ProjectTool:
-    tool = {UV_PROJECT: UvProject, POETRY: PoetryProject}[project.tool](project, python, offline)
+def open_project_tool(project: Project, arguments: Sequence[str], python: str, *, offline: bool) -> ProjectTool:
+    tool = {UV_PROJECT: UvProject, POETRY: PoetryProject}[project.tool](project, arguments, python, offline)
     oldest = _OLDEST[project.tool]
     if tool.version() < numbers(oldest):
         raise UsageError(f"sync needs {project.tool} {oldest} or later; upgrade it")

@@ -22,7 +22,7 @@ def parser() -> Parser:
         usage="smartinstall rewrite FILE [-o OUT | --in-place | --check] [--undo] [options] [pip's index options]",
         description=(
             "Rewrite a requirements file or environment.yml to name the builds for one machine,\n"
-            "or add a branch for each machine to the pyproject.toml of a uv or Poetry project."
+            "or add a branch for each machine to the pyproject.toml of a uv project."
         ),
         epilog="A rewritten file keeps its target unless --machine is given, and its builds unless -U is.",
     )
@@ -40,7 +40,7 @@ def run(arguments: list[str]) -> int:
     from .._formats.options import UV, Option, Topic, parse_arguments
     from .._system.settings import load_settings
 
-    is_for_project = any(Path(word).name.lower() == "pyproject.toml" for word in rest)  # whose options are uv's
+    is_for_project = any(Path(word).name.lower() == "pyproject.toml" for word in rest)  # it takes uv's options
     words = parse_arguments(rest, UV if is_for_project else tool_of(load_settings({"installer": given.installer})))
     names = [word for word in words if isinstance(word, str)]
     options = [word for word in words if isinstance(word, Option)]
@@ -137,7 +137,7 @@ def _say_what_would_change(files: Mapping[Path, bytes | None]) -> None:
 
 
 def _output_file(name: str | None) -> Path | None:
-    """None for standard output."""
+    """The file that -o names. None stands for standard output."""
     if name is None or name == "-":
         return None
     path = Path(name)

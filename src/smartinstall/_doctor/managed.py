@@ -5,14 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from .._backends.choosing import choose_branch
 from .._backends.wheels import WheelBackend
-from .._environment.label import read_label
 from .._environment.managers import Manager, find_manager
+from .._formats.migration import label_file
 from .._formats.pyproject import FILE_NAME, Project
 from .._model.causes import Cause
 from .._model.errors import UsageError
-from .._model.text import listed
 from .advice import shown_folder
 from .context import DoctorContext, Finding
 
@@ -33,7 +31,7 @@ def undoing_warning(manager: Manager) -> str:
 
 
 def _project_of(manager: Manager) -> Project | None:
-    """None too if it cannot be read, which its own tool will say."""
+    """A project that cannot be read counts as none, as its own tool will report that."""
     with suppress(UsageError):
         if manager.project and manager.tool in ("uv", "poetry"):
             project = Project.read(manager.project / FILE_NAME)
@@ -53,14 +51,22 @@ def _cure(manager: Manager) -> str:
             f"To make it last, declare the machine's CUDA in the manifest{place} and add the build there with"
             " `pixi add`. `smartinstall --dry-run --installer conda PACKAGE` shows the specs."
         )
-    project, commands = _project_of(manager), "`smartinstall sync`"
-    if not project or project.record or not project.has_own_sources:
-        commands = f"`smartinstall rewrite pyproject.toml --in-place` and then {commands}"
-    return f"To make it last, add packages with `{manager.tool} add`, and run {commands}{place}."
+    project = _project_of(manager)
+    has_own_choice = project and project.has_own_sources and not project.record
+    if manager.tool == "poetry" and not has_own_choice:
+        return (
+            "Poetry cannot hold a build for each machine, so change the project with `poetry add --lock`, and install"
+            f" it with `smartinstall lock` and `smartinstall sync`{place}."
+        )
+    rewriting = "" if has_own_choice else "`smartinstall rewrite pyproject.toml --in-place` and then "
+    return (
+        f"To make it last, add packages with `{manager.tool} add`, and run {rewriting}`smartinstall sync`{place}."
+        f" Give later {manager} commands the option that it prints."
+    )
 
 
 def with_managers_cure(findings: Sequence[Finding], doctor: DoctorContext) -> tuple[Finding, ...]:
-    """A repair by pip would last only until the tool's next run."""
+    """Advise the managing tool's own cure, as a repair by pip would last only until that tool's next run."""
     manager = None if doctor.is_someone_elses else manager_of(doctor.backend)
     if manager is None:
         return tuple(findings)
@@ -79,28 +85,12 @@ def with_managers_cure(findings: Sequence[Finding], doctor: DoctorContext) -> tu
 
 
 def check_label(doctor: DoctorContext) -> Iterator[Finding]:
-    """Whether a project's environment has the label of the branch that suits the machine."""
-    manager, environment = manager_of(doctor.backend), doctor.backend.environment
-    project = _project_of(manager) if manager else None
-    if manager is None or project is None or not doctor.backend.environment_suits_target:
-        return
-    label, branches = read_label(environment), project.record.branches if project.record else ()
-    if not branches or not project.uses_label:
-        return
-    python, tool = environment.interpreter.python, manager.undoing_commands
-    own = [branch for branch in branches if branch.name == label]
-    if choose_branch(own, doctor.target, doctor.catalog, python)[0]:
-        return
-    if not label:
-        message = (
-            f"This environment has no label, so {tool} installs the project's builds for no machine in particular."
+    """Report the label that an earlier release left in a project's environment."""
+    if doctor.backend.environment_suits_target and label_file(doctor.backend.environment).is_file():
+        yield Finding(
+            cause=Cause.ENVIRONMENT_LABEL,
+            message="An earlier smartinstall labelled this environment, and projects no longer choose builds by label.",
+            reinstall_helps=False,
+            harmless=True,
+            fix="Rewrite the project again, and run `smartinstall sync`, which removes the label.",
         )
-    elif not own:
-        message = (
-            f"This environment's label is {label}, and the project has only {listed(each.name for each in branches)}."
-        )
-    else:
-        message = (
-            f"This environment's label is stale: {choose_branch(own, doctor.target, doctor.catalog, python)[1][0]}"
-        )
-    yield Finding(cause=Cause.ENVIRONMENT_LABEL, message=message, reinstall_helps=True, fix="Run `smartinstall sync`.")

@@ -1,7 +1,7 @@
 """The files by which --pin holds later pip, uv and conda commands to an environment's builds.
 
-Everything lives in one folder of the environment. The installers' own files get only lines that we can tell for ours,
-so that those can be taken out again whatever the user has changed since.
+Everything lives in one folder of the environment. The installers' own files get only lines that can be recognised, so
+that these lines can be taken out again whatever the user has changed since.
 """
 
 import re
@@ -22,31 +22,7 @@ PIP_KEYS = ("constraint", "build-constraint")  # since 26.2, only the second rea
 _FOLDER = "smartinstall-pin"
 _CONDA_PINS = "conda-meta/pinned"
 _HEADER = "# smartinstall pin, format 1. `smartinstall --no-pin` removes it."
-_BLOCK = re.compile(r"^# smartinstall pin, format \d+\..*\n(?:.*\n)*?# end of the smartinstall pin\r?\n", re.M)
 _OUR_VALUE = re.compile(rf"file:\S*/{_FOLDER}/[\w-]+\.txt")
-# uv reads no configuration of an environment's. Unlike a variable, this function cannot outlast the activation.
-# uv's global options may stand before `pip` and before `install`. The subshell keeps the variables to itself.
-_UV_FUNCTION = f"""\
-case "$(command -v uv)" in /*) uv () (
-    pins="${{VIRTUAL_ENV-}}/{_FOLDER}/pins.txt" subcommand= is_value=
-    for word in "$@"; do
-        shift
-        set -- "$@" "$word"
-        if [ -n "$is_value" ]; then is_value=; continue; fi
-        case "$word" in
-            --allow-insecure-host|--cache-dir|--cert|--color|--config-file|--directory|--preview-feature|\\
-            --preview-features|--project|--python-fetch|--python-preference|--trusted-host) is_value=1; continue ;;
-            -*) continue ;;
-        esac
-        subcommand="$subcommand $word"
-        if [ "$subcommand" = " pip install" ] && [ -f "$pins" ]; then
-            set -- "$@" --constraint "$pins" --build-constraint "$pins"
-            [ -z "${{UV_CONSTRAINT-}}" ] || set -- "$@" --constraint "$UV_CONSTRAINT"
-            [ -z "${{UV_BUILD_CONSTRAINT-}}" ] || set -- "$@" --build-constraint "$UV_BUILD_CONSTRAINT"
-        fi
-    done
-    command uv "$@"
-) ;; esac"""
 
 
 def pins_file(prefix: Path) -> Path:
@@ -54,19 +30,19 @@ def pins_file(prefix: Path) -> Path:
 
 
 def is_pinned(prefix: Path) -> bool:
-    """Also if the pin is broken."""
+    """Whether the environment has a pin, even a broken one."""
     return (prefix / _FOLDER).is_dir() or bool(_our_values(_read(prefix / PIP_CONFIG)))
 
 
 def pin_damage(prefix: Path) -> str:
-    """What is wrong with the files that the pin has pip read. Empty if nothing is."""
+    """What is wrong with the files that the pin has pip read. The text is empty if nothing is."""
     for path in filter(None, map(local_path, _our_values(_read(prefix / PIP_CONFIG)))):
         if path.parent.resolve() != (prefix / _FOLDER).resolve():
             return f"{PIP_CONFIG} names the pin of another folder, as after moving or copying the environment"
         included = map(local_path, re.findall(r"^--constraint (\S+)", _read(path), re.M))
-        for each in (path, *filter(None, included)):
-            if not each.exists():
-                return f"{PIP_CONFIG} leads to {each.name}, which is gone"
+        for file in (path, *filter(None, included)):
+            if not file.exists():
+                return f"{PIP_CONFIG} leads to {file.name}, which is gone"
     return ""
 
 
@@ -98,13 +74,6 @@ def write_pin(
         url = (folder / f"pip-{key}.txt").as_uri()  # a space would split a path
         config = pip_config.with_install_value(_with_last_newline(config), key, url)
     _save(prefix / PIP_CONFIG, config)
-    if can_reach_uv(prefix):
-        _set_block(prefix / "bin" / "activate", [_UV_FUNCTION])
-
-
-def can_reach_uv(prefix: Path) -> bool:
-    """uv splits the path of a constraints file at spaces."""
-    return (prefix / "pyvenv.cfg").is_file() and (prefix / "bin" / "activate").is_file() and " " not in str(prefix)
 
 
 def write_conda_pin(prefix: Path, specs: Sequence[str]) -> None:
@@ -125,10 +94,9 @@ def _set_conda_lines(prefix: Path, *, present: bool) -> None:
 
 
 def remove_pin(prefix: Path) -> None:
-    """Whatever is left of it."""
+    """Remove the pin, or whatever is left of a broken one."""
     _refuse_newer_format(prefix)
     _save(prefix / PIP_CONFIG, without_pin(_read(prefix / PIP_CONFIG)))
-    _set_block(prefix / "bin" / "activate", ())
     _set_conda_lines(prefix, present=False)
     if (prefix / _FOLDER).is_dir():
         shutil.rmtree(prefix / _FOLDER)
@@ -136,7 +104,7 @@ def remove_pin(prefix: Path) -> None:
 
 @contextmanager
 def conda_pin_lifted(prefix: Path | None) -> Iterator[None]:
-    """conda can ignore only all pins, the user's too. So ours is out of the file while we choose builds ourselves."""
+    """Take our lines out of conda's pins while we choose builds, as conda's --no-pin would ignore the user's too."""
     if prefix:
         with suppress(OSError):  # a dry run may be shown an environment that is not ours to change
             _set_conda_lines(prefix, present=False)
@@ -163,17 +131,6 @@ def is_set_by_user(prefix: Path, key: str) -> bool:
     return pip_config.has_install_key(without_pin(_read(prefix / PIP_CONFIG)), key)
 
 
-def _set_block(path: Path, lines: Sequence[str]) -> None:
-    """With no lines, the block goes."""
-    before = _read(path)
-    text = _BLOCK.sub("", before)
-    if lines:
-        text = _with_last_newline(text)
-        text += "".join(f"{line}\n" for line in (_HEADER, *lines, "# end of the smartinstall pin"))
-    if text != before:
-        _save(path, text)
-
-
 def _with_last_newline(text: str) -> str:
     return f"{text}\n" if text and not text.endswith("\n") else text
 
@@ -185,7 +142,7 @@ def _refuse_newer_format(prefix: Path) -> None:
 
 
 def _read(path: Path) -> str:
-    """As Latin-1, which keeps every byte. All that we add is ASCII."""
+    """Read a file as Latin-1, which keeps every byte. All that we add is ASCII."""
     return path.read_bytes().decode("latin-1") if path.is_file() else ""
 
 

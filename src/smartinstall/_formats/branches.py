@@ -10,15 +10,16 @@ from .._catalog.saved_builds import SavedBuild
 from .._machine.model import Target
 from .._machine.records import target_from_record, target_record
 from .._model.errors import UsageError
-from .rewrite_header import RewriteHeader
+from .record import Record
 
-FORMAT = 1
-LABEL_GROUP = "smartinstall"  # the dependency group in which the environment's label selects a branch
+PROJECT_FORMAT = 2
+LOCK_FORMAT = 1
+_GROUP_KEY = re.compile(r"(?:dependency-groups|tool\.poetry\.group)\.([^.]+)")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Branch:
-    """The builds for one machine. Where they differ between Pythons, a project has several of one name."""
+    """The builds for one machine. Where they differ between Pythons, a project has several branches of one name."""
 
     name: str
     target: Target
@@ -35,91 +36,87 @@ class Branch:
 
     @classmethod
     def from_table(cls, table: Mapping[str, Any], origin: str) -> "Branch":
-        # The name becomes part of a file's name and of a label.
-        pythons = " ".join(_words(table["python"]))
-        if not re.fullmatch(r"[a-z0-9-]+", table["name"]) or not re.fullmatch(r"(?:3\.[0-9]+t? ?)+", pythons):
+        """The name and the Pythons are checked, as they go into file names and command lines."""
+        name, pythons = table["name"], tuple(table["python"])
+        has_valid_pythons = pythons and all(re.fullmatch(r"3\.[0-9]+t?", python) for python in pythons)
+        if not re.fullmatch(r"[a-z0-9-]+", name) or not has_valid_pythons:
             raise ValueError("not a branch")
         return cls(
-            name=str(table["name"]),
+            name=name,
             target=target_from_record(table["target"], origin),
-            pythons=_words(table["python"]),
+            pythons=pythons,
             builds=tuple(map(SavedBuild.from_table, table["builds"])),
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class ProjectRecord:
-    """[tool.smartinstall.rewrite]"""
+@dataclass(frozen=True)
+class ProjectRecord(Record):
+    """The table [tool.smartinstall.rewrite] in a pyproject.toml."""
 
     tool: str
     branches: tuple[Branch, ...]
-    extras: tuple[str, ...]  # those that --extra named
-    groups: tuple[str, ...]
-    keys: tuple[str, ...]  # dotted, of the entries that are wholly ours
-    created: tuple[str, ...]  # of the entries that we had to make, and that the user may add to
-    held: tuple[str, ...]  # the companions that nothing requires yet, for which there are constraints of ours
-    asked: str  # a digest of what the branches were planned from
-    written: str  # a digest of our entries
-    settings: RewriteHeader  # for --on-cpu and the like, which are recorded as in a requirements file
+    keys: tuple[str, ...]  # the dotted keys of the entries that smartinstall added
+    written: str  # a digest of those entries
+
+    CURE = "Restore it from version control, or delete it and the entries that it lists."
+
+    @classmethod
+    def read(cls, table: Any, origin: str) -> "ProjectRecord":
+        with _reading(cls, table, origin, PROJECT_FORMAT):
+            if not isinstance(table["keys"], list):
+                raise TypeError("not a list")
+            branches = tuple(Branch.from_table(branch, origin) for branch in table["branches"])
+            return cls(table, origin, str(table["tool"]), branches, tuple(map(str, table["keys"])), table["written"])
 
     @property
     def names(self) -> list[str]:
+        """The names of the branches, each given once."""
         return list(dict.fromkeys(branch.name for branch in self.branches))
 
+    @property
+    def added_groups(self) -> set[str]:
+        return {found[1] for found in map(_GROUP_KEY.match, self.keys) if found}
 
-@dataclass(frozen=True, kw_only=True)
-class LockRecord:
-    """[tool.smartinstall] in a pylock.toml"""
+    def has_created(self, path: tuple[str, ...]) -> bool:
+        """Whether smartinstall created this array, to which the user may have added since."""
+        return ".".join(path) in self.words("created")
+
+
+@dataclass(frozen=True)
+class LockRecord(Record):
+    """The table [tool.smartinstall] in a pylock.toml."""
 
     branch: Branch
-    asked: str
-    written: str  # a digest of its packages
-    working_folder: str  # of the command, as seen from the lock
-    followed: str  # a digest of the versions in the project's own lock, if it had one
-    settings: RewriteHeader
+    written: str  # a digest of the lock's packages
+    working_folder: str  # where `lock` was run, relative to the lock's folder
+    followed: str  # a digest of the versions in the project's uv.lock or poetry.lock, if it had one
 
+    CURE = "Restore the file from version control, or delete it and lock again."
 
-def read_project_record(table: Any, origin: str) -> ProjectRecord:
-    with _reading(table, origin, "Restore it from version control, or delete it and the entries that it lists."):
-        return ProjectRecord(
-            tool=str(table["tool"]),
-            branches=tuple(Branch.from_table(each, origin) for each in table["branches"]),
-            extras=_words(table.get("extras", [])),
-            groups=_words(table.get("groups", [])),
-            keys=_words(table["keys"]),
-            created=_words(table.get("created", [])),
-            held=_words(table.get("held", [])),
-            asked=str(table["asked"]),
-            written=str(table["written"]),
-            settings=RewriteHeader(dict(table), (), origin),
-        )
+    @classmethod
+    def read(cls, table: Any, origin: str) -> "LockRecord":
+        with _reading(cls, table, origin, LOCK_FORMAT):
+            return cls(
+                table,
+                origin,
+                branch=Branch.from_table(table, origin),
+                written=str(table["written"]),
+                working_folder=str(table.get("working-folder", ".")),
+                followed=str(table.get("followed", "")),
+            )
 
-
-def read_lock_record(table: Any, origin: str) -> LockRecord:
-    with _reading(table, origin, "Restore the file from version control, or delete it and lock again."):
-        return LockRecord(
-            branch=Branch.from_table(table, origin),
-            working_folder=str(table.get("working-folder", ".")),
-            followed=str(table.get("followed", "")),
-            asked=str(table["asked"]),
-            written=str(table["written"]),
-            settings=RewriteHeader(dict(table), (), origin),
-        )
+    @property
+    def settings(self) -> Record:
+        return self
 
 
 @contextmanager
-def _reading(table: Any, origin: str, cure: str) -> Iterator[None]:
+def _reading(kind: type[Record], table: Any, origin: str, newest_format: int) -> Iterator[None]:
     try:
-        if table["format"] > FORMAT:
+        if table["format"] > newest_format:
             raise UsageError(
                 f"{origin}: smartinstall's record has format {table['format']}, which needs a newer release"
             )
         yield
     except (AttributeError, LookupError, TypeError, ValueError):
-        raise UsageError(f"{origin}: smartinstall's record is damaged", [cure]) from None
-
-
-def _words(value: Any) -> tuple[str, ...]:
-    if not isinstance(value, list) or not all(isinstance(word, str) for word in value):
-        raise TypeError("not a list of strings")
-    return tuple(value)
+        raise kind.damaged(origin) from None

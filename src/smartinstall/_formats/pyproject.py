@@ -16,7 +16,7 @@ from .._model.errors import UsageError
 from .._model.text import listed
 from .._system.files import as_text, parse_toml, read_bytes
 from . import poetry
-from .branches import LABEL_GROUP, ProjectRecord, read_project_record
+from .branches import ProjectRecord
 from .options import Option
 from .project_files import ProjectFile, dependencies_in, group_in, project_file, uv_table_of
 from .workspace import member_folders
@@ -24,7 +24,7 @@ from .workspace import member_folders
 FILE_NAME = "pyproject.toml"
 UV_PROJECT, POETRY = "uv", "poetry"
 _SIZE_LIMIT = 2**22
-_PYTHONS = tuple(f"3.{minor}" for minor in range(8, 16))  # those that a branch is planned for
+_PYTHONS = tuple(f"3.{minor}" for minor in range(8, 16))  # the Pythons that a branch is planned for
 
 
 class MachineEntry(NamedTuple):
@@ -36,7 +36,7 @@ class MachineEntry(NamedTuple):
 
     @property
     def name(self) -> str:
-        """That of its group, its label and its lock."""
+        """The name of the machine's dependency group, and of its lock."""
         stem = re.split(r"[/\\]", self.machine)[-1].lower().removesuffix(".json")
         words = self.own_name or (f"{stem}-driver{self.driver}" if self.driver else stem)
         return re.sub(r"[^a-z0-9]+", "-", words.lower()).strip("-") or "machine"
@@ -50,8 +50,8 @@ class MachineEntry(NamedTuple):
 class Project:
     path: Path
     data: bytes
-    own_tool: str = ""  # where it is known already
-    with_members: bool = False  # it stands for its whole workspace, and not only for what `uv sync` installs there
+    own_tool: str = ""  # the tool that manages the project, if the caller knows that already
+    with_members: bool = False  # whether the requirements of a workspace's members count as the root's own
 
     @classmethod
     def read(cls, path: Path) -> "Project":
@@ -59,8 +59,8 @@ class Project:
 
     @classmethod
     def around(cls, folder: Path) -> "Project | None":
-        """In this folder or the nearest above it."""
-        paths = (each / FILE_NAME for each in (folder, *folder.parents))
+        """The project in this folder, or else in the nearest folder above."""
+        paths = (place / FILE_NAME for place in (folder, *folder.parents))
         return next((cls.read(path) for path in paths if path.is_file()), None)
 
     @property
@@ -72,7 +72,7 @@ class Project:
         return parse_toml(self.data, self.path)
 
     def table(self, *keys: str) -> Mapping[str, Any]:
-        """Empty if it is not there."""
+        """The table at these keys. A missing table is empty."""
         table = self.document
         for depth, key in enumerate(keys, 1):
             table = table.get(key, {})
@@ -95,36 +95,29 @@ class Project:
         table = self.table("tool", "smartinstall")
         if table.get("format", 1) != 1:
             raise UsageError(f"{self.path}: the format of [tool.smartinstall] needs a newer smartinstall")
+        # `label` has no effect. Projects that earlier releases rewrote may have it.
         if unknown := table.keys() - {"format", "machines", "label", "rewrite"}:
-            raise UsageError(
-                f"{self.path}: [tool.smartinstall] takes machines and label, not {listed(sorted(unknown))}"
-            )
+            raise UsageError(f"{self.path}: [tool.smartinstall] takes machines, not {listed(sorted(unknown))}")
         return table
 
     @property
     def machines(self) -> list[MachineEntry]:
         entries = self._settings.get("machines", [])
-        tables = [each if isinstance(each, dict) else {"machine": each} for each in entries] if entries else []
+        tables = [entry if isinstance(entry, dict) else {"machine": entry} for entry in entries] if entries else []
+        keys = ("machine", "driver", "name")
         is_valid = isinstance(entries, list) and all(
-            isinstance(each.get("machine"), str) and each.keys() <= {"machine", "driver", "name"} for each in tables
+            isinstance(table.get("machine"), str) and table.keys() <= set(keys) for table in tables
         )
         if not is_valid:
             example = '["m2", "cpu", { machine = "a100", driver = "550", name = "cluster" }]'
             raise UsageError(f"{self.path}: tool.smartinstall.machines must be a list such as {example}")
-        return [MachineEntry(*(str(each.get(key, "")) for key in ("machine", "driver", "name"))) for each in tables]
-
-    @property
-    def uses_label(self) -> bool:
-        label = self._settings.get("label", True)
-        if not isinstance(label, bool):
-            raise UsageError(f"{self.path}: tool.smartinstall.label must be true or false")
-        return label
+        return [MachineEntry(*(str(table.get(key, "")) for key in keys)) for table in tables]
 
     @cached_property
     def record(self) -> ProjectRecord | None:
         """What an earlier rewrite wrote."""
         table = self._settings.get("rewrite")
-        return None if table is None else read_project_record(table, str(self.path))
+        return None if table is None else ProjectRecord.read(table, str(self.path))
 
     # uv's workspaces
 
@@ -133,10 +126,9 @@ class Project:
         """The other projects of the workspace whose root this is."""
         with self.reading("tool.uv.workspace"):
             folders = member_folders(self.folder, self.table("tool", "uv", "workspace"))
-        projects = (
-            Project(each / FILE_NAME, read_bytes(each / FILE_NAME, _SIZE_LIMIT), UV_PROJECT) for each in folders
-        )
-        return [each for each in projects if uv_table_of(each.document).get("managed", True)]
+        paths = (folder / FILE_NAME for folder in folders)
+        projects = (Project(path, read_bytes(path, _SIZE_LIMIT), UV_PROJECT) for path in paths)
+        return [project for project in projects if uv_table_of(project.document).get("managed", True)]
 
     @cached_property
     def root(self) -> "Project":
@@ -150,7 +142,7 @@ class Project:
 
     @property
     def is_virtual_root(self) -> bool:
-        """Whether it is a workspace's root and no project itself."""
+        """Whether the file is a workspace's root, and has no [project] table."""
         return "workspace" in uv_table_of(self.document) and not self.table("project")
 
     @property
@@ -161,7 +153,7 @@ class Project:
 
     @property
     def tool(self) -> str:
-        """uv, poetry, pdm or pixi. A lock file counts for more than a table, which may be only the build's."""
+        """uv, poetry, pdm or pixi. A lock file counts first, as a tool's table may only configure the build."""
         if self.own_tool or self.record:
             return self.record.tool if self.record else self.own_tool
         locked = [name for name in (UV_PROJECT, POETRY, "pdm", "pixi") if (self.folder / f"{name}.lock").is_file()]
@@ -175,7 +167,7 @@ class Project:
 
     @property
     def lock_file(self) -> Path:
-        """Its tool's. It may not exist yet."""
+        """The path of uv.lock or poetry.lock, which may not exist yet."""
         return self.root.folder / f"{self.tool}.lock"
 
     @cached_property
@@ -185,10 +177,10 @@ class Project:
             for member in self.members:
                 standard &= SpecifierSet(member.table("project").get("requires-python", ""))
             own = self.table("tool", POETRY, "dependencies").get("python", "*")
-            return [standard & each for each in poetry.alternatives_in(own)]
+            return [standard & alternative for alternative in poetry.alternatives_in(own)]
 
     def allows_python(self, python: str) -> bool:
-        """Whether it takes any release of this minor."""
+        """Whether the project takes any release of a minor version, such as 3.12."""
         releases = [f"{python.rstrip('t')}.{patch}" for patch in range(40)]
         return any(any(allowed.filter(releases)) for allowed in self.python_ranges)
 
@@ -215,16 +207,16 @@ class Project:
 
     @property
     def own_groups(self) -> list[str]:
-        """Without those of an earlier rewrite, and those of a workspace's members."""
+        """The groups that the user wrote in this very file."""
         names = [*self.table("dependency-groups"), *self.table("tool", POETRY, "group")]
         if "dev-dependencies" in {*uv_table_of(self.document), *self.table("tool", POETRY)}:
             names.append("dev")
-        ours = {key.rpartition(".")[2] for key in self.record.keys if "sources" not in key} if self.record else set()
+        ours = self.record.added_groups if self.record else set()
         return [name for name in dict.fromkeys(map(canonicalize_name, names)) if name not in ours]
 
     @property
     def default_groups(self) -> list[str]:
-        """Those that its tool installs unasked."""
+        """The groups that the project's tool installs unasked."""
         if self.tool == POETRY:
             tables = self.table("tool", POETRY, "group")
             optional = {
@@ -241,20 +233,21 @@ class Project:
         with self.reading("tool.uv.conflicts"):
             return [
                 [
-                    (kind, canonicalize_name(each[kind]))
-                    for each in members
+                    (kind, canonicalize_name(member[kind]))
+                    for member in members
                     for kind in ("extra", "group")
-                    if kind in each
+                    if kind in member
                 ]
                 for members in uv_table_of(self.document).get("conflicts", [])
             ]
 
     def requirements(self, extras: Collection[str] = (), groups: Collection[str] = ()) -> list[ProjectFile]:
-        """Its dependencies, with these extras and groups, as items for a request."""
+        """The project's dependencies, with these extras and groups, as items for a request."""
         for kind, wanted, known in (("extra", extras, self.extras), ("group", groups, self.groups)):
             if unknown := [name for name in wanted if canonicalize_name(name) not in known]:
                 raise UsageError(f"{self.path} has no {kind} {listed(unknown, 'or')}")
-        files = [file for each in (self, *self._included_members) for file in each.own_requirements(extras, groups)]
+        projects = (self, *self._included_members)
+        files = [file for project in projects for file in project.own_requirements(extras, groups)]
         return [replace(file, uv_table=self._poetry_sources_for_uv) for file in files] if self.tool == POETRY else files
 
     @property
@@ -278,15 +271,15 @@ class Project:
         return [source for source in self.poetry_sources if not is_our_index(source)]
 
     def own_requirements(self, extras: Collection[str] = (), groups: Collection[str] = ()) -> list[ProjectFile]:
-        """Those in this file alone. An extra or a group that it lacks adds nothing."""
+        """The requirements in this file alone. An extra or a group that the file lacks adds nothing."""
         files, extras = [], set(map(canonicalize_name, extras))
         for group in map(canonicalize_name, groups):
             # A group includes extras by requiring the project itself.
-            lines = [each for file in self._group(group) for each in file.requirements]
+            lines = [line for file in self._group(group) for line in file.requirements]
             extras.update(
-                canonicalize_name(extra) for each in lines if each.name == self.name for extra in each.req.extras
+                canonicalize_name(extra) for line in lines if line.name == self.name for extra in line.req.extras
             )
-            files.append(self._file(Option("--group", group), (each.text for each in lines if each.name != self.name)))
+            files.append(self._file(Option("--group", group), (line.text for line in lines if line.name != self.name)))
         return [self._dependencies(sorted(extras)), *files]
 
     def _dependencies(self, extras: Collection[str]) -> ProjectFile:
@@ -303,9 +296,9 @@ class Project:
             wanted = {canonicalize_name(name) for extra in extras for name in by_extra.get(extra, ())}
         chosen = {
             name: [
-                each
-                for each in poetry.tables_of(value)
-                if not each.get("optional") or canonicalize_name(name) in wanted
+                form
+                for form in poetry.tables_of(value)
+                if not form.get("optional") or canonicalize_name(name) in wanted
             ]
             for name, value in own.items()
             if name != "python"
@@ -326,10 +319,9 @@ class Project:
                 yield self._file(option, self._from_poetry(table))
 
     def poetry_dependency_tables(self) -> Iterator[tuple[tuple[str, ...], Mapping[str, Any]]]:
-        """Each with its place below [tool.poetry]."""
-        groups = (
-            ("group", name, "dependencies") for name in self.table("tool", POETRY, "group") if name != LABEL_GROUP
-        )
+        """The user's tables of dependencies, each with its keys below [tool.poetry]."""
+        names = (name for name in self.table("tool", POETRY, "group") if canonicalize_name(name) in self.own_groups)
+        groups = (("group", name, "dependencies") for name in names)
         for path in (("dependencies",), ("dev-dependencies",), *groups):
             yield path, self.table("tool", POETRY, *path)
 
@@ -368,13 +360,13 @@ class Project:
     def has_own_sources(self) -> bool:
         """Whether some package is bound to an index."""
         sources = [*self.table("tool", "uv", "sources").values()]
-        sources += [each for _, table in self.poetry_dependency_tables() for each in table.values()]
-        return any(table.keys() & {"index", "source"} for each in sources for table in poetry.tables_of(each))
+        sources += [dependency for _, table in self.poetry_dependency_tables() for dependency in table.values()]
+        return any(form.keys() & {"index", "source"} for source in sources for form in poetry.tables_of(source))
 
     @property
     def poetry_sources(self) -> list[Mapping[str, Any]]:
         sources = self.table("tool", POETRY).get("source", [])
-        if not isinstance(sources, list) or not all(isinstance(each, dict) for each in sources):
+        if not isinstance(sources, list) or not all(isinstance(source, dict) for source in sources):
             raise UsageError(f"{self.path}: tool.poetry.source must be a list of tables")
         return sources
 
@@ -392,7 +384,7 @@ def is_project_file(path: Path) -> bool:
 
 
 def pinned_python(folder: Path) -> str:
-    """The minor in a `.python-version`, as 3.12. Empty if there is none."""
+    """The minor version that a folder's `.python-version` names, as 3.12. It is empty if there is no such file."""
     path = folder / ".python-version"
     try:
         text = as_text(read_bytes(path, _SIZE_LIMIT)) if path.is_file() else ""

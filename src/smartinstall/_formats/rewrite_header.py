@@ -4,14 +4,14 @@
     numpy<2  # smartinstall added: REASON     a line of ours
     # smartinstall was: torch==2.0.1+cu117    a line of the user's, set aside
 
-They work on physical lines and keep indentation, so they serve pip's format and YAML alike.
+The comments work on physical lines and keep indentation, so they serve pip's format and YAML alike.
 """
 
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from hashlib import sha256
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -22,7 +22,10 @@ from .._machine.records import target_from_record, with_recorded_driver
 from .._model.changes import Change
 from .._model.errors import UsageError
 from .._model.text import numbers, printable, without_credentials
+from .record import Record, digest
 from .requirement import InstallRequirement, parse_requirement
+
+__all__ = ["digest"]
 
 FORMAT = 1
 
@@ -56,46 +59,46 @@ class AddedLine(NamedTuple):
         return f"{self.code}{gap}# smartinstall added: {reason}"
 
 
-class RewriteHeader(NamedTuple):
+@dataclass(frozen=True)
+class RewriteHeader(Record):
     """What an earlier `rewrite` left in a file: the record in its first line, and the lines that it added."""
 
-    record: dict[str, Any]
-    added: tuple[AddedLine, ...]
-    origin: str  # FILE:LINE of the record
+    added: tuple[AddedLine, ...] = ()
 
-    def words(self, key: str) -> tuple[str, ...]:
-        """A list of strings in the record. It is checked, as people can edit it."""
-        value = self.record.get(key, [])
-        if not isinstance(value, list) or not all(isinstance(word, str) for word in value):
-            raise damaged_record(self.origin)
-        return tuple(value)
+    CURE = f"Make that line `# smartinstall format {FORMAT}: {{}}`, and rewrite the file with --machine."
+
+    @property
+    def record(self) -> Mapping[str, Any]:
+        return self.values
 
     @property
     def has_line_fingerprints(self) -> bool:
         """Older records have only a digest of many lines, which cannot tell which of them was edited."""
-        return "lines" in self.record
+        return "lines" in self.values
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the file still has every line that was added, and no other."""
+        if not self.has_line_fingerprints:
+            return self.values.get("added") in (None, _digest_of_added(self.added))
+        recorded = sorted(entry.partition(":")[0] for entry in self.words("lines"))
+        return recorded == sorted(_fingerprint(line.code) for line in self.added if line.code)
 
     def is_for(self, target: Target, catalog: Catalog) -> bool:
         """Whether the file was rewritten for hardware that takes the same builds."""
         with suppress(TypeError, ValueError, LookupError, UsageError):  # a damaged record has only its digest
-            target = with_recorded_driver(target, target_from_record(self.record["target"], self.origin))
-        return self.record.get("hardware") == hardware_digest(target, catalog)
-
-    @property
-    def as_of(self) -> str:
-        """The day of --as-of, if it was given."""
-        day = self.record.get("as_of", "")
-        if not isinstance(day, str) or not re.fullmatch(r"(?:[0-9]{4}-[0-9]{2}-[0-9]{2})?", day):
-            raise damaged_record(self.origin)
-        return day
+            target = with_recorded_driver(target, target_from_record(self.values["target"], self.origin))
+        return self.values.get("hardware") == hardware_digest(target, catalog)
 
     def changes_to(self, lines: Iterable[InstallRequirement]) -> Iterator[tuple[InstallRequirement, Change]]:
-        """What --relax made of those that have not been edited since."""
+        """What --relax made of each of these lines, unless the line has been edited since."""
         try:
-            changes = {old: (new and str(new), str(reason)) for old, new, reason in self.record.get("changes", ())}
+            changes = {old: (new and str(new), str(reason)) for old, new, reason in self.values.get("changes", ())}
         except (TypeError, ValueError):
-            raise damaged_record(self.origin) from None
-        for line in lines if changes else ():
+            raise self.damaged(self.origin) from None
+        if not changes:
+            return
+        for line in lines:
             if (old := without_credentials(line.text)) in changes:
                 yield line, Change(line.origin, old, *changes[old])
 
@@ -121,7 +124,7 @@ def set_aside(raw: str) -> str:
 def with_record(text: str, record: Mapping[str, object], added: Iterable[AddedLine] = ()) -> str:
     """Put the record, and then `added`, at the top of `text`."""
     lines = physical_lines(text)
-    # A declared encoding stays above them, as pip looks for it in the first two lines only.
+    # A line that declares the encoding stays first, as pip looks for it in the first two lines only.
     place = max((number for number, line in enumerate(lines[:-1][:2], 1) if _CODING.match(line)), default=0)
     ours = list(map(str, added))
     record = {**record, "lines": list(_line_fingerprints([*ours, *lines]))}
@@ -144,17 +147,17 @@ def undo_rewrite(text: str, name: str) -> tuple[list[tuple[int, str]], RewriteHe
             added.append(AddedLine(line[: found.start()].strip(), line[found.end() :].strip()))
         elif number not in records:
             own.append((number, line))
-    header = RewriteHeader(read[0], tuple(added), f"{name}:{min(records)}")
-    headers = [header._replace(record=record) for record in read]  # several, where rewritten files were joined
+    # A file has several records if rewritten files were joined.
+    headers = [RewriteHeader(record, f"{name}:{min(records)}", tuple(added)) for record in read]
     if all(header.has_line_fingerprints for header in headers):
         _refuse_edits(lines, [entry for header in headers for entry in header.words("lines")], name)
-    elif "added" in header.record and header.record["added"] != digest_of_added(added):
+    elif not headers[0].has_line_fingerprints and not headers[0].is_complete:
         refuse_possible_edits(added, name)
-    return own, header
+    return own, headers[0]
 
 
 def _line_fingerprints(lines: Sequence[str]) -> Iterator[str]:
-    """One for each added line. If the line stands for one of the user's, a colon and that one's fingerprint follow."""
+    """The fingerprint of each added line. If it replaces a line of the user's, a colon and that line's follow."""
     for line, following in pairwise([*lines, ""]):
         if code := _added_code(line):
             yield f"{_fingerprint(code)}:{_fingerprint(following)}" if _WAS.match(following) else _fingerprint(code)
@@ -182,8 +185,8 @@ def _refuse_edits(lines: Sequence[tuple[int, str]], fingerprints: Sequence[str],
         )
     deleted = written.difference(map(_fingerprint, present.values()))
     without_stand_in = {was for added, _, was in recorded if added in deleted}
-    for number, line in lines if without_stand_in else ():
-        if _WAS.match(line) and _fingerprint(line) in without_stand_in:
+    for number, line in lines:
+        if without_stand_in and _WAS.match(line) and _fingerprint(line) in without_stand_in:
             raise EditedLines(
                 f"{name}: the line that stood for this one has been deleted, and would come back",
                 [f"{name}:{number}: {line.strip()}"],
@@ -192,7 +195,7 @@ def _refuse_edits(lines: Sequence[tuple[int, str]], fingerprints: Sequence[str],
 
 
 def refuse_possible_edits(added: Iterable[AddedLine], name: str) -> None:
-    """For a file that has changed, and whose record has no fingerprints of single lines."""
+    """Refuse a file that has changed, if its record has no fingerprints of single lines to tell where."""
     if suspects := [line.code for line in added if line.code]:
         raise EditedLines(
             f"{name} has changed since it was rewritten, and an edit to one of these added lines would be lost",
@@ -201,7 +204,7 @@ def refuse_possible_edits(added: Iterable[AddedLine], name: str) -> None:
         )
 
 
-def digest_of_added(lines: Iterable[AddedLine]) -> str:
+def _digest_of_added(lines: Iterable[AddedLine]) -> str:
     return digest(*(line.code for line in lines if line.code))
 
 
@@ -213,13 +216,11 @@ def _record(found: re.Match[str], origin: str) -> dict[str, Any]:
     except (ValueError, RecursionError):
         record = None
     if not isinstance(record, dict):
-        raise damaged_record(origin)
+        raise RewriteHeader.damaged(origin)
     return record
 
 
-def damaged_record(origin: str) -> UsageError:
-    hint = f"Make that line `# smartinstall format {FORMAT}: {{}}`, and rewrite the file with --machine."
-    return UsageError(f"{origin}: smartinstall's record is damaged", [hint])
+damaged_record = RewriteHeader.damaged
 
 
 def refuse_stray_comments(lines: Iterable[tuple[int, str]], name: str) -> None:
@@ -232,13 +233,8 @@ def refuse_stray_comments(lines: Iterable[tuple[int, str]], name: str) -> None:
             )
 
 
-def digest(*facts: object) -> str:
-    """A short fingerprint for a record, by which a change is noticed with no request."""
-    return sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:12]
-
-
 def hardware_digest(target: Target, catalog: Catalog) -> str:
-    """The same for machines that take the same builds, as across a driver's minor updates."""
+    """A digest that is the same for machines that take the same builds, as across a driver's minor updates."""
     machine = target.machine
     gpus = sorted({architecture_of(gpu) or "" for gpu in machine.gpus})
     system = [machine.os, machine.arch, machine.python, machine.libc, numbers(machine.os_version or "")[:1]]

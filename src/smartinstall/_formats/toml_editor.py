@@ -20,8 +20,8 @@ from .._system.files import encoding_of, parse_toml
 KeyPath = tuple[str, ...]
 
 _OURS = "  # added by smartinstall"
-_WIDTH = 60  # of an array that stays on one line
-_HEADER = re.compile(r"^(?:[ \t]*(?:#.*)?\r?\n)*(?P<header>[ \t]*\[.*)", re.M)  # with the comments above it
+_WIDTH = 60  # the longest array that stays on one line
+_HEADER = re.compile(r"^(?:[ \t]*(?:#.*)?\r?\n)*(?P<header>[ \t]*\[.*)", re.M)  # includes the comments above
 _STRING_OR_COMMENT = re.compile(r'"""(?:\\.|[^\\])*?"{3,5}|"(?:\\.|[^"\\])*"' r"|'''.*?'{3,5}|'[^']*'|(#[^\n]*)", re.S)
 _LAST_COMMENTS = re.compile(r"(?:^[ \t]*(?:#.*)?\r?\n)*\Z", re.M)
 
@@ -29,7 +29,7 @@ _LAST_COMMENTS = re.compile(r"(?:^[ \t]*(?:#.*)?\r?\n)*\Z", re.M)
 @dataclass
 class _Section:
     path: KeyPath  # empty for what comes before the first header
-    head: str  # up to the end of the header's line
+    head: str  # the text up to the end of the header's line
     body: str
     is_array_item: bool = False
 
@@ -38,12 +38,12 @@ class _Section:
         return _parse(self.body)
 
     def shorten_to(self, body: str) -> None:
-        """The comments that this would lose go to the end."""
+        """Replace the body. The comments that the new body lacks are put at its end."""
         lost = Counter(_comments_in(self.body)) - Counter(_comments_in(body))
         self.body = body + "".join(f"{comment}\n" for comment in lost.elements())
 
     def comments(self) -> str:
-        """What is left of it when it is removed. Those at its end stay as they are, with their blank lines."""
+        """The comments to keep when the section is removed. Those at its end keep their blank lines too."""
         last = _LAST_COMMENTS.search(self.body)
         end = last.start() if last and "#" in last[0] else len(self.body)
         inner = _comments_in(self.head.replace(_OURS.strip(), "", 1) + self.body[:end])
@@ -51,9 +51,8 @@ class _Section:
 
 
 class TomlEditor:
-    def __init__(self, data: bytes, *, marked: bool = True) -> None:
-        """`data` must be valid TOML. A new section that is `marked` says that it is ours, and goes when it is empty."""
-        self._comment = _OURS if marked else ""
+    def __init__(self, data: bytes) -> None:
+        """`data` must be valid TOML. A new section is marked as smartinstall's, and is removed once it is empty."""
         self._encoding = encoding_of(data)
         text = data.decode(self._encoding)
         self._mark = "\ufeff" if text.startswith("\ufeff") else ""
@@ -78,38 +77,38 @@ class TomlEditor:
             if key not in table:
                 table[key] = tomlkit.inline_table()
             table = table[key]
-        styled = tomlkit.item(_styled(value, may_break=table is document))
+        entry = tomlkit.item(styled(value, may_break=table is document))
         if isinstance(table, InlineTable) and table and path[-1] not in table:
-            text = f"{{{_inline_entry(path[-1], styled)}{table.as_string().removeprefix('{')}"
+            text = f"{{{_inline_entry(path[-1], entry)}{table.as_string().removeprefix('{')}"
             _replace_value(document, path[len(section.path) : -1], text)
         else:
-            table[path[-1]] = styled
+            table[path[-1]] = entry
         section.body = tomlkit.dumps(document)
 
     def add_item(self, path: KeyPath, item: object, *, at_end: bool = False) -> None:
-        """To an array, which is made if need be. A table gets a `[[header]]`, unless the array is written inline.
+        """Add to an array, which is made if need be. A table gets a `[[header]]`, unless the array is written inline.
 
-        In an inline array it goes first, as only there can it be taken out again with no trace.
+        In an inline array the item goes first, as only there can it be taken out again with no trace.
         """
         section = self._home_of(path)
         if section and value_at(section.values, inner := path[len(section.path) :]) is not None:
-            document, styled = tomlkit.parse(section.body), _styled(item, may_break=False)
+            document, entry = tomlkit.parse(section.body), styled(item, may_break=False)
             if at_end:
-                value_at(document, inner).append(styled)
+                value_at(document, inner).append(entry)
             else:
                 array = value_at(document, inner).as_string()
-                _replace_value(document, inner, _with_first_item(array, tomlkit.item(styled).as_string()))
+                _replace_value(document, inner, _with_first_item(array, tomlkit.item(entry).as_string()))
             section.body = tomlkit.dumps(document)
         elif isinstance(item, dict) and not (section and section.path != path[:-1]):
             body = tomlkit.document()
             for key, value in item.items():
-                body[key] = _styled(value)
+                body[key] = styled(value)
             self._add_section(path, is_array_item=True).body = tomlkit.dumps(body)
         else:
             self.set(path, [item])
 
     def remove(self, path: KeyPath) -> None:
-        """A key or a table, if it is there."""
+        """Remove a key or a table. It is no error if there is none."""
         self._remove_sections(lambda section: section.path[: len(path)] == path)
         section = self._home_of(path)
         if section is None or value_at(section.values, inner := path[len(section.path) :]) is None:
@@ -125,10 +124,10 @@ class TomlEditor:
             inner = () if parent else inner[:-1]  # an inline table that is left empty goes too
         section.shorten_to(tomlkit.dumps(document))
         if _OURS in section.head and not section.values:
-            self._remove_sections(lambda each: each is section)
+            self._remove_sections(lambda other: other is section)
 
     def remove_items(self, path: KeyPath, is_unwanted: Callable[[Any], bool]) -> None:
-        self._remove_sections(lambda each: each.is_array_item and each.path == path and is_unwanted(each.values))
+        self._remove_sections(lambda table: table.is_array_item and table.path == path and is_unwanted(table.values))
         section = self._home_of(path)
         items = value_at(section.values, inner := path[len(section.path) :]) if section else None
         if section and isinstance(items, list):
@@ -141,11 +140,11 @@ class TomlEditor:
             section.shorten_to(tomlkit.dumps(document))
 
     def has_added(self, table: KeyPath) -> bool:
-        """Whether the table's header says that it is ours."""
+        """Whether the table's header is marked as smartinstall's."""
         return any(section.path == table and _OURS in section.head for section in self._sections)
 
     def has_comment(self, path: KeyPath) -> bool:
-        """Whether there is one beside this key's value, or inside it."""
+        """Whether there is a comment beside this key's value, or inside it."""
         section = self._home_of(path)
         value = value_at(tomlkit.parse(section.body), path[len(section.path) :]) if section else None
         return value is not None and bool(value.trivia.comment or _comments_in(value.as_string()))
@@ -161,7 +160,7 @@ class TomlEditor:
 
     def _home_of(self, path: KeyPath) -> _Section | None:
         """The section in which this key is written, or has to be."""
-        for section in sorted(self._sections, key=lambda each: -len(each.path)):
+        for section in sorted(self._sections, key=lambda section: -len(section.path)):
             depth = len(section.path)
             is_above = depth < len(path) and path[:depth] == section.path and not section.is_array_item
             if is_above and (depth == len(path) - 1 or _holds_parent(section, path)):
@@ -171,12 +170,12 @@ class TomlEditor:
     def _add_section(self, path: KeyPath, *, is_array_item: bool = False) -> _Section:
         name = ".".join(path)
         header = f"[[{name}]]" if is_array_item else f"[{name}]"
-        self._sections.append(_Section(path, f"\n{header}{self._comment}\n", "", is_array_item))
+        self._sections.append(_Section(path, f"\n{header}{_OURS}\n", "", is_array_item))
         return self._sections[-1]
 
 
 def value_at(document: Any, path: KeyPath) -> Any:
-    """None if it is not there."""
+    """The value at these keys, or None if there is none."""
     for key in path:
         document = document.get(key) if isinstance(document, Mapping) else None
     return document
@@ -196,7 +195,7 @@ def _with_first_item(array: str, item: str) -> str:
 
 
 def _without_first_item(array: Any) -> str:
-    """The reverse of `_with_first_item`. Empty if the array has been written in another way since."""
+    """The reverse of `_with_first_item`. The result is empty if the array has been reformatted since."""
     text, item = array.as_string(), tomlkit.item(array[0]).as_string()
     if text in (f"[{item}]", f"[\n    {item},\n]") and text == _with_first_item("[]", item):
         return "[]"
@@ -205,7 +204,7 @@ def _without_first_item(array: Any) -> str:
 
 
 def _inline_entry(key: str, value: Any) -> str:
-    """As we put it first in an inline table. tomlkit would leave spaces behind when it is taken out again."""
+    """The text of a first entry in an inline table. It is edited as text, as tomlkit leaves spaces on removal."""
     return f" {tomlkit.key(key).as_string()} = {tomlkit.item(value).as_string()},"
 
 
@@ -214,7 +213,7 @@ def _replace_value(document: Any, path: KeyPath, text: str) -> None:
 
 
 def _holds_parent(section: _Section, path: KeyPath) -> bool:
-    """Whether the key's table is written in it, with dotted keys or inline, so that no header may name that table."""
+    """Whether the section defines the key's table inline or by dotted keys, so that no header may name that table."""
     if value_at(section.values, path[len(section.path) : -1]) is not None:
         return True
     if path[len(section.path)] not in section.values:
@@ -233,7 +232,7 @@ def _parse(text: str) -> dict[str, Any]:
 def _split(text: str) -> Iterator[_Section]:
     section, start = _Section((), "", ""), 0
     for found in _HEADER.finditer(text):
-        # Inside a string or an array, a line only looks like a header. Then what comes before it does not parse.
+        # A line inside a string or an array may look like a header. The text before such a line does not parse.
         with suppress(UsageError):
             _parse(text[start : found.start()])
             path: KeyPath = ()
@@ -241,7 +240,7 @@ def _split(text: str) -> Iterator[_Section]:
             while isinstance(table, dict) and table:
                 ((key, table),) = table.items()
                 path += (key,)
-            # Of what is above a header of ours, only one blank line is ours.
+            # We wrote one blank line above each header that we added. Any other line there is the user's.
             above = text[found.start() : found.start("header")]
             ours = found.start("header") - (f"\n{above}".endswith("\n\n"))
             end = ours if _OURS in found["header"] else found.start()
@@ -253,14 +252,14 @@ def _split(text: str) -> Iterator[_Section]:
     yield section
 
 
-def _styled(value: object, *, may_break: bool = True) -> Any:
-    """Tables inline, and a long array with an item on each line."""
+def styled(value: object, *, may_break: bool = True) -> Any:
+    """The value for tomlkit, with tables written inline, and a long array with one item on each line."""
     if isinstance(value, dict):
         table = tomlkit.inline_table()
-        table.update({key: _styled(each, may_break=False) for key, each in value.items()})
+        table.update({key: styled(inner, may_break=False) for key, inner in value.items()})
         return table
     if isinstance(value, list):
         array = tomlkit.array()
-        array.extend(_styled(each, may_break=False) for each in value)
+        array.extend(styled(item, may_break=False) for item in value)
         return array.multiline(may_break and len(array.as_string()) > _WIDTH)
     return value

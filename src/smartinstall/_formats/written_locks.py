@@ -17,9 +17,9 @@ from .._catalog.wheel_tags import system_marker
 from .._model.errors import UsageError
 from .._model.urls import local_path
 from .._system.files import encoding_of, parse_toml, relative_path
-from .branches import FORMAT, Branch, LockRecord, read_lock_record
+from .branches import LOCK_FORMAT, Branch, LockRecord
 from .pylock import parse_lock
-from .rewrite_header import digest
+from .record import digest
 
 _File = TypeVar("_File", PackageWheel, PackageSdist, PackageArchive)
 WHEELHOUSE_LOCK = "pylock.toml"
@@ -39,11 +39,11 @@ class WrittenLock(NamedTuple):
     @property
     def request(self) -> tuple[str, ...]:
         """The arguments that said what to lock."""
-        return tuple(map(_unescaped, self.record.settings.words("request")))
+        return tuple(map(_unescaped, self.record.words("request")))
 
     @property
     def working_folder(self) -> Path:
-        """Where the paths in its `request` start."""
+        """The folder to which the paths in `request` are relative."""
         return Path(os.path.normpath(self.path.absolute().parent / _unescaped(self.record.working_folder)))
 
     @property
@@ -56,7 +56,7 @@ def lock_path(folder: Path, name: str) -> Path:
 
 
 def read_written_lock(path: Path) -> WrittenLock | None:
-    """None if there is no such file, or another tool wrote it."""
+    """Returns None if there is no such file, or if another tool wrote it."""
     data = path.read_bytes() if path.is_file() else b""
     if "[tool.smartinstall" not in data.decode(encoding_of(data), "replace"):
         return None
@@ -68,7 +68,7 @@ def read_written_lock(path: Path) -> WrittenLock | None:
     tools = document.get("tool")
     if not isinstance(tools, dict) or "smartinstall" not in tools:
         return None
-    record = read_lock_record(tools["smartinstall"], str(path))
+    record = LockRecord.read(tools["smartinstall"], str(path))
     return WrittenLock(path, parse_lock(document, str(path)), record)
 
 
@@ -77,7 +77,7 @@ def written_locks_in(folder: Path) -> list[WrittenLock]:
 
 
 def wheelhouses_in(folder: Path) -> list[WrittenLock]:
-    """Those of a download for several machines, each in a folder with its machine's name."""
+    """The locks of a download for several machines, each in a folder with its machine's name."""
     locks = filter(None, map(read_written_lock, sorted(folder.glob(f"*/{WHEELHOUSE_LOCK}"))))
     return [lock for lock in locks if lock.path.parent.name == lock.record.branch.name]
 
@@ -86,7 +86,7 @@ def render_lock(packages: Sequence[Package], branch: Branch, record: Mapping[str
     """`record` is added to [tool.smartinstall]. Local files are named as seen from `folder`."""
     import tomlkit
 
-    from .toml_editor import TomlEditor
+    from .toml_editor import styled
 
     machine = branch.target.machine
     lock = Pylock(
@@ -94,17 +94,14 @@ def render_lock(packages: Sequence[Package], branch: Branch, record: Mapping[str
         environments=[Marker(system_marker(machine))],
         requires_python=SpecifierSet(f"=={machine.python.rstrip('t')}.*"),
         created_by="smartinstall",
-        packages=[_seen_from(folder, package) for package in sorted(packages, key=lambda each: each.name)],
+        packages=[_seen_from(folder, package) for package in sorted(packages, key=lambda package: package.name)],
     )
     lock.validate()
+    ours = {"format": LOCK_FORMAT, **branch.to_table(), **record, "written": _digest_of(lock)}
     document = dict(lock.to_dict())
-    tables = document.pop("packages")
-    editor = TomlEditor(tomlkit.dumps(document if tables else {**document, "packages": []}).encode(), marked=False)
-    for table in tables:
-        editor.add_item(("packages",), table)
-    for key, value in {"format": FORMAT, **branch.to_table(), **record, "written": _digest_of(lock)}.items():
-        editor.set(("tool", "smartinstall", key), _escaped(value))
-    return editor.to_bytes()
+    document["packages"] = [{key: styled(value) for key, value in table.items()} for table in document["packages"]]
+    document["tool"] = {"smartinstall": {key: styled(_escaped(value)) for key, value in ours.items()}}
+    return tomlkit.dumps(document).encode()
 
 
 def _escaped(value: object) -> object:

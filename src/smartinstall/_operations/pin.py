@@ -15,6 +15,7 @@ from .._catalog.build import Build
 from .._catalog.conda import CondaCatalog
 from .._environment import pin
 from .._environment.conda import installed_records
+from .._formats import migration
 from .._formats.options import Command, InstallOptions
 from .._formats.request import Request
 from .._formats.requirement import parse_requirement
@@ -27,7 +28,7 @@ from .._system.advice import for_pasting
 
 
 def update_pin(backend: WheelBackend) -> None:
-    """Write it for what `backend` has installed."""
+    """Write the pin for the builds that are installed in the environment of `backend`."""
     context, prefix = backend.context, backend.environment.prefix
     if backend.installs_outside_environment:
         return
@@ -45,9 +46,9 @@ def update_pin(backend: WheelBackend) -> None:
         found, failure = _find_family_pins(backend, builds)
         if failure and is_current:
             raise SmartinstallError("an index failed, so the pin stays as it was", [f"{failure}."])
-        lines |= {name: _line_for(each) for name, each in found.items() if name not in lines}
-        from_vendors = (each for each in found.values() if each.vendor_index and _has_public_url(each))
-        urls = {each.link.filename: without_login(each.hashed_url) for each in from_vendors if each.link}
+        lines |= {name: _line_for(companion) for name, companion in found.items() if name not in lines}
+        from_vendors = (file for file in found.values() if file.vendor_index and _has_public_url(file))
+        urls = {file.link.filename: without_login(file.hashed_url) for file in from_vendors if file.link}
         found_leads = (build for build in builds if build.is_lead and build.name in found)
         unmatched = [line for lead in found_leads for line in _kept_out(lead, {*lines, *installed})]
         pin.write_pin(prefix, [*lines.values(), *unmatched, *_limits(backend, builds)], urls, _inherited_files(pip))
@@ -55,6 +56,7 @@ def update_pin(backend: WheelBackend) -> None:
         if unfound := [build for build in leads if build.name not in found]:
             context.on_event(_companions_not_pinned(unfound, failure))
     pin.write_conda_pin(prefix, list(_conda_specs(context, prefix)))
+    remove_uv_function(context, prefix)
     if context.settings.pin:
         context.on_event(Info(f"Pinned   {listed(lines) or 'nothing yet, as no framework is installed'}"))
         for line in _caveats(pip):
@@ -72,7 +74,21 @@ def unpin(context: Context, prefix: Path) -> None:
         context.on_event(Info(f"Would remove the pin of {prefix}"))
         return
     pin.remove_pin(prefix)
+    migration.remove_uv_function(prefix)
     context.on_event(Info("The pin is removed"))
+
+
+def remove_uv_function(context: Context, prefix: Path) -> None:
+    """An earlier release passed the pin to uv with a shell function. The user has to be told what replaces it."""
+    if migration.remove_uv_function(prefix):
+        context.on_event(Caution(f"The `uv` function is removed from the activation script. {_note_on_uv(prefix)}"))
+
+
+def _note_on_uv(prefix: Path) -> str:
+    pins = pin.pins_file(prefix)
+    value = pins.as_uri() if " " in str(pins) else str(pins)  # uv splits these variables at spaces
+    variables = for_pasting(f"{name}={value}" for name in ("UV_CONSTRAINT", "UV_BUILD_CONSTRAINT"))
+    return f"`uv pip install` obeys the pin only with these variables set: {variables}"
 
 
 def _companions_not_pinned(leads: Sequence[Build], failure: IndexFailure | None) -> Caution:
@@ -92,15 +108,15 @@ def _exactly(name: str, version: object) -> str:
     return f"{name}{'==' if '+' in str(version) else '==='}{version}"
 
 
-def _has_public_url(each: Pin) -> bool:
-    return bool(each.hashed_url) and not holds_token(each.hashed_url)
+def _has_public_url(file: Pin) -> bool:
+    return bool(file.hashed_url) and not holds_token(file.hashed_url)
 
 
 def _find_family_pins(backend: WheelBackend, builds: Sequence[Build]) -> tuple[dict[str, Pin], IndexFailure | None]:
-    """By name. There are none if an index failed, as the pin would outlast the outage."""
+    """The files to pin, by name. If an index failed there are none, as a wrong pin would outlast the outage."""
     with sharing_indexes(backend.context) as context:
         asking = replace(backend, context=context)
-        found = {each.name: each for lead in builds if lead.is_lead for each in _family_pins(asking, lead)}
+        found = {file.name: file for lead in builds if lead.is_lead for file in _family_pins(asking, lead)}
         failures = context.planners.failures() if context.planners and not context.settings.offline else []
     return ({}, failures[0]) if failures else (found, None)
 
@@ -117,22 +133,22 @@ def _family_pins(backend: WheelBackend, lead: Build) -> Iterator[Pin]:
             continue  # its vendor is seldom in reach, and pip would compile it against the pinned lead
         wanted = dict.fromkeys([lead, builds.get(package, package)])
         lines = (
-            f"{each.name}[{','.join(each.extras)}]=={each.version}" if isinstance(each, Build) else each
-            for each in wanted
+            f"{member.name}[{','.join(member.extras)}]=={member.version}" if isinstance(member, Build) else member
+            for member in wanted
         )
         request = Request((*options, *map(parse_requirement, lines)), backend.request.tool)
         installer = replace(backend.installer, options=replace(request.options, configured=backend.options.configured))
         context = replace(backend.context.with_settings(relax=False, as_of=""), on_event=lambda event: None)
-        # As for a new environment, or an installed build would not be looked up.
+        # The plan is made as for a new environment, since the file of an installed build is not looked up.
         asking = replace(backend, context=context, request=request, installer=installer, for_new_environment=True)
         with suppress(SmartinstallError):
             pins = asking.with_installed({}).resolve(advise=False).pins
-            if any(each.build and each.build.is_same_as(lead) for each in pins):
-                yield from (each for each in pins if each.build is None or each.build.family == lead.family)
+            if any(file.build and file.build.is_same_as(lead) for file in pins):
+                yield from (file for file in pins if file.build is None or file.build.family == lead.family)
 
 
 def _kept_out(lead: Build, settled: Collection[str]) -> Iterator[str]:
-    """The companions with no build for this lead. Their metadata may not say so, and pip would take any release."""
+    """Constraints against the companions with no build for this lead, as their metadata may let pip take any."""
     for package, facts in lead.family.packages.items():
         distributions = lead.family.distributions[package]
         if not facts.compiles and not any(name in settled for name in distributions):
@@ -184,8 +200,4 @@ def _caveats(pip: Pip) -> Iterator[Caution | Info]:
         variable = next(filter(os.environ.get, ("PIP_CONSTRAINT", "PIP_CONFIG_FILE")), None)
         cause = f"While {variable} is set as it is" if variable else f"With this {prefix / pin.PIP_CONFIG}"
         yield Caution(f"{cause}, pip does not see the pin; give it `-c {pins.as_uri()}`")
-    option = for_pasting(["-c", str(pins)])
-    if pin.can_reach_uv(prefix):
-        yield Info(f"Note     `uv pip install` obeys it in bash or zsh, once activated anew. Elsewhere add {option}")
-    else:
-        yield Info(f"Note     `uv pip install` reads no environment's settings, and obeys it only with {option}")
+    yield Info(f"Note     {_note_on_uv(prefix)}")

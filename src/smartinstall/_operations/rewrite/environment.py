@@ -13,6 +13,8 @@ from ..._catalog.conda import CondaCatalog
 from ..._formats import rewrite_header
 from ..._formats.environment_file import EnvironmentFile, ListEdits
 from ..._formats.match_spec import MatchSpec, python_among
+from ..._formats.migration import former_settings
+from ..._formats.record import digest
 from ..._formats.request import Request
 from ..._machine.model import Target
 from ..._machine.target import find_target
@@ -21,13 +23,13 @@ from ..._model.errors import NoBuildError
 from ..._resolve.resolution import Resolution
 from .environment_choice import Choice, Chooser
 from .environment_edits import EnvironmentEditor
-from .record import Rewritten, changes_record, make_record, recorded_target, settings_record, with_recorded_settings
+from .record import Rewritten, changes_record, make_record, recorded_target, with_recorded_settings
 
 
 def rewrite_environment(
     context: Context, path: Path, data: bytes, arguments: Sequence[str], destination: Path, *, solves: bool = True
 ) -> Rewritten:
-    """Unless it `solves`, conda's part comes from the catalog alone."""
+    """Without `solves`, conda's solver is not asked, and conda's specs are chosen from the catalog alone."""
     file, options = EnvironmentFile(path, data, allow_possible_edits=True), Request.from_arguments(arguments)
     rewrite_header.refuse_stray_comments(file.numbered, str(path))
     recorded = recorded_target(file.header, context.settings)
@@ -36,8 +38,7 @@ def rewrite_environment(
     if header:
         context = with_recorded_settings(context, header)
     same_folder = destination.parent.resolve() == path.parent.resolve()
-    settings = settings_record(context.settings)
-    if earlier and same_folder and file.digest(settings, earlier.added) == earlier.record.get("asked"):
+    if earlier and same_folder and _is_up_to_date(context, file, earlier):
         return Rewritten(data)
 
     machine = recorded or find_target(context.settings, None, portable=True)
@@ -92,13 +93,22 @@ def rewrite_environment(
     )
 
 
+def _digest_of_request(file: EnvironmentFile) -> str:
+    return digest([channel.value for channel in file.channels], file.dependencies.digest())
+
+
+def _is_up_to_date(context: Context, file: EnvironmentFile, header: rewrite_header.RewriteHeader) -> bool:
+    formerly = file.digest(former_settings(header), header.added)
+    return header.is_complete and header.is_current(context.settings, _digest_of_request(file), formerly)
+
+
 def _record(
     context: Context, editor: EnvironmentEditor, resolution: Resolution | None, as_written: Target
 ) -> dict[str, object]:
-    """`as_written` has the Python of the user's own lines, as the target of an install will."""
+    """`as_written` is the target with the Python that the user's own lines name, which is what an install compares."""
     record = make_record(context, editor.target, resolution.pins if resolution else ())
     record |= changes_record(resolution)
-    record["asked"] = editor.file.digest(settings_record(context.settings), editor.edits.added)
+    record["asked"] = _digest_of_request(editor.file)
     if context.settings.relax or context.settings.as_of:
         record["hardware"] = rewrite_header.hardware_digest(as_written, context.catalog)
     if editor.choice.relaxed:
@@ -113,6 +123,6 @@ def environment_would_change(context: Context, path: Path, data: bytes, argument
         return rewrite_environment(context, path, data, arguments, path, solves=solves).data != data
     except NoBuildError:
         header = EnvironmentFile(path, data).header
-        if not solves and header and header.record.get("relax"):
-            return True  # it was edited, and the solver may well find a way again
+        if not solves and header and header.planned_with.relax:
+            return True  # the file was edited, and with --relax the solver may well find a way again
         raise

@@ -4,17 +4,21 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from ..._backends.base import Context
+from ..._backends.base import Caution, Context
 from ..._backends.indexes import sharing_indexes
 from ..._backends.project_tools import Selection
-from ..._formats.branches import FORMAT
+from ..._formats.branches import PROJECT_FORMAT, ProjectRecord
+from ..._formats.migration import is_former_project
 from ..._formats.options import Option
-from ..._formats.pyproject import MachineEntry, Project
+from ..._formats.pyproject import POETRY, UV_PROJECT, MachineEntry, Project
+from ..._formats.record import digest, settings_record
 from ..._formats.toml_editor import TomlEditor, value_at
 from ..._formats.tool_locks import locked_versions
 from ..._model.errors import SmartinstallError, UsageError
 from ..._model.text import listed
+from ..._system.advice import smartinstall_command
 from ..teams.keeping import Versions, branch_releases, by_package
 from ..teams.machines import (
     TeamMachine,
@@ -29,22 +33,28 @@ from ..teams.machines import (
 from ..teams.own_variants import own_variants
 from ..teams.team_request import read_project_request, selection_in
 from .project_branches import ROOMIEST_MACHINE, BranchPlanner
-from .project_conflicts import refuse_own_sources, refuse_taken_keys, refuse_unsuitable_project
-from .project_digests import (
-    digest_of_entries,
-    digest_of_request,
-    has_edited_entries,
-    is_up_to_date,
-    rests_on_other_files,
+from .project_conflicts import refuse_other_tools, refuse_own_sources, refuse_taken_keys, refuse_unsuitable_project
+from .project_digests import digest_of_entries, has_edited_entries, is_up_to_date, request_facts, rests_on_other_files
+from .project_edits import (
+    MACHINES,
+    RECORD,
+    check_result,
+    put_in,
+    put_machines,
+    put_record,
+    stand_ins_in,
+    take_out,
+    take_out_machines,
 )
-from .project_edits import MACHINES, check_result, put_in, put_record, stand_ins_in, take_out, take_out_machines
 from .project_entries import entries_for
-from .record import Rewritten, settings_record, with_recorded_settings
+from .record import Rewritten, with_recorded_settings
 
 
 def rewrite_project(context: Context, project: Project, arguments: Sequence[str], folder: Path) -> Rewritten:
     """--machine adds to the machines that the project lists. The result will be saved in `folder`."""
     project, record = replace(project, with_members=True), project.record
+    if record is None:
+        refuse_other_tools(project, _locking_command(context, project, arguments))
     if context.settings.relax:
         raise UsageError("--relax would change the project's own dependencies, which rewrite never does")
     if record and has_edited_entries(project):
@@ -57,30 +67,37 @@ def rewrite_project(context: Context, project: Project, arguments: Sequence[str]
         raise UsageError("rewrite takes one file; put further requirements into it")
     upgrade = options.options.has("--upgrade")
     if record and not upgrade:
-        context = with_recorded_settings(context, record.settings)
+        context = with_recorded_settings(context, record)
     entries = _machine_entries(context, project)
     extras, groups = selection_in(arguments, project)
-    if record and not extras and not groups:
-        extras, groups = list(record.extras), list(record.groups)
-    is_same_request = record and (entries, extras, groups) == (project.machines, [*record.extras], [*record.groups])
-    is_current = is_same_request and is_up_to_date(context, project) and _has_python(context, project)
-    if is_current and not upgrade and not rests_on_other_files(project):
+    recorded_parts = (list(record.words("extras")), list(record.words("groups"))) if record else ([], [])
+    if not extras and not groups:
+        extras, groups = recorded_parts
+    is_same_request = entries == project.machines and (extras, groups) == recorded_parts
+    if is_same_request and not upgrade and _needs_no_planning(context, project):
         return Rewritten(project.data)
 
     editor = TomlEditor(project.data)
     if record:
         take_out(editor, project, record)
     plain = replace(project, data=editor.to_bytes(), own_tool=project.tool)
+    if plain.tool == POETRY:
+        put_machines(editor, plain, entries)
+        parts = [*(f"--extra={name}" for name in extras), *(f"--group={name}" for name in groups)]
+        return Rewritten(editor.to_bytes(), (_next_step_for_poetry(context, plain, parts),))
     named = python_named(context, project.folder)
-    machines = [declare_entry(each, project.folder, named or usual_python(context, project)) for each in entries]
-    machines = [each.with_python(named) if named else each for each in machines]
+    machines = [declare_entry(entry, project.folder, named or usual_python(context, project)) for entry in entries]
+    if named:
+        machines = [machine.with_python(named) for machine in machines]
     refuse_unsuitable_project(plain, machines, named)
     refuse_own_sources(plain, context)
     selected = [Selection("extra", name) for name in extras]
     selected += [Selection("group", name) for name in dict.fromkeys([*plain.default_groups, *groups])]
     with sharing_indexes(context) as shared:
         planner = BranchPlanner(shared, plain, options, selected, python_is_fixed=bool(named))
-        branches = [planner.plan(each, {} if upgrade else _kept_releases(context, project, each)) for each in machines]
+        branches = [
+            planner.plan(machine, {} if upgrade else _kept_releases(context, project, machine)) for machine in machines
+        ]
     old_files = dict.fromkeys(stand_ins_in(folder))
     if not any(span.lines for branch in branches for span in branch.spans):
         unread = sorted({name for branch in branches for name in branch.resolution.unread})
@@ -93,27 +110,60 @@ def rewrite_project(context: Context, project: Project, arguments: Sequence[str]
 
     added = entries_for(plain, branches)
     refuse_taken_keys(plain, added)
-    created = put_in(editor, plain, added, entries)
-    if record and ".".join(MACHINES) in record.created:
-        created.append(MACHINES)
+    put_machines(editor, plain, entries)
+    put_in(editor, plain, added)
+    created = {
+        path for path in (MACHINES, *(path for path, _ in added.items)) if value_at(plain.document, path) is None
+    }
+    if record and record.has_created(MACHINES):
+        created.add(MACHINES)
     table = {
-        "format": FORMAT,
+        "format": PROJECT_FORMAT,
         "tool": plain.tool,
         "extras": extras,
         "groups": groups,
         **settings_record(context.settings),
-        "keys": added.ownership.keys,
-        "held": added.ownership.held,
+        "keys": added.dotted_keys,
         "created": sorted(".".join(path) for path in created),
-        "asked": digest_of_request(context, Project(project.path, editor.to_bytes()), plain),
-        "written": digest_of_entries(Project(project.path, editor.to_bytes()).document, added.ownership),
     }
     put_record(editor, table, branches)
+    _add_digests(editor, plain)
     check_result(Project(project.path, editor.to_bytes()), plain)
     files = old_files | {folder / path: data for path, data in added.stand_ins.items()}
     warnings = dict.fromkeys(line for branch in branches for line in branch.resolution.warnings)
     plans = tuple((branch.machine.name, branch.resolution) for branch in branches)
     return Rewritten(editor.to_bytes(), tuple(warnings), other_files=files, branches=plans)
+
+
+def _needs_no_planning(context: Context, project: Project) -> bool:
+    record = project.record
+    if record is None or is_former_project(record) or not is_up_to_date(project, context.settings):
+        return False
+    return _has_python(record, python_named(context, project.folder)) and not rests_on_other_files(project)
+
+
+def _add_digests(editor: TomlEditor, plain: Project) -> None:
+    """The digests are taken from the edited text, exactly as a later run will take them."""
+    editor.set((*RECORD, "asked"), "")
+    editor.set((*RECORD, "written"), "")
+    result = replace(plain, data=editor.to_bytes())
+    assert result.record is not None
+    editor.set((*RECORD, "asked"), digest(*request_facts(result)))
+    editor.set((*RECORD, "written"), digest_of_entries(result.document, result.record))
+
+
+def _locking_command(context: Context, project: Project, arguments: Sequence[str], **options: Any) -> str:
+    output = [] if project.folder == Path.cwd() else ["-o", str(project.path.parent)]
+    return smartinstall_command(context.settings, ["lock", str(project.path), *output, *arguments], **options)
+
+
+def _next_step_for_poetry(context: Context, project: Project, parts: Sequence[str]) -> str:
+    """An earlier release wrote branches for Poetry. The list of machines, and a lock for each, take their place."""
+    command = _locking_command(context, project, parts, machine=None, driver=None, **settings_record(context.settings))
+    return (
+        "The branches are taken out, as Poetry cannot select one. The machines stay listed."
+        f" Run `poetry lock`, and then write a lock for each machine: {command}"
+    )
 
 
 def _why_no_branches(context: Context, project: Project, unread: Sequence[str]) -> str:
@@ -139,24 +189,26 @@ def undo_project(project: Project, folder: Path) -> Rewritten:
 def project_would_change(context: Context, project: Project, arguments: Sequence[str]) -> bool:
     """A rewritten project is judged by its own record, so the answer depends on no computer and no index."""
     if project.record and not arguments and not context.settings.machine:
-        return not is_up_to_date(context, project)
+        if is_former_project(project.record):
+            context.on_event(Caution(f"An earlier release wrote the branches of {project.path}; rewrite it again"))
+        return not is_up_to_date(project, context.settings)
     if project.record or project.machines or context.settings.machine:
         return rewrite_project(context, project, arguments, project.folder).data != project.data
+    if project.tool != UV_PROJECT:
+        return False  # rewrite refuses it
     if any(context.catalog.member(line.name) for file in project.requirements() for line in file.requirements):
         return True
-    # Only a plan shows what its dependencies bring in. The answer must not depend on this computer.
+    # Only a plan shows what the project's dependencies bring in. The answer must not depend on this computer.
     context = context.with_settings(machine=(ROOMIEST_MACHINE.machine,))
     with suppress(UsageError):  # a project that rewrite refuses stays as it is
         return rewrite_project(context, project, arguments, project.folder).data != project.data
     return False
 
 
-def _has_python(context: Context, project: Project) -> bool:
-    """Whether every branch has the one that --python or `.python-version` names."""
-    assert project.record is not None
-    python = python_named(context, project.folder)
-    with_it = {each.name for each in project.record.branches if python in each.pythons}
-    return not python or with_it.issuperset(project.record.names)
+def _has_python(record: ProjectRecord, python: str) -> bool:
+    """Whether every branch covers this Python. An empty `python` asks for none in particular."""
+    covering = {branch.name for branch in record.branches if python in branch.pythons}
+    return not python or covering.issuperset(record.names)
 
 
 def _machine_entries(context: Context, project: Project) -> list[MachineEntry]:

@@ -1,6 +1,6 @@
 """Plan one machine's branch of a project, for every Python that the project takes.
 
-uv and Poetry lock all of a project at once. So a branch must suit its extras and groups too, though it pins only the
+uv locks all of a project at once. So a branch must suit the project's extras and groups too, though it pins only the
 frameworks that a bare sync installs.
 """
 
@@ -10,11 +10,8 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
-
-from packaging.utils import canonicalize_name
 
 from ..._backends.base import Context, Started
 from ..._backends.opening import open_for_new_environment
@@ -23,42 +20,34 @@ from ..._backends.wheels import WheelBackend
 from ..._catalog.family import Family
 from ..._catalog.known_builds import known_builds
 from ..._catalog.saved_builds import SavedBuild
-from ..._catalog.wheel_tags import marker_environment
-from ..._formats.pyproject import POETRY, MachineEntry, Project
+from ..._formats.pyproject import MachineEntry, Project
 from ..._formats.request import Request
 from ..._formats.requirement import InstallRequirement, parse_requirement
-from ..._index.repository import IndexRepository
 from ..._model.errors import NoBuildError, SmartinstallError
-from ..._model.metadata import applicable
-from ..._model.releases import python_allowed
 from ..._model.text import listed, numbers
 from ..._model.variant import CPU
 from ..._resolve.resolution import Pin, Resolution
 from ..teams.keeping import Versions, by_package, resolve_keeping, versions_in
 from ..teams.machines import TeamMachine, declare_entry, nearest_first
 from ..teams.own_variants import own_variants, selections_of
-from .project_companions import held_lines, mentioned_in
-from .project_lines import Line, lines_of
+from .project_lines import BranchLine, lines_of
 
-_SECONDS_FOR_OPTIONAL_PARTS = 60  # on each machine; after that no further try begins
-_FUTURE_PYTHON = "3.99"
-ROOMIEST_MACHINE = MachineEntry("a100")  # nearly every package has a wheel for it
+_SECONDS_FOR_OPTIONAL_PARTS = 60  # on each machine, no further set of extras and groups is tried after this time
+ROOMIEST_MACHINE = MachineEntry("a100")  # nearly every package has a wheel for this machine
 
 
 class Span(NamedTuple):
-    """What a branch is for some Pythons in a row."""
+    """A branch's requirements for a run of consecutive Python versions."""
 
     pythons: tuple[str, ...]
-    lines: tuple[Line, ...]
+    lines: tuple[BranchLine, ...]
     builds: tuple[SavedBuild, ...]
-    is_open_ended: bool = False  # its lines may stand for every later Python too
-    held: tuple[Line, ...] = ()  # limits on the companions that nothing requires yet
 
 
 class PlannedBranch(NamedTuple):
     machine: TeamMachine
     spans: Sequence[Span]
-    resolution: Resolution  # for the first Python that was tried and worked, with just the branch's own pins
+    resolution: Resolution  # the plan to show, which is that for the first Python that worked
 
 
 @dataclass(frozen=True)
@@ -66,9 +55,9 @@ class BranchPlanner:
     context: Context
     project: Project
     options: Request
-    selected: Sequence[Selection]  # beyond the dependencies, what the branches are for
-    python_is_fixed: bool  # a branch that lacks the machine's own Python is of no use
-    _for_everything: dict[object, Versions] = field(default_factory=dict)  # shared by all the machines
+    selected: Sequence[Selection]  # the extras and groups that count as required, beside the dependencies
+    python_is_fixed: bool  # the user named the Python, so the branch must work with that one
+    _for_everything: dict[object, Versions] = field(default_factory=dict)  # a cache, by the value of --on-cpu
 
     def plan(self, machine: TeamMachine, kept: Versions) -> PlannedBranch:
         """`kept` are the releases to stay with, if they suit the machine."""
@@ -79,11 +68,11 @@ class BranchPlanner:
         return self._with_optional_frameworks_on_cpu(required)._plan_around(machine, required, pythons, kept)
 
     def _refuse_unreadable_dependencies(self, machine: TeamMachine) -> None:
-        """The resolver would take dynamic dependencies that it cannot read for none."""
+        """If a project's dynamic dependencies cannot be read, the resolver would plan as if it had none."""
         backend = self._backend(machine, ())
-        folders = {each.folder for each in (self.project, *self.project.members)}
+        folders = {project.folder for project in (self.project, *self.project.members)}
         locations = (line.location for line in backend.request.requirements if line.location)
-        for location in (each for each in locations if Path(os.path.normpath(each)) in folders):
+        for location in (path for path in locations if Path(os.path.normpath(path)) in folders):
             with backend.open_planner() as planner:
                 if planner.repository.read_project(location, location) is None:
                     raise SmartinstallError(
@@ -92,12 +81,14 @@ class BranchPlanner:
                     )
 
     def _with_optional_frameworks_on_cpu(self, required: Resolution) -> "BranchPlanner":
-        """A framework that only an extra needs gets no GPU build here, so it must not sway the others' CUDA either."""
+        """A framework that only an extra needs gets no GPU build, so it must not limit the CUDA of the others."""
         if not required.pins and not required.constraints:
             return self
         branched, machine = {pin.build.family for pin in required.pins if pin.build}, required.target.machine
         others = (family for family in self.context.catalog.families.values() if family not in branched)
-        leads = [each.lead for each in others if any(build.variant == CPU for build in known_builds(each, machine))]
+        leads = [
+            family.lead for family in others if any(build.variant == CPU for build in known_builds(family, machine))
+        ]
         return replace(self, context=self.context.with_settings(on_cpu=(*self.context.settings.on_cpu, *leads)))
 
     def _plan_around(
@@ -106,9 +97,9 @@ class BranchPlanner:
         others, whole = self._with_what_fits(machine, required, kept)
         first, warnings = machine.target.machine.python, list(self._warnings(machine, required, others, whole))
         trimmed = {first: _trimmed(whole, required)}
-        # For the other Pythons the optional parts count only by what they say of the builds, or it takes minutes.
+        # Resolving every extra and group for every Python takes minutes, so only their limits on builds carry over.
         on_builds = tuple(_lines_on_builds(whole, trimmed[first]))
-        for python in (each for each in pythons if each != first):
+        for python in (other for other in pythons if other != first):
             nearest = trimmed[nearest_first(list(trimmed), python)[0]]
             for lines in dict.fromkeys([on_builds, ()]):
                 with suppress(NoBuildError):
@@ -118,18 +109,7 @@ class BranchPlanner:
                     trimmed[python] = _trimmed(resolution, required)
                     break
         shown = replace(trimmed[first], warnings=tuple(warnings))
-        spans = list(self._spans(machine, trimmed))
-        # A part that was not planned may need another release of a companion, and then nothing could be locked.
-        is_all_planned = {*self.selected, *others}.issuperset(selections_of(self.project))
-        if is_all_planned and self.project.tool != POETRY and self.project.uses_label:
-            in_use = mentioned_in(self.project) | {*versions_in(whole), *whole.required}
-            spans = [span._replace(held=self._held(trimmed[span.pythons[0]], in_use)) for span in spans]
-        return PlannedBranch(machine, spans, shown)
-
-    def _held(self, branch: Resolution, in_use: Collection[str]) -> tuple[Line, ...]:
-        context = replace(self.context, on_event=lambda event: None)
-        backend = open_for_new_environment(context, self.options, branch.target)
-        return tuple(held_lines(backend, branch, in_use))
+        return PlannedBranch(machine, list(self._spans(machine, trimmed)), shown)
 
     def _first_that_works(
         self, machine: TeamMachine, pythons: Sequence[str], kept: Versions
@@ -152,12 +132,16 @@ class BranchPlanner:
         """The other extras and groups, without those that exclude each other or are for other hardware."""
         apart = {*own_variants(self.project, self.context.catalog), *self.selected}
         apart.update(Selection(*member) for members in self.project.conflicts for member in members)
-        return [each for each in selections_of(self.project) if each not in apart]
+        return [part for part in selections_of(self.project) if part not in apart]
 
     def _with_what_fits(
         self, machine: TeamMachine, required: Resolution, kept: Versions
     ) -> tuple[list[Selection], Resolution]:
-        """As many optional parts as can be installed beside the required ones, found by halving."""
+        """The extras and groups that can be installed beside the required packages, with the plan for them all.
+
+        They are tried together first. A set that does not fit is halved, so that one extra for Linux alone does not
+        keep the limits of all the others from holding on a Mac.
+        """
         fitting: list[Selection] = []
         best, waiting = required, [self._optional] if self._optional else []
         deadline = time.monotonic() + _SECONDS_FOR_OPTIONAL_PARTS
@@ -170,7 +154,7 @@ class BranchPlanner:
                     continue
             waiting += [parts[len(parts) // 2 :], parts[: len(parts) // 2]] if len(parts) > 1 else []
         if len(fitting) < len(self._optional) and self._releases_for_everything:
-            # The tool still locks the rest for this machine, so take the releases that they go with.
+            # uv still locks the other parts for this machine, so the builds should be releases that they accept.
             with suppress(NoBuildError):
                 best = self._resolve(machine, fitting, {**kept, **self._releases_for_everything})
         return fitting, best
@@ -192,14 +176,12 @@ class BranchPlanner:
     def _backend(
         self, machine: TeamMachine, parts: Collection[Selection], lines: Sequence[InstallRequirement] = ()
     ) -> WheelBackend:
-        names = {
-            kind: [each.name for each in (*self.selected, *parts) if each.kind == kind] for kind in ("extra", "group")
-        }
-        request = self.options.adding(*self.project.requirements(names["extra"], names["group"]), *lines)
-        # One line for each machine tells the user enough.
-        backend = open_for_new_environment(replace(self.context, on_event=lambda event: None), request, machine.target)
-        is_poetrys = self.project.tool == POETRY
-        return replace(backend, can_drop_rivals=not is_poetrys, keeps_distributions=is_poetrys)
+        wanted = (*self.selected, *parts)
+        extras = [part.name for part in wanted if part.kind == "extra"]
+        groups = [part.name for part in wanted if part.kind == "group"]
+        request = self.options.adding(*self.project.requirements(extras, groups), *lines)
+        quiet = replace(self.context, on_event=lambda event: None)  # `plan` reports once for each machine
+        return replace(open_for_new_environment(quiet, request, machine.target), can_drop_rivals=True)
 
     def _resolve(
         self,
@@ -223,7 +205,7 @@ class BranchPlanner:
             with suppress(NoBuildError):
                 required = self._resolve(machine, (), _builds(own), check=False)
         yield from (required if required.pins else whole).warnings
-        if left_out := [each for each in self._optional if each not in others]:
+        if left_out := [part for part in self._optional if part not in others]:
             names = listed(left_out, at_most=8)
             yield f"No way was found to install {names} on {machine.name} beside the rest, so locking may fail on that"
         if unpinned := [
@@ -234,7 +216,7 @@ class BranchPlanner:
                 " To change that, name it with --extra or --group"
             )
         if own.to_compile:
-            names = listed(each.name for each in own.to_compile)
+            names = listed(package.name for package in own.to_compile)
             yield f"{names} has no wheel for {machine.name}, and has to be compiled there"
 
     def _spans(self, machine: TeamMachine, resolutions: dict[str, Resolution]) -> Iterator[Span]:
@@ -244,31 +226,16 @@ class BranchPlanner:
                 python: tuple(lines_of(resolution, planner.client, addresses))
                 for python, resolution in resolutions.items()
             }
-            last = max(resolutions, key=numbers)
-            # Poetry takes hours over what is left for the unlabelled if that depends on the Python too.
-            is_open_ended = self.project.tool == POETRY and not _limits_python(resolutions[last], planner.repository)
-        in_order = enumerate(sorted(resolutions, key=numbers))
-        # Minors in a row keep the same distance to their place in the list.
-        for _, run in groupby(in_order, lambda each: (numbers(each[1])[1] - each[0], lines[each[1]])):
-            pythons = tuple(python for _, python in run)
+        runs: list[list[str]] = []
+        for python in sorted(resolutions, key=numbers):
+            previous = runs[-1][-1] if runs else ""
+            if previous and numbers(python)[1] == numbers(previous)[1] + 1 and lines[python] == lines[previous]:
+                runs[-1].append(python)
+            else:
+                runs.append([python])
+        for pythons in runs:
             builds = tuple(SavedBuild.of(pin.build) for pin in resolutions[pythons[0]].pins if pin.build)
-            yield Span(pythons, lines[pythons[0]], builds, is_open_ended and last in pythons)
-
-
-def _limits_python(resolution: Resolution, repository: IndexRepository) -> bool:
-    """Whether a build, or a package that it pins, rules out future Pythons. Poetry holds a project to that."""
-    markers, limits = marker_environment(replace(resolution.target.machine, python=_FUTURE_PYTHON)), []
-    for pin in resolution.pins:
-        info = repository.inspect(pin.name, pin.link, pin.vendor_index) if pin.link else None
-        if info is None:
-            return True
-        limits.append(info.metadata.requires_python)
-        for requirement in applicable(info.metadata.requires, markers, pin.extras):
-            if any(each.operator in ("==", "~=") for each in requirement.specifier):
-                releases = repository.releases(canonicalize_name(requirement.name))
-                newest = max(requirement.specifier.filter(releases), default=None)
-                limits += [link.requires_python for link in releases[newest]] if newest else []
-    return not all(python_allowed(limit, _FUTURE_PYTHON) for limit in limits)
+            yield Span(tuple(pythons), lines[pythons[0]], builds)
 
 
 def _lines_on_builds(whole: Resolution, trimmed: Resolution) -> Iterator[InstallRequirement]:
@@ -289,7 +256,7 @@ def _families_on_gpu(resolution: Resolution) -> set[Family]:
 
 
 def _trimmed(whole: Resolution, required: Resolution) -> Resolution:
-    """With only what the branch is to hold. If nothing that is required is bound to hardware, that is everything."""
+    """`whole`, with only the frameworks that `required` has too. If `required` has none, they all stay."""
     if not required.pins and not required.constraints:
         return whole
     packages = {pin.build.package for pin in required.pins if pin.build}
@@ -307,13 +274,13 @@ def _trimmed(whole: Resolution, required: Resolution) -> Resolution:
         whole,
         pins=tuple(filter(belongs, whole.pins)),
         devices=tuple(device for device in whole.devices if device.builds[0].family in families),
-        constraints=tuple(each for each in whole.constraints if each.name in names),
+        constraints=tuple(constraint for constraint in whole.constraints if constraint.name in names),
         to_compile=required.to_compile,
     )
 
 
 def _refuse_contradicted_lines(resolution: Resolution) -> None:
-    """An install would replace such a line, but the tool always sees a project's own."""
+    """An install replaces a line that names the wrong build. A branch cannot, as uv always reads the project's own."""
     compiled = {package.name for package in resolution.to_compile}
     for line in resolution.request.requirements:
         pin = resolution.pinned.get(line)

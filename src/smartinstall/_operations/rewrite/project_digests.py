@@ -6,46 +6,46 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from ..._backends.base import Context
+from ..._formats.branches import ProjectRecord
+from ..._formats.migration import former_project_digest
 from ..._formats.poetry import tables_of
 from ..._formats.pyproject import Project
-from ..._formats.rewrite_header import digest
+from ..._formats.record import digest
 from ..._formats.toml_editor import value_at
 from ..._machine.records import is_same_hardware
+from ..._system.settings import Settings
 from ..teams.machines import declare_entry
-from .project_entries import SHARED_ARRAYS, Ownership
-from .record import settings_record, with_recorded_settings
+from .project_edits import SHARED_ARRAYS, is_our_item
 
 
-def is_up_to_date(context: Context, project: Project) -> bool:
+def is_up_to_date(project: Project, settings: Settings) -> bool:
     record = project.record
     if record is None or has_edited_entries(project):
         return False
-    if record.asked != digest_of_request(with_recorded_settings(context, record.settings), project, project):
+    facts = request_facts(project)
+    if not record.is_current(settings, digest(*facts), former_project_digest(facts, record)):
         return False
-    targets = {each.name: declare_entry(each, project.folder, "3.12").target for each in project.machines}
+    targets = {entry.name: declare_entry(entry, project.folder, "3.12").target for entry in project.machines}
     sources = (source for key in record.keys if ".sources." in key for source in entry_at(project.document, key))
-    has_stand_ins = all((project.folder / each["path"]).is_dir() for each in sources if "path" in each)
-    return has_stand_ins and all(is_same_hardware(each.target, targets[each.name]) for each in record.branches)
+    has_stand_ins = all((project.folder / source["path"]).is_dir() for source in sources if "path" in source)
+    return has_stand_ins and all(is_same_hardware(branch.target, targets[branch.name]) for branch in record.branches)
 
 
 def has_edited_entries(project: Project) -> bool:
     record = project.record
-    if record is None:
-        return False
-    return digest_of_entries(project.document, Ownership(record.keys, record.held)) != record.written
+    return record is not None and digest_of_entries(project.document, record) != record.written
 
 
 def rests_on_other_files(project: Project) -> bool:
     """Whether some requirements are dynamic, or those of a local project. No digest covers these."""
     ours = project.record.keys if project.record else ()
-    for each in (project, *project.members):
+    for member in (project, *project.members):
         with_path = {
             canonicalize_name(name)
-            for name, sources in each.table("tool", "uv", "sources").items()
+            for name, sources in member.table("tool", "uv", "sources").items()
             if f"tool.uv.sources.{name}" not in ours and any("path" in source for source in tables_of(sources))
         }
-        for file in each.own_requirements(each.extras, each.groups):
+        for file in member.own_requirements(member.extras, member.groups):
             for line in file.requirements:
                 is_local = line.location and (line.location.startswith("file:") or "://" not in line.location)
                 if is_local or line.name in with_path:
@@ -53,14 +53,12 @@ def rests_on_other_files(project: Project) -> bool:
     return False
 
 
-def digest_of_request(context: Context, listing: Project, project: Project) -> str:
-    """A digest of the machines in `listing`, and of all that `project` and its workspace require."""
+def request_facts(project: Project) -> list[object]:
+    """What the branches are planned from: the requirements of the whole workspace, its Pythons and its machines."""
     lines = _lines_by_part(project)
     for member in project.members:
-        lines |= {f"{member.name}: {part}": each for part, each in _lines_by_part(member).items()}
-    pythons = list(map(str, project.python_ranges))
-    names = [entry.name for entry in listing.machines]
-    return digest(lines, pythons, names, listing.uses_label, settings_record(context.settings))
+        lines |= {f"{member.name}: {part}": texts for part, texts in _lines_by_part(member).items()}
+    return [lines, list(map(str, project.python_ranges)), [entry.name for entry in project.machines]]
 
 
 def _lines_by_part(project: Project) -> dict[str, list[str]]:
@@ -72,11 +70,11 @@ def _lines_by_part(project: Project) -> dict[str, list[str]]:
             *(("group", name, project.own_requirements((), [name])[1:]) for name in project.groups),
         )
     }
-    return {key: value for key, value in lines.items() if value}  # an empty `dev` may be ours
+    return {key: value for key, value in lines.items() if value}
 
 
 def _portable(line: str, project: Project) -> str:
-    """The same wherever the project is checked out."""
+    """The line in a form that is the same wherever the project is checked out."""
     return line.partition("@")[0] if "file:" in line else line.replace(str(project.folder), ".")
 
 
@@ -84,11 +82,11 @@ def entry_at(document: Mapping[str, object], key: str) -> list[Any]:
     return value_at(document, tuple(key.split("."))) or []
 
 
-def digest_of_entries(document: Mapping[str, object], ours: Ownership) -> str:
-    """A digest of our entries, whatever a formatter does to their order, spaces and quotes."""
+def digest_of_entries(document: Mapping[str, object], record: ProjectRecord) -> str:
+    """A digest of the entries that smartinstall added, whatever a formatter does to their order, spaces and quotes."""
     arrays = (value_at(document, path) for path in SHARED_ARRAYS)
-    items = [item for array in arrays if isinstance(array, list) for item in array if ours.has_item(item)]
-    return digest([_unformatted(entry_at(document, key)) for key in sorted(ours.keys)], _unformatted(items))
+    items = [item for array in arrays if isinstance(array, list) for item in array if is_our_item(item, record)]
+    return digest([_unformatted(entry_at(document, key)) for key in sorted(record.keys)], _unformatted(items))
 
 
 def _unformatted(value: object) -> str:

@@ -1,105 +1,102 @@
-"""Put our entries into a pyproject.toml, and take them out again."""
+"""Put smartinstall's entries into a pyproject.toml, and take them out again."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from ..._formats.branches import Branch, ProjectRecord
-from ..._formats.pyproject import MachineEntry, Project
+from ..._formats.migration import FORMER_ARRAYS, is_former_item
+from ..._formats.pyproject import MachineEntry, Project, is_our_index
 from ..._formats.toml_editor import KeyPath, TomlEditor, value_at
 from ..._model.errors import SmartinstallError, UsageError
 from ..teams.machines import distinct
 from .project_branches import PlannedBranch
-from .project_entries import (
-    DEFAULT_GROUPS,
-    DEV_GROUP,
-    INDEXES,
-    NEUTRAL_VALUES,
-    SHARED_ARRAYS,
-    STAND_INS,
-    Entries,
-    Ownership,
-)
+from .project_entries import CONFLICTS, INDEXES, STAND_INS, Entries
 
 MACHINES: KeyPath = ("tool", "smartinstall", "machines")
-_RECORD: KeyPath = ("tool", "smartinstall", "rewrite")
+RECORD: KeyPath = ("tool", "smartinstall", "rewrite")
+# The arrays that may hold both our items and the user's, each with the value that means the same as its absence.
+SHARED_ARRAYS: Mapping[KeyPath, object] = {CONFLICTS: [], INDEXES: [], **FORMER_ARRAYS}
+
+
+def is_our_item(item: object, record: ProjectRecord) -> bool:
+    """Whether smartinstall added this item to one of the shared arrays."""
+    if isinstance(item, list):
+        groups = [member.get("group") if isinstance(member, dict) else None for member in item]
+        return bool(groups) and all(f"dependency-groups.{group}" in record.keys for group in groups)
+    return is_former_item(item, record) if isinstance(item, str) else is_our_index(item)
 
 
 def put_record(editor: TomlEditor, table: Mapping[str, object], branches: Sequence[PlannedBranch]) -> None:
     for key, value in table.items():
         if value:
-            editor.set((*_RECORD, key), value)
+            editor.set((*RECORD, key), value)
     for branch in branches:
         for span in branch.spans:
             saved = Branch(
                 name=branch.machine.name, target=branch.machine.target, pythons=span.pythons, builds=span.builds
             )
-            editor.add_item((*_RECORD, "branches"), saved.to_table())
+            editor.add_item((*RECORD, "branches"), saved.to_table())
 
 
-def put_in(editor: TomlEditor, project: Project, added: Entries, machines: Sequence[MachineEntry]) -> list[KeyPath]:
-    """Returns the entries that had to be created, and are not wholly ours."""
-    document = project.document
-    created: list[KeyPath] = []
-    if value_at(document, MACHINES) is None:
-        created.append(MACHINES)
-        editor.set(MACHINES, [each.to_toml() for each in machines])
-    else:
-        for each in machines[len(distinct(project.machines)) :]:
-            editor.add_item(MACHINES, each.to_toml(), at_end=True)
-    missing = [path for path in dict.fromkeys(path for path, _ in added.items) if value_at(document, path) is None]
-    if DEFAULT_GROUPS in missing and "dev" not in project.own_groups:  # so that a later `uv add --dev` works as ever
-        missing.insert(0, DEV_GROUP)
-    for path in missing:
-        if path not in INDEXES:  # whose items get headers where they can
-            editor.set(path, NEUTRAL_VALUES[path])
+def put_machines(editor: TomlEditor, project: Project, machines: Sequence[MachineEntry]) -> None:
+    """`machines` begins with those that the project lists already."""
+    if value_at(project.document, MACHINES) is None:
+        editor.set(MACHINES, [machine.to_toml() for machine in machines])
+        return
+    for machine in machines[len(distinct(project.machines)) :]:
+        editor.add_item(MACHINES, machine.to_toml(), at_end=True)
+
+
+def put_in(editor: TomlEditor, project: Project, added: Entries) -> None:
+    if value_at(project.document, CONFLICTS) is None:
+        editor.set(CONFLICTS, [])
     for path, value in added.keys.items():
         editor.set(path, value)
     for path, item in added.items:
         editor.add_item(path, item)
-    return [*created, *missing]
 
 
 def take_out(editor: TomlEditor, project: Project, record: ProjectRecord) -> None:
-    """All but the list of machines."""
-    editor.remove(_RECORD)
+    """Remove the record and the branches. The list of machines stays."""
+    editor.remove(RECORD)
     for key in record.keys:
         editor.remove(tuple(key.split(".")))
     for path in SHARED_ARRAYS:
-        editor.remove_items(path, Ownership(record.keys, record.held).has_item)
-    for path, neutral in NEUTRAL_VALUES.items():
-        left = Project(project.path, editor.to_bytes()).document
+        editor.remove_items(path, lambda item: is_our_item(item, record))
+    for path, neutral in SHARED_ARRAYS.items():
+        if not record.has_created(path):
+            continue
+        left = Project(project.path, editor.to_bytes())
         # uv fails on a default group that does not exist.
-        is_needed = path == DEV_GROUP and "dev" in (value_at(left, DEFAULT_GROUPS) or ())
-        is_untouched = value_at(left, path) == neutral and not editor.has_comment(path)
-        if ".".join(path) in record.created and is_untouched and not is_needed:
+        is_needed = path[0] == "dependency-groups" and path[1] in left.table("tool", "uv").get("default-groups", ())
+        if value_at(left.document, path) == neutral and not editor.has_comment(path) and not is_needed:
             editor.remove(path)
 
 
 def take_out_machines(editor: TomlEditor, record: ProjectRecord | None) -> None:
-    """If we listed them. The list outlasts the record where a rewrite found that no branch was needed any more."""
-    if editor.has_added(MACHINES[:-1]) or (record and ".".join(MACHINES) in record.created):
+    """Remove the list of machines, unless the user wrote it. A project may have the list and no record."""
+    if editor.has_added(MACHINES[:-1]) or (record and record.has_created(MACHINES)):
         editor.remove(MACHINES)
 
 
 def check_result(result: Project, plain: Project) -> None:
-    """Undoing must give back what the user wrote. TOML has more ways to write a table than were ever tried."""
+    """Refuse a result from which --undo would not give `plain` back, as TOML has many ways to write a table."""
     assert result.record is not None
     with suppress(UsageError):
         editor = TomlEditor(result.data)
         take_out(editor, result, result.record)
-        if _without_settings(Project(plain.path, editor.to_bytes())) == _without_settings(plain):
+        if _without_settings(Project(plain.path, editor.to_bytes()).document) == _without_settings(plain.document):
             return
     raise SmartinstallError(f"{plain.path} could not be edited safely; write its [tool] tables with plain headers")
 
 
-def _without_settings(project: Project) -> object:
-    def pruned(value: object) -> object:
-        if not isinstance(value, dict):
-            return value
-        return {key: kept for key, each in value.items() if key != "smartinstall" and (kept := pruned(each)) != {}}
-
-    return pruned(project.document)
+def _without_settings(value: object) -> object:
+    """A document without [tool.smartinstall], and without empty tables."""
+    if not isinstance(value, dict):
+        return value
+    pruned = {key: _without_settings(inner) for key, inner in value.items() if key != "smartinstall"}
+    return {key: inner for key, inner in pruned.items() if inner != {}}
 
 
 def stand_ins_in(folder: Path) -> Iterator[Path]:

@@ -1,12 +1,14 @@
-"""The record in a rewritten file's first line: the target, the settings and the choices. Both formats share it."""
+"""The result of a rewrite, and the record that a requirements file or an environment.yml gets in its first line."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from ..._backends.base import Context
 from ..._catalog.known_builds import machine_tag
-from ..._formats.rewrite_header import RewriteHeader, damaged_record
+from ..._formats.record import Record, settings_record
+from ..._formats.rewrite_header import RewriteHeader
 from ..._machine.declared import declare
 from ..._machine.model import Machine, Target
 from ..._machine.records import target_from_record, target_record, with_recorded_driver
@@ -18,40 +20,28 @@ from ..._system.settings import Settings
 class Rewritten(NamedTuple):
     data: bytes
     warnings: tuple[str, ...] = ()
-    changes: tuple[Change, ...] = ()  # those that --relax made
-    resolution: Resolution | None = None  # that of the lines for pip, unless they were up to date
+    changes: tuple[Change, ...] = ()  # what --relax changed
+    resolution: Resolution | None = None  # the plan for pip's lines, unless they were up to date
     added: tuple[str, ...] = ()  # the specs and channels that were written into an environment file
-    branches: tuple[tuple[str, Resolution], ...] = ()  # of a project, each with its name
-    other_files: Mapping[Path, bytes | None] = {}  # that belong with a project; None for one that is to go
+    branches: tuple[tuple[str, Resolution], ...] = ()  # the name and the plan of each branch of a project
+    other_files: Mapping[Path, bytes | None] = {}  # a project's stand-ins, with None for a file to remove
 
 
-def settings_record(settings: Settings) -> dict[str, object]:
-    """The settings that a later rewrite of the file goes by."""
-    record: dict[str, object] = {"on_cpu": sorted(settings.on_cpu), "require_gpu": settings.require_gpu}
-    # Only if they are set, as a digest of all this is in files that were written without them.
-    return record | {name: value for name, value in (("relax", settings.relax), ("as_of", settings.as_of)) if value}
-
-
-def with_recorded_settings(context: Context, header: RewriteHeader) -> Context:
-    return context.with_settings(
-        on_cpu=context.settings.on_cpu or header.words("on_cpu"),
-        require_gpu=context.settings.require_gpu or bool(header.record.get("require_gpu")),
-        relax=context.settings.relax or bool(header.record.get("relax")),
-        as_of=context.settings.as_of or header.as_of,
-    )
+def with_recorded_settings(context: Context, record: Record) -> Context:
+    return replace(context, settings=record.apply(context.settings))
 
 
 def without_own_settings(context: Context) -> Context:
-    """For judging a file by its record alone."""
+    """Unset the settings that a record holds, so that a file is judged by its record alone."""
     return context.with_settings(on_cpu=(), require_gpu=False, relax=False, as_of="")
 
 
 def make_record(context: Context, target: Target, pins: Iterable[Pin]) -> dict[str, object]:
-    """Each format adds its own digests to this."""
+    """What the records of both formats hold. Each format adds the digest of its request."""
     return {
         "tag": machine_tag(target, context.catalog),
         "target": target_record(target),
-        **{key: value for key, value in settings_record(context.settings).items() if value},
+        **settings_record(context.settings),
         "chosen": [f"{pin.name}=={pin.version}" for pin in pins if not pin.is_user_file],
     }
 
@@ -66,12 +56,12 @@ def changes_record(resolution: Resolution | None) -> dict[str, object]:
 
 def recorded_target(header: RewriteHeader | None, settings: Settings) -> Target | None:
     """The recorded target, unless --machine names another."""
-    if header is None or "target" not in header.record:
+    if header is None or "target" not in header.values:
         return None
     try:
-        target = target_from_record(header.record["target"], header.origin)
+        target = target_from_record(header.values["target"], header.origin)
     except (TypeError, ValueError, LookupError):
-        raise damaged_record(header.origin) from None
+        raise header.damaged(header.origin) from None
     if not settings.machine:
         return target
     # A tag or a GPU's name leaves the system open. Filling that in from the record, and not from this

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 
 from ..._backends.base import Caution, Context
@@ -14,7 +13,6 @@ from ..._formats.requirements_file import RequirementsFile, read_requirements
 from ..._formats.rewrite_header import (
     AddedLine,
     RewriteHeader,
-    digest_of_added,
     hardware_digest,
     line_end,
     physical_lines,
@@ -31,11 +29,10 @@ from .record import (
     changes_record,
     make_record,
     recorded_target,
-    settings_record,
     with_recorded_settings,
 )
 
-# Enough to learn whether a file that records no target holds anything bound to hardware.
+# This machine serves to learn whether a file that records no target holds anything bound to hardware.
 _ANY_MACHINE = Target(machine=Machine(os="linux", arch="x86_64", python="3.12"), declared=True)
 
 
@@ -73,15 +70,15 @@ def requirements_would_change(context: Context, path: Path, data: bytes, argumen
     if file.header and not request.options.has("--upgrade"):
         if _target_to_keep(context, file, request) is None:
             return True
-        return not _is_up_to_date(with_recorded_settings(context, file.header), file, request)
+        return not _is_up_to_date(context, file, request)
     if file.header or context.settings.machine:
         rewritten = rewrite_requirements(context, path, data, arguments, path)
         for line in rewritten.warnings:
             context.on_event(Caution(line))
         return rewritten.data != data
     if request.hashed:
-        return False  # it is never changed, and only --machine could say what it has to suit
-    if any(context.catalog.member(each.name) for each in request.requirements if not each.constraint):
+        return False  # a file with hashes is never changed, and no --machine says what it has to suit
+    if any(context.catalog.member(line.name) for line in request.requirements if not line.constraint):
         return True
     try:
         resolution = open_for_new_environment(context, request, _ANY_MACHINE).resolve(advise=False)
@@ -103,7 +100,7 @@ def _read(context: Context, path: Path, data: bytes, arguments: Sequence[str]) -
 
 
 def _header_at(destination: Path, target: Target, catalog: Catalog) -> RewriteHeader | None:
-    """That of the file which is about to be replaced, if it was rewritten for the same hardware."""
+    """The header of the file which is about to be replaced, if that was rewritten for the same hardware."""
     with suppress(UsageError):
         header = read_requirements(destination).header if destination.is_file() else None
         if header and header.is_for(target, catalog):
@@ -112,7 +109,7 @@ def _header_at(destination: Path, target: Target, catalog: Catalog) -> RewriteHe
 
 
 def _target_to_keep(context: Context, file: RequirementsFile, request: Request) -> Target | None:
-    """The recorded target, unless --machine names another. None too if --python names another Python."""
+    """The recorded target. It is None if --machine names another machine, or --python another Python."""
     target = recorded_target(file.header, context.settings)
     if target and context.settings.python and _python_named(context, request) != target.machine.python:
         return None
@@ -126,10 +123,7 @@ def _python_named(context: Context, request: Request) -> str:
 def _is_up_to_date(context: Context, file: RequirementsFile, request: Request) -> bool:
     if not file.header or request.options.has("--upgrade"):
         return False
-    record = file.header.record
-    same_settings = all(record.get(key) == (value or None) for key, value in settings_record(context.settings).items())
-    has_all_added_lines = record.get("added") == digest_of_added(file.header.added)
-    return same_settings and file.is_unchanged_since_rewrite and has_all_added_lines
+    return file.header.is_complete and file.header.is_current(context.settings, file.digest())
 
 
 def _render(context: Context, file: RequirementsFile, edits: Edits, earlier: RewriteHeader | None, folder: Path) -> str:
@@ -154,7 +148,6 @@ def _render(context: Context, file: RequirementsFile, edits: Edits, earlier: Rew
         **changes_record(edits.resolution),
         "hardware": hardware_digest(target, context.catalog),
         "asked": file.digest(),
-        "added": digest_of_added(chain(edits.added, *edits.replaced.values())),
     }
     return with_record("".join(parts), record, map(with_earlier_reason, edits.added))
 

@@ -32,13 +32,13 @@ def sync(context: Context, arguments: Sequence[str], folder: Path) -> None:
 
 def _sync_project(context: Context, arguments: Sequence[str], project: Project) -> None:
     if project.root is not project and project.root.record:
-        # The branches are groups of the root's, which uv leaves out when it syncs a member alone.
+        # The branches are dependency groups of the workspace's root, so the root is what has to be synced.
         project = project.root
         context.on_event(Info(f"Project  the workspace at {project.folder}"))
         if not any(word.partition("=")[0] in ("--package", "--all-packages") for word in arguments):
             arguments = ["--all-packages", *arguments]
     if project.tool not in (UV_PROJECT, POETRY):
         raise UsageError(f"sync is for uv and Poetry, and {project.tool} manages {project.folder}")
-    tool = open_project_tool(project, context.settings.python, offline=context.settings.offline)
-    tool.refuse_unknown_options(arguments)
-    ProjectSync(recall_machine(context, tool.find_environment()), tool, arguments).run()
+    tool = open_project_tool(project, arguments, context.settings.python, offline=context.settings.offline)
+    tool.refuse_unknown_options()
+    ProjectSync(recall_machine(context, tool.find_environment()), tool).run()

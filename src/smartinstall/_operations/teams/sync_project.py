@@ -1,4 +1,4 @@
-"""Sync a uv or Poetry project: choose, label, run its tool, and check what arrived."""
+"""Sync a uv or Poetry project: choose a branch or an extra, run its tool, and check what arrived."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -9,7 +9,6 @@ from packaging.version import Version
 
 from ..._backends.base import Caution, Context, Info, Started
 from ..._backends.choosing import fit_of_builds
-from ..._backends.installer import InstallerFailed
 from ..._backends.opening import open_for_new_environment, version_named, with_version_named
 from ..._backends.project_tools import ProjectTool, Selection
 from ..._backends.remembering import settle_target
@@ -17,16 +16,18 @@ from ..._catalog.known_builds import machine_tag
 from ..._catalog.saved_builds import SavedBuild
 from ..._catalog.wheel_tags import marker_environment
 from ..._environment.interpreter import Environment, inspect
-from ..._environment.label import read_label, set_label
-from ..._formats.branches import Branch
+from ..._formats import migration
+from ..._formats.branches import Branch, ProjectRecord
 from ..._formats.pyproject import UV_PROJECT, Project, pinned_python
 from ..._machine.model import Target
 from ..._model.errors import NoBuildError
 from ..._model.text import listed
 from ..._system.advice import smartinstall_command
 from ..._system.cache import Cache
+from ..._system.settings import Settings
+from ..install import install
+from ..pin import remove_uv_function
 from ..rewrite.project_digests import is_up_to_date
-from ..rewrite.record import without_own_settings
 from .branch_choice import choose_or_refuse, python_of
 from .machines import entry_for
 from .own_variants import identify_leads, own_variants
@@ -38,7 +39,6 @@ from .team_request import read_project_request
 class ProjectSync:
     context: Context
     tool: ProjectTool
-    arguments: Sequence[str]
 
     @property
     def project(self) -> Project:
@@ -47,12 +47,12 @@ class ProjectSync:
     def run(self) -> None:
         self.context.on_event(Started(f"Asking {self.project.tool} for the environment"))
         if self.project.record:
-            self._sync_branch(self.project.record.branches)
+            self._sync_branch(self.project.record)
         else:
             self._sync_as_written()
 
     def _python(self) -> str:
-        """The minor that the environment will have. Empty if that is still open."""
+        """The minor version of Python that the environment will have. It is empty if nothing has settled that yet."""
         if python := self.context.settings.python:
             return version_named(python) or python_of(python)
         folders = (self.project.folder, self.project.root.folder) if self.project.tool == UV_PROJECT else ()
@@ -61,30 +61,47 @@ class ProjectSync:
         return python_of(environment) if environment else pinned
 
     @property
-    def _adding(self) -> list[str]:
+    def _rewriting(self) -> list[str]:
         root = self.project.root
         return ["rewrite", root.path.name if root.folder == Path.cwd() else str(root.path), "--in-place"]
 
-    def _sync_branch(self, branches: Sequence[Branch]) -> None:
+    @property
+    def _adding(self) -> list[str]:
+        """The command that adds a machine, without that machine."""
+        if self.project.tool == UV_PROJECT:
+            return self._rewriting
+        if self.project.folder == Path.cwd():
+            return ["lock", self.project.path.name]
+        return ["lock", str(self.project.path), "-o", str(self.project.folder)]
+
+    def _sync_branch(self, record: ProjectRecord) -> None:
         context, python = self.context, self._python()
-        if not is_up_to_date(without_own_settings(context), self.project):
-            command = smartinstall_command(context.settings, self._adding, repeating=())
-            context.on_event(Caution(f"The project has changed since its branches were planned; run `{command}`"))
-        branch, target = choose_or_refuse(context, branches, python, self._adding)
+        rewriting = smartinstall_command(context.settings, self._rewriting, repeating=())
+        if not is_up_to_date(self.project, Settings()):
+            context.on_event(Caution(f"The project has changed since its branches were planned; run `{rewriting}`"))
+        elif migration.is_labelled(record):
+            context.on_event(Caution(f"An earlier release wrote these branches for a label; run `{rewriting}`"))
+        branch, target = choose_or_refuse(context, record.branches, python, self._rewriting)
         if context.settings.dry_run:
             self._announce(target, f"Branch   {branch.name}", branch.builds)
             return
         environment = self._create_environment([] if python else branch.pythons)
-        # The tool may make the environment anew, as for another Python, and the label is lost with it.
-        for _ in range(2):
-            branch, target = choose_or_refuse(context, branches, environment.interpreter.python, self._adding)
-            self._announce(target, f"Branch   {branch.name}", branch.builds)
-            label = branch.name if self.project.uses_label else ""
-            options = [] if label else self.tool.selecting(Selection("group", branch.name))
-            environment = self._sync_with_label(environment, label, options)
-            if read_label(environment) == label:
-                break
+        branch, target = choose_or_refuse(context, record.branches, environment.interpreter.python, self._rewriting)
+        self._announce(target, f"Branch   {branch.name}", branch.builds)
+        if migration.needs_label(record):
+            self._install_over(self._sync(environment, []), target, branch)
+            return
+        options = self.tool.selecting(Selection("group", branch.name))
+        environment = self._sync(environment, options)
+        # uv may have made the environment anew for another Python, for which the group may have other builds.
+        spans = [span for span in record.branches if span.name == branch.name]
+        branch, target = choose_or_refuse(context, spans, environment.interpreter.python, self._rewriting)
         self._prove(environment, target, {build.name: build.version for build in branch.builds}, options)
+
+    def _install_over(self, environment: Environment, target: Target, branch: Branch) -> None:
+        """Replace the builds that the tool installed with those of a branch that the tool cannot select."""
+        lines = [f"{build.name}[{','.join(build.extras)}]=={build.version}" for build in branch.builds]
+        install(self._context_for(environment, target), [*self.project.index_options, *lines])
 
     def _sync_as_written(self) -> None:
         """The project has no branches of ours, but perhaps extras or groups for kinds of hardware."""
@@ -93,39 +110,41 @@ class ProjectSync:
         with self.tool.restoring_lock() if context.settings.dry_run else nullcontext():
             options = self._choose_own_variant(target)
         if not context.settings.dry_run:
-            environment = self._sync_with_label(self._create_environment([]), "", options)
+            environment = self._sync(self._create_environment([]), options)
             self._prove(environment, target, self._locked_builds(options, environment.markers), options)
 
     def _choose_own_variant(self, target: Target) -> list[str]:
-        """Returns the tool's options for it. The candidate None is the project with no such extra or group."""
+        """Choose among the project's own extras and groups, and return the tool's options for the choice.
+
+        The candidate None stands for the project with no such extra or group.
+        """
         context, project, catalog = self.context, self.project, self.context.catalog
-        variants, given = own_variants(project, catalog), self.tool.selection_in(self.arguments)
-        asked: list[Selection | None] = [each for each in variants if self.tool.selecting(each)[0] in given]
+        variants = own_variants(project, catalog)
+        asked: list[Selection | None] = [variant for variant in variants if self.tool.is_selected(variant)]
         options = {
-            each: self.tool.selecting(each, list(variants)) if each else [] for each in asked or [*variants, None]
+            candidate: self.tool.selecting(candidate, list(variants)) if candidate else []
+            for candidate in asked or [*variants, None]
         }
         fits, builds = {}, {}
         indexes = open_for_new_environment(*read_project_request(context.with_settings(python=""), project, []), target)
         context.on_event(Started("Reading the project's lock"))
-        for each, selecting in options.items():
+        for candidate, selecting in options.items():
             versions = self._locked_builds(selecting, marker_environment(target.machine))
-            extras = variants[each] if each else {}
-            builds[each] = [SavedBuild(name, one, extras.get(name, ())) for name, one in versions.items()]
-            fits[each] = fit_of_builds(identify_leads(builds[each], indexes), target, catalog)
-        running = [each for each, fit in fits.items() if not fit.problem]
-        chosen = max(running, key=lambda each: (bool(builds[each]), fits[each].rank), default=None)
+            extras = variants[candidate] if candidate else {}
+            builds[candidate] = [SavedBuild(name, version, extras.get(name, ())) for name, version in versions.items()]
+            fits[candidate] = fit_of_builds(identify_leads(builds[candidate], indexes), target, catalog)
+        running = [candidate for candidate, fit in fits.items() if not fit.problem]
+        chosen = max(running, key=lambda candidate: (bool(builds[candidate]), fits[candidate].rank), default=None)
         gives_up_gpu = running and fits[chosen].unused_gpu and (context.settings.require_gpu or not variants)
         if not running or gives_up_gpu:
-            raise self._refusal(target, {each: fit.problem or fit.unused_gpu for each, fit in fits.items()})
+            raise self._refusal(target, {candidate: fit.problem or fit.unused_gpu for candidate, fit in fits.items()})
         self._announce(target, f"Taking   {chosen or 'the project as it is locked'}", builds[chosen])
         if fits[chosen].unused_gpu:
             context.on_event(Caution(f"The GPU is left unused, as {chosen or 'the project'} {fits[chosen].unused_gpu}"))
         return options[chosen]
 
     def _locked_builds(self, options: Sequence[str], markers: Mapping[str, str]) -> dict[str, Version]:
-        """With the extras and groups that the user asks for too."""
-        selection = list(dict.fromkeys([*options, *self.tool.selection_in(self.arguments)]))
-        versions = self.tool.locked_versions(selection, markers)
+        versions = self.tool.locked_versions(options, markers)
         return {name: version for name, version in versions.items() if self.context.catalog.member(name)}
 
     def _create_environment(self, pythons: Sequence[str]) -> Environment:
@@ -135,26 +154,19 @@ class ProjectSync:
             self.context.on_event(Caution(message))
         return environment
 
-    def _sync_with_label(self, environment: Environment, label: str, options: Sequence[str]) -> Environment:
-        """If the tool fails, the earlier label comes back, as it goes with what is still installed."""
-        earlier = read_label(environment)
-        self._set_label(environment, label)
-        try:
-            self.tool.sync([*options, *self.arguments])
-        except InstallerFailed:
-            if read_label(environment) == label:
-                self._set_label(environment, earlier)
-            raise
-        return inspect(environment.executable, Cache(None))
-
-    def _set_label(self, environment: Environment, label: str) -> None:
-        if set_label(environment, label):
+    def _sync(self, environment: Environment, options: Sequence[str]) -> Environment:
+        remove_uv_function(self.context, environment.prefix)
+        record = self.project.record
+        # uv may still remember a label whose file is gone.
+        if migration.remove_label(environment) or (record and migration.is_labelled(record)):
             self.tool.refresh_markers()
+        self.tool.sync(options)
+        return inspect(environment.executable, Cache(None))
 
     def _refusal(self, target: Target, problems: Mapping[Selection | None, str]) -> NoBuildError:
         hints = [
-            f"{str(each or 'as it is locked, the project').capitalize()} {why}."
-            for each, why in problems.items()
+            f"{str(candidate or 'as it is locked, the project').capitalize()} {why}."
+            for candidate, why in problems.items()
             if why
         ]
         entry = entry_for(target, self.context.catalog)
@@ -165,7 +177,9 @@ class ProjectSync:
             machine=entry.machine,
             driver=entry.driver,
         )
-        if len(problems) > 1 or None not in problems:
+        if self.project.tool != UV_PROJECT:
+            hints.append(f"To write a lock for this machine, which `smartinstall sync` then installs: {command}")
+        elif len(problems) > 1 or None not in problems:
             tag = machine_tag(target, self.context.catalog)
             hints.append(
                 f"Add an extra or a group with {tag} builds. Or take out the project's sources, and run: {command}"
@@ -181,6 +195,11 @@ class ProjectSync:
         pins = listed(f"{build.name} {build.version}" for build in builds)
         self.context.on_event(Info(f"{choice}: {pins}" if pins else choice))
 
+    def _context_for(self, environment: Environment, target: Target) -> Context:
+        on_cpu = self.project.record.planned_with.on_cpu if self.project.record else ()
+        context = self.context.with_settings(python=environment.executable, installer="uv", on_cpu=on_cpu)
+        return replace(context, target=target)
+
     def _prove(
         self, environment: Environment, target: Target, intended: Mapping[str, Version], options: Sequence[str]
     ) -> None:
@@ -188,14 +207,11 @@ class ProjectSync:
             commands = "`uv sync` or `uv run`" if self.project.tool == UV_PROJECT else "`poetry sync`"
             message = f"A bare {commands} undoes this choice; give it {' '.join(options)} each time"
             self.context.on_event(Caution(message))
-        on_cpu = self.project.record.settings.words("on_cpu") if self.project.record else ()
-        context = self.context.with_settings(python=environment.executable, installer="uv", on_cpu=on_cpu)
-        context = replace(context, target=target)
         prove_project(
-            context,
+            self._context_for(environment, target),
             self.project,
             intended,
             self._adding,
-            may_be_partial=bool(self.arguments),
-            no_code_because=self.tool.setting_against_builds(self.arguments),
+            may_be_partial=bool(self.tool.arguments),
+            no_code_because=self.tool.setting_against_builds(),
         )

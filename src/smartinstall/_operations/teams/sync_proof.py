@@ -12,7 +12,6 @@ from ..._catalog.known_builds import machine_tag
 from ..._catalog.saved_builds import SavedBuild
 from ..._doctor.add_ons import installed_add_ons
 from ..._doctor.context import DoctorContext
-from ..._environment.label import read_label
 from ..._formats.options import Option
 from ..._formats.pyproject import Project
 from ..._formats.request import Request
@@ -34,7 +33,7 @@ def prove_project(
 ) -> None:
     """`context` names the environment. `adding` is the command that plans branches.
 
-    It `may_be_partial` if the user gave the tool options, such as --no-dev. `no_code_because` is the tool's
+    `may_be_partial` allows an intended build to be absent, as after --no-dev. `no_code_because` is the tool's
     setting that rules out builds from source, if it has one.
     """
     request = Request((Option("--no-config"),), context.tool)
@@ -62,14 +61,13 @@ def _check_arrived(backend: WheelBackend, tool: str, intended: Mapping[str, Vers
         if name in installed and installed[name].version not in (version, _as_in_metadata(name, version, context))
     ]
     if wrong or (absent and not may_be_partial):
-        hints = [f"This {tool} may not heed the environment's label."] if read_label(backend.environment) else []
-        raise ProofError(f"{tool} installed {listed([*wrong, *(f'no {name}' for name in absent)])}", hints)
+        raise ProofError(f"{tool} installed {listed([*wrong, *(f'no {name}' for name in absent)])}")
     if absent:
         context.on_event(Caution(f"With these options, {tool} left out {listed(absent)}"))
 
 
 def _check_other_frameworks(doctor: DoctorContext, intended: Collection[str], rewriting: str) -> None:
-    """An extra may bring one that no branch is for. Its test on the CPU must not pass for a working GPU."""
+    """An extra may bring in a framework that no branch is for. A test on the CPU must not pass for the GPU."""
     context = doctor.backend.context
     cure = f"To put it into the branches, run `{rewriting}` with its --extra or --group"
     for lead, *_ in doctor.families.values():

@@ -11,7 +11,6 @@ from ..._backends.opening import open_for_new_environment
 from ..._backends.wheels import WheelBackend
 from ..._catalog.saved_builds import SavedBuild
 from ..._catalog.wheel_tags import marker_environment
-from ..._environment.label import label_text
 from ..._formats.branches import Branch
 from ..._formats.options import Effect
 from ..._formats.request import Request
@@ -59,34 +58,37 @@ def _plan(
 ) -> list[MachinePlan]:
     catalog, request = team.context.catalog, _without_hashes(team.request)
     backends = {
-        each: open_for_new_environment(team.context_for(earlier.get(each.name)), request, each.target)
-        for each in machines
+        machine: open_for_new_environment(team.context_for(earlier.get(machine.name)), request, machine.target)
+        for machine in machines
     }
-    own = {each: _not_upgraded(team, _versions_to_keep(team, each, earlier.get(each.name))) for each in machines}
+    own = {
+        machine: _not_upgraded(team, _versions_to_keep(team, machine, earlier.get(machine.name)))
+        for machine in machines
+    }
     shared = lowest_of(_not_upgraded(team, lock.versions) for lock in (*others, *earlier.values()))
     resolutions = {}
-    for each, backend in backends.items():
-        team.context.on_event(Started(f"Resolving for {each.name}"))
-        resolutions[each] = resolve_keeping(backend, shared | own[each])
-    chosen = {each: by_package(versions_in(resolution), catalog) for each, resolution in resolutions.items()}
+    for machine, backend in backends.items():
+        team.context.on_event(Started(f"Resolving for {machine.name}"))
+        resolutions[machine] = resolve_keeping(backend, shared | own[machine])
+    chosen = {machine: by_package(versions_in(resolution), catalog) for machine, resolution in resolutions.items()}
     shared = lowest_of(chosen.values())
     plans = []
-    for each, backend in backends.items():
-        wanted = {name: own[each].get(name, shared[name]) for name in chosen[each]}
-        if wanted != chosen[each] and len(machines) > 1:
-            resolutions[each] = resolve_keeping(backend, wanted)
-        resolution, packages = find_all_packages(backend, resolutions[each])
-        plans.append(MachinePlan(each, backend, resolution, [_within_hashes(team, one) for one in packages]))
+    for machine, backend in backends.items():
+        wanted = {name: own[machine].get(name, shared[name]) for name in chosen[machine]}
+        if wanted != chosen[machine] and len(machines) > 1:
+            resolutions[machine] = resolve_keeping(backend, wanted)
+        resolution, packages = find_all_packages(backend, resolutions[machine])
+        plans.append(MachinePlan(machine, backend, resolution, [_within_hashes(team, package) for package in packages]))
     return plans
 
 
 def _versions_to_keep(team: TeamRequest, machine: TeamMachine, earlier: WrittenLock | None) -> Versions:
-    """Those of the project's own lock and branch count first, unless the `earlier` lock has seen them."""
+    """The versions in the project's own lock and branch count first, if they have changed since the `earlier` lock."""
     catalog, project = team.context.catalog, team.project
     own = by_package(earlier.versions, catalog) if earlier else {}
     if not project or not team.followed:
         return own
-    markers = {**marker_environment(machine.target.machine), "platform_version": label_text(machine.name)}
+    markers = marker_environment(machine.target.machine)
     projects = by_package(locked_versions(project, markers), catalog) | branch_releases(project, machine, catalog)
     return projects | own if earlier and earlier.record.followed == team.followed else own | projects
 
@@ -103,9 +105,9 @@ def _not_upgraded(team: TeamRequest, versions: Versions) -> dict[str, Version]:
 
 
 def _within_hashes(team: TeamRequest, package: LockedPackage) -> LockedPackage:
-    """Only the files that the request's own hashes allow."""
+    """The package with only those of its files that the request's own hashes allow."""
     lines = [line for line in team.request.requirements if line.name == package.name and line.hashes]
-    allowed = {each.removeprefix("sha256:") for line in lines for each in line.hashes if each.startswith("sha256:")}
+    allowed = {text.removeprefix("sha256:") for line in lines for text in line.hashes if text.startswith("sha256:")}
     if not lines and team.request.options.has("--require-hashes") and not team.request.has_lock:
         raise UsageError(f"--require-hashes was given, and the requirements have no hash for {package.name}")
     if not lines or not package.links:
@@ -119,9 +121,9 @@ def _within_hashes(team: TeamRequest, package: LockedPackage) -> LockedPackage:
 
 
 def _without_hashes(request: Request) -> Request:
-    """The resolver leaves a hashed request as it is, but here its graph is needed."""
+    """The resolver leaves a hashed request as it is, but a lock needs the whole graph."""
     if not request.hashed or request.has_lock:
         return request
-    options = (each for each in request.options.given if not each.has_effect(Effect.INCLUDES_FILE))
+    options = (option for option in request.options.given if not option.has_effect(Effect.INCLUDES_FILE))
     lines = (replace(line, options=()) for line in request.requirements)
-    return replace(request, items=(*(each for each in options if each.name != "--require-hashes"), *lines))
+    return replace(request, items=(*(option for option in options if option.name != "--require-hashes"), *lines))

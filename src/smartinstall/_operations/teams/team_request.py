@@ -10,10 +10,11 @@ from packaging.utils import canonicalize_name
 from ..._backends.as_of import paths_in, with_day
 from ..._backends.base import Context
 from ..._backends.opening import read_request
+from ..._formats.migration import former_lock_digest
 from ..._formats.options import UV, Effect, Option, parse_arguments
 from ..._formats.pyproject import FILE_NAME, Project, is_project_file
+from ..._formats.record import digest, settings_record
 from ..._formats.request import Request
-from ..._formats.rewrite_header import digest
 from ..._formats.tool_locks import locked_versions
 from ..._formats.written_locks import WrittenLock
 from ..._machine.records import is_same_hardware
@@ -22,7 +23,7 @@ from ..._model.text import without_credentials
 from ..._model.urls import as_url, local_path
 from ..._system.advice import for_pasting
 from ..._system.files import relative_path
-from ..rewrite.record import settings_record, with_recorded_settings
+from ..rewrite.record import with_recorded_settings
 from .machines import TeamMachine, declare_entry, distinct, given_entries, python_named, this_machine, usual_python
 
 _SELECTING = ("--extra", "--all-extras", "--group")
@@ -35,7 +36,7 @@ _AFFECTS_RESULT = (
 class TeamRequest:
     context: Context
     request: Request
-    project: Project | None  # the one that is asked for, or else the one that we are in
+    project: Project | None  # the project to lock, or else the project around the working folder
     is_for_project: bool
     arguments: Sequence[str]
 
@@ -67,7 +68,7 @@ class TeamRequest:
         return cls(context, request, project, True, arguments)
 
     def machines(self, earlier: Sequence[WrittenLock]) -> list[TeamMachine]:
-        """Those of --machine. Without it, the project's and those of the `earlier` locks, or else this one."""
+        """The machines that --machine names. By default, those of the project and the `earlier` locks, or this one."""
         context, project = self.context, self.project
         folder = project.folder if project else Path.cwd()
         listed = project.machines if project else []
@@ -87,16 +88,16 @@ class TeamRequest:
             is_ruled_out = project and self.is_for_project and not project.allows_python(own)
             return python if named or is_ruled_out else own
 
-        return [each.with_python(python_for(each)) for each in machines.values()]
+        return [machine.with_python(python_for(machine)) for machine in machines.values()]
 
     def context_for(self, earlier: WrittenLock | None) -> Context:
         """A lock keeps its --on-cpu and the like, until -U."""
         is_kept = earlier and not self.request.options.has("--upgrade")
-        return with_recorded_settings(self.context, earlier.record.settings) if earlier and is_kept else self.context
+        return with_recorded_settings(self.context, earlier.record) if earlier and is_kept else self.context
 
     @property
     def words(self) -> list[str]:
-        """What was asked for, for a later run that names no requirement. It holds no address and no other option."""
+        """What was asked for, for a later run that names no requirement. Logins and index options are left out."""
         words = []
         for word in parse_arguments(self.arguments, UV if self.is_for_project else self.context.tool):
             if isinstance(word, str):
@@ -106,7 +107,14 @@ class TeamRequest:
         return list(dict.fromkeys(map(without_credentials, words)))
 
     def record(self, context: Context, folder: Path) -> dict[str, object]:
-        """For a lock in `folder`. Index addresses do not count, as they differ between a team's computers."""
+        """The request's part of the record of a lock in `folder`."""
+        record = {"request": self.words, **settings_record(context.settings), "asked": digest(*self._facts(folder))}
+        if (working_folder := relative_path(Path.cwd(), folder)) != ".":
+            record["working-folder"] = working_folder
+        return record | ({"followed": self.followed} if self.followed else {})
+
+    def _facts(self, folder: Path) -> list[object]:
+        """What a lock in `folder` is planned from. Index addresses are left out, as they differ between computers."""
 
         def text_of(line_text: str, location: str | None) -> str:
             path = local_path(as_url(location)) if location and "+" not in location.partition(":")[0] else None
@@ -118,15 +126,11 @@ class TeamRequest:
         ]
         given = self.request.options.given
         options = list(dict.fromkeys(option.argument for option in given if option.name in _AFFECTS_RESULT))
-        settings = {key: value for key, value in settings_record(context.settings).items() if value}
-        record = {"request": self.words, **settings, "asked": digest(sorted(lines), options, settings)}
-        if (working_folder := relative_path(Path.cwd(), folder)) != ".":
-            record["working-folder"] = working_folder
-        return record | ({"followed": self.followed} if self.followed else {})
+        return [sorted(lines), options]
 
     @cached_property
     def followed(self) -> str:
-        """A digest of the versions in the project's own lock and branches. Empty if it has none."""
+        """A digest of the versions in the project's own lock and branches. It is empty if there are none."""
         if not self.project or not self.is_for_project:
             return ""
         branches = self.project.record.branches if self.project.record else ()
@@ -135,7 +139,7 @@ class TeamRequest:
         return digest(versions, builds) if versions or builds else ""
 
     def is_up_to_date(self, machine: TeamMachine, lock: WrittenLock | None) -> bool:
-        """By the lock's own record, so with no request to an index."""
+        """The answer comes from the lock's own record, so no index is asked."""
         options = self.request.options
         if lock is None or lock.was_edited or options.has("--upgrade") or options.with_effect(Effect.UPGRADES_PACKAGE):
             return False
@@ -144,8 +148,9 @@ class TeamRequest:
         return is_same_machine and self.is_request_of(lock)
 
     def is_request_of(self, lock: WrittenLock) -> bool:
-        asked = self.record(self.context_for(lock), lock.path.parent)["asked"]
-        return (asked, self.followed) == (lock.record.asked, lock.record.followed)
+        facts, record = self._facts(lock.path.parent), lock.record
+        is_current = record.is_current(self.context.settings, digest(*facts), former_lock_digest(facts, record))
+        return is_current and self.followed == record.followed
 
 
 def _text_of(word: Option | str) -> str:
@@ -182,7 +187,7 @@ def selection_in(arguments: Sequence[str], project: Project) -> tuple[list[str],
 
 
 def read_project_request(context: Context, project: Project, arguments: Sequence[str]) -> tuple[Context, Request]:
-    """The arguments that do not select from the project, with its own indexes. Those are in uv's terms."""
+    """A request with the project's own indexes, as uv's options, and the arguments other than --extra and --group."""
     context = with_day(context.with_settings(installer="uv"), [project.path])
     words = parse_arguments(arguments, UV)
     kept = (word for word in words if isinstance(word, str) or word.name not in _SELECTING)
