@@ -1,4 +1,4 @@
-"""Which of a project's branches, or of a folder's locks, suits a machine. Pure."""
+"""Which of a project's branches, or of a folder's locks, suits a machine. Nothing here asks an index."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -18,8 +18,8 @@ from .opening import with_version_named
 class Fit(NamedTuple):
     """How some builds do on a machine."""
 
-    problem: str = ""  # why they do not run; completes a sentence that starts with their name
-    unused_gpu: str = ""  # why they run on the CPU alone, though the machine has a GPU
+    problem: str = ""  # why the builds do not run, as the rest of a sentence that starts with the branch's name
+    unused_gpu: str = ""  # why the builds run on the CPU alone, though the machine has a GPU
     rank: tuple[object, ...] = ()  # higher is better
 
 
@@ -33,16 +33,17 @@ def fit_of_builds(builds: Sequence[SavedBuild], target: Target, catalog: Catalog
         if reason and (lead.facts.needs_gpu or (wants_gpu and lead.variant != CPU)):
             return Fit(f"has {lead}, which {reason}")
         on_gpu += not reason
-        reasons += [f"has {lead}, which {reason}"] if reason and wants_gpu else []
+        if reason and wants_gpu:
+            reasons.append(f"has {lead}, which {reason}")
     unused_gpu = reasons[0] if reasons and not on_gpu else ""
     driven = sum(len(gpus_driven_by(lead, target)) for lead in leads)
-    on_cpu = 0 if wants_gpu else sum(lead.variant == CPU for lead in leads)  # gigabytes smaller
+    on_cpu = 0 if wants_gpu else sum(lead.variant == CPU for lead in leads)  # these are gigabytes smaller
     is_exact = any(lead.variant == target.variant for lead in leads)
     return Fit("", unused_gpu, (on_gpu, driven, on_cpu, is_exact, [(lead.release, lead.variant) for lead in leads]))
 
 
 def gpus_driven_by(lead: Build, target: Target) -> tuple[Gpu, ...]:
-    """A broken driver or a missing toolkit does not count, as no other branch would mend that. The proof shows it."""
+    """A broken driver or a missing toolkit does not count, as no other branch would mend it. Verifying finds it."""
     return tuple(gpu for gpu in target.machine.gpus if not hardware_incompatibility(lead, gpu, target.machine))
 
 
@@ -52,12 +53,12 @@ def _why_not_on_gpu(lead: Build, target: Target) -> str:
         return "" if lead.variant.same_major(target.variant) else f"is not for {target.variant}"
     if gpus_driven_by(lead, target):
         return ""
-    gpu = min(machine.gpus, key=lambda each: each.integrated)
-    return next((found.reason for found in [hardware_incompatibility(lead, gpu, machine)] if found), "")
+    found = hardware_incompatibility(lead, min(machine.gpus, key=lambda gpu: gpu.integrated), machine)
+    return found.reason if found else ""
 
 
 def _gpu_vendor(target: Target, catalog: Catalog) -> str | None:
-    """None for a machine with no GPU that a framework can use. A Mac has one build whatever its GPU."""
+    """The maker of the GPU to use. It is None if no framework can use one, and on a Mac, which has a single build."""
     machine = target.machine
     if target.variant or machine.os == "macos":
         return target.variant.vendor if target.variant else None
@@ -77,7 +78,7 @@ def fit_of_branch(branch: Branch, target: Target, catalog: Catalog) -> Fit:
         return Fit("is for the CPU alone" if is_for_cpu else f"is for {listed(planned.gpus) or branch.target.variant}")
     fit = fit_of_builds(branch.builds, target, catalog)
     is_same_gpu = _architectures(planned.gpus) == _architectures(here.gpus)
-    if fit.problem or (fit.unused_gpu and not is_same_gpu):  # on the same GPU, it was planned so
+    if fit.problem or (fit.unused_gpu and not is_same_gpu):  # for this very GPU, the CPU was chosen on purpose
         return Fit(fit.problem or fit.unused_gpu)
     return fit._replace(rank=(*fit.rank[:2], is_same_gpu, *fit.rank[2:]))
 
@@ -89,20 +90,23 @@ def _architectures(gpus: Iterable[Gpu]) -> set[str | None]:
 def choose_branch(
     branches: Sequence[Branch], target: Target, catalog: Catalog, python: str
 ) -> tuple[Branch | None, list[str]]:
-    """The best, and why each other does not suit. With no `python`, any will do, and the nearest is preferred."""
+    """The best branch, and the reasons against those that do not suit.
+
+    With no `python`, a branch for any Python will do, and the one nearest to the target's is preferred.
+    """
     fitting = []
     problems: dict[str, str] = {}
     for branch in branches:
-        its_python = min(branch.pythons, key=lambda each: _distance(each, python or target.machine.python))
+        its_python = min(branch.pythons, key=lambda minor: _distance(minor, python or target.machine.python))
         fit = fit_of_branch(branch, with_version_named(target, its_python), catalog)
         if not fit.problem and python and its_python != python.rstrip("t"):
-            pythons = (each for other in branches if other.name == branch.name for each in other.pythons)
+            pythons = (minor for other in branches if other.name == branch.name for minor in other.pythons)
             fit = Fit(f"is for Python {listed(sorted(pythons, key=_minor), 'or')}, and this is {python}")
         if fit.problem:
             problems.setdefault(branch.name, f"{branch.name} {fit.problem}.")
         else:
             fitting.append((fit.rank[:3], -_distance(its_python, target.machine.python), fit.rank, branch))
-    best = max(fitting, key=lambda each: each[:3], default=None)
+    best = max(fitting, key=lambda ranked: ranked[:3], default=None)
     return best and best[-1], list(problems.values())
 
 

@@ -17,7 +17,7 @@ _UNDOING_COMMANDS = {
 
 class Manager(NamedTuple):
     tool: str  # uv, poetry, pdm or pixi
-    project: Path | None  # its folder, if that is known
+    project: Path | None  # the project's folder, if that is known
 
     @property
     def undoing_commands(self) -> str:
@@ -73,4 +73,4 @@ def _real(path: str | Path | None) -> str | None:
 
 
 def _is_file(path: Path) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113 (it never raises, as for a folder that we may not read)
+    return os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises in a folder that we may not read)

@@ -14,7 +14,7 @@ class _Entry(NamedTuple):
     section: str
     key: str  # empty for a header
     indent: str
-    places: list[int]  # of its lines
+    places: list[int]  # the numbers of the entry's lines
 
 
 def _lines_of(config: str) -> list[str]:
@@ -22,7 +22,7 @@ def _lines_of(config: str) -> list[str]:
 
 
 def _entries(lines: list[str]) -> list[_Entry]:
-    """As configparser reads them: any line may be indented, and one that is deeper than a key continues its value."""
+    """Split as configparser does: any line may be indented, and a line deeper than a key continues that key's value."""
     entries: list[_Entry] = []
     section = ""
     for place, line in enumerate(lines):
@@ -46,7 +46,7 @@ def has_install_key(config: str, key: str) -> bool:
 
 
 def with_install_value(config: str, key: str, value: str) -> str:
-    """It joins the values that the key has in [install]. `config` must be empty or end with a newline."""
+    """Add to the values that the key has in [install]. `config` must be empty or end with a newline."""
     lines = _lines_of(config)
     entries = _entries(lines)
     section = [entry for entry in entries if entry.section == "install"]
@@ -57,7 +57,7 @@ def with_install_value(config: str, key: str, value: str) -> str:
     if existing:
         lines.insert(existing.places[0] + 1, f"{existing.indent}    {value}\n")
     elif following:
-        # As deep as the next header, which would otherwise count as a part of our value.
+        # The line is indented like the next header, which would otherwise count as a part of our value.
         lines.insert(following.places[0], f"{following.indent}{key} = {value}\n")
     else:
         lines.append(f"{key} = {value}\n")
@@ -76,7 +76,9 @@ def without_values(config: str, keys: Collection[str], values: Collection[str]) 
     for entry in _entries(lines):
         words = _words_of(entry, lines) if entry.key in keys else []
         unwanted = [word for word in words if word in values]
-        for place in entry.places if unwanted else ():
+        if not unwanted:
+            continue
+        for place in entry.places:
             for word in unwanted:
                 lines[place] = re.sub(rf"{re.escape(word)}(?!\S)[ \t]*", "", lines[place])
             if unwanted == words or not lines[place].strip():

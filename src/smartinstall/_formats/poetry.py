@@ -14,7 +14,7 @@ _CLAUSE = re.compile(r"(\^|~=|~|[<>!=]=|[<>=])?\s*([\w*][\w.*+!-]*)")
 
 
 def alternatives_in(constraint: str) -> list[SpecifierSet]:
-    """One for each side of a `||`. Raises ValueError."""
+    """The version ranges that `||` separates in a constraint. Raises ValueError."""
     return [SpecifierSet(",".join(_clauses(part))) for part in re.split(r"\|\|?", constraint)]
 
 
@@ -27,9 +27,9 @@ def _clauses(constraint: str) -> Iterator[str]:
             yield f"{'==' if operator in ('', '=') else operator}{version if is_equality else version.rstrip('.*')}"
             continue
         first = Version(version.rstrip(".*"))
-        # ^ holds the first number that is not zero, and ~ the minor.
+        # ^ fixes the version up to its first number that is not zero, and ~ fixes it up to the minor number.
         numbers = first.release
-        held = next((place for place, each in enumerate(numbers) if each), len(numbers) - 1)
+        held = next((place for place, number in enumerate(numbers) if number), len(numbers) - 1)
         if operator == "~":
             held = min(1, len(numbers) - 1)
         yield f">={first.public},<{dotted([*numbers[:held], numbers[held] + 1])}"
@@ -48,7 +48,7 @@ def requirement_lines(name: str, dependency: Any, folder: Path) -> Iterator[str]
 
 
 def marker_of(table: Mapping[str, Any]) -> str:
-    """Where one form of a dependency applies. Empty for everywhere."""
+    """The marker under which one form of a dependency applies. It is empty if the form always applies."""
     return " and ".join(f"({marker})" for marker in _markers(table))
 
 
@@ -74,7 +74,7 @@ def _markers(table: Mapping[str, Any]) -> Iterator[str]:
     if table.get("platform"):
         yield f"sys_platform == '{table['platform']}'"
     if all(ranges := alternatives_in(table.get("python", "*"))):
-        yield " or ".join(" and ".join(sorted(map(_python_marker, each))) for each in ranges)
+        yield " or ".join(" and ".join(sorted(map(_python_marker, clauses))) for clauses in ranges)
 
 
 def _python_marker(clause: Any) -> str:

@@ -27,7 +27,7 @@ _LAST_COMMENTS = re.compile(r"(?:^[ \t]*(?:#.*)?\r?\n)*\Z", re.M)
 
 
 @dataclass
-class _Section:
+class _TomlSection:
     path: KeyPath  # empty for what comes before the first header
     head: str  # the text up to the end of the header's line
     body: str
@@ -149,7 +149,7 @@ class TomlEditor:
         value = value_at(tomlkit.parse(section.body), path[len(section.path) :]) if section else None
         return value is not None and bool(value.trivia.comment or _comments_in(value.as_string()))
 
-    def _remove_sections(self, is_unwanted: Callable[[_Section], bool]) -> None:
+    def _remove_sections(self, is_unwanted: Callable[[_TomlSection], bool]) -> None:
         kept = self._sections[:1]  # what comes before the first header
         for section in self._sections[1:]:
             if is_unwanted(section):
@@ -158,7 +158,7 @@ class TomlEditor:
                 kept.append(section)
         self._sections = kept
 
-    def _home_of(self, path: KeyPath) -> _Section | None:
+    def _home_of(self, path: KeyPath) -> _TomlSection | None:
         """The section in which this key is written, or has to be."""
         for section in sorted(self._sections, key=lambda section: -len(section.path)):
             depth = len(section.path)
@@ -167,10 +167,10 @@ class TomlEditor:
                 return section
         return None
 
-    def _add_section(self, path: KeyPath, *, is_array_item: bool = False) -> _Section:
+    def _add_section(self, path: KeyPath, *, is_array_item: bool = False) -> _TomlSection:
         name = ".".join(path)
         header = f"[[{name}]]" if is_array_item else f"[{name}]"
-        self._sections.append(_Section(path, f"\n{header}{_OURS}\n", "", is_array_item))
+        self._sections.append(_TomlSection(path, f"\n{header}{_OURS}\n", "", is_array_item))
         return self._sections[-1]
 
 
@@ -212,7 +212,7 @@ def _replace_value(document: Any, path: KeyPath, text: str) -> None:
     value_at(document, path[:-1])[path[-1]] = tomlkit.value(text)
 
 
-def _holds_parent(section: _Section, path: KeyPath) -> bool:
+def _holds_parent(section: _TomlSection, path: KeyPath) -> bool:
     """Whether the section defines the key's table inline or by dotted keys, so that no header may name that table."""
     if value_at(section.values, path[len(section.path) : -1]) is not None:
         return True
@@ -229,8 +229,8 @@ def _parse(text: str) -> dict[str, Any]:
     return parse_toml(text.encode(), "a part of the file")
 
 
-def _split(text: str) -> Iterator[_Section]:
-    section, start = _Section((), "", ""), 0
+def _split(text: str) -> Iterator[_TomlSection]:
+    section, start = _TomlSection((), "", ""), 0
     for found in _HEADER.finditer(text):
         # A line inside a string or an array may look like a header. The text before such a line does not parse.
         with suppress(UsageError):
@@ -247,7 +247,7 @@ def _split(text: str) -> Iterator[_Section]:
             section.body = text[start:end]
             yield section
             start = found.end() + 1
-            section = _Section(path, text[end:start], "", isinstance(table, list))
+            section = _TomlSection(path, text[end:start], "", isinstance(table, list))
     section.body = text[start:]
     yield section
 

@@ -16,22 +16,24 @@ _EXTRA_TEST = re.compile(r"""extra *(==|!=) *["']([^"']*)["']""")
 
 
 def _packages(project: Project) -> Iterator[tuple[str, Version, Mapping[str, Any]]]:
-    for table in read_toml(project.lock_file).get("package", []) if project.lock_file.is_file() else ():
+    if not project.lock_file.is_file():
+        return
+    for table in read_toml(project.lock_file).get("package", []):
         if version := parse_version(table.get("version", "")):
             yield canonicalize_name(table["name"]), version, table
 
 
 def locked_versions(project: Project, markers: Mapping[str, str] | None = None) -> dict[str, Version]:
-    """Of a package's several versions, the newest of those that are locked for `markers`, or else of them all."""
+    """Each package's locked version. Among several, those for `markers` are preferred, and then the newest."""
     candidates: dict[str, list[tuple[bool, Version]]] = {}
     with project.reading(project.lock_file.name):
         for name, version, table in _packages(project):
             written = table.get("resolution-markers") or table.get("markers", [])
             conditions = written.values() if isinstance(written, dict) else written
             conditions = [conditions] if isinstance(conditions, str) else conditions
-            is_for_markers = markers is not None and any(_holds(each, markers, ()) for each in conditions)
+            is_for_markers = markers is not None and any(_holds(condition, markers, ()) for condition in conditions)
             candidates.setdefault(name, []).append((is_for_markers, version))
-    return {name: max(each)[1] for name, each in candidates.items()}
+    return {name: max(ranked)[1] for name, ranked in candidates.items()}
 
 
 def versions_in_poetry_lock(
@@ -42,7 +44,9 @@ def versions_in_poetry_lock(
     with project.reading(project.lock_file.name):
         for name, version, table in _packages(project):
             written = table.get("markers", {})
-            for group in (each for each in table.get("groups", ["main"]) if canonicalize_name(each) in groups):
+            for group in table.get("groups", ["main"]):
+                if canonicalize_name(group) not in groups:
+                    continue
                 condition = written.get(group) if isinstance(written, dict) else written
                 if not condition or _holds(condition, markers, extras):
                     versions[name] = version
@@ -50,7 +54,7 @@ def versions_in_poetry_lock(
 
 
 def _holds(condition: str, markers: Mapping[str, str], extras: Collection[str]) -> bool:
-    """To both tools `extra` is a set, where the standard has one value."""
+    """Evaluate a lock's marker. uv and Poetry treat `extra` as a set, where the standard gives it one value."""
 
     def decided(test: re.Match[str]) -> str:
         is_true = (canonicalize_name(test[2]) in extras) == (test[1] == "==")

@@ -9,7 +9,7 @@ from typing import Any
 
 
 def member_folders(root: Path, workspace: Mapping[str, Any]) -> list[Path]:
-    """Without the root. `workspace` is its [tool.uv.workspace]. Raises TypeError."""
+    """The folders of the members other than the root. `workspace` is the table [tool.uv.workspace]. Raises TypeError."""
 
     def patterns(key: str) -> list[str]:
         written = workspace.get(key, [])
@@ -17,7 +17,7 @@ def member_folders(root: Path, workspace: Mapping[str, Any]) -> list[Path]:
             raise TypeError(f"{key} must be a list")
         return [os.path.normpath(Path(escape(str(root)), pattern)) for pattern in written]
 
-    found = {Path(each) for pattern in patterns("members") for each in glob(pattern, recursive=True)}  # noqa: PTH207
+    found = {Path(path) for pattern in patterns("members") for path in glob(pattern, recursive=True)}  # noqa: PTH207
     # In `exclude`, uv lets a * match across folders.
     kept = [folder for folder in found if not any(fnmatch(str(folder), pattern) for pattern in patterns("exclude"))]
     members = [folder for folder in kept if (folder / "pyproject.toml").is_file() and not folder.samefile(root)]

@@ -25,7 +25,7 @@ def rewrite(context: Context, path: Path, data: bytes, arguments: Sequence[str],
     context = with_day(context, [path])
     if not is_environment_file(path):
         return rewrite_requirements(context, path, data, arguments, destination)
-    from .environment import rewrite_environment  # only now is the YAML parser needed
+    from .environment import rewrite_environment  # the YAML parser is slow to import
 
     return rewrite_environment(context, path, data, arguments, destination)
 
@@ -57,7 +57,7 @@ def undo(path: Path, data: bytes, destination: Path) -> Rewritten:
 
 
 def _as_first_written(path: Path, data: bytes) -> bytes:
-    """Raises EditedLines."""
+    """The bytes of a requirements file or an environment.yml before it was rewritten. Raises EditedLines."""
     encoding = encoding_of(data)
     try:
         text = data.decode(encoding, "surrogateescape" if encoding == "utf-8" else "strict")
@@ -68,7 +68,7 @@ def _as_first_written(path: Path, data: bytes) -> bytes:
     if header and not header.has_line_fingerprints and is_environment_file(path):
         from ..._formats.environment_file import EnvironmentFile
 
-        EnvironmentFile(path, data)  # only the parsed file can be held against such a record
+        EnvironmentFile(path, data)  # an old record shows edits only once the file is parsed
     return (mark + "".join(line for _, line in lines)).encode(encoding, "surrogateescape")
 
 
@@ -83,4 +83,4 @@ def _refuse_edited_destination(path: Path, destination: Path) -> None:
             error.message, error.lines, [f"Make the change in {path}, and delete {destination}."]
         ) from None
     except UsageError:
-        return  # it is no result of ours, and the user has asked to replace it
+        return  # the file is not a rewritten one, and the user has asked to replace it

@@ -21,9 +21,7 @@ from .secrets import UrlWriter, spells_out_secret
 @dataclass(frozen=True)
 class Edits:
     resolution: Resolution
-    replaced: Mapping[Line, list[AddedLine]] = field(
-        default_factory=dict
-    )  # the lines to set aside, with their stand-ins
+    replaced: Mapping[Line, list[AddedLine]] = field(default_factory=dict)  # lines set aside, with what replaces each
     added: Sequence[AddedLine] = ()  # further lines, for the top of the file
     inlines_constraints: bool = False  # a constraints file had to change, so its lines are copied in
     keeps_earlier: bool = False  # the builds are those of an earlier rewrite
@@ -42,13 +40,13 @@ def resolve_edits(backend: WheelBackend, file: RequirementsFile, folder: Path, e
     keeps_earlier = resolution is not None
     resolution = resolution or backend.resolve(check=True)
     if backend.request.hashed:
-        return Edits(resolution)  # its builds suit the machine, or there would have been a refusal
+        return Edits(resolution)  # a file with hashes stays as it is, and resolving has shown that it suits
     day = backend.context.settings.as_of
     return replace(edits_for(resolution, file, folder, as_of=day), keeps_earlier=keeps_earlier)
 
 
 def edits_for(resolution: Resolution, file: RequirementsFile, folder: Path, *, as_of: str = "") -> Edits:
-    """For the file that `resolution` was made from. Paths are written as seen from `folder`. Pure."""
+    """The edits to the file that `resolution` was made from. Paths are written relative to `folder`."""
     return _Editor(resolution, file, folder).edits(as_of)
 
 
@@ -81,7 +79,7 @@ class _Editor:
         return Edits(resolution, replaced, added, self._inlines_constraints)
 
     def _unpinned_limits(self) -> list[str]:
-        """A plain installer knows no day, so it needs a pin for each package that the user's lines leave open."""
+        """A plain installer has no --as-of, so it needs a pin for each package that the user's lines leave open."""
         resolution = self._resolution
         pinned = {line.name for line in resolution.replacements}
         for line in resolution.request.requirements:
@@ -117,7 +115,7 @@ class _Editor:
         code = self._urls.requirement_for(pin)
         if marker:
             code += f" ; {marker}"
-        is_mac = self._resolution.target.machine.os == "macos"  # whose one build is called cpu, but has the GPU too
+        is_mac = self._resolution.target.machine.os == "macos"  # a Mac's build is called cpu, but uses the GPU too
         reason = f"the {'macOS' if is_mac else pin.variant} build"
         if pin.needed_by:
             reason += f" for {pin.needed_by}"
@@ -138,7 +136,7 @@ class _Editor:
                 yield AddedLine(option_text(option), reason)
 
     def _inlined(self, file: RequirementsFile) -> Iterator[AddedLine]:
-        """An included file is never changed, so if it would have to be, its lines are copied in."""
+        """An included file is never changed. If it needs a change, its lines are copied in."""
         reason = f"from {relative_path(file.path, self._folder)}"
         self._inlines_constraints |= file.constraints
         for line in file.lines:

@@ -239,7 +239,7 @@ class BranchPlanner:
 
 
 def _lines_on_builds(whole: Resolution, trimmed: Resolution) -> Iterator[InstallRequirement]:
-    """Ask for a branch's packages, within the project's own limits on them."""
+    """Requirements that ask for a branch's packages, within the project's own limits on them."""
     packages = {pin.build.package for pin in trimmed.pins if pin.build}
     yield from (parse_requirement(name, origin="an extra or a group") for name in sorted(packages))
     for line in whole.request.requirements:

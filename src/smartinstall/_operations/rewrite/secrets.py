@@ -14,13 +14,13 @@ _QUERY_OF_VARIABLES = re.compile(r"(?:[\w.-]+=\$\{\w+\}(?:&|$))+")
 
 
 def spells_out_secret(code: str) -> bool:
-    """Whether a line has one other than as a ${VARIABLE}."""
+    """Whether a line holds a secret that is not written as a ${VARIABLE}."""
     without_variables = re.sub(r"\?\S*\$\{\w+\}", "", _LOGIN_FROM_VARIABLE.sub(r"\1\3", f"{code}/"))
     return without_variables != without_credentials(without_variables)
 
 
 class UrlWriter:
-    """The ${VARIABLES} by which the file supplies secrets take their place. `warnings` tells of the other secrets."""
+    """Writes a secret as the ${VARIABLE} by which the file supplies it. `warnings` tells of the other secrets."""
 
     def __init__(self, file: RequirementsFile) -> None:
         self._urls_with_variables = " ".join(
@@ -78,7 +78,7 @@ class UrlWriter:
             if variable and variable in self._urls_with_variables:
                 return variable
             if token not in with_variables or token in self._own_urls:
-                return token  # it is inside a longer variable, or the file spells it out already
+                return token  # the token is inside a longer variable, or the file spells it out already
             return f"${{{self._new_variable(token, host)}}}"
 
         return unexpanded(replace_tokens(url, stand_in), self._urls_with_variables, SHORTEST_SECRET)

@@ -23,7 +23,7 @@ _WRITES = {"rewrite": "branch", "lock": "lock", "download": "wheelhouse"}  # by 
 
 
 def recall_machine(context: Context, environment: Path | None) -> Context:
-    """With the machine that the environment remembers. What runs on the CPU is for the branch or lock to say."""
+    """Add the machine that the environment remembers. Its --on-cpu is dropped, as the branch or lock decides that."""
     return recall(context.with_settings(on_cpu=(NONE,)), environment)
 
 
@@ -32,7 +32,7 @@ def choose_or_refuse(
 ) -> tuple[Branch, Target]:
     """--machine may name a branch. `adding` is the command that adds one, without the machine.
 
-    `place` is as " in FOLDER", if that command has to be run elsewhere.
+    `place` is a phrase such as " in FOLDER", if that command has to be run in another folder.
     """
     settings = context.settings
     values = () if context.remembered and context.remembered.target else settings.machine
@@ -53,7 +53,7 @@ def choose_or_refuse(
 
 
 def _target_of(branch: Branch) -> Target:
-    """A branch that names only a GPU was planned for an assumed driver. If that GPU is here, its own counts."""
+    """A branch that names only a GPU was planned for an assumed driver. If that GPU is here, the real driver counts."""
     target = replace(branch.target, declared=True)
     names_driver = re.search(r"-driver\d", branch.name)
     if not target.gpu_named or names_driver:
@@ -62,7 +62,7 @@ def _target_of(branch: Branch) -> Target:
 
 
 def prefix_of(environment: Path) -> Path:
-    """`environment` may be an interpreter too."""
+    """The folder of an environment, which may also be given by its interpreter."""
     return environment if environment.is_dir() else inspect(locate(str(environment)), Cache(None)).prefix
 
 

@@ -45,13 +45,13 @@ def _is_profile(value: str) -> bool:
 
 
 def given_entries(context: Context, folder: Path, listed: Sequence[MachineEntry]) -> list[MachineEntry]:
-    """Those that --machine names, as a file in `folder` would list them. --driver goes with each NVIDIA GPU.
+    """The machines that --machine names, as a file in `folder` would list them. --driver goes with each NVIDIA GPU.
 
-    A value may also be the name of one that the project has `listed`.
+    A value may also be the name of a machine that the project has `listed`.
     """
     settings, entries = context.settings, []
     for value in map(str.strip, settings.machine):
-        if known := next((each for each in listed if each.name == value and not settings.driver), None):
+        if known := next((entry for entry in listed if entry.name == value and not settings.driver), None):
             entries.append(known)
             continue
         if value == AUTO:
@@ -70,7 +70,8 @@ def distinct(entries: Iterable[MachineEntry]) -> list[MachineEntry]:
     by_name: dict[str, MachineEntry] = {}
     for entry in entries:
         first = by_name.setdefault(entry.name, entry)
-        if _is_profile(entry.machine) + _is_profile(first.machine) and Path(first.machine) != Path(entry.machine):
+        has_profile = _is_profile(entry.machine) or _is_profile(first.machine)
+        if has_profile and Path(first.machine) != Path(entry.machine):
             raise UsageError(f"the machines {first.machine} and {entry.machine} would both be called {entry.name}")
     return list(by_name.values())
 
@@ -95,7 +96,7 @@ def this_machine(context: Context) -> TeamMachine:
 
 
 def python_named(context: Context, folder: Path) -> str:
-    """The minor that --python or a `.python-version` asks for. Empty if neither does."""
+    """The minor version that --python or a `.python-version` asks for. It is empty if neither does."""
     python = context.settings.python
     if not python:
         return pinned_python(folder)
@@ -103,7 +104,7 @@ def python_named(context: Context, folder: Path) -> str:
 
 
 def usual_python(context: Context, project: Project | None) -> str:
-    """That of the environment that an install would change, or the nearest that the project takes."""
+    """The Python of the environment that an install would change, or else the nearest that the project takes."""
     python = open_installer(context, InstallOptions()).environment.interpreter.python
     if project is None or project.allows_python(python):
         return python
@@ -113,4 +114,4 @@ def usual_python(context: Context, project: Project | None) -> str:
 
 
 def nearest_first(pythons: Sequence[str], python: str) -> list[str]:
-    return sorted(pythons, key=lambda each: abs(numbers(each)[1] - numbers(python)[1]))
+    return sorted(pythons, key=lambda other: abs(numbers(other)[1] - numbers(python)[1]))

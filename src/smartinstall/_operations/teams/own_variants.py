@@ -10,6 +10,7 @@ from ..._catalog.build import BuildInfo
 from ..._catalog.catalog import Catalog
 from ..._catalog.saved_builds import SavedBuild, restore_leads
 from ..._catalog.wheel_tags import WheelTags
+from ..._formats.poetry import tables_of
 from ..._formats.pyproject import Project
 from ..._index.errors import Outage
 from ..._model.releases import wheel_tag
@@ -17,14 +18,14 @@ from ..._model.variant import Variant
 
 
 def own_variants(project: Project, catalog: Catalog) -> dict[Selection, dict[str, tuple[str, ...]]]:
-    """Each, with the extras that it gives to frameworks, as in `jax[cuda12]`."""
+    """Each such extra or group, with the extras that it asks of frameworks, as in `jax[cuda12]`."""
     with_source = set(_with_own_index(project, catalog))
     found = {}
-    for each in selections_of(project):
-        if each in with_source or Variant.mentioned_in(each.name):
-            files = project.requirements(*([[each.name], []] if each.kind == "extra" else [[], [each.name]]))
+    for part in selections_of(project):
+        if part in with_source or Variant.mentioned_in(part.name):
+            files = project.requirements([part.name]) if part.kind == "extra" else project.requirements((), [part.name])
             lines = (line for file in files for line in file.requirements if catalog.member(line.name))
-            found[each] = {line.name: tuple(sorted(line.req.extras)) for line in lines if line.req.extras}
+            found[part] = {line.name: tuple(sorted(line.req.extras)) for line in lines if line.req.extras}
     return found
 
 
@@ -38,21 +39,21 @@ def selections_of(project: Project) -> list[Selection]:
 def _with_own_index(project: Project, catalog: Catalog) -> Iterator[Selection]:
     for name, sources in project.table("tool", "uv", "sources").items():
         member = catalog.member(canonicalize_name(name))
-        for source in sources if isinstance(sources, list) else [sources]:
-            if member and member.is_lead and isinstance(source, dict) and "index" in source:
+        for source in tables_of(sources):
+            if member and member.is_lead and "index" in source:
                 kinds = source.keys() & {"extra", "group"}
                 yield from (Selection(kind, canonicalize_name(str(source[kind]))) for kind in kinds)
 
 
 def identify_leads(locked: Sequence[SavedBuild], backend: WheelBackend) -> list[SavedBuild]:
-    """A tool's lock gives only versions. Which build an unlabelled one is may take a look into its wheel."""
+    """A tool's lock gives only versions. A version such as 2.7.1 names no variant, so its wheel may have to be read."""
     catalog, machine = backend.context.catalog, backend.target.machine
     with backend.open_planner() as planner:
 
         def inspect(build: SavedBuild) -> BuildInfo:
             repository, member = planner.repository, catalog.member(build.name)
             links = repository.releases(build.name).get(build.version, ())
-            link = next((each for each in links if (tag := wheel_tag(each)) and WheelTags(machine).rank(tag)), None)
+            link = next((file for file in links if (tag := wheel_tag(file)) and WheelTags(machine).rank(tag)), None)
             rules = catalog.inspection_rules(member.family) if member else ()
             return (link and repository.inspect(build.name, link, "", rules)) or BuildInfo()
 
