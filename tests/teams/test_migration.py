@@ -124,6 +124,9 @@ def test_poetrys_branches_give_way_to_locks_for_the_same_machines(stored, rewrit
     hardware(world.PASCAL)
     run = cli("sync")
     assert (run.code, checkout.installed()["torch"], label(checkout).exists()) == (0, "2.14.0+cu126", False), run.err
+    checkout.run("poetry", "install", "--only-root")
+    checkout.run("poetry", "add", "--lock", "plain")
+    assert checkout.installed()["torch"] == "2.14.0+cu126"
     assert rewrite(options=["--undo"]).code == 0 and "smartinstall" not in checkout.file.read_text()
 
 

@@ -2,10 +2,11 @@ import shutil
 import sys
 
 import pytest
-from support import host, world
+from support import ROOT, host, world
 from support.wheels import Wheel
 
 from smartinstall._backends import project_tools
+from smartinstall._system.files import read_toml
 
 ONE_PYTHON = f"==3.{sys.version_info.minor}.*"
 TEAM = ("m2", "cpu", "gtx1080", "h100")
@@ -260,6 +261,10 @@ def test_a_tool_that_is_too_old_is_refused(project, cli, monkeypatch):
     monkeypatch.setitem(project_tools._OLDEST, "uv", "99")
     run = cli("sync")
     assert run.code == 2 and "needs uv 99 or later" in run.err
+
+
+def test_a_projects_own_uv_has_the_same_floor_as_ours():
+    assert f"uv>={project_tools._OLDEST['uv']}" in read_toml(ROOT / "pyproject.toml")["project"]["dependencies"]
 
 
 def test_sync_needs_a_project(cli):

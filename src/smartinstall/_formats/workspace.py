@@ -9,7 +9,7 @@ from typing import Any
 
 
 def member_folders(root: Path, workspace: Mapping[str, Any]) -> list[Path]:
-    """The folders of the members other than the root. `workspace` is the table [tool.uv.workspace]. Raises TypeError."""
+    """The members' folders, without the root. `workspace` is the table [tool.uv.workspace]. Raises TypeError."""
 
     def patterns(key: str) -> list[str]:
         written = workspace.get(key, [])
