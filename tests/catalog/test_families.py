@@ -404,7 +404,10 @@ def own_family(tmp_path, *rules):
 
 @pytest.mark.parametrize(("old", "new"), [("<2", ">=2"), ("<=2", ">2")])
 def test_the_known_builds_cover_both_sides_of_a_bound(tmp_path, old, new):
-    rules = [f'variants = "cu12*"\nversions = "{each}"\ngpus = "{gpus}"' for each, gpus in ((old, "6.1"), (new, "9.0"))]
+    rules = [
+        f'variants = "cu12*"\nversions = "{versions}"\ngpus = "{gpus}"'
+        for versions, gpus in ((old, "6.1"), (new, "9.0"))
+    ]
     builds = known_builds(own_family(tmp_path, *rules), from_profile(H100, "test"))
     assert {build.facts.gpus for build in builds if build.variant.vendor} == {("6.1",), ("9.0",)}
 

@@ -20,8 +20,10 @@ def library(tmp_path):
     def compile_(name, defines=(), calls=(), needs=()):
         for other in needs:
             compile_(other)
-        code = "".join(f"void {each}(void) {{}}\n" for each in defines)
-        code += "".join(f"void {each}(void);\nvoid use_{each}(void) {{ {each}(); }}\n" for each in calls)
+        code = "".join(f"void {function}(void) {{}}\n" for function in defines)
+        code += "".join(
+            f"void {function}(void);\nvoid use_{function}(void) {{ {function}(); }}\n" for function in calls
+        )
         command = [
             "cc",
             "-shared",
@@ -62,7 +64,7 @@ def test_an_extension_that_loads(doctor, put, library, cuda_torch):
     extension = package("ops", library("_C.so", calls=[TORCH_FUNCTION], needs=["libc10.so"]), ["torch"])
     put(extension, cuda_torch(TORCH_FUNCTION))
     report = doctor("--json").json
-    assert report["findings"] == [] and "The compiled code of ops can be loaded" in report["tests"]
+    assert report["findings"] == [] and report["tests"][1].startswith("the GPU code of ops can be loaded")
 
 
 def test_an_undefined_symbol_names_the_distribution_and_fix_says_that_it_cannot(doctor, fix, put, library, cuda_torch):

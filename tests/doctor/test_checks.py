@@ -121,6 +121,24 @@ def test_wrong_usage(cli, words):
     assert cli("doctor", *words).code == 2
 
 
+@pytest.mark.parametrize("words", [[], ["--error", "KeyError: 1"]])
+def test_on_cpu_must_name_a_framework(doctor, words):
+    run = doctor("--on-cpu", "bogus", *words)
+    assert run.code == 2 and "--on-cpu bogus" in run.err
+
+
+@pytest.mark.parametrize("option", ["--pre", "--upgrade", "--force-reinstall", "--only-binary=:all:"])
+def test_an_option_that_only_a_repair_acts_on_needs_fix(doctor, option):
+    run = doctor(option)
+    assert run.code == 2 and f"{option.partition('=')[0]} has no effect without --fix" in run.err
+    assert doctor(option, "--fix").code == 0
+
+
+def test_a_framework_in_a_target_folder_is_tested_there(doctor, install):
+    assert install("--installer", "uv", "--no-verify", "--target", "out", "torch").code == 0
+    assert doctor("--json", "--target", "out").json["tests"] == ["torch computed on the CPU"]
+
+
 def test_a_stripped_library_that_works_is_a_note(doctor, put, hardware):
     hardware(world.H100)
     (put(*cuda_torch()) / CUDNN).write_text("for")

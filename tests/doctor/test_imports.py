@@ -70,7 +70,7 @@ def test_the_api_raises_for_a_finding(index, venv, hardware):
 def test_what_doctor_only_notes_is_a_warning(beside_torch, doctor, index):
     index.add(package("viewer", "raise ImportError('libGL.so.1: cannot open shared object file')"))
     run = beside_torch("viewer", "--json")
-    assert run.code == 0 and any("install libGL.so.1" in line for line in run.json["warnings"])
+    assert run.code == 0 and any("lacks libGL.so.1" in line for line in run.json["warnings"])
     assert doctor().code == 0
 
 
@@ -278,10 +278,13 @@ LAZY = "try:\n    from hub import gone\nexcept ImportError as error:\n    raise 
         ),
         ("import absent", "other", "Install the package that provides absent."),
         ("import painter.lost", "other", "--force-reinstall --no-deps painter==1.0"),
-        ("raise ModuleNotFoundError(\"No module named 'imp'\")", "other", "Use Python 3.11 or earlier"),
+        ("raise ModuleNotFoundError(\"No module named 'imp'\")", "other", "use Python 3.11 or earlier"),
+        ("raise ModuleNotFoundError(\"No module named 'cgi'\")", "other", "Upgrade painter, or use Python 3.12"),
         (CRASH, "other", "it crashed"),
-        ("raise ImportError('libGL.so.1: cannot open shared object file')", None, "install libGL.so.1 with"),
-        ("raise OSError('PortAudio library not found')", None, "The system lacks a library"),
+        ("raise ImportError('libGL.so.1: cannot open shared object file')", None, "opencv-python-headless"),
+        ("raise ImportError('libzbar.so.0: cannot open shared object file')", None, "Install libzbar.so.0 with"),
+        ("raise OSError('Unable to find zbar shared library')", None, "The system lacks a library"),
+        ("raise ModuleNotFoundError(\"No module named '_lzma'\")", None, "packaged without _lzma"),
         ("raise KeyError('DISPLAY')", None, "It needs a display"),
         ("raise KeyError('API_KEY')", None, in_this_shell("./venv/bin/python -X faulthandler -c 'import painter'")),
         ("input()", None, "EOFError"),
@@ -294,7 +297,7 @@ def test_a_clash_is_a_finding_and_the_system_only_a_note(doctor, put, venv, code
     put(HUB, package("painter", code, ["hub"]))
     run = doctor("--json", "--offline", "--verify-timeout", "2" if "while" in code else "60")
     findings = run.json["findings"]
-    assert (run.code, [each["cause"] for each in findings]) == ((4, [cause]) if cause else (0, []))
+    assert (run.code, [finding["cause"] for finding in findings]) == ((4, [cause]) if cause else (0, []))
     assert says in (f"{findings[0]['message']} {findings[0]['fix']}" if cause else run.json["notes"][0])
     assert run.json["tests"] == ["painter cannot be imported"] and str(venv.path) not in str(
         [findings, run.json["notes"]]
@@ -312,7 +315,10 @@ def test_a_broken_framework_is_one_finding(causes, doctor, put, monkeypatch):
     put(torch("2.14.0", "cpu"), package("app", "import torch", ["torch"]))
     monkeypatch.setenv("FAKE_TORCH", "boom")
     run = doctor("--json")
-    assert len(causes(run)) == 1 and "app went untested" in run.json["tests"][1]
+    assert (
+        len(causes(run)) == 1
+        and run.json["tests"][1] == "Not verified: the import of app, as its framework does not load here"
+    )
 
 
 @pytest.mark.parametrize("wheels", [[NEEDS_SETUPTOOLS], [HUB, package("painter", "from hub import old", ["hub<2"])]])

@@ -3,8 +3,8 @@
 import pytest
 from support.wheels import Wheel
 
-from smartinstall._doctor.modules import main_module
 from smartinstall._environment.distributions import Distribution
+from smartinstall._environment.modules import main_module
 
 
 def installed(folder, name, files):

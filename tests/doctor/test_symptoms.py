@@ -61,11 +61,19 @@ def symptom_table(**changes):
 def test_each_example_matches_its_symptom(symptom):
     assert symptom.examples
     for example in symptom.examples:
-        assert symptom in [match.symptom for match in match_symptoms(Log(example), CATALOG)], example
+        assert symptom in [match.symptom for match in match_symptoms(Log(example), SYMPTOMS)], example
+
+
+@pytest.mark.parametrize("symptom", shared_data().system_symptoms, ids=lambda symptom: symptom.source)
+def test_each_example_of_what_the_system_lacks_matches_its_symptom_first(symptom):
+    assert symptom.examples
+    for example in symptom.examples:
+        assert match_symptoms(Log(example), shared_data().system_symptoms)[0].symptom is symptom, example
 
 
 def test_the_shipped_symptoms_pass_the_checks_that_loading_skips():
     check_symptoms(shared_data(check_values=True).symptoms)
+    check_symptoms(shared_data(check_values=True).system_symptoms)
     for path in SHIPPED.glob("*.toml"):
         read_family(path)
 

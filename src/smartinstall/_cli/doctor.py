@@ -12,8 +12,24 @@ from .commands import PLANNING_OPTIONS, Parser
 if TYPE_CHECKING:
     from .._doctor.logs import Log
     from .._doctor.repair import Repair
+    from .._formats.request import Request
     from .._operations.doctor import Diagnosis
     from .._system.settings import Settings
+
+# The installer's options that tell which environment is meant, and that a suggested command needs in order to reach it.
+_PLACE_OPTIONS = (
+    "--python",
+    "--target",
+    "--prefix",
+    "--root",
+    "--user",
+    "--no-user",
+    "--system",
+    "--no-system",
+    "--break-system-packages",
+    "--directory",
+    "--cache-dir",
+)
 
 
 def parser() -> Parser:
@@ -47,10 +63,12 @@ def run(arguments: list[str]) -> int:
         parser().error("--yes has no effect without --fix")
     settings = load_settings(vars(given))
     request = Request.from_arguments(rest, tool_of(settings))
+    if not given.fix:
+        _refuse_repair_options(request)
     if request.requirements:
         raise UsageError("doctor takes no requirement; name a log with --error, or an environment with --python")
     log = None if given.error is None else _read(given.error)
-    reporter = Reporter(settings)  # leaving its `with` ends the notice of a slow step
+    reporter = Reporter(settings)  # Leaving `with reporter` ends the notice of a slow step.
     with reporter:
         diagnosis = diagnose(Context.load(settings, reporter), request, log, fix=given.fix)
     _show(diagnosis)
@@ -70,9 +88,18 @@ def run(arguments: list[str]) -> int:
                     diagnosis = apply_fix(diagnosis, repair)
                 _show(diagnosis)
     finally:
-        if settings.json:  # the latest diagnosis, even if the repair failed
+        if settings.json:  # The latest diagnosis is printed even if the repair failed.
             output.result_json(diagnosis.to_dict())
     return 0 if diagnosis.report.healthy else ProofError.exit_code
+
+
+def _refuse_repair_options(request: "Request") -> None:
+    """Without --fix, the installer's options can only say where the packages are, and which indexes to ask."""
+    from .._formats.options import Topic
+
+    for option in request.options.on_command_line:
+        if option.spec.topic not in Topic.INDEXES | Topic.VERBOSITY and option.name not in _PLACE_OPTIONS:
+            parser().error(f"{option.name} has no effect without --fix")
 
 
 def _read(source: str) -> "Log":
@@ -86,7 +113,7 @@ def _read(source: str) -> "Log":
     if os.path.lexists(source) or not is_message(source):
         return read_log(read_bytes(Path(source), LIMIT), source)
     log = read_log(os.fsencode(source), "the text of --error")
-    if not log.exception and "\n" not in source:  # it may yet be a mistyped name with blanks
+    if not log.exception and "\n" not in source:  # The argument may yet be a mistyped file name with blanks.
         output.progress("No file has that name, so it is read as the message itself")
     return log
 
@@ -114,7 +141,7 @@ def _show(diagnosis: "Diagnosis") -> None:
 
 
 def _approved(repair: "Repair", settings: "Settings", *, ask: bool) -> bool:
-    if settings.json:  # the plan has not been shown
+    if settings.json:  # With --json, the reporter has not shown the plan.
         lines = [*(pin.requirement for pin in repair.resolution.pins), *map(str, repair.resolution.constraints)]
         output.progress(f"Plan: {' '.join(lines)}")
     if settings.dry_run:

@@ -1,10 +1,10 @@
 """Whether an environment works, and if not, why.
 
-`examine` judges an environment, for `smartinstall doctor` and after an install, when `verify` narrows it to what was
-asked for. It starts from each family's `smoke_test`. Then `checks` holds what is installed against the machine, the
-compiled GPU code of other packages is checked by `add_ons` and loaded by `add_on_loading`, and `examine_imports`
-imports what `import_targets` chose.
+`examine` judges an environment: all of it for `smartinstall doctor`, and what was asked for after an install. It starts
+with the `checks`, which only read files, and then runs the `probes`, each in a child process. There are three kinds of
+probe: the families' test `computations`, the loading of the compiled files of `add_ons`, and `imports`.
 
-A log is read by `logs`, searched for known messages by `symptoms`, and explained by `log_diagnosis`, which asks the
-`handlers` what each message means on this machine. `repair` plans a cure, and `advice` writes every command.
+An error log is read by `logs`, searched for known messages by `symptoms`, and explained by `log_diagnosis`, which asks
+the `handlers` what each message means on this machine. `import_diagnosis` explains a failed import. `repair` plans a
+cure, and `advice` writes every command that is suggested.
 """

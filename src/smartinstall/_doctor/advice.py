@@ -17,7 +17,8 @@ from .._model.text import without_credentials
 from .._system.advice import PLANNING, for_pasting, smartinstall_command
 from .._system.settings import CONDAS
 
-_FOR_ONE_RUN = ("--no-deps", "--dry-run", "--quiet", "--verbose", "--log")  # of the installer's options
+# The installer's options that a suggested command does not repeat.
+_FOR_ONE_RUN = ("--no-deps", "--dry-run", "--quiet", "--verbose", "--log")
 _COMMAND_IN_TEXT = re.compile(r"`(smartinstall|pip install|pip uninstall|conda install) ([^`]+)`")
 
 
@@ -26,15 +27,15 @@ class Advice:
     """Writes commands for the environment, the machine and the indexes of this run."""
 
     backend: WheelBackend
-    for_someone_else: bool = False  # who runs them on the machine itself, with an interpreter that we do not know
+    for_someone_else: bool = False  # The commands will be run on another machine, with a Python that we do not know.
 
     def smartinstall(self, *words: str, **changes: object) -> str:
-        """`changes` are to smartinstall's own options, as for `smartinstall_command`."""
+        """A smartinstall command with the options of this run. `changes` set or, with None, remove our own options."""
         options = [] if changes.get("installer") in CONDAS else self._installer_options(Command.FOLLOW_UP)
         return self.whole_request([*words, *options], **changes)
 
     def whole_request(self, words: Iterable[str], **changes: object) -> str:
-        """For `words` that hold the installer's options already."""
+        """As `smartinstall`, for `words` that hold the installer's options already."""
         settings = self.backend.context.settings
         values = {name: settings.given.get(name) for name in PLANNING}
         if self.for_someone_else or "machine" in changes:
@@ -69,7 +70,7 @@ class Advice:
             try:
                 words = [word.format_map(values) for word in shlex.split(found[2])]
             except ValueError:
-                continue  # its quotes do not match, so it is left as its author wrote it
+                continue  # The command's quotes do not match, so it is left as its author wrote it.
             text += f"{template[end : found.start()].format_map(values)}`{self._completed(found[1], words)}`"
             end = found.end()
         return text + template[end:].format_map(values)
@@ -87,20 +88,20 @@ class Advice:
         return "python" if self.for_someone_else else self.backend.environment.executable
 
     def _python_option(self, *, for_conda: bool) -> str | None:
-        """None where smartinstall would find the same environment by itself."""
+        """The value for --python. None where smartinstall would find the same environment by itself."""
         if self.for_someone_else:
             return None
-        # Not only as given: conda's back end and its plugin set it too.
+        # The setting counts even if the user did not give it, since conda's back end and its plugin set it too.
         python = self.backend.options.value("--python") or self.backend.context.settings.python
         prefix = self.backend.environment.prefix
         if for_conda and not python and os.environ.get("CONDA_PREFIX") != str(prefix):
             return str(prefix)
         if not python and not self.backend.environment.is_stand_in and not is_default(prefix):
-            return str(prefix)  # as after `python -m smartinstall`
+            return str(prefix)  # `python -m smartinstall` works on an environment that need not be active.
         return python or None
 
     def _installer(self, verb: Literal["install", "uninstall"]) -> list[str]:
-        """The environment may have no pip of its own."""
+        """The start of an installer's command. Ours is preferred, as the environment may have no pip of its own."""
         if not self.for_someone_else:
             try:
                 return self.backend.installer.command(verb)
@@ -118,7 +119,7 @@ class Advice:
 
     def _finished(self, line: str) -> str:
         if self.for_someone_else and self.backend.target.machine.os == "windows":
-            line = line.replace("'", '"')  # cmd knows no single quotes
+            line = line.replace("'", '"')  # cmd.exe knows no single quotes.
         return _without_user(line)
 
     def _shown_value(self, value: object) -> object:
@@ -131,12 +132,12 @@ class Advice:
         path, here = Path(word), Path.cwd()
         if not path.is_absolute():
             return without_credentials(word)
-        if self.backend.options.has("--directory"):  # we are no longer where the user is
+        if self.backend.options.has("--directory"):  # That option has changed our working folder, but not the user's.
             return word
         if here in path.parents and here.parent != here:
             return f".{os.sep}{path.relative_to(here)}"
-        if sys.platform == "win32" and all(each.is_relative_to(Path.home()) for each in (path, here)):
-            return os.path.relpath(path)  # cmd and PowerShell have no common way to write the home folder
+        if sys.platform == "win32" and path.is_relative_to(Path.home()) and here.is_relative_to(Path.home()):
+            return os.path.relpath(path)  # cmd.exe and PowerShell have no common way to write the home folder.
         return word
 
 
@@ -149,7 +150,7 @@ def shown_folder(folder: Path) -> str:
 
 
 def _option_words(option: Option) -> Iterator[str]:
-    """As a person would write it."""
+    """An option as a person would write it: `--name value`, where that cannot be misread."""
     if option.value is None or option.value.startswith("-") or not option.is_known:
         yield option.argument
     else:
@@ -157,7 +158,7 @@ def _option_words(option: Option) -> Iterator[str]:
 
 
 def _without_user(line: str) -> str:
-    """With the shell's variables in place of the home folder and of the user's name in a path."""
+    """A command line with the shell's variables in place of the home folder and of the user's name in a path."""
     if sys.platform == "win32":
         home = os.environ.get("USERPROFILE")
         return line.replace(f"{home}\\", "%USERPROFILE%\\") if home else line

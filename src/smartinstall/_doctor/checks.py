@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from .._backends.cleanup import overlaps
+from .._catalog.add_on_fit import gpus_driven
 from .._catalog.build import Build
 from .._catalog.family import Family
 from .._catalog.fit import (
@@ -31,11 +32,15 @@ from .._model.variant import CPU
 from .._resolve.warnings import ROSETTA
 from .add_ons import check_add_on, check_companions, installed_add_ons
 from .context import DoctorContext, Finding, Report, sentence
-from .smoke_test import hiding_mask
 from .symptoms import display_name
 
-Results = Iterator[Finding | str]  # of a check; a string is a note
+Results = Iterator[Finding | str]  # What a check yields. A string is a note.
 
+# The variables that can hide a vendor's GPUs from a program.
+MASKS = {
+    "nvidia": ("CUDA_VISIBLE_DEVICES",),
+    "amd": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
+}
 _LIBRARY = re.compile(r"\.(?:pyd|dll|dylib|so[.0-9]*)$")
 
 # What the user can do when no build can use a GPU. The cause that is nearest to working comes first.
@@ -60,12 +65,12 @@ def check_environment(doctor: DoctorContext, *, with_gpu_use: bool = True) -> Re
     findings = [result for result in results if isinstance(result, Finding)]
     notes = [*doctor.target.assumptions, *(result for result in results if isinstance(result, str))]
     if shadowing := shadowing_finding(doctor):
-        notes.append(f"{shadowing.message} {shadowing.fix}")  # it is a problem only once something fails
-    return Report(tuple(findings), tuple(notes))
+        notes.append(f"{shadowing.message} {shadowing.fix}")  # Shadowing is a problem only once something fails.
+    return Report(findings=tuple(findings), notes=tuple(notes), machine=doctor.machine)
 
 
 def _run_checks(doctor: DoctorContext, *, with_gpu_use: bool) -> Results:
-    """Causes come before their effects."""
+    """The checks are in an order that reports a cause before its effects."""
     yield from _check_drivers(doctor)
     yield from _check_hidden_gpus(doctor)
     yield from _check_rosetta(doctor)
@@ -107,14 +112,23 @@ def _check_drivers(doctor: DoctorContext) -> Results:
 
 def _check_hidden_gpus(doctor: DoctorContext) -> Results:
     if doctor.target.declared:
-        return  # this shell's variables say nothing of another machine
+        return  # This shell's variables say nothing of another machine.
     for gpus in gpu_groups(doctor.machine):
         mask = hiding_mask(gpus)
         if mask and not gpus[0].integrated:
-            yield hidden_gpus_finding(mask, gpus)
+            yield _hidden_gpus_finding(mask, gpus)
 
 
-def hidden_gpus_finding(mask: str, gpus: Sequence[Gpu]) -> Finding:
+def hiding_mask(gpus: Sequence[Gpu]) -> str | None:
+    """The variable that hides all of these GPUs from this shell, if one does."""
+    masks = MASKS.get(gpus[0].vendor, ()) if gpus else ()
+    for mask in masks:
+        if os.environ.get(mask, "0").strip().partition(",")[0] in ("", "-1", "NoDevFiles"):
+            return mask
+    return None
+
+
+def _hidden_gpus_finding(mask: str, gpus: Sequence[Gpu]) -> Finding:
     return Finding(
         cause=Cause.OTHER,
         message=f"{mask} hides the {listed(gpus)} from every program in this shell.",
@@ -168,7 +182,7 @@ def _check_pip_over_conda(doctor: DoctorContext) -> Results:
 
 
 def _pips_copy(build: Build, owner: ModuleOwner, doctor: DoctorContext) -> Distribution | None:
-    """Every metadata folder is looked at, as pip leaves conda's beside its own where it cannot uninstall it."""
+    """The distribution that pip put over conda's, if any. pip may leave conda's metadata folder beside its own."""
     names = {canonicalize_name(name) for name in build.family.distributions[build.package]}
     for folder in doctor.backend.environment.paths:
         for info in folder.glob("*.dist-info"):
@@ -229,7 +243,7 @@ def truncated_libraries(builds: Sequence[Build], doctor: DoctorContext) -> dict[
 def _distributions_loaded_by(builds: Sequence[Build], doctor: DoctorContext) -> list[Distribution]:
     """One family's builds, their direct requirements and, for a GPU build, every runtime library."""
     installed = doctor.distributions
-    names = [build.name for build in builds if build.name in installed]  # conda's may have no metadata
+    names = [build.name for build in builds if build.name in installed]  # A build from conda may have no metadata.
     names += [required.name for name in names for required in doctor.graph.requirements(name)]
     if builds[0].variant.vendor:
         names += [library.name for library in doctor.runtime_libraries]
@@ -262,7 +276,7 @@ def shadowing_finding(doctor: DoctorContext) -> Finding | None:
 
 def _is_shadowed(library: Path, search_path: Sequence[Path]) -> bool:
     copies = (folder / library.name for folder in search_path)
-    first = next(filter(os.path.exists, copies), None)  # Path.exists raises for a folder that is closed to us
+    first = next(filter(os.path.exists, copies), None)  # Path.exists raises for a folder that we may not read.
     return first is not None and first.resolve() != library.resolve()
 
 
@@ -271,7 +285,7 @@ def _is_shadowed(library: Path, search_path: Sequence[Path]) -> bool:
 
 def _check_system(build: Build, doctor: DoctorContext) -> Results:
     incompatibility = system_incompatibility(build, doctor.machine)
-    if not incompatibility or doctor.belongs_to_conda(build.name):  # the catalog's limits are those of the wheels
+    if not incompatibility or doctor.belongs_to_conda(build.name):  # The catalog's limits hold only for wheels.
         return
     finding = doctor.reinstall_finding(incompatibility.cause, f"{build} {incompatibility.reason}.", build)
     if incompatibility.cause in _SYSTEM_FIXES:
@@ -280,7 +294,7 @@ def _check_system(build: Build, doctor: DoctorContext) -> Results:
 
 
 def _check_companion(companion: Build, lead: Build, doctor: DoctorContext) -> Results:
-    """It must be of its lead's variant and, if it has GPU code of its own, run on the GPUs that the lead uses."""
+    """A companion must be of its lead's variant and, if it has GPU code, run on the GPUs that the lead uses."""
     incompatibility = pairing_incompatibility(companion, lead)
     if companion.variant.vendor and companion.facts.gpus:
         for gpu in doctor.usable_gpus(lead):
@@ -291,7 +305,7 @@ def _check_companion(companion: Build, lead: Build, doctor: DoctorContext) -> Re
 
 
 def _check_requirements(build: Build, doctor: DoctorContext) -> Results:
-    """Only its requirements on what it is compiled against: NumPy, other frameworks and runtime libraries."""
+    """Check a build's requirements on what it is compiled against: NumPy, other frameworks and runtime libraries."""
     catalog = doctor.catalog
     missing_libraries = []
     for requirement, found in _unmet_requirements(build, doctor):
@@ -316,7 +330,7 @@ def _check_requirements(build: Build, doctor: DoctorContext) -> Results:
 
 
 def _unmet_requirements(build: Build, doctor: DoctorContext) -> Iterator[tuple[Requirement, Distribution | None]]:
-    """From the catalog and from its metadata, each with what is installed instead."""
+    """A build's unmet requirements, from the catalog and from its metadata, each with what is installed instead."""
     requires = list(build.facts.requires)
     if not doctor.belongs_to_conda(build.name):
         requires += doctor.distributions[build.name].metadata.requires
@@ -324,7 +338,7 @@ def _unmet_requirements(build: Build, doctor: DoctorContext) -> Iterator[tuple[R
         name: str = canonicalize_name(requirement.name)
         member = doctor.catalog.member(name)
         if member and member.package.name in doctor.builds:
-            name = doctor.builds[member.package.name].name  # onnxruntime-gpu will do for onnxruntime
+            name = doctor.builds[member.package.name].name  # For example, onnxruntime-gpu serves as onnxruntime.
         found = doctor.distributions.get(name)
         if not found or not requirement.specifier.contains(found.version, prereleases=True):
             yield requirement, found
@@ -400,17 +414,17 @@ def best_known_build_incompatibility(family: Family, gpu: Gpu, machine: Machine)
 
     The answer comes from the catalog alone, so it costs no request.
     """
-    reasons: dict[Cause, list[str]] = {}  # those of newer builds first
+    reasons: dict[Cause, list[str]] = {}  # For each cause, the newest build's reason comes first.
     for build in known_builds(family, machine):
         if build.variant.kind == "directml":
-            continue  # it runs on any GPU, but does not help a program that asks for CUDA
+            continue  # DirectML runs on any GPU, but does not help a program that asks for CUDA.
         incompatibility = gpu_incompatibility(build, gpu, machine)
         if incompatibility is None:
             return None
         reasons.setdefault(incompatibility.cause, []).append(incompatibility.reason)
     for cause in NO_BUILD_FIXES:
         if cause in reasons and cause is not Cause.GPU_ARCH_UNSUPPORTED:
-            # The newest build names the CUDA to install. Of a driver or a system, the oldest build asks the least.
+            # The newest build names the CUDA to install, but the oldest asks the least of a driver or a system.
             reason = reasons[cause][0 if cause is Cause.MISSING_CUDA_LIBRARY else -1]
             return Incompatibility(cause, f"The nearest build of {family.lead} for the {gpu} {reason}.")
     reason = f"No published build of {family.lead} can use the {gpu} on this system."
@@ -435,3 +449,50 @@ def _explain_build_without_gpu(lead: Build, doctor: DoctorContext) -> Finding | 
     amount = f"{total / 1e9:.1f} GB" if total >= 1e9 else f"{total / 1e6:.0f} MB"
     note = f"{lead} is a GPU build with no GPU to use. With its libraries it takes {amount}"
     return f"{note}; {command} frees most of that." if has_cpu_build else f"{note}."
+
+
+# Under --require-gpu, computing on the CPU is a finding, where it is otherwise at most a note
+
+
+def check_required_gpu(doctor: DoctorContext, here: Machine, known: Sequence[Finding]) -> Iterator[Finding]:
+    """`here` is the real machine, whatever --machine declares. `known` are the findings so far."""
+    if not here.gpus:
+        yield Finding(
+            cause=Cause.GPU_CODE_WITHOUT_GPU,
+            message="--require-gpu was given, and no GPU is visible here.",
+            reinstall_helps=False,
+            fix="Give a container the GPU, as `docker run --gpus all` does; under a batch scheduler, ask for one.",
+        )
+        return
+    explained = {finding.family for finding in known}
+    for family, (lead, *_) in doctor.families.items():
+        if not lead.is_lead or not doctor.is_about(lead.name) or doctor.is_meant_for_cpu(family):
+            continue
+        if usable := [gpu for gpu in here.gpus if not gpu_incompatibility(lead, gpu, here)]:
+            if mask := hiding_mask(usable):
+                yield _hidden_gpus_finding(mask, usable)
+        elif family.name not in explained and not _has_plug_in(lead, doctor, here):
+            yield _required_gpu_is_unused(lead, doctor, here)
+
+
+def _has_plug_in(lead: Build, doctor: DoctorContext, here: Machine) -> bool:
+    """Whether an add-on such as tensorflow-metal drives a GPU for the framework."""
+    add_ons = (add_on for add_on in installed_add_ons(doctor) if add_on.facts.framework == lead.package)
+    return any(add_on.facts.drives and any(gpus_driven(add_on, here)) for add_on in add_ons)
+
+
+def _required_gpu_is_unused(lead: Build, doctor: DoctorContext, here: Machine) -> Finding:
+    gpus = gpu_groups(here)[0]
+    incompatibility = gpu_incompatibility(lead, gpus[0], here)
+    assert incompatibility is not None
+    message = f"--require-gpu was given, and {lead} does not use the {listed(gpus)}: it {incompatibility.reason}."
+    limit = best_known_build_incompatibility(lead.family, gpus[0], here)
+    if limit is None:
+        return doctor.reinstall_finding(incompatibility.cause, message, lead)
+    return Finding(
+        cause=limit.cause,
+        message=f"{message} {limit.reason}",
+        reinstall_helps=False,
+        fix=NO_BUILD_FIXES[limit.cause].format(command=doctor.install_command(lead.package)),
+        family=lead.family.name,
+    )

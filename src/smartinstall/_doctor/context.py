@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from packaging.utils import canonicalize_name
-
 from .._backends.wheels import WheelBackend
 from .._catalog.build import Build
 from .._catalog.catalog import Catalog
@@ -16,6 +14,7 @@ from .._catalog.fit import gpu_incompatibility
 from .._environment.conda import ModuleRecords
 from .._environment.distributions import Distribution
 from .._environment.graph import InstalledGraph
+from .._formats.request import Request
 from .._machine.model import Gpu, Machine, Target
 from .._model.causes import Cause
 from .._model.variant import CPU, Variant
@@ -25,20 +24,21 @@ from .advice import Advice
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """One problem, with its cure."""
+    """One problem, with its cure. Only the first five fields are public: they are the keys in `doctor --json`."""
 
     cause: Cause
     message: str
     reinstall_helps: bool
     fix: str
-    family: str = ""  # the name of the family that it is about; empty if it is about the machine
-    add_on: str = ""  # the package outside the families that it is about, if any
-    repairable: bool = False  # --fix can cure it, by planning that family again
-    requires: tuple[str, ...] = ()  # what the repair must install besides
-    damaged: tuple[str, ...] = ()  # distributions that the repair must install again
-    harmless: bool = False  # it is a message that only looks like an error
-    unknown: bool = False  # doctor cannot tell whether reinstalling helps
     known: bool = True  # False for an error that doctor does not recognise
+
+    family: str = ""  # the name of the family that has the problem; empty if the machine has it
+    add_on: str = ""  # the package outside the families that has the problem, if any
+    repairable: bool = False  # whether --fix can cure the problem by planning again
+    requires: tuple[str, ...] = ()  # requirements that the repair must add to its plan
+    damaged: tuple[str, ...] = ()  # distributions that the repair must install again
+    harmless: bool = False  # whether this is only a message that looks like an error
+    unknown: bool = False  # True if doctor cannot tell whether reinstalling helps
 
     def lines(self) -> Iterator[str]:
         heading = "Harmless" if self.harmless else "Problem"
@@ -60,38 +60,49 @@ class Finding:
         }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Report:
-    findings: tuple[Finding, ...] = ()  # most important first
-    notes: tuple[str, ...] = ()  # worth knowing, but no failure
-    tests: tuple[str, ...] = ()  # how each test computation went
-    loaded: tuple[str, ...] = ()  # the add-ons whose compiled files the loader took
+    """What doctor concludes about an environment or a log."""
+
+    findings: tuple[Finding, ...]  # the most important first
+    notes: tuple[str, ...]  # what is worth knowing, though it is no failure
+    tests: tuple[str, ...] = ()  # how the probes went
+    machine: Machine
 
     @property
     def healthy(self) -> bool:
+        """Whether the command would exit with 0."""
         return all(finding.harmless for finding in self.findings)
 
 
 @dataclass(frozen=True)
 class DoctorContext:
-    """One environment on one machine, at one moment. After an installer has run, make a new one."""
+    """One environment on one machine, at one moment. After an installer has run, make a new context."""
 
     backend: WheelBackend
-    is_someone_elses: bool = False  # only a log and a machine's profile tell of it
-    scope: frozenset[str] | None = None  # after an install, the distributions that it is about; None for all
+    is_someone_elses: bool = False  # True if all that is known of the environment is a log and a machine's profile
+    # The rest are set only after an install.
+    scope: frozenset[str] | None = None  # the distributions that were asked for, and all that they require
+    no_code_because: str = ""  # the part of the request, such as its hashes, that keeps packages' code from running
+    request: Request | None = None  # the user's request, if advice may tell the user to repeat it
+
+    @property
+    def is_after_install(self) -> bool:
+        return self.scope is not None
 
     def is_about(self, name: str) -> bool:
+        """Whether a distribution is among those that are examined."""
         return self.scope is None or name in self.scope
 
     def covers(self, finding: Finding) -> bool:
-        """Whether the finding is about the scope. One about the machine alone belongs to no install."""
+        """Whether a finding is within the scope. A finding about the machine alone belongs to no install."""
         families = {build.family.name for build in self.builds.values() if self.is_about(build.name)}
         return self.is_about(finding.add_on) or finding.family in families
 
     @property
-    def remembers_successes(self) -> bool:
-        """An install does not repeat a test that passed while nothing has changed. `doctor` always does."""
-        return self.scope is not None
+    def why_no_code(self) -> str:
+        """What keeps packages from being loaded or imported; empty if nothing does."""
+        return "--no-import-check" if self.settings.no_import_check else self.no_code_because
 
     @property
     def advice(self) -> Advice:
@@ -129,7 +140,7 @@ class DoctorContext:
     @property
     def runtime_libraries(self) -> list[Distribution]:
         """The installed wheels that only GPU builds need, such as cuDNN."""
-        return [each for name, each in self.distributions.items() if self.catalog.is_runtime(name)]
+        return [distribution for name, distribution in self.distributions.items() if self.catalog.is_runtime(name)]
 
     @cached_property
     def conda(self) -> ModuleRecords:
@@ -162,15 +173,13 @@ class DoctorContext:
         }
 
     def is_meant_for_cpu(self, family: Family) -> bool:
-        """Whether --on-cpu names it."""
-        members = (self.catalog.member(canonicalize_name(name)) for name in self.settings.on_cpu)
-        return any(member and member.family is family for member in members)
+        return family.name in self.backend.context.families_on_cpu()
 
     def usable_gpus(self, build: Build) -> list[Gpu]:
         return [gpu for gpu in self.machine.gpus if not gpu_incompatibility(build, gpu, self.machine)]
 
     def import_name(self, build: Build) -> str:
-        """The catalog's name for its module, or else the one with most of its code: paddle for paddlepaddle."""
+        """The build's module, from the catalog or else by where most of its code is: paddle for paddlepaddle."""
         files = self.backend.installed.file_stamps[build.name]
         counts = Counter(file.partition("/")[0] for file in files if file.endswith(".py"))
         largest = max(counts, key=counts.__getitem__, default=build.package.replace("-", "_"))
@@ -215,5 +224,5 @@ class DoctorContext:
 
 
 def sentence(text: str) -> str:
-    """With a capital and a full stop."""
+    """The text with a capital letter and a full stop."""
     return f"{text[:1].upper()}{text[1:].rstrip('.')}."

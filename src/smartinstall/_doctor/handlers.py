@@ -13,23 +13,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from .._backends.opening import open_wheel_backend
 from .._catalog.build import Build
 from .._catalog.family import Answer, Family, SpecialCase, Symptom, in_range
 from .._catalog.nvidia_libraries import NvidiaLibrary, nvidia_library
+from .._environment.modules import owner_of
 from .._formats.request import Request
 from .._index import snapshots
 from .._machine.model import Gpu, Machine, architecture_of, cuda_level
 from .._model.causes import Cause
 from .._model.errors import NoBuildError, SmartinstallError
 from .._model.text import dotted, listed, numbers
-from .checks import NO_BUILD_FIXES, best_known_build_incompatibility, shadowing_finding
+from .checks import MASKS, NO_BUILD_FIXES, best_known_build_incompatibility, shadowing_finding
 from .context import DoctorContext, Finding, sentence
-from .culprit import distribution_of
 from .logs import Log
-from .smoke_test import MASKS
 from .symptoms import LogMatch, display_name, shared_data
 
 _KEEP_A_BUILD_FROM_THE_GPU = (
@@ -49,9 +49,9 @@ class MatchContext:
     log: Log
     doctor: DoctorContext
     environment_findings: Sequence[Finding]  # from the checks
-    package: str  # whose message it is; empty if nothing tells
+    package: str  # the framework that printed the message; empty if nothing tells
     culprit: str  # the distribution that the log shows at fault; empty if it shows none
-    place: str  # where it arose in the user's own code; empty if the log does not show that
+    place: str  # where in the user's own code the error arose; empty if the log does not show that
 
     @property
     def symptom(self) -> Symptom:
@@ -87,7 +87,7 @@ class MatchContext:
         return self.match.groups.get(name, "")
 
     def format(self, template: str) -> str:
-        values = defaultdict(str, self.match.groups)  # a group of another pattern is empty
+        values = defaultdict(str, self.match.groups)  # A group that only another pattern has stays empty.
         values.update(package=self.package or "framework", command=self.doctor.install_command(self.package))
         values.update(
             distribution=self.add_on or self.provider or "the package in the traceback", provider=self.provider
@@ -101,7 +101,7 @@ class MatchContext:
         """How to make the program ask for the CPU or, if the framework can, for this vendor's GPU."""
         advice = shared_data().device_advice
         if self.package and self.family:
-            for family in self.doctor.catalog.families.values():  # a user's may have taken over a shipped lead
+            for family in self.doctor.catalog.families.values():  # A user's family may have taken over a shipped lead.
                 if family.lead == self.family.lead and family.device_advice:
                     advice = family.device_advice
         if vendor in advice:
@@ -112,11 +112,11 @@ class MatchContext:
     def found_in_environment(self, *causes: Cause) -> list[Finding]:
         """The checks' findings with these causes, about this family or about the machine."""
         subjects = ("", self.family.name) if self.family else ("",)
-        found = [each for each in self.environment_findings if each.cause in causes]
-        if of_add_on := [each for each in found if each.add_on and each.add_on == self.add_on]:
+        found = [finding for finding in self.environment_findings if finding.cause in causes]
+        if of_add_on := [finding for finding in found if finding.add_on and finding.add_on == self.add_on]:
             return of_add_on
-        # Another package's fault explains a message only where the log does not say whose that is.
-        return [each for each in found if each.family in subjects and not (each.add_on and self.culprit)]
+        # Another package's fault explains a message only where the log does not show which package is at fault.
+        return [finding for finding in found if finding.family in subjects and not (finding.add_on and self.culprit)]
 
     def finding(self, answer: Answer | None = None) -> Finding:
         """The finding that the data gives: the symptom's own, or that of one of its other answers."""
@@ -148,13 +148,21 @@ class MatchContext:
         return Finding(cause=limit.cause, message=f"{message} {limit.reason}", reinstall_helps=False, fix=fix)
 
 
+def distribution_of(module: str, doctor: DoctorContext) -> str:
+    """The installed distribution that has a module. Failing that, the one in our table, or the module's namesake."""
+    top = module.partition(".")[0]
+    if owner := owner_of(top, doctor.distributions):
+        return owner.name
+    return shared_data().modules.get(top.lower()) or canonicalize_name(top.strip("_"))
+
+
 def handle(context: MatchContext) -> list[Finding]:
     """The findings for one message, most important first."""
     for case in context.symptom.special_cases:
         if _applies(case, context):
             return [context.finding(case)]
     findings = HANDLERS[context.symptom.depends_on](context)
-    # The symptom's own answer is about a framework. What a handler found out instead is more exact than either.
+    # `in_package` replaces only the symptom's own answer. Any other answer is a handler's, which is more exact.
     if context.symptom.in_package and context.add_on and findings == [context.finding()]:
         return [replace(context.finding(context.symptom.in_package), repairable=False)]
     return findings
@@ -171,10 +179,8 @@ def _applies(case: SpecialCase, context: MatchContext) -> bool:
 
 def _handle_any_machine(context: MatchContext) -> list[Finding]:
     cause = context.symptom.cause
-    if cause in (
-        Cause.OTHER,
-        Cause.PACKAGE_CLASH,
-    ):  # two findings of this cause need have nothing to do with each other
+    if cause in (Cause.OTHER, Cause.PACKAGE_CLASH):
+        # These causes are so broad that a finding of the checks may have nothing to do with the message.
         return [context.finding()]
     return context.found_in_environment(cause) or [context.finding()]
 
@@ -185,9 +191,9 @@ def _handle_any_machine(context: MatchContext) -> list[Finding]:
 def _handle_gpu(context: MatchContext) -> list[Finding]:
     if not context.symptom.with_gpu:
         return _why_no_gpu(context, context.finding())
-    # The symptom's own fix works on any machine. Beside a GPU it is only a workaround, so the real cause comes first.
-    causes = _why_no_gpu(context, context.finding(context.symptom.with_gpu))
-    return [*(each for each in causes if each.cause is not Cause.GPU_CODE_WITHOUT_GPU), context.finding()]
+    # The symptom's own fix works on any machine, but beside a GPU it is a workaround, so the real cause comes first.
+    findings = _why_no_gpu(context, context.finding(context.symptom.with_gpu))
+    return [*(finding for finding in findings if finding.cause is not Cause.GPU_CODE_WITHOUT_GPU), context.finding()]
 
 
 def _why_no_gpu(context: MatchContext, default: Finding) -> list[Finding]:
@@ -295,20 +301,20 @@ def _hardware_in_message(context: MatchContext) -> tuple[list[Gpu], Machine]:
     vendor, machine = context.symptom.vendor, context.doctor.machine
     gpus = [replace(gpu, problem=None) for gpu in machine.gpus if gpu.vendor == vendor]
     if digits := re.sub(r"\D", "", context.group("capability")):
-        arch = dotted(divmod(int(digits), 10))  # sm_86 and 8.6 alike
+        arch = dotted(divmod(int(digits), 10))  # The message may say sm_86 or 8.6.
         gpus = [gpu for gpu in gpus if gpu.arch == arch] or [Gpu(vendor=vendor, name="GPU", arch=arch)]
     if vendor == "nvidia" and not machine.nvidia_driver and not machine.jetson_l4t:
-        machine = replace(machine, cuda_level="99.0")  # an unknown driver rules nothing out
+        machine = replace(machine, cuda_level="99.0")  # An unknown driver rules no build out.
     if level := _cuda_level_in_message(context):
         machine = replace(machine, nvidia_driver=None, cuda_level=level)
         gpus = gpus or [Gpu(vendor=vendor, name="GPU")]
-    if machine.os == "macos":  # such a message comes from another computer
+    if machine.os == "macos":  # No Mac has such a GPU, so the log comes from another computer.
         machine = replace(machine, os="linux", arch="x86_64")
     return gpus, machine
 
 
 def _cuda_level_in_message(context: MatchContext) -> str | None:
-    """12.4, where the message has 12040."""
+    """The CUDA release that the message gives for the driver, as 12.4 for 12040."""
     level = context.group("level")
     if not level.isdecimal():
         return None
@@ -342,7 +348,7 @@ def _handle_libraries(context: MatchContext) -> list[Finding]:
 
 
 def _without_library(context: MatchContext, library: NvidiaLibrary, finding: Finding) -> Finding:
-    """For a package outside the families, or an unknown one. No framework's build is to blame, or will bring it."""
+    """The finding where a package outside the families lacks a library, so that no framework's build is to blame."""
     doctor, name = context.doctor, context.add_on
     level = cuda_level(doctor.machine)
     majors = [major for major in library.cuda_majors if not level or major <= level[0]] or library.cuda_majors
@@ -369,7 +375,7 @@ def _without_library(context: MatchContext, library: NvidiaLibrary, finding: Fin
 
 
 def _handle_wheel(context: MatchContext) -> list[Finding]:
-    """Ask the resolver, from the index snapshots alone, whether smartinstall would find one."""
+    """Ask the resolver, from the index snapshots alone, whether smartinstall would find a wheel."""
     requirement = context.group("requirement")
     name = re.split(r"[^\w.-]", requirement)[0].lower().replace("_", "-")
     member = context.doctor.catalog.member(name)
@@ -380,12 +386,12 @@ def _handle_wheel(context: MatchContext) -> list[Finding]:
         backend = open_wheel_backend(offline, Request.from_arguments([requirement]), dry_run=True)
         backend.with_installed({}).resolve()
     except NoBuildError as refusal:
-        if _has_snapshot(member.package.name, context.doctor):  # without one, a refusal proves nothing
+        if _has_snapshot(member.package.name, context.doctor):  # With no snapshot, a refusal proves nothing.
             # The hints hold commands, whose paths must stay whole.
             message, fix = sentence(refusal.message), " ".join(refusal.hints).replace(f" {Path.home()}/", " ~/")
             return [replace(context.finding(), message=message, reinstall_helps=False, fix=fix)]
     except SmartinstallError:
-        pass  # offline, nothing more is known
+        pass  # Nothing more can be learnt offline.
     return [context.finding()]
 
 
@@ -443,7 +449,7 @@ def _djl_with_installed_build(release: Version | None, doctor: DoctorContext) ->
 
 
 def _for_shell(folder: Path, system: str) -> str:
-    """The home folder is written as a variable, since its name is the user's."""
+    """A path for a shell, with the home folder as a variable, since that folder's name gives the user's away."""
     if not folder.is_relative_to(Path.home()):
         return str(folder) if system == "windows" else shlex.quote(str(folder))
     rest = str(folder.relative_to(Path.home()))

@@ -1,177 +1,240 @@
 """Why an import failed, and what is likely to cure it."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
+from .._backends.as_of import day_of_last_commit, paths_in
+from .._backends.indexes import open_indexes
 from .._environment.distributions import Distribution
+from .._environment.modules import owner_of
+from .._formats.request import Request
+from .._graph.published import first_upload
+from .._index.errors import Outage
+from .._index.repository import IndexRepository
 from .._model.causes import Cause
+from .._model.errors import SmartinstallError, UsageError
+from .advice import Advice
 from .context import DoctorContext, Finding
-from .going_back import GoingBack
-from .import_test import ImportFailure
-from .log_diagnosis import known_problems
+from .log_diagnosis import known_problems, unknown_failure
 from .logs import Log, anonymous
-from .modules import owner_of
+from .probes import ProbeResult
+from .symptoms import match_symptoms, shared_data
 
 _BETWEEN_PACKAGES = (Cause.PACKAGE_CLASH, Cause.NUMPY_ABI, Cause.FAMILY_MISMATCH, Cause.CLOBBERED_DISTRIBUTIONS)
-_DISPLAY = re.compile(r"\bDISPLAY\b|(?i:(?:connect to|open|no|bad) (?:x )?display|x server|x connection|xlib\.error)")
-_SYSTEM_LIBRARY = re.compile(
-    r"(?P<linux>[\w.+-]{1,80}): cannot open shared object"
-    r"|Library not loaded: '?(?:\S{0,300}/)?(?P<mac>[\w.+-]{1,80})"
-    r"|DLL load failed|WinError 126|Could not find module '"
-    r"|No module named '(?P<optional>_?tkinter|_bz2|_lzma|_sqlite3|_ssl|_curses|_ctypes)'"
-    # As those put it that look for one with ctypes.
-    r"|(?i:library not found|no library called"
-    r"|(?:cannot|could not|couldn't|unable to|failed to) (?:find|load|locate) [\w .'-]{0,40}\blib)"
-)
+# Python's own words for a failed import. They name the module, whose distribution can then be looked up.
 _NO_MODULE = re.compile(r"No module named '([\w.]+)'")
 _NO_NAME = re.compile(r"cannot import name '\w+' from '([\w.]+)'|module '([\w.]+)' has no attribute")
 _MISUSES = ("ImportError", "AttributeError", "TypeError")  # what a call into a changed package raises
-# Modules that old packages import and that Python has dropped, by the last release that has them (PEP 594 and 632).
-_LAST_PYTHON = {
-    **dict.fromkeys(("imp", "distutils", "asyncore", "asynchat", "smtpd"), "3.11"),
-    **dict.fromkeys(("aifc", "audioop", "cgi", "chunk", "crypt", "imghdr", "lib2to3", "pipes", "sndhdr"), "3.12"),
-    **dict.fromkeys(("sunau", "telnetlib", "uu", "xdrlib"), "3.12"),
-}
+_DATE_LIMITS = ("--exclude-newer", "--uploaded-prior-to")
 
 
-def explain_import(
-    failure: ImportFailure, doctor: DoctorContext, going_back: GoingBack, known: Sequence[Finding] = ()
-) -> tuple[Finding, bool]:
-    """The explanation, and whether the fault lies in the environment. If not, doctor makes only a note of it."""
-    symptoms = known_problems(Log(f"{failure.traceback}\n{failure.error}"), doctor, known)
-    symptom = symptoms[0] if symptoms else None
-    package = failure.target.distribution
-    if unmet := _unmet_requirement(failure, doctor):
-        return _pinning(failure, doctor, Cause.PACKAGE_CLASH, *unmet), True
-    if symptom and symptom.requires:
-        return _pinning(failure, doctor, symptom.cause, symptom.message, *symptom.requires), True
-    if symptom and symptom.cause not in (Cause.PACKAGE_CLASH, Cause.OTHER):
-        finding = replace(symptom, message=f"{_headline(failure)} {symptom.message}")
-        return finding, symptom.cause in _BETWEEN_PACKAGES
-    if fix := _system_fix(failure):
-        return _finding(failure, Cause.OTHER, fix), False
-    if other := _clashing_package(failure, doctor):
-        importer = _importer(failure, other, doctor)
-        pin = going_back.pin(other, importer) or f"{other.name} to a release that suits {importer}"
-        cure = going_back.as_of(package, other)
-        fix = f"{cure} Or pin {pin}." if cure else f"Pin {pin}, or take another release of {importer.name}."
-        why = f"It clashes with {other}."
-        return _finding(failure, Cause.PACKAGE_CLASH, fix, why, reinstall_helps=True), True
-    if missing := _missing_module(failure, doctor):
-        return missing, True
-    if symptom and symptom.cause is Cause.OTHER:
-        return replace(symptom, message=f"{_headline(failure)} {symptom.message}", repairable=False), False
-    return _unknown(failure, doctor, going_back), failure.crashed
+@dataclass(frozen=True)
+class FailedImport:
+    package: Distribution
+    module: str
+    result: ProbeResult
+    doctor: DoctorContext
 
+    def explain(self, known: Sequence[Finding]) -> tuple[Finding, bool]:
+        """The explanation, and whether the fault lies in the environment. If not, it makes only a note."""
+        if unmet := self._unmet_requirement():
+            return self._pinning(Cause.PACKAGE_CLASH, *unmet), True
+        general = None  # A symptom with the cause `other`, on which the traceback may improve.
+        if symptoms := known_problems(self.result, self.doctor, known):
+            symptom = symptoms[0]
+            if symptom.requires:
+                return self._pinning(symptom.cause, symptom.message, *symptom.requires), True
+            finding = replace(symptom, message=f"{self._headline} {symptom.message}")
+            if symptom.cause is Cause.OTHER:
+                general = replace(finding, repairable=False)
+            elif symptom.cause is not Cause.PACKAGE_CLASH:
+                return finding, symptom.cause in _BETWEEN_PACKAGES
+        if of_system := self._system_problem():
+            return general or of_system, False
+        if clash := self._clash():
+            return clash, True
+        if missing := _NO_MODULE.search(self.result.error):
+            return self._missing_module(missing[1].partition(".")[0], general), True
+        if general:
+            return general, False
+        return self._unknown(), self.result.crashed
 
-def _headline(failure: ImportFailure) -> str:
-    return f"{failure._replace(error=anonymous(failure.error).rstrip('.'))}."
+    @property
+    def _headline(self) -> str:
+        error = anonymous(self.result.error).rstrip(".")
+        return f"{self.package} is installed, but `import {self.module}` failed: {error}."
 
+    def _finding(self, cause: Cause, why: str, fix: str, *, reinstall_helps: bool = True) -> Finding:
+        return Finding(cause=cause, message=f"{self._headline} {why}".strip(), reinstall_helps=reinstall_helps, fix=fix)
 
-def _finding(
-    failure: ImportFailure, cause: Cause, fix: str, why: str = "", *, reinstall_helps: bool = False
-) -> Finding:
-    return Finding(cause=cause, message=f"{_headline(failure)} {why}".strip(), reinstall_helps=reinstall_helps, fix=fix)
+    @cached_property
+    def _in_traceback(self) -> list[Distribution]:
+        """The distributions that the traceback passes through, innermost first."""
+        # The first two parts of a module's name tell which distribution has it, even in a namespace package.
+        modules = dict.fromkeys(".".join(name.split(".")[:2]) for name in reversed(self.result.modules))
+        owners = (owner_of(module, self.doctor.distributions) for module in modules if module != "__main__")
+        return list(dict.fromkeys(filter(None, owners)))
 
-
-def _pinning(failure: ImportFailure, doctor: DoctorContext, cause: Cause, why: str, *pins: str) -> Finding:
-    """For an error that shows which versions would do."""
-    by_conda = any(doctor.belongs_to_conda(canonicalize_name(Requirement(pin).name)) for pin in pins)
-    command = doctor.advice.conda_install(*pins) if by_conda else doctor.advice.smartinstall(*pins)
-    finding = _finding(failure, cause, f"Run `{command}`.", why, reinstall_helps=True)
-    return replace(finding, requires=pins, repairable=not by_conda)
-
-
-def _unmet_requirement(failure: ImportFailure, doctor: DoctorContext) -> tuple[str, str] | None:
-    """A sentence and a requirement, if a package in the traceback declares one that is unmet and the error names it."""
-    passed = list(_passed_through(failure, doctor))
-    named: set[str] = {canonicalize_name(word) for word in re.findall(r"[\w-]+", failure.error)}
-    named.update(each.name for each in [*passed, _lacking_package(failure, doctor)] if each)
-    for distribution in passed:
-        for required in doctor.graph.requirements(distribution.name):
-            name, requirement = required.name, required.requirement
-            found = doctor.distributions.get(name)
-            is_met = found and requirement.specifier.contains(found.version, prereleases=True)
-            if not is_met and name in named and not requirement.url and not doctor.catalog.is_hardware_bound(name):
-                pin = f"{name}{requirement.specifier}"
-                return f"{distribution} needs {pin}, and this environment has {found or 'none'}.", pin
-    return None
-
-
-def _passed_through(failure: ImportFailure, doctor: DoctorContext) -> Iterator[Distribution]:
-    """The distributions in the traceback, innermost first."""
-    seen = set()
-    # Two parts of a name tell whose it is, in a namespace too.
-    for module in dict.fromkeys(".".join(name.split(".")[:2]) for name in reversed(failure.modules)):
-        owner = None if module == "__main__" else owner_of(module, doctor.distributions)
-        if owner and owner.name not in seen:
-            seen.add(owner.name)
-            yield owner
-
-
-def _lacking_package(failure: ImportFailure, doctor: DoctorContext) -> Distribution | None:
-    """The installed one in which the error says that a name or a submodule is missing."""
-    if found := _NO_NAME.search(failure.error):
-        return owner_of(found[1] or found[2], doctor.distributions)
-    if (found := _NO_MODULE.search(failure.error)) and "." in found[1]:
-        return owner_of(found[1].rpartition(".")[0], doctor.distributions)
-    return None
-
-
-def _clashing_package(failure: ImportFailure, doctor: DoctorContext) -> Distribution | None:
-    """The one that is not what another in the traceback expects."""
-    passed = list(_passed_through(failure, doctor))
-    if lacking := _lacking_package(failure, doctor):
-        return lacking if any(each is not lacking for each in passed) else None
-    return passed[0] if len(passed) > 1 and failure.kind in _MISUSES else None
-
-
-def _importer(failure: ImportFailure, other: Distribution, doctor: DoctorContext) -> Distribution:
-    return next(each for each in _passed_through(failure, doctor) if each is not other)
-
-
-def _system_fix(failure: ImportFailure) -> str:
-    if found := _SYSTEM_LIBRARY.search(failure.error):
-        if found["optional"]:
-            return f"This Python was built or packaged without {found['optional']}; add it, or use another Python."
-        library = found["linux"] or found["mac"] or "it"
-        return f"The system lacks a library: install {library} with the system's package manager, or with conda."
-    if _DISPLAY.search(failure.error):
-        return "It needs a display: run the program on a desktop, or under a virtual one such as xvfb-run."
-    return ""
-
-
-def _missing_module(failure: ImportFailure, doctor: DoctorContext) -> Finding | None:
-    found = _NO_MODULE.search(failure.error)
-    if not found:
+    @cached_property
+    def _lacking(self) -> Distribution | None:
+        """The installed distribution in which, according to the error, a name or a submodule is missing."""
+        if found := _NO_NAME.search(self.result.error):
+            return owner_of(found[1] or found[2], self.doctor.distributions)
+        if (found := _NO_MODULE.search(self.result.error)) and "." in found[1]:
+            return owner_of(found[1].rpartition(".")[0], self.doctor.distributions)
         return None
-    module, package = found[1].partition(".")[0], failure.target.distribution
-    if module in _LAST_PYTHON:
-        fix = f"Use Python {_LAST_PYTHON[module]} or earlier, or a later {package.name}."
-        return _finding(failure, Cause.OTHER, fix, f"Python no longer has {module}.")
-    if owner := owner_of(module, doctor.distributions):
-        if doctor.belongs_to_conda(owner.name):
-            command = doctor.advice.conda_install("--force-reinstall", owner.name)
-        else:
-            command = doctor.advice.pip_install("--force-reinstall", "--no-deps", f"{owner.name}=={owner.version}")
-        fix = f"Run `{command}`; if that changes nothing, this release is incomplete."
-        return _finding(failure, Cause.OTHER, fix, f"A file of {owner} is missing.", reinstall_helps=True)
-    # A module's name need not be its package's, and a stranger may hold that name on the index, so no command guesses.
-    fix = f"Install the package that provides {module}."
-    if doctor.catalog.member(canonicalize_name(module)):
-        fix = f"Run {doctor.install_command(canonicalize_name(module))}."
-    return _finding(failure, Cause.OTHER, fix, reinstall_helps=True)
+
+    def _unmet_requirement(self) -> tuple[str, str] | None:
+        """A sentence and a pin, if a package in the traceback has an unmet requirement that the error involves."""
+        doctor = self.doctor
+        involved: set[str] = {canonicalize_name(word) for word in re.findall(r"[\w-]+", self.result.error)}
+        involved.update(distribution.name for distribution in [*self._in_traceback, self._lacking] if distribution)
+        for distribution in self._in_traceback:
+            for required in doctor.graph.requirements(distribution.name):
+                name, requirement = required.name, required.requirement
+                found = doctor.distributions.get(name)
+                is_met = found and requirement.specifier.contains(found.version, prereleases=True)
+                can_be_pinned = not requirement.url and not doctor.catalog.is_hardware_bound(name)
+                if not is_met and name in involved and can_be_pinned:
+                    pin = f"{name}{requirement.specifier}"
+                    return f"{distribution} needs {pin}, and this environment has {found or 'none'}.", pin
+        return None
+
+    def _pinning(self, cause: Cause, why: str, *pins: str) -> Finding:
+        """The finding for an error that shows which versions would work."""
+        advice = self.doctor.advice
+        by_conda = any(self.doctor.belongs_to_conda(canonicalize_name(Requirement(pin).name)) for pin in pins)
+        command = advice.conda_install(*pins) if by_conda else advice.smartinstall(*pins)
+        return replace(self._finding(cause, why, f"Run `{command}`."), requires=pins, repairable=not by_conda)
+
+    def _system_problem(self) -> Finding | None:
+        """A library or a display that the system lacks, which no install of a Python package can bring."""
+        found = match_symptoms(Log(self.result.error), shared_data().system_symptoms)
+        if not found:
+            return None
+        symptom, groups = found[0].symptom, found[0].groups
+        why, fix = symptom.message.format_map(groups), symptom.fix.format_map(groups)
+        return self._finding(symptom.cause, why, fix, reinstall_helps=symptom.reinstall_helps)
+
+    def _clash(self) -> Finding | None:
+        """The finding if one distribution is not what another in the traceback expects."""
+        clashing = self._lacking
+        if clashing is None and self._in_traceback and self.result.exception in _MISUSES:
+            clashing = self._in_traceback[0]
+        importer = next((distribution for distribution in self._in_traceback if distribution is not clashing), None)
+        if clashing is None or importer is None:
+            return None
+        going_back = _GoingBack(self.doctor.advice, self.doctor.request)
+        pin = going_back.pin(clashing, importer) or f"{clashing.name} to a release that suits {importer}"
+        cure = going_back.as_of(self.package, clashing)
+        fix = f"{cure} Or pin {pin}." if cure else f"Pin {pin}, or take another release of {importer.name}."
+        return self._finding(Cause.PACKAGE_CLASH, f"It clashes with {clashing}.", fix)
+
+    def _missing_module(self, module: str, from_symptom: Finding | None) -> Finding:
+        doctor = self.doctor
+        if owner := owner_of(module, doctor.distributions):
+            if doctor.belongs_to_conda(owner.name):
+                command = doctor.advice.conda_install("--force-reinstall", owner.name)
+            else:
+                command = doctor.advice.pip_install("--force-reinstall", "--no-deps", f"{owner.name}=={owner.version}")
+            fix = f"Run `{command}`; if that changes nothing, this release is incomplete."
+            return self._finding(Cause.OTHER, f"A file of {owner} is missing.", fix)
+        if doctor.catalog.member(canonicalize_name(module)):
+            return self._finding(Cause.OTHER, "", f"Run {doctor.install_command(canonicalize_name(module))}.")
+        # A module need not have its package's name, and a stranger may hold that name on the index, so none is guessed.
+        return from_symptom or self._finding(Cause.OTHER, "", f"Install the package that provides {module}.")
+
+    def _unknown(self) -> Finding:
+        finding = unknown_failure(self._headline, self.module, self.result, self.doctor)
+        if self.result.crashed or self.result.exception in (*_MISUSES, "ValueError", "RuntimeError"):
+            cure = _GoingBack(self.doctor.advice, self.doctor.request).as_of(self.package)
+            return replace(finding, fix=f"{finding.fix} {cure}".strip())
+        return finding
 
 
-def _unknown(failure: ImportFailure, doctor: DoctorContext, going_back: GoingBack) -> Finding:
-    command = doctor.advice.python("-X", "faulthandler", "-c", f"import {failure.target.module}")
-    fix = f"To see all of it, run `{command}`."
-    if failure.timed_out:
-        fix += " A first start can be slow; --verify-timeout allows longer."
-    elif failure.crashed or failure.kind in (*_MISUSES, "ValueError", "RuntimeError"):
-        fix = f"{fix} {going_back.as_of(failure.target.distribution)}".strip()
-    return replace(_finding(failure, Cause.OTHER, fix), unknown=True, known=False)
+@dataclass(frozen=True)
+class _GoingBack:
+    """Advice for packages that have drifted apart: install again with `--as-of`, or pin one to a release of its time.
+
+    The days of the releases come from the installer's indexes.
+    """
+
+    advice: Advice
+    request: Request | None  # None if there is no request to repeat, so that a command can only name the package
+    _days: dict[str, Mapping[Version, str]] = field(default_factory=dict)
+
+    def as_of(self, package: Distribution, clashing: Distribution | None = None) -> str:
+        """A sentence with the command to run. It is empty if no date would change the choice of `clashing`."""
+        backend, request = self.advice.backend, self.request
+        if backend.context.settings.as_of or any(map(backend.options.has, _DATE_LIMITS)):
+            return ""
+        if request and (request.hashed or request.options.only_deps or (clashing and _pins(request, clashing))):
+            return ""
+        if package.from_conda or (clashing and clashing.from_conda):
+            return ""
+        # From the day of the clashing release on, that release would be chosen again.
+        too_late = self._day_of(clashing) if clashing else ""
+        if (day := self._day_of_commit()) and not (too_late and too_late <= day):
+            return f"For the packages as they were at the last commit, run `{self._command(package, 'git')}`."
+        if not _is_from_index(package):
+            return ""
+        if not (day := self._day_of(package)):
+            return f"Install it again with --as-of and the day of the release of {package}."
+        if too_late and too_late <= day:
+            return ""
+        return f"For the packages as they were at its release, run `{self._command(package, day)}`."
+
+    def pin(self, clashing: Distribution, importer: Distribution) -> str:
+        """A requirement for the release of `clashing` that was the newest when `importer` came out, if it is older."""
+        day = self._day_of(importer)
+        if not day or not self._day_of(clashing):
+            return ""
+        days = self._release_days(clashing.name)
+        then = max((version for version in days if days[version] <= day and not version.is_prerelease), default=None)
+        return f"{clashing.name}<={then}" if then and then < clashing.version else ""
+
+    def _command(self, package: Distribution, day: str) -> str:
+        if self.request is None:
+            return self.advice.smartinstall(f"{package.name}=={package.version}", as_of=day)
+        context = self.advice.backend.context
+        return self.advice.whole_request(context.invocation, relax=context.settings.given.get("relax"), as_of=day)
+
+    def _day_of_commit(self) -> str:
+        """The day that `--as-of git` would mean; empty if that option would be refused."""
+        if self.request is None:
+            return ""
+        try:
+            return day_of_last_commit(paths_in(self.request))
+        except UsageError:
+            return ""
+
+    def _day_of(self, package: Distribution) -> str:
+        return self._release_days(package.name).get(package.version, "") if _is_from_index(package) else ""
+
+    def _release_days(self, name: str) -> Mapping[Version, str]:
+        if name not in self._days:
+            backend = self.advice.backend
+            try:
+                client, indexes = open_indexes(backend.context, backend.installer, backend.credentials)
+                with closing(client):
+                    releases = IndexRepository(client, indexes).releases(name)
+            except (SmartinstallError, Outage):
+                releases = {}  # The advice can do without the days.
+            self._days[name] = {version: day for version, links in releases.items() if (day := first_upload(links))}
+        return self._days[name]
+
+
+def _is_from_index(package: Distribution) -> bool:
+    return not (package.from_conda or package.read_direct_url() or package.read_source())
+
+
+def _pins(request: Request, package: Distribution) -> bool:
+    named = (requirement for requirement in request.requirements if requirement.name == package.name)
+    return any(clause.operator in ("==", "===") for requirement in named for clause in requirement.req.specifier)

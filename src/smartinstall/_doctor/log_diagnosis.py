@@ -1,24 +1,38 @@
-"""Explain a log: one that the user pasted, or the output of a test computation that failed."""
+"""Explain a log: one that the user pasted, or the output of a probe that failed."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from packaging.utils import canonicalize_name
+
+from .._catalog.build import Build
 from .._catalog.family import matches
+from .._environment.modules import owner_of
 from .._model.causes import Cause
 from .checks import check_environment, shadowing_finding, truncated_libraries
 from .context import DoctorContext, Finding, Report
-from .culprit import find_culprit, is_known_module
-from .handlers import MatchContext, handle
+from .handlers import MatchContext, distribution_of, handle
 from .logs import Log, anonymous
-from .smoke_test import SmokeTestResult
-from .symptoms import LogMatch, match_symptoms
+from .probes import ProbeResult
+from .symptoms import LogMatch, all_symptoms, match_symptoms, shared_data
+
+# The path of a compiled module that the loader complains of, without its suffixes.
+_COMPILED_FILE = re.compile(r"(?<![^\s'\"(:])([^\s'\"(:]{1,400}?)(?:\.[\w-]{1,40})?\.so: undefined symbol")
+_WINDOWS_MODULE = re.compile(r"DLL load failed while importing (\w{1,80})", re.I)
+_FRAME_PATH = re.compile(r"File \"?([^\"\n]{1,500}?\.py)\b")
+_BELOW_PACKAGES = re.compile(r"(?:site|dist)-packages>?/(\w+)")
+# Code that loads other packages' libraries, and so is not at fault where it is the innermost frame.
+_LOADS_FOR_OTHERS = re.compile(
+    r"-packages/(?:torch/(?:_ops|_classes|_library|library|autograd/function)|pkg_resources)\b"
+)
 
 
 def explain_log(log: Log, doctor: DoctorContext) -> Report:
     environment_findings = check_environment(doctor).findings
     log_matches = _matches_in(log, doctor)
     findings = _findings_for(log_matches, log, doctor, environment_findings, _guess_package(log, doctor))
-    knows_exception = any(match.fatal for match in log_matches) and not all(each.harmless for each in findings)
+    knows_exception = any(match.fatal for match in log_matches) and not all(finding.harmless for finding in findings)
     if not findings or (log.exception and not knows_exception):
         findings.insert(0, _unknown_error(log, doctor))
     notes = list(doctor.target.assumptions)
@@ -26,15 +40,15 @@ def explain_log(log: Log, doctor: DoctorContext) -> Report:
         notes.append("The log is long, so its middle was searched only for new and alarming lines.")
     if set(environment_findings) - set(findings):
         notes.append(f"The environment has other problems too; `{doctor.advice.smartinstall('doctor')}` lists them.")
-    return Report(tuple(findings), tuple(notes))
+    return Report(findings=tuple(findings), notes=tuple(notes), machine=doctor.machine)
 
 
 def _matches_in(log: Log, doctor: DoctorContext) -> list[LogMatch]:
-    """Without those that are about a module of the program's own, of which nothing is known."""
+    """The symptoms in a log, except those about a module of the user's program, of which doctor knows nothing."""
     return [
         match
-        for match in match_symptoms(log, doctor.catalog)
-        if match.symptom.depends_on != "module" or is_known_module(match.groups["module"], log, doctor)
+        for match in match_symptoms(log, all_symptoms(doctor.catalog))
+        if match.symptom.depends_on != "module" or _is_known_module(match.groups["module"], log, doctor)
     ]
 
 
@@ -53,7 +67,7 @@ def _unknown_error(log: Log, doctor: DoctorContext) -> Finding:
 
 
 def _guess_package(log: Log, doctor: DoctorContext) -> str:
-    """Whose log it is: the innermost framework in the traceback, else the one named most, else an installed one."""
+    """The framework that a log is about: the innermost in the traceback, the one named most, or an installed one."""
     families = doctor.catalog.families.values()
     by_module = {package.module or name: name for family in families for name, package in family.packages.items()}
     for module in log.modules:
@@ -77,9 +91,9 @@ def _findings_for(
     environment_findings: Sequence[Finding],
     package: str,
 ) -> list[Finding]:
-    """`package` is the one whose log it is. It counts for the messages that do not say."""
+    """`package` is the framework that the log is about. It stands in where a message names none."""
     knows_exception = any(match.fatal for match in log_matches)
-    results, culprit = [], find_culprit(log, doctor) if log_matches else ""
+    results, culprit = [], _find_culprit(log, doctor) if log_matches else ""
     for match in log_matches:
         # The traceback belongs to the exception, so it does not show where an earlier warning arose.
         traceback_applies = match.fatal or not log.exception or (knows_exception and match.symptom.in_program)
@@ -106,14 +120,17 @@ def _most_important(results: Sequence[tuple[LogMatch, Finding]]) -> list[Finding
     by_cause: dict[Cause, Finding] = {}
     for match, finding in sorted(results, key=lambda pair: (pair[1].harmless, pair[1].cause not in fatal_causes)):
         is_effect = any(matches(cause.value, match.symptom.follows) for cause in root_causes)
-        if not is_effect or finding.cause is Cause.GPU_CODE_WITHOUT_GPU:  # no other fault explains an absent GPU
+        if not is_effect or finding.cause is Cause.GPU_CODE_WITHOUT_GPU:  # No other fault explains an absent GPU.
             by_cause.setdefault(finding.cause, finding)
     return list(by_cause.values())
 
 
-def known_problems(log: Log, doctor: DoctorContext, known: Sequence[Finding], package: str = "") -> list[Finding]:
-    """What the symptoms say of the output of a child process. `package` is the framework that it tested, if any."""
-    # The callers know more of a module that is missing altogether, or from the tested package itself.
+def known_problems(
+    result: ProbeResult, doctor: DoctorContext, known: Sequence[Finding], package: str = ""
+) -> list[Finding]:
+    """What the symptoms say of a probe that failed. `package` is the framework that the probe tested, if any."""
+    log = Log(f"{result.log[-(2**20) :]}\n{result.error}")
+    # The callers can say more than a symptom about a module that is missing altogether, or from the tested package.
     log_matches = [
         match
         for match in _matches_in(log, doctor)
@@ -123,38 +140,66 @@ def known_problems(log: Log, doctor: DoctorContext, known: Sequence[Finding], pa
     return [finding for finding in findings if not finding.harmless]
 
 
-def explain_failure(result: SmokeTestResult, doctor: DoctorContext, known: Sequence[Finding]) -> list[Finding]:
-    """What a failed test computation adds to the findings that are `known` already."""
-    lead = result.builds[0]
+def explain_computation(
+    builds: Sequence[Build], statement: str, result: ProbeResult, doctor: DoctorContext, known: Sequence[Finding]
+) -> list[Finding]:
+    """What a failed test computation adds to the findings that are `known` already. `statement` says how it failed."""
+    lead = builds[0]
     if any(finding.family == lead.family.name for finding in known):
         return []
-    findings = known_problems(Log(f"{result.output[-(2**20) :]}\n{result.failure}"), doctor, known, lead.package)
+    findings = known_problems(result, doctor, known, lead.package)
     if any(finding.cause is not Cause.OTHER for finding in findings):
         return findings
-    if truncated := truncated_libraries(result.builds, doctor):
+    if truncated := truncated_libraries(builds, doctor):
         finding = doctor.reinstall_finding(Cause.CLOBBERED_DISTRIBUTIONS, " ".join(truncated.values()), lead)
         return [replace(finding, damaged=tuple(truncated))]
     if findings:
         return findings
     if shadowing := shadowing_finding(doctor):
         return [shadowing]
-    if result.lacks_module:
-        message = f"{lead} lacks a dependency: {anonymous(result.failure)}."
-        return [doctor.reinstall_finding(Cause.OTHER, message, lead)]
-    return [_unknown_failure(result, doctor)]
+    if result.exception == "ModuleNotFoundError":
+        return [doctor.reinstall_finding(Cause.OTHER, f"{lead} lacks a dependency: {anonymous(result.error)}.", lead)]
+    message = f"{anonymous(statement).rstrip('.')}. doctor does not know the cause."
+    finding = unknown_failure(message, ", ".join(map(doctor.import_name, builds)), result, doctor)
+    return [replace(finding, family=lead.family.name)]
 
 
-def _unknown_failure(result: SmokeTestResult, doctor: DoctorContext) -> Finding:
-    modules = ", ".join(map(doctor.import_name, result.builds))
+def unknown_failure(message: str, modules: str, result: ProbeResult, doctor: DoctorContext) -> Finding:
+    """The finding for a probe whose error no symptom matches. Importing the `modules` should show the error again."""
     fix = f"To see all of it, run `{doctor.advice.python('-X', 'faulthandler', '-c', f'import {modules}')}`."
     if result.timed_out:
         fix += " A first start can be slow; --verify-timeout allows longer."
-    return Finding(
-        cause=Cause.OTHER,
-        message=f"{anonymous(str(result)).rstrip('.')}. doctor does not know the cause.",
-        reinstall_helps=False,
-        fix=fix,
-        family=result.builds[0].family.name,
-        unknown=True,
-        known=False,
-    )
+    return Finding(cause=Cause.OTHER, message=message, reinstall_helps=False, fix=fix, unknown=True, known=False)
+
+
+# The distribution at fault, by which one symptom serves every package
+
+
+def _is_known_module(module: str, log: Log, doctor: DoctorContext) -> bool:
+    """Whether a module surely belongs to a distribution, and not to the user's program or to Python."""
+    top = module.partition(".")[0]
+    is_listed = top.lower() in shared_data().modules or canonicalize_name(top) in shared_data().well_known
+    is_in_catalog = doctor.catalog.member(canonicalize_name(top)) is not None
+    return is_listed or is_in_catalog or top in log.modules or owner_of(top, doctor.distributions) is not None
+
+
+def _find_culprit(log: Log, doctor: DoctorContext) -> str:
+    """The distribution whose file failed to load, or else that of the innermost frame. Empty for the user's code."""
+    text = re.sub(r"\\+", "/", log.text[-(2**16) :])
+    files = _COMPILED_FILE.findall(text)
+    frames = [path for path in _FRAME_PATH.findall(text) if not _LOADS_FOR_OTHERS.search(path)]
+    frames = [path for path in frames if not re.search(r"/(?:importlib|ctypes)/", path)]
+    modules = [*(_module_of(path, log, doctor) for path in files), *_WINDOWS_MODULE.findall(text)]
+    modules = [module for module in modules if module and _is_known_module(module, log, doctor)]
+    modules += [_module_of(path, log, doctor) for path in frames[-1:]]
+    return distribution_of(modules[0], doctor) if modules and modules[0] else ""
+
+
+def _module_of(path: str, log: Log, doctor: DoctorContext) -> str:
+    """The top-level module of a file. Outside site-packages, as in a checkout, only a known name counts."""
+    if found := _BELOW_PACKAGES.search(path):
+        return found[1]
+    *folders, name = path.split("/")
+    # A file of the user's own may be called anything, so only a compiled one's name counts.
+    names = folders if name.endswith(".py") else [*folders, name]
+    return next((part for part in reversed(names) if part.isidentifier() and _is_known_module(part, log, doctor)), "")

@@ -15,12 +15,12 @@ from .._model.text import without_credentials
 from .._system.files import encoding_of
 
 LIMIT = 2**28
-_KEPT = 2**20  # of each end: warnings come at start-up, and the failure mostly last
+_KEPT = 2**20  # Both ends of a long log are kept, as warnings come at start-up and the failure mostly comes last.
 _ALARM = re.compile(rb'Error|ERROR|error:|Exception|Warning|Fail|failed|Illegal|Traceback|File "')
 _ONE_DIGIT = bytes.maketrans(b"123456789", b"0" * 9)
 _DECORATION = re.compile(r"(?:\x1b|\\x1b|\\u001b|\^\[|\u2190)\[[0-9;?]{0,40}[A-Za-z]|[\u2500-\u257f\u2771\ufeff]")
 _UNREADABLE = re.compile("[\x00-\x06\x0e-\x1a\ufffd]")
-# CPython's frames; then IPython's, pytest's and rich's; then a notebook's cells.
+# A frame as CPython prints it; as IPython, pytest and rich do; and as a notebook's cell.
 _FRAME = re.compile(
     r'File "(?P<file>[^"\n]{1,500})", line (?P<line>\d{1,7})'
     r"|^[ \t]{0,20}(?:File )?(?P<short>[^\s\"][^\"\n]{0,500}?\.py):(?P<at>\d{1,7})"
@@ -33,7 +33,7 @@ _LIBRARY = re.compile(
     r"|/bin/[^/.]+$|/scripts/[^/]+(?:\.exe/__main__|-script)\.py$",  # the launchers that installers write
     re.I,
 )
-_RELAYS = ("ChildFailedError", "CalledProcessError")  # they say only that another process failed
+_RELAYS = ("ChildFailedError", "CalledProcessError")  # These say only that another process failed.
 _TRACEBACK = re.compile(r"(?P<chained>exception:\s{1,9}|occurred:\s{1,9})?Traceback \(most recent")
 _EXCEPTION = re.compile(r"^[ \t]{0,20}(?:[\w.]{0,100}\.)?(\w{0,60}(?:Error|Exception))(?::|$)", re.M)
 _FILE_NAME = re.compile(r"^\S*[\\/]|\.(?:txt|log|out|err|json|md)$", re.I)
@@ -62,24 +62,24 @@ class LoggedException(NamedTuple):
 @dataclass(frozen=True)
 class Log:
     text: str
-    abridged: bool = False  # part of its middle was left out
+    abridged: bool = False  # whether part of the log's middle was left out
 
     @cached_property
     def on_one_line(self) -> str:
-        """For searching, since terminals and mail wrap messages anywhere."""
+        """The text to search, since terminals and mail wrap messages anywhere."""
         return " ".join(self.text.split())
 
     @cached_property
     def _frames(self) -> list[Frame]:
         frames = []
         for found in _FRAME.finditer(self.text):
-            file, line = filter(None, found.groups())  # only one of the formats has matched
+            file, line = filter(None, found.groups())  # Only one of the formats has matched.
             frames.append(Frame(re.sub(r"\\+", "/", file), line))
         return frames
 
     @cached_property
     def place(self) -> str:
-        """The innermost line of the user's own code, if any. Its folders would give the user's name away."""
+        """The innermost line of the user's own code, if any, without the folders, which may name the user."""
         for frame in reversed(self._frames):
             if frame.is_users_own:
                 return f"{frame.file.rpartition('/')[2]}, line {frame.line}"
@@ -92,12 +92,12 @@ class Log:
 
     @property
     def modules(self) -> list[str]:
-        """The installed packages that its tracebacks pass through, innermost first."""
+        """The installed packages that the log's tracebacks pass through, innermost first."""
         return list(dict.fromkeys(reversed(re.findall(r"-packages>?[\\/]+(\w+)", self.text))))
 
     @cached_property
     def exception(self) -> LoggedException | None:
-        """The last one, which is taken to have ended the program."""
+        """The last exception, which is taken to have ended the program."""
         raised = [found for found in _EXCEPTION.finditer(self.text) if found[1] not in _RELAYS]
         if not raised:
             return None
@@ -116,7 +116,7 @@ def is_message(argument: str) -> bool:
 
 
 def read_log(data: bytes, name: str) -> Log:
-    """`name` is for the UsageError that refuses what is no log."""
+    """Raises UsageError, which calls the data `name`, if it is empty, too large or not text."""
     if len(data) > LIMIT:
         raise UsageError(f"{name} is larger than the limit of {LIMIT // 2**20} MB; give just the error")
     text = data.decode(encoding_of(data), errors="replace")

@@ -26,7 +26,7 @@ class Repair(NamedTuple):
 
 
 def plan_repair(doctor: DoctorContext, findings: Sequence[Finding]) -> Repair:
-    """`findings` are repairable ones. Raises NoBuildError if nothing fits."""
+    """Plan a cure for `findings`, which must all be repairable. Raises NoBuildError if nothing fits."""
     families = {finding.family for finding in findings}
     builds = [build for build in doctor.builds.values() if build.family.name in families]
     extra = [parse_requirement(line) for finding in findings for line in finding.requires]
@@ -86,7 +86,7 @@ def _resolve(
         request = doctor.backend.request.adding(*frameworks, *extra, *_limits_on(changing, replanned, doctor))
         backend = open_wheel_backend(doctor.backend.context, request, dry_run=False)
         backend = replace(backend, installed=replace(backend.installed, damaged=backend.installed.damaged | damaged))
-        resolution = backend.resolve(advise=False)  # a way out would change lines that the user never wrote
+        resolution = backend.resolve(advise=False)  # A way out would change requirements that the user never wrote.
         added = {constraint.name for constraint in resolution.constraints}
         added |= resolution.required - doctor.distributions.keys()
         if not _limits_on(added - changing, replanned, doctor):
@@ -95,7 +95,7 @@ def _resolve(
 
 
 def _limits_on(names: Collection[str], replanned: Collection[str], doctor: DoctorContext) -> list[InstallRequirement]:
-    """The versions of these packages that the installed ones require. The `replanned` frameworks have no say."""
+    """The installed distributions' limits on the versions of these packages. `replanned` frameworks have no say."""
     if not names:
         return []
     limits = []

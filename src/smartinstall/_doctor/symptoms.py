@@ -1,7 +1,7 @@
 """Find the known messages in a log. They are data: each family's file has its own, and two files here the rest."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -18,7 +18,7 @@ from .logs import Log, anonymous
 
 SHARED_FILE = Path(__file__).with_name("symptoms.toml")
 PACKAGES_FILE = SHARED_FILE.with_name("package_symptoms.toml")
-_LOWER = str.maketrans(ascii_uppercase, ascii_lowercase)  # unlike str.lower, it keeps every position
+_LOWER = str.maketrans(ascii_uppercase, ascii_lowercase)  # Unlike str.lower, this keeps every position.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,10 +27,10 @@ class Djl:
 
     source: str
     package: Name  # the framework
-    variants: Words  # the kinds of its builds that DJL can load
+    variants: Words  # the kinds of the framework's builds that DJL can load
     library_folder: str  # below site-packages
-    release_pattern: Pattern  # one of its groups is DJL's release, in a log
-    variables: str  # they point DJL at an installed build
+    release_pattern: Pattern  # One of its groups matches DJL's release in a log.
+    variables: str  # the settings that point DJL at an installed build
     accepts: dict[str, Words]  # the framework's versions, by range of DJL releases
     needs_macos: VersionText
     last_for_old_macos: VersionText
@@ -45,6 +45,7 @@ class SharedData:
     """symptoms.toml and package_symptoms.toml. Only doctor reads them, so they cost a plan nothing."""
 
     symptoms: tuple[Symptom, ...]
+    system_symptoms: tuple[Symptom, ...]  # too general for a log, so they are tried only on a failed import
     device_advice: dict[str, str]
     display_names: dict[str, str]
     djl: Djl
@@ -60,12 +61,12 @@ def shared_data(*, check_values: bool = False) -> SharedData:
 
 
 def display_name(name: str) -> str:
-    """NumPy for numpy."""
+    """A name as messages write it, such as NumPy for numpy."""
     return shared_data().display_names.get(name, name)
 
 
 def all_symptoms(catalog: Catalog) -> list[Symptom]:
-    """In their order of precedence. Of two with the same `order`, a family's comes before a shared one."""
+    """The symptoms in order of precedence. Where two have the same `order`, a family's comes before a shared one."""
     of_families = [symptom for family in catalog.families.values() for symptom in family.symptoms]
     return sorted([*of_families, *shared_data().symptoms], key=lambda symptom: Version(symptom.order or "0"))
 
@@ -75,16 +76,16 @@ class LogMatch(NamedTuple):
 
     symptom: Symptom
     groups: Mapping[str, str]  # the named groups of the pattern that matched, without private names
-    fatal: bool  # it is in the exception that ended the program
+    fatal: bool  # whether the match is in the exception that ended the program
 
 
-def match_symptoms(log: Log, catalog: Catalog) -> list[LogMatch]:
+def match_symptoms(log: Log, symptoms: Iterable[Symptom]) -> list[LogMatch]:
     # Lowering the text once is many times quicker than matching each pattern without regard to case.
     text = log.on_one_line
     lowered = text.translate(_LOWER)
     exception = Log(log.exception.text).on_one_line.translate(_LOWER) if log.exception else ""
     matches = []
-    for symptom in all_symptoms(catalog):
+    for symptom in symptoms:
         found = _search(symptom, lowered)
         if found:
             groups = {name: anonymous(text[found.start(name) : found.end(name)]) for name in found.groupdict()}
@@ -93,7 +94,7 @@ def match_symptoms(log: Log, catalog: Catalog) -> list[LogMatch]:
 
 
 def _search(symptom: Symptom, text: str) -> re.Match[str] | None:
-    """The match of the first of its patterns that has one."""
+    """The match of the first of the symptom's patterns that has one."""
     for pattern in symptom.patterns:
         if found := re.search(pattern, text):
             return found

@@ -11,7 +11,7 @@ def installed_binaries(distribution: Distribution, cache: Cache) -> Binaries:
     cached = cache.get("installed-binaries", key)
     if cached is not None:
         return binaries_from_json(cached)
-    from .._inspect.binaries import inspect_installed  # a plan from the cache opens no library
+    from .._inspect.binaries import inspect_installed  # It is imported late, as the cache usually has the answer.
 
     found = inspect_installed(distribution.info.parent, (row[0] for row in distribution.read_record()))
     cache.put("installed-binaries", key, binaries_to_json(found))

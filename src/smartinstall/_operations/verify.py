@@ -1,25 +1,37 @@
 """The last step of an install: show that what was asked for works, by the same judgement as `doctor`."""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+import json
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 
-from .._backends.base import Caution, Context, Info, Installation, Started
+from packaging.utils import canonicalize_name
+
+from .._backends.base import Caution, Context, Info, Installation
 from .._backends.wheels import WheelBackend
 from .._catalog.add_on_fit import has_cuda
+from .._environment.conda import installed_records
+from .._environment.distributions import Distribution
+from .._environment.graph import InstalledGraph
 from .._formats.match_spec import parse_match_spec
 from .._formats.options import Effect
+from .._formats.requirement import UNNAMED, InstallRequirement
+from .._machine.target import detect_here
 from .._model.errors import ProofError
-from .._model.text import listed
+from .._model.metadata import applies
+from .._model.text import without_credentials
+from .._model.urls import as_url, local_path
 from .._resolve.resolution import Resolution
 
-if TYPE_CHECKING:
-    from .._doctor.examine import Examination
+_METADATA_FOLDER = re.compile(r"site-packages[/\\]([\w.]+)-[^/\\\n]*\.(?:dist|egg)-info")
 
 
 def verify_installations(
     context: Context, installations: Sequence[Installation], *, no_code_because: str = ""
 ) -> tuple[str, ...]:
-    """Returns the warnings, and raises ProofError for a finding.
+    """Examine what the installations were asked for. Returns the warnings, and raises ProofError for a finding.
 
     `no_code_because` names a setting of a project's tool by which the user keeps packages' code from running.
     """
@@ -46,8 +58,6 @@ def _may_be_bound_to_hardware(resolution: Resolution) -> bool:
 
 def _why_no_code(backend: WheelBackend, resolutions: Sequence[Resolution]) -> str:
     """Whoever rules out builds from source, or vouches for each file, does not expect an install to run any code."""
-    if backend.context.settings.no_import_check:
-        return "--no-import-check"
     if backend.options.only_binary.everything:
         return "--no-build" if backend.options.has("--no-build") else "--only-binary :all:"
     for resolution in resolutions:
@@ -55,64 +65,102 @@ def _why_no_code(backend: WheelBackend, resolutions: Sequence[Resolution]) -> st
         if request.hashed or any(requirement.hashes for requirement in request.requirements):
             return "the hashes"
         if specs and all(parse_match_spec(spec).url for spec in specs):
-            return "the list of package files"  # which is conda's lock
+            return "the list of package files"  # A list of URLs is conda's form of a lock.
     return ""
 
 
 def _verify(backend: WheelBackend, resolutions: Sequence[Resolution], no_code_because: str) -> tuple[str, ...]:
-    # A dry run is quicker without these.
-    from .._doctor.add_ons import installed_add_ons
-    from .._doctor.examine import examine
-    from .._doctor.going_back import GoingBack
-    from .._doctor.import_targets import choose_targets
-    from .._doctor.verify import about_request, run_computations
+    # These are imported late, so that a dry run stays quick.
+    from .._doctor.add_ons import load_probes
+    from .._doctor.computations import planned_computations
+    from .._doctor.context import DoctorContext
+    from .._doctor.examine import examine, summarize
+    from .._doctor.probes import Status
 
     context = backend.context
-    doctor, requested = about_request(backend, resolutions, runs_packages=not no_code_because)
-    add_ons = [add_on.name for add_on in installed_add_ons(doctor) if add_on.has_gpu_code]
-    if any(resolution.devices for resolution in resolutions):
-        context.on_event(Started("Running a test computation"))
-    elif not add_ons:
-        return ()
-    computed = run_computations(backend, resolutions)
-    targets = choose_targets(requested, backend)
+    requested = {name: extras for resolution in resolutions for name, extras in _requested(resolution, backend).items()}
+    builds = {build.name for resolution in resolutions for device in resolution.devices for build in device.builds}
+    graph = InstalledGraph(backend.installed.distributions, backend.environment.markers)
     # Only a request to pip or uv on our own command line can be repeated with a date.
     can_be_repeated = context.invocation and not resolutions[0].conda
-    examination = examine(
-        doctor,
-        computed.results,
-        here=computed.here if computed.results else None,
-        needing_gpu=computed.needing_gpu,
-        targets=targets,
-        going_back=GoingBack(doctor.advice, resolutions[0].request if can_be_repeated else None),
+    doctor = DoctorContext(
+        backend,
+        scope=frozenset(builds | graph.with_dependencies(requested)),
+        no_code_because=no_code_because,
+        request=resolutions[0].request if can_be_repeated else None,
     )
-    warnings = (*examination.add_ons.notes, *examination.imports.notes)
+    if not builds and not load_probes(doctor):
+        return ()
+    here = detect_here(resolutions[-1].target, backend.environment.interpreter)
+    computations = planned_computations(resolutions, doctor, here)
+    findings, _, outcomes = examine(doctor, computations, requested, here)
+
+    warnings = tuple(note for outcome in outcomes for note in outcome.notes)
     for warning in warnings:
         context.on_event(Caution(warning))
-    for line in _outcomes(examination, add_ons):
-        context.on_event(Info(line))
-    if targets and no_code_because:
-        names = listed(target.distribution.name for target in targets)
-        context.on_event(Info(f"Not verified: the import of {names}, because of {no_code_because}"))
-    if examination.findings:
-        failures = [str(result) for result in computed.results if result.failure]
-        first, *others = failures or ["what was asked for does not work"]
-        diagnoses = dict.fromkeys(tuple(finding.lines()) for finding in examination.findings)
+    # A computation that failed is the subject of the error, so it gets no line of its own.
+    failed = [outcome for outcome in outcomes if outcome.probe in computations and outcome.status is Status.FAILED]
+    for status, statement in summarize(outcome for outcome in outcomes if outcome not in failed):
+        context.on_event(Info(f"Verified: {statement}" if status is Status.PASSED else f"Not verified: {statement}"))
+    if findings:
+        first, *others = [outcome.statement for outcome in failed] or ["what was asked for does not work"]
+        diagnoses = dict.fromkeys(tuple(finding.lines()) for finding in findings)
         hints = [*(f"{other}." for other in others), *(line for lines in diagnoses for line in lines)]
         raise ProofError(f"installed, but {first}", hints)
     return warnings
 
 
-def _outcomes(examination: "Examination", add_ons: Sequence[str]) -> Iterator[str]:
-    """`add_ons` are those that have GPU code."""
-    loaded, imports = examination.add_ons.loaded, examination.imports
-    if loaded:
-        yield f"Verified: the GPU code of {listed(loaded)} can be loaded; nothing was computed with it"
-    if untested := [name for name in add_ons if name not in loaded]:
-        yield f"Not verified: the GPU code of {listed(untested)}"
-    if imports.imported:
-        yield f"Verified: {listed(imports.imported)} can be imported"
-    if imports.failed:
-        yield f"Not verified: {listed(imports.failed)} cannot be imported"
-    if imports.skipped:
-        yield f"Not verified: the import of {listed(imports.skipped)}, as its framework does not load here"
+def _requested(resolution: Resolution, backend: WheelBackend) -> Mapping[str, Collection[str]]:
+    """The distributions that the user asked one installer for, with their extras. `backend` has what is installed."""
+    distributions = backend.installed.distributions
+    if resolution.conda:
+        specs = (spec for spec in resolution.conda.specs if spec not in resolution.conda.added_specs)
+        packages = [parse_match_spec(spec).name for spec in specs]
+        return dict.fromkeys(_from_conda(packages, backend.environment.prefix, distributions), ())
+    requested: dict[str, set[str]] = {}
+    left_out = {(change.origin, change.old) for change in resolution.changes if change.new is None}
+    for requirement in resolution.request.requirements:
+        if (requirement.origin, without_credentials(requirement.text)) in left_out:
+            continue
+        if not requirement.constraint and applies(requirement.req, backend.environment.markers):
+            extras = requested.setdefault(_name_of(requirement, distributions), set())
+            extras.update(map(canonicalize_name, requirement.req.extras))
+    if resolution.request.options.only_deps:
+        return dict.fromkeys(sorted(resolution.required - requested.keys()), ())
+    return requested
+
+
+def _name_of(requirement: InstallRequirement, distributions: Mapping[str, Distribution]) -> str:
+    """A path or URL need not tell its project's name, but the installer records where each one came from."""
+    if requirement.name != UNNAMED or not requirement.location:
+        return requirement.name
+    origin = _origin(as_url(requirement.location))
+    for name, distribution in distributions.items():
+        source = distribution.read_source()
+        url = source.as_uri() if source else distribution.read_direct_url()
+        if url and _origin(url) == origin:
+            return name
+    return UNNAMED
+
+
+def _origin(url: str) -> Path | str:
+    """A URL without what installers leave out of their record: the login, `git+`, the revision and the fragment."""
+    url = without_credentials(url).partition("#")[0]
+    if path := local_path(url):
+        return Path(os.path.realpath(path))
+    host, _, rest = url.partition("://")[2].partition("/")
+    return f"{host.rpartition('@')[2]}/{rest.partition('@')[0].rstrip('/').removesuffix('.git')}"
+
+
+def _from_conda(packages: Iterable[str], prefix: Path, distributions: Mapping[str, Distribution]) -> Iterator[str]:
+    """The distributions that these conda packages installed, which may have other names."""
+    records = installed_records(prefix)
+    for package in packages:
+        if canonicalize_name(package) in distributions:
+            yield canonicalize_name(package)
+        elif package in records and package != "python":
+            record = records[package]
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                path = prefix / "conda-meta" / f"{record.name}-{record.version}-{record.build}.json"
+                files = "\n".join(json.loads(path.read_bytes())["files"])
+                yield from map(canonicalize_name, _METADATA_FOLDER.findall(files))

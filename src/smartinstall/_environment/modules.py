@@ -1,4 +1,8 @@
-"""Which module a program imports in order to use an installed distribution, and whose a module is."""
+"""Which module a program imports in order to use an installed distribution, and which distribution has a module.
+
+`importlib.metadata.packages_distributions` cannot serve. It reads only the running Python's distributions, knows only
+top-level names, and does not look into the folders of editable installs.
+"""
 
 import os
 import re
@@ -7,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from .._environment.distributions import Distribution
+from .distributions import Distribution
 
 _MODULE_FILE = re.compile(r"(\w+)(?:\.py|(?:\.[\w-]+)?\.(?:so|pyd))")
 # What careless wheels put at the top level beside their real package. Importing some of these runs a program.
@@ -19,7 +23,7 @@ _STRAYS = re.compile(
 
 
 def main_module(distribution: Distribution) -> str | None:
-    """The one that is named like the distribution, or else its largest package. None if it has nothing to import."""
+    """The module that is named like the distribution, or else its largest package. None if it has no module."""
     files = list(_module_files(distribution))
     packages = {file[:-1] for file in files if file[-1] == "__init__"}
     # A namespace such as `google` imports whatever is broken below it, so the packages inside it count instead.
@@ -40,7 +44,7 @@ def main_module(distribution: Distribution) -> str | None:
 
 
 def owner_of(module: str, distributions: Mapping[str, Distribution]) -> Distribution | None:
-    """The distribution that installed this module or package. Of a namespace that several share, none."""
+    """The distribution that installed this module or package. None for a namespace that several share."""
     parts = tuple(module.split("."))
     owners = [
         distribution
@@ -60,7 +64,10 @@ def _outermost(file: tuple[str, ...], packages: set[tuple[str, ...]]) -> tuple[s
 
 
 def _module_files(distribution: Distribution, within: str = "") -> Iterator[tuple[str, ...]]:
-    """Each as the parts of its dotted name, a package's ending in `__init__`. `within` only saves work."""
+    """The distribution's modules, each as the parts of its dotted name. A package's parts end in `__init__`.
+
+    To save work, files whose paths do not start with `within` are passed over.
+    """
     for path in _paths(distribution):
         if path.startswith(within):
             *folders, file = path.split("/")
@@ -70,7 +77,7 @@ def _module_files(distribution: Distribution, within: str = "") -> Iterator[tupl
 
 
 def _paths(distribution: Distribution) -> list[str]:
-    """Of its files, from the folder that they are imported from."""
+    """The paths of the distribution's files, relative to the folder that they are imported from."""
     recorded = [row[0].replace("\\", "/") for row in distribution.read_record()]
     source, site = distribution.read_source(), distribution.info.parent
     if recorded and not source:

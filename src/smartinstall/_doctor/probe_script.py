@@ -1,0 +1,153 @@
+"""The child process of every probe. The target's interpreter runs this file, so it must work on Python 3.7.
+
+Its one argument is an empty folder with the task in it. The task names one of the `FUNCTIONS`, which reports what it
+learns by calling `answer`. Each answer is saved at once as a line of JSON, since the next step may crash. The last line
+holds the exception that ended the function, or null.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import signal
+import sys
+import traceback
+from pathlib import Path
+from typing import Any, Callable
+
+TASK = "smartinstall-task.json"
+ANSWERS = "smartinstall-answers.json"
+MISSING_LIBRARY = re.compile(r"([^\s/:]+): cannot open shared object file")
+
+Answer = Callable[..., None]
+
+
+def compute(answer: Answer, backend: str, unused: list[str], proofs: dict[str, str]) -> None:
+    """Run one family's test computations from the catalog. A companion's code may use the variables of its lead's."""
+    shared = {"backend": backend, "unused": unused, "computed": lambda device: answer(device=str(device))}
+    for package, code in proofs.items():
+        exec(compile(code, f"<test of {package}>", "exec"), shared)
+
+
+def import_module(answer: Answer, module: str) -> None:
+    __import__(module)
+
+
+def load_libraries(
+    answer: Answer, framework: str, module: str, files: list[str], names: list[str], provided: dict[str, str]
+) -> None:
+    """Have the system's loader look for the libraries in `names`, and load the `files`.
+
+    A file gets every help that it would have in a program before it counts as failed. `provided` has the paths of the
+    installed libraries that a package may load first, by their file names.
+    """
+    if framework:
+        __import__(framework)
+    # A package often loads what its libraries need, or adds folders to look in, as it is imported.
+    with contextlib.suppress(BaseException):
+        __import__(module)
+    for name in names:
+        answer(name=name, found=_is_found(name))
+    if hasattr(os, "add_dll_directory"):
+        for folder in sorted(set(map(os.path.dirname, provided.values()))):
+            with contextlib.suppress(OSError):
+                os.add_dll_directory(folder)
+    for path in files:
+        answer(file=path, error=None)  # This is the file's last answer if loading it ends the process.
+        answer(file=path, error=_load(path, provided))
+
+
+FUNCTIONS: dict[str, Callable[..., None]] = {
+    "compute": compute,
+    "import_module": import_module,
+    "load_libraries": load_libraries,
+}
+
+
+def _load(path: str, provided: dict[str, str], *, is_global: bool = False) -> str:
+    """Load a library, after those among `provided` that it needs. Returns the loader's error, if there is one."""
+    import ctypes  # Some Pythons are built without it, and the other probes must still run there.
+
+    provided = dict(provided)
+    while True:
+        try:
+            ctypes.CDLL(path, ctypes.RTLD_GLOBAL if is_global else ctypes.DEFAULT_MODE)
+            return ""
+        except (OSError, UnicodeError) as error:
+            missing = MISSING_LIBRARY.match(str(error))
+            if not missing or missing[1] not in provided:
+                return str(error)
+        failure = _load(provided.pop(missing[1]), provided, is_global=True)
+        if failure:
+            return failure
+
+
+def _is_found(name: str) -> bool:
+    """Whether compiled code finds a library by its name alone. On Windows that searches PATH, which ctypes does not."""
+    if sys.platform == "win32":
+        import ctypes
+
+        return bool(ctypes.windll.kernel32.LoadLibraryW(name))
+    return not _load(name, {})
+
+
+def _describe(error: BaseException) -> dict[str, Any]:
+    """Lazy importers wrap the real exception in one of their own, so this follows `raise ... from` to the first."""
+    chain = [error]
+    while chain[-1].__cause__ is not None and chain[-1].__cause__ not in chain:
+        chain.append(chain[-1].__cause__)
+    frames = [frame for link in chain for frame, _ in traceback.walk_tb(link.__traceback__)]
+    return {
+        "name": type(chain[-1]).__name__,
+        "message": str(chain[-1])[:10000],
+        "traceback": "".join(traceback.format_exception(type(error), error, error.__traceback__))[-100000:],
+        "modules": [str(frame.f_globals.get("__name__")) for frame in frames],
+    }
+
+
+def _prepare(folder: Path, task: dict[str, Any]) -> None:
+    """Make this process look like a program's, and keep it from disturbing the user."""
+    del sys.argv[1:]  # Some modules parse the arguments when they are imported.
+    own_folder = str(Path(os.path.realpath(__file__)).parent)
+    paths = map(os.path.abspath, task["paths"] + sys.path)
+    sys.path[:] = [path for path in paths if os.path.realpath(path) != own_folder]
+    os.chdir(folder)
+    # What a package prints may have no end, and a program that it starts would hold the pipes open.
+    null = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(null, 1)
+    if not task["keeps_stderr"]:
+        os.dup2(null, 2)
+    if sys.platform == "win32":
+        import ctypes
+
+        ctypes.windll.kernel32.SetErrorMode(0x8003)  # Otherwise a failure opens a window, and waits for a click.
+
+
+def main() -> None:
+    folder, process = Path(sys.argv[1]).absolute(), os.getpid()
+    task = json.loads((folder / TASK).read_bytes())
+
+    def answer(**values: object) -> None:
+        if os.getpid() == process:  # A package may fork, and the copy must not answer too.
+            with (folder / ANSWERS).open("a", encoding="utf-8") as file:
+                print(json.dumps(values), file=file)
+
+    _prepare(folder, task)
+    try:
+        FUNCTIONS[task["function"]](answer, **task["arguments"])
+    except BaseException as error:
+        answer(exception=_describe(error))
+    else:
+        answer(exception=None)
+    with contextlib.suppress(Exception):  # A package may have closed or replaced the stream.
+        sys.stderr.flush()
+    # A package's threads and exit handlers might never end, and the programs that it has started must not stay.
+    if sys.platform != "win32" and os.getpid() == process == os.getpgrp():
+        os.killpg(process, signal.SIGKILL)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,228 @@
+"""Run the environment's own code in child processes, and remember what passed.
+
+A new kind of probe is a function in `probe_script`, a subclass of `Probe` that gives the function its arguments and
+judges its answers, and a place in the list in `examine`.
+"""
+
+import json
+import os
+import re
+import signal
+import tempfile
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, ClassVar
+
+from .._backends.base import Started
+from .._system.process import ProcessResult, capture
+from .._system.settings import Settings
+from . import probe_script
+from .context import DoctorContext, Finding
+
+_SECONDS = 60  # Only a test computation needs longer, as it may compile kernels.
+_WINDOWS_FAULTS = 0xC0000000  # From here up, an exit code is the fault that ended the process.
+_INSTALLERS_VARIABLES = ("PIP_", "UV_", "POETRY_", "TWINE_", "SMARTINSTALL_")  # An index's address may hold a login.
+_SECRET_VARIABLE = re.compile(r"(?:TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|KEY)S?(?:_|$)")
+_AFFECTS_LOADING = ("LD_", "DYLD_", "PYTHON", "CUDA", "HIP_", "HSA_", "ROCR_", "ZE_", "JAX_", "XLA_", "PATH")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeTask:
+    """What a child process is to do."""
+
+    function: str  # one of `probe_script.FUNCTIONS`
+    arguments: Mapping[str, object]
+    timeout: int
+    variables: Mapping[str, str] = field(default_factory=dict)  # added to the user's
+    keeps_stderr: bool = False
+    writes_bytecode: bool = False
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    """How a child process went."""
+
+    answers: Sequence[Mapping[str, Any]] = ()
+    error: str = ""  # in one line; empty if the function returned
+    exception: str = ""  # the name of the exception's class, if the error is one
+    log: str = ""  # the standard error that was kept, and the traceback
+    modules: tuple[str, ...] = ()  # the modules that the traceback passes through, innermost last
+    timed_out: bool = False
+    crashed: bool = False
+
+
+class Status(IntEnum):
+    """In the order in which they are reported."""
+
+    PASSED = 1
+    FAILED = 2
+    UNTESTED = 3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one probe showed."""
+
+    probe: "Probe"
+    status: Status
+    statement: str  # Outcomes with the same statement are reported together, with their names in place of `{names}`.
+    findings: Sequence[Finding] = ()
+    notes: Sequence[str] = ()
+    unusable: Collection[str] = ()  # the distributions that cannot be imported here, which later probes must avoid
+
+
+class Probe(ABC):
+    """One test of an installed distribution that runs its code."""
+
+    subject: ClassVar[str]  # what is tested, as in "the import of {names}"
+
+    def __init__(self, name: str, doctor: DoctorContext) -> None:
+        self.name = name  # of the distribution
+        self.doctor = doctor
+
+    @property
+    @abstractmethod
+    def activity(self) -> str:
+        """What the user is told while the child process runs."""
+
+    @abstractmethod
+    def task(self) -> ProbeTask: ...
+
+    @abstractmethod
+    def judge(self, result: ProbeResult, known: Sequence[Finding]) -> Outcome:
+        """`known` are the findings so far."""
+
+    @abstractmethod
+    def fingerprint(self) -> object | None:
+        """What a success rests on, besides the task and the environment. None if no success may be remembered."""
+
+    def needs(self) -> Collection[str]:
+        """The distributions that must work for this probe to show anything."""
+        return ()
+
+    def skipped(self, known: Sequence[Finding], unusable: Collection[str]) -> Outcome | None:
+        """The outcome if the probe is not to run. `unusable` are the distributions that earlier probes ruled out."""
+        if self.doctor.why_no_code:
+            return self.untested(f"because of {self.doctor.why_no_code}")
+        if any(finding.add_on == self.name for finding in known):
+            return self.untested("because of the problem that was found")
+        if any(name in unusable for name in self.needs()):
+            return self.untested("as its framework does not load here")
+        return None
+
+    def untested(self, why: str) -> Outcome:
+        return Outcome(self, Status.UNTESTED, f"{self.subject}, {why}")
+
+    @property
+    def short_timeout(self) -> int:
+        """The time limit for a probe that compiles no kernels. The user's --verify-timeout overrides it."""
+        given = self.doctor.settings.verify_timeout
+        return _SECONDS if given == Settings().verify_timeout else given
+
+
+def run_probes(probes: Iterable[Probe], findings: Sequence[Finding]) -> list[Outcome]:
+    """Run the probes in order. Each is judged in the light of the checks' `findings` and of the probes before it."""
+    outcomes, known, unusable = [], list(findings), set[str]()
+    for probe in probes:
+        outcome = probe.skipped(known, unusable) or _recall_or_run(probe, known)
+        outcomes.append(outcome)
+        known += outcome.findings
+        unusable.update(outcome.unusable)
+    return outcomes
+
+
+def _recall_or_run(probe: Probe, known: Sequence[Finding]) -> Outcome:
+    """An install does not repeat a probe that passed while nothing has changed. `doctor` always does."""
+    doctor, task = probe.doctor, probe.task()
+    cache, key = doctor.backend.cache, (doctor.backend.environment.executable, task.function, probe.name)
+    state = _state(probe, task)
+    remembered = cache.get("probes", key) if doctor.is_after_install else None
+    if remembered and remembered["state"] == state:
+        return probe.judge(ProbeResult(remembered["answers"]), known)
+    doctor.backend.context.on_event(Started(probe.activity))
+    result = _run(task, doctor)
+    outcome = probe.judge(result, known)
+    if state is not None and outcome.status is Status.PASSED and not outcome.notes:
+        cache.put("probes", key, {"state": state, "answers": result.answers})
+    else:
+        cache.drop("probes", key)
+    return outcome
+
+
+def _state(probe: Probe, task: ProbeTask) -> int | None:
+    """A checksum of all that a probe's success rests on. None if no success may be remembered."""
+    backend, fingerprint = probe.doctor.backend, probe.fingerprint()
+    if fingerprint is None:
+        return None
+    variables = {**os.environ, **backend.environment.variables, **task.variables}
+    state = (
+        fingerprint,
+        task.arguments,
+        sorted((name, value) for name, value in variables.items() if name.startswith(_AFFECTS_LOADING)),
+        [str(distribution.info) for distribution in backend.installed.distributions.values()],
+        backend.installed.file_stamps,
+    )
+    return zlib.crc32(repr(state).encode(errors="replace"))
+
+
+def _run(task: ProbeTask, doctor: DoctorContext) -> ProbeResult:
+    install_folder = doctor.backend.options.install_folder
+    description = {
+        "function": task.function,
+        "arguments": task.arguments,
+        "keeps_stderr": task.keeps_stderr,
+        "paths": [str(install_folder)] if install_folder else [],
+    }
+    answers = []
+    with tempfile.TemporaryDirectory(prefix="smartinstall-", ignore_cleanup_errors=True) as folder:
+        Path(folder, probe_script.TASK).write_text(json.dumps(description), encoding="utf-8")
+        command = [doctor.backend.environment.executable, probe_script.__file__, folder]
+        process = capture(command, timeout=task.timeout, env=_variables(task, folder, doctor))
+        with suppress(OSError, ValueError):  # The child may have died before its first line, or within its last.
+            for line in Path(folder, probe_script.ANSWERS).read_bytes().splitlines():
+                answers.append(json.loads(line))
+    if not answers or "exception" not in answers[-1]:
+        return _unfinished(answers, process, task.timeout)
+    raised = answers.pop()["exception"]
+    if raised is None:
+        return ProbeResult(answers, log=process.stderr)
+    first_line = raised["message"].strip().partition("\n")[0][:500]
+    return ProbeResult(
+        answers,
+        error=f"{raised['name']}: {first_line}".removesuffix(": "),
+        exception=raised["name"],
+        log=f"{process.stderr}\n{raised['traceback']}",
+        modules=tuple(raised["modules"]),
+    )
+
+
+def _variables(task: ProbeTask, folder: str, doctor: DoctorContext) -> dict[str, str | None]:
+    """The changes to our own variables. A probe gets what the user's program will, without the user's secrets."""
+    variables: dict[str, str | None] = dict(doctor.backend.environment.variables)
+    for name in (*os.environ, *doctor.backend.environment.variables):
+        if name.upper().startswith(_INSTALLERS_VARIABLES) or _SECRET_VARIABLE.search(name.upper()):
+            variables[name] = None
+    # The environment is to stay as the installer left it, and both Numba and Python would write into it.
+    variables |= dict.fromkeys(("NUMBA_CACHE_DIR", "TMPDIR", "TEMP", "TMP"), folder)
+    if not task.writes_bytecode:
+        variables["PYTHONDONTWRITEBYTECODE"] = "1"
+    return {**variables, **task.variables}
+
+
+def _unfinished(answers: Sequence[Mapping[str, Any]], process: ProcessResult, timeout: int) -> ProbeResult:
+    """The result of a child process that ended before its function had returned or raised."""
+    code, log = process.code, process.stderr
+    if code is None:
+        return ProbeResult(answers, f"it did not finish within {timeout} s", log=log, timed_out=True)
+    if code < 0:
+        return ProbeResult(answers, f"it crashed: {signal.strsignal(-code)}", log=log, crashed=True)
+    if code >= _WINDOWS_FAULTS:
+        return ProbeResult(answers, f"it crashed: Windows status 0x{code:08X}", log=log, crashed=True)
+    # Compiled code that calls exit() has usually just printed why.
+    last_words = log.strip().rpartition("\n")[2][:500]
+    return ProbeResult(answers, f"it ended Python with exit code {code}: {last_words}".removesuffix(": "), log=log)
