@@ -10,8 +10,9 @@ def channel(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def no_conda_settings(request, monkeypatch, tmp_path):
-    for name in ("CONDA_PREFIX", "CONDA_EXE", "MAMBA_EXE", "CONDA_OVERRIDE_CUDA"):
+    for name in ("CONDA_PREFIX", "CONDA_EXE", "MAMBA_EXE"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("CONDA_OVERRIDE_CUDA", "")  # no GPU; conda would start a process to look for one
     monkeypatch.setenv("CONDA_REGISTER_ENVS", "false")
     if not request.node.get_closest_marker("real"):
         monkeypatch.setenv("HOME", str(tmp_path))
