@@ -21,22 +21,22 @@ TASK = "smartinstall-task.json"
 ANSWERS = "smartinstall-answers.json"
 MISSING_LIBRARY = re.compile(r"([^\s/:]+): cannot open shared object file")
 
-Answer = Callable[..., None]
+SaveAnswer = Callable[..., None]
 
 
-def compute(answer: Answer, backend: str, unused: list[str], proofs: dict[str, str]) -> None:
+def compute(answer: SaveAnswer, backend: str, unused: list[str], proofs: dict[str, str]) -> None:
     """Run one family's test computations from the catalog. A companion's code may use the variables of its lead's."""
     shared = {"backend": backend, "unused": unused, "computed": lambda device: answer(device=str(device))}
     for package, code in proofs.items():
         exec(compile(code, f"<test of {package}>", "exec"), shared)
 
 
-def import_module(answer: Answer, module: str) -> None:
+def import_module(answer: SaveAnswer, module: str) -> None:
     __import__(module)
 
 
 def load_libraries(
-    answer: Answer, framework: str, module: str, files: list[str], names: list[str], provided: dict[str, str]
+    answer: SaveAnswer, framework: str, module: str, files: list[str], names: list[str], provided: dict[str, str]
 ) -> None:
     """Have the system's loader look for the libraries in `names`, and load the `files`.
 
