@@ -101,12 +101,14 @@ def test_each_python_gets_the_builds_that_exist_for_it(project, rewrite, mirror)
     mirror.add_vendor("cu126", torch("2.14.1", "cu126", world.OLD, tag=host.TAG.replace("py3", f"py3{minor + 1}")))
     mirror.add_vendor("cu118", torch("2.14.2", "cu118", world.OLD, tag=host.TAG.replace("py3", f"cp3{minor}")))
     checkout = project("torch", python=f">=3.{minor}")
+    before = checkout.file.read_bytes()
     assert rewrite("gtx1080", "m2").code == 0
     old, new = document(checkout)["dependency-groups"]["gtx1080"][:2]
     assert old.startswith("torch==2.14.2+cu118") and f"python_version < '3.{minor + 1}'" in old
     assert new.startswith("torch==2.14.1+cu126") and f"python_version >= '3.{minor + 1}'" in new
     checkout.run("uv", "sync", "--group", "gtx1080", "--python", sys.executable)
     assert checkout.installed()["torch"] == "2.14.2+cu118"
+    assert rewrite(options=["--undo"]).code == 0 and checkout.file.read_bytes() == before
 
 
 @host.not_on_windows("JAX has no GPU plugins there")

@@ -17,12 +17,10 @@ from .record import Record, digest, settings_record
 # The arrays that only format 1 added to or created, each with the value that means the same as its absence.
 FORMER_ARRAYS: dict[tuple[str, ...], object] = {
     ("tool", "uv", "default-groups"): ["dev"],
-    ("tool", "uv", "constraint-dependencies"): [],
     ("tool", "poetry", "source"): [],
     ("dependency-groups", "dev"): [],
 }
 _LABEL_GROUP = "smartinstall"
-_FORKING_CONSTRAINT = re.compile(r"([\w-]+) *>= *0 *; *sys_platform.*platform_machine.*")
 _COMPANION_CONSTRAINT = re.compile(r"([\w-]+) *<=[^;]+; *platform_version *== *.smartinstall:.*")
 _UV_FUNCTION = re.compile(rb"^# smartinstall pin, format 1\..*\n(?:.*\n)*?# end of the smartinstall pin\r?\n", re.M)
 
@@ -44,9 +42,6 @@ def is_former_item(item: str, record: ProjectRecord) -> bool:
     """Whether format 1 put this constraint or default group into an array that may hold the user's own too."""
     if not is_former_project(record):
         return False
-    if found := _FORKING_CONSTRAINT.fullmatch(item):
-        has_our_marker = "smartinstall:" in item or not is_labelled(record)
-        return has_our_marker and f"tool.uv.sources.{found[1]}" in record.keys
     if found := _COMPANION_CONSTRAINT.fullmatch(item):
         return found[1] in record.words("held")
     return item == _LABEL_GROUP

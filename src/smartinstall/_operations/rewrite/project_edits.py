@@ -1,5 +1,6 @@
 """Put smartinstall's entries into a pyproject.toml, and take them out again."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,12 +12,13 @@ from ..._formats.toml_editor import KeyPath, TomlEditor, value_at
 from ..._model.errors import SmartinstallError, UsageError
 from ..teams.machines import distinct
 from .project_branches import PlannedBranch
-from .project_entries import CONFLICTS, INDEXES, STAND_INS, Entries
+from .project_entries import CONFLICTS, CONSTRAINTS, INDEXES, STAND_INS, Entries
 
 MACHINES: KeyPath = ("tool", "smartinstall", "machines")
 RECORD: KeyPath = ("tool", "smartinstall", "rewrite")
 # The arrays that may hold both our items and the user's, each with the value that means the same as its absence.
-SHARED_ARRAYS: Mapping[KeyPath, object] = {CONFLICTS: [], INDEXES: [], **FORMER_ARRAYS}
+SHARED_ARRAYS: Mapping[KeyPath, object] = {CONFLICTS: [], CONSTRAINTS: [], INDEXES: [], **FORMER_ARRAYS}
+_SPLITTING_CONSTRAINT = re.compile(r"([\w-]+) *>= *0 *; *sys_platform.*platform_machine.*")
 
 
 def is_our_item(item: object, record: ProjectRecord) -> bool:
@@ -24,7 +26,11 @@ def is_our_item(item: object, record: ProjectRecord) -> bool:
     if isinstance(item, list):
         groups = [member.get("group") if isinstance(member, dict) else None for member in item]
         return bool(groups) and all(f"dependency-groups.{group}" in record.keys for group in groups)
-    return is_former_item(item, record) if isinstance(item, str) else is_our_index(item)
+    if not isinstance(item, str):
+        return is_our_index(item)
+    if found := _SPLITTING_CONSTRAINT.fullmatch(item):
+        return f"tool.uv.sources.{found[1]}" in record.keys
+    return is_former_item(item, record)
 
 
 def put_record(editor: TomlEditor, table: Mapping[str, object], branches: Sequence[PlannedBranch]) -> None:
@@ -49,8 +55,9 @@ def put_machines(editor: TomlEditor, project: Project, machines: Sequence[Machin
 
 
 def put_in(editor: TomlEditor, project: Project, added: Entries) -> None:
-    if value_at(project.document, CONFLICTS) is None:
-        editor.set(CONFLICTS, [])
+    for path in dict.fromkeys(path for path, _ in added.items):
+        if path != INDEXES and value_at(project.document, path) is None:  # an index gets a header of its own
+            editor.set(path, [])
     for path, value in added.keys.items():
         editor.set(path, value)
     for path, item in added.items:

@@ -13,7 +13,9 @@ from .project_lines import BranchLine
 
 STAND_INS = ".smartinstall"  # a folder beside pyproject.toml
 CONFLICTS: KeyPath = ("tool", "uv", "conflicts")
+CONSTRAINTS: KeyPath = ("tool", "uv", "constraint-dependencies")
 INDEXES: KeyPath = ("tool", "uv", "index")
+_SOURCES: KeyPath = ("tool", "uv", "sources")
 _EMPTY_GROUP = "smartinstall-none"
 
 
@@ -42,6 +44,8 @@ def entries_for(project: Project, branches: Sequence[PlannedBranch]) -> Entries:
             for line in span.lines:
                 _add_line(entries, branch.machine.name, line, marker)
         entries.keys["dependency-groups", branch.machine.name] += _line_for_other_systems(branch, system)
+    splitting = dict.fromkeys(line for branch in branches for line in _splitting_constraints(entries, branch))
+    entries.items += [(CONSTRAINTS, line) for line in splitting]
     indexes = {line.index for branch in branches for span in branch.spans for line in span.lines if line.index}
     # A vendor's index has no dates, so uv would take nothing from it under a project's `exclude-newer`.
     undated = {"exclude-newer": False} if "exclude-newer" in project.table("tool", "uv") else {}
@@ -71,13 +75,27 @@ def _line_for_other_systems(branch: PlannedBranch, system: str) -> list[str]:
     return [f"{name} ; {elsewhere}" for name in names[:1]]
 
 
+def _splitting_constraints(entries: Entries, branch: PlannedBranch) -> Iterator[str]:
+    """For a package that a branch takes from one source on some Pythons, and from another source on others.
+
+    uv before 0.14 reports conflicting indexes if the project's dependencies name such a package, unless a constraint
+    for each marker makes it resolve those Pythons apart. The constraints rule out no version.
+    """
+    for path, items in entries.keys.items():
+        if path[:-1] != _SOURCES:
+            continue
+        sources = [source for source in items if source["group"] == branch.machine.name]
+        if len({source.get("index") or source.get("url") or source.get("path") for source in sources}) > 1:
+            yield from (f"{path[-1]}>=0 ; {source['marker']}" for source in sources)
+
+
 def _add_line(entries: Entries, group: str, line: BranchLine, marker: str) -> None:
     extras = f"[{','.join(line.extras)}]" if line.extras else ""
     entries.keys["dependency-groups", group].append(f"{line.name}{extras}{line.specifier} ; {marker}")
     if line.url or line.specifier.startswith("=="):
         entries.pinned.add(line.name)
     if source := _source_of(line, entries):
-        sources = entries.keys.setdefault(("tool", "uv", "sources", line.name), [])
+        sources = entries.keys.setdefault((*_SOURCES, line.name), [])
         sources.append({**source, "group": group, "marker": marker})
 
 
