@@ -9,7 +9,7 @@ TYPE_CHECKING = False  # importing typing would slow the command's start
 if TYPE_CHECKING:
     from ._api.events import Event
     from ._api.functions import detect, doctor, install, plan
-    from ._api.reports import Finding, Report
+    from ._doctor.context import Finding, Report
     from ._machine.model import Gpu, Machine
     from ._operations.plan import Package, Plan
 
@@ -35,7 +35,7 @@ __all__ = [
 _HOMES = {
     "_api.events": ("Event",),
     "_api.functions": ("detect", "doctor", "install", "plan"),
-    "_api.reports": ("Finding", "Report"),
+    "_doctor.context": ("Finding", "Report"),
     "_machine.model": ("Gpu", "Machine"),
     "_operations.plan": ("Package", "Plan"),
 }

@@ -147,9 +147,9 @@ def test_doctor_gives_the_findings_of_the_command(plan, cli, hardware, venv):
     assert smartinstall.doctor(python=venv.path).healthy
     hardware(world.H100)
     report = smartinstall.doctor(python=venv.path)
-    assert [vars(finding) for finding in report.findings] == cli("doctor", "--json", "--python", venv.path).json[
-        "findings"
-    ]
+    (finding,) = report.findings
+    (printed,) = cli("doctor", "--json", "--python", venv.path).json["findings"]
+    assert isinstance(finding, smartinstall.Finding) and {key: getattr(finding, key) for key in printed} == printed
     assert report.findings[0].cause == "cpu-build-on-gpu-machine" and not report.healthy
     assert smartinstall.doctor(venv.path, error="AssertionError: Torch not compiled with CUDA enabled").findings
 

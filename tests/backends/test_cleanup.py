@@ -1,12 +1,11 @@
 """What must go, and what must be installed again, after one build has replaced another."""
 
 import pytest
-from support.repository import CATALOG, MemoryRepository, distributions_of, inputs_for
+from support.repository import CATALOG, MemoryRepository, distributions_of, inputs_for, resolve
 from support.wheels import LINUX, Wheel, cudnn, torch
 from support.world import CPU, H100, machine
 
 from smartinstall._backends.cleanup import Cleanup, libraries_of, overlaps, plan_cleanup
-from smartinstall._resolve.resolver import resolve
 
 TRITON = Wheel("triton", "3.1.0")
 OLD_TORCH = [torch("2.7.1", "cu126"), cudnn(12), TRITON]
@@ -97,7 +96,7 @@ def test_a_displaced_framework_goes_even_if_it_is_required(before, added, reinst
 
 
 def test_a_frozen_pin_with_no_framework_displaces_its_other_major():
-    request = "plain nvidia-cudnn-cu12==9.1 nvidia-nccl-cu12==2.21 triton==3.1.0"
+    request = "plain nvidia-cudnn-cu12==9.1 nvidia-cudnn-cu12==9.1.0 triton==3.1.0"
     assert cleanup_after(H100, request, [cudnn(13)], [cudnn(12)]) == Cleanup(["nvidia-cudnn-cu13"], [])
 
 

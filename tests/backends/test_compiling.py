@@ -102,7 +102,7 @@ def test_without_nvcc_a_package_that_needs_it_is_refused_before_any_download(
     run = install("-f", "links", "simple-knn")
     assert run.code == 3 and "nvcc was not found. Install the CUDA 13 toolkit" in run.err
     assert not index.downloads() and not venv.installed()
-    assert install("--dry-run", "-f", "links", "simple-knn").code == 0
+    assert install("--dry-run", "-f", "links", "simple-knn").code == 3
     assert install("--no-build-isolation", "-f", "links", "simple-knn").code == 0
 
 

@@ -27,7 +27,7 @@ FILLER = random.Random(0).randbytes(200_000)
 @pytest.fixture(autouse=True)
 def large(monkeypatch, index, hardware):
     """A torch and a cuDNN that are large, on a link that is slow."""
-    for module in ("_backends.download_ahead", "_backends.expected_files", "_resolve.result"):
+    for module in ("_backends.download_ahead",):
         monkeypatch.setattr(f"smartinstall.{module}.LARGE_FILE", 100_000)
     monkeypatch.setattr("smartinstall._index.downloads._BYTES_TO_TIME", 10_000)
     monkeypatch.setattr(download_ahead, "FAST_ENOUGH_FOR_UV", float("inf"))
@@ -68,9 +68,13 @@ def test_the_installer_takes_our_copies_and_freeze_stays_clean(install, index, v
 
 
 def test_a_package_that_is_bound_to_no_hardware_counts_too(install, index, venv):
-    index.add(Wheel("numpy", "2.3.0", files={"numpy/filler": FILLER}, tag="2-py3-none-any"))
-    run = install("--no-verify", "numpy")
-    assert (run.code, by_installer(index), venv.installed()) == (0, [], {"numpy": "2.3.0"}), run.err
+    index.add(
+        Wheel("solver", "2.3.0", files={"solver/filler": FILLER}, tag="2-py3-none-any"), Wheel("app", "1", ["solver"])
+    )
+    run = install("--no-verify", "app")
+    assert (run.code, venv.installed()) == (0, {"app": "1", "solver": "2.3.0"}), run.err
+    assert not [name for name in by_installer(index) if "solver" in name]
+    assert "solver-2.3.0-2-py3-none-any.whl" in run.err and "WARNING" not in run.err, "pip gets it by its own name"
 
 
 def test_uv_is_left_alone_on_a_fast_link_and_with_what_it_has(install, index, venv, monkeypatch):
@@ -259,6 +263,6 @@ def test_threads_that_all_look_for_uv_at_once_find_it():
     code = (
         "import sys, uv; from concurrent.futures import ThreadPoolExecutor\n"
         "from smartinstall._backends.uv import find_uv\n"
-        "sys.setswitchinterval(1e-6); print(len(set(ThreadPoolExecutor(12).map(find_uv, [None] * 12))))"
+        "sys.setswitchinterval(1e-6); print(len(set(ThreadPoolExecutor(12).map(lambda _: find_uv(), range(12)))))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "1"

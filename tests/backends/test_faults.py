@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from support import host, world
-from support.wheels import Wheel, torch
+from support.wheels import LINUX, Wheel, torch
 from support.world import CPU, H100, PASCAL, machine
 
 RTX_ON_WINDOWS = machine("8.6", driver="581.57", os="windows")
@@ -126,9 +126,11 @@ def test_with_the_vendor_down_a_gpu_is_not_given_up(install, hardware, closed, v
     assert run.code == 1 and "--mirror pytorch=URL" in run.err and venv.installed() == {}
 
 
-def test_with_the_vendor_down_a_dry_run_answers_from_the_snapshot(plan, closed):
+def test_with_the_vendor_down_a_dry_run_fails_as_the_install_would(plan, closed):
     run = plan(RTX_ON_WINDOWS, *closed, "torch")
-    assert run.builds == ["torch 2.15.0 cu132"] and "snapshot" in run.err
+    assert run.code == 1 and "--mirror pytorch=URL" in run.err
+    offline = plan(RTX_ON_WINDOWS, *closed, "--offline", "torch==2.15.0")
+    assert offline.builds == ["torch 2.15.0 cu132"] and "snapshot" in offline.err
 
 
 def test_a_dead_extra_index_is_a_warning(plan, closed):
@@ -264,3 +266,13 @@ def test_a_huge_archive_member_is_refused(plan, index, monkeypatch):
     monkeypatch.setattr("smartinstall._inspect.archives.MEMBER_LIMIT", 10)
     run = plan(CPU, "detector")
     assert run.code == 1 and "larger than" in run.err
+
+
+def test_a_vendors_403_does_not_end_the_search_for_a_way_out(plan, index):
+    index.add(
+        Wheel("xformers", "0.0.20", ["torch==2.0.1"], LINUX), Wheel("xformers", "0.0.31", ["torch==2.7.1"], LINUX)
+    )
+    index.add_vendor("cu128", Wheel("xformers", "0.0.31+cu128", ["torch==2.7.1"], LINUX))
+    index.faults[r"^/whl/.*xformers"] = answer(403)
+    run = plan(world.BLACKWELL, "torch==2.0.1+cu118", "xformers==0.0.20")
+    assert run.code == 3 and "has no kernels" in run.json["hints"][0]

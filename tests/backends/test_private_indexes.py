@@ -34,7 +34,7 @@ def fail_with(status):
 @pytest.fixture(autouse=True)
 def large(monkeypatch):
     """A wheel of 100 kB is downloaded ahead, and an index that fails is not asked again."""
-    for module in ("_backends.download_ahead", "_backends.expected_files", "_resolve.result"):
+    for module in ("_backends.download_ahead",):
         monkeypatch.setattr(f"smartinstall.{module}.LARGE_FILE", 100_000)
     monkeypatch.setattr("smartinstall._index.downloads._BYTES_TO_TIME", 10_000)
     monkeypatch.setattr(download_ahead, "FAST_ENOUGH_FOR_UV", float("inf"))

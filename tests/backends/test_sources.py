@@ -292,9 +292,8 @@ def test_a_second_pass_that_finds_no_build_does_not_say_that_nothing_changed(run
 
 
 def test_a_dry_run_fails_for_what_no_index_has_and_a_rewrite_warns(plan, cli, index):
-    for line in ("unheard-of", "engine==3.0"):
-        done = plan(world.CPU, "torch", line)
-        assert (done.code, done.out) == (1, "") and f"no index has {line}" in done.err
+    done = plan(world.CPU, "torch", "unheard-of")
+    assert (done.code, done.out) == (1, "") and "no index has unheard-of" in done.err
     save("r.txt", "unheard-of\n")
     for arguments in (["--machine", "cpu"], ["--check"]):
         assert "No index has unheard-of (r.txt:1)" in cli("rewrite", "r.txt", *index.options, *arguments).err

@@ -22,8 +22,10 @@ def jax(release):
 def jaxes():
     source_only = jax("0.4.13")
     source_only.filename = "jax-0.4.13.tar.gz"
-    return MemoryRepository(
+    return MemoryRepository.with_libraries(
         source_only,
+        Wheel("scipy", "1.12.0"),
+        Wheel("nvidia-cudnn-cu12", "8.9"),
         *map(jax, ("0.4.16", "0.4.25", "0.4.26")),
         *(Wheel("jaxlib", release) for release in ("0.4.13", "0.4.19", "0.4.25", "0.4.26", "0.10.2")),
         *(Wheel("jax-cuda12-plugin", release) for release in ("0.4.25", "0.4.26")),
@@ -72,7 +74,7 @@ def test_any_other_lead_needs_a_wheel():
     [("torchvision", "0.13.0", "0.13.1"), ("torchaudio", "0.12.0", "0.13.1"), ("torchtext", "0.13.0", "0.14.1")],
 )
 def test_an_arm_companion_that_pins_no_torch_goes_with_its_own(target, tag, companion, fitting, later):
-    repository = MemoryRepository(
+    repository = MemoryRepository.with_libraries(
         torch("1.12.0", "cpu", labelled=False, tag=tag),
         torch("2.7.1", "cpu", labelled=False, tag=tag),
         *(Wheel(companion, release, ["torch"], tag) for release in (fitting, later)),
@@ -83,7 +85,9 @@ def test_an_arm_companion_that_pins_no_torch_goes_with_its_own(target, tag, comp
 
 def test_condas_companion_goes_with_the_torch_that_conda_gave_it():
     installed = [Wheel("torch", "1.12.1"), Wheel("torchvision", "0.13.0", ["torch"])]
-    resolution = resolve_on(MemoryRepository(), mac("15.1"), "torchvision", installed=installed, installer="conda")
+    resolution = resolve_on(
+        MemoryRepository.with_libraries(), mac("15.1"), "torchvision", installed=installed, installer="conda"
+    )
     assert [pin.installed for pin in resolution.pins] == [True, True]
 
 

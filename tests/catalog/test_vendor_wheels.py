@@ -126,7 +126,7 @@ def test_flash_attn_steps_back_on_an_old_glibc(torch_2_6, glibc, builds):
     ],
 )
 def test_pygs_wheels_need_a_glibc_that_their_tag_does_not_name(package, release, lead, oldest_minor):
-    repository = MemoryRepository()
+    repository = MemoryRepository.with_libraries()
     repository.add_vendor("cpu", torch(lead, "cpu"))
     label = f"pt{lead.removesuffix('.0').replace('.', '')}cpu"
     repository.add_vendor(

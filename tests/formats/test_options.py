@@ -81,7 +81,7 @@ def test_the_real_installer_takes_the_name_by_which_each_option_is_passed_on(too
     ("word", "for_pip", "for_uv"),
     [
         ("--index=x", "--index-url", "--index"),
-        ("--default-index=x", "--index-url", "--default-index"),
+        ("--default-index=x", "--default-index", "--default-index"),
         ("--extra=x", "--extra-index-url", "--extra"),
         ("--no-build", "--no-build-isolation", "--no-build"),
         ("--check", "--check-build-dependencies", "--check"),

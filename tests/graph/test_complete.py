@@ -9,7 +9,7 @@ from support.projects import Source
 from support.wheels import LINUX, WINDOWS, Wheel
 from support.world import CPU, H100, machine
 
-from smartinstall._backends import checking
+from smartinstall._backends import planning
 
 
 @pytest.fixture(autouse=True)
@@ -38,9 +38,8 @@ def test_a_conflict_among_ordinary_packages_is_a_refusal(rewrite, deep_conflict)
     assert "in.txt cannot be installed on Linux x86-64, with Python 3.12" in run.err
 
 
-def test_a_dry_run_that_succeeds_does_not_wait_for_uv(plan, deep_conflict, index):
-    assert plan(CPU, *deep_conflict.split(" | ")).code == 0
-    assert index.asked_for("idna") == []
+def test_a_dry_run_meets_the_conflict_that_an_install_would(plan, deep_conflict):
+    assert plan(CPU, *deep_conflict.split(" | ")).code == 3
 
 
 def test_check_with_upgrade_rests_on_the_graph(rewrite, index, cli):
@@ -120,7 +119,7 @@ def test_an_invalid_requirement_is_refused_where_the_real_uv_refuses_it(rewrite,
 
 @pytest.mark.parametrize("line", ["numpy<2.*", "numpy>=1.20<2", "numpy<'2'", "numpy (!=2.2*)", "numpy!=~2.2"])
 def test_an_invalid_requirement_is_followed_for_an_installer_that_forgives_it(cli, index, monkeypatch, on_linux, line):
-    monkeypatch.setattr("smartinstall._backends.uv._version_of", lambda program: (0, 13, 17))
+    monkeypatch.setattr("smartinstall._backends.planning.uv_version", lambda: (0, 13, 17))
     index.add(Wheel("odd", "1.0", [line]))
     run = cli("lock", "odd", "--machine", "cpu", "--installer", "uv", *index.options)
     assert run.code == 0, run.err
@@ -158,22 +157,22 @@ def test_with_an_index_out_of_reach_a_conflict_is_only_a_warning(plan, deep_conf
     assert run.code == 0 and "The other packages are unchecked, as an index is out of reach" in run.err
 
 
-def test_a_page_that_fails_leaves_the_graph_unchecked_and_no_file(rewrite, plan, deep_conflict, index):
+def test_a_page_that_fails_ends_a_dry_run_and_leaves_no_file(rewrite, plan, deep_conflict, index):
     index.faults["/idna/"] = lambda handler: handler.send(500)
     run = plan(world.CPU, "torch", "requests", "--relax", "--retries=0")
-    assert run.code == 0 and "unchecked, as an index failed" in run.err
+    assert run.code == 1 and "idna/ (HTTP 500)" in run.err
     assert rewrite("torch | requests", "--retries=0").code == 1 and not Path("out.txt").exists()
 
 
 def test_offline_what_is_not_cached_is_named(rewrite, deep_conflict):
     assert rewrite("torch").code == 0
     run = rewrite(deep_conflict, "--offline")
-    assert run.code == 0 and "requests and idna could not be read" in run.err
+    assert run.code == 0 and "nothing is known of what requests and idna would bring in" in run.err
 
 
 def test_where_uv_cannot_be_asked_the_work_goes_on(rewrite, deep_conflict, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checking, "_SECONDS_TO_CHECK", 0)
+        patch.setattr(planning, "_SECONDS_TO_RESOLVE", 0)
         assert "unchecked, as the time ran out" in rewrite(deep_conflict).err
 
     def refuse(*_):
@@ -205,11 +204,11 @@ def test_a_framework_below_a_package_that_we_had_not_read_gets_its_build(rewrite
     assert rewrite.result() == ["torch @ 2.15.0+cpu", "requests"]
 
 
-def test_a_conflict_that_only_our_own_search_sees_is_none(plan, index, monkeypatch):
-    monkeypatch.setattr("smartinstall._resolve.strategy._BACKTRACKING_STEPS", 0)
+def test_an_application_steps_back_for_what_the_build_needs(plan, index):
     index.add(*(Wheel("layers", f"{major}.0", [f"numpy>={major}"]) for major in (1, 2)))
     run = plan(CPU, "torch==2.0.1", "layers")
-    assert run.builds == ["torch 2.0.1 cpu"] and "layers==1.0" in run.json["constraints"]
+    assert run.builds == ["torch 2.0.1 cpu"]
+    assert {"name": "layers", "old": None, "new": "1.0"} in run.json["transaction"]
 
 
 def test_an_install_that_fails_on_a_conflict_gives_the_way_out(install, venv, deep_conflict):

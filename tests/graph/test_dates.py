@@ -5,11 +5,12 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
+from support.binaries import elf
 from support.host import with_this_system
 from support.installers import skip_unless_installer_has
 from support.projects import Source
-from support.wheels import LINUX, Wheel
-from support.world import BLACKWELL, CPU, H100, RELEASES
+from support.wheels import LINUX, Wheel, torch
+from support.world import BLACKWELL, CPU, H100, PASCAL, RELEASES
 
 from smartinstall._formats.cutoffs import read_cutoffs
 from smartinstall._formats.options import InstallOptions, Option
@@ -187,3 +188,49 @@ def test_the_forms_of_a_cutoff():
         assert abs(datetime.fromisoformat(cutoff("--exclude-newer", span)) - week_ago) < timedelta(minutes=1)
     with pytest.raises(UsageError, match="write a day"):
         cutoff("--exclude-newer", "soon")
+
+
+@pytest.mark.parametrize(
+    "machine", [CPU, H100, PASCAL, BLACKWELL, "cu129"], ids=["cpu", "h100", "pascal", "blackwell", "cu129"]
+)
+@pytest.mark.parametrize(
+    "request_",
+    ["torch kernels", "torch torchvision app", "detector engine", "torch==2.7.1+cu118 detector", "engine kernels"],
+)
+def test_a_day_after_every_release_changes_no_build(plan, index, on_linux, machine, request_):
+    library = elf("6.0 9.0 12.0", ["libcudart.so.12", "libc10.so", "libtorch_cuda.so"])
+    index.add(
+        Wheel("kernels", "1.0", ["torch"], LINUX, {"kernels/_C.so": library}),
+        Wheel("nvidia-cublas-cu12", "12.9", tag=LINUX),
+    )
+    undated, dated = (plan(machine, *request_.split(), *words) for words in ([], ["--as-of", "2099-01-01"]))
+    assert dated.code == undated.code
+    assert dated.json.get("packages") == undated.json.get("packages")
+
+
+def test_the_day_counts_before_the_distribution_does(plan, dated):
+    dated("2019-02-26", Wheel("tensorflow", "1.13.1", tag=LINUX))
+    dated("2020-01-08", *(Wheel(name, "2.1.0", tag=LINUX) for name in ("tensorflow", "tensorflow-cpu")))
+    assert plan(CPU, "tensorflow", "--as-of", "2019-03-04").builds == ["tensorflow 1.13.1 cpu"]
+    assert plan(CPU, "tensorflow", "--as-of", "2020-02-01").builds == ["tensorflow-cpu 2.1.0 cpu"]
+
+
+@pytest.mark.parametrize(
+    ("lead", "variant", "companion", "limit"),
+    [
+        ("1.0.1", "cu90", "0.2.2", ""),
+        ("1.1.0", "cu90", "0.3.0", ">=1.1.0"),
+        ("1.2.0", "cu100", "0.4.0", "==1.2.0"),
+        ("1.4.0", "cu101", "0.5.0", "==1.4.0"),
+        ("1.6.0", "cu102", "0.7.0", "==1.6.0"),
+    ],
+)
+def test_the_pairs_from_2019_and_2020_go_together(plan, dated, lead, variant, companion, limit):
+    old_torch = torch(lead, variant, "3.5 5.0 6.0 7.0", labelled=False)
+    old_torch.requires = []
+    dated("2019-06-01", old_torch, Wheel("torchvision", companion, [f"torch{limit}"], LINUX))
+    dated("2019-01-01", Wheel("numpy", "1.16.0"))
+    expected = [f"torch {lead} {variant}", f"torchvision {companion} {variant}"]
+    for machine in (CPU, PASCAL):
+        assert plan(machine, f"torch=={lead}", "torchvision").builds == expected
+        assert plan(machine, "torch", "torchvision", "--as-of", "2020-08-15").builds == expected

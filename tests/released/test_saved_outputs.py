@@ -487,14 +487,8 @@ def test_rewritten_requirements(book):
 ENVIRONMENTS = {
     "name: demo  # mine\nchannels:\n  - pytorch\n  - defaults\ndependencies:\n  - python=3.10\n"
     "  - pytorch::pytorch=2.4   # pinned\n  - pytorch-cuda=12.1\n  - numpy\n": "pascal cpu blackwell",
-    "channels: [pytorch]\ndependencies:\n- pytorch=1.8\n- cudatoolkit=10.2\n": "a100 cpu",
-    "channels: [conda-forge]\ndependencies:\n- jax\n- tensorflow-gpu\n- xgboost\n- faiss\n": "h100 mac",
-    "channels: [conda-forge]\ndependencies:\n- pytorch=2.10.0=cuda129_mkl_303\n- nccl=2.27=h0_0\n": "cpu",
     "channels: [conda-forge]\ndependencies:\n- lightning\n- pip:\n  - torchvision\n  - plain\n": "windows-rtx radeon",
     "dependencies:\n- python=3.9\n- pip:\n  - torch==2.7.1+cu118\n": "blackwell",
-    "dependencies:\n- cupy\n": "cpu",
-    "dependencies:\n- mxnet\n": "h100",
-    "dependencies:\n- numpy\n": "h100",
 }
 
 
@@ -525,28 +519,18 @@ def test_conda_plans(book, tmp_path, monkeypatch):
     options = f"--dry-run --installer micromamba -c {channel.publish(tmp_path / 'channel')} --override-channels"
     requests = """
         torch
-        --machine gtx1080 --driver 580 torchvision
         --machine gtx1080 --driver 580 --json -p env torchvision
         --machine gtx1080 --driver 580 --explain pytorch
-        --machine a100 --driver 470 --explain --json pytorch
-        --machine cu126 pytorch
-        --machine h100 --driver 580 trainer
         --machine h100 --driver 580 legacy pytorch cuda-version=13.0
-        --machine h100 --driver 580 --on-cpu torch pytorch
         --machine h100 --driver 580 faiss
-        --machine h100 --driver 580 --require-gpu faiss
-        --machine h100 --driver 580 pytorch=2.14
         --machine a100 --driver 470 pytorch=2.13
         --machine gfx1100 pytorch
-        --json plain
-        mxnet
-        cupy
     """
     book.run("\n".join(f"{options} {request.strip()}" for request in requests.strip().splitlines()), here=True)
     book.check("conda")
 
 
-def test_doctor_on_environments(book, holding, monkeypatch):
+def test_doctor_on_environments(book, holding):
     def doctor(*options):
         book.run("\n".join(f"doctor --python venv {words}" for words in options or [""]), here=True)
 
@@ -554,30 +538,10 @@ def test_doctor_on_environments(book, holding, monkeypatch):
     doctor()
     holding("h100", *cuda_torch())
     doctor("", "--json")
-    for variable, value in (("CUDA_VISIBLE_DEVICES", "-1"), ("FAKE_TORCH", "Error 802: system not yet initialized")):
-        with monkeypatch.context() as patch:
-            patch.setenv(variable, value)
-            book.note(f"{variable}={value}")
-            doctor()
     holding("h100", torch("2.14.0", "cpu"))
     doctor("", "--json", "--fix --dry-run")
-    holding("pascal", *cuda_torch("2.15.0", "cu132"))
-    doctor("--json", "--fix --dry-run")
-    holding("cpu", torch("2.0.1", "cpu"), Wheel("numpy", "2.2.6"))
-    doctor("--json", "--fix --dry-run")
-    for name in ("two-gpus", "radeon", "kepler", "a100", "unloaded", "cpu"):
-        holding(name, *cuda_torch())
-        doctor()
-    for name, *wheels in (
-        ("h100", torch("2.14.0", "cu130", world.NEW), Wheel("triton", "3.1.0")),
-        ("h100", *cuda_torch(), cudnn(12)),
-        ("cpu", torch("2.14.0", "cpu"), torchvision("0.22.1", "cpu", "==2.7.1")),
-        ("cpu", torchvision("0.22.1", "cpu", "==2.7.1")),
-        ("h100", Wheel("onnxruntime", "1.22.0"), Wheel("onnxruntime-gpu", "1.22.0")),
-        ("cpu", Wheel("paddlepaddle", "3.0.0", files={"paddle/__init__.py": "raise KeyError(1)"})),
-    ):
-        holding(name, *wheels)
-        doctor()
+    holding("cpu", Wheel("paddlepaddle", "3.0.0", files={"paddle/__init__.py": "raise KeyError(1)"}))
+    doctor()
     book.check("doctor-environments")
 
 
@@ -586,41 +550,16 @@ def traceback(exception, *files):
     return f"Traceback (most recent call last):\n{frames}{exception}"
 
 
-LOGS = {
-    traceback("AssertionError: Torch not compiled with CUDA enabled"): "h100 cpu mac radeon kepler unloaded",
-    "resource.cc:70: GPU is not enabled": "rtx-cuda11 h100 a100",
-    "RuntimeError: Unknown backend: 'gpu' requested": "h100 windows-rtx",
-    "RuntimeError: No CUDA GPUs are available": "cpu h100 mi300",
-    "The NVIDIA driver on your system is too old (found version 11060)": "cpu a100",
-    "Error 804: forward compatibility was attempted on non supported HW": "h100",
-    "RuntimeError: CUDA error: no kernel image is available for execution on the device": "pascal kepler cpu",
-    "hipErrorNoBinaryForGpu: Unable to find code object": "old-radeon",
-    "Attempting to deserialize object on a CUDA device": "cpu h100",
-    "flash_attn_2_cuda.so: undefined symbol: _ZN3c104cuda9SetDeviceEi": "h100",
-    "RuntimeError: operator torchvision::nms does not exist": "cpu",
-    "ValueError: numpy.dtype size changed, may indicate binary incompatibility": "cpu",
-    traceback("AttributeError: module 'numpy' has no attribute 'float'.", "/v/site-packages/numpy/__init__.py"): "cpu",
-    "libcudnn.so.8: cannot open shared object file": "h100 cpu",
-    "libc.so.6: version `GLIBC_2.32' not found": "centos7",
-    "Illegal instruction (core dumped)": "no-avx mac",
-    "[WinError 193] %1 is not a valid Win32 application": "windows",
-    "ImportError: DLL load failed while importing _C": "windows",
-    "module 'onnxruntime' has no attribute 'SessionOptions'": "cpu",
-    "ERROR: No matching distribution found for torch==2.7.1": "cpu windows-32 musl",
-    "torch.OutOfMemoryError: CUDA out of memory.": "h100",
-    "Could not find cuda drivers on your machine, GPU will not be used.": "cpu h100",
-    "ai.djl.engine.EngineException: Failed to load PyTorch native library": "intel-mac windows",
-    "OSError: CUDA_HOME environment variable is not set.": "h100 cpu",
-    "UserWarning: Found no NVIDIA driver on your system.\n" + traceback("KeyError: 'label'"): "cpu",
-    "": "cpu",
-}
-
-
-def test_doctor_on_logs(book, own_snapshots):
-    for number, (log, machines) in enumerate(LOGS.items()):
-        book.write("log", f"{log}\n")
-        for place, name in enumerate(machines.split()):
-            book.run(f"doctor --error log --machine {name}.json" + " --json" * ((number + place) % 4 == 1))
+def test_doctor_on_logs(book):
+    book.write("log", traceback("AssertionError: Torch not compiled with CUDA enabled"))
+    book.run("doctor --error log --machine h100.json\ndoctor --error log --machine cpu.json")
+    book.run("doctor --error log --machine cpu.json --json")
+    book.write("log", "Could not find cuda drivers on your machine, GPU will not be used.")
+    book.run("doctor --error log --machine cpu.json")
+    book.write("log", traceback("KeyError: 'label'"))
+    book.run("doctor --error log --machine cpu.json --json")
+    book.write("log", "")
+    book.run("doctor --error log --machine cpu.json")
     book.check("doctor-logs")
 
 

@@ -79,9 +79,12 @@ def test_the_old_cxx_abi_chooses_an_old_torch():
     assert chosen(resolve_on(index(extension(major=11, cxx11_abi=False)), H100, "kernels")) == ["torch 2.0.1 cu118"]
 
 
-def test_the_resolver_does_not_step_back_the_package_that_pins_torch():
-    assert refusal(index(extension(major=12)), H100, "engine kernels") == (
-        "kernels 1.0 is built for torch on CUDA 12, so it does not work beside torch 2.15.0+cu132"
+def test_the_package_that_pins_torch_steps_back_only_with_a_note():
+    resolution = resolve_on(index(extension(major=12)), H100, "engine kernels")
+    assert (chosen(resolution), str(resolution.limits["engine"])) == (["torch 2.7.1 cu128"], "1.0")
+    assert resolution.notes == (
+        "Taking torch<=2.14.0, as kernels 1.0 is built for torch on CUDA 12, so it does not work beside torch"
+        " 2.15.0+cu132",
     )
 
 

@@ -4,7 +4,7 @@ import tarfile
 
 import pytest
 from support import world
-from support.wheels import LINUX, Wheel, torch, torchvision
+from support.wheels import LINUX, Wheel, cudnn, torch, torchvision
 from support.world import A100, BLACKWELL, CPU, H100, PASCAL, mac, machine
 
 ARC = {"vendor": "intel", "name": "Arc A770", "pci_id": "56a0"}
@@ -169,6 +169,7 @@ def test_old_torch_gets_old_numpy(plan):
 def test_a_release_that_no_table_knows_is_judged_by_reading_it(plan, index, on_linux):
     index.add_vendor("cu132", torch("2.99.0", "cu132", "8.0 9.0"))
     index.add_vendor("cu140", torch("2.99.0", "cu140", "9.0 10.0"))
+    index.add(cudnn(14))
     assert plan(H100, "torch").builds == ["torch 2.99.0 cu132"]
     assert plan(machine("7.5", driver="595.71"), "torch").builds == ["torch 2.15.0 cu132"]
     assert plan(H100 | {"nvidia_driver": "650.1", "cuda_level": "14.0"}, "torch").builds == ["torch 2.99.0 cu140"]
@@ -214,9 +215,9 @@ def test_a_wheel_that_the_user_names_is_judged_and_kept(plan, tmp_path):
     assert plan(PASCAL, wheel.filename).code == 3
 
 
-def test_a_conflict_among_ordinary_packages_is_left_to_pip_unless_there_are_builds_to_fetch(plan, index):
+def test_a_conflict_among_ordinary_packages_is_pips_failure_unless_there_are_builds_to_fetch(plan, index):
     index.add(Wheel("fussy", "1.0", ["plain>=2"]))
-    assert plan(CPU, "fussy").builds == []
+    assert plan(CPU, "fussy").code == 1
     assert plan(CPU, "torch", "fussy").code == 3
 
 
@@ -249,8 +250,9 @@ def test_the_tag(cli, profile, target, tag):
     assert cli("detect", "--machine", profile(target)).out == f"{tag}\n"
 
 
-def test_a_search_among_ordinary_packages_is_cut_short(plan, index):
+def test_a_conflict_behind_many_combinations_is_found(plan, index):
     for number in range(12):
         index.add(*(Wheel(f"part{number}", f"{minor}.0", ["trouble"]) for minor in range(1, 9)))
     index.add(*(Wheel("trouble", f"{minor}.0", ["plain>=2"]) for minor in range(1, 9)))
-    assert plan(CPU, "plain<2", *(f"part{number}" for number in range(12))).builds == []
+    run = plan(CPU, "plain<2", *(f"part{number}" for number in range(12)))
+    assert run.code == 1 and "trouble depend on plain>=2" in run.err

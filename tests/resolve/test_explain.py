@@ -88,7 +88,7 @@ def test_a_newer_build_whose_requirements_conflict(repository):
 
 
 def test_with_no_gpu_to_drive_one_gpu_build_is_as_good_as_another():
-    repository = MemoryRepository()
+    repository = MemoryRepository.with_libraries()
     repository.add_vendor("cu126", torch("2.14.0", "cu126"))
     repository.add_vendor("cu130", torch("2.14.0", "cu130"))
     assert_lost(rejections(repository, CPU, "torch")["torch 2.14.0+cu126"], Cause.REQUEST, "no better here")
@@ -134,7 +134,7 @@ def test_a_newer_release_that_cannot_be_installed(repository, wheel, cause, word
     ],
 )
 def test_a_lead_that_has_no_companion(request_, installed, words):
-    repository = MemoryRepository()
+    repository = MemoryRepository.with_libraries()
     repository.add_vendor("cpu", torch("2.7.1", "cpu"), torchvision("0.22.1", "cpu", "==2.7.1"), torch("2.14.0", "cpu"))
     found = rejections(repository, CPU, request_, installed=installed)
     assert_lost(found["torch 2.14.0+cpu"], Cause.FAMILY_MISMATCH, words)

@@ -158,12 +158,20 @@ def test_a_framework_that_a_package_requires_by_url_is_judged_later(repository):
     repository.add(Wheel("app", "1.0", ["torch @ https://files.invalid/torch-2.7.1-py3-none-any.whl"]))
     resolution = resolve_on(repository, CPU, "app")
     assert (resolution.pins, resolution.unread) == ((), ("torch @ https://files.invalid/torch-2.7.1-py3-none-any.whl",))
-    assert "torch" not in resolution.required
+    assert resolution.packages["torch"].is_unchosen_build
 
 
-def test_a_plain_package_is_not_read(repository):
+def test_every_package_has_its_version_and_its_file(repository):
     repository.add(Wheel("requests", "2.0", ["plain"]))
-    assert resolve_on(repository, CPU, "requests").required == {"requests"}
+    resolution = resolve_on(repository, CPU, "requests torchvision")
+    assert {name: package.files[0].filename.rpartition("-")[0] for name, package in resolution.packages.items()} == {
+        "torch": "torch-2.15.0+cpu-py3-none",
+        "torchvision": "torchvision-0.29.2+cpu-py3-none",
+        "numpy": "numpy-2.2.6-py3-none",
+        "plain": "plain-1.0-py3-none",
+        "requests": "requests-2.0-py3-none",
+    }
+    assert resolution.unread == ()
 
 
 # Refusals

@@ -9,7 +9,8 @@ from support.world import CPU, H100
 @pytest.fixture
 def repository():
     gpu_extras = ['nvidia-cuda-runtime-cu12; extra == "cuda"', 'nvidia-cudnn-cu12; extra == "cudnn"']
-    return MemoryRepository(
+    return MemoryRepository.with_libraries(
+        Wheel("nvidia-cuda-runtime-cu12", "12.9", tag=LINUX),
         *(Wheel("onnxruntime", release, tag=LINUX) for release in ("1.21.0", "1.22.0")),
         Wheel("onnxruntime-gpu", "1.22.0", gpu_extras, LINUX),
         *(Wheel(name, "2.16.1", tag=LINUX) for name in ("tensorflow", "tensorflow-cpu")),

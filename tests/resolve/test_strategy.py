@@ -1,16 +1,22 @@
 """The resolver's loop: which attempt wins, and what the failure is when none does."""
 
+from contextlib import closing
+
 import pytest
-from support.repository import MemoryRepository, inputs_for
+from support.projects import Source
+from support.repository import MemoryRepository, inputs_for, resolve_on
 from support.wheels import LINUX, Wheel, cudnn, torch
 from support.world import CPU, H100, NEW, OLD, PASCAL, machine
 
 from smartinstall import SmartinstallError
-from smartinstall._resolve import strategy
-from smartinstall._resolve.attempts import Conflict, NoCommonMajor
+from smartinstall._backends.uv import find_uv
+from smartinstall._graph.resolver import Resolver
+from smartinstall._graph.strategy import solve
+from smartinstall._graph.uv import UvResolver
+from smartinstall._resolve import provider
+from smartinstall._resolve.attempts import Clash, Conflict, NoCommonMajor, NoMatchingBuild
 from smartinstall._resolve.families import Restrictions
-from smartinstall._resolve.provider import NoMatchingBuild, Provider, ResolverState
-from smartinstall._resolve.strategy import solve
+from smartinstall._system.cache import Cache
 
 PASCAL_AND_HOPPER = machine("6.1", "9.0", driver="580.95.05")
 CUPY_FOR_CUDA_12 = Wheel("cupy-cuda12x", "14.0.0", ['nvidia-cudnn-cu12; extra == "ctk"'], LINUX)
@@ -22,7 +28,8 @@ def repository():
 
 
 def outcome_of(repository, machine, request, **settings):
-    return solve(ResolverState(inputs_for(machine, request, **settings), repository))
+    with closing(UvResolver(find_uv, Cache(None))) as uv:
+        return solve(Resolver(repository, uv).solver(inputs_for(machine, request, **settings)))
 
 
 def leads(solution):
@@ -113,9 +120,10 @@ def test_an_older_lead_is_better_than_a_compile(repository):
 
 
 def test_a_framework_with_no_wheel_is_left_for_the_installer_to_build(repository):
-    solution = outcome_of(repository, CPU, "llama-cpp-python")
-    assert (solution.attempt.from_source, solution.families) == (("llama-cpp-python",), [])
-    assert "llama-cpp-python" in solution.packages
+    repository.add(Source("llama-cpp-python", "0.3.0", ["plain"]))
+    resolution = resolve_on(repository, CPU, "llama-cpp-python")
+    assert (resolution.pins, set(resolution.packages)) == ((), {"llama-cpp-python", "plain"})
+    assert "a compile follows" in resolution.warnings[0]
 
 
 def test_require_gpu_rules_out_building_a_framework(repository):
@@ -131,17 +139,16 @@ def test_a_framework_whose_only_wheel_would_lose_the_gpu_is_not_built(repository
 # Conflicts
 
 
-def test_a_conflict_that_has_nothing_to_do_with_hardware_is_left_to_the_installer(repository):
+def test_a_conflict_that_has_nothing_to_do_with_hardware_is_uvs_to_find(repository):
     repository.add(Wheel("left", "1.0", ["plain<1"]), Wheel("right", "1.0", ["plain>=1"]))
-    solution = outcome_of(repository, H100, "left right torch")
-    assert (solution.attempt.left_to_installer, leads(solution)) == ({"plain"}, ["torch 2.15.0 cu132"])
+    conflict = outcome_of(repository, H100, "left right torch")
+    assert isinstance(conflict, Conflict) and "plain" in conflict.names
 
 
 def test_a_conflict_with_what_a_build_needs_is_a_failure(repository):
     conflict = outcome_of(repository, CPU, "torch==2.0.1 numpy>=2")
-    assert isinstance(conflict, Conflict)
+    assert isinstance(conflict, Clash)
     assert {f"{each.name}{each.specifier}" for each in conflict.dependencies} == {"numpy<2", "numpy>=2"}
-    assert set(conflict.families) == {"torch"}
 
 
 # The pins of installed packages
@@ -180,7 +187,7 @@ def test_two_frameworks_meet_on_one_major(repository):
 
 
 def test_the_newest_major_that_all_can_have_wins():
-    repository = MemoryRepository(cudnn(12), cudnn(13), CUPY_FOR_CUDA_12)
+    repository = MemoryRepository.with_libraries(CUPY_FOR_CUDA_12)
     repository.add(Wheel("cupy-cuda13x", "14.0.0", ['nvidia-cudnn-cu13; extra == "ctk"'], LINUX))
     repository.add_vendor("cu126", torch("2.14.0", "cu126", OLD))
     repository.add_vendor("cu130", torch("2.13.0", "cu130", NEW))
@@ -188,7 +195,7 @@ def test_the_newest_major_that_all_can_have_wins():
 
 
 def test_they_can_meet_on_a_major_that_neither_had_at_first():
-    repository = MemoryRepository(cudnn(11), cudnn(12), cudnn(13), CUPY_FOR_CUDA_12)
+    repository = MemoryRepository.with_libraries(CUPY_FOR_CUDA_12)
     repository.add(Wheel("cupy-cuda11x", "13.6.0", tag=LINUX))
     repository.add_vendor("cu130", torch("2.14.0", "cu130", NEW))
     repository.add_vendor("cu118", torch("2.7.1", "cu118", OLD))
@@ -230,41 +237,39 @@ def add_releases_that_conflict(repository, count):
         repository.add(Wheel("app", str(number), [f"helper=={number}"]), Wheel("helper", str(number), ["plain>1"]))
 
 
-def test_a_short_search_is_finished(repository):
-    add_releases_that_conflict(repository, 5)
+@pytest.mark.parametrize("count", [5, 60])
+def test_a_search_among_ordinary_packages_is_finished(repository, count):
+    add_releases_that_conflict(repository, count)
     solution = outcome_of(repository, CPU, "plain==1.0 app torch")
-    assert (versions(solution, "app"), solution.attempt.left_to_installer) == (["1"], set())
-
-
-def test_a_long_search_among_ordinary_packages_is_left_to_the_installer(repository):
-    add_releases_that_conflict(repository, 60)
-    solution = outcome_of(repository, CPU, "plain==1.0 app torch")
-    assert (solution.attempt.left_to_installer, leads(solution)) == ({"plain"}, ["torch 2.15.0 cpu"])
+    assert (versions(solution, "app"), leads(solution)) == (["1"], ["torch 2.15.0 cpu"])
 
 
 def test_running_out_of_rounds_is_an_error_and_no_refusal(repository, monkeypatch):
-    monkeypatch.setattr(strategy, "_MAX_ROUNDS", 2)
+    monkeypatch.setattr(provider, "_MAX_ROUNDS", 1)
     with pytest.raises(SmartinstallError, match="too many combinations") as caught:
         outcome_of(repository, CPU, "detector")
     assert caught.value.exit_code == 1
 
 
-# Pinned packages, which resolvelib does not have to search
+# Each resolver's own job
 
 
-def test_the_work_grows_in_step_with_the_number_of_pins(repository, monkeypatch):
-    repository.add(*(Wheel(f"app{number}", "1.0", ["torch", f"app{number // 2}"]) for number in range(1, 400)))
-    checks = []
-    is_satisfied_by = Provider.is_satisfied_by
-    monkeypatch.setattr(Provider, "is_satisfied_by", lambda *a, **k: checks.append(1) or is_satisfied_by(*a, **k))
+def test_resolvelib_does_not_walk_the_ordinary_packages(repository, monkeypatch):
+    repository.add(*(Wheel(f"app{number}", "1.0", ["torch", f"app{number // 2 or 1}"]) for number in range(1, 100)))
+    walked = []
+    get_dependencies = provider._Provider.get_dependencies
+    monkeypatch.setattr(
+        provider._Provider, "get_dependencies", lambda *a, **k: walked.append(1) or get_dependencies(*a, **k)
+    )
+    solution = outcome_of(repository, CPU, " ".join(f"app{number}" for number in range(1, 100)))
+    assert (leads(solution), versions(solution, "app99"), len(walked)) == (["torch 2.15.0 cpu"], ["1.0"], 1)
 
-    def work(count):
-        checks.clear()
-        solution = outcome_of(repository, CPU, " ".join(f"app{number}==1.0" for number in range(1, count)))
-        assert (leads(solution), versions(solution, f"app{count - 1}")) == (["torch 2.15.0 cpu"], ["1.0"])
-        return len(checks)
 
-    assert work(400) <= 2 * work(200)
+def test_an_application_gets_its_newest_release_however_deep_it_lies(repository):
+    repository.add(Wheel("top", "1.0", ["torch", "middle"]), Wheel("middle", "1.0", ["server"]))
+    repository.add(Wheel("server", "1.0", ["torch"]), Wheel("server", "2.0", ["torch==2.7.1"]))
+    solution = outcome_of(repository, CPU, "torch top")
+    assert (versions(solution, "server"), leads(solution)) == (["2.0"], ["torch 2.7.1 cpu"])
 
 
 def test_an_extra_that_another_package_asks_of_a_pinned_one_is_followed(repository):
@@ -272,6 +277,6 @@ def test_an_extra_that_another_package_asks_of_a_pinned_one_is_followed(reposito
     assert [member.build.package for member in solution.families[0].members] == ["torch", "torchvision"]
 
 
-def test_pins_that_contradict_each_other_are_left_to_the_installer(repository):
+def test_pins_that_contradict_each_other_are_a_conflict(repository):
     repository.add(Wheel("caller", "1.0", ["engine>=2"]))
-    assert outcome_of(repository, CPU, "caller==1.0 engine==1.0").attempt.left_to_installer == {"engine"}
+    assert outcome_of(repository, CPU, "caller==1.0 engine==1.0").names >= {"caller", "engine"}

@@ -1,24 +1,29 @@
 """An in-memory Repository, and short ways to put a request to the resolver. A dictionary stands in for the network."""
 
 import io
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import quote
 
+from smartinstall._backends.uv import find_uv
 from smartinstall._catalog.catalog import load_catalog
 from smartinstall._catalog.wheel_tags import marker_environment
 from smartinstall._environment.distributions import Distribution
 from smartinstall._environment.installed import Installed, installed_builds
 from smartinstall._formats.request import Request
-from smartinstall._inspect.archives import inspect_wheel, read_build_needs
+from smartinstall._graph.resolver import Resolver
+from smartinstall._graph.uv import UvResolver
+from smartinstall._inspect.archives import inspect_sdist, inspect_wheel, read_build_needs
 from smartinstall._inspect.wheel_binaries import list_wheel, read_wheel
 from smartinstall._machine.declared import declare
 from smartinstall._machine.model import Target
 from smartinstall._machine.profile import from_profile
 from smartinstall._model.releases import Link, releases_of
 from smartinstall._resolve.inputs import ResolverInput
-from smartinstall._resolve.resolver import resolve
+from smartinstall._system.cache import Cache
 
 from . import world
+from .wheels import Wheel
 
 CATALOG = load_catalog()
 DEFAULT_INDEX = ""
@@ -26,6 +31,8 @@ DEFAULT_INDEX = ""
 
 class MemoryRepository:
     """Holds `Wheel`s. It is filled with the same calls as the index on loopback."""
+
+    has_every_index = True
 
     def __init__(self, *wheels):
         self.vendor_indexes = {}
@@ -43,6 +50,11 @@ class MemoryRepository:
         repository = cls(*wheels)
         world.stock(repository)
         return repository
+
+    @classmethod
+    def with_libraries(cls, *wheels):
+        """What the builds in `world` require, and these wheels on the default index."""
+        return cls(*world.libraries(), *wheels)
 
     def add(self, *wheels):
         self._publish(DEFAULT_INDEX, "files", wheels)
@@ -85,7 +97,10 @@ class MemoryRepository:
     def inspect(self, project, link, vendor_index="", rules=()):
         if link.url not in self._wheels:
             return None
-        return inspect_wheel(io.BytesIO(self._wheels[link.url].data), rules)
+        wheel = self._wheels[link.url]
+        if not isinstance(wheel, Wheel):
+            return inspect_sdist(io.BytesIO(wheel.data), link.filename)
+        return inspect_wheel(io.BytesIO(wheel.data), rules)
 
     def recorded_info(self, project, link):
         return None
@@ -158,6 +173,11 @@ def inputs_for(machine, request, *, installed=(), installer="pip", damaged=(), *
         installed=Installed(distributions=distributions, builds=builds, damaged=frozenset(damaged)),
         **settings,
     )
+
+
+def resolve(inputs, repository):
+    with closing(UvResolver(find_uv, Cache(None))) as uv:
+        return Resolver(repository, uv).resolve(inputs)
 
 
 def resolve_on(repository, machine, request, **settings):

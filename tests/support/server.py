@@ -87,6 +87,7 @@ class Index:
                     "requires-python": file.requires_python,
                     "core-metadata": self.side_metadata,
                     "upload-time": self._upload_time(file),
+                    "size": len(file.data),
                 }
                 for name, file in files.items()
             ]

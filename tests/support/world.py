@@ -19,6 +19,15 @@ RELEASES = [
 TRITONS = {"rocm6.3": "pytorch-triton-rocm", "rocm7.2": "triton-rocm", "xpu": "triton-xpu"}
 
 
+def libraries():
+    """What the builds require."""
+    return [
+        *map(cudnn, (11, 12, 13)),
+        Wheel("triton", "3.1.0", files={"triton/__init__.py": "MAKER = 'cuda'"}),
+        *(Wheel("numpy", version) for version in ("1.23.5", "1.26.4", "2.2.6")),
+    ]
+
+
 def stock(index, linux=LINUX):
     """With another wheel tag for `linux`, Linux's builds have that one, and take the place of the system's own."""
     others = [tag for tag in (WINDOWS, MAC) if tag != linux]
@@ -36,9 +45,7 @@ def stock(index, linux=LINUX):
     for variant, name in TRITONS.items():
         index.add_vendor(variant, Wheel(name, "3.1.0", files={"triton/__init__.py": f"MAKER = {variant!r}"}))
     index.add(
-        *map(cudnn, (11, 12, 13)),
-        Wheel("triton", "3.1.0", files={"triton/__init__.py": "MAKER = 'cuda'"}),
-        *(Wheel("numpy", version) for version in ("1.23.5", "1.26.4", "2.2.6")),
+        *libraries(),
         Wheel("plain", "1.0"),
         Wheel("detector", "1.0", ["backbone[vision]"]),
         Wheel("backbone", "1.0", ["torch>=1.8", 'torchvision; extra == "vision"']),

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-from .._backends import base
+from .._backends import events as reported
 from .._model.errors import SmartinstallError
 from .._model.text import listed, printable, size_in_words, without_credentials
 from .._system.process import capturing_output
@@ -53,19 +53,19 @@ class Relay:
         self._is_cancelled = False
         self._last_sent = time.monotonic()
 
-    def __call__(self, event: base.Event) -> None:
+    def __call__(self, event: reported.Event) -> None:
         if threading.current_thread() is not self._thread:
             return
-        if isinstance(event, base.Started):
+        if isinstance(event, reported.Started):
             self.send(Event("step", event.activity))
-        elif isinstance(event, base.Info):
+        elif isinstance(event, reported.Info):
             self.send(Event("info", event.message))
-        elif isinstance(event, base.Caution):
+        elif isinstance(event, reported.Caution):
             self.send(Event("warning", event.message))
-        elif isinstance(event, base.Downloading):
+        elif isinstance(event, reported.Downloading):
             amounts = f"{size_in_words(event.done)} of {size_in_words(event.total)}"
             self.send(Event("download", f"Downloaded {amounts}", event.done, event.total))
-        elif isinstance(event, base.Resolved):
+        elif isinstance(event, reported.Resolved):
             if builds := listed(f"{pin.name} {pin.version}" for pin in event.resolution.pins):
                 self.send(Event("info", f"Chose {builds}"))
             for line in event.resolution.warnings:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 
-from .._backends.base import Context
+from .._backends.base import Context, Purpose
+from .._doctor.context import Report
 from .._environment.interpreter import inspect, locate
 from .._formats.request import Request
 from .._machine.detect import detect as detect_machine
@@ -18,7 +19,6 @@ from .._operations.plan import Plan, describe, with_origin, with_sizes
 from .._system.cache import Cache
 from .._system.settings import Settings, load_settings
 from .events import Event, Relay
-from .reports import Finding, Report
 from .restart import ImportedPackages, restart_warnings
 
 StrPath = str | os.PathLike[str]
@@ -60,11 +60,11 @@ def plan(
     )
     arguments, relay = _as_arguments(requirements), Relay(on_event)
     with relay.running():
-        context = replace(_context(replace(settings, dry_run=True), relay), only_plans=True)
+        context = replace(_context(replace(settings, dry_run=True), relay), purpose=Purpose.SHOW)
         steps = operation.install(context, arguments)
         made = with_sizes(describe(steps), steps)
     trim_cache(settings)
-    not_found = [line for step in steps for line in step.resolution.not_found_warnings]
+    not_found = [line for step in steps for line in step.resolution.failure_warnings]
     return with_origin(replace(made, warnings=(*made.warnings, *not_found)), settings, arguments, steps[0])
 
 
@@ -139,15 +139,7 @@ def doctor(
     context = _context(_settings(machine, None, python=python), relay)
     log = None if error is None else read_log(error.encode(errors="replace"), "the error")
     with relay.running():
-        diagnosis = diagnose(context, Request((), context.tool), log)
-    report = diagnosis.report
-    return Report(
-        findings=tuple(Finding(**finding.to_dict()) for finding in report.findings),
-        notes=report.notes,
-        tests=report.tests,
-        machine=diagnosis.doctor.machine,
-        healthy=report.healthy,
-    )
+        return diagnose(context, Request((), context.tool), log).report
 
 
 def _context(settings: Settings, relay: Relay) -> Context:

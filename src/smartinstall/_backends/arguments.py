@@ -7,6 +7,8 @@ from hashlib import sha256
 from html import escape
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from .._formats.options import Command, Option
 from .._formats.project_files import ProjectFile
 from .._formats.pylock import LockFile
@@ -44,7 +46,7 @@ class InstallArguments:
             arguments += self._in_file("--constraint", [*(self._line(pin, extras=False) for pin in pins), *constraints])
         elif not resolution.request.hashed:  # where the installer would refuse anything that has no hash
             arguments += [*self.for_pins(pins), *constraints, *self._replacements_and_limits()]
-        return self._with_hidden_settings(arguments + self._overrides())
+        return self._with_hidden_settings(arguments + self._overrides() + self._local_index())
 
     def _replacements_and_limits(self) -> list[str]:
         resolution, requirements = self.resolution, []
@@ -61,7 +63,7 @@ class InstallArguments:
         arguments = [option.argument for option in options.passed_to(Command.FOLLOW_UP) if option not in dropped]
         from_files = (option for option in options.passed_in_file_to(Command.FOLLOW_UP) if option not in dropped)
         arguments += self._in_file("--requirement", map(option_text, from_files))
-        return self._with_hidden_settings(arguments + self._find_links() + self._overrides())
+        return self._with_hidden_settings(arguments + self._find_links() + self._overrides() + self._local_index())
 
     def for_pins(self, pins: Iterable[Pin]) -> list[str]:
         return self.for_lines(map(self._line, pins))
@@ -154,10 +156,12 @@ class InstallArguments:
     def _find_links(self) -> list[str]:
         """A page of just the vendor indexes' chosen files. Unlike a URL, it leaves ordinary pins in `pip freeze`."""
         pins = dict.fromkeys([*self.resolution.pins, *self.resolution.pinned.values()])
+        downloaded = {path.name for path in self.downloaded}
         links = {
             self._with_login(pin.hashed_url): pin.link.filename
             for pin in pins
             if pin.vendor_index and pin.link and not pin.needs_url and not self.installer.needs_url(pin)
+            if pin.link.filename not in downloaded
         }
         pages = []
         for url in [url for url in links if self.lasting_folder and url == without_credentials(url)]:
@@ -165,18 +169,32 @@ class InstallArguments:
                 pages.append(replace(self, folder=self.lasting_folder or self.folder)._page({url: links[url]}))
                 del links[url]
         pages += [self._page(links)] if links else []
-        return [f"--find-links={place.as_uri()}" for place in dict.fromkeys([*pages, *self._downloaded_places()])]
+        folders = [path.parent for path in self.downloaded if self.installer.name == "uv"]
+        return [f"--find-links={place.as_uri()}" for place in dict.fromkeys([*pages, *folders])]
 
-    def _downloaded_places(self) -> list[Path]:
-        """With hashes, pip prefers a link that shows an allowed one. Otherwise folders do, which every uv can read."""
-        if not self.resolution.request.hashed or not self.downloaded:
-            return [path.parent for path in self.downloaded]
-        fragments = {path: f"sha256={link.sha256}" if link.sha256 else "" for path, link in self.downloaded.items()}
-        return [self._page({f"{path.as_uri()}#{fragment}": path.name for path, fragment in fragments.items()})]
+    def _local_index(self) -> list[str]:
+        """For pip: the downloaded wheels as one more index.
+
+        Of equal files, pip takes the one on the index that it is given last, and never one from --find-links. Were
+        that to change, it would only download the same file again.
+        """
+        if self.installer.name != "pip" or not self.downloaded:
+            return []
+        index = self.folder.resolve() / "downloaded"
+        pages: dict[str, dict[str, str]] = {
+            name: {} for name in self.resolution.packages
+        }  # pip warns of a missing page
+        for path, link in self.downloaded.items():
+            url = f"{path.as_uri()}#sha256={link.sha256}" if link.sha256 else path.as_uri()
+            pages[canonicalize_name(path.name.partition("-")[0])] = {url: path.name}
+        for name, links in pages.items():
+            (index / name).mkdir(parents=True, exist_ok=True)
+            (index / name / "index.html").write_text("\n".join(_html_of(links)), encoding="utf-8")
+        # An --index-url in a requirements file discards the indexes before it, so this goes into the last file.
+        return self._in_file("--requirement", [option_text(Option("--extra-index-url", index.as_uri()))])
 
     def _page(self, links: Mapping[str, str]) -> Path:
-        anchors = (f'<a href="{escape(url)}">{escape(filename)}</a><br>' for url, filename in links.items())
-        return self._write(["<!DOCTYPE html>", "<html><body>", *anchors, "</body></html>"], ".html")
+        return self._write(_html_of(links), ".html")
 
     def _with_hidden_settings(self, arguments: list[str]) -> list[str]:
         """uv forgets UV_FIND_LINKS and the like when it is given the option, so give it their values too."""
@@ -208,3 +226,9 @@ class InstallArguments:
         self.folder.mkdir(parents=True, exist_ok=True)
         write_atomically(path, data)
         return path
+
+
+def _html_of(links: Mapping[str, str]) -> list[str]:
+    """The lines of an index page. `links` has each file's name by its URL."""
+    anchors = (f'<a href="{escape(url)}">{escape(filename)}</a><br>' for url, filename in links.items())
+    return ["<!DOCTYPE html>", "<html><body>", *anchors, "</body></html>"]

@@ -10,7 +10,8 @@ from .._formats.request import Request
 from .._model.errors import UsageError
 from .._model.text import listed
 from .._system.process import ProcessResult, capture
-from .base import Context, Remark
+from .base import Context
+from .events import Remark
 
 
 class _Commit(NamedTuple):

@@ -3,96 +3,83 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from .._catalog.wheel_tags import WheelTags
 from .._formats.options import Effect
 from .._index import wheel_store
 from .._index.client import IndexClient
 from .._index.partial_file import RemoteFile
 from .._index.wheel_store import WheelStore
 from .._model.errors import IndexFailure
-from .._model.releases import LARGE_FILE, Link
+from .._model.releases import LARGE_FILE, Link, wheel_tag
 from .._model.text import size_in_words
 from .._resolve.resolution import Resolution
-from .._system.disk import NoSpace, has_space, require_space
-from .._system.threads import ComputeOnce, Prefetcher
+from .._system.disk import NoSpace, free_space, has_space, require_space
+from .._system.threads import ComputeOnce, ThreadPool
 from .arguments import InstallArguments
-from .base import Caution, Ended, Info, Started
-from .expected_files import expected_wheels, has_rival, may_be_large, unpacked_size
+from .events import Caution, Ended, Info, Started
 from .fetching import fetch_files
-from .indexes import IndexPlanner
+from .indexes import open_indexes
+from .job import Job
 
-if TYPE_CHECKING:
-    from .wheels import WheelBackend
-
+_MOST_GROWTH = 5  # how many times its size a wheel is taken to unpack to at most
 # uv unpacks while it downloads. From this rate of one connection on, unpacking is what it waits for.
 FAST_ENOUGH_FOR_UV = 50 * 10**6
 
 
 @contextmanager
-def downloaded_ahead(
-    backend: WheelBackend, resolution: Resolution, arguments: InstallArguments
-) -> Iterator[dict[Path, Link]]:
+def downloaded_ahead(job: Job, resolution: Resolution, arguments: InstallArguments) -> Iterator[dict[Path, Link]]:
     """Gives the wheels by their paths, where they stay until the end of the block.
 
     A disk that is too small is an error beforehand.
     """
-    if resolution.satisfied and not backend.options.with_effect(Effect.OVERWRITES):
+    files = {name: package.files[0] for name, package in resolution.packages.items() if package.files}
+    links = {name: link for name, link in files.items() if _may_be_large_wheel(link)}
+    if not links or resolution.satisfied or resolution.expected_failure:
         yield {}
         return
+    client, _ = open_indexes(job.context, job.installer, job.credentials, job.rules)
     with ExitStack() as cleanup:
-        yield _download(backend, resolution, arguments, cleanup)
+        cleanup.callback(client.close)
+        yield {} if client.offline else _Download(job, resolution, arguments, client, cleanup).run(links)
 
 
-def _download(
-    backend: WheelBackend, resolution: Resolution, arguments: InstallArguments, cleanup: ExitStack
-) -> dict[Path, Link]:
-    for refresh in (False, True):
-        with backend.open_planner(refresh=refresh) as planner:
-            links = {} if planner.client.offline else expected_wheels(backend, resolution, planner.repository)
-            links = {name: link for name, link in links.items() if may_be_large(link)}
-            if not links:
-                return {}
-            uncertain = _uncertain(links, backend, planner)
-            # The installer reads the pages as they are now, where a file may have been yanked or added.
-            if not planner.client.is_out_of_date():
-                return _Download(backend, resolution, arguments, planner.client, cleanup, uncertain).run(links)
-    return {}
+def _may_be_large_wheel(link: Link) -> bool:
+    if not link.url or link.is_local or not wheel_tag(link):
+        return False
+    return not link.size or link.size >= LARGE_FILE
 
 
-def _uncertain(links: Mapping[str, Link], backend: WheelBackend, planner: IndexPlanner) -> set[str]:
-    """The packages of which the installer might take another file."""
-    tags = WheelTags(backend.target.machine)
-    contested = {name for name, link in links.items() if has_rival(name, link, planner.repository, tags)}
-    # The installer may get through to an index that failed us, as with a login that only it knows.
-    return set(links) if planner.failures else contested
+def _unpacked_size(links: Iterable[Link], folder: Path, client: IndexClient) -> int:
+    """What the wheels take once they are installed in `folder`. Where that is sure to fit, their own size will do."""
+    sizes = {link: link.size for link in links}
+    if sum(sizes.values()) * _MOST_GROWTH < free_space(folder):
+        return sum(sizes.values())
+    return sum(client.unpacked_size(link) or size for link, size in sizes.items())
 
 
 @dataclass(frozen=True)
 class _Download:
-    backend: WheelBackend
+    job: Job
     resolution: Resolution
     arguments: InstallArguments
     client: IndexClient
     cleanup: ExitStack  # closed when the installer is done
-    uncertain: Collection[str]  # the packages of which the installer might take another file
 
     def run(self, links: Mapping[str, Link]) -> dict[Path, Link]:
-        context, installer = self.backend.context, self.backend.name
+        context, installer = self.job.context, self.job.installer.name
         context.on_event(Started("Looking at what has to be downloaded"))
         stored = self._stored(links)
         at_hand = {path: links[name]._replace(size=path.stat().st_size) for name, path in stored.items()}
         try:
             missing = self._large({name: link for name, link in links.items() if name not in stored})
             ours, theirs = self._divide(missing)
-            destination = self.backend.installer.destination.absolute()
-            unpacked = destination, unpacked_size([*ours, *theirs, *at_hand.values()], destination, self.client)
+            destination = self.job.installer.destination.absolute()
+            unpacked = destination, _unpacked_size([*ours, *theirs, *at_hand.values()], destination, self.client)
             if ours:
                 try:
                     at_hand |= self._fetch(ours, self._needs(unpacked, theirs))
@@ -112,12 +99,12 @@ class _Download:
 
     def _needs(self, unpacked: tuple[Path, int], theirs: Sequence[Link]) -> list[tuple[Path, int]]:
         """The room that the installer takes, by folder."""
-        if self.backend.name == "uv":  # it unpacks what arrives at once
+        if self.job.installer.name == "uv":  # it unpacks what arrives at once
             return [unpacked]
         return [unpacked, (Path(tempfile.gettempdir()), sum(link.size for link in theirs))]
 
     def _stored(self, links: Mapping[str, Link]) -> dict[str, Path]:
-        exists = (self.backend.context.settings.cache_folder() / wheel_store.FOLDER).is_dir()
+        exists = (self.job.context.settings.cache_folder() / wheel_store.FOLDER).is_dir()
         store = self._store_in_cache if exists else None
         usable = {name: link for name, link in links.items() if self._can_hand_over(name)}
         return {name: store.path_of(link) for name, link in usable.items() if store and store.has(link)}
@@ -132,10 +119,10 @@ class _Download:
 
     def _divide(self, links: Mapping[str, Link]) -> tuple[list[Link], list[Link]]:
         """Those that we are to download, and those that the installer will."""
-        installer, options = self.backend.installer, self.arguments.follow_up_options() if links else []
+        installer, options = self.job.installer, self.arguments.follow_up_options() if links else []
         has = ComputeOnce(lambda name: installer.has_in_cache(name, links[name], options))
         largest_first = sorted(links, key=lambda name: -links[name].size)
-        with closing(Prefetcher()) as ahead:
+        with closing(ThreadPool()) as ahead:
             for name in largest_first:
                 ahead.submit(has, name)
             largest = next((name for name in largest_first if self._can_hand_over(name) and not has(name)), None)
@@ -146,29 +133,30 @@ class _Download:
 
     def _is_quicker(self, largest: Link, *, file_count: int) -> bool:
         downloader = self.client.downloader()
-        if self.backend.name == "uv":
+        if self.job.installer.name == "uv":
             return downloader.needs_more_connections(largest, FAST_ENOUGH_FOR_UV)
         return file_count > 1 or downloader.ask_about([largest])[largest].has_ranges  # pip fetches one file at a time
 
     def _can_hand_over(self, name: str) -> bool:
         """Whether the installer would take a local file, with the same result."""
-        backend, options = self.backend, self.backend.options
+        job, options = self.job, self.job.options
         if (
-            name in self.uncertain
-            or backend.request.has_lock
-            or (backend.request.hashed and backend.name == "uv")  # it prefers a link that shows the hash
+            self.resolution.missed_an_index
+            or job.request.has_lock
+            or (job.request.hashed and job.installer.name == "uv")  # it prefers a link that shows the hash
+            or (options.has("--no-index") and job.installer.name == "pip")  # it is handed files on an index
             or options.with_effect(Effect.REPORTS)
             or options.with_effect(Effect.HIDES_VENDOR_FILES)
         ):
             return False
         pin = next((pin for pin in self.resolution.pins if pin.name == name), None)
-        return name not in backend.rules.indexes and not (pin and self.arguments.by_url(pin))
+        return name not in job.rules.indexes and not (pin and self.arguments.by_url(pin))
 
     @cached_property
     def _store_in_cache(self) -> WheelStore | None:
         """None if nothing is to be kept, or the cache cannot be written."""
-        settings = self.backend.context.settings
-        if self.backend.options.no_cache:
+        settings = self.job.context.settings
+        if self.job.options.no_cache:
             return None
         store = WheelStore(settings.cache_folder() / wheel_store.FOLDER)
 
@@ -186,7 +174,7 @@ class _Download:
         return store
 
     def _fetch(self, links: Sequence[Link], needs: Sequence[tuple[Path, int]]) -> dict[Path, Link]:
-        context, store = self.backend.context, self._store_in_cache
+        context, store = self.job.context, self._store_in_cache
         # On a cluster, the home folder is often the smallest disk.
         if store is None or not has_space([(store.folder, sum(link.size for link in links)), *needs]):
             store = WheelStore(Path(self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="smartinstall-"))))

@@ -1,17 +1,35 @@
 """Download files for an operation: say how much it is, make sure that it fits, and report progress."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._model.errors import SmartinstallError
+from .._model.errors import IndexFailure, SmartinstallError
 from .._model.releases import Link
 from .._model.text import counted, size_in_words
+from .._resolve.resolution import Resolution
 from .._system.disk import OTHER_DISK, require_space
-from .base import Context, Downloading, Info, Started
+from .base import Context
+from .events import Downloading, Info, Started
+from .indexes import open_indexes
+from .job import Job
 
 if TYPE_CHECKING:
     from .._index.downloads import Downloader
+
+
+def sizes_of(job: Job, resolution: Resolution) -> dict[str, int]:
+    """The size in bytes of each package's file. One whose size cannot be had is left out."""
+    links = {name: package.files[0] for name, package in resolution.packages.items() if package.files}
+    sizes = {name: link.size for name, link in links.items() if link.size}
+    client, _ = open_indexes(job.context, job.installer, job.credentials, job.rules)
+    unknown = {name: link for name, link in links.items() if link.url and not link.size}
+    unknown = {name: link for name, link in unknown.items() if link.is_local or not client.offline}
+    with closing(client), suppress(IndexFailure, OSError):
+        found = client.downloader().ask_about(unknown.values()) if unknown else {}
+        sizes |= {name: size for name, link in unknown.items() if (size := found[link].size)}
+    return sizes
 
 
 def fetch_files(

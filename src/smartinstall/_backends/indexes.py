@@ -1,32 +1,27 @@
-"""Work out which indexes a request uses, and resolve on them, whichever of them fail."""
+"""Work out which indexes a request uses."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeGuard
 
 from .._formats.cutoffs import read_cutoffs
-from .._formats.options import UV, Option
+from .._formats.options import Option
+from .._graph.indexes import SharedPlanners
 from .._index.binaries import PLAN_BUDGET
 from .._index.client import IndexClient
 from .._index.credentials import Credentials
-from .._index.errors import Outage
-from .._index.repository import Indexes, IndexRepository
-from .._index.snapshots import Snapshot
-from .._model.errors import IndexFailure, NoBuildError, SmartinstallError, UsageError
+from .._index.repository import Indexes
+from .._model.errors import UsageError
 from .._model.text import listed, without_credentials
 from .._model.urls import as_url
-from .._resolve.inputs import PackageRules, ResolverInput
-from .._resolve.resolution import Resolution
-from .._resolve.resolver import resolve
+from .._resolve.inputs import PackageRules
 from .._resolve.vendor_addresses import vendor_options
-from .._system.threads import ComputeOnce
-from .base import Context, Started
+from .base import Context, Purpose
+from .events import Started
 from .installer import Installer
-from .pip import Pip, default_index
-from .projects import read_project
+from .pip import default_index
 
 _NO_RULES = PackageRules()
 
@@ -72,7 +67,7 @@ def open_indexes(
         cache,
         offline=offline,
         refresh=refresh,
-        rechecks_missing=context.needs_every_package,
+        rechecks_missing=context.purpose is Purpose.LOCK,
         on_reading=lambda filename: context.on_event(Started(f"Reading the libraries in {filename}")),
         binary_budget=binary_budget,
     )
@@ -119,199 +114,7 @@ def vendor_addresses(context: Context, options: Iterable[Option]) -> dict[str, s
     return {name: url for name, url in addresses.items() if url}
 
 
-class _Answer(NamedTuple):
-    """What the resolver said, and what that rests on."""
-
-    outcome: Resolution | NoBuildError
-    indexes: Indexes
-    snapshots_used: Mapping[str, Snapshot]
-
-    @property
-    def is_complete(self) -> bool:
-        return isinstance(self.outcome, Resolution) and all(device.complete for device in self.outcome.devices)
-
-
-class IndexPlanner:
-    """Chooses builds on the indexes that answer. `_graph.complete.BuildPlanner` is the protocol."""
-
-    def __init__(self, client: IndexClient, indexes: Indexes, pip: Pip, *, dry_run: bool) -> None:
-        self.client, self._indexes, self._dry_run = client, indexes, dry_run
-        self._projects = ComputeOnce(partial(read_project, client=client, pip=pip))
-        self._repositories: dict[Hashable, IndexRepository] = {}
-        self._latest = indexes
-        self._relies_on_vendors = False  # whether a vendor index could have changed any answer so far
-
-    @property
-    def repository(self) -> IndexRepository:
-        """The one on which the last answer rests."""
-        return self._repository_for(self._latest)
-
-    @property
-    def has_every_index(self) -> bool:
-        """Whether all of the installer's own indexes have answered."""
-        return not self.client.offline and all(map(self._is_a_vendors, self.failures))
-
-    @property
-    def failures(self) -> list[Outage | IndexFailure]:
-        """All that has gone wrong with an index that had a say in any answer so far."""
-        failures = (failure for repository in list(self._repositories.values()) for failure in repository.failures)
-        return [failure for failure in failures if self._relies_on_vendors or not self._is_a_vendors(failure)]
-
-    def _is_a_vendors(self, failure: Outage | IndexFailure) -> TypeGuard[Outage]:
-        return isinstance(failure, Outage) and failure.index in self._indexes.vendor_indexes
-
-    def failures_affecting(self, planned: Collection[str]) -> Iterator[Outage | IndexFailure]:
-        """A mirror may lack a page that was only looked at, so one refused page counts only if it is of `planned`."""
-        for failure in self.failures:
-            if not isinstance(failure, Outage) or not failure.project or failure.project in planned:
-                yield failure
-
-    def refuse_outage(self, planned: Collection[str]) -> None:
-        """For a plan that is to be written down, which would outlast the outage that shaped it."""
-        if failure := next(self.failures_affecting(planned), None):
-            message = "an index failed, so nothing was written: a plan made without it may name the wrong files"
-            hints = _vendor_hints(failure) if self._is_a_vendors(failure) else [f"{_cause(failure)}."]
-            raise SmartinstallError(message, hints)
-
-    def resolve(self, inputs: ResolverInput) -> Resolution:
-        """Resolve without the indexes that fail. If the result falls short, snapshots tell whether they are to blame.
-
-        An outage must never look like a machine that no build fits, so where it is to blame, a dry run shows the
-        snapshots' plan and an install fails.
-        """
-        indexes = replace(self._indexes, outages=self._latest.outages)
-        answer = self._resolve_without_failed(inputs, indexes)
-        if isinstance(answer.outcome, Resolution) and answer.outcome.needs_no_vendor:
-            self._latest = answer.indexes
-            others = tuple(outage for outage in answer.indexes.outages if not self._is_a_vendors(outage))
-            return self._with_warnings(answer.outcome, answer._replace(indexes=replace(indexes, outages=others)))
-        self._relies_on_vendors = True
-        failed = {outage.index: outage for outage in answer.indexes.outages if not outage.project}
-        down = frozenset(failed.keys() & indexes.vendor_indexes.keys())
-        self._stop_where_uv_would(inputs, failed)
-        if down and not answer.is_complete:
-            recorded = self._resolve_without_failed(inputs, replace(answer.indexes, from_snapshots=down))
-            if not down <= recorded.snapshots_used.keys():
-                raise _outage_error(failed[min(down)])
-            if _is_better(recorded.outcome, answer.outcome):
-                if not self._dry_run:
-                    raise _outage_error(failed[min(down)])
-                answer = recorded
-            elif isinstance(answer.outcome, NoBuildError):
-                answer = recorded  # its refusal also explains the builds that were out of reach
-        self._latest = answer.indexes
-        if isinstance(answer.outcome, NoBuildError):
-            raise answer.outcome
-        return self._with_warnings(answer.outcome, answer)
-
-    def _stop_where_uv_would(self, inputs: ResolverInput, failed: Mapping[str, Outage]) -> None:
-        """At a vendor's index that is among the `failed` and that the request names."""
-        if inputs.request.tool is not UV or self.client.offline:
-            return
-        named = vendor_options(inputs.request.options.given, inputs.catalog, self._indexes.vendor_indexes)
-        for name, _ in named.values():
-            if name in failed:
-                message = f"the {name} index failed, and uv does not go on without an index that it is given"
-                raise SmartinstallError(message, _vendor_hints(failed[name]))
-
-    def _with_warnings(self, resolution: Resolution, answer: _Answer) -> Resolution:
-        client, warnings = self.client, [*_index_warnings(answer)]
-        if resolution.unread and client.offline:
-            warnings.append(f"Offline, nothing is known of what {listed(resolution.unread)} would bring in")
-        if client.offline or answer.indexes.outages:  # an index that was not asked may have them
-            resolution = replace(resolution, not_found=())
-        all_warnings = tuple(dict.fromkeys([*warnings, *resolution.warnings]))
-        return replace(resolution, warnings=all_warnings, cached_pages=tuple(client.cached_pages))
-
-    def _resolve_without_failed(self, inputs: ResolverInput, indexes: Indexes) -> _Answer:
-        """Start again after each outage. The client remembers the pages, so that costs no request."""
-        while True:
-            repository = self._repository_for(indexes)
-            try:
-                return _Answer(resolve(inputs, repository), indexes, repository.snapshots_used)
-            except NoBuildError as refusal:
-                return _Answer(refusal, indexes, repository.snapshots_used)
-            except Outage as outage:
-                if any((known.index, known.project) == (outage.index, outage.project) for known in indexes.outages):
-                    raise outage.failure from None
-                indexes = replace(indexes, outages=(*indexes.outages, outage))
-
-    def _repository_for(self, indexes: Indexes) -> IndexRepository:
-        key = indexes.outages, indexes.from_snapshots
-        if key not in self._repositories:
-            self._repositories[key] = IndexRepository(self.client, indexes, self._projects)
-        return self._repositories[key]
-
-
-class SharedPlanners:
-    """For a command that resolves many times with the same index options, so that each page is read once."""
-
-    def __init__(self) -> None:
-        self._planners: dict[tuple[Hashable, bool], IndexPlanner] = {}
-
-    def get(self, key: Hashable, make: Callable[[bool], IndexPlanner], *, refresh: bool) -> IndexPlanner:
-        """Once pages have been asked for afresh, nobody gets the older ones."""
-        refresh = refresh or (key, True) in self._planners
-        if (key, refresh) not in self._planners:
-            self._planners[key, refresh] = make(refresh)
-        return self._planners[key, refresh]
-
-    def failures(self) -> list[IndexFailure]:
-        """Of whole indexes. A single page that a vendor refuses may be one that it lacks."""
-        return [_cause(failure) for planner in self._planners.values() for failure in planner.failures_affecting(())]
-
-    def close(self) -> None:
-        for planner in self._planners.values():
-            planner.client.close()
-
-
 @contextmanager
 def sharing_indexes(context: Context) -> Iterator[Context]:
     with closing(SharedPlanners()) as planners:
         yield replace(context, planners=planners)
-
-
-def _cause(failure: Outage | IndexFailure) -> IndexFailure:
-    return failure.failure if isinstance(failure, Outage) else failure
-
-
-def _is_better(one: Resolution | NoBuildError, other: Resolution | NoBuildError) -> bool:
-    def rank(outcome: Resolution | NoBuildError) -> tuple[int, ...]:
-        if isinstance(outcome, NoBuildError):
-            return ()
-        return sum(len(device.gpus) for device in outcome.devices), sum(device.complete for device in outcome.devices)
-
-    return rank(one) > rank(other)
-
-
-def _outage_error(outage: Outage) -> SmartinstallError:
-    message = f"the {outage.index} index failed, and no build that can be reached works as intended"
-    return SmartinstallError(message, _vendor_hints(outage))
-
-
-def _vendor_hints(outage: Outage) -> list[str]:
-    name = outage.index
-    return [
-        f"{outage.failure}.",
-        f"Try again, or name a mirror: --mirror {name}=URL. To go without that index: --mirror {name}=off.",
-    ]
-
-
-def _index_warnings(answer: _Answer) -> Iterator[str]:
-    indexes = answer.indexes
-    for outage in indexes.outages:
-        name, failure = outage.index, outage.failure
-        if outage.project:
-            yield f"The {name} index refused its page of {outage.project}, so that choice is among the other builds"
-        elif name not in indexes.vendor_indexes:
-            yield f"Planned without an extra index: {failure}"
-        elif name in answer.snapshots_used:
-            yield f"The {name} index failed: {failure}. --mirror {name}=URL names another address"
-        else:
-            yield (
-                f"The {name} index failed: {failure}. The choice is among the other builds, so it may be older"
-                f" or gigabytes larger than need be; --mirror {name}=URL names another address"
-            )
-    for name, snapshot in answer.snapshots_used.items():
-        caveat = ", which is partial" if snapshot.partial else ""
-        yield f"This rests on the snapshot of {name} of {snapshot.recorded}{caveat}; newer builds may exist"

@@ -99,7 +99,18 @@ class Installer(ABC):
             no_binary=self.options.no_binary,
             only_binary=self.options.only_binary,
             ignores_requires_python=self.options.has("--ignore-requires-python"),
+            resolution=self.options.value("--resolution") or "highest",
         )
+
+    @property
+    def reads_locks(self) -> bool:
+        """Whether it takes a pylock.toml with -r."""
+        return True
+
+    @property
+    def upgrades_dependencies(self) -> bool:
+        """Whether its -U also reaches the packages that the user does not name."""
+        return True
 
     def needs_url(self, pin: Pin) -> bool:
         """Whether it would not find this build by its version."""

@@ -18,24 +18,27 @@ from .._model.errors import UsageError
 from .base import Context
 from .indexes import credentials_for, fetch_file
 from .installer import Installer
+from .job import Job
 from .pip import Pip
 from .recovery import vanished_builds
 from .remembering import recall, recall_for_doctor, record_folder, settle_target
 from .uv import Uv
 from .uv_python import find_python, request_on_command_line, request_with_settings
-from .wheels import WheelBackend
 
 _VERSION = re.compile(r"3\.(?:[7-9]|[1-9][0-9])t?")
 
 
 def read_request(context: Context, arguments: Sequence[str]) -> Request:
     """The installer's arguments, with the files that they name, here or on a server."""
+    return request_of(context, parse_arguments(arguments, context.tool))
 
+
+def request_of(context: Context, words: Sequence[Option | str]) -> Request:
     def fetch(url: str) -> bytes:
-        options = (word for word in parse_arguments(arguments, context.tool) if isinstance(word, Option))
-        return fetch_file(context, open_installer(context, InstallOptions(tuple(options))), url)
+        options = InstallOptions(tuple(word for word in words if isinstance(word, Option)))
+        return fetch_file(context, open_installer(context, options), url)
 
-    return Request.from_arguments(arguments, context.tool, fetch)
+    return Request.from_words(words, context.tool, fetch)
 
 
 def open_installer(
@@ -77,7 +80,7 @@ def _find_python(context: Context, options: InstallOptions) -> str:
     return sys.executable if means_running_python else default_python()
 
 
-def open_wheel_backend(
+def open_job(
     context: Context,
     request: Request,
     *,
@@ -85,7 +88,7 @@ def open_wheel_backend(
     variables: Mapping[str, str] | None = None,
     needs_environment: bool = True,
     for_doctor: bool = False,
-) -> WheelBackend:
+) -> Job:
     """Look at the environment and the machine. No index is asked until `resolve`."""
     is_for_elsewhere = context.settings.dry_run and bool(context.settings.machine)
     installer = open_installer(
@@ -96,7 +99,7 @@ def open_wheel_backend(
     target = _fitted(
         settle_target(context, installer.environment.interpreter), context, installer.environment, dry_run=dry_run
     )
-    backend = WheelBackend(
+    job = Job(
         context=context,
         request=request,
         installer=installer,
@@ -105,19 +108,19 @@ def open_wheel_backend(
         credentials=credentials_for(installer),
     )
     folder = installer.options.install_folder
-    if not backend.environment_suits_target or (folder and installer.name == "pip"):
-        return backend  # pip never looks at what a --target folder holds
+    if not job.environment_suits_target or (folder and installer.name == "pip"):
+        return job  # pip never looks at what a --target folder holds
     vanished = vanished_builds(installer.own_folders, context.catalog)
-    return backend.with_installed(installer.read_distributions() | vanished)
+    return job.with_installed(installer.read_distributions() | vanished)
 
 
-def open_for_new_environment(context: Context, request: Request, target: Target | None = None) -> WheelBackend:
+def open_for_new_environment(context: Context, request: Request, target: Target | None = None) -> Job:
     """To plan for an empty environment on `target`, or else on the machine that the settings name."""
     installer = open_installer(context, request.options)
     if target is None:
         named = find_target(context.settings, installer.environment.interpreter, portable=True)
         target = _fitted(named, context, installer.environment, dry_run=True)
-    return WheelBackend(
+    return Job(
         context=context,
         request=request,
         installer=installer,

@@ -10,16 +10,19 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 import platformdirs
+from packaging.version import Version
 
 from .._environment import pin
 from .._environment.distributions import find_distributions
-from .._formats.options import PIP, Command, Option, find_spec, is_true
+from .._formats.options import PIP, Command, Effect, Option, find_spec, is_true
 from .._model.errors import SmartinstallError, UsageError
 from .._model.releases import python_allowed
 from .._system.cache import Cache, stamp
 from .._system.process import capture, run
 from .installer import Installer
 from .secret_arguments import secrets_hidden
+
+_FIRST_TO_READ_LOCKS = Version("26.1")
 
 
 def _our_pip() -> Path:
@@ -84,6 +87,15 @@ class Pip(Installer):
         own = self.settings()
         lifted = {f"PIP_{key.upper().replace('-', '_')}": own.get(f"--{key}", os.devnull) for key in pin.PIP_KEYS}
         return {**self.environment.variables, **lifted}
+
+    @property
+    def reads_locks(self) -> bool:
+        program = self.environment.distributions().get("pip") or find_distributions([_our_pip().parent]).get("pip")
+        return program is None or program.version >= _FIRST_TO_READ_LOCKS
+
+    @property
+    def upgrades_dependencies(self) -> bool:
+        return self.options.value("--upgrade-strategy") == "eager" or bool(self.options.with_effect(Effect.OVERWRITES))
 
     @property
     def leaves_bytecode_to_us(self) -> bool:

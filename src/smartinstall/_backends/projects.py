@@ -12,7 +12,7 @@ from .._formats.options import PIP, Command
 from .._formats.project_files import read_static_metadata
 from .._index.client import IndexClient
 from .._index.pages import is_distribution
-from .._model.compiling import BuildNeeds, Project
+from .._model.compiling import BuildNeeds, ProjectFacts
 from .._model.errors import IndexFailure, UsageError
 from .._model.metadata import Metadata
 from .._model.releases import Link
@@ -26,7 +26,7 @@ _BUILD_SECONDS = 300
 _ASK_NOTHING = {"GIT_TERMINAL_PROMPT": "0", "PIP_NO_INPUT": "1", "PIP_BREAK_SYSTEM_PACKAGES": "1"}
 
 
-def read_project(location: str, description: str, client: IndexClient, pip: Pip) -> Project:
+def read_project(location: str, description: str, client: IndexClient, pip: Pip) -> ProjectFacts:
     """From an archive or a static pyproject.toml; else pip runs the project's build back end."""
     link = (
         Link(location, unquote(location.partition("?")[0].rpartition("/")[2]))
@@ -43,13 +43,13 @@ def read_project(location: str, description: str, client: IndexClient, pip: Pip)
         try:
             info = client.inspect(link, ())
         except IndexFailure:
-            return Project()  # the installer will say what is wrong with it
+            return ProjectFacts()  # the installer will say what is wrong with it
         metadata = info.metadata if info else None
         needs = None if link.filename.endswith(".whl") else client.build_needs(link)
     if metadata or link.filename.endswith(".whl") or (client.offline and not path):
-        return Project(metadata, needs)
+        return ProjectFacts(metadata, needs)
     asked = _ask_pip(location, pip)
-    return Project(asked.metadata, needs or asked.build_needs)
+    return ProjectFacts(asked.metadata, needs or asked.build_needs)
 
 
 def _build_needs_of_folder(folder: Path) -> BuildNeeds | None:
@@ -62,7 +62,7 @@ def _build_needs_of_folder(folder: Path) -> BuildNeeds | None:
     return build_needs_in(files)
 
 
-def _ask_pip(location: str, pip: Pip) -> Project:
+def _ask_pip(location: str, pip: Pip) -> ProjectFacts:
     options = [option.argument for option in pip.options.passed_to(Command.READ_PROJECT)]
     options += ["--dry-run", "--no-deps", "--ignore-installed", "--quiet", "--report=-"]
     with secrets_hidden([*options, "--", location], PIP, pip.options) as (arguments, variables):
@@ -71,7 +71,9 @@ def _ask_pip(location: str, pip: Pip) -> Project:
     try:
         found = json.loads(result.stdout)["install"][0]["metadata"]
         requires = tuple(found.get("requires_dist", ()))
-        return Project(Metadata(canonicalize_name(found["name"]), found["version"], requires))
+        return ProjectFacts(Metadata(canonicalize_name(found["name"]), found["version"], requires))
     except (ValueError, LookupError):
         # We have not seen the files of a project in version control, but pip's isolated build shows what it lacks.
-        return Project(build_needs=BuildNeeds(has_cuda=True) if "No module named 'torch'" in result.stderr else None)
+        return ProjectFacts(
+            build_needs=BuildNeeds(has_cuda=True) if "No module named 'torch'" in result.stderr else None
+        )

@@ -5,10 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from .._catalog.catalog import Catalog
-from .._catalog.conda import CondaCatalog
 from .._environment.made_for import MadeFor, read_made_for, write_made_for
 from .._formats.options import Effect
 from .._machine.detect import host
@@ -18,7 +15,7 @@ from .._machine.target import AUTO, detector, find_target
 from .._model.errors import UsageError
 from .._model.text import listed
 from .._resolve.resolution import Resolution
-from .base import NONE, Context
+from .base import NONE, Context, framework_named
 from .installer import Installer
 
 
@@ -115,9 +112,7 @@ def remember(context: Context, folder: Path | None, resolution: Resolution) -> N
 
 def _leads_of(names: Iterable[str], catalog: Catalog) -> Iterator[str]:
     """conda's `pytorch` is remembered as `torch`, which every installer's back end knows."""
-    for name in map(canonicalize_name, names):
-        if found := catalog.member(name) or CondaCatalog(catalog).family_of(name):
-            yield found.family.lead
+    return (family.lead for name in names if (family := framework_named(name, catalog)))
 
 
 def _architectures(machine: Machine) -> set[str]:

@@ -1,7 +1,6 @@
 """uv, through `uv pip`."""
 
 import json
-import shutil
 import tempfile
 import threading
 from base64 import b64decode
@@ -34,32 +33,25 @@ from .uv_settings import (
     with_login,
 )
 
-_READS_LOCAL_PAGES = (0, 12, 1)  # the first release that takes an HTML file for --find-links
 _PLACING_OPTIONS = (
     "--target", "--prefix", "--link-mode", "--compile", "--compile-bytecode", "--no-compile", "--offline", "--no-deps",
 )  # fmt: skip
 _FINDING = threading.Lock()  # it asks sysconfig, which before Python 3.12 gives a second thread None
 
 
-def find_uv(search_path: str | None = None) -> str:
+def find_uv() -> str:
     try:
         from uv import find_uv_bin
 
         with _FINDING:
             return str(find_uv_bin())
     except (ImportError, FileNotFoundError):
-        if program := shutil.which("uv", path=search_path):
-            return program
-    raise UsageError("uv is missing beside smartinstall; install smartinstall again, or put uv on PATH")
+        raise UsageError("uv is missing beside smartinstall; install smartinstall again") from None
 
 
 @cache
-def _version_of(program: str) -> tuple[int, ...]:
-    return numbers(capture([program, "--version"], timeout=30).stdout)[:3]
-
-
 def uv_version() -> tuple[int, ...]:
-    return _version_of(find_uv())
+    return numbers(capture([find_uv(), "--version"], timeout=30).stdout)[:3]
 
 
 class Uv(Installer):
@@ -68,16 +60,12 @@ class Uv(Installer):
     uninstall_command = Command.UV_UNINSTALL
 
     def command(self, verb: str) -> list[str]:
-        return [self._program, "pip", verb, "--python", self.environment.executable]
-
-    @property
-    def _program(self) -> str:
-        return find_uv(self.environment.variables.get("PATH"))
+        return [find_uv(), "pip", verb, "--python", self.environment.executable]
 
     @property
     def variables(self) -> Mapping[str, str | None]:
-        # UV_TORCH_BACKEND would send uv to another index than the chosen one.
-        variables = {**self.environment.variables, "UV_TORCH_BACKEND": None}
+        # UV_TORCH_BACKEND would send uv to another index than the chosen one. We are in the working folder.
+        variables = {**self.environment.variables, "UV_TORCH_BACKEND": None, "UV_WORKING_DIR": None}
         return variables | {"UV_OFFLINE": "1"} if self.options.has("--offline") else variables
 
     @cached_property
@@ -126,16 +114,14 @@ class Uv(Installer):
     def needs_url(self, pin: Pin) -> bool:
         if any("torch-backend" in {**table.settings, **table.part("pip").settings} for table in self._tables):
             return True  # that setting cannot be turned off, and only a URL gets past it
-        # An old uv also takes an installed 2.15.0+cpu for ===2.15.0.
-        is_at_risk = pin.vendor_index or pin.name in self.read_distributions()
-        return super().needs_url(pin) or bool(is_at_risk and _version_of(self._program) < _READS_LOCAL_PAGES)
+        return super().needs_url(pin)
 
     def stored_login(self, index: str) -> Login | None:
-        """From `uv auth login`. A uv that has no such command gives no answer."""
+        """From `uv auth login`."""
         with tempfile.TemporaryFile() as question, suppress(ValueError, LookupError, TypeError):
             question.write(json.dumps({"uri": index}).encode())
             question.seek(0)
-            command = [self._program, "auth", "helper", "--protocol=bazel", "get"]
+            command = [find_uv(), "auth", "helper", "--protocol=bazel", "get"]
             answer = capture(command, timeout=60, env=self.variables, stdin=question.fileno()).stdout
             scheme, token = json.loads(answer)["headers"]["Authorization"][0].split()
             if scheme == "Basic":

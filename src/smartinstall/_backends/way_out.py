@@ -7,7 +7,7 @@ from .._model.changes import WayOut, as_table
 from .._model.errors import NoBuildError
 from .._model.text import listed, without_credentials
 from .._system.advice import for_pasting, smartinstall_command
-from .base import Context
+from .base import Context, Purpose
 from .uv import find_uv
 
 
@@ -43,8 +43,8 @@ def _in_words(way: WayOut, *, is_first: bool) -> Iterator[str]:
 def _commands(context: Context, way: WayOut) -> tuple[str, ...]:
     """This run's own command, changed. None if it takes a driver, which no command of ours installs."""
     settings = context.settings
-    is_for_project = context.invocation[:1] == ("rewrite",) and context.invocation[1].lower().endswith(".toml")
-    if way.driver or not context.invocation or (way.changes and is_for_project):  # whose own lines we never change
+    is_for_project = context.purpose is Purpose.REWRITE_PROJECT
+    if way.driver or not context.command_line or (way.changes and is_for_project):
         return ()
     options: dict[str, object] = {"relax": bool(way.changes)}
     if way.on_cpu:
@@ -55,5 +55,5 @@ def _commands(context: Context, way: WayOut) -> tuple[str, ...]:
     elif way.python:
         options["python"] = folder = f".venv-{way.python}"
         before.append(for_pasting(["uv" if shutil.which("uv") else find_uv(), "venv", "--python", way.python, folder]))
-    command = smartinstall_command(settings, context.invocation, repeating=settings.given, **options)
+    command = smartinstall_command(settings, context.command_line, repeating=settings.given, **options)
     return *before, without_credentials(command)

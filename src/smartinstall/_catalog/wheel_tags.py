@@ -79,9 +79,6 @@ class WheelTags:
         newest_build_first = sorted(ranks, key=build_tag, reverse=True)
         return sorted(newest_build_first, key=lambda link: (link.yanked, link.is_fallback, ranks[link]))
 
-    def best_wheel(self, links: Iterable[Link]) -> Link | None:
-        return next(filter(wheel_tag, self.best_first(links)), None)
-
     def _platform_rank(self, tag: str) -> int | None:
         names = tag.rpartition("-")[2].split(".")
         return min((self._platforms[name] for name in names if name in self._platforms), default=None)
@@ -104,6 +101,11 @@ class WheelTags:
             here = machine.libc or f"macOS {machine.os_version}"
             return Incompatibility(Cause.OS_TOO_OLD, f"needs {system} {dotted(min(floors))}, and this is {here}")
         return Incompatibility(Cause.NO_WHEEL_FOR_PLATFORM, f"has no wheel for {_describe_system(machine)}")
+
+
+@cache
+def wheel_tags_of(machine: Machine) -> WheelTags:
+    return WheelTags(machine)
 
 
 def _pythons_of(wheel_tags: list[str]) -> list[str]:

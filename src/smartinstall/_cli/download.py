@@ -33,7 +33,7 @@ def run(arguments: list[str]) -> int:
     parser().refuse_other_options(rest, Topic.PLANNING)
     settings = load_settings(vars(given))
     with Reporter(settings) as reporter:
-        context = replace(Context.load(settings, reporter), invocation=("download", *rest, "-d", given.dest))
+        context = replace(Context.load(settings, reporter), command_line=("download", *rest, "-d", given.dest))
         wheelhouses = download(context, rest, Path(given.dest))
     for folder, files, warnings, outdated in wheelhouses:
         for line in warnings:

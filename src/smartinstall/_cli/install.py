@@ -27,10 +27,13 @@ def run(arguments: list[str]) -> int:
     from .._operations.install import install
     from .._system.settings import load_settings
     from .plans import Reporter
+    from .working_folder import in_working_folder
 
     if given.pin and given.no_pin:
         parser().error("--pin and --no-pin exclude each other")
     settings = load_settings(vars(given))
     with Reporter(settings, refusal_as_json=settings.json) as reporter:
-        install(Context.load(settings, reporter), rest, refuse_empty=True)
+        context = Context.load(settings, reporter)
+        with in_working_folder(rest, context.tool) as installer_arguments:
+            install(context, installer_arguments, refuse_empty=True)
     return 0

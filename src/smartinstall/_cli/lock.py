@@ -36,9 +36,9 @@ def run(arguments: list[str]) -> int:
     settings, folder = load_settings(vars(given)), Path(given.output)
     if folder.is_file() or folder.suffix == ".toml":
         raise UsageError(f"-o {folder}: name a folder, as each lock is named after its machine")
-    invocation = "lock", *rest, *(["-o", given.output] if folder != Path() else [])
+    command_line = "lock", *rest, *(["-o", given.output] if folder != Path() else [])
     with Reporter(settings) as reporter:
-        context = replace(Context.load(settings, reporter), invocation=invocation)
+        context = replace(Context.load(settings, reporter), command_line=command_line)
         stale = stale_locks(context, rest, folder) if given.check else []
         results = [] if given.check else lock(context, rest, folder)
     for result in results:
@@ -52,6 +52,6 @@ def run(arguments: list[str]) -> int:
             f"{wrote if result.resolution else kept:<8} {result.path}, with {counted(result.packages, 'package')}"
         )
     for path in stale:
-        command = smartinstall_command(settings, invocation, repeating=settings.given, dry_run=None)
+        command = smartinstall_command(settings, command_line, repeating=settings.given, dry_run=None)
         output.progress(f"{path} {'is out of date' if path.exists() else 'is missing'}; run `{command}`")
     return SmartinstallError.exit_code if stale else 0

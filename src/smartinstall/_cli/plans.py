@@ -6,9 +6,20 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, redirect_stdout
 from pathlib import Path
 
-from .._backends.base import Backend, Caution, Downloading, Event, Finished, Info, Planned, Remark, Resolved, Started
+from .._backends.events import (
+    Caution,
+    Downloading,
+    Event,
+    Finished,
+    Info,
+    Planned,
+    PlanOwner,
+    Remark,
+    Resolved,
+    Started,
+)
 from .._model.errors import NoBuildError
-from .._model.text import listed
+from .._model.text import counted, listed, size_in_words
 from .._model.variant import CPU, Variant
 from .._resolve.resolution import CondaDetails, Pin, Resolution
 from .._system.settings import Settings
@@ -63,6 +74,8 @@ class Reporter:
             output.changes(event.resolution.changes, output.progress if as_json else output.result)
             if not as_json:
                 _show_plan(event.backend, event.resolution, explain=self._settings.explain)
+            if event.backend.dry_run and not as_json:
+                _show_transaction(event.resolution)
             for line in event.resolution.warnings:
                 self._warn(line)
             if event.backend.dry_run:
@@ -93,7 +106,7 @@ def _show_json(steps: Sequence[Resolved], *, explain: bool) -> None:
     output.result_json(plan)
 
 
-def _show_plan(backend: Backend, resolution: Resolution, *, explain: bool) -> None:
+def _show_plan(backend: PlanOwner, resolution: Resolution, *, explain: bool) -> None:
     if not resolution.pins and not resolution.conda:
         say = output.result if backend.dry_run else output.progress
         if resolution.add_ons or resolution.constraints or resolution.unchecked_add_ons or resolution.notes:
@@ -102,7 +115,8 @@ def _show_plan(backend: Backend, resolution: Resolution, *, explain: bool) -> No
             _show_builds(resolution, say)
         else:
             say(f"Nothing here is bound to hardware, so the request goes to {backend.name}")
-        _show_limits(resolution, say)
+        if not backend.dry_run:
+            _show_limits(resolution, say)
         return
     machine, destination = resolution.target.machine, backend.destination(resolution)
     python = resolution.conda.python if resolution.conda else machine.python
@@ -112,11 +126,29 @@ def _show_plan(backend: Backend, resolution: Resolution, *, explain: bool) -> No
     if resolution.conda:
         _show_conda_packages(resolution, resolution.conda)
     else:
-        _show_wheels(resolution, with_urls=backend.dry_run)  # in an install, the installer shows the URLs
+        _show_wheels(resolution, dry_run=backend.dry_run)
     if explain:
         output.result("Passed over:")
         for rejection in resolution.rejected or ["nothing"]:
             output.result(f"  {rejection}")
+
+
+def _show_transaction(resolution: Resolution) -> None:
+    """In a real install, the installer shows this itself."""
+    steps = resolution.transaction
+    entries = {
+        "Adds": [f"{name} {new}" for name, old, new in steps if not old],
+        "Replaces": [f"{name} {old} -> {new}" for name, old, new in steps if old and new],
+        "Removes": [f"{name} {old}" for name, old, new in steps if not new],
+    }
+    for heading, packages in entries.items():
+        for place, package in enumerate(packages):
+            output.result(f"{'' if place else heading:<9}{package}")
+    files = [package.files[0] for package in resolution.packages.values() if package.files and not package.installed]
+    if files and all(link.size for link in files):
+        output.result(f"Size     {size_in_words(sum(link.size for link in files))} in {counted(len(files), 'file')}")
+    if not steps and not resolution.unread:
+        output.result("Nothing would change")
 
 
 def _outcome(resolution: Resolution) -> str:
@@ -159,14 +191,13 @@ def _show_limits(resolution: Resolution, say: Say) -> None:
         say(f"Others   {listed((f'{name} {version}' for name, version in resolution.limits.items()), at_most=12)}")
 
 
-def _show_wheels(resolution: Resolution, *, with_urls: bool) -> None:
+def _show_wheels(resolution: Resolution, *, dry_run: bool) -> None:
     _show_builds(resolution, output.result)
-    _show_limits(resolution, output.result)
-    if with_urls:
-        heading = "From"
-        for url in (pin.link.url for pin in resolution.pins if pin.link and pin.link.url):
-            output.result(f"{heading:<9}{url}")
-            heading = ""
+    if not dry_run:  # the installer will show the URLs, and a dry run lists every package below
+        _show_limits(resolution, output.result)
+        return
+    for place, url in enumerate(pin.link.url for pin in resolution.pins if pin.link and pin.link.url):
+        output.result(f"{'' if place else 'From':<9}{url}")
 
 
 def _show_conda_packages(resolution: Resolution, conda: CondaDetails) -> None:

@@ -72,9 +72,9 @@ def _check(names: list[str], given: Namespace, pip_arguments: list[str]) -> int:
     with Reporter(settings) as reporter:
         context, stale = Context.load(settings, reporter), {}
         for name in names:
-            invocation = "rewrite", name, "--in-place", *pip_arguments
-            if would_change(replace(context, invocation=invocation), *_read(name), pip_arguments):
-                stale[name] = smartinstall_command(settings, invocation, repeating=settings.given, dry_run=None)
+            command_line = "rewrite", name, "--in-place", *pip_arguments
+            if would_change(replace(context, command_line=command_line), *_read(name), pip_arguments):
+                stale[name] = smartinstall_command(settings, command_line, repeating=settings.given, dry_run=None)
     for name, command in stale.items():
         output.progress(f"{name} would change; run `{command}`")
     return SmartinstallError.exit_code if stale else 0
@@ -83,7 +83,8 @@ def _check(names: list[str], given: Namespace, pip_arguments: list[str]) -> int:
 def _rewrite(name: str, given: Namespace, pip_arguments: list[str]) -> int:
     from dataclasses import replace
 
-    from .._backends.base import Context, Started
+    from .._backends.base import Context
+    from .._backends.events import Started
     from .._operations.rewrite import rewrite, undo
     from .._system.files import write_all
     from .._system.settings import load_settings
@@ -94,7 +95,7 @@ def _rewrite(name: str, given: Namespace, pip_arguments: list[str]) -> int:
     settings = load_settings(vars(given))
     where = ["--in-place"] if given.in_place else ["-o", given.output] if given.output else []
     with Reporter(settings) as reporter:
-        context = replace(Context.load(settings, reporter), invocation=("rewrite", name, *where, *pip_arguments))
+        context = replace(Context.load(settings, reporter), command_line=("rewrite", name, *where, *pip_arguments))
         reporter(Started("Choosing builds"))
         place = destination or path
         result = undo(path, data, place) if given.undo else rewrite(context, path, data, pip_arguments, place)
@@ -167,10 +168,10 @@ def _read(name: str) -> tuple[Path, bytes]:
 
 def _show(data: bytes) -> None:
     """A file or a pipe gets every byte. A terminal gets text that cannot steer it."""
-    from .._system.files import encoding_of
+    from .._system.files import decode
 
     if sys.stdout.isatty():
-        for line in data.decode(encoding_of(data), "replace").removeprefix("\ufeff").splitlines():
+        for line in decode(data, "replace").text.splitlines():
             print(printable(line))
     else:
         sys.stdout.buffer.write(data)

@@ -47,7 +47,7 @@ def read_add_on(distribution: Distribution, doctor: DoctorContext) -> AddOnRelea
         name=distribution.name,
         version=distribution.version,
         facts=facts,
-        binaries=installed_binaries(distribution, doctor.backend.cache) if facts.inspect else (),
+        binaries=installed_binaries(distribution, doctor.job.cache) if facts.inspect else (),
         requires_framework=any(required.name == facts.framework for required in requirements),
         is_installed=True,
     )
@@ -201,7 +201,7 @@ class LoadProbe(Probe):
         names += [build.name for build in doctor.builds.values()]
         for name in names:
             folder = doctor.distributions[name].info.parent
-            for file, file_stamp in doctor.backend.installed.file_stamps.get(name, {}).items():
+            for file, file_stamp in doctor.job.installed.file_stamps.get(name, {}).items():
                 if file_stamp and not file.endswith(".py"):
                     found[file.rpartition("/")[2]] = folder / file
         own = (self._distribution.info.parent / file.path for file in self._add_on.binaries)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from .._backends.wheels import WheelBackend
+from .._backends.job import Job
 from .._environment.default import is_default
 from .._formats.options import Command, Option
 from .._model.errors import SmartinstallError
@@ -26,7 +26,7 @@ _COMMAND_IN_TEXT = re.compile(r"`(smartinstall|pip install|pip uninstall|conda i
 class Advice:
     """Writes commands for the environment, the machine and the indexes of this run."""
 
-    backend: WheelBackend
+    job: Job
     for_someone_else: bool = False  # The commands will be run on another machine, with a Python that we do not know.
 
     def smartinstall(self, *words: str, **changes: object) -> str:
@@ -36,7 +36,7 @@ class Advice:
 
     def whole_request(self, words: Iterable[str], **changes: object) -> str:
         """As `smartinstall`, for `words` that hold the installer's options already."""
-        settings = self.backend.context.settings
+        settings = self.job.context.settings
         values = {name: settings.given.get(name) for name in PLANNING}
         if self.for_someone_else or "machine" in changes:
             values |= {"machine": None, "driver": None}
@@ -51,11 +51,11 @@ class Advice:
         return self._line([*self._installer("install"), *words, *self._installer_options(Command.FOLLOW_UP)])
 
     def pip_uninstall(self, *words: str) -> str:
-        options = self._installer_options(self.backend.installer.uninstall_command)
+        options = self._installer_options(self.job.installer.uninstall_command)
         return self._line([*self._installer("uninstall"), *words, *options])
 
     def conda_install(self, *words: str) -> str:
-        installer, prefix = self.backend.context.settings.installer, self.backend.environment.prefix
+        installer, prefix = self.job.context.settings.installer, self.job.environment.prefix
         is_condas = not self.for_someone_else and (prefix / "conda-meta").is_dir()
         place = ["--prefix", str(prefix)] if is_condas else []
         return self._line([installer if installer in CONDAS else "conda", "install", *words, *place])
@@ -85,18 +85,18 @@ class Advice:
 
     @property
     def _interpreter(self) -> str:
-        return "python" if self.for_someone_else else self.backend.environment.executable
+        return "python" if self.for_someone_else else self.job.environment.executable
 
     def _python_option(self, *, for_conda: bool) -> str | None:
         """The value for --python. None where smartinstall would find the same environment by itself."""
         if self.for_someone_else:
             return None
         # The setting counts even if the user did not give it, since conda's back end and its plugin set it too.
-        python = self.backend.options.value("--python") or self.backend.context.settings.python
-        prefix = self.backend.environment.prefix
+        python = self.job.options.value("--python") or self.job.context.settings.python
+        prefix = self.job.environment.prefix
         if for_conda and not python and os.environ.get("CONDA_PREFIX") != str(prefix):
             return str(prefix)
-        if not python and not self.backend.environment.is_stand_in and not is_default(prefix):
+        if not python and not self.job.environment.is_stand_in and not is_default(prefix):
             return str(prefix)  # `python -m smartinstall` works on an environment that need not be active.
         return python or None
 
@@ -104,13 +104,13 @@ class Advice:
         """The start of an installer's command. Ours is preferred, as the environment may have no pip of its own."""
         if not self.for_someone_else:
             try:
-                return self.backend.installer.command(verb)
+                return self.job.installer.command(verb)
             except SmartinstallError:
                 pass
         return [self._interpreter, "-m", "pip", verb]
 
     def _installer_options(self, command: Command) -> list[str]:
-        options = self.backend.options.passed_to(command)
+        options = self.job.options.passed_to(command)
         lasting = (option for option in options if option.is_known and option.name not in _FOR_ONE_RUN)
         return [word for option in lasting for word in _option_words(option)]
 
@@ -118,7 +118,7 @@ class Advice:
         return self._finished(for_pasting(map(self._shown, words)))
 
     def _finished(self, line: str) -> str:
-        if self.for_someone_else and self.backend.target.machine.os == "windows":
+        if self.for_someone_else and self.job.target.machine.os == "windows":
             line = line.replace("'", '"')  # cmd.exe knows no single quotes.
         return _without_user(line)
 
@@ -132,7 +132,7 @@ class Advice:
         path, here = Path(word), Path.cwd()
         if not path.is_absolute():
             return without_credentials(word)
-        if self.backend.options.has("--directory"):  # That option has changed our working folder, but not the user's.
+        if self.job.options.has("--directory"):  # That option has changed our working folder, but not the user's.
             return word
         if here in path.parents and here.parent != here:
             return f".{os.sep}{path.relative_to(here)}"

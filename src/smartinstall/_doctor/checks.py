@@ -184,7 +184,7 @@ def _check_pip_over_conda(doctor: DoctorContext) -> Results:
 def _pips_copy(build: Build, owner: ModuleOwner, doctor: DoctorContext) -> Distribution | None:
     """The distribution that pip put over conda's, if any. pip may leave conda's metadata folder beside its own."""
     names = {canonicalize_name(name) for name in build.family.distributions[build.package]}
-    for folder in doctor.backend.environment.paths:
+    for folder in doctor.job.environment.paths:
         for info in folder.glob("*.dist-info"):
             if canonicalize_name(info.stem.partition("-")[0]) in names and info.name not in owner.entries:
                 copy = Distribution.read(build.name, info)
@@ -206,7 +206,7 @@ def _check_overlaps(doctor: DoctorContext) -> Results:
 
 def _check_lost_files(doctor: DoctorContext) -> Results:
     for name, distribution in doctor.distributions.items():
-        lost = doctor.backend.installed.missing_files(name)
+        lost = doctor.job.installed.missing_files(name)
         if not lost or distribution.from_conda or not doctor.catalog.is_hardware_bound(name):
             continue
         message = f"{distribution} has lost {len(lost)} of its files, such as {lost[0]}."
@@ -261,7 +261,7 @@ def shadowing_finding(doctor: DoctorContext) -> Finding | None:
     search_path = [Path(entry) for entry in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep) if entry]
     shadowed = []
     for distribution in doctor.runtime_libraries:
-        for file in sorted(doctor.backend.installed.file_stamps[distribution.name]):
+        for file in sorted(doctor.job.installed.file_stamps[distribution.name]):
             if ".so." in file and _is_shadowed(distribution.info.parent / file, search_path):
                 shadowed.append(Path(file).name)
     if not shadowed:
@@ -334,7 +334,7 @@ def _unmet_requirements(build: Build, doctor: DoctorContext) -> Iterator[tuple[R
     requires = list(build.facts.requires)
     if not doctor.belongs_to_conda(build.name):
         requires += doctor.distributions[build.name].metadata.requires
-    for requirement in applicable(requires, doctor.backend.environment.markers, build.extras):
+    for requirement in applicable(requires, doctor.job.environment.markers, build.extras):
         name: str = canonicalize_name(requirement.name)
         member = doctor.catalog.member(name)
         if member and member.package.name in doctor.builds:

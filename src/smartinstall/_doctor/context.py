@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from .._backends.wheels import WheelBackend
+from .._backends.job import Job
 from .._catalog.build import Build
 from .._catalog.catalog import Catalog
 from .._catalog.family import Family
@@ -79,7 +79,7 @@ class Report:
 class DoctorContext:
     """One environment on one machine, at one moment. After an installer has run, make a new context."""
 
-    backend: WheelBackend
+    job: Job
     is_someone_elses: bool = False  # True if all that is known of the environment is a log and a machine's profile
     # The rest are set only after an install.
     scope: frozenset[str] | None = None  # the distributions that were asked for, and all that they require
@@ -106,23 +106,23 @@ class DoctorContext:
 
     @property
     def advice(self) -> Advice:
-        return Advice(self.backend, self.is_someone_elses)
+        return Advice(self.job, self.is_someone_elses)
 
     @property
     def catalog(self) -> Catalog:
-        return self.backend.context.catalog
+        return self.job.context.catalog
 
     @property
     def settings(self) -> Settings:
-        return self.backend.context.settings
+        return self.job.context.settings
 
     @property
     def target(self) -> Target:
-        return self.backend.target
+        return self.job.target
 
     @property
     def machine(self) -> Machine:
-        return self.backend.target.machine
+        return self.job.target.machine
 
     @property
     def gpu_tag(self) -> Variant | None:
@@ -131,11 +131,11 @@ class DoctorContext:
 
     @property
     def distributions(self) -> Mapping[str, Distribution]:
-        return self.backend.installed.distributions
+        return self.job.installed.distributions
 
     @property
     def graph(self) -> InstalledGraph:
-        return InstalledGraph(self.distributions, self.backend.environment.markers)
+        return InstalledGraph(self.distributions, self.job.environment.markers)
 
     @property
     def runtime_libraries(self) -> list[Distribution]:
@@ -144,12 +144,12 @@ class DoctorContext:
 
     @cached_property
     def conda(self) -> ModuleRecords:
-        return ModuleRecords(self.backend.environment.prefix)
+        return ModuleRecords(self.job.environment.prefix)
 
     @cached_property
     def builds(self) -> Mapping[str, Build]:
         """The installed builds, by package."""
-        return {package: self._as_conda_built(build) for package, build in self.backend.installed.builds.items()}
+        return {package: self._as_conda_built(build) for package, build in self.job.installed.builds.items()}
 
     def _as_conda_built(self, build: Build) -> Build:
         """Correct a build that conda installed: the catalog's variants and GPUs are true only of wheels."""
@@ -173,14 +173,14 @@ class DoctorContext:
         }
 
     def is_meant_for_cpu(self, family: Family) -> bool:
-        return family.name in self.backend.context.families_on_cpu()
+        return family.name in self.job.context.families_on_cpu()
 
     def usable_gpus(self, build: Build) -> list[Gpu]:
         return [gpu for gpu in self.machine.gpus if not gpu_incompatibility(build, gpu, self.machine)]
 
     def import_name(self, build: Build) -> str:
         """The build's module, from the catalog or else by where most of its code is: paddle for paddlepaddle."""
-        files = self.backend.installed.file_stamps[build.name]
+        files = self.job.installed.file_stamps[build.name]
         counts = Counter(file.partition("/")[0] for file in files if file.endswith(".py"))
         largest = max(counts, key=counts.__getitem__, default=build.package.replace("-", "_"))
         return build.family.packages[build.package].module or largest.removesuffix(".py")

@@ -16,7 +16,8 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from .._backends.opening import open_wheel_backend
+from .._backends.opening import open_job
+from .._backends.planning import plan
 from .._catalog.build import Build
 from .._catalog.family import Answer, Family, SpecialCase, Symptom, in_range
 from .._catalog.nvidia_libraries import NvidiaLibrary, nvidia_library
@@ -381,10 +382,10 @@ def _handle_wheel(context: MatchContext) -> list[Finding]:
     member = context.doctor.catalog.member(name)
     if member is None:
         return []
-    offline = context.doctor.backend.context.with_settings(offline=True, mirror=())
+    offline = context.doctor.job.context.with_settings(offline=True, mirror=())
     try:
-        backend = open_wheel_backend(offline, Request.from_arguments([requirement]), dry_run=True)
-        backend.with_installed({}).resolve()
+        job = open_job(offline, Request.from_arguments([requirement]), dry_run=True)
+        plan(job.with_installed({}))
     except NoBuildError as refusal:
         if _has_snapshot(member.package.name, context.doctor):  # With no snapshot, a refusal proves nothing.
             # The hints hold commands, whose paths must stay whole.

@@ -15,11 +15,11 @@ from .._backends.indexes import open_indexes
 from .._environment.distributions import Distribution
 from .._environment.modules import owner_of
 from .._formats.request import Request
-from .._graph.published import first_upload
 from .._index.errors import Outage
 from .._index.repository import IndexRepository
 from .._model.causes import Cause
 from .._model.errors import SmartinstallError, UsageError
+from .._model.releases import first_upload
 from .advice import Advice
 from .context import DoctorContext, Finding
 from .log_diagnosis import known_problems, unknown_failure
@@ -172,8 +172,8 @@ class _GoingBack:
 
     def as_of(self, package: Distribution, clashing: Distribution | None = None) -> str:
         """A sentence with the command to run. It is empty if no date would change the choice of `clashing`."""
-        backend, request = self.advice.backend, self.request
-        if backend.context.settings.as_of or any(map(backend.options.has, _DATE_LIMITS)):
+        job, request = self.advice.job, self.request
+        if job.context.settings.as_of or any(map(job.options.has, _DATE_LIMITS)):
             return ""
         if request and (request.hashed or request.options.only_deps or (clashing and _pins(request, clashing))):
             return ""
@@ -203,8 +203,8 @@ class _GoingBack:
     def _command(self, package: Distribution, day: str) -> str:
         if self.request is None:
             return self.advice.smartinstall(f"{package.name}=={package.version}", as_of=day)
-        context = self.advice.backend.context
-        return self.advice.whole_request(context.invocation, relax=context.settings.given.get("relax"), as_of=day)
+        context = self.advice.job.context
+        return self.advice.whole_request(context.command_line, relax=context.settings.given.get("relax"), as_of=day)
 
     def _day_of_commit(self) -> str:
         """The day that `--as-of git` would mean; empty if that option would be refused."""
@@ -220,9 +220,9 @@ class _GoingBack:
 
     def _release_days(self, name: str) -> Mapping[Version, str]:
         if name not in self._days:
-            backend = self.advice.backend
+            job = self.advice.job
             try:
-                client, indexes = open_indexes(backend.context, backend.installer, backend.credentials)
+                client, indexes = open_indexes(job.context, job.installer, job.credentials)
                 with closing(client):
                     releases = IndexRepository(client, indexes).releases(name)
             except (SmartinstallError, Outage):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from .._model.errors import UsageError
 from .._model.text import without_credentials
-from .._system.files import encoding_of
+from .._system.files import decode
 
 LIMIT = 2**28
 _KEPT = 2**20  # Both ends of a long log are kept, as warnings come at start-up and the failure mostly comes last.
@@ -119,7 +119,7 @@ def read_log(data: bytes, name: str) -> Log:
     """Raises UsageError, which calls the data `name`, if it is empty, too large or not text."""
     if len(data) > LIMIT:
         raise UsageError(f"{name} is larger than the limit of {LIMIT // 2**20} MB; give just the error")
-    text = data.decode(encoding_of(data), errors="replace")
+    text = decode(data, "replace").text
     abridged = len(text) > 2 * _KEPT
     if abridged:
         text = text[:_KEPT] + _abridge(text[_KEPT:-_KEPT]) + text[-_KEPT:]

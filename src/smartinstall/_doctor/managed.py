@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from .._backends.wheels import WheelBackend
+from .._backends.job import Job
 from .._environment.managers import Manager, find_manager
 from .._formats.migration import label_file
 from .._formats.pyproject import FILE_NAME, Project
@@ -22,8 +22,8 @@ _REINSTALLING = {
 }
 
 
-def manager_of(backend: WheelBackend) -> Manager | None:
-    return None if backend.options.install_folder else find_manager(backend.environment.prefix)
+def manager_of(job: Job) -> Manager | None:
+    return None if job.options.install_folder else find_manager(job.environment.prefix)
 
 
 def undoing_warning(manager: Manager) -> str:
@@ -67,7 +67,7 @@ def _cure(manager: Manager) -> str:
 
 def with_managers_cure(findings: Sequence[Finding], doctor: DoctorContext) -> tuple[Finding, ...]:
     """Advise the managing tool's own cure, as a repair by pip would last only until that tool's next run."""
-    manager = None if doctor.is_someone_elses else manager_of(doctor.backend)
+    manager = None if doctor.is_someone_elses else manager_of(doctor.job)
     if manager is None:
         return tuple(findings)
 
@@ -86,7 +86,7 @@ def with_managers_cure(findings: Sequence[Finding], doctor: DoctorContext) -> tu
 
 def check_label(doctor: DoctorContext) -> Iterator[Finding]:
     """Report the label that an earlier release left in a project's environment."""
-    if doctor.backend.environment_suits_target and label_file(doctor.backend.environment).is_file():
+    if doctor.job.environment_suits_target and label_file(doctor.job.environment).is_file():
         yield Finding(
             cause=Cause.ENVIRONMENT_LABEL,
             message="An earlier smartinstall labelled this environment, and projects no longer choose builds by label.",

@@ -8,10 +8,10 @@ from .context import DoctorContext, Finding
 
 
 def check_pin(doctor: DoctorContext) -> Iterator[Finding]:
-    backend, advice = doctor.backend, doctor.advice
-    if not backend.environment_suits_target or backend.installs_outside_environment:
+    job, advice = doctor.job, doctor.advice
+    if not job.environment_suits_target or job.installs_outside_environment:
         return
-    if damage := pin_damage(backend.environment.prefix):
+    if damage := pin_damage(job.environment.prefix):
         yield Finding(
             cause=Cause.BROKEN_PIN,
             message=f"This environment's pin is broken, which can stop every `pip install`: {damage}.",

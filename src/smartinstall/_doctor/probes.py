@@ -18,7 +18,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any, ClassVar
 
-from .._backends.base import Started
+from .._backends.events import Started
 from .._system.process import ProcessResult, capture
 from .._system.settings import Settings
 from . import probe_script
@@ -139,12 +139,12 @@ def run_probes(probes: Iterable[Probe], findings: Sequence[Finding]) -> list[Out
 def _recall_or_run(probe: Probe, known: Sequence[Finding]) -> Outcome:
     """An install does not repeat a probe that passed while nothing has changed. `doctor` always does."""
     doctor, task = probe.doctor, probe.task()
-    cache, key = doctor.backend.cache, (doctor.backend.environment.executable, task.function, probe.name)
+    cache, key = doctor.job.cache, (doctor.job.environment.executable, task.function, probe.name)
     state = _state(probe, task)
     remembered = cache.get("probes", key) if doctor.is_after_install else None
     if remembered and remembered["state"] == state:
         return probe.judge(ProbeResult(remembered["answers"]), known)
-    doctor.backend.context.on_event(Started(probe.activity))
+    doctor.job.context.on_event(Started(probe.activity))
     result = _run(task, doctor)
     outcome = probe.judge(result, known)
     if state is not None and outcome.status is Status.PASSED and not outcome.notes:
@@ -156,22 +156,22 @@ def _recall_or_run(probe: Probe, known: Sequence[Finding]) -> Outcome:
 
 def _state(probe: Probe, task: ProbeTask) -> int | None:
     """A checksum of all that a probe's success rests on. None if no success may be remembered."""
-    backend, fingerprint = probe.doctor.backend, probe.fingerprint()
+    job, fingerprint = probe.doctor.job, probe.fingerprint()
     if fingerprint is None:
         return None
-    variables = {**os.environ, **backend.environment.variables, **task.variables}
+    variables = {**os.environ, **job.environment.variables, **task.variables}
     state = (
         fingerprint,
         task.arguments,
         sorted((name, value) for name, value in variables.items() if name.startswith(_AFFECTS_LOADING)),
-        [str(distribution.info) for distribution in backend.installed.distributions.values()],
-        backend.installed.file_stamps,
+        [str(distribution.info) for distribution in job.installed.distributions.values()],
+        job.installed.file_stamps,
     )
     return zlib.crc32(repr(state).encode(errors="replace"))
 
 
 def _run(task: ProbeTask, doctor: DoctorContext) -> ProbeResult:
-    install_folder = doctor.backend.options.install_folder
+    install_folder = doctor.job.options.install_folder
     description = {
         "function": task.function,
         "arguments": task.arguments,
@@ -181,7 +181,7 @@ def _run(task: ProbeTask, doctor: DoctorContext) -> ProbeResult:
     answers = []
     with tempfile.TemporaryDirectory(prefix="smartinstall-", ignore_cleanup_errors=True) as folder:
         Path(folder, probe_script.TASK).write_text(json.dumps(description), encoding="utf-8")
-        command = [doctor.backend.environment.executable, probe_script.__file__, folder]
+        command = [doctor.job.environment.executable, probe_script.__file__, folder]
         process = capture(command, timeout=task.timeout, env=_variables(task, folder, doctor))
         with suppress(OSError, ValueError):  # The child may have died before its first line, or within its last.
             for line in Path(folder, probe_script.ANSWERS).read_bytes().splitlines():
@@ -203,8 +203,8 @@ def _run(task: ProbeTask, doctor: DoctorContext) -> ProbeResult:
 
 def _variables(task: ProbeTask, folder: str, doctor: DoctorContext) -> dict[str, str | None]:
     """The changes to our own variables. A probe gets what the user's program will, without the user's secrets."""
-    variables: dict[str, str | None] = dict(doctor.backend.environment.variables)
-    for name in (*os.environ, *doctor.backend.environment.variables):
+    variables: dict[str, str | None] = dict(doctor.job.environment.variables)
+    for name in (*os.environ, *doctor.job.environment.variables):
         if name.upper().startswith(_INSTALLERS_VARIABLES) or _SECRET_VARIABLE.search(name.upper()):
             variables[name] = None
     # The environment is to stay as the installer left it, and both Numba and Python would write into it.

@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from .._backends.cleanup import overlaps
-from .._backends.opening import open_wheel_backend
-from .._backends.wheels import WheelBackend
+from .._backends.job import Job
+from .._backends.opening import open_job
+from .._backends.planning import plan
 from .._catalog.build import Build
 from .._formats.requirement import InstallRequirement, parse_requirement
 from .._model.errors import NoBuildError
@@ -17,7 +18,7 @@ from .context import DoctorContext, Finding
 
 
 class Repair(NamedTuple):
-    backend: WheelBackend
+    job: Job
     resolution: Resolution
 
     @property
@@ -83,14 +84,14 @@ def _resolve(
     replanned = {requirement.name for requirement in frameworks}
     changing = {requirement.name for requirement in extra}
     while True:
-        request = doctor.backend.request.adding(*frameworks, *extra, *_limits_on(changing, replanned, doctor))
-        backend = open_wheel_backend(doctor.backend.context, request, dry_run=False)
-        backend = replace(backend, installed=replace(backend.installed, damaged=backend.installed.damaged | damaged))
-        resolution = backend.resolve(advise=False)  # A way out would change requirements that the user never wrote.
+        request = doctor.job.request.adding(*frameworks, *extra, *_limits_on(changing, replanned, doctor))
+        job = open_job(doctor.job.context, request, dry_run=False)
+        job = replace(job, installed=replace(job.installed, damaged=job.installed.damaged | damaged))
+        resolution = plan(job, advise=False)  # A way out would change requirements that the user never wrote.
         added = {constraint.name for constraint in resolution.constraints}
         added |= resolution.required - doctor.distributions.keys()
         if not _limits_on(added - changing, replanned, doctor):
-            return Repair(backend, resolution)
+            return Repair(job, resolution)
         changing |= added
 
 

@@ -7,8 +7,7 @@ that these lines can be taken out again whatever the user has changed since.
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from pathlib import Path
 
@@ -16,11 +15,11 @@ from .._model.errors import UsageError
 from .._model.urls import local_path
 from .._system.files import write_atomically
 from . import pip_config
+from .conda import OUR_PINNED, PINNED
 
 PIP_CONFIG = "pip.ini" if sys.platform == "win32" else "pip.conf"
 PIP_KEYS = ("constraint", "build-constraint")  # since 26.2, only the second reaches isolated builds
 _FOLDER = "smartinstall-pin"
-_CONDA_PINS = "conda-meta/pinned"
 _HEADER = "# smartinstall pin, format 1. `smartinstall --no-pin` removes it."
 _OUR_VALUE = re.compile(rf"file:\S*/{_FOLDER}/[\w-]+\.txt")
 
@@ -48,7 +47,7 @@ def pin_damage(prefix: Path) -> str:
 
 def has_untracked_conda_pins(prefix: Path) -> bool:
     """Whether conda has pins, and our list of those that we added is lost."""
-    return bool(_read(prefix / _CONDA_PINS).strip()) and not (prefix / _FOLDER / "conda.txt").is_file()
+    return bool(_read(prefix / PINNED).strip()) and not (prefix / OUR_PINNED).is_file()
 
 
 def has_lines(prefix: Path, lines: Iterable[str]) -> bool:
@@ -79,18 +78,18 @@ def write_pin(
 def write_conda_pin(prefix: Path, specs: Sequence[str]) -> None:
     """micromamba takes no comment in conda's file, so a file of ours says which of its lines we added."""
     _set_conda_lines(prefix, present=False)
-    theirs = _read(prefix / _CONDA_PINS).splitlines()
-    _write_lines(prefix / _FOLDER / "conda.txt", [spec for spec in specs if spec not in theirs])
+    theirs = _read(prefix / PINNED).splitlines()
+    _write_lines(prefix / OUR_PINNED, [spec for spec in specs if spec not in theirs])
     _set_conda_lines(prefix, present=True)
 
 
 def _set_conda_lines(prefix: Path, *, present: bool) -> None:
-    ours, before = _read(prefix / _FOLDER / "conda.txt").splitlines(), _read(prefix / _CONDA_PINS)
+    ours, before = _read(prefix / OUR_PINNED).splitlines(), _read(prefix / PINNED)
     text = "".join(line for line in before.splitlines(keepends=True) if line.strip() not in ours)
     if present and ours:
         text = _with_last_newline(text) + "".join(f"{line}\n" for line in ours)
     if text != before:
-        _save(prefix / _CONDA_PINS, text)
+        _save(prefix / PINNED, text)
 
 
 def remove_pin(prefix: Path) -> None:
@@ -100,20 +99,6 @@ def remove_pin(prefix: Path) -> None:
     _set_conda_lines(prefix, present=False)
     if (prefix / _FOLDER).is_dir():
         shutil.rmtree(prefix / _FOLDER)
-
-
-@contextmanager
-def conda_pin_lifted(prefix: Path | None) -> Iterator[None]:
-    """Take our lines out of conda's pins while we choose builds, as conda's --no-pin would ignore the user's too."""
-    if prefix:
-        with suppress(OSError):  # a dry run may be shown an environment that is not ours to change
-            _set_conda_lines(prefix, present=False)
-    try:
-        yield
-    finally:
-        if prefix:
-            with suppress(OSError):
-                _set_conda_lines(prefix, present=True)
 
 
 def without_pin(config: str) -> str:

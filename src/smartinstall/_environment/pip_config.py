@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-_HEADER = re.compile(r"(?:\xef\xbb\xbf)?\[(.+)\]")
+_SECTION_HEADER = re.compile(r"(?:\xef\xbb\xbf)?\[(.+)\]")
 _NEW_SECTION = "# For smartinstall's pin\n[install]\n"
 
 
@@ -32,7 +32,7 @@ def _entries(lines: list[str]) -> list[_Entry]:
         indent = line[: len(line) - len(line.lstrip())]
         if entries and entries[-1].key and len(indent) > len(entries[-1].indent):
             entries[-1].places.append(place)
-        elif header := _HEADER.match(text):
+        elif header := _SECTION_HEADER.match(text):
             section = header[1]
             entries.append(_Entry(section, "", indent, [place]))
         else:

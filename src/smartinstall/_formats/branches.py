@@ -105,10 +105,6 @@ class LockRecord(Record):
                 followed=str(table.get("followed", "")),
             )
 
-    @property
-    def settings(self) -> Record:
-        return self
-
 
 @contextmanager
 def _reading(kind: type[Record], table: Any, origin: str, newest_format: int) -> Iterator[None]:

@@ -18,8 +18,10 @@ from .._model.errors import UsageError
 from .._model.text import without_credentials
 from .._system.files import decode
 from .match_spec import MatchSpec, parse_match_spec
+from .migration import former_settings
+from .record import digest
 from .requirements_file import Line, RequirementsFile, quoted, read_requirements
-from .rewrite_header import AddedLine, digest, line_end, physical_lines, refuse_possible_edits, set_aside, undo_rewrite
+from .rewrite_header import AddedLine, line_end, physical_lines, refuse_possible_edits, set_aside, undo_rewrite
 
 _RELATIVE_PATH = r"\.[^;\[]*?|\w[\w.+-]*(?:[/\\][^;\[]*?|\.whl|\.tar\.gz|\.zip)"
 _LOCAL_PROJECT = re.compile(rf"(?P<editable>-e\s*|--editable[=\s]\s*|)(?P<path>{_RELATIVE_PATH})(?P<rest>\[.*|\s*;.*|)")
@@ -83,12 +85,9 @@ class EnvironmentFile:
     def possibly_edited(self) -> tuple[AddedLine, ...]:
         """The added lines, if the file has changed and its record cannot tell where."""
         header = self.header
-        if header is None or header.has_line_fingerprints or "asked" not in header.record:
+        if header is None or header.has_line_fingerprints or "asked" not in header.values:
             return ()
-        record = header.record
-        settings = {"on_cpu": [], "require_gpu": False}
-        settings |= {key: record[key] for key in (*settings, "relax", "as_of") if key in record}
-        return () if record["asked"] == self.digest(settings, header.added) else header.added
+        return () if header.values["asked"] == self.digest(former_settings(header), header.added) else header.added
 
     def encode(self, text: str) -> bytes:
         return self._saved.encode(text)

@@ -38,6 +38,7 @@ class Effect(Flag):
     INSTALLS_ELSEWHERE = auto()  # the files go where the interpreter does not look, so we cannot check them
     PREVENTS_VERIFYING = auto()  # the framework may not be importable afterwards
     OTHER_PLATFORM = auto()  # it asks for another system's wheels, but does not say what hardware that has
+    REMOVES_OTHERS = auto()  # the installer uninstalls every package that the request does not need
     HIDES_VENDOR_FILES = auto()  # the installer would ignore our page of a vendor's files, so they need their URLs
 
 
@@ -76,7 +77,6 @@ class OptionSpec(NamedTuple):
     effects: Effect = Effect.NONE
     commands: Command = _EVERY_INSTALL
     is_list: bool = False  # each use adds a value, and pip's configuration may give several at once
-    for_pip: str = ""  # for one of uv's: the option that pip is given in its place
     uv_setting: str = ""  # its key in uv.toml
     uv_variables: str = ""  # uv's environment variables for it, the weakest first
     negation: str = ""  # uv's option that takes this one back, as where a file or a variable has set it
@@ -170,7 +170,7 @@ OPTIONS = (
         Topic.INDEXES,
         OptionSpec("--index-url= -i --pypi-url", BOTH, Effect.NAMES_INDEX, _BUILDS_TOO,
                    uv_setting="index-url", uv_variables="UV_INDEX_URL"),
-        OptionSpec("--default-index=", UV, Effect.NAMES_INDEX, for_pip="--index-url", uv_variables="UV_DEFAULT_INDEX"),
+        OptionSpec("--default-index=", UV, Effect.NAMES_INDEX, uv_variables="UV_DEFAULT_INDEX"),
         OptionSpec("--extra-index-url=", BOTH, Effect.NAMES_INDEX, _BUILDS_TOO,
                    is_list=True, uv_setting="extra-index-url", uv_variables="UV_EXTRA_INDEX_URL"),
         OptionSpec("--index=", UV, Effect.NAMES_INDEX, is_list=True, uv_variables="UV_INDEX"),
@@ -217,7 +217,7 @@ OPTIONS = (
                    Command.NONE),
         OptionSpec("--reinstall-package=", UV, Effect.UPGRADES_PACKAGE | Effect.ALWAYS_RUNS, Command.NONE,
                    is_list=True, uv_setting="reinstall-package"),
-        OptionSpec("--exact", UV, Effect.ALWAYS_RUNS, Command.NONE, negation="--inexact"),
+        OptionSpec("--exact", UV, Effect.ALWAYS_RUNS | Effect.REMOVES_OTHERS, Command.NONE, negation="--inexact"),
 
         # Where to install
         OptionSpec("--python= -p", BOTH, commands=Command.NONE),  # we name the interpreter ourselves
@@ -244,8 +244,8 @@ OPTIONS = (
             --cache-dir= --compile --no-compile --refresh-package=
         """),
         *_passed_on(PIP, """
-            --check-build-dependencies --debug --exists-action= --global-option= --install-option= --no-clean
-            --no-python-version-warning --no-use-pep517 --no-warn-conflicts --no-warn-script-location --prefer-binary
+            --check-build-dependencies --debug --exists-action= --no-clean
+            --no-python-version-warning --no-warn-conflicts --no-warn-script-location --prefer-binary
             --progress-bar= --resume-retries= --root-user-action= --upgrade-strategy= --use-deprecated= --use-feature=
             --use-pep517
         """),
@@ -503,5 +503,5 @@ def full_name(spelling: str, tool: Tool) -> str:
     if len(longer) == 1 and not (exact and tool is UV):
         return longer[0]
     if exact:
-        return exact.for_pip or exact.name
+        return exact.name
     return spelling

@@ -11,6 +11,7 @@ from packaging.utils import parse_wheel_filename
 
 from .._catalog.wheel_tags import WheelTags
 from .._model.errors import NoBuildError, UsageError
+from .._model.releases import Link
 from .._model.text import without_credentials
 from .._system.files import parse_toml
 from .options import Option
@@ -66,6 +67,17 @@ class LockFile:
                 if "sha256" in file.hashes:
                     text += f"#sha256={file.hashes['sha256']}"
             yield replace(parse_requirement(text, origin=self.name), locked=True)
+
+    def files(self, markers: Any, wheel_tags: WheelTags) -> "Iterator[tuple[Package, Link | InstallRequirement]]":
+        """Each package that the installer will take, with its file, or else its folder, archive or repository."""
+        from packaging.pylock import PackageSdist, PackageWheel
+
+        for package, source in self.select(markers, wheel_tags):
+            location = self.location_of(source)
+            if isinstance(source, PackageWheel | PackageSdist):
+                yield package, Link(location, source.filename, source.hashes.get("sha256", ""), size=source.size or 0)
+            else:
+                yield package, parse_requirement(location)
 
     def location_of(self, source: Any) -> str:
         """Of a package's file, folder or repository, as a URL that pip takes."""

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 from .._model.errors import UsageError
 from .._model.text import listed
-from .._system.files import as_text, parse_toml, read_bytes
+from .._system.files import decode, parse_toml, read_bytes
 from . import poetry
 from .branches import ProjectRecord
 from .options import Option
@@ -387,7 +387,7 @@ def pinned_python(folder: Path) -> str:
     """The minor version that a folder's `.python-version` names, as 3.12. It is empty if there is no such file."""
     path = folder / ".python-version"
     try:
-        text = as_text(read_bytes(path, _SIZE_LIMIT)) if path.is_file() else ""
+        text = decode(read_bytes(path, _SIZE_LIMIT)).text if path.is_file() else ""
     except ValueError:
         raise UsageError(f"{path} is not text") from None
     found = re.search(r"^[^#\n]*?(?<![\d.])(3\.\d+)", text, re.M)

@@ -1,7 +1,7 @@
 """Everything that the user asked the installer for."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -26,9 +26,13 @@ class Request:
     tool: Tool = PIP  # whose arguments these are
 
     @classmethod
-    def from_arguments(cls, arguments: Iterable[str], tool: Tool = PIP, fetch: Fetch | None = None) -> "Request":
-        """Parse the arguments of `pip install` or `uv pip install`, and read the files that they name."""
-        words = parse_arguments(arguments, tool)
+    def from_arguments(cls, arguments: Iterable[str], tool: Tool = PIP) -> "Request":
+        """Parse the arguments of `pip install` or `uv pip install`, and read the local files that they name."""
+        return cls.from_words(parse_arguments(arguments, tool), tool)
+
+    @classmethod
+    def from_words(cls, words: Sequence[Option | str], tool: Tool, fetch: Fetch | None = None) -> "Request":
+        """From arguments that are parsed already. `fetch` reads the files that are on a server."""
         reader = _ItemReader(InstallOptions(tuple(word for word in words if isinstance(word, Option))), tool, fetch)
         # pip ignores an empty word, as an unset variable leaves in a script.
         return cls(tuple(reader.read(word) for word in words if word != "" or tool is UV), tool)

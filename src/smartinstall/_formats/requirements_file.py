@@ -14,13 +14,13 @@ from .._model.tokens import remember_variables
 from .._model.urls import as_url, local_path
 from .._system.files import DecodedFile, decode, read_bytes
 from .options import Effect, Option, parse_arguments
+from .record import digest
 from .requirement import InstallRequirement, parse_requirement
-from .rewrite_header import RewriteHeader, digest, undo_rewrite
+from .rewrite_header import RewriteHeader, undo_rewrite
 
 SIZE_LIMIT = 8 * 2**20
 DEPTH_LIMIT = 32
 FILE_LIMIT = 1000
-BOM = "\ufeff"
 
 Fetch = Callable[[str], bytes]  # downloads a small file
 
@@ -81,7 +81,7 @@ class RequirementsFile:
     @property
     def is_unchanged_since_rewrite(self) -> bool:
         """Whether the file was rewritten, and the user's own requirements are still what they were then."""
-        return self.header is not None and self.header.record.get("asked") == self.digest()
+        return self.header is not None and self.header.values.get("asked") == self.digest()
 
     def digest(self) -> str:
         """A fingerprint of what the file asks for, whatever its comments, encoding, place and variables' values."""

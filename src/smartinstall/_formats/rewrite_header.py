@@ -25,8 +25,6 @@ from .._model.text import numbers, printable, without_credentials
 from .record import Record, digest
 from .requirement import InstallRequirement, parse_requirement
 
-__all__ = ["digest"]
-
 FORMAT = 1
 
 _RECORD = re.compile(r"[ \t]*# smartinstall format ([0-9]{1,9})\b:?(.*)")
@@ -66,10 +64,6 @@ class RewriteHeader(Record):
     added: tuple[AddedLine, ...] = ()
 
     CURE = f"Make that line `# smartinstall format {FORMAT}: {{}}`, and rewrite the file with --machine."
-
-    @property
-    def record(self) -> Mapping[str, Any]:
-        return self.values
 
     @property
     def has_line_fingerprints(self) -> bool:
@@ -218,9 +212,6 @@ def _record(found: re.Match[str], origin: str) -> dict[str, Any]:
     if not isinstance(record, dict):
         raise RewriteHeader.damaged(origin)
     return record
-
-
-damaged_record = RewriteHeader.damaged
 
 
 def refuse_stray_comments(lines: Iterable[tuple[int, str]], name: str) -> None:

@@ -15,7 +15,7 @@ import tomlkit
 from tomlkit.items import InlineTable
 
 from .._model.errors import UsageError
-from .._system.files import encoding_of, parse_toml
+from .._system.files import decode, parse_toml
 
 KeyPath = tuple[str, ...]
 
@@ -53,11 +53,9 @@ class _TomlSection:
 class TomlEditor:
     def __init__(self, data: bytes) -> None:
         """`data` must be valid TOML. A new section is marked as smartinstall's, and is removed once it is empty."""
-        self._encoding = encoding_of(data)
-        text = data.decode(self._encoding)
-        self._mark = "\ufeff" if text.startswith("\ufeff") else ""
+        self._saved = decode(data)
+        text = self._saved.text
         self._uses_crlf = 0 < text.count("\r\n") == text.count("\n")
-        text = text.removeprefix(self._mark)
         if self._uses_crlf:
             text = text.replace("\r\n", "\n")
         self._lacks_last_newline = bool(text) and not text.endswith("\n")
@@ -67,7 +65,7 @@ class TomlEditor:
         text = "".join(section.head + section.body for section in self._sections)
         if self._lacks_last_newline:
             text = text.removesuffix("\n")
-        return (self._mark + (text.replace("\n", "\r\n") if self._uses_crlf else text)).encode(self._encoding)
+        return self._saved.encode(text.replace("\n", "\r\n") if self._uses_crlf else text)
 
     def set(self, path: KeyPath, value: object) -> None:
         section = self._home_of(path) or self._add_section(path[:-1])

@@ -16,7 +16,7 @@ from packaging.version import Version
 from .._catalog.wheel_tags import system_marker
 from .._model.errors import UsageError
 from .._model.urls import local_path
-from .._system.files import encoding_of, parse_toml, relative_path
+from .._system.files import decode, parse_toml, relative_path
 from .branches import LOCK_FORMAT, Branch, LockRecord
 from .pylock import parse_lock
 from .record import digest
@@ -58,7 +58,7 @@ def lock_path(folder: Path, name: str) -> Path:
 def read_written_lock(path: Path) -> WrittenLock | None:
     """Returns None if there is no such file, or if another tool wrote it."""
     data = path.read_bytes() if path.is_file() else b""
-    if "[tool.smartinstall" not in data.decode(encoding_of(data), "replace"):
+    if "[tool.smartinstall" not in decode(data, "replace").text:
         return None
     try:
         document = parse_toml(data, path)

@@ -15,8 +15,10 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from .._model.releases import parse_version
+from .._resolve.attempts import Conflict
 from .._resolve.dependency import ANY_VERSION, Dependency
-from .solver import Conflict, Graph, GraphSolver, Question
+from .graph import Graph, Question
+from .solver import GraphSolver
 
 Freed = Mapping[Dependency, frozenset[Version]]  # the releases that each line may now take
 
@@ -48,7 +50,7 @@ class MoveFinder:
 
         # Of two lines for one framework, the newer gets to stay.
         frameworks = sorted(
-            (line for line in freed if self._solver.builds.member(line.name)), key=_written, reverse=True
+            (line for line in freed if self._solver.available.member(line.name)), key=_written, reverse=True
         )
         frameworks.sort(key=self._lead_first)
         others = [line for line in freed if line not in frameworks]
@@ -58,7 +60,9 @@ class MoveFinder:
             if line in freed and time.monotonic() < settle_by:
                 freed, graph = step(line, freed, graph)
         versions = {line: graph.versions[line.name] for line in freed if line.name in graph.versions}
-        return Moves({line: each for line, each in versions.items() if not self._solver.allows(line)(each)}, graph)
+        return Moves(
+            {line: each for line, each in versions.items() if not self._solver.available.allows(line)(each)}, graph
+        )
 
     def can_resolve_alone(self, line: Dependency) -> bool:
         """In any release, if it may move."""
@@ -67,7 +71,7 @@ class MoveFinder:
         return isinstance(alone._solve({line: self._any_release(line)} if line in self._movable else {}), Graph)
 
     def _lead_first(self, line: Dependency) -> tuple[int, bool]:
-        member = self._solver.builds.member(line.name)
+        member = self._solver.available.member(line.name)
         assert member is not None
         return -len(member.family.packages), not member.is_lead
 
@@ -76,7 +80,9 @@ class MoveFinder:
     ) -> tuple[dict[Dependency, frozenset[Version]], Graph]:
         without = {other: versions for other, versions in freed.items() if other != line}
         version = graph.versions.get(line.name)
-        outcome = graph if version is None or self._solver.allows(line)(version) else self._solve(without, graph)
+        outcome = (
+            graph if version is None or self._solver.available.allows(line)(version) else self._solve(without, graph)
+        )
         return (without, outcome) if isinstance(outcome, Graph) else (dict(freed), graph)
 
     def _move(self, line: Dependency, freed: Freed, graph: Graph) -> tuple[dict[Dependency, frozenset[Version]], Graph]:
@@ -89,8 +95,8 @@ class MoveFinder:
 
     def _any_release(self, line: Dependency) -> frozenset[Version]:
         """Those that the line allows, and those that it may move to: never a pre-release, nor source to compile."""
-        releases, allows = self._solver.releases(line.name), self._solver.allows(line)
-        needs_wheel = self._solver.published.has_binary_wheels(line.name)
+        releases, allows = self._solver.available.releases(line.name), self._solver.available.allows(line)
+        needs_wheel = self._solver.available.packages.has_binary_wheels(line.name)
         return frozenset(
             version
             for version, release in releases.items()
@@ -107,7 +113,7 @@ class MoveFinder:
             only[line.name] = only.get(line.name, versions) & versions
         preferred = dict(near.versions) if near else {}
         for line, versions in freed.items():
-            if written := [version for version in versions if self._solver.allows(line)(version)]:
+            if written := [version for version in versions if self._solver.available.allows(line)(version)]:
                 preferred[line.name] = max(written)
         preferred.pop(moving, None)
         roots = [replace(root, specifier=ANY_VERSION) if root in freed else root for root in self._roots]

@@ -12,12 +12,13 @@ out. A framework is never left out.
 """
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from types import MappingProxyType
 from typing import NamedTuple
 
+from .._catalog.nvidia_libraries import OLDEST_MAJOR_IN_WHEELS
 from .._catalog.wheel_tags import marker_environment
 from .._environment.installed import Installed
 from .._formats.requirement import InstallRequirement
@@ -28,15 +29,16 @@ from .._model.errors import SmartinstallError
 from .._model.metadata import applies
 from .._model.text import dotted, numbers
 from .._model.variant import CPU
+from .._resolve.attempts import Conflict
 from .._resolve.broken_add_ons import BrokenAddOnError
 from .._resolve.dependency import Dependency, Dependent
 from .._resolve.inputs import ResolverInput
 from .._resolve.resolution import Resolution
-from .add_ons import complete_with_working_add_ons
-from .complete import GraphPlanner, has_several_families, shared_cuda_majors, with_limits
+from .graph import Graph
+from .indexes import IndexPlanner
 from .moves import MoveFinder, Moves
 from .reasons import left_out, left_out_for, moved
-from .solver import Conflict
+from .solver import GraphSolver
 
 _PYTHON_MINORS = range(7, 16)
 _PYTHONS_ON_A_HUNCH = 2  # to try where no line shows that the Python is to blame
@@ -51,13 +53,21 @@ class WayOutFinder:
     """Its methods raise CannotCheck when the time has run out."""
 
     def __init__(
-        self, planner: GraphPlanner, inputs: ResolverInput, *, settle_by: float, other_pythons: bool = True
+        self, planner: IndexPlanner, inputs: ResolverInput, *, settle_by: float, other_pythons: bool = True
     ) -> None:
         """After the time `settle_by`, a way out that is found is no longer improved."""
         self._planner, self._inputs, self._settle_by = planner, inputs, settle_by
         self._may_change_python = other_pythons
+        self._solvers: dict[Hashable, GraphSolver] = {}
         self._lines = frozenset(inputs.request.requirements)
         self._blockers: dict[InstallRequirement, None] = {}  # lines that failed alone, but can be had on this system
+
+    def _solver(self, inputs: ResolverInput) -> GraphSolver:
+        """One for each target. The nearest release may be of any date: --as-of counts when a way out is planned."""
+        key = inputs.machine, inputs.on_cpu, inputs.require_gpu, bool(inputs.installed.distributions)
+        if key not in self._solvers:
+            self._solvers[key] = self._planner.resolver.solver(replace(inputs, as_of=""))
+        return self._solvers[key]
 
     def best(self) -> Found | None:
         inputs = self._inputs
@@ -76,16 +86,18 @@ class WayOutFinder:
         """With the nearest Python, the oldest driver and the fewest frameworks on the CPU that need no change."""
         inputs = self._inputs
         on_cpu = (replace(inputs, on_cpu=inputs.on_cpu | families) for families in self._cpu_choices())
-        here = self._planner.solver(_undated(inputs))
+        here = self._solver(inputs)
         # What is lacking here is the quickest to rule another target out.
-        lacking = {root.written for root in here.roots() if not (root.is_constraint or here.has_release_for(root))}
+        lacking = {
+            root.written for root in here.roots if not (root.is_constraint or here.available.has_release_for(root))
+        }
         for variations in (self._other_pythons(inputs), _with_newer_drivers(inputs), on_cpu):
             for variation in variations:
                 if time.monotonic() > self._settle_by:
                     return
-                solver = self._planner.solver(_undated(variation))
-                roots = sorted(solver.roots(), key=lambda root: root.written not in lacking)
-                if not all(root.is_constraint or solver.has_release_for(root) for root in roots):
+                solver = self._solver(variation)
+                roots = sorted(solver.roots, key=lambda root: root.written not in lacking)
+                if not all(root.is_constraint or solver.available.has_release_for(root) for root in roots):
                     continue
                 with suppress(BrokenAddOnError):
                     if found := self._try(variation, {}):
@@ -111,7 +123,7 @@ class WayOutFinder:
                 return found
         # A line that the search has moved is no longer the one that the user wrote, but it has the same name.
         names = {line.name for line in refusal.lines}
-        roots = [root for root in self._planner.solver(_undated(inputs)).roots() if not root.is_constraint]
+        roots = [root for root in self._solver(inputs).roots if not root.is_constraint]
         staying = [root for root in roots if root.written not in omitted]
         leaving = [root for root in staying if root.name in names]
         can_leave = all(self._is_users(root) and not self._is_framework(root) for root in leaving)
@@ -129,8 +141,8 @@ class WayOutFinder:
         keep_python: bool,
     ) -> Found | None:
         """Raises BrokenAddOnError."""
-        solver = self._planner.solver(_undated(inputs))
-        roots, changes = [root for root in solver.roots() if root.written not in omitted], dict(omitted)
+        solver = self._solver(inputs)
+        roots, changes = [root for root in solver.roots if root.written not in omitted], dict(omitted)
         roots += [*_pins_of_installed(inputs, roots), *limits]
         while isinstance(moves := self._mover(inputs, roots).find(settle_by=self._settle_by), Conflict):
             suspects = [
@@ -143,14 +155,14 @@ class WayOutFinder:
                     if not limits:  # or the line may be stuck only on one of those
                         self._blockers[root.written] = None
                     return None
-                changes[root.written] = left_out(root, solver)
+                changes[root.written] = left_out(root, solver.available)
             roots = [root for root in roots if root not in stuck]
             if not stuck or all(root.is_constraint for root in roots):
                 return None
         if found := self._try_moves(inputs, changes, moves):
             return found
         # uv does not know that two frameworks must share a CUDA major.
-        for major in shared_cuda_majors() if has_several_families(moves.graph, solver) else ():
+        for major in _cuda_majors_to_share(moves.graph, solver):
             on_major = self._mover(inputs, roots, major).find(settle_by=self._settle_by)
             if isinstance(on_major, Moves) and (found := self._try_moves(inputs, changes, on_major, major)):
                 return found
@@ -158,7 +170,7 @@ class WayOutFinder:
 
     def _mover(self, inputs: ResolverInput, roots: Sequence[Dependency], cuda_major: int | None = None) -> MoveFinder:
         movable = [root for root in roots if self._is_users(root) and root.name not in inputs.rules.overridden]
-        return MoveFinder(self._planner.solver(_undated(inputs)), roots, frozenset(movable), cuda_major)
+        return MoveFinder(self._solver(inputs), roots, frozenset(movable), cuda_major)
 
     def _is_users(self, root: Dependency) -> bool:
         """Whether it is a line that we could change, unlike a local project or a configured constraint."""
@@ -170,7 +182,7 @@ class WayOutFinder:
         return member is not None and (member.is_lead or not member.package.compiles)
 
     def _resolves_alone(self, line: InstallRequirement, inputs: ResolverInput) -> bool:
-        roots = self._planner.solver(_undated(inputs)).roots()
+        roots = self._solver(inputs).roots
         return all(self._mover(inputs, roots).can_resolve_alone(root) for root in roots if root.written is line)
 
     def _can_be_had(self, line: InstallRequirement, *, any_python: bool) -> bool:
@@ -189,7 +201,7 @@ class WayOutFinder:
         has_gpu = inputs.machine.os != "macos" and (inputs.machine.gpus or (inputs.target.variant or CPU) != CPU)
         if inputs.require_gpu or not has_gpu:
             return []
-        seen = self._planner.solver(_undated(inputs)).builds.families_seen
+        seen = self._solver(inputs).available.frameworks.families_seen
         families = sorted(
             (each for each in seen if each.name not in inputs.on_cpu), key=lambda each: (len(each.packages), each.name)
         )
@@ -203,15 +215,19 @@ class WayOutFinder:
         moves: Moves,
         cuda_major: int | None = None,
     ) -> Found | None:
-        solver = self._planner.solver(_undated(inputs))
-        more = {line.written: moved(line, moves.graph, solver, cuda_major) for line in moves.versions if line.written}
+        solver = self._solver(inputs)
+        more = {
+            line.written: moved(line, moves.graph, solver.available, cuda_major)
+            for line in moves.versions
+            if line.written
+        }
         return self._try(inputs, {**changes, **more})
 
     def _try(self, inputs: ResolverInput, changes: Mapping[InstallRequirement, Change]) -> Found | None:
         in_order = {line: changes[line] for line in inputs.request.requirements if line in changes}
         revised = replace(inputs, revisions=in_order, explain=False)
         try:
-            resolution = complete_with_working_add_ons(self._planner, revised)
+            resolution = self._planner.resolve(revised)
         except BrokenAddOnError:
             raise
         except SmartinstallError:  # a refusal, or the outage of an index that only this variation needs
@@ -224,14 +240,16 @@ class WayOutFinder:
             is_same_python=is_new_environment and machine.python == before.python,
             driver=(machine.nvidia_driver or "") if machine.nvidia_driver != before.nvidia_driver else "",
             on_cpu=tuple(families[name].lead for name in sorted(inputs.on_cpu - self._inputs.on_cpu)),
-            unchecked=resolution.unchecked,
+            unchecked=resolution.unread,
         )
-        return Found(way_out, with_limits(resolution, revised))
+        return Found(way_out, replace(resolution, holds_versions=True))
 
 
-def _undated(inputs: ResolverInput) -> ResolverInput:
-    """The nearest release may be of any date. --as-of has its say when the way out is planned in full."""
-    return replace(inputs, as_of="")
+def _cuda_majors_to_share(graph: Graph, solver: GraphSolver) -> list[int]:
+    """The majors whose libraries two frameworks can share, newest first. Empty unless the graph has two."""
+    if len({member.family for member in map(solver.available.member, graph.versions) if member}) < 2:
+        return []
+    return sorted({release[0] for release in cuda.releases() if release[0] >= OLDEST_MAJOR_IN_WHEELS}, reverse=True)
 
 
 def _on_machine(inputs: ResolverInput, machine: Machine) -> ResolverInput:

@@ -5,9 +5,9 @@ import re
 import secrets
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler
-from socketserver import ThreadingTCPServer
+from socketserver import TCPServer
 from typing import Any, Protocol
 from urllib.parse import quote, unquote
 
@@ -27,23 +27,28 @@ class Listing(Protocol):
     def requirements(self, name: str, version: Version) -> Sequence[str]: ...
 
 
-class IndexServer(ThreadingTCPServer):
-    daemon_threads = True
-    block_on_close = False
+class IndexServer(TCPServer):
+    """It answers only while `handle_request` is being called, and must be closed with `server_close`."""
+
+    timeout = 0.002  # seconds for which `handle_request` waits
     request_queue_size = 128
 
     def __init__(self) -> None:
-        """Raises OSError where no port or no thread is to be had."""
+        """Raises OSError where no port is to be had."""
         super().__init__(("127.0.0.1", 0), _Handler)
         self.listings: dict[str, Listing] = {}
         self.errors: dict[str, Exception] = {}
-        if not start_if_possible(threading.Thread(target=self.serve_forever, args=[0.01])):
-            self.server_close()
-            raise OSError("no thread can be started")
 
-    def close(self) -> None:
-        self.shutdown()
-        self.server_close()
+    def process_request(self, request: Any, client_address: Any) -> None:
+        """Each connection gets a thread. Where none can be started, as on a login node, one request is served here."""
+
+        def serve(handler: type[_Handler]) -> None:
+            with suppress(OSError):  # uv hangs up on what it no longer needs
+                handler(request, client_address, self)
+            self.shutdown_request(request)
+
+        if not start_if_possible(threading.Thread(target=serve, args=[_Handler])):
+            serve(_OneRequestHandler)
 
     @contextmanager
     def serving(self, listing: Listing) -> Iterator[str]:
@@ -56,9 +61,6 @@ class IndexServer(ThreadingTCPServer):
             del self.listings[key]
         if key in self.errors:
             raise self.errors.pop(key)
-
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        """uv hangs up on what it no longer needs."""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -97,6 +99,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
+
+
+class _OneRequestHandler(_Handler):
+    protocol_version = "HTTP/1.0"  # which closes the connection after the answer
+    timeout = 1  # uv may open a connection that it never uses
 
 
 def _page(name: str, versions: Iterable[Version]) -> str:

@@ -1,5 +1,7 @@
 """Run `uv pip compile` against our own index. It sees no source archive there, and so can build nothing."""
 
+from __future__ import annotations
+
 import os
 import re
 import sys
@@ -9,17 +11,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
-from .._index.errors import Outage
-from .._model.errors import IndexFailure
-from .._system.process import capture
+from .._system.cache import Cache
+from .._system.process import capture_while_serving
 from .._system.threads import affordable_threads
-from .server import IndexServer, Listing
 
-_PIN = re.compile(r"^([\w.-]+)(?:\[(.*)\])?==(\S+)", re.M)
+if TYPE_CHECKING:
+    from .server import IndexServer, Listing
+
+_PIN = re.compile(r"^([\w.-]+)==(\S+)", re.M)
 _NO_SOLUTION = re.compile(r"No solution found when resolving dependencies\W*(?:cause:)?(.*?)(?:\n\s*hint:|\Z)", re.S)
 
 
@@ -27,16 +30,11 @@ class CannotCheck(Exception):
     """Nothing was learned about the graph. The message says why, and completes "..., as"."""
 
 
-class Chosen(NamedTuple):
-    version: Version
-    extras: tuple[str, ...]
-
-
-class Uv:
+class UvResolver:
     """It starts nothing until it is first used, and must then be closed."""
 
-    def __init__(self, find_program: Callable[[], str]) -> None:
-        self._find_program = find_program
+    def __init__(self, find_program: Callable[[], str], cache: Cache) -> None:
+        self._find_program, self.cache = find_program, cache
         self._resources = ExitStack()
         self.deadline = float("inf")  # by time.monotonic
 
@@ -50,8 +48,10 @@ class Uv:
 
     @cached_property
     def _server(self) -> IndexServer:
+        from .server import IndexServer  # slow to import, and a remembered answer needs no server
+
         server = IndexServer()
-        self._resources.callback(server.close)
+        self._resources.callback(server.server_close)
         return server
 
     def resolve(
@@ -59,11 +59,10 @@ class Uv:
         listing: Listing,
         requirements: Sequence[str],
         constraints: Sequence[str],
-        *,
         preferred: Mapping[str, Version],
-        lowest: bool = False,
-    ) -> dict[str, Chosen] | str:
-        """Each package's version, or else uv's account of the conflict. `lowest` is for the direct requirements."""
+        resolution: str,
+    ) -> dict[str, Version] | str:
+        """Each package's version, or else uv's account of the conflict. `resolution` is uv's option of that name."""
         seconds = self.deadline - time.monotonic()
         if seconds <= 0:
             raise CannotCheck("the time ran out")
@@ -73,27 +72,21 @@ class Uv:
                 *("--constraint", self._write("constraints.txt", constraints)),
                 # uv keeps the versions in its output file where it can.
                 *("--output-file", self._write("output.txt", (f"{name}=={each}" for name, each in preferred.items()))),
-                *("--resolution", "lowest-direct" if lowest else "highest"),
+                *("--resolution", resolution),
                 *("--prerelease", "allow"),  # the listing has only those that count
                 *("--python", sys.executable, "--cache-dir", str(self._folder / "cache"), "--no-config", "--no-build"),
-                *("--no-strip-extras", "--no-header", "--no-annotate", "--color", "never"),
+                *("--no-header", "--no-annotate", "--color", "never"),
             ]
             with self._server.serving(listing) as url:
-                done = capture(command, timeout=min(seconds, 3600), env=_variables(url))
+                done = capture_while_serving(command, self._server.handle_request, timeout=seconds, env=_variables(url))
         except OSError as error:
             raise CannotCheck(f"uv cannot be run ({error.strerror or error})") from None
-        except Outage as outage:
-            raise CannotCheck(f"an index failed: {outage.failure}") from None
-        except IndexFailure as failure:
-            raise CannotCheck(f"an index failed: {failure}") from None
         if done.code == 0:
-            pins = _PIN.findall(done.stdout)
-            return {
-                name: Chosen(Version(version), tuple(re.findall(r"[\w.-]+", extras))) for name, extras, version in pins
-            }
+            return {name: Version(version) for name, version in _PIN.findall(done.stdout)}
         if done.code is None:
             raise CannotCheck("the time ran out")
-        if found := _NO_SOLUTION.search(done.stderr):
+        # Metadata that uv cannot parse is no conflict, as pip may read it.
+        if (found := _NO_SOLUTION.search(done.stderr)) and "invalid metadata" not in found[1]:
             return " ".join(found[1].split())
         raise CannotCheck(f"uv failed ({' '.join(done.stderr.split())[:200] or done.code})")
 

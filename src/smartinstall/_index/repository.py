@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from .._catalog.build import BuildInfo
 from .._catalog.family import InspectionRule
 from .._model.binaries import Binaries
-from .._model.compiling import BuildNeeds, Project
+from .._model.compiling import BuildNeeds, ProjectFacts
 from .._model.errors import IndexFailure
 from .._model.metadata import Metadata
 from .._model.releases import Cutoffs, Link, Releases, dated_by, releases_of, uploaded_before
@@ -47,7 +47,10 @@ class IndexRepository:
     """
 
     def __init__(
-        self, client: IndexClient, indexes: Indexes, read_project: Callable[[str, str], Project] = lambda *_: Project()
+        self,
+        client: IndexClient,
+        indexes: Indexes,
+        read_project: Callable[[str, str], ProjectFacts] = lambda *_: ProjectFacts(),
     ) -> None:
         self.vendor_indexes = indexes.vendor_indexes
         self.snapshots_used: dict[str, snapshots.Snapshot] = {}  # in place of a live page, by index
@@ -102,6 +105,11 @@ class IndexRepository:
     def failures(self) -> list[Outage | IndexFailure]:
         """All that went wrong with the indexes' pages so far, also where the caller went on."""
         return [*self._failures, *self._search.refusals()]
+
+    @property
+    def has_every_index(self) -> bool:
+        at_vendors = (isinstance(failure, Outage) and failure.index in self.vendor_indexes for failure in self.failures)
+        return not (self._client.offline or self._indexes.from_snapshots) and all(at_vendors)
 
     @contextmanager
     def _noting_failure(self) -> Iterator[None]:

@@ -4,19 +4,22 @@ pip merges all the indexes that answer. uv asks them in order, and by default go
 found". That is what keeps a stranger's package from taking the place of a private one of the same name.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from packaging.version import Version
 
 from .._model.errors import IndexFailure
-from .._model.releases import Cutoffs, Link, Releases, releases_of, uploaded_before
+from .._model.releases import Cutoffs, Link, Releases, uploaded_before
 from .._model.text import without_login
 from .._system.threads import ComputeOnce
 from .client import IndexClient
 from .errors import ErrorStatus, Forbidden, NotCached, Outage
+from .pages import Page
 from .settings import FIRST_INDEX, FIRST_MATCH
+
+_NO_FILES = Page([], [])
 
 
 class _Listing(NamedTuple):
@@ -24,6 +27,32 @@ class _Listing(NamedTuple):
 
     address: str  # of its index; empty for a --find-links page
     releases: Releases
+
+
+class _MergedReleases(Mapping[Version, list[Link]]):
+    """A project's files in several places. A release is put together only when it is asked for."""
+
+    def __init__(self, listings: Sequence[_Listing], strategy: str) -> None:
+        self._listings, self._strategy = listings, strategy
+        self._versions = dict.fromkeys(version for listing in listings for version in listing.releases)
+
+    def __getitem__(self, version: Version) -> list[Link]:
+        if version not in self._versions:
+            raise KeyError(version)
+        merged: list[Link] = []
+        is_fallback = False
+        for source, (index, releases) in enumerate(self._listings):
+            links = releases.get(version, [])
+            merged += [link.from_source(source, is_fallback=is_fallback) for link in links] if source else links
+            if self._strategy and index:
+                is_fallback |= bool(releases if self._strategy == FIRST_MATCH else links)
+        return merged
+
+    def __iter__(self) -> Iterator[Version]:
+        return iter(self._versions)
+
+    def __len__(self) -> int:
+        return len(self._versions)
 
 
 class IndexSearch:
@@ -45,19 +74,11 @@ class IndexSearch:
 
     def releases(self, project: str, cutoffs: Cutoffs) -> Releases:
         """Of two files that are alike, the one that the installer prefers comes first."""
-        strategy, merged = self._settings.strategy, Releases()
-        on_earlier_index = set[Version]()
-        for source, (index, releases) in enumerate(self._listings(project)):
-            if cutoff := cutoffs.of(project, self._settings.rules_for(index).cutoff):
-                releases = uploaded_before(cutoff, releases)
-            for version, links in releases.items():
-                if source:
-                    is_fallback = bool(on_earlier_index) if strategy == FIRST_MATCH else version in on_earlier_index
-                    links = [link.from_source(source, is_fallback=is_fallback) for link in links]
-                merged[version] = [*merged.get(version, ()), *links]
-            if strategy and index:
-                on_earlier_index.update(releases)
-        return merged
+        listings = []
+        for index, releases in self._listings(project):
+            cutoff = cutoffs.of(project, self._settings.rules_for(index).cutoff)
+            listings.append(_Listing(index, uploaded_before(cutoff, releases) if cutoff else releases))
+        return listings[0].releases if len(listings) == 1 else _MergedReleases(listings, self._settings.strategy)
 
     def is_on_own_index(self, project: str) -> bool:
         """Whether the user has put an index of their own in the default one's place, for this project."""
@@ -78,7 +99,7 @@ class IndexSearch:
     def _search(self, project: str) -> list[_Listing]:
         """Only the places that have any file, the one that the installer prefers first."""
         settings = self._settings
-        found = (releases_of(project, self._links_to_find(url)) for url in settings.find_links)
+        found = (self._page_to_find(url).releases(project) for url in settings.find_links)
         on_pages = [_Listing("", releases) for releases in found if releases]
         try:
             on_indexes = [listing for listing in self._on_indexes(project) if listing.releases]
@@ -109,36 +130,36 @@ class IndexSearch:
     def _on_indexes(self, project: str) -> Iterator[_Listing]:
         indexes = self._indexes(project)
         for index in indexes[:-1]:
-            links = self._links_on_extra_index(index, project)
-            releases = releases_of(project, links or ())
+            page = self._page_on_extra_index(index, project)
+            releases = page.releases(project) if page else {}
             yield _Listing(index, releases)
             if self._settings.strategy != FIRST_INDEX:
                 continue
             if releases:
                 return
-            if links is not None and not self._settings.rules_for(index).flat_page:
+            if page is not None and not self._settings.rules_for(index).flat_page:
                 reason = "it lists no files, and uv looks no further than the first index with a page for a project"
                 raise _SearchEnded(IndexFailure(self._page_of(index, project), reason))
         for index in indexes[-1:]:
-            yield _Listing(index, releases_of(project, self._links_on_main_index(index, project)))
+            yield _Listing(index, self._page_on_main_index(index, project).releases(project))
 
-    def _links_on_main_index(self, index: str, project: str) -> list[Link]:
+    def _page_on_main_index(self, index: str, project: str) -> Page:
         try:
-            return self._links_on(index, self._page_of(index, project)) or []
+            return self._page_on(index, self._page_of(index, project)) or _NO_FILES
         except NotCached:
-            return self._recorded_links(project)
+            return Page(self._recorded_links(project), [])
         except Forbidden:
             if not self._has_front_page(index) or self._recorded_links(project):
                 raise
-            return []
+            return _NO_FILES
 
-    def _links_on_extra_index(self, index: str, project: str) -> list[Link] | None:
+    def _page_on_extra_index(self, index: str, project: str) -> Page | None:
         """None if the installer goes on as if the index had no page for the project."""
         strategy, url = self._settings.strategy, self._page_of(index, project)
         if self._is_left_out(index, url):
             return None
         try:
-            return self._links_on(index, url)
+            return self._page_on(index, url)
         except IndexFailure as failure:
             is_about_login = isinstance(failure, ErrorStatus) and failure.is_about_login
             if strategy == FIRST_INDEX and is_about_login:
@@ -150,24 +171,24 @@ class IndexSearch:
             self._forbidden[index] = failure
             return None
 
-    def _links_to_find(self, url: str) -> list[Link]:
+    def _page_to_find(self, url: str) -> Page:
         if self._is_left_out(url, url):
-            return []
+            return _NO_FILES
         try:
-            links = self._links_on(url, url)
+            page = self._page_on(url, url)
         except IndexFailure as failure:
             if self._settings.strategy and not isinstance(failure, NotCached):
                 raise
             raise Outage(url, failure) from None
-        if links is None and self._settings.strategy:
+        if page is None and self._settings.strategy:
             raise IndexFailure(url, "not found")
-        return links or []
+        return page or _NO_FILES
 
     def _is_left_out(self, index: str, url: str) -> bool:
         """As with pip, what an index answered before it failed still counts."""
         return index in self._left_out and not self._client.page.has_result(url)
 
-    def _links_on(self, index: str, url: str) -> list[Link] | None:
+    def _page_on(self, index: str, url: str) -> Page | None:
         """None if the index has no such page."""
         try:
             page = self._client.page(url)
@@ -175,10 +196,9 @@ class IndexSearch:
             if failure.status in self._settings.rules_for(index).ignored_statuses:
                 return None
             raise
-        if page is None:
-            return None
-        self._answered.add(index)
-        return page.links
+        if page is not None:
+            self._answered.add(index)
+        return page
 
     def _has_front_page(self, index: str) -> bool:
         """Object storage answers 403 for a project that it lacks, but then its front page loads."""

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import takewhile
 from pathlib import Path
 
 from .._model.releases import Link
@@ -30,7 +29,7 @@ class WheelStore:
         self._unhashed = f"{_UNHASHED}-{os.urandom(8).hex()}"
 
     def path_of(self, link: Link) -> Path:
-        return self.folder / (link.sha256[:32] or self._unhashed) / _with_higher_build_tag(link.filename)
+        return self.folder / (link.sha256[:32] or self._unhashed) / link.filename
 
     def has(self, link: Link) -> bool:
         path = self.path_of(link)
@@ -107,14 +106,3 @@ def _is_held(mark: Path) -> bool:
         return True
     mark.unlink(missing_ok=True)
     return False
-
-
-def _with_higher_build_tag(filename: str) -> str:
-    """The same wheel's name with a higher build tag.
-
-    Of two files that are alike pip takes the index's, and would download it again. A higher build tag makes pip and
-    uv take ours in the same run that resolves everything else, and it shows nowhere in what they install.
-    """
-    name, version, *build, python, abi, platform = filename.split("-")
-    digits = "".join(takewhile(str.isdigit, "".join(build)))
-    return "-".join([name, version, str(int(digits or 0) + 1), python, abi, platform])

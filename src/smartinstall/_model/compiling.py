@@ -12,7 +12,7 @@ class BuildNeeds(NamedTuple):
     requires: tuple[str, ...] = ()  # its other build requirements
 
 
-class Project(NamedTuple):
+class ProjectFacts(NamedTuple):
     """What could be learned of a project that is given by path or URL."""
 
     metadata: Metadata | None = None  # None if only the installer can tell

@@ -1,7 +1,7 @@
 """The files that an index lists, and sorting them into releases by their names alone."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -37,7 +37,7 @@ class Link(NamedTuple):
         return Link._make((*self[:-2], source, is_fallback))
 
 
-Releases = dict[Version, list[Link]]
+Releases = Mapping[Version, list[Link]]
 
 
 class Cutoffs(NamedTuple):
@@ -55,6 +55,28 @@ def uploaded_before(cutoff: str, releases: Releases) -> Releases:
     """A file with no date stays."""
     kept = {version: [link for link in links if link.uploaded < cutoff] for version, links in releases.items()}
     return {version: links for version, links in kept.items() if links}
+
+
+def first_upload(links: Iterable[Link]) -> str:
+    """The day, as 2024-01-31. Empty if the index gives none."""
+    return min((link.uploaded[:10] for link in links if link.uploaded), default="")
+
+
+def late_releases(days: Mapping[Version, str], day: str) -> set[Version]:
+    """The releases from after `day`. One with no date is late if a lower one is."""
+    late: set[Version] = set()
+    for version in sorted(days):
+        if days[version] > day or (late and not days[version]):
+            late.add(version)
+    return late
+
+
+def late_last(newest_first: Sequence[Version], late: Collection[Version]) -> list[Version]:
+    """The order for --as-of: back in time from the day, and then forward from it."""
+    return [
+        *(version for version in newest_first if version not in late),
+        *sorted(set(newest_first).intersection(late)),
+    ]
 
 
 def dated_by(releases: Releases, others: Releases) -> Releases:
@@ -114,7 +136,7 @@ def releases_of(project: str, links: Iterable[Link]) -> Releases:
             parts = rest.split("-")
             if len(parts) == 4 or (len(parts) == 5 and parts[1][:1].isdigit()):
                 by_text.setdefault(parts[0], []).append(link)
-    releases: Releases = {}
+    releases: dict[Version, list[Link]] = {}
     for text, files in by_text.items():
         if version := parse_version(text):
             releases.setdefault(version, []).extend(files)

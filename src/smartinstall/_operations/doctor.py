@@ -5,8 +5,10 @@
 
 from dataclasses import dataclass, replace
 
-from .._backends.base import Context, Resolved, Started
-from .._backends.opening import open_wheel_backend
+from .._backends.base import Context
+from .._backends.events import Resolved, Started
+from .._backends.opening import open_job
+from .._backends.wheels import WheelBackend
 from .._doctor.add_ons import LoadProbe
 from .._doctor.advice import shown_folder
 from .._doctor.computations import installed_computations
@@ -36,10 +38,10 @@ class Diagnosis:
     @property
     def environment(self) -> str | None:
         """The folder that was examined. None if the report rests only on a log or a machine's profile."""
-        backend = self.doctor.backend
-        if self.doctor.is_someone_elses or not backend.environment_suits_target:
+        job = self.doctor.job
+        if self.doctor.is_someone_elses or not job.environment_suits_target:
             return None
-        return shown_folder(backend.options.install_folder or backend.environment.prefix)
+        return shown_folder(job.options.install_folder or job.environment.prefix)
 
     def to_dict(self) -> dict[str, object]:
         """What `doctor --json` prints."""
@@ -60,14 +62,14 @@ def diagnose(context: Context, request: Request, log: Log | None = None, *, fix:
     `request` holds the installer's options. `fix` says that a repair may follow, so the environment must be this
     machine's to change.
     """
-    backend = open_wheel_backend(context, request, dry_run=not fix, needs_environment=fix or not log, for_doctor=True)
-    backend.context.families_on_cpu()  # This refuses a name that is no framework's, even where none is installed.
-    if backend.options.install_folder and backend.environment_suits_target:
-        backend = backend.reread()  # A plan for pip leaves out what a --target folder holds, as pip does.
+    job = open_job(context, request, dry_run=not fix, needs_environment=fix or not log, for_doctor=True)
+    job.context.families_on_cpu()  # This refuses a name that is no framework's, even where none is installed.
+    if job.options.install_folder and job.environment_suits_target:
+        job = job.reread()  # A plan for pip leaves out what a --target folder holds, as pip does.
     if log is None:
-        return _examine(DoctorContext(backend))
+        return _examine(DoctorContext(job))
     is_someone_elses = bool(context.settings.machine) and not context.settings.python and not fix
-    doctor = DoctorContext(backend.with_installed({}) if is_someone_elses else backend, is_someone_elses)
+    doctor = DoctorContext(job.with_installed({}) if is_someone_elses else job, is_someone_elses)
     report = explain_log(log, doctor)
     return Diagnosis(doctor, replace(report, findings=with_managers_cure(report.findings, doctor)), of_log=True)
 
@@ -82,33 +84,35 @@ def plan_fix(diagnosis: Diagnosis) -> Repair | None:
     repairable = [finding for finding in diagnosis.report.findings if finding.repairable]
     if not repairable:
         return None
-    on_event = diagnosis.doctor.backend.context.on_event
+    on_event = diagnosis.doctor.job.context.on_event
     on_event(Started("Choosing builds"))
     repair = plan_repair(diagnosis.doctor, repairable)
-    on_event(Resolved(repair.backend, repair.resolution))
-    warn_if_managed(repair.backend.context, repair.backend.destination(repair.resolution))
+    backend = WheelBackend(repair.job)
+    on_event(Resolved(backend, backend.with_steps(repair.resolution)))
+    warn_if_managed(repair.job.context, backend.destination(repair.resolution))
     return repair
 
 
 def apply_fix(diagnosis: Diagnosis, repair: Repair) -> Diagnosis:
     """Run the installer, and examine the environment again."""
-    repair.backend.install(repair.resolution)
-    repair.backend.remember(repair.resolution)
-    backend = diagnosis.doctor.backend.reread()
-    keep_pin(backend.context, backend.environment.prefix, lambda: backend)
-    return _examine(DoctorContext(backend))
+    backend = WheelBackend(repair.job)
+    backend.install(backend.with_steps(repair.resolution))
+    backend.remember(repair.resolution)
+    job = diagnosis.doctor.job.reread()
+    keep_pin(job.context, job.environment.prefix, lambda: job)
+    return _examine(DoctorContext(job))
 
 
 def _examine(doctor: DoctorContext) -> Diagnosis:
-    backend = doctor.backend
-    backend.context.on_event(Started("Examining the environment"))
-    here = detect_here(doctor.target, backend.environment.interpreter)
+    job = doctor.job
+    job.context.on_event(Started("Examining the environment"))
+    here = detect_here(doctor.target, job.environment.interpreter)
     examination = examine(doctor, installed_computations(doctor, here), _own_distributions(doctor), here)
     outcomes = examination.outcomes
     notes = [*examination.notes, *(note for outcome in outcomes for note in outcome.notes)]
     if not doctor.builds:
-        if not backend.environment_suits_target:
-            folder = shown_folder(backend.environment.prefix)
+        if not job.environment_suits_target:
+            folder = shown_folder(job.environment.prefix)
             notes.append(f"The environment {folder} is not for that machine, so it was not examined.")
         elif not any(isinstance(outcome.probe, LoadProbe) for outcome in outcomes):
             notes.append("No framework is installed here.")
@@ -123,7 +127,7 @@ def _examine(doctor: DoctorContext) -> Diagnosis:
 
 def _own_distributions(doctor: DoctorContext) -> Requested:
     """What a virtual environment inherits, or Linux's own packages beside the user's, is not the user's to repair."""
-    environment = doctor.backend.environment
+    environment = doctor.job.environment
     own_folders = {*environment.site_folders, environment.user_site}
     return {
         name: ()

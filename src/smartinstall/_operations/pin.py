@@ -7,10 +7,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from .._backends.base import Caution, Context, Info, Started
+from .._backends.base import Context
+from .._backends.events import Caution, Info, Started
 from .._backends.indexes import sharing_indexes
+from .._backends.job import Job
 from .._backends.pip import Pip
-from .._backends.wheels import WheelBackend
+from .._backends.planning import plan
 from .._catalog.build import Build
 from .._catalog.conda import CondaCatalog
 from .._environment import pin
@@ -27,23 +29,23 @@ from .._resolve.resolution import Pin
 from .._system.advice import for_pasting
 
 
-def update_pin(backend: WheelBackend) -> None:
-    """Write the pin for the builds that are installed in the environment of `backend`."""
-    context, prefix = backend.context, backend.environment.prefix
-    if backend.installs_outside_environment:
+def update_pin(job: Job) -> None:
+    """Write the pin for the builds that are installed in the environment of `job`."""
+    context, prefix = job.context, job.environment.prefix
+    if job.installs_outside_environment:
         return
-    builds, installed = list(backend.installed.builds.values()), backend.installed.distributions
-    if backend.dry_run:
+    builds, installed = list(job.installed.builds.values()), job.installed.distributions
+    if job.dry_run:
         names = listed(builds) or "nothing yet, as no framework is installed"
         context.on_event(Info(f"Would pin {names}"))
         return
     lines = {build.name: _exactly(build.name, installed[build.name].version) for build in builds}
-    pip = Pip(backend.environment, InstallOptions())
+    pip = Pip(job.environment, InstallOptions())
     is_current = pin.has_lines(prefix, lines.values()) and not pin.pin_damage(prefix)
     # Asking again for the same builds would cost requests, and offline would lose their addresses.
     if context.settings.pin or not is_current:
         context.on_event(Started("Finding the builds to pin"))
-        found, failure = _find_family_pins(backend, builds)
+        found, failure = _find_family_pins(job, builds)
         if failure and is_current:
             raise SmartinstallError("an index failed, so the pin stays as it was", [f"{failure}."])
         lines |= {name: _line_for(companion) for name, companion in found.items() if name not in lines}
@@ -51,7 +53,7 @@ def update_pin(backend: WheelBackend) -> None:
         urls = {file.link.filename: without_login(file.hashed_url) for file in from_vendors if file.link}
         found_leads = (build for build in builds if build.is_lead and build.name in found)
         unmatched = [line for lead in found_leads for line in _kept_out(lead, {*lines, *installed})]
-        pin.write_pin(prefix, [*lines.values(), *unmatched, *_limits(backend, builds)], urls, _inherited_files(pip))
+        pin.write_pin(prefix, [*lines.values(), *unmatched, *_limits(job, builds)], urls, _inherited_files(pip))
         leads = (build for build in builds if build.is_lead and not (build.compiled or build.from_conda))
         if unfound := [build for build in leads if build.name not in found]:
             context.on_event(_companions_not_pinned(unfound, failure))
@@ -112,22 +114,22 @@ def _has_public_url(file: Pin) -> bool:
     return bool(file.hashed_url) and not holds_token(file.hashed_url)
 
 
-def _find_family_pins(backend: WheelBackend, builds: Sequence[Build]) -> tuple[dict[str, Pin], IndexFailure | None]:
+def _find_family_pins(job: Job, builds: Sequence[Build]) -> tuple[dict[str, Pin], IndexFailure | None]:
     """The files to pin, by name. If an index failed there are none, as a wrong pin would outlast the outage."""
-    with sharing_indexes(backend.context) as context:
-        asking = replace(backend, context=context)
+    with sharing_indexes(job.context) as context:
+        asking = replace(job, context=context)
         found = {file.name: file for lead in builds if lead.is_lead for file in _family_pins(asking, lead)}
         failures = context.planners.failures() if context.planners and not context.settings.offline else []
     return ({}, failures[0]) if failures else (found, None)
 
 
-def _family_pins(backend: WheelBackend, lead: Build) -> Iterator[Pin]:
+def _family_pins(job: Job, lead: Build) -> Iterator[Pin]:
     """The files of an installed lead and of its companions, whether or not those are installed."""
     if lead.compiled or lead.from_conda:
         return
-    given = backend.request.options
+    given = job.request.options
     options = [*given.passed_to(Command.FOLLOW_UP), *given.passed_in_file_to(Command.FOLLOW_UP)]
-    builds = backend.installed.builds
+    builds = job.installed.builds
     for package, facts in lead.family.packages.items():
         if facts.compiles and package not in builds:
             continue  # its vendor is seldom in reach, and pip would compile it against the pinned lead
@@ -136,13 +138,12 @@ def _family_pins(backend: WheelBackend, lead: Build) -> Iterator[Pin]:
             f"{member.name}[{','.join(member.extras)}]=={member.version}" if isinstance(member, Build) else member
             for member in wanted
         )
-        request = Request((*options, *map(parse_requirement, lines)), backend.request.tool)
-        installer = replace(backend.installer, options=replace(request.options, configured=backend.options.configured))
-        context = replace(backend.context.with_settings(relax=False, as_of=""), on_event=lambda event: None)
+        request = Request((*options, *map(parse_requirement, lines)), job.request.tool)
+        context = replace(job.context.with_settings(relax=False, as_of=""), on_event=lambda event: None)
         # The plan is made as for a new environment, since the file of an installed build is not looked up.
-        asking = replace(backend, context=context, request=request, installer=installer, for_new_environment=True)
+        asking = replace(job.with_request(request), context=context, for_new_environment=True)
         with suppress(SmartinstallError):
-            pins = asking.with_installed({}).resolve(advise=False).pins
+            pins = plan(asking.with_installed({}), advise=False, only_builds=True).pins
             if any(file.build and file.build.is_same_as(lead) for file in pins):
                 yield from (file for file in pins if file.build is None or file.build.family == lead.family)
 
@@ -157,11 +158,11 @@ def _kept_out(lead: Build, settled: Collection[str]) -> Iterator[str]:
             )
 
 
-def _limits(backend: WheelBackend, builds: Sequence[Build]) -> Iterator[str]:
+def _limits(job: Job, builds: Sequence[Build]) -> Iterator[str]:
     """What the builds need of other packages beyond their metadata, and the rivals that would write over them."""
-    catalog, installed = backend.context.catalog, backend.installed.distributions
+    catalog, installed = job.context.catalog, job.installed.distributions
     for build in builds:
-        for requirement in applicable(build.facts.requires, backend.markers):
+        for requirement in applicable(build.facts.requires, job.markers):
             if requirement.specifier and not catalog.member(requirement.name):
                 yield f"{requirement.name}{requirement.specifier}"
         group = catalog.overlap_group(build.name)

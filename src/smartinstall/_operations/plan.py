@@ -6,12 +6,12 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from .._backends.base import Backend, Resolved
+from .._backends.events import PlanOwner, Resolved
 from .._machine.model import Machine
 from .._machine.profile import to_profile
 from .._model.releases import Link
 from .._model.text import listed, without_credentials
-from .._resolve.resolution import Pin, Resolution
+from .._resolve.resolution import Pin, Resolution, Step
 from .._system.settings import Settings
 
 
@@ -54,7 +54,8 @@ class Plan:
     overrides: tuple[tuple[str, str], ...] = ()  # the environment variables that conda's command needs
     changes: tuple[dict[str, Any], ...] = field(default=(), hash=False)  # those that --relax made
     unchecked: tuple[str, ...] = ()  # other packages that may have GPU code, which was not read
-    download_size: int = field(default=0, compare=False)  # in bytes: the builds, their libraries and other large wheels
+    transaction: tuple[Step, ...] = field(default=(), compare=False)  # each package that is added, replaced or removed
+    download_size: int = field(default=0, compare=False)  # in bytes, of all the files to install
     # No field, as asdict() would then show the passwords among its arguments.
     _origin: ClassVar[Origin | None] = None
 
@@ -65,6 +66,7 @@ class Plan:
             packages=self.packages + other.packages,
             constraints=self.constraints + other.constraints,
             changes=self.changes + other.changes,
+            transaction=self.transaction + other.transaction,
             unchecked=self.unchecked + other.unchecked,
             warnings=tuple(dict.fromkeys(self.warnings + other.warnings)),
         )
@@ -77,6 +79,9 @@ class Plan:
             "machine": to_profile(self.machine),
             "packages": [_as_json(package) for package in self.packages],
             "constraints": list(self.constraints),
+            "transaction": [
+                {"name": name, "old": old or None, "new": new or None} for name, old, new in self.transaction
+            ],
             "warnings": list(self.warnings),
             "command": list(self.command),
             **({"changes": list(self.changes)} if self.changes else {}),
@@ -96,7 +101,7 @@ def describe(steps: Iterable[Resolved]) -> Plan:
     return reduce(Plan.including, (_describe_step(*step) for step in steps))
 
 
-def _describe_step(backend: Backend, resolution: Resolution) -> Plan:
+def _describe_step(backend: PlanOwner, resolution: Resolution) -> Plan:
     limits = (f"{name}=={version}" for name, version in resolution.limits.items())
     plan = Plan(
         tag=resolution.tag,
@@ -105,6 +110,7 @@ def _describe_step(backend: Backend, resolution: Resolution) -> Plan:
         constraints=tuple(dict.fromkeys([*map(str, resolution.constraints), *limits])),
         changes=tuple(change.to_dict() for change in resolution.changes),
         unchecked=resolution.unchecked_add_ons,
+        transaction=tuple(step._replace(new=without_credentials(step.new)) for step in resolution.transaction),
         warnings=(*resolution.warnings, *resolution.redaction_warnings),
         command=tuple(backend.command(resolution)),
     )
@@ -147,14 +153,14 @@ def _reason(pin: Pin, resolution: Resolution) -> str:
 
 
 def with_sizes(plan: Plan, steps: Iterable[Resolved]) -> Plan:
-    """Those that the indexes' pages do not give take a request each, which a plan for the command line is spared."""
-    from .._backends.expected_files import sizes_of
+    """Sizes that the indexes' pages do not give take a request each, which a plan for the command line is spared."""
+    from .._backends.fetching import sizes_of
     from .._backends.wheels import WheelBackend
 
     sizes: dict[str, int] = {}
     for backend, resolution in steps:
         if isinstance(backend, WheelBackend):
-            sizes |= sizes_of(backend, resolution)
+            sizes |= sizes_of(backend.job, resolution)
     packages = tuple(replace(each, size=sizes.get(each.name, each.size)) for each in plan.packages)
     return replace(plan, packages=packages, download_size=sum(sizes.values()))
 

@@ -9,8 +9,10 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from .._backends.base import Caution, Context, Info, Installation
-from .._backends.wheels import WheelBackend
+from .._backends.backend import Installation
+from .._backends.base import Context
+from .._backends.events import Caution, Info
+from .._backends.job import Job
 from .._catalog.add_on_fit import has_cuda
 from .._environment.conda import installed_records
 from .._environment.distributions import Distribution
@@ -40,14 +42,14 @@ def verify_installations(
     has_python = not last.conda or last.conda.python
     if not has_python or not any(map(_may_be_bound_to_hardware, resolutions)):
         return ()
-    backend = installations[-1].open_environment()
-    options = backend.options
+    job = installations[-1].open_environment()
+    options = job.options
     skipping = options.with_effect(Effect.PREVENTS_VERIFYING) or options.with_effect(Effect.OTHER_PLATFORM)
     if skipping or context.settings.no_verify:
         if any(resolution.devices for resolution in resolutions):
             context.on_event(Info(f"Not verified, because of {skipping or '--no-verify'}"))
         return ()
-    return _verify(backend, resolutions, no_code_because or _why_no_code(backend, resolutions))
+    return _verify(job, resolutions, no_code_because or _why_no_code(job, resolutions))
 
 
 def _may_be_bound_to_hardware(resolution: Resolution) -> bool:
@@ -56,10 +58,10 @@ def _may_be_bound_to_hardware(resolution: Resolution) -> bool:
     return bool(has_gpu_packages or has_cuda(resolution.target))
 
 
-def _why_no_code(backend: WheelBackend, resolutions: Sequence[Resolution]) -> str:
+def _why_no_code(job: Job, resolutions: Sequence[Resolution]) -> str:
     """Whoever rules out builds from source, or vouches for each file, does not expect an install to run any code."""
-    if backend.options.only_binary.everything:
-        return "--no-build" if backend.options.has("--no-build") else "--only-binary :all:"
+    if job.options.only_binary.everything:
+        return "--no-build" if job.options.has("--no-build") else "--only-binary :all:"
     for resolution in resolutions:
         request, specs = resolution.request, resolution.conda.specs if resolution.conda else ()
         if request.hashed or any(requirement.hashes for requirement in request.requirements):
@@ -69,7 +71,7 @@ def _why_no_code(backend: WheelBackend, resolutions: Sequence[Resolution]) -> st
     return ""
 
 
-def _verify(backend: WheelBackend, resolutions: Sequence[Resolution], no_code_because: str) -> tuple[str, ...]:
+def _verify(job: Job, resolutions: Sequence[Resolution], no_code_because: str) -> tuple[str, ...]:
     # These are imported late, so that a dry run stays quick.
     from .._doctor.add_ons import load_probes
     from .._doctor.computations import planned_computations
@@ -77,21 +79,21 @@ def _verify(backend: WheelBackend, resolutions: Sequence[Resolution], no_code_be
     from .._doctor.examine import examine, summarize
     from .._doctor.probes import Status
 
-    context = backend.context
-    requested = {name: extras for resolution in resolutions for name, extras in _requested(resolution, backend).items()}
+    context = job.context
+    requested = {name: extras for resolution in resolutions for name, extras in _requested(resolution, job).items()}
     builds = {build.name for resolution in resolutions for device in resolution.devices for build in device.builds}
-    graph = InstalledGraph(backend.installed.distributions, backend.environment.markers)
+    graph = InstalledGraph(job.installed.distributions, job.environment.markers)
     # Only a request to pip or uv on our own command line can be repeated with a date.
-    can_be_repeated = context.invocation and not resolutions[0].conda
+    can_be_repeated = context.command_line and not resolutions[0].conda
     doctor = DoctorContext(
-        backend,
+        job,
         scope=frozenset(builds | graph.with_dependencies(requested)),
         no_code_because=no_code_because,
         request=resolutions[0].request if can_be_repeated else None,
     )
     if not builds and not load_probes(doctor):
         return ()
-    here = detect_here(resolutions[-1].target, backend.environment.interpreter)
+    here = detect_here(resolutions[-1].target, job.environment.interpreter)
     computations = planned_computations(resolutions, doctor, here)
     findings, _, outcomes = examine(doctor, computations, requested, here)
 
@@ -110,19 +112,19 @@ def _verify(backend: WheelBackend, resolutions: Sequence[Resolution], no_code_be
     return warnings
 
 
-def _requested(resolution: Resolution, backend: WheelBackend) -> Mapping[str, Collection[str]]:
-    """The distributions that the user asked one installer for, with their extras. `backend` has what is installed."""
-    distributions = backend.installed.distributions
+def _requested(resolution: Resolution, job: Job) -> Mapping[str, Collection[str]]:
+    """The distributions that the user asked one installer for, with their extras. `job` has what is installed."""
+    distributions = job.installed.distributions
     if resolution.conda:
         specs = (spec for spec in resolution.conda.specs if spec not in resolution.conda.added_specs)
         packages = [parse_match_spec(spec).name for spec in specs]
-        return dict.fromkeys(_from_conda(packages, backend.environment.prefix, distributions), ())
+        return dict.fromkeys(_from_conda(packages, job.environment.prefix, distributions), ())
     requested: dict[str, set[str]] = {}
     left_out = {(change.origin, change.old) for change in resolution.changes if change.new is None}
     for requirement in resolution.request.requirements:
         if (requirement.origin, without_credentials(requirement.text)) in left_out:
             continue
-        if not requirement.constraint and applies(requirement.req, backend.environment.markers):
+        if not requirement.constraint and applies(requirement.req, job.environment.markers):
             extras = requested.setdefault(_name_of(requirement, distributions), set())
             extras.update(map(canonicalize_name, requirement.req.extras))
     if resolution.request.options.only_deps:

@@ -8,6 +8,7 @@ from .._catalog.add_on_fit import AddOnRelease, gpus_driven
 from .._catalog.build import Build
 from .._machine import cuda
 from .._machine.model import Gpu
+from .._model.releases import wheel_tag
 from .._model.text import dotted, listed, numbers
 from .misfits import AddOnCheck, Kind, Misfit
 from .packages import PackageCandidate
@@ -69,12 +70,7 @@ def gpus_driven_by_add_ons(check: AddOnCheck, framework: str = "") -> set[Gpu]:
 
 def add_on_notes(check: AddOnCheck) -> Iterator[str]:
     for add_on, package in check.requested.items():
-        if (
-            add_on.facts.note
-            and check.gpus_of(add_on)
-            and package.link
-            and not check.state.inputs.rules.no_binary.includes(add_on.name)
-        ):
+        if add_on.facts.note and check.gpus_of(add_on) and package.link and wheel_tag(package.link):
             yield f"{add_on} {add_on.facts.note}"
 
 

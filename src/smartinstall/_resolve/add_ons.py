@@ -74,7 +74,7 @@ class AddOnFinder:
             found = self._with_installed_files(found, package)
         elif wheel := self._wheel_to_list(package, is_in_doubt=is_in_doubt):
             found = self._with_files_of(wheel, found, package, lead)
-        elif with_framework or found.facts.compiles == "at-install" or self._packages.is_unread(package):
+        elif with_framework or found.facts.compiles == "at-install" or self._packages.metadata(package) is None:
             found = replace(found, source=self._build_needs(found, package))
         compiles_cuda = found.facts.compiles == "at-first-use" or (found.source and found.source.has_cuda)
         return replace(found, nvcc=self.toolchain().nvcc) if compiles_cuda and self.is_for_cuda else found
@@ -148,10 +148,7 @@ class AddOnFinder:
 
     def _source_archive(self, package: PackageCandidate) -> Link | None:
         """If that is what the installer will take."""
-        tag = wheel_tag(package.link) if package.link else None
-        if tag and self._inputs.wheel_tags.rank(tag) and not self._inputs.rules.no_binary.includes(package.name):
-            return None
-        return next((link for link in self._files_of_release(package) if not wheel_tag(link)), None)
+        return package.link if package.link and not wheel_tag(package.link) else None
 
     def _build_needs(self, found: AddOnRelease, package: PackageCandidate) -> BuildNeeds | None:
         needs = None

@@ -17,7 +17,7 @@ from .dependency import Dependency
 from .misfits import AddOnCheck, Kind, Misfit
 from .packages import PackageCandidate
 
-_MOST_RELEASES_READ = 60  # in each direction; most are ruled out by their list of files, which takes one request
+_MOST_RELEASES_FOR_A_LIMIT = 60  # in each direction; most are ruled out by their list of files, which takes one request
 
 
 class BrokenAddOnError(NoBuildError):
@@ -104,7 +104,7 @@ def _limit_on_add_on(check: AddOnCheck, add_on: AddOnRelease) -> Dependency | No
 def _first_that_works(
     check: AddOnCheck, add_on: AddOnRelease, packages: Sequence[PackageCandidate]
 ) -> AddOnRelease | None:
-    for package in islice(packages, _MOST_RELEASES_READ):
+    for package in islice(packages, _MOST_RELEASES_FOR_A_LIMIT):
         other = check.read(package, is_in_doubt=True)
         if not other.is_unchecked and check.can_replace(add_on, other):
             return other

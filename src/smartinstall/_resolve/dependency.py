@@ -76,6 +76,10 @@ class Dependency:
         return any(spec.operator in ("==", "===") and "*" not in spec.version for spec in self.specifier)
 
     @property
+    def exact_version(self) -> Version | None:
+        return next((parse_version(spec.version) for spec in self.specifier if spec.operator in ("==", "===")), None)
+
+    @property
     def is_user_requested(self) -> bool:
         return self.parent is None and not self.is_constraint
 

@@ -5,10 +5,9 @@ from itertools import chain, combinations, islice
 from .._model.causes import Cause
 from .._model.errors import NoBuildError
 from .._model.text import listed
-from .attempts import Conflict, Failure, NoCommonMajor
+from .attempts import Clash, Conflict, Failure, NoCommonMajor, NoMatchingBuild
 from .dependency import Dependency, contradictory
 from .explain import judge_release
-from .provider import NoMatchingBuild
 from .warnings import ROSETTA
 
 _MOST_REASONS = 4
@@ -53,15 +52,17 @@ def why_no_build(failure: NoMatchingBuild, package: str) -> str:
     return "has no build that runs here"
 
 
-def _headline(failure: NoMatchingBuild | Conflict) -> str:
+def _headline(failure: NoMatchingBuild | Clash | Conflict) -> str:
     if isinstance(failure, Conflict):
+        return "the packages conflict"
+    if isinstance(failure, Clash):
         return f"no version of {listed(_contradictions(failure), 'or')} meets what the builds that run here need"
     dependencies = chain.from_iterable(failure.wanted.values())
     asked = [f"{each.name}{each.specifier}" for each in dependencies if not each.is_constraint]
     return f"no build of {listed(asked[:6])} fits {failure.resolver.policy}"
 
 
-def _contradictions(conflict: Conflict) -> dict[str, tuple[Dependency, ...]]:
+def _contradictions(conflict: Clash) -> dict[str, tuple[Dependency, ...]]:
     """For the first few packages, two dependencies that contradict each other; or else the one that nothing meets."""
     limits = {str(each): each for each in conflict.dependencies if each.specifier}
     dependencies = list(limits.values()) or conflict.dependencies
@@ -72,8 +73,10 @@ def _contradictions(conflict: Conflict) -> dict[str, tuple[Dependency, ...]]:
     return dict(islice(by_name.items(), _MOST_REASONS)) or {dependencies[0].name: (dependencies[0],)}
 
 
-def _reasons(failure: NoMatchingBuild | Conflict) -> list[str]:
+def _reasons(failure: NoMatchingBuild | Clash | Conflict) -> list[str]:
     if isinstance(failure, Conflict):
+        return [failure.explanation]
+    if isinstance(failure, Clash):
         return [f"{' conflicts with '.join(map(str, pair))}." for pair in _contradictions(failure).values()]
     unasked_limits = []
     for package, dependencies in failure.wanted.items():

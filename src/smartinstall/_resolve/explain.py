@@ -60,12 +60,7 @@ def _companions_incompatibility(
         limit = str(dependencies[0].specifier) if dependencies else ""
         only_installed = all(dependency.is_constraint for dependency in dependencies)
         reason = f"has no {package}{limit}{', which is installed,' if only_installed else ''} to go with it"
-        if (
-            limit
-            and companions
-            and (found := resolver.why_metadata_rejects(companions[0], (lead, companions[0]), wanted))
-        ):
-            reason += f": {companions[0].build} {found.reason}"
+        reason += _why_no_companion(resolver, lead, package, wanted, restrictions) if limit else ""
         return Incompatibility(Cause.FAMILY_MISMATCH, reason)
     if found := resolver.why_metadata_rejects(lead, (lead,), wanted):
         return found
@@ -77,6 +72,21 @@ def _companions_incompatibility(
             reason = f"requires {package}{dependencies[-1].specifier}, and the indexes have none that fits"
             return Incompatibility(Cause.FAMILY_MISMATCH, reason)
     return Incompatibility(Cause.FAMILY_MISMATCH, "has no set of companions that fit together")
+
+
+def _why_no_companion(
+    resolver: FamilyResolver, lead: BuildCandidate, package: str, wanted: FamilyDependencies, restrictions: Restrictions
+) -> str:
+    """What is wrong with the nearest build of a companion, as an ending for a sentence. Empty if there is no build."""
+    if fitting := next(resolver.companions(package, lead.build, wanted, restrictions), None):
+        found = resolver.why_metadata_rejects(fitting, (lead, fitting), wanted)
+        return f": {fitting.build} {found.reason}" if found else ""
+    dependencies, finder = wanted.get(package, ()), resolver.finder
+    for release in finder.releases(package, dependencies, lead.build)[:1]:
+        for candidate in finder.candidates(package, release, lead.build):
+            if found := resolver.why_rejected(candidate, dependencies, restrictions, lead.build):
+                return f": {candidate.build} {found.reason}"
+    return ""
 
 
 def rivals(resolver: FamilyResolver, chosen: FamilyCandidate, restrictions: Restrictions) -> Iterator[Rejection]:

@@ -20,10 +20,10 @@ from .._catalog.fit import (
 from .._catalog.wheel_tags import platform_of
 from .._model.causes import Cause, Incompatibility, Rejection
 from .._model.metadata import Metadata
-from .._model.releases import python_allowed
 from .._model.variant import CPU, Variant
 from .dependency import Dependency, FamilyDependencies, contradictory
 from .finder import BuildCandidate, BuildFinder
+from .inputs import ResolverInput
 from .packages import PackageFinder
 from .policy import DevicePolicy
 
@@ -47,7 +47,6 @@ class FamilyCandidate:
     members: tuple[BuildCandidate, ...]  # the lead first
     to_compile: tuple[str, ...] = ()  # the companions that have no wheel to go with it
     chosen_for: FamilyDependencies = field(compare=False)
-    satisfied: dict[Hashable, bool] = field(default_factory=dict, init=False, compare=False)  # the provider's cache
 
     @property
     def lead(self) -> Build:
@@ -62,6 +61,21 @@ class FamilyCandidate:
 
     def extras(self, member: BuildCandidate) -> frozenset[str]:
         return _extras(member, self.chosen_for)
+
+    def satisfies(self, dependency: Dependency, inputs: ResolverInput) -> bool:
+        """For a dependency on one of the family's packages."""
+        member = inputs.catalog.member(dependency.name)
+        package = member.package.name if member else ""
+        chosen = self.member(package)
+        if chosen is None:
+            return package in self.to_compile
+        # A dependency on another distribution of the package is met only if the build was chosen knowing of it.
+        known = self.chosen_for.get(package, ())
+        if dependency.parent and inputs.for_plain_installer:
+            known = [other for other in known if other.parent]  # the user's line stands for any distribution
+        names = [chosen.build.name, *(other.name for other in known)]
+        has_extras = dependency.extras <= self.extras(chosen)
+        return dependency.name in names and dependency.allows(chosen.build.version) and has_extras
 
 
 def _extras(candidate: BuildCandidate, wanted: FamilyDependencies) -> frozenset[str]:
@@ -176,7 +190,7 @@ class FamilyResolver:
     def _leads_by_preference(
         self, dependencies: Sequence[Dependency], restrictions: Restrictions
     ) -> Iterator[BuildCandidate]:
-        """In five rounds, of which the last four go from the newest release to the oldest. A build may come twice."""
+        """In five rounds, of which the last four go through the releases in order. A build may come twice."""
         policy, package = self.policy, self.family.lead
         installed = None if self._ignores_installed_lead else self.finder.installed(package)
 
@@ -184,18 +198,18 @@ class FamilyResolver:
         if installed and self._is_right(installed.build):
             yield installed
 
-        releases = self.finder.releases(package, dependencies)
+        releases = self.finder.releases_to_try(package, dependencies)
         if present := self.replaced_lead:
             # Nobody asked for another version, so a wrong or damaged build is replaced within its own release.
             releases.sort(key=lambda release: release != present.release)
 
-        def published() -> Iterator[BuildCandidate]:
-            for release in releases:
+        def published(among: Iterable[Version]) -> Iterator[BuildCandidate]:
+            for release in among:
                 yield from self._ranked_leads(release, dependencies)
 
         # 2. The builds of the variant that the user wrote, if it is of any use on this machine.
         if self.request.variants:
-            for candidate in published():
+            for candidate in published(releases):
                 score = policy.score(candidate.build)
                 is_of_use = score.accelerates if policy.wants_gpu else score.has_device
                 if is_of_use and self.request.names_variant_of(candidate.build):
@@ -204,13 +218,17 @@ class FamilyResolver:
         # 3. The builds on the user's own index that suit the machine, though a vendor may have later ones.
         yield from self.own_leads(releases)
 
-        # 4. The builds that serve the machine as well as any can.
-        yield from (candidate for candidate in published() if policy.is_best(candidate.build))
+        # Under --as-of, the last two rounds go through the releases of that day before any later one.
+        late = self.finder.late(package, releases)
+        in_time = [release for release in releases if release not in late]
+        for period in (in_time, [release for release in releases if release in late]):
+            # 4. The builds that serve the machine as well as any can.
+            yield from (candidate for candidate in published(period) if policy.is_best(candidate.build))
 
-        # 5. If the attempt allows it, the rest, by how well they serve the machine.
-        if not (restrictions.best_only and policy.wants_gpu):
-            rest = [installed, *published()] if installed else published()
-            yield from sorted(rest, key=lambda candidate: policy.score(candidate.build), reverse=True)
+            # 5. If the attempt allows it, the rest, by how well they serve the machine.
+            if not (restrictions.best_only and policy.wants_gpu):
+                rest = [installed, *published(period)] if installed else published(period)
+                yield from sorted(rest, key=lambda candidate: policy.score(candidate.build), reverse=True)
 
     def own_leads(self, releases: Iterable[Version]) -> Iterator[BuildCandidate]:
         found = self.finder.on_own_index(self.family.lead, releases)
@@ -314,7 +332,7 @@ class FamilyResolver:
                 return Incompatibility(Cause.FAMILY_MISMATCH, reason)
         if metadata == Metadata() and candidate.link and not build.is_lead and not _tells_its_lead(candidate):
             return Incompatibility(Cause.REQUEST, f"cannot be read, so nothing says which {self.family.lead} it needs")
-        if not python_allowed(metadata.requires_python, self.inputs.python):
+        if not self.inputs.file_rules(build.name).allows_python(metadata.requires_python):
             return Incompatibility(Cause.NO_WHEEL_FOR_PLATFORM, f"requires Python {metadata.requires_python}")
         if candidate.link and metadata.name and not set(build.extras) <= set(metadata.extras):
             return Incompatibility(Cause.REQUEST, f"has no extra called {build.extras[0]}")
@@ -428,7 +446,7 @@ class FamilyResolver:
         upgrading = inputs.reinstall or package in inputs.rules.upgraded or (inputs.upgrade and is_named)
         if not upgrading:
             yield from installed
-        releases, own = self.finder.releases(package, dependencies, lead), []
+        releases, own = self.finder.releases_to_try(package, dependencies, lead), []
         for candidate in self.finder.on_own_index(package, releases, lead) if not lead.vendor_index else ():
             if candidate.build.variant.agrees_with(lead.variant) and fitting([candidate]):
                 own.append(candidate)

@@ -14,7 +14,7 @@ from .._catalog.wheel_tags import platform_of
 from .._environment.distributions import Distribution
 from .._model.causes import Cause, Incompatibility
 from .._model.metadata import Metadata
-from .._model.releases import Link, parse_version, python_allowed, wheel_tag
+from .._model.releases import Link, first_upload, late_last, late_releases, parse_version, wheel_tag
 from .._model.urls import link_to
 from .._model.variant import CPU, Variant
 from .._system.threads import ComputeOnce
@@ -92,7 +92,32 @@ class BuildFinder:
             if all(limit.contains(release, prereleases=True) for limit in limits)
         ]
         usual = [release for release in allowed if in_range(release, self.family.packages[package].versions)]
-        return allowed if limits and not usual else usual
+        # Releases before the catalog's usual range count only where a limit, the day or the lead asks for them.
+        is_day_early = self.inputs.as_of and self.late(package, usual) == set(usual)
+        is_lead_old = lead and not in_range(lead.release, self.family.packages[lead.package].versions)
+        return allowed if (limits and not usual) or is_day_early or is_lead_old else usual
+
+    def releases_to_try(
+        self, package: str, dependencies: Sequence[Dependency], lead: Build | None = None
+    ) -> list[Version]:
+        """`releases`, with an earlier plan's first. Those from after the day of --as-of come last, the oldest first."""
+        releases = self.releases(package, dependencies, lead)
+        in_order, earlier = late_last(releases, self.late(package, releases)), self.inputs.preferred.get(package)
+        return sorted(in_order, key=lambda release: release != earlier) if earlier else in_order
+
+    def day_of(self, package: str, release: Version) -> str:
+        """When a release first came out on the default index, in any distribution. Vendors give no dates."""
+        names = [offer.distribution_of(package) for offer in self._offers(package, None) if not offer.vendor_index]
+        listings = map(self.repository.releases, dict.fromkeys(names or [package]))
+        return first_upload(link for releases in listings for link in releases.get(release, ()))
+
+    def late(self, package: str, releases: Sequence[Version]) -> set[Version]:
+        """Those of the releases that are from after the day of --as-of."""
+        if not self.inputs.as_of:
+            return set()
+        known = {*releases, *self._listed_releases(package, None)} if package == self.family.lead else releases
+        days = {release: self.day_of(package, release) for release in known}
+        return late_releases(days, self.inputs.as_of).intersection(releases)
 
     def candidates(self, package: str, release: Version, lead: Build | None = None) -> list[BuildCandidate]:
         """The builds of one release that install on the target, yanked ones too."""
@@ -252,9 +277,7 @@ class BuildFinder:
     def _make_candidate(
         self, package: str, files: BuildFiles, lead_variant: Variant | None, any_python: bool
     ) -> BuildCandidate | None:
-        link = self._best_wheel(files.links, any_python)
-        if self.family.packages[package].pure_python and not any(map(wheel_tag, files.links)):
-            link = self._source_archive(files.links, any_python)
+        link = self._best_file(package, files.links, any_python)
         if link is None:
             return None
         build = self._identifier.identify(
@@ -267,18 +290,16 @@ class BuildFinder:
         )
         return BuildCandidate(build=build, link=link, offer=files.offer)
 
-    def _best_wheel(self, links: Sequence[Link], any_python: bool) -> Link | None:
-        """The one that the installer would take. With `any_python`, a wheel for another Python counts too."""
-        wheel_tags = self.inputs.wheel_tags
-        if not any_python:
-            allowed = (link for link in links if python_allowed(link.requires_python, self.inputs.python))
-            return wheel_tags.best_wheel(allowed)
-        for_system = (link for link in links if (tag := wheel_tag(link)) and wheel_tags.suits_system(tag))
-        return wheel_tags.best_wheel(links) or min(for_system, key=lambda link: link.yanked, default=None)
-
-    def _source_archive(self, links: Iterable[Link], any_python: bool) -> Link | None:
-        allowed = (link for link in links if any_python or python_allowed(link.requires_python, self.inputs.python))
-        return next(iter(self.inputs.wheel_tags.best_first(allowed)), None)
+    def _best_file(self, package: str, links: Sequence[Link], any_python: bool) -> Link | None:
+        """The one that the installer would take. With `any_python`, a file for another Python counts too."""
+        rules = self.inputs.file_rules(package)
+        takes_source = self.family.packages[package].pure_python and not any(map(wheel_tag, links))
+        rules = rules._replace(takes_wheels=True, takes_source=takes_source, python="" if any_python else rules.python)
+        best = next(iter(rules.best_first(links)), None)
+        if best or not any_python:
+            return best
+        for_system = (link for link in links if (tag := wheel_tag(link)) and rules.wheel_tags.suits_system(tag))
+        return min(for_system, key=lambda link: link.yanked, default=None)
 
     def _inspect(self, package: str, offer: Offer, link: Link) -> BuildInfo:
         name, rules = offer.distribution_of(package), self.inputs.catalog.inspection_rules(self.family)

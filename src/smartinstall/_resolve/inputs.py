@@ -12,10 +12,10 @@ from packaging.version import Version
 from .._catalog.build import BuildInfo
 from .._catalog.catalog import Catalog
 from .._catalog.family import InspectionRule
-from .._catalog.wheel_tags import WheelTags
+from .._catalog.wheel_tags import WheelTags, wheel_tags_of
 from .._environment.distributions import Distribution
 from .._environment.installed import Installed
-from .._formats.options import Option, PackageSet
+from .._formats.options import PIP, Option, PackageSet
 from .._formats.request import Request
 from .._formats.requirement import InstallRequirement
 from .._machine.model import Machine, Target
@@ -25,7 +25,7 @@ from .._model.compiling import BuildNeeds, Toolchain
 from .._model.metadata import Metadata, applicable
 from .._model.releases import Link, Releases
 from .._model.variant import Variant
-from .dependency import Dependency
+from .releases import FileRules
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +42,7 @@ class PackageRules:
     no_binary: PackageSet = field(default_factory=PackageSet)
     only_binary: PackageSet = field(default_factory=PackageSet)
     ignores_requires_python: bool = False
+    resolution: str = "highest"  # uv's --resolution
 
     @property
     def index_options(self) -> list[Option]:
@@ -69,15 +70,17 @@ class ResolverInput:
     own_requirements: tuple[Requirement, ...] = ()  # smartinstall's, if it is installed in this environment
     on_cpu: frozenset[str] = frozenset()  # the families that --on-cpu names
     require_gpu: bool = False
-    upgrade: bool = False
+    upgrade: bool = False  # an installed build, or an ordinary package that the user names, has no claim to stay
+    upgrades_dependencies: bool = False  # nor has an ordinary package that only others require
     reinstall: bool = False  # the installer fetches every pin again, so an installed build needs its file too
     no_deps: bool = False
     for_plain_installer: bool = False  # pip or uv alone will install the result, and cannot remove a rival distribution
-    keeps_distributions: bool = False  # the user's `onnxruntime` means that distribution, and not the best of them
-    preferred: Mapping[str, Version] = field(default_factory=dict)  # releases of ordinary packages, to keep if they fit
+    preferred: Mapping[str, Version] = field(default_factory=dict)  # an earlier plan's releases, by package
     as_of: str = ""  # the day, as 2024-01-31, on which unpinned packages are to be chosen
     revisions: Mapping[InstallRequirement, Change] = field(default_factory=dict)  # to the user's lines, by --relax
-    discovered: tuple[Dependency, ...] = ()  # on frameworks, by packages that only the whole graph shows
+    left_to_installer: PackageSet = field(default_factory=PackageSet)  # ordinary packages that are not looked into
+    without_wheels: frozenset[str] = frozenset()  # frameworks with no wheel for the request, which the installer builds
+    built_to_read: frozenset[tuple[str, Version]] = frozenset()  # the releases that may be built to learn their needs
     vendor_variants: Mapping[str, Variant] | None = None  # the frameworks', by vendor index, once a first plan tells
     explain: bool = False  # also say why each other build lost, which may take reading many wheels
 
@@ -91,11 +94,33 @@ class ResolverInput:
 
     @cached_property
     def wheel_tags(self) -> WheelTags:
-        return WheelTags(self.machine)
+        return wheel_tags_of(self.machine)
+
+    def file_rules(self, name: str) -> FileRules:
+        return FileRules(
+            wheel_tags=self.wheel_tags,
+            python="" if self.rules.ignores_requires_python else self.python,
+            ignores_upper_bound=self.request.tool is not PIP,
+            takes_wheels=not self.rules.no_binary.includes(name),
+            takes_source=not self.rules.only_binary.includes(name),
+        )
+
+    @cached_property
+    def hashes(self) -> Mapping[str, frozenset[str]]:
+        """The SHA-256 that the request allows for each package. Indexes publish no other kind to compare."""
+        lines = (line for line in self.request.requirements if all(text.startswith("sha256:") for text in line.hashes))
+        return {line.name: frozenset(text.partition(":")[2] for text in line.hashes) for line in lines if line.hashes}
 
     def upgrades(self, name: str) -> bool:
-        """Whether an installed release of this package has no claim to stay."""
+        """Whether an installed build of this package has no claim to stay."""
         return self.upgrade or name in self.rules.upgraded
+
+    def upgrades_package(self, name: str, *, is_named: bool) -> bool:
+        """The same for an ordinary package. pip's -U reaches only those that the user names."""
+        return name in self.rules.upgraded or (self.upgrade and (is_named or self.upgrades_dependencies))
+
+    def reinstalls(self, name: str) -> bool:
+        return self.reinstall or self.request.options.reinstalls(name)
 
     def requirements_in(self, lines: Iterable[str], extras: Iterable[str] = ()) -> Iterator[Requirement]:
         """Those of a package's requirements that the installer will act on."""
@@ -125,6 +150,10 @@ class Repository(Protocol):
     @property
     def vendor_indexes(self) -> Mapping[str, str]:
         """The address of each vendor index that is not turned off, by name."""
+
+    @property
+    def has_every_index(self) -> bool:
+        """Whether all of the installer's own indexes have answered so far. If not, a missing package may yet exist."""
 
     def releases(self, project: str) -> Releases:
         """The files that the installer itself would find."""

@@ -125,7 +125,7 @@ def _release_that_fits(check: AddOnCheck, misfit: Misfit) -> AddOnRelease | None
 
 
 def _other_releases(check: AddOnCheck, add_on: AddOnRelease) -> Iterator[PackageCandidate]:
-    """Newest first, without those that are sure not to fit."""
+    """Best first, without those that are sure not to fit."""
     current = check.requested.get(add_on)
     if current is None or current.direct or current.version is None:
         return
@@ -134,7 +134,7 @@ def _other_releases(check: AddOnCheck, add_on: AddOnRelease) -> Iterator[Package
         if package.version is None or package.version == current.version:
             continue
         if needs_newer and package.version < current.version:
-            return
+            continue
         if not check.first_misfit(check.state.add_ons.by_table(package)):
             yield package
 

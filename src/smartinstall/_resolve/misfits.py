@@ -27,7 +27,7 @@ from .._model.text import listed
 from .attempts import Solution
 from .dependency import Dependency, contradictory
 from .packages import PackageCandidate
-from .provider import ResolverState
+from .state import ResolverState
 
 
 class Kind(Enum):
@@ -260,5 +260,5 @@ class AddOnCheck:
     def limits_on(self, name: str) -> list[Dependency]:
         """All that the request and the solution's packages ask of one package."""
         attempt = self.solution.attempt
-        of_request = [each for each in (*attempt.roots, *attempt.added) if each.name == name]
+        of_request = [each for each in attempt.roots if each.name == name and each.is_constraint]
         return [*self.solution.dependencies.get(name, ()), *of_request]

@@ -1,21 +1,42 @@
-"""Candidates for the packages outside the catalog, which are read only to see what they bring in.
+"""The packages outside the catalog, as the installer would find them: their releases, and what each requires."""
 
-The installer chooses their versions again by itself. Only the libraries that come from a vendor index are pinned.
-"""
-
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from packaging.version import Version
 
 from .._environment.distributions import Distribution
-from .._formats.requirement import InstallRequirement, parse_requirement
-from .._model.metadata import Metadata
-from .._model.releases import Link, Releases, is_fallback, parse_version, python_allowed, wheel_tag
+from .._formats.options import PIP
+from .._formats.requirement import InstallRequirement
+from .._model.errors import IndexFailure
+from .._model.metadata import Metadata, invalid_requirements, repaired
+from .._model.releases import Link, Releases, first_upload, late_last, late_releases, parse_version, wheel_tag
 from .._model.variant import CPU, Variant
+from .._system.threads import ComputeOnce
 from .dependency import BuildOrigin, Dependency, Dependent, contradictory, names_prerelease
 from .inputs import Repository, ResolverInput
-from .vendor_lines import VendorLine, VendorLines
+from .releases import FileRules, Release, is_binary_wheel
+from .vendor_lines import VendorLines
+
+# The first releases that pass over a release with an invalid requirement. Earlier ones repair it.
+_STRICT_PIP, _STRICT_UV = Version("24.1"), (0, 14)
+
+# Ranking every file of a package takes long, so all the plans on one repository share the results.
+RankedReleases = Callable[[str, FileRules], Mapping[Version, Release]]
+
+
+def ranked_releases_on(repository: Repository) -> RankedReleases:
+    return ComputeOnce(lambda name, rules: rules.releases(repository.releases(name)))
+
+
+class Requirements(NamedTuple):
+    """What one release requires."""
+
+    lines: tuple[str, ...] = ()  # as in its metadata
+    problem: str = ""  # why it cannot be installed after all; completes a sentence that starts with its version
+    unread: bool = False  # only a build could tell
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,81 +44,156 @@ class PackageCandidate:
     name: str
     version: Version | None = None  # None: whichever the installer takes
     installed: Distribution | None = None
-    link: Link | None = field(default=None, compare=False)
+    files: Sequence[Link] = field(default=(), compare=False)  # best first
     direct: InstallRequirement | None = field(default=None, compare=False)  # set for a path or URL
     extras: frozenset[str] = field(default=frozenset(), compare=False)
-    vendor_index: str = ""  # set for a library that must come from there, such as triton-rocm
-    required_as: Dependency | None = field(default=None, compare=False)  # what ties it to that index
-    is_from_vendor_line: bool = field(default=False, compare=False)  # its build depends on the framework's variant
-    unread: bool = field(default=False, compare=False)  # it may bring in more than we can see
-    not_found: Dependency | None = field(default=None, compare=False)  # a limit that no release on any index meets
+    origin: BuildOrigin | None = None  # set if it must come from a vendor index, as triton-rocm must
+    needed_by: Dependent | None = field(default=None, compare=False)  # what ties it to that index
 
     @property
-    def build_origin(self) -> BuildOrigin | None:
-        return self.required_as.build_origin if self.required_as else None
+    def link(self) -> Link | None:
+        return self.files[0] if self.files else None
+
+    @property
+    def vendor_index(self) -> str:
+        return self.origin.vendor_index if self.origin else ""
 
     def satisfies(self, dependency: Dependency) -> bool:
-        if not dependency.extras <= self.extras or (dependency.direct and not self.direct):
-            return False
-        return self.version is None or dependency.allows(self.version)
+        return dependency.extras <= self.extras and (self.version is None or dependency.allows(self.version))
 
 
 class PackageFinder:
-    def __init__(self, inputs: ResolverInput, repository: Repository, vendor_lines: VendorLines) -> None:
+    def __init__(
+        self, inputs: ResolverInput, repository: Repository, vendor_lines: VendorLines, ranked: RankedReleases
+    ) -> None:
         self._inputs, self._repository, self._catalog = inputs, repository, inputs.catalog
-        self._vendor_lines = vendor_lines
+        self._vendor_lines, self._ranked = vendor_lines, ranked
+        self.releases = ComputeOnce(self._releases)
+        self.requirements = ComputeOnce(self._requirements)
 
-    def candidates(
-        self, name: str, dependencies: Sequence[Dependency], *, leave_to_installer: bool = False
-    ) -> Iterator[PackageCandidate]:
-        """Best first, as pip would order them."""
+    # Releases
+
+    def published(self, name: str) -> Releases:
+        """The package's files for every system."""
+        return self._vendor_lines.releases(name)
+
+    def has_binary_wheels(self, name: str) -> bool:
+        """For any system. If it has none, its source is presumably pure Python."""
+        return any(is_binary_wheel(link) for links in self.published(name).values() for link in links)
+
+    def _file_rules(self, name: str) -> FileRules:
+        rules = self._inputs.file_rules(name)._replace(hashes=self._inputs.hashes.get(name, frozenset()))
+        # Beside NVIDIA's wheels, a source archive only holds the name, and fails when it is built.
+        if self._catalog.is_runtime(name) and self.has_binary_wheels(name):
+            return rules._replace(takes_source=False)
+        return rules
+
+    def _releases(self, name: str) -> Mapping[Version, Release]:
+        """Newest first, with the installed release."""
+        rules, installed = self._file_rules(name), self.installed(name)
+        is_at_vendor = self._vendor_lines.line_for(name) is not None
+        releases = rules.releases(self.published(name)) if is_at_vendor else self._ranked(name, rules)
+        if installed is None:
+            return releases
+        present = Release(day=first_upload(self.published(name).get(installed.version, ())))
+        return dict(sorted({**releases, installed.version: present}.items(), reverse=True))
+
+    def release(self, name: str, version: Version) -> Release | None:
+        """One of `releases`, without ranking the files of all the others."""
+        return self._file_rules(name).release(self.published(name).get(version, ()))
+
+    def installed(self, name: str, version: Version | None = None) -> Distribution | None:
+        """The installed distribution, if the installer would leave it in place for a request of its version."""
         inputs = self._inputs
-        unversioned = PackageCandidate(name=name, extras=frozenset().union(*(each.extras for each in dependencies)))
-        if direct := next((each.direct for each in dependencies if each.direct), None):
-            metadata = self._read_project(direct)
-            version = parse_version(metadata.version) if metadata else None
-            yield replace(unversioned, direct=direct, version=version, unread=metadata is None)
-            return
-        if leave_to_installer:
-            yield replace(unversioned, unread=True)
-            return
-        if contradictory(dependencies):
-            return
-
-        installed = None if name in inputs.installed.damaged else inputs.installed.distributions.get(name)
-        is_named = any(each.is_user_requested for each in dependencies)
-        upgrading = name in inputs.rules.upgraded or (inputs.upgrade and is_named)
-        if upgrading or not (installed and all(each.allows(installed.version) for each in dependencies)):
-            installed = None
+        found = inputs.installed.distributions.get(name)
+        if found is None or name in inputs.installed.damaged or inputs.reinstalls(name):
+            return None
+        if version not in (None, found.version):
+            return None
         # With no label, what is installed may be of any variant, and stays without a request to the vendor.
-        if installed and not (installed.version.local and self._vendor_lines.line_for(name)):
-            yield replace(unversioned, version=installed.version, installed=installed)
-        if line := self._vendor_lines.line_for(name):
-            yield from self._from_vendor_line(line, unversioned, dependencies, installed)
-            return
+        if found.version.local and (line := self._vendor_lines.line_for(name)):
+            label = Variant.mentioned_in(found.version.local)
+            return found if label and label.agrees_with(self._vendor_lines.variant_for(line) or label) else None
+        return found
 
-        of_builds = [each for each in dependencies if each.build_origin] or dependencies[:1]
-        of_build = next(filter(self.vendor_index_of, of_builds), of_builds[0])
-        origin = of_build.build_origin
-        if index := self.vendor_index_of(of_build):
-            library = replace(unversioned, vendor_index=index, required_as=of_build)
-            yield from self._from_vendor_index(library, dependencies)
-        elif inputs.is_plain(name) and not unversioned.extras:
-            yield unversioned
-        else:
-            releases, found_any = self._repository.releases(name), False
-            for candidate in self._from_releases(releases, unversioned, dependencies):
-                found_any = True
-                yield candidate
-            # A build whose own library lacks the right version is no build. Any other gap is the installer's to report.
-            is_library_of_build = origin or self._catalog.is_runtime(name)
-            if not found_any and not (releases and is_library_of_build):
-                unmet = [each for each in dependencies if not any(map(each.allows, releases))]
-                unmet.sort(key=lambda each: not each.is_user_requested)
-                yield replace(unversioned, unread=True, not_found=unmet[0] if unmet else None)
+    def why_missing(self, name: str, versions: Iterable[Version]) -> str:
+        """Why none of these published releases has a file for the target. It completes a sentence."""
+        published, rules = self.published(name), self._file_rules(name)
+        links = [link for version in versions for link in published.get(version, ())]
+        if not links:
+            return "is on no index"
+        for link in rules.wheel_tags.best_first(links):
+            if not rules.allows_python(link.requires_python):
+                return f"requires Python {link.requires_python}"
+        if rules.hashes and rules._replace(hashes=frozenset()).best_first(links):
+            return "has no file for this machine among the request's hashes"
+        tags = list(filter(None, map(wheel_tag, links)))
+        if not rules.takes_wheels:
+            return "has only wheels, which are ruled out"
+        return rules.wheel_tags.incompatibility(tags).reason if tags else "has only source, which is ruled out"
+
+    # Candidates
+
+    def candidate(self, name: str, version: Version, dependencies: Sequence[Dependency]) -> PackageCandidate:
+        """One of `releases`, with the `dependencies` on the package."""
+        installed = self.installed(name, version)
+        release = None if installed else self.release(name, version)
+        found = replace(
+            unversioned(name, dependencies),
+            version=version,
+            installed=installed,
+            files=release.files if release else (),
+        )
+        line = self._vendor_lines.line_for(name) if version.local or not installed else None
+        if line is None:
+            return found
+        variant = self._vendor_lines.variant_for(line)
+        if not installed and version not in self._vendor_lines.builds(name, line, variant):
+            return found
+        is_named = any(dependency.is_user_requested for dependency in dependencies)
+        parents = (dependency.parent for dependency in dependencies if not is_named)
+        return replace(found, origin=BuildOrigin(line.vendor_index, variant or CPU), needed_by=next(parents, None))
+
+    def project(self, direct: InstallRequirement, name: str, dependencies: Sequence[Dependency]) -> PackageCandidate:
+        """The candidate for a path or URL."""
+        metadata = self.read_project(direct)
+        version = parse_version(metadata.version) if metadata else None
+        return replace(unversioned(name, dependencies), direct=direct, version=version)
+
+    def candidates(self, name: str, dependencies: Sequence[Dependency]) -> Iterator[PackageCandidate]:
+        """The releases that the dependencies allow, best first."""
+        for version in self._best_first(name, self.releases(name), dependencies):
+            yield self.candidate(name, version, dependencies)
+
+    def _best_first(
+        self, name: str, releases: Mapping[Version, Release], dependencies: Sequence[Dependency]
+    ) -> list[Version]:
+        """Pre-releases count only where nothing else does. Source counts only if no later release has a wheel."""
+        is_pinned = any(dependency.is_exact for dependency in dependencies)
+        allowed = [
+            version
+            for version, release in releases.items()
+            if (is_pinned or not release.yanked) and all(dependency.allows(version) for dependency in dependencies)
+        ]
+        if not (self._inputs.rules.prereleases.includes(name) or names_prerelease(dependencies)):
+            allowed = [version for version in allowed if not version.is_prerelease] or allowed
+        allowed = [version for version in allowed if not releases[version].is_compiled] or allowed
+        late = self.late(releases)
+        return sorted(late_last(allowed, late), key=lambda version: releases[version].is_fallback)
+
+    def late(self, releases: Mapping[Version, Release]) -> set[Version]:
+        """The releases from after the day of --as-of."""
+        day = self._inputs.as_of
+        return late_releases({version: release.day for version, release in releases.items()}, day) if day else set()
+
+    def has_wheel(self, dependency: Dependency) -> bool:
+        releases = self.releases(dependency.name)
+        return any(releases[version].has_wheel for version in filter(dependency.allows, releases))
+
+    # The libraries that only a vendor index has
 
     def vendor_index_of(self, dependency: Dependency) -> str:
-        """The vendor index that it must come from, if any."""
+        """The vendor index that the dependency must be met from, if any."""
         of_build = dependency.build_origin.vendor_index if dependency.build_origin else ""
         if index := self._catalog.required_index(dependency.name, of_build):
             return index.name
@@ -106,116 +202,96 @@ class PackageFinder:
         return of_build if has_label and not self._catalog.member(dependency.name) else ""
 
     def can_satisfy(self, dependency: Dependency) -> bool:
-        return self._inputs.no_deps or any(self.candidates(dependency.name, [dependency]))
+        """For a dependency on a vendor's library."""
+        return self._inputs.no_deps or any(self.libraries(dependency.name, [dependency]))
 
-    def has_wheel(self, dependency: Dependency) -> bool:
-        releases = self._repository.releases(dependency.name)
-        wheels = (link for version in filter(dependency.allows, releases) for link in releases[version])
-        return self._inputs.wheel_tags.best_wheel(wheels) is not None
+    def libraries(self, name: str, dependencies: Sequence[Dependency]) -> Iterator[PackageCandidate]:
+        """A vendor's library in the variant of the build that needs it, best first, wherever the index keeps it."""
+        if contradictory(dependencies):
+            return
+        tying = [dependency for dependency in dependencies if self.vendor_index_of(dependency)]
+        required_as = next((dependency for dependency in tying if dependency.build_origin), tying[0])
+        variant = required_as.build_origin.variant if required_as.build_origin else None
+        origin = BuildOrigin(self.vendor_index_of(required_as), variant or CPU)
+        library = unversioned(name, dependencies)
 
-    def _from_vendor_index(
-        self, library: PackageCandidate, dependencies: Sequence[Dependency]
-    ) -> list[PackageCandidate]:
-        """The library's releases for the variant of the build that needs it, wherever the index keeps them."""
-        name, variant = library.name, library.build_origin.variant if library.build_origin else None
+        installed = self.installed(name)
+        is_named = any(dependency.is_user_requested for dependency in dependencies)
+        may_stay = installed and not self._inputs.upgrades_package(name, is_named=is_named)
+        if installed and may_stay and all(dependency.allows(installed.version) for dependency in dependencies):
+            yield replace(library, version=installed.version, installed=installed)
 
         def is_for_variant(version: Version) -> bool:
             label = Variant.mentioned_in(version.local or "")
             return label is None or variant is None or label.agrees_with(variant)
 
+        library = replace(library, origin=origin, needed_by=required_as.parent)
         variant_pages = [f"{variant}/{name}/", f"{variant}/"] if variant else []
         for page in (f"{name}/", *variant_pages, ""):
-            releases = self._repository.vendor_releases(library.vendor_index, name, [page])
-            releases = {version: links for version, links in releases.items() if is_for_variant(version)}
-            if candidates := list(self._from_releases(releases, library, dependencies)):
-                return candidates
-        return []
-
-    def _from_vendor_line(
-        self,
-        line: VendorLine,
-        unversioned: PackageCandidate,
-        dependencies: Sequence[Dependency],
-        installed: Distribution | None,
-    ) -> Iterator[PackageCandidate]:
-        name, variant = unversioned.name, self._vendor_lines.variant_for(line)
-        unversioned = replace(unversioned, is_from_vendor_line=True)
-        if self._inputs.vendor_variants is None:  # this plan is only to tell the variant
-            yield unversioned
-            return
-        asking = next((dependency for dependency in dependencies if dependency.is_user_requested), dependencies[0])
-        required_as = replace(asking, build_origin=BuildOrigin(line.vendor_index, variant or CPU))
-        build = replace(unversioned, vendor_index=line.vendor_index, required_as=required_as)
-        label = Variant.mentioned_in(installed.version.local or "") if installed else None
-        if installed and label and label.agrees_with(variant or label):
-            yield replace(build, version=installed.version, installed=installed)
-        builds = self._vendor_lines.builds(name, line, variant)
-        for candidate in self._from_releases(self._vendor_lines.releases(name), build, dependencies):
-            yield candidate if candidate.version in builds else replace(candidate, vendor_index="", required_as=None)
-
-    def _from_releases(
-        self, releases: Releases, unversioned: PackageCandidate, dependencies: Sequence[Dependency]
-    ) -> Iterator[PackageCandidate]:
-        """Newest first. Once a release has had a wheel, we never step back to one that has only source."""
-        is_pinned = any(each.is_exact for each in dependencies)
-        allow_prereleases = self._inputs.rules.prereleases.includes(unversioned.name) or names_prerelease(dependencies)
-
-        def is_unwanted_prerelease(version: Version) -> bool:
-            return version.is_prerelease and not allow_prereleases
-
-        def preference(version: Version) -> tuple[bool, bool, Version]:
-            return not is_unwanted_prerelease(version), not is_fallback(releases[version]), version
-
-        seen_wheel = seen_any = False
-        for version in sorted(releases, key=preference, reverse=True):
-            if seen_any and is_unwanted_prerelease(version):
-                return  # those count only where nothing else does
-            if not all(each.allows(version) for each in dependencies):
-                continue
-            links = [
-                link
-                for link in releases[version]
-                if (is_pinned or not link.yanked) and python_allowed(link.requires_python, self._inputs.python)
-            ]
-            wheels = [link for link in links if wheel_tag(link)]
-            sources = [link for link in links if not wheel_tag(link)]
-            if wheel := self._inputs.wheel_tags.best_wheel(wheels):
-                seen_wheel = seen_any = True
-                yield replace(unversioned, version=version, link=wheel)
-            elif sources and not seen_wheel:
-                seen_any = True
-                # Another system's wheel tells what a source release needs, but a pinned library needs its own file.
-                link = wheels[0] if wheels and not unversioned.vendor_index else sources[0]
-                yield replace(unversioned, version=version, link=link)
+            published = self._repository.vendor_releases(origin.vendor_index, name, [page])
+            releases = self._inputs.file_rules(name).releases(published)
+            releases = {version: release for version, release in releases.items() if is_for_variant(version)}
+            if versions := self._best_first(name, releases, dependencies):
+                yield from (replace(library, version=version, files=releases[version].files) for version in versions)
+                return
 
     # Metadata
 
-    def _read_project(self, direct: InstallRequirement) -> Metadata | None:
+    def read_project(self, direct: InstallRequirement) -> Metadata | None:
         return self._repository.read_project(direct.location or "", str(direct))
 
     def metadata(self, candidate: PackageCandidate) -> Metadata | None:
+        """None if only the installer can learn what the candidate requires."""
+        name, link = candidate.name, candidate.link
         if candidate.installed:
             return candidate.installed.metadata
         if candidate.direct:
-            return self._read_project(candidate.direct)
-        info = candidate.link and self._repository.inspect(candidate.name, candidate.link, candidate.vendor_index)
-        return info.metadata if info else None
+            return self.read_project(candidate.direct)
+        if link is None or candidate.version is None:
+            return None
+        telling = link
+        if not wheel_tag(link) and not candidate.origin:
+            # Another system's wheel tells what the source needs, and is far cheaper to read.
+            telling = next(filter(wheel_tag, self.published(name).get(candidate.version, ())), link)
+        if info := self._repository.inspect(name, telling, candidate.vendor_index):
+            return info.metadata
+        may_build = (name, candidate.version) in self._inputs.built_to_read
+        return self._repository.read_project(link.url, link.filename) if may_build else None
 
-    def is_unread(self, candidate: PackageCandidate) -> bool:
-        """Whether only the installer can learn what it requires."""
-        return candidate.unread or (candidate.link is not None and self.metadata(candidate) is None)
+    def dependencies(self, library: PackageCandidate) -> list[Dependency]:
+        metadata = None if self._inputs.no_deps else self.metadata(library)
+        requirements = self._inputs.requirements_in(metadata.requires if metadata else (), library.extras)
+        parent = Dependent(library.name, library.version)
+        return [Dependency.of(requirement, parent, build_origin=library.origin) for requirement in requirements]
 
-    def dependencies(self, candidate: PackageCandidate) -> list[Dependency]:
-        metadata = None if self._inputs.no_deps else self.metadata(candidate)
+    def _requirements(self, name: str, version: Version) -> Requirements:
+        candidate = self.candidate(name, version, ())
+        if not (candidate.installed or candidate.files):
+            return Requirements(problem=self.why_missing(name, [version]))
+        if candidate.origin and self._inputs.vendor_variants is None:
+            return Requirements()  # this plan is only to tell the variant, and each variant has other requirements
+        metadata = None
+        with suppress(IndexFailure):  # uv also asks for releases that it never takes; a chosen one is read again
+            metadata = self.metadata(candidate)
         if metadata is None:
-            return []
-        parent, dependencies = Dependent(candidate.name, candidate.version), []
-        for requirement in self._inputs.requirements_in(metadata.requires, candidate.extras):
-            dependency = Dependency.of(requirement, parent, build_origin=candidate.build_origin)
-            if requirement.url:
-                dependency = replace(dependency, written=parse_requirement(f"{dependency.name} @ {requirement.url}"))
-            dependencies.append(dependency)
-        return dependencies
+            return Requirements(unread=True)
+        return Requirements(metadata.requires, "" if candidate.installed else self._problem_in(name, metadata))
+
+    def _problem_in(self, name: str, metadata: Metadata) -> str:
+        if not self._inputs.file_rules(name).allows_python(metadata.requires_python):
+            return f"requires Python {metadata.requires_python}"
+        is_pip = self._inputs.request.tool is PIP
+        for line in invalid_requirements(metadata.requires):
+            if self._refuses_invalid_lines(is_pip=is_pip) or not (is_pip or repaired(line)):
+                installer = "pip" if is_pip else "uv"
+                return f"has a requirement that {installer} refuses as invalid: {line.partition(';')[0].strip()}"
+        return ""
+
+    def _refuses_invalid_lines(self, *, is_pip: bool) -> bool:
+        if not is_pip:
+            return self._inputs.host.uv_version() >= _STRICT_UV
+        own_pip = self._inputs.installed.distributions.get("pip")
+        return own_pip is None or own_pip.version >= _STRICT_PIP
 
     # Speed
 
@@ -228,15 +304,20 @@ class PackageFinder:
 
     def _will_be_fetched(self, dependency: Dependency) -> bool:
         inputs, name = self._inputs, dependency.name
-        if dependency.is_constraint or dependency.direct or (inputs.is_plain(name) and not dependency.extras):
+        if dependency.is_constraint or dependency.direct or inputs.no_deps or inputs.left_to_installer.includes(name):
             return False
         installed = inputs.installed.distributions.get(name)
         if installed and not inputs.upgrades(name) and dependency.allows(installed.version):
             return False
-        return not self._catalog.required_index(name) and not self._repository.is_cached(name)
+        return not self.vendor_index_of(dependency) and not self._repository.is_cached(name)
 
     def _prefetch_below(self, dependency: Dependency) -> None:
         if self._catalog.member(dependency.name):
             self._repository.releases(dependency.name)  # no vendor index is contacted on a mere guess
         elif first := next(self.candidates(dependency.name, [dependency]), None):
             self.prefetch(self.dependencies(first))
+
+
+def unversioned(name: str, dependencies: Iterable[Dependency]) -> PackageCandidate:
+    """The candidate that stands for any release."""
+    return PackageCandidate(name=name, extras=frozenset().union(*(dependency.extras for dependency in dependencies)))

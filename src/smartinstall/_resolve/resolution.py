@@ -1,12 +1,11 @@
 """What was decided, for an installer, a rewritten file or the JSON output to carry out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -19,6 +18,7 @@ from .._formats.requirements_file import Line, RequirementsFile, option_text, re
 from .._machine.model import Gpu, Target
 from .._model.causes import Rejection
 from .._model.changes import Change
+from .._model.metadata import Metadata
 from .._model.releases import Link
 from .._model.text import listed, without_credentials, without_login
 from .._model.variant import Variant
@@ -62,6 +62,28 @@ class Pin:
         if not self.link or not self.link.url:
             return ""
         return f"{self.link.url}#sha256={self.link.sha256}" if self.link.sha256 else self.link.url
+
+
+class PlannedPackage(NamedTuple):
+    """Any package of a plan, a build too."""
+
+    name: str
+    version: Version | None  # None for a package that is unread, or a project that states none
+    files: Sequence[Link] = ()  # the installer takes the first; none for a project, or if the installed one stays
+    project: InstallRequirement | None = None  # the path or URL that it comes from
+    metadata: Metadata | None = None  # None if it is unread
+    installed: bool = False  # it is there already, and stays
+    is_runtime: bool = False  # it is a library that comes with a GPU build
+    is_unchosen_build: bool = False  # a framework that a package requires by URL, which is judged once it is installed
+    may_be_pure: bool = True  # for source: no release of it has a wheel for one system only
+
+
+class Step(NamedTuple):
+    """What an install does to one package."""
+
+    name: str
+    old: str  # the installed version; empty if the package is added
+    new: str  # empty if the package is removed
 
 
 class ExtraConstraint(NamedTuple):
@@ -116,6 +138,11 @@ class Resolution:
     target: Target
     tag: str  # the machine's
     pins: tuple[Pin, ...] = ()
+    packages: Mapping[str, PlannedPackage] = field(default_factory=dict)  # every one, the pins too; none for conda
+    unread: tuple[str, ...] = ()  # the packages whose requirements only the installer can learn
+    holds_versions: bool = False  # the installer is to take the planned versions, and not choose its own
+    expected_failure: str = ""  # why the installer will fail, on a request that it gets as the user wrote it
+    transaction: tuple[Step, ...] = ()  # what an install changes in the environment
     devices: tuple[DeviceAssignment, ...] = ()  # one for each family
     constraints: tuple[ExtraConstraint, ...] = ()
     to_compile: tuple[SourcePackage, ...] = ()
@@ -124,27 +151,17 @@ class Resolution:
     add_ons: tuple[str, ...] = ()  # the names of the packages outside the families that have GPU code
     unchecked_add_ons: tuple[str, ...] = ()  # those that may have some, which could not be read
     notes: tuple[str, ...] = ()  # worth knowing, though nothing is wrong
-    cannot_load: tuple[str, ...] = ()  # the packages whose compiled files are for another system or Python
     pinned: Mapping[InstallRequirement, Pin] = field(default_factory=dict)  # the pin for each of the user's lines
     dropped: Mapping[InstallRequirement | Option, str] = field(default_factory=dict)  # what to leave out, and why
     changes: tuple[Change, ...] = ()  # those that --relax made
     on_cpu: tuple[str, ...] = ()  # the frameworks that --relax put on the CPU
     replacements: Mapping[InstallRequirement, Change] = field(default_factory=dict)  # for lines that are no builds
-    required: frozenset[str] = frozenset()  # the names of the other packages in the graph
-    maybe_large: Mapping[str, SpecifierSet] = field(default_factory=dict)  # of those, and not installed
-    in_doubt: bool = False  # some of those conflict, or have no file for the target
-    graph: Mapping[str, Version] | None = None  # their versions, once uv has completed the graph
-    limits: Mapping[str, Version] = field(default_factory=dict)  # those of them that the installer is held to
-    unchecked: tuple[str, ...] = ()  # the packages that could not be read for the graph
     stand_ins: tuple[str, ...] = ()  # other makers' distributions that take the place of a lead
-    not_found: tuple[str, ...] = ()  # the user's requirements that no index has a release for
-    has_gaps: bool = False  # some package had no fitting release, as when a cached page is out of date
-    unread: tuple[str, ...] = ()  # the packages whose requirements only the installer can learn
     satisfied: bool = False  # everything is installed already
     warnings: tuple[str, ...] = ()
     rejected: tuple[Rejection, ...] = ()  # with --explain: each newer or rival build
     needs_no_vendor: bool = False  # the user's own index has builds that suit, so no vendor index had a say
-    cached_pages: tuple[str, ...] = ()  # the index pages that it rests on and that came from the cache
+    missed_an_index: bool = False  # an index failed us, and may yet give the installer other files
     conda: CondaDetails | None = None
 
     @property
@@ -157,11 +174,28 @@ class Resolution:
         return [f"The plan leaves out the token or signature in the URL of {listed(names)}; only an install uses it"]
 
     @property
-    def not_found_warnings(self) -> list[str]:
-        return [
-            f"No index has {requirement}, so nothing is known of what it would bring in"
-            for requirement in self.not_found
-        ]
+    def failure_warnings(self) -> list[str]:
+        """For a plan that is shown or written, where a dry run would fail."""
+        failure = self.expected_failure
+        return [f"{failure[0].upper()}{failure[1:]}, so the installer would fail"] if failure else []
+
+    @property
+    def others(self) -> dict[str, PlannedPackage]:
+        """The packages that are no pins."""
+        pinned = {pin.name for pin in self.pins}
+        return {name: package for name, package in self.packages.items() if name not in pinned}
+
+    @property
+    def limits(self) -> dict[str, Version]:
+        """The versions that the installer is held to, beside the pins."""
+        if not self.holds_versions:
+            return {}
+        ordinary = (package for package in self.others.values() if not package.is_runtime and not package.project)
+        return {package.name: package.version for package in ordinary if package.version}
+
+    @property
+    def required(self) -> frozenset[str]:
+        return frozenset(self.others)
 
     def followed_by(self, later: "Resolution") -> "Resolution":
         """What the environment holds after both were installed."""

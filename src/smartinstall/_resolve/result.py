@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable, Iterator
 from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from .._catalog.build import Build
@@ -12,13 +11,13 @@ from .._catalog.family import Family
 from .._catalog.known_builds import machine_tag
 from .._environment.installed import Installed
 from .._formats.options import Option
+from .._formats.pylock import LockFile
 from .._formats.requirement import UNNAMED, InstallRequirement
 from .._machine.model import architecture_of
-from .._model.causes import Cause
 from .._model.errors import OWN_ENVIRONMENT_CURE
 from .._model.metadata import applicable
-from .._model.releases import LARGE_FILE, parse_version
-from .._model.text import listed, without_credentials
+from .._model.releases import Link, parse_version, releases_of, wheel_tag
+from .._model.text import listed
 from .._model.variant import CPU
 from . import add_on_results
 from .attempts import Solution
@@ -29,8 +28,8 @@ from .finder import BuildCandidate, BuildFinder
 from .inputs import ResolverInput
 from .misfits import AddOnCheck
 from .packages import PackageCandidate
-from .provider import ResolverState
-from .resolution import DeviceAssignment, ExtraConstraint, Pin, Resolution, SourcePackage
+from .resolution import DeviceAssignment, ExtraConstraint, Pin, PlannedPackage, Resolution, SourcePackage
+from .state import ResolverState
 from .user_requirements import FamilyRequest
 from .vendor_addresses import vendor_options
 from .warnings import warnings_for
@@ -65,7 +64,7 @@ def make_resolution(state: ResolverState, solution: Solution, add_ons: AddOnChec
     # What was assumed of the machine is of no interest where nothing depends on it.
     warnings = [*(inputs.target.assumptions if families or add_ons.requested else ()), *user.warnings]
     for family in inputs.catalog.families.values():
-        if family.lead in solution.attempt.from_source:
+        if family.lead in inputs.without_wheels:
             warnings.append(f"No prebuilt {family.lead} was found, so a compile follows. {family.limits}")
     in_use = {gpu for device in devices for gpu in device.gpus} | add_on_results.gpus_driven_by_add_ons(add_ons)
     for resolver, candidate in families:
@@ -86,21 +85,15 @@ def make_resolution(state: ResolverState, solution: Solution, add_ons: AddOnChec
     if pins and (inputs.request.options.value("--resolution") or "").startswith("lowest"):
         warnings.append("--resolution does not apply to the hardware-bound builds, which are the newest that fit")
 
-    packages = solution.packages.values()
-    unread = [each for each in packages if each.name in by_url or state.packages.is_unread(each)]
-    unmet = [each.not_found for each in packages if each.not_found]
-    satisfied = (
-        not to_compile
-        and not inputs.request.has_lock
-        and all(pin.installed for pin in pins)
-        and all(package.installed for package in packages)
-        and all(_is_met(pin.req, inputs.installed) for pin in user.runtime_pins if pin not in dropped)
-    )
+    warnings += _compiling_warnings(state, solution)
+
+    packages = _planned_packages(state, solution, pins, by_url)
+    packages |= {
+        name: _as_installed(name, inputs) for name in add_on_results.libraries_in_use(add_ons) if name not in packages
+    }
+    satisfied = not inputs.request.has_lock and all(package.installed for package in packages.values())
     constraints = [*_missing_from_metadata(families), *_step_backs(solution), *protections]
     constraints += add_on_results.added_constraints(add_ons)
-    causes = {
-        misfit.add_on.name: misfit.incompatibility.cause for misfit in add_ons.misfits() if misfit.incompatibility
-    }
     rejected = []
     if inputs.explain:
         rejected = [each for resolver, candidate in families for each in rivals(resolver, candidate, restrictions)]
@@ -110,6 +103,8 @@ def make_resolution(state: ResolverState, solution: Solution, add_ons: AddOnChec
         target=inputs.target,
         tag=machine_tag(inputs.target, inputs.catalog),
         pins=pins,
+        packages=packages,
+        unread=solution.unread,
         devices=tuple(device for device in devices if skipped.isdisjoint(build.package for build in device.builds)),
         constraints=tuple(dict.fromkeys(constraints)),
         to_compile=to_compile,
@@ -118,15 +113,9 @@ def make_resolution(state: ResolverState, solution: Solution, add_ons: AddOnChec
         add_ons=tuple(each.name for each in add_ons.requested if each.has_gpu_code),
         unchecked_add_ons=tuple(str(each) for each in add_ons.requested if each.is_unchecked),
         notes=(*_vendors_beside_own_index(state, families, pins), *add_on_results.add_on_notes(add_ons)),
-        cannot_load=tuple(name for name, cause in causes.items() if cause is Cause.NO_WHEEL_FOR_PLATFORM),
         pinned=pinned,
         dropped=dropped,
-        required=frozenset(solution.packages).difference(by_url).union(add_on_results.libraries_in_use(add_ons)),
-        maybe_large=dict(_maybe_large(inputs, solution)),
         stand_ins=tuple(stand_ins),
-        not_found=tuple(str(each.written) for each in unmet if each.is_user_requested),
-        has_gaps=bool(unmet),
-        unread=tuple(without_credentials(each.direct.text) if each.direct else each.name for each in unread),
         satisfied=satisfied,
         needs_no_vendor=not may_need_vendor and all(_is_all_own(*family) for family in families),
         warnings=tuple(dict.fromkeys(warnings)),
@@ -159,18 +148,69 @@ def _vendors_beside_own_index(
             yield f"Taking {listed(names)} from {host}, as your index lacks that build"
 
 
-def _maybe_large(inputs: ResolverInput, solution: Solution) -> Iterator[tuple[str, SpecifierSet]]:
-    """The packages from an index that are worth a look at their size, each with the releases that it may get."""
+def _planned_packages(
+    state: ResolverState, solution: Solution, pins: Iterable[Pin], by_url: Collection[str]
+) -> dict[str, PlannedPackage]:
+    inputs, planned = state.inputs, {}
+    builds = {
+        member.build.name: state.finder(candidate.family, candidate.chosen_for).metadata(member)
+        for candidate in solution.families
+        for member in candidate.members
+    }
+    for pin in pins:
+        metadata = builds[pin.name] if pin.build else state.packages.metadata(solution.packages[pin.name])
+        stays = pin.installed and not inputs.reinstalls(pin.name)
+        files = [pin.link] if pin.link and not stays else []
+        if pin.link and pin.link.is_local and files and not pin.is_user_file:
+            files += state.repository.releases(pin.name).get(pin.version, ())  # a lock prefers a server's copy
+        planned[pin.name] = PlannedPackage(pin.name, pin.version, files, metadata=metadata, installed=stays)
+    # With --only-deps, what the user names is not installed.
+    named = {root.name for root in state.user.dependencies if root.is_user_requested}
+    skipped = named if inputs.request.options.only_deps else set()
+    for name, package in sorted(solution.packages.items()):
+        if name not in planned and name not in skipped:
+            is_source = package.link is not None and not wheel_tag(package.link)
+            planned[name] = PlannedPackage(
+                name=name,
+                version=package.version,
+                files=package.files,
+                project=package.direct,
+                metadata=None if inputs.no_deps else state.packages.metadata(package),
+                installed=package.installed is not None,
+                is_runtime=inputs.catalog.is_runtime(name),
+                is_unchosen_build=name in by_url,
+                may_be_pure=not (is_source and state.packages.has_binary_wheels(name)),
+            )
+    return planned | {package.name: package for package in _locked_packages(inputs)}
+
+
+def _locked_packages(inputs: ResolverInput) -> Iterator[PlannedPackage]:
+    """Those of the request's pylock.toml files, which leave nothing to choose."""
+    for lock in (item for item in inputs.request.items if isinstance(item, LockFile)):
+        for package, source in lock.files(inputs.markers, inputs.wheel_tags):
+            if isinstance(source, Link):
+                version = package.version or next(iter(releases_of(package.name, [source])), None)
+                present = inputs.installed.distributions.get(package.name)
+                stays = present is not None and present.version == version
+                yield PlannedPackage(package.name, version, [source], installed=stays)
+            else:
+                yield PlannedPackage(package.name, None, project=source)
+
+
+def _as_installed(name: str, inputs: ResolverInput) -> PlannedPackage:
+    found = inputs.installed.distributions[name]
+    return PlannedPackage(name, found.version, metadata=found.metadata, installed=True, is_runtime=True)
+
+
+def _compiling_warnings(state: ResolverState, solution: Solution) -> Iterator[str]:
+    """Source resolves like a wheel, but a release that was never built for this Python seldom compiles."""
     for name, package in solution.packages.items():
-        dependencies = solution.dependencies.get(name, [])
-        if package.installed or package.direct or package.vendor_index:
+        if not package.version or not package.files or any(map(wheel_tag, package.files)) or package.origin:
             continue
-        is_known_large = package.link and package.link.size >= LARGE_FILE
-        is_known_small = package.link and package.link.size and not is_known_large
-        is_named = any(each.is_user_requested for each in dependencies)
-        if is_known_large or (not is_known_small and (is_named or inputs.catalog.is_runtime(name))):
-            limits = [f"=={package.version}"] if package.version else [str(each.specifier) for each in dependencies]
-            yield name, SpecifierSet(",".join(limits))
+        has_other_wheels = any(map(wheel_tag, state.packages.published(name)[package.version]))
+        if has_other_wheels and state.packages.releases(name)[package.version].is_compiled:
+            why = state.packages.why_missing(name, [package.version])
+            yield f"{name} {package.version} {why}, so it is compiled, and whether that works is unchecked"
 
 
 def _is_needed(stand_in: str, family: Family, solution: Solution) -> bool:
@@ -196,9 +236,8 @@ def _is_met(requirement: Requirement, installed: Installed) -> bool:
 
 def _frameworks_required_by_url(state: ResolverState, solution: Solution) -> list[str]:
     """Those that another package names by URL. They can be judged only once they are installed."""
-    built_from_source = state.user.from_source.union(solution.attempt.from_source)
     direct = [name for name, package in solution.packages.items() if package.direct]
-    return [name for name in direct if state.inputs.catalog.member(name) and name not in built_from_source]
+    return [name for name in direct if state.inputs.catalog.member(name) and name not in state.user.from_source]
 
 
 # Pins
@@ -275,19 +314,19 @@ def _version_is_ambiguous(finder: BuildFinder, candidate: FamilyCandidate, membe
 
 def _pin_vendor_libraries(inputs: ResolverInput, solution: Solution) -> Iterator[Pin]:
     for library in solution.packages.values():
-        if library.required_as and library.version:
+        if library.origin and library.version:
             yield Pin(
                 name=library.name,
                 version=library.version,
                 metadata_version=library.version,
-                variant=library.build_origin.variant if library.build_origin else CPU,
+                variant=library.origin.variant,
                 extras=tuple(sorted(library.extras)),
                 link=library.link,
                 vendor_index=library.vendor_index,
                 installed=library.installed is not None,
                 needs_url=not library.version.local,  # or a stranger's file of the same version could win
                 needs_force_reinstall=library.name in inputs.installed.damaged,
-                needed_by=str(library.required_as.parent or ""),
+                needed_by=str(library.needed_by or ""),
             )
 
 
@@ -329,8 +368,9 @@ def _dropped(
 ) -> dict[InstallRequirement | Option, str]:
     """The parts of the request that the installer must not be given, each with the reason."""
     dropped: dict[InstallRequirement | Option, str] = {}
-    indexes_planned = {package.vendor_index for package in solution.packages.values() if package.is_from_vendor_line}
-    if not solution.families and not any(indexes_planned):
+    from_vendors = (package for package in solution.packages.values() if package.origin)
+    indexes_planned = {package.vendor_index for package in from_vendors if state.vendor_lines.line_for(package.name)}
+    if not solution.families and not indexes_planned:
         return dropped
     indexes_planned |= {name for candidate in solution.families for name in candidate.family.vendor_indexes}
     leads = [candidate.family.lead for candidate in solution.families]
@@ -342,8 +382,8 @@ def _dropped(
         if option.name == "--torch-backend" and state.inputs.catalog.reference_family.lead in leads:
             dropped[option] = "the builds are named exactly"
     for pin in state.user.runtime_pins:
-        library, dependencies = solution.packages.get(pin.name), solution.dependencies.get(pin.name, [])
-        if not library or library.vendor_index or contradictory([*dependencies, Dependency.of(pin.req)]):
+        library = solution.packages.get(pin.name)
+        if not library or library.origin or not library.satisfies(Dependency.of(pin.req)):
             dropped[pin] = "it belongs to another build"
     for requirement, package in state.user.catalog_packages.items():
         if package in compiled:
@@ -362,7 +402,7 @@ def _missing_from_metadata(families: Iterable[tuple[FamilyResolver, FamilyCandid
 def _step_backs(solution: Solution) -> Iterator[ExtraConstraint]:
     """How far a package was stepped back for its framework's sake, so that the installer need not find that out too."""
     for name, framework in solution.stepped_back.items():
-        if version := solution.packages[name].version:
+        if framework and (version := solution.packages[name].version):
             reason = f"later releases need a {framework} that does not fit"
             yield ExtraConstraint(Requirement(f"{name}<={version.public}"), reason)
 

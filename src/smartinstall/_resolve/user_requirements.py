@@ -7,6 +7,7 @@ Each becomes a dependency on the package itself, and a preference for that varia
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from urllib.parse import unquote
 
 from packaging.specifiers import SpecifierSet
@@ -60,6 +61,11 @@ class UserRequirements:
     stand_ins: Mapping[str, Family]  # other makers' distributions that supply a lead, such as onnxruntime-openvino
     warnings: tuple[str, ...]
 
+    @cached_property
+    def catalog_names(self) -> frozenset[str]:
+        """The names by which the user's lines ask for builds, which may be other spellings than the catalog's."""
+        return frozenset(line.name for line in self.catalog_packages)
+
 
 def parse_request(inputs: ResolverInput, repository: Repository, vendor_lines: VendorLines) -> UserRequirements:
     return _RequestParser(inputs, repository, vendor_lines).parse()
@@ -75,7 +81,7 @@ class _RequestParser:
             for name in inputs.catalog.families
         }
         self._catalog_packages: dict[InstallRequirement, str] = {}
-        self._from_source: set[str] = set()
+        self._from_source = set(inputs.without_wheels)
         self._warnings: list[str] = []
 
     def parse(self) -> UserRequirements:
@@ -108,7 +114,7 @@ class _RequestParser:
             self._dependencies.append(replace(_as_dependency(constraint), is_constraint=True))
         self._add_index_variants()
         return UserRequirements(
-            dependencies=(*self._dependencies, *inputs.discovered),
+            dependencies=tuple(self._dependencies),
             families=self._families,
             catalog_packages={revised[line]: package for line, package in self._catalog_packages.items()},
             runtime_pins=tuple(runtime_pins),
@@ -195,7 +201,7 @@ class _RequestParser:
             self._add_variant(family, variant, str(requirement))
 
         self._catalog_packages[requirement] = package.name
-        name = requirement.name if locked or self._inputs.keeps_distributions else package.name
+        name = requirement.name if locked else package.name
         extras = dependency.extras - variant_extras
         self._dependencies.append(replace(dependency, name=name, specifier=specifier, extras=extras))
 

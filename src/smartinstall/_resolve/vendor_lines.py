@@ -60,7 +60,7 @@ class VendorLines:
             if version.public not in taken:
                 is_preferred = line.is_merged and version > max(on_line)
                 others[version] = [link._replace(is_fallback=not is_preferred) for link in links]
-        return others | builds
+        return {**others, **builds}
 
     def refuse_if_missing(self, name: str, dependencies: Sequence[Dependency]) -> None:
         """Raises NoBuildError if the user's line has a build that they allow, and the framework's variant has none."""
@@ -82,7 +82,7 @@ class VendorLines:
         found, page = {}, line.page_of(name, variant)
         for version, links in self._repository.vendor_releases(line.vendor_index, name, [page]).items():
             label = Variant.mentioned_in(version.local or "")
-            wheel = self._inputs.wheel_tags.best_wheel(links)
+            wheel = self._inputs.file_rules(name).best_wheel(links)
             if wheel is None or (label and variant and not label.agrees_with(variant)):
                 continue
             if label or not self._is_copy(name, version, wheel):

@@ -55,19 +55,10 @@ def decode(data: bytes, errors: str = "strict") -> DecodedFile:
 
     Raises UnicodeDecodeError, whose `encoding` names the codec and whose `start` is an offset into `data`.
     """
-    codec = encoding_of(data)
+    codec = next((name for mark, name in _MARKED_ENCODINGS.items() if data.startswith(mark)), "utf-8")
     text = data.decode(codec, errors)
     mark = _BYTE_ORDER_MARK if text.startswith(_BYTE_ORDER_MARK) else ""
     return DecodedFile(text.removeprefix(mark), codec, mark)
-
-
-def encoding_of(data: bytes) -> str:
-    """The codec that a file's byte-order mark names."""
-    return next((name for mark, name in _MARKED_ENCODINGS.items() if data.startswith(mark)), "utf-8")
-
-
-def as_text(data: bytes) -> str:
-    return decode(data).text
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from queue import Empty, SimpleQueue
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _GRACE_SECONDS = 5
 _SILENCE_SECONDS = 0.5
@@ -55,6 +55,37 @@ def capture(
     return ProcessResult(child.returncode, stdout, stderr)
 
 
+def capture_while_serving(
+    command: Sequence[str], serve: Callable[[], object], *, timeout: float, env: Mapping[str, str | None]
+) -> ProcessResult:
+    """As `capture`, for a child that asks things of us. `serve` is called again and again, and must return soon."""
+    import tempfile
+
+    # The output goes to files, as nobody would empty a pipe while `serve` runs.
+    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+        child = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=stderr,
+            env=_environment_with(env),
+            start_new_session=True,
+        )
+        start = last_sign_of_life = time.monotonic()
+        try:
+            while (code := child.poll()) is None and (now := time.monotonic()) < start + timeout:
+                serve()
+                if now > last_sign_of_life + _SILENCE_SECONDS:
+                    last_sign_of_life = now
+                    still_waiting()
+        finally:
+            if child.poll() is None:
+                _kill(child)
+        stdout.seek(0)
+        stderr.seek(0)
+        return ProcessResult(code, stdout.read().decode(errors="replace"), stderr.read().decode(errors="replace"))
+
+
 def _communicate(child: "subprocess.Popen[str]", timeout: float) -> tuple[str, str]:
     deadline = time.monotonic() + timeout
     while is_capturing_output() and deadline - time.monotonic() > _SILENCE_SECONDS:
@@ -64,7 +95,7 @@ def _communicate(child: "subprocess.Popen[str]", timeout: float) -> tuple[str, s
     return child.communicate(timeout=max(deadline - time.monotonic(), 0))
 
 
-def _kill(child: "subprocess.Popen[str]") -> tuple[str, str]:
+def _kill(child: "subprocess.Popen[Any]") -> tuple[str, str]:
     """Kill a child and, where there are process groups, its children. Returns what it had printed."""
     with suppress(OSError):
         if sys.platform == "win32":

@@ -112,6 +112,3 @@ class ThreadPool:
             self._closed = True
             for _ in range(self._workers):
                 self._calls.put(None)
-
-
-Prefetcher = ThreadPool

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
@@ -33,15 +32,19 @@ from ..._model.releases import Link
 from ..._model.text import dotted, listed, numbers
 from ..._model.urls import as_url, local_path
 from ..._model.variant import Variant
-from ..._resolve.resolution import CondaDetails, DeviceAssignment, Pin, Resolution
+from ..._resolve.resolution import CondaDetails, DeviceAssignment, Pin, Resolution, Step
 from ..._system.advice import smartinstall_command
 from ..._system.cache import Cache
 from ..._system.files import write_atomically
 from ..._system.settings import Settings
 from ..as_of import with_day
-from ..base import Backend, Context, Info, Installation, Resolved
-from ..opening import open_for_new_environment, open_wheel_backend
+from ..backend import Backend, Installation
+from ..base import Context, Purpose
+from ..events import Info, Resolved
+from ..job import Job
+from ..opening import open_for_new_environment, open_job
 from ..remembering import recall, remember, settle_target
+from ..wheels import WheelBackend
 from . import interrupted
 from .families import CondaInput, Records, RequestedFamily, families_on_cpu, release_of, variant_of
 from .pip_requirements import with_requirements
@@ -50,9 +53,6 @@ from .relaxing import AS_OF_WARNING, PendingRefusal, Relaxer, Way, as_shown, rec
 from .request import CondaRequest, DividedDependencies, divide, read_request, with_python
 from .resolver import CondaConflict, CondaResolver
 from .solver import CondaSolution, CondaSolver, Destination
-
-if TYPE_CHECKING:
-    from ..wheels import WheelBackend
 
 _NAME_LIMIT = 255  # bytes in an environment's name, which is a folder's name too
 
@@ -71,7 +71,7 @@ def _solution_of(resolution: Resolution) -> CondaSolution:
 
 @dataclass(frozen=True, kw_only=True)
 class CondaBackend:
-    """`open_conda_backend` makes one, and `base.Backend` describes its methods."""
+    """`open_conda_backend` makes one, and `Backend` describes its methods."""
 
     context: Context
     request: CondaRequest
@@ -108,6 +108,7 @@ class CondaBackend:
         kept_variant = next((family.policy.variant for family in spec_set.families if family.policy.variant), None)
         return _SolvedResolution(
             request=Request.from_arguments(["--no-deps"] if self.request.no_deps else []),
+            transaction=tuple(Step(*row) for row in solution.transaction()),
             target=replace(
                 target,
                 machine=replace(target.machine, python=python or target.machine.python),
@@ -251,7 +252,7 @@ class CondaBackend:
         if lines:
             request = Request.from_arguments(["--no-deps"]).adding(*self.pip_request.options.given, *lines)
             wheels, plan = self._plan_before_install(resolution, request)
-            if self.dry_run and not self.context.only_plans:
+            if self.dry_run and self.context.purpose is Purpose.INSTALL:
                 wheels.finish_dry_run(plan)
         return Info("The `pip:` lists are planned once conda's builds are there")
 
@@ -270,20 +271,22 @@ class CondaBackend:
             wheels = self._open_wheels(solution.prefix, request, dry_run=True)
         else:
             wheels = open_for_new_environment(self._context_for_wheels(None), request, resolution.target)
-        return Resolved(wheels, wheels.resolve())
+        backend = WheelBackend(wheels)
+        return Resolved(backend, backend.resolve())
 
     def open_next(self, resolution: Resolution) -> Backend | None:
         if not self.pip_request:
             return None
-        return self._open_wheels(_solution_of(resolution).prefix, self.pip_request, dry_run=False)
+        return WheelBackend(self._open_wheels(_solution_of(resolution).prefix, self.pip_request, dry_run=False))
 
-    def _open_wheels(self, prefix: Path | None, request: Request, *, dry_run: bool) -> WheelBackend:
+    def _open_wheels(self, prefix: Path | None, request: Request, *, dry_run: bool) -> Job:
         variables = activation_variables(prefix) if prefix else None
-        return open_wheel_backend(self._context_for_wheels(prefix), request, dry_run=dry_run, variables=variables)
+        return open_job(self._context_for_wheels(prefix), request, dry_run=dry_run, variables=variables)
 
     def _context_for_wheels(self, prefix: Path | None) -> Context:
         installer = "uv" if self.context.settings.installer == "uv" else "pip"
-        return self.context.with_settings(installer=installer, python=str(prefix or ""))
+        context = self.context.with_settings(installer=installer, python=str(prefix or ""))
+        return replace(context, python_is_condas=True)
 
 
 def _python_of(record: PackageRecord | None) -> str:
@@ -323,7 +326,9 @@ def open_conda_backend(context: Context, arguments: Sequence[str]) -> CondaBacke
     header = request.file.header if request.file else None
     is_for_target = header and header.is_for(with_python(target, python_among(request.specs)), context.catalog)
     if header:
-        context = _with_recorded_settings(context, header, in_full=bool(is_for_target) and not request.upgrade)
+        # An install is planned from the lines that a rewrite set aside, so it needs that rewrite's settings too.
+        names = ("relax", "on_cpu", "as_of") if is_for_target and not request.upgrade else ("relax",)
+        context = replace(context, settings=header.apply(settings, names))
         settings = context.settings
     exists = prefix is not None and subdir(target.machine) == subdir(host()) and _is_environment(prefix)
     existing = prefix if exists else None
@@ -384,15 +389,6 @@ def _pins_to_suspend(program: Program, prefix: Path) -> tuple[MatchSpec, ...] | 
         return None
     pins = [parse_match_spec(line, str(prefix / PINNED)) for line in in_file]
     return *pins, *(parse_match_spec(pin, "pinned_packages") for pin in program.configured_pins(prefix))
-
-
-def _with_recorded_settings(context: Context, header: RewriteHeader, *, in_full: bool) -> Context:
-    """An install is planned from the lines that a rewrite set aside, so it needs that rewrite's settings too."""
-    settings = context.settings
-    context = context.with_settings(relax=settings.relax or bool(header.record.get("relax")))
-    if not in_full:
-        return context
-    return context.with_settings(on_cpu=settings.on_cpu or header.words("on_cpu"), as_of=settings.as_of or header.as_of)
 
 
 def _recover(context: Context, prefix: Path) -> Records:

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from ..._catalog.conda import CondaFamily
 from ..._formats.match_spec import parse_match_spec
-from ..._formats.rewrite_header import RewriteHeader, damaged_record
+from ..._formats.rewrite_header import RewriteHeader
 from ..._model.changes import Change, WayOut
 from ..._model.errors import NoBuildError, SmartinstallError
 from ..._model.text import listed
-from ..base import Context, Started
+from ..base import Context
+from ..events import Started
 from ..way_out import refusal_with
 from .families import CPU_HINT, CondaInput, requested_families
 from .program import without_tokens
@@ -202,9 +203,9 @@ def as_record(changes: Changes) -> dict[str, list[str | None]]:
 
 def recorded_changes(header: RewriteHeader, inputs: CondaInput) -> Changes:
     """The changes that a rewrite recorded, as far as the file still has the lines that they apply to."""
-    record, changes = header.record.get("relaxed", {}), {}
+    record, changes = header.values.get("relaxed", {}), {}
     if not isinstance(record, dict):
-        raise damaged_record(header.origin)
+        raise RewriteHeader.damaged(header.origin)
     for spec in inputs.specs:
         match record.get(str(spec)):
             case None:
@@ -214,5 +215,5 @@ def recorded_changes(header: RewriteHeader, inputs: CondaInput) -> Changes:
             case [str(new), str(reason)]:
                 changes[spec] = Replacement(replace(parse_match_spec(new, header.origin), origin=spec.origin), reason)
             case _:
-                raise damaged_record(header.origin)
+                raise RewriteHeader.damaged(header.origin)
     return changes

@@ -1,15 +1,16 @@
 """smartinstall rewrite: edit a file for one machine, so that a plain installer gets the right builds from it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..._backends.as_of import with_day
-from ..._backends.base import Context
+from ..._backends.base import Context, Purpose
 from ..._formats.pyproject import Project, is_project_file
 from ..._formats.requirements_file import SIZE_LIMIT
 from ..._formats.rewrite_header import EditedLines, undo_rewrite
 from ..._model.errors import UsageError
-from ..._system.files import encoding_of, read_bytes
+from ..._system.files import decode, read_bytes
 from ..._system.settings import is_environment_file
 from .record import Rewritten
 from .requirements import requirements_would_change, rewrite_requirements
@@ -17,6 +18,7 @@ from .requirements import requirements_would_change, rewrite_requirements
 
 def rewrite(context: Context, path: Path, data: bytes, arguments: Sequence[str], destination: Path) -> Rewritten:
     """`data` is the content of `path`, `arguments` are pip's options, and the result will be saved as `destination`."""
+    context = _for_rewriting(context, path)
     if is_project_file(path):
         from .project import rewrite_project
 
@@ -31,6 +33,7 @@ def rewrite(context: Context, path: Path, data: bytes, arguments: Sequence[str],
 
 
 def would_change(context: Context, path: Path, data: bytes, arguments: Sequence[str]) -> bool:
+    context = _for_rewriting(context, path)
     if is_project_file(path):
         from .project import project_would_change
 
@@ -46,6 +49,10 @@ def would_change(context: Context, path: Path, data: bytes, arguments: Sequence[
         return True
 
 
+def _for_rewriting(context: Context, path: Path) -> Context:
+    return replace(context, purpose=Purpose.REWRITE_PROJECT if is_project_file(path) else Purpose.REWRITE)
+
+
 def undo(path: Path, data: bytes, destination: Path) -> Rewritten:
     """The file as the user wrote it."""
     if is_project_file(path):
@@ -58,18 +65,16 @@ def undo(path: Path, data: bytes, destination: Path) -> Rewritten:
 
 def _as_first_written(path: Path, data: bytes) -> bytes:
     """The bytes of a requirements file or an environment.yml before it was rewritten. Raises EditedLines."""
-    encoding = encoding_of(data)
     try:
-        text = data.decode(encoding, "surrogateescape" if encoding == "utf-8" else "strict")
+        saved = decode(data, "surrogateescape")
     except ValueError as error:
         raise UsageError(f"{path} is not text: {error}") from None
-    mark = "\ufeff" if text.startswith("\ufeff") else ""
-    lines, header = undo_rewrite(text.removeprefix(mark), str(path))
+    lines, header = undo_rewrite(saved.text, str(path))
     if header and not header.has_line_fingerprints and is_environment_file(path):
         from ..._formats.environment_file import EnvironmentFile
 
         EnvironmentFile(path, data)  # an old record shows edits only once the file is parsed
-    return (mark + "".join(line for _, line in lines)).encode(encoding, "surrogateescape")
+    return saved.encode("".join(line for _, line in lines))
 
 
 def _refuse_edited_destination(path: Path, destination: Path) -> None:

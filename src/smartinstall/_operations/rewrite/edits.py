@@ -8,7 +8,8 @@ from pathlib import Path
 
 from packaging.markers import Marker
 
-from ..._backends.wheels import WheelBackend
+from ..._backends.job import Job
+from ..._backends.planning import plan
 from ..._formats.options import Option
 from ..._formats.requirements_file import Line, RequirementsFile, option_text, quoted, unexpanded
 from ..._formats.rewrite_header import AddedLine, RewriteHeader
@@ -31,17 +32,17 @@ class Edits:
         return not self.replaced and not self.added
 
 
-def resolve_edits(backend: WheelBackend, file: RequirementsFile, folder: Path, earlier: RewriteHeader | None) -> Edits:
+def resolve_edits(job: Job, file: RequirementsFile, folder: Path, earlier: RewriteHeader | None) -> Edits:
     """Resolve the request that `file` is part of. The `earlier` choices stay, unless the request now rules them out."""
     resolution = None
     if earlier:
         with suppress(NoBuildError):
-            resolution = backend.resolve(earlier=earlier, check=True, advise=False)
+            resolution = plan(job, earlier=earlier, advise=False)
     keeps_earlier = resolution is not None
-    resolution = resolution or backend.resolve(check=True)
-    if backend.request.hashed:
+    resolution = resolution or plan(job)
+    if job.request.hashed:
         return Edits(resolution)  # a file with hashes stays as it is, and resolving has shown that it suits
-    day = backend.context.settings.as_of
+    day = job.context.settings.as_of
     return replace(edits_for(resolution, file, folder, as_of=day), keeps_earlier=keeps_earlier)
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from ..._backends.base import Caution, Context, Started
+from ..._backends.base import Context
 from ..._backends.conda import legacy_pytorch
 from ..._backends.conda.families import CondaInput, Records
 from ..._backends.conda.program import Program, UnsolvableError, subdir
@@ -14,6 +14,7 @@ from ..._backends.conda.resolver import CondaResolver
 from ..._backends.conda.search import Changes, changed
 from ..._backends.conda.solver import CondaSolution, CondaSolver
 from ..._backends.conda.spec_sets import SpecSet, spec_sets
+from ..._backends.events import Caution, Started
 from ..._catalog.conda import CONDA_FORGE
 from ..._formats.environment_file import EnvironmentFile
 from ..._formats.match_spec import MatchSpec

@@ -117,9 +117,9 @@ class EnvironmentEditor:
         resolution = None
         if any(line.requirement or line.includes for line in lines.values()):
             pip_file = replace(self.dependencies.pip_file, lines=tuple(lines.values()))
-            context = self.context.with_settings(installer="pip")
-            backend = open_for_new_environment(context, options.adding(pip_file), self.target)
-            pip_edits = resolve_edits(backend, pip_file, folder, earlier)
+            context = replace(self.context.with_settings(installer="pip"), python_is_condas=True)
+            job = open_for_new_environment(context, options.adding(pip_file), self.target)
+            pip_edits = resolve_edits(job, pip_file, folder, earlier)
             resolution = pip_edits.resolution
             if pip_edits.added:
                 self.edits.insert_before(next(iter(lines)), *pip_edits.added)

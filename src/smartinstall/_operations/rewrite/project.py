@@ -6,12 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..._backends.base import Caution, Context
+from ..._backends.base import Context
+from ..._backends.events import Caution
 from ..._backends.indexes import sharing_indexes
+from ..._backends.planning import by_package
 from ..._backends.project_tools import Selection
 from ..._formats.branches import PROJECT_FORMAT, ProjectRecord
 from ..._formats.migration import is_former_project
-from ..._formats.options import Option
+from ..._formats.options import UV, Option, parse_arguments
 from ..._formats.pyproject import POETRY, UV_PROJECT, MachineEntry, Project
 from ..._formats.record import digest, settings_record
 from ..._formats.toml_editor import TomlEditor, value_at
@@ -19,7 +21,7 @@ from ..._formats.tool_locks import locked_versions
 from ..._model.errors import SmartinstallError, UsageError
 from ..._model.text import listed
 from ..._system.advice import smartinstall_command
-from ..teams.keeping import Versions, branch_releases, by_package
+from ..teams.keeping import Versions, branch_releases
 from ..teams.machines import (
     TeamMachine,
     declare_entry,
@@ -62,14 +64,15 @@ def rewrite_project(context: Context, project: Project, arguments: Sequence[str]
             f"{project.path}: the entries that smartinstall added have been edited, and rewriting would lose that",
             [f"They are {listed(record.keys, at_most=6)}. Move your own lines elsewhere, and then use --undo."],
         )
-    context, options = read_project_request(context, project, arguments)
+    words = parse_arguments(arguments, UV)
+    context, options = read_project_request(context, project, words)
     if not all(isinstance(item, Option) for item in options.items):
         raise UsageError("rewrite takes one file; put further requirements into it")
     upgrade = options.options.has("--upgrade")
     if record and not upgrade:
         context = with_recorded_settings(context, record)
     entries = _machine_entries(context, project)
-    extras, groups = selection_in(arguments, project)
+    extras, groups = selection_in(words, project)
     recorded_parts = (list(record.words("extras")), list(record.words("groups"))) if record else ([], [])
     if not extras and not groups:
         extras, groups = recorded_parts

@@ -13,10 +13,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._backends.base import Context, Started
+from ..._backends import planning
+from ..._backends.base import Context
+from ..._backends.events import Started
+from ..._backends.job import Job
 from ..._backends.opening import open_for_new_environment
+from ..._backends.planning import by_package, open_planner
 from ..._backends.project_tools import Selection
-from ..._backends.wheels import WheelBackend
 from ..._catalog.family import Family
 from ..._catalog.known_builds import known_builds
 from ..._catalog.saved_builds import SavedBuild
@@ -27,7 +30,7 @@ from ..._model.errors import NoBuildError, SmartinstallError
 from ..._model.text import listed, numbers
 from ..._model.variant import CPU
 from ..._resolve.resolution import Pin, Resolution
-from ..teams.keeping import Versions, by_package, resolve_keeping, versions_in
+from ..teams.keeping import Versions, versions_in
 from ..teams.machines import TeamMachine, declare_entry, nearest_first
 from ..teams.own_variants import own_variants, selections_of
 from .project_lines import BranchLine, lines_of
@@ -69,11 +72,11 @@ class BranchPlanner:
 
     def _refuse_unreadable_dependencies(self, machine: TeamMachine) -> None:
         """If a project's dynamic dependencies cannot be read, the resolver would plan as if it had none."""
-        backend = self._backend(machine, ())
+        job = self._job(machine, ())
         folders = {project.folder for project in (self.project, *self.project.members)}
-        locations = (line.location for line in backend.request.requirements if line.location)
+        locations = (line.location for line in job.request.requirements if line.location)
         for location in (path for path in locations if Path(os.path.normpath(path)) in folders):
-            with backend.open_planner() as planner:
+            with open_planner(job) as planner:
                 if planner.repository.read_project(location, location) is None:
                     raise SmartinstallError(
                         f"cannot learn what {location} requires, so the branches would be incomplete",
@@ -103,9 +106,7 @@ class BranchPlanner:
             nearest = trimmed[nearest_first(list(trimmed), python)[0]]
             for lines in dict.fromkeys([on_builds, ()]):
                 with suppress(NoBuildError):
-                    resolution = self._resolve(
-                        machine.with_python(python), (), versions_in(nearest), lines, check=False
-                    )
+                    resolution = self._resolve(machine.with_python(python), (), versions_in(nearest), lines)
                     trimmed[python] = _trimmed(resolution, required)
                     break
         shown = replace(trimmed[first], warnings=tuple(warnings))
@@ -173,9 +174,7 @@ class BranchPlanner:
             return by_package({pin.name: pin.version for pin in resolution.pins if pin.build}, self.context.catalog)
         return {}
 
-    def _backend(
-        self, machine: TeamMachine, parts: Collection[Selection], lines: Sequence[InstallRequirement] = ()
-    ) -> WheelBackend:
+    def _job(self, machine: TeamMachine, parts: Collection[Selection], lines: Sequence[InstallRequirement] = ()) -> Job:
         wanted = (*self.selected, *parts)
         extras = [part.name for part in wanted if part.kind == "extra"]
         groups = [part.name for part in wanted if part.kind == "group"]
@@ -190,10 +189,9 @@ class BranchPlanner:
         kept: Versions,
         lines: Sequence[InstallRequirement] = (),
         *,
-        check: bool = True,
         advise: bool = False,
     ) -> Resolution:
-        resolution = resolve_keeping(self._backend(machine, parts, lines), kept, check=check, advise=advise)
+        resolution = planning.plan(self._job(machine, parts, lines), prefer=kept, advise=advise)
         _refuse_contradicted_lines(resolution)
         return resolution
 
@@ -203,7 +201,7 @@ class BranchPlanner:
         own = _trimmed(whole, required)
         if required.pins and not versions_in(required).items() >= _builds(own).items():
             with suppress(NoBuildError):
-                required = self._resolve(machine, (), _builds(own), check=False)
+                required = self._resolve(machine, (), _builds(own))
         yield from (required if required.pins else whole).warnings
         if left_out := [part for part in self._optional if part not in others]:
             names = listed(left_out, at_most=8)
@@ -220,7 +218,7 @@ class BranchPlanner:
             yield f"{names} has no wheel for {machine.name}, and has to be compiled there"
 
     def _spans(self, machine: TeamMachine, resolutions: dict[str, Resolution]) -> Iterator[Span]:
-        with self._backend(machine, ()).open_planner() as planner:
+        with open_planner(self._job(machine, ())) as planner:
             addresses = planner.repository.vendor_indexes
             lines = {
                 python: tuple(lines_of(resolution, planner.client, addresses))

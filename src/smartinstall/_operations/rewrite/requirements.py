@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..._backends.base import Caution, Context
+from ..._backends.base import Context
+from ..._backends.events import Caution
 from ..._backends.opening import open_for_new_environment, with_version_named
+from ..._backends.planning import plan
 from ..._catalog.catalog import Catalog
 from ..._formats.options import Option
 from ..._formats.request import Request
@@ -52,15 +54,15 @@ def rewrite_requirements(
     if recorded and file.header and not target:  # the same machine, with another Python
         context = with_recorded_settings(context, file.header)
         recorded = with_version_named(recorded, _python_named(context, request))
-    backend = open_for_new_environment(context, request, target or recorded)
+    job = open_for_new_environment(context, request, target or recorded)
     earlier = None
     if not request.options.has("--upgrade"):
-        earlier = file.header if target else _header_at(destination, backend.target, context.catalog)
-    edits = resolve_edits(backend, file, destination.parent, earlier)
+        earlier = file.header if target else _header_at(destination, job.target, context.catalog)
+    edits = resolve_edits(job, file, destination.parent, earlier)
     text = _render(context, file, edits, earlier if edits.keeps_earlier else None, destination.parent)
     caveats = () if request.hashed else _caveats(edits)
     resolution = edits.resolution
-    warnings = (*resolution.warnings, *resolution.not_found_warnings, *caveats)
+    warnings = (*resolution.warnings, *resolution.failure_warnings, *caveats)
     return Rewritten(file.encode(text), warnings, resolution.changes, resolution)
 
 
@@ -81,10 +83,10 @@ def requirements_would_change(context: Context, path: Path, data: bytes, argumen
     if any(context.catalog.member(line.name) for line in request.requirements if not line.constraint):
         return True
     try:
-        resolution = open_for_new_environment(context, request, _ANY_MACHINE).resolve(advise=False)
+        resolution = plan(open_for_new_environment(context, request, _ANY_MACHINE), advise=False)
     except NoBuildError:
         return True
-    for line in resolution.not_found_warnings:
+    for line in resolution.failure_warnings:
         context.on_event(Caution(line))
     return not edits_for(resolution, file, path.parent).is_empty
 

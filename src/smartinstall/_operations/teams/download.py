@@ -4,28 +4,31 @@ import shutil
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from packaging.pylock import Package, PackageSdist, PackageWheel
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
-from ..._backends.base import Context, Planned, Started
+from ..._backends import planning
+from ..._backends.base import Context, Purpose
+from ..._backends.events import Planned, Started
 from ..._backends.fetching import fetch_files
 from ..._backends.opening import open_for_new_environment
 from ..._backends.pip import Pip
+from ..._backends.planning import open_planner
 from ..._catalog.wheel_tags import WheelTags
 from ..._formats.pylock import LockFile
-from ..._formats.requirement import parse_requirement
 from ..._formats.written_locks import WHEELHOUSE_LOCK, WrittenLock, read_written_lock, render_lock, wheelhouses_in
 from ..._index.partial_file import hash_of
 from ..._model.errors import SmartinstallError, UsageError
-from ..._model.releases import Link, parse_version, wheel_tag
+from ..._model.releases import wheel_tag
 from ..._model.text import listed
 from ..._model.urls import link_to, local_path
 from ..._system.disk import scratch_folder
 from ..._system.files import write_all, write_atomically
-from .closure import LockedPackage, refuse_unsafe_names
+from .closure import LockedPackage, locked_packages, refuse_unsafe_names
 from .lock import is_upgraded
 from .machines import TeamMachine
 from .team_plan import MachinePlan, plan_machines
@@ -47,7 +50,7 @@ def download(context: Context, arguments: Sequence[str], folder: Path) -> list[W
     """With several machines, each gets a folder of its own in `folder`. A dry run changes nothing there."""
     for_several = wheelhouses_in(folder)
     existing = for_several or list(filter(None, [_earlier_in(folder)]))
-    team = TeamRequest.read(context, arguments, existing)
+    team = TeamRequest.read(replace(context, purpose=Purpose.LOCK), arguments, existing)
     machines = team.machines(_locks_asked_for(team) or existing)
     folders = {each.name: folder / each.name if for_several or len(machines) > 1 else folder for each in machines}
     earlier = {name: found for name, place in folders.items() if (found := _earlier_in(place))}
@@ -95,31 +98,23 @@ def _locks_asked_for(team: TeamRequest) -> list[WrittenLock]:
 def _from_lock(team: TeamRequest, machine: TeamMachine) -> MachinePlan:
     if team.request.requirements:
         raise UsageError("a lock is complete; download it alone")
-    backend = open_for_new_environment(team.context, team.request, machine.target)
-    resolution, packages = backend.resolve(), {}
-    for lock in (item for item in team.request.items if isinstance(item, LockFile)):
-        for package, source in lock.select(backend.markers, WheelTags(machine.target.machine)):
-            location = lock.location_of(source)
-            if isinstance(source, PackageWheel | PackageSdist):
-                link = Link(location, source.filename, source.hashes.get("sha256", ""))
-                if not link.sha256:
-                    raise UsageError(f"{lock.name} has no SHA-256 for {package.name}")
-                version = package.version or parse_version(source.filename.split("-")[1].removesuffix(".tar.gz"))
-                packages[package.name] = LockedPackage(package.name, version, (link,))
-            else:
-                packages[package.name] = LockedPackage(package.name, None, project=parse_requirement(location))
-    return MachinePlan(machine, backend, resolution, list(packages.values()))
+    job = open_for_new_environment(team.context, team.request, machine.target)
+    resolution = planning.plan(job)
+    packages = locked_packages(resolution)
+    if unhashed := [package.name for package in packages if package.links and not package.links[0].sha256]:
+        raise UsageError(f"the lock has no SHA-256 for {listed(unhashed)}")
+    return MachinePlan(machine, job, resolution, packages)
 
 
 class _Filler:
     """It reads what the folder holds when it is made, so any other run must have finished by then."""
 
     def __init__(self, team: TeamRequest, plan: MachinePlan, folder: Path) -> None:
-        self._team, self._plan, self._folder, self._context = team, plan, folder, plan.backend.context
+        self._team, self._plan, self._folder, self._context = team, plan, folder, plan.job.context
         self._scratch, earlier = folder / _SCRATCH, _earlier_in(folder)
         files = ((package, file) for package in earlier.lock.packages for file in _files_of(package)) if earlier else ()
         self._earlier = {folder / file.filename: (package, file.hashes["sha256"]) for package, file in files}
-        recorded_as_found = {folder / name for name in earlier.record.settings.words("found")} if earlier else set()
+        recorded_as_found = {folder / name for name in earlier.record.words("found")} if earlier else set()
         arrivals = self._scratch / _ARRIVALS
         names = arrivals.read_text("utf-8").splitlines() if arrivals.is_file() else []
         self._ours = (self._earlier.keys() - recorded_as_found) | {folder / name for name in names}
@@ -184,7 +179,7 @@ class _Filler:
         missing = {self._paths[name]: link for name, link in self._links.items() if self._paths[name] not in hashes}
         # Where the index gives no hash, only a copy of its file tells whether the user's is the same.
         places = {path: self._scratch / path.name if path in self._found else path for path in missing}
-        with self._plan.backend.open_planner() as planner, self._adding(missing.keys() - self._found):
+        with open_planner(self._plan.job) as planner, self._adding(missing.keys() - self._found):
             links = {places[path]: link for path, link in missing.items()}
             fetched = fetch_files(self._context, planner.client.downloader(), links, self._scratch)
         for path, place in places.items():
@@ -222,19 +217,19 @@ class _Filler:
 
     def _build(self, package: LockedPackage) -> Path | None:
         """A wheel of its source, if this computer can make one that suits the target."""
-        backend, wheel = self._plan.backend, None
+        job, wheel = self._plan.job, None
         location = (
             package.project.location if package.project else str(self._folder.absolute() / package.links[0].filename)
         )
-        if backend.environment_suits_target or package.may_be_pure:
+        if job.environment_suits_target or package.may_be_pure:
             self._context.on_event(Started(f"Building a wheel of {package.name}"))
             with tempfile.TemporaryDirectory(prefix="smartinstall-") as scratch:
-                built = Pip(backend.environment, backend.options).build_wheel(location or "", Path(scratch))
+                built = Pip(job.environment, job.options).build_wheel(location or "", Path(scratch))
                 if built and self._suits_target(built):
                     wheel = self._put_in_folder(built)
         if wheel is None and package.project:
             raise SmartinstallError(
-                f"no wheel of {package.project} could be built here for {backend.target.machine}",
+                f"no wheel of {package.project} could be built here for {job.target.machine}",
                 ["Build one on such a system with `pip wheel --no-deps`, and name that file in its place."],
             )
         return wheel

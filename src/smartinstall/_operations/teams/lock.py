@@ -1,6 +1,5 @@
 """smartinstall lock: a complete, hashed pylock.NAME.toml for each machine."""
 
-import os
 import re
 import shlex
 import tempfile
@@ -14,8 +13,10 @@ from urllib.parse import parse_qs, urlsplit
 from packaging.pylock import Package, PackageArchive, PackageDirectory, PackageSdist, PackageVcs, PackageWheel
 from packaging.utils import canonicalize_name
 
-from ..._backends.base import Caution, Context
+from ..._backends.base import Context, Purpose
+from ..._backends.events import Caution
 from ..._backends.fetching import fetch_files
+from ..._backends.planning import open_planner
 from ..._formats.requirement import parse_requirement
 from ..._formats.written_locks import WrittenLock, lock_path, read_written_lock, render_lock, written_locks_in
 from ..._index.partial_file import hash_of
@@ -46,7 +47,7 @@ class Locked(NamedTuple):
 def lock(context: Context, arguments: Sequence[str], folder: Path) -> list[Locked]:
     """All the locks are written, or none. A dry run writes none, and downloads no file for its hash."""
     existing = _locks_in(folder)
-    team = _read_request(context, arguments, existing)
+    team = _read_request(replace(context, purpose=Purpose.LOCK), arguments, existing)
     machines = team.machines(existing)
     earlier = {each.name: found for each in machines if (found := _own_lock_at(lock_path(folder, each.name)))}
     stale = [each for each in machines if not team.is_up_to_date(each, earlier.get(each.name))]
@@ -59,7 +60,7 @@ def lock(context: Context, arguments: Sequence[str], folder: Path) -> list[Locke
         name, path = plan.machine.name, lock_path(folder, plan.machine.name)
         if not context.settings.dry_run:
             entries = [_as_entry(package) for package in _with_hashes(team, plan, existing)]
-            files[path] = render_lock(entries, plan.branch, team.record(plan.backend.context, folder), folder)
+            files[path] = render_lock(entries, plan.branch, team.record(plan.job.context, folder), folder)
         results[name] = Locked(path, len(plan.packages), plan.resolution, tuple(_caveats(plan, folder)))
     write_all(files)
     unnamed = (found for found in staying if found.record.branch.name not in {each.name for each in machines})
@@ -79,14 +80,9 @@ def stale_locks(context: Context, arguments: Sequence[str], folder: Path) -> lis
 
 def has_request_changed(context: Context, found: WrittenLock) -> bool:
     """False too if its request cannot be read, as where the lock was copied without it."""
-    here = Path.cwd()
-    found = found._replace(path=found.path.absolute())
     with suppress(OSError, SmartinstallError):
-        os.chdir(found.working_folder)  # pip takes the paths in a requirements file from there too
-        try:
-            return not TeamRequest.read(without_own_settings(context), found.request).is_request_of(found)
-        finally:
-            os.chdir(here)
+        team = TeamRequest.read(without_own_settings(context), found.request, folder=found.working_folder)
+        return not team.is_request_of(found)
     return False
 
 
@@ -147,10 +143,10 @@ def _hashed_links(package: LockedPackage, known: Mapping[str, str]) -> list[Link
 
 def _download_for_hashes(plan: MachinePlan, links: Sequence[Link]) -> dict[Link, str]:
     names = listed((link.filename for link in links), at_most=4)
-    plan.backend.context.on_event(Caution(f"The index gives no hash for {names}, so that takes a download"))
-    with tempfile.TemporaryDirectory(prefix="smartinstall-") as folder, plan.backend.open_planner() as planner:
+    plan.job.context.on_event(Caution(f"The index gives no hash for {names}, so that takes a download"))
+    with tempfile.TemporaryDirectory(prefix="smartinstall-") as folder, open_planner(plan.job) as planner:
         paths = {Path(folder, str(number)): link for number, link in enumerate(links)}
-        hashes = fetch_files(plan.backend.context, planner.client.downloader(), paths, Path(folder))
+        hashes = fetch_files(plan.job.context, planner.client.downloader(), paths, Path(folder))
     return {link: hashes[path] for path, link in paths.items()}
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from packaging.utils import canonicalize_name
 
+from ..._backends.job import Job
+from ..._backends.planning import open_planner
 from ..._backends.project_tools import Selection
-from ..._backends.wheels import WheelBackend
 from ..._catalog.build import BuildInfo
 from ..._catalog.catalog import Catalog
 from ..._catalog.saved_builds import SavedBuild, restore_leads
@@ -45,10 +46,10 @@ def _with_own_index(project: Project, catalog: Catalog) -> Iterator[Selection]:
                 yield from (Selection(kind, canonicalize_name(str(source[kind]))) for kind in kinds)
 
 
-def identify_leads(locked: Sequence[SavedBuild], backend: WheelBackend) -> list[SavedBuild]:
+def identify_leads(locked: Sequence[SavedBuild], job: Job) -> list[SavedBuild]:
     """A tool's lock gives only versions. A version such as 2.7.1 names no variant, so its wheel may have to be read."""
-    catalog, machine = backend.context.catalog, backend.target.machine
-    with backend.open_planner() as planner:
+    catalog, machine = job.context.catalog, job.target.machine
+    with open_planner(job) as planner:
 
         def inspect(build: SavedBuild) -> BuildInfo:
             repository, member = planner.repository, catalog.member(build.name)

@@ -5,16 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..._backends.base import Context, Info
+from ..._backends.base import Context
+from ..._backends.events import Info
 from ..._backends.opening import open_installer, read_request, version_named
 from ..._backends.uv import find_uv
-from ..._environment.interpreter import inspect, locate
-from ..._formats.migration import remove_label
 from ..._formats.options import Effect
 from ..._formats.written_locks import WHEELHOUSE_LOCK, WrittenLock
 from ..._model.errors import SmartinstallError, UsageError
 from ..._system.advice import smartinstall_command
-from ..._system.cache import Cache
 from ..._system.files import relative_path
 from ..._system.process import run
 from ..install import install
@@ -55,8 +53,6 @@ def sync_lock(context: Context, arguments: Sequence[str], locks: Sequence[Writte
     on_cpu = chosen.record.planned_with.on_cpu
     context = context.with_settings(python=str(environment), on_cpu=on_cpu)
     install(replace(context, target=target if target.declared else None), ["-r", str(path), *arguments])
-    if exists and not settings.dry_run:
-        remove_label(inspect(locate(str(environment)), Cache(None)))
 
 
 def _command_that_wrote(lock: WrittenLock, folder: Path) -> list[str]:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from ..._backends.base import Caution, Context, Info, Started
+from ..._backends.base import Context
 from ..._backends.choosing import fit_of_builds
+from ..._backends.events import Caution, Info, Started
 from ..._backends.opening import open_for_new_environment, version_named, with_version_named
 from ..._backends.project_tools import ProjectTool, Selection
 from ..._backends.remembering import settle_target

@@ -4,9 +4,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from packaging.version import Version
 
-from ..._backends.base import Caution, Context, Installation
+from ..._backends.backend import Installation
+from ..._backends.base import Context
 from ..._backends.choosing import fit_of_builds, gpus_driven_by
-from ..._backends.opening import open_wheel_backend
+from ..._backends.events import Caution
+from ..._backends.job import Job
+from ..._backends.opening import open_job
 from ..._backends.wheels import WheelBackend
 from ..._catalog.known_builds import machine_tag
 from ..._catalog.saved_builds import SavedBuild
@@ -37,23 +40,23 @@ def prove_project(
     setting that rules out builds from source, if it has one.
     """
     request = Request((Option("--no-config"),), context.tool)
-    backend = open_wheel_backend(context, request, dry_run=False)
-    doctor = DoctorContext(backend)
-    _check_arrived(backend, project.tool, intended, may_be_partial=may_be_partial)
+    job = open_job(context, request, dry_run=False)
+    doctor = DoctorContext(job)
+    _check_arrived(job, project.tool, intended, may_be_partial=may_be_partial)
     _check_other_frameworks(doctor, intended, smartinstall_command(context.settings, adding, repeating=()))
     resolution = Resolution(
         request=request.adding(*project.requirements()),
-        target=backend.target,
-        tag=machine_tag(backend.target, context.catalog),
+        target=job.target,
+        tag=machine_tag(job.target, context.catalog),
         devices=tuple(_devices(doctor)),
         add_ons=tuple(add_on.name for add_on in installed_add_ons(doctor) if add_on.has_gpu_code),
     )
-    backend.remember(resolution)
-    verify_installations(context, [Installation(resolution, lambda: backend)], no_code_because=no_code_because)
+    WheelBackend(job).remember(resolution)
+    verify_installations(context, [Installation(resolution, lambda: job)], no_code_because=no_code_because)
 
 
-def _check_arrived(backend: WheelBackend, tool: str, intended: Mapping[str, Version], *, may_be_partial: bool) -> None:
-    context, installed = backend.context, backend.installed.distributions
+def _check_arrived(job: Job, tool: str, intended: Mapping[str, Version], *, may_be_partial: bool) -> None:
+    context, installed = job.context, job.installed.distributions
     absent = [name for name in intended if name not in installed]
     wrong = [
         f"{installed[name]} in place of {version}"
@@ -68,7 +71,7 @@ def _check_arrived(backend: WheelBackend, tool: str, intended: Mapping[str, Vers
 
 def _check_other_frameworks(doctor: DoctorContext, intended: Collection[str], rewriting: str) -> None:
     """An extra may bring in a framework that no branch is for. A test on the CPU must not pass for the GPU."""
-    context = doctor.backend.context
+    context = doctor.job.context
     cure = f"To put it into the branches, run `{rewriting}` with its --extra or --group"
     for lead, *_ in doctor.families.values():
         if not lead.is_lead or lead.name in intended:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from ..._backends.base import Started
+from ..._backends.events import Started
 from ..._backends.indexes import sharing_indexes
+from ..._backends.job import Job
 from ..._backends.opening import open_for_new_environment
-from ..._backends.wheels import WheelBackend
+from ..._backends.planning import by_package, plan
 from ..._catalog.saved_builds import SavedBuild
 from ..._catalog.wheel_tags import marker_environment
 from ..._formats.branches import Branch
@@ -19,8 +20,8 @@ from ..._formats.tool_locks import locked_versions
 from ..._formats.written_locks import WrittenLock
 from ..._model.errors import NoBuildError, UsageError
 from ..._resolve.resolution import Resolution
-from .closure import LockedPackage, find_all_packages
-from .keeping import Versions, branch_releases, by_package, lowest_of, resolve_keeping, versions_in
+from .closure import LockedPackage, locked_packages
+from .keeping import Versions, branch_releases, lowest_of, versions_in
 from .machines import TeamMachine
 from .team_request import TeamRequest
 
@@ -28,7 +29,7 @@ from .team_request import TeamRequest
 @dataclass(frozen=True)
 class MachinePlan:
     machine: TeamMachine
-    backend: WheelBackend
+    job: Job
     resolution: Resolution
     packages: Sequence[LockedPackage]
 
@@ -57,7 +58,7 @@ def _plan(
     others: Sequence[WrittenLock],
 ) -> list[MachinePlan]:
     catalog, request = team.context.catalog, _without_hashes(team.request)
-    backends = {
+    jobs = {
         machine: open_for_new_environment(team.context_for(earlier.get(machine.name)), request, machine.target)
         for machine in machines
     }
@@ -67,18 +68,18 @@ def _plan(
     }
     shared = lowest_of(_not_upgraded(team, lock.versions) for lock in (*others, *earlier.values()))
     resolutions = {}
-    for machine, backend in backends.items():
+    for machine, job in jobs.items():
         team.context.on_event(Started(f"Resolving for {machine.name}"))
-        resolutions[machine] = resolve_keeping(backend, shared | own[machine])
+        resolutions[machine] = plan(job, prefer=shared | own[machine])
     chosen = {machine: by_package(versions_in(resolution), catalog) for machine, resolution in resolutions.items()}
     shared = lowest_of(chosen.values())
     plans = []
-    for machine, backend in backends.items():
+    for machine, job in jobs.items():
         wanted = {name: own[machine].get(name, shared[name]) for name in chosen[machine]}
         if wanted != chosen[machine] and len(machines) > 1:
-            resolutions[machine] = resolve_keeping(backend, wanted)
-        resolution, packages = find_all_packages(backend, resolutions[machine])
-        plans.append(MachinePlan(machine, backend, resolution, [_within_hashes(team, package) for package in packages]))
+            resolutions[machine] = plan(job, prefer=wanted)
+        packages = [_within_hashes(team, package) for package in locked_packages(resolutions[machine])]
+        plans.append(MachinePlan(machine, job, resolutions[machine], packages))
     return plans
 
 
@@ -121,7 +122,7 @@ def _within_hashes(team: TeamRequest, package: LockedPackage) -> LockedPackage:
 
 
 def _without_hashes(request: Request) -> Request:
-    """The resolver leaves a hashed request as it is, but a lock needs the whole graph."""
+    """The resolver leaves a hashed request as it is, but a lock may need other builds."""
     if not request.hashed or request.has_lock:
         return request
     options = (option for option in request.options.given if not option.has_effect(Effect.INCLUDES_FILE))

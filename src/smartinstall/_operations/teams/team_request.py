@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 
 from ..._backends.as_of import paths_in, with_day
 from ..._backends.base import Context
-from ..._backends.opening import read_request
+from ..._backends.opening import request_of
 from ..._formats.migration import former_lock_digest
 from ..._formats.options import UV, Effect, Option, parse_arguments
 from ..._formats.pyproject import FILE_NAME, Project, is_project_file
@@ -27,9 +27,12 @@ from ..rewrite.record import with_recorded_settings
 from .machines import TeamMachine, declare_entry, distinct, given_entries, python_named, this_machine, usual_python
 
 _SELECTING = ("--extra", "--all-extras", "--group")
+_NAMING_REQUIREMENTS = ("--requirement", "--editable", "--group")
 _AFFECTS_RESULT = (
     "--pre", "--prerelease", "--no-binary", "--only-binary", "--no-deps", "--exclude-newer", "--uploaded-prior-to",
 )  # fmt: skip
+
+Word = Option | str
 
 
 @dataclass(frozen=True)
@@ -38,34 +41,37 @@ class TeamRequest:
     request: Request
     project: Project | None  # the project to lock, or else the project around the working folder
     is_for_project: bool
-    arguments: Sequence[str]
+    words: Sequence[Word]  # as they were given
+    working_folder: Path  # what relative paths in the request start from
 
     @classmethod
-    def read(cls, context: Context, arguments: Sequence[str], earlier: Sequence[WrittenLock] = ()) -> "TeamRequest":
-        """With no requirement, the request is that of the `earlier` locks, or else the project in this folder."""
-        if earlier and not any(map(_says_what_to_take, parse_arguments(arguments, UV))):
-            arguments = [*_recorded_request(earlier), *arguments]
-        if context.settings.is_for_conda(arguments):
-            raise UsageError(f"{context.invocation[0]} is for wheels; for conda, rewrite the environment.yml")
+    def read(
+        cls, context: Context, arguments: Sequence[str], earlier: Sequence[WrittenLock] = (), folder: Path = Path()
+    ) -> "TeamRequest":
+        """With no requirement, the request is that of the `earlier` locks, or else the project in `folder`."""
         words = parse_arguments(arguments, UV)  # to pip, --extra would be short for --extra-index-url
+        if earlier and not any(map(_says_what_to_take, words)):
+            return cls.read(context, [*_recorded_request(earlier), *arguments])
+        if context.settings.is_for_conda(arguments):
+            raise UsageError("locks and wheelhouses are for wheels; for conda, rewrite the environment.yml")
         named = [word for word in words if _names_project(word)]
-        asks_for_more = any(isinstance(word, str) or word.name in ("--requirement", "--editable") for word in words)
-        groups = [word for word in words if isinstance(word, Option) and word.name == "--group"]
-        if not named and (asks_for_more or groups):
-            request = read_request(context, arguments)
-            return cls(with_day(context, paths_in(request)), request, Project.around(Path.cwd()), False, arguments)
+        if not named and any(isinstance(word, str) or word.name in _NAMING_REQUIREMENTS for word in words):
+            words = words if context.tool is UV else parse_arguments(arguments, context.tool)
+            request = request_of(context, [_seen_from(folder, word) for word in words])
+            context = with_day(context, paths_in(request))
+            return cls(context, request, Project.around(folder.absolute()), False, words, folder)
         if len(named) > 1:
             raise UsageError("name one pyproject.toml")
-        if not named and not Path(FILE_NAME).is_file():
-            raise UsageError(f"name the requirements, as in `smartinstall {context.invocation[0]} -r requirements.txt`")
-        project = Project.read(Path(_text_of(named[0]) if named else FILE_NAME))
-        others = [word.argument if isinstance(word, Option) else word for word in words if word not in named]
+        if not named and not (folder / FILE_NAME).is_file():
+            raise UsageError("name the requirements, as with `-r requirements.txt`")
+        project = Project.read(folder / (_text_of(named[0]) if named else FILE_NAME))
+        others = [_seen_from(folder, word) for word in words if word not in named]
         context, request = read_project_request(context, project, others)
-        request = request.adding(*project.requirements(*selection_in(others, project)))
+        request = request.adding(*project.requirements(*selection_in(words, project)))
         if not request.requirements:
             hint = "Name its extras or groups with --extra or --group, or a requirements file with -r."
             raise UsageError(f"{project.path} has no dependencies", [hint])
-        return cls(context, request, project, True, arguments)
+        return cls(context, request, project, True, words, folder)
 
     def machines(self, earlier: Sequence[WrittenLock]) -> list[TeamMachine]:
         """The machines that --machine names. By default, those of the project and the `earlier` locks, or this one."""
@@ -96,10 +102,10 @@ class TeamRequest:
         return with_recorded_settings(self.context, earlier.record) if earlier and is_kept else self.context
 
     @property
-    def words(self) -> list[str]:
+    def _recorded_words(self) -> list[str]:
         """What was asked for, for a later run that names no requirement. Logins and index options are left out."""
         words = []
-        for word in parse_arguments(self.arguments, UV if self.is_for_project else self.context.tool):
+        for word in self.words:
             if isinstance(word, str):
                 words.append(word)
             elif word.name in ("--requirement", "--constraint", "--editable", *_SELECTING, *_AFFECTS_RESULT):
@@ -108,7 +114,11 @@ class TeamRequest:
 
     def record(self, context: Context, folder: Path) -> dict[str, object]:
         """The request's part of the record of a lock in `folder`."""
-        record = {"request": self.words, **settings_record(context.settings), "asked": digest(*self._facts(folder))}
+        record = {
+            "request": self._recorded_words,
+            **settings_record(context.settings),
+            "asked": digest(*self._facts(folder)),
+        }
         if (working_folder := relative_path(Path.cwd(), folder)) != ".":
             record["working-folder"] = working_folder
         return record | ({"followed": self.followed} if self.followed else {})
@@ -117,7 +127,8 @@ class TeamRequest:
         """What a lock in `folder` is planned from. Index addresses are left out, as they differ between computers."""
 
         def text_of(line_text: str, location: str | None) -> str:
-            path = local_path(as_url(location)) if location and "+" not in location.partition(":")[0] else None
+            is_local = location and "+" not in location.partition(":")[0]
+            path = local_path(as_url(_below(self.working_folder, location))) if location and is_local else None
             return line_text.replace(location, relative_path(path, folder)) if path and location else line_text
 
         lines = [
@@ -153,11 +164,25 @@ class TeamRequest:
         return is_current and self.followed == record.followed
 
 
-def _text_of(word: Option | str) -> str:
+def _text_of(word: Word) -> str:
     return word if isinstance(word, str) else word.value or ""
 
 
-def _says_what_to_take(word: Option | str) -> bool:
+def _seen_from(folder: Path, word: Word) -> Word:
+    """The word with the file that it names made relative to our own working folder, if it was to `folder`."""
+    if isinstance(word, str) or folder == Path():
+        return word
+    if word.name == "--group":
+        path, _, group = (word.value or "").rpartition(":")
+        return Option(word.name, f"{_below(folder, path or FILE_NAME)}:{group}")
+    return Option(word.name, _below(folder, word.value or "")) if word.has_effect(Effect.INCLUDES_FILE) else word
+
+
+def _below(folder: Path, location: str) -> str:
+    return location if "://" in location or location.startswith(("file:", "~")) else str(folder / location)
+
+
+def _says_what_to_take(word: Word) -> bool:
     return isinstance(word, str) or word.name in ("--requirement", "--editable", *_SELECTING)
 
 
@@ -171,13 +196,13 @@ def _recorded_request(locks: Sequence[WrittenLock]) -> tuple[str, ...]:
     return lock.request
 
 
-def _names_project(word: Option | str) -> bool:
+def _names_project(word: Word) -> bool:
     return (isinstance(word, str) or word.name == "--requirement") and is_project_file(Path(_text_of(word)))
 
 
-def selection_in(arguments: Sequence[str], project: Project) -> tuple[list[str], list[str]]:
+def selection_in(words: Sequence[Word], project: Project) -> tuple[list[str], list[str]]:
     """The extras and the groups that uv's options name."""
-    options = [word for word in parse_arguments(arguments, UV) if isinstance(word, Option)]
+    options = [word for word in words if isinstance(word, Option)]
 
     def values(name: str) -> list[str]:
         words = (word for option in options if option.name == name for word in (option.value or "").split(","))
@@ -186,10 +211,8 @@ def selection_in(arguments: Sequence[str], project: Project) -> tuple[list[str],
     return (project.extras if Option("--all-extras") in options else values("--extra")), values("--group")
 
 
-def read_project_request(context: Context, project: Project, arguments: Sequence[str]) -> tuple[Context, Request]:
+def read_project_request(context: Context, project: Project, words: Sequence[Word]) -> tuple[Context, Request]:
     """A request with the project's own indexes, as uv's options, and the arguments other than --extra and --group."""
     context = with_day(context.with_settings(installer="uv"), [project.path])
-    words = parse_arguments(arguments, UV)
     kept = (word for word in words if isinstance(word, str) or word.name not in _SELECTING)
-    others = [word.argument if isinstance(word, Option) else word for word in kept]
-    return context, read_request(context, [*project.index_options, *others])
+    return context, request_of(context, [*parse_arguments(project.index_options, UV), *kept])

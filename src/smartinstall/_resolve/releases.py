@@ -1,0 +1,78 @@
+"""Which of a release's files the installer takes. Every file in a plan is chosen here."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from .._catalog.wheel_tags import WheelTags
+from .._model.releases import Link, Releases, first_upload, is_fallback, python_allowed, wheel_tag
+
+_UPPER_BOUND = re.compile(r"<=?[^,]*")
+
+
+class Release(NamedTuple):
+    """A release that can be installed on the target."""
+
+    files: Sequence[Link] = ()  # best first; none if the release is only installed, or is a framework's
+    day: str = ""  # of its first upload, if the index says
+    yanked: bool = False
+    is_compiled: bool = False  # it has only source for the target, though a later release has a binary wheel
+    is_fallback: bool = False  # the installer takes it only if no release on an earlier index will do
+
+    @property
+    def has_wheel(self) -> bool:
+        return not self.files or any(map(wheel_tag, self.files))
+
+
+class FileRules(NamedTuple):
+    """The installer's rules for one package on one target."""
+
+    wheel_tags: WheelTags
+    python: str  # its full version; empty if Requires-Python is ignored
+    ignores_upper_bound: bool = False  # on Python, as uv does
+    takes_wheels: bool = True
+    takes_source: bool = True
+    hashes: frozenset[str] = frozenset()  # the SHA-256 that the request allows, if it lists any
+
+    def allows_python(self, requires_python: str) -> bool:
+        if not requires_python or not self.python:
+            return True
+        limits = _UPPER_BOUND.sub("", requires_python) if self.ignores_upper_bound else requires_python
+        return python_allowed(limits, self.python)
+
+    def best_first(self, links: Iterable[Link]) -> list[Link]:
+        """The files of one release that the installer may take, in the order in which it prefers them."""
+        return [link for link in self.wheel_tags.best_first(links) if self._allows(link)]
+
+    def best_wheel(self, links: Iterable[Link]) -> Link | None:
+        return next(filter(wheel_tag, self.best_first(links)), None)
+
+    def _allows(self, link: Link) -> bool:
+        has_right_form = self.takes_wheels if link.filename.endswith(".whl") else self.takes_source
+        has_other_hash = self.hashes and link.sha256 and link.sha256 not in self.hashes
+        return has_right_form and not has_other_hash and self.allows_python(link.requires_python)
+
+    def release(self, links: Sequence[Link]) -> Release | None:
+        """None if the installer may take none of these files of one release."""
+        files = self.best_first(links)
+        return Release(files, first_upload(links), files[0].yanked, is_fallback=is_fallback(links)) if files else None
+
+    def releases(self, published: Releases) -> Mapping[Version, Release]:
+        """The releases that have a file to take, newest first."""
+        releases, has_seen_binary = {}, False
+        for version in sorted(published, reverse=True):
+            release = self.release(published[version])
+            if release is None:
+                continue
+            if has_seen_binary and not release.has_wheel:
+                release = release._replace(is_compiled=True)
+            elif not (has_seen_binary or release.yanked or version.is_prerelease):
+                has_seen_binary = is_binary_wheel(release.files[0])
+            releases[version] = release
+        return releases
+
+
+def is_binary_wheel(link: Link) -> bool:
+    return link.filename.endswith(".whl") and not link.filename.endswith("-any.whl")
