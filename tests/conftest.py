@@ -11,8 +11,9 @@ import pytest
 from support import host, wheels, world
 from support.server import Index
 
-from smartinstall._backends import indexes, pip
 from smartinstall._cli import main
+from smartinstall._installers import pip
+from smartinstall._jobs import indexes
 from smartinstall._machine import system
 from smartinstall._machine import target as _target
 from smartinstall._machine.model import HostHints

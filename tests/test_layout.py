@@ -1,6 +1,8 @@
 """Imports run one way. A room is a top-level module or folder of the package."""
 
 import ast
+from collections import Counter
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 
 import pytest
@@ -15,9 +17,11 @@ ROOMS = [
     "_api",
     "_operations",
     "_doctor",
-    "_backends",
-    "_graph",
-    "_resolve",
+    "_conda",
+    "_jobs",
+    "_installers",
+    "_planner",
+    "_builds",
     "_formats",
     "_environment",
     "_index",
@@ -80,21 +84,25 @@ def test_the_resolver_reaches_the_outside_only_through_its_repository():
     forbidden = ["smartinstall._index", "smartinstall._system"]
     forbidden += ["http", "os", "requests", "shutil", "socket", "subprocess", "tempfile", "urllib.request", "urllib3"]
     allowed = ["smartinstall._system.threads"]  # which does no input or output
-    imports = imports_of("_resolve")
+    imports = imports_of("_builds")
     assert [(file, name) for file, name in imports if is_within(name, forbidden) and not is_within(name, allowed)] == []
 
 
-@pytest.mark.parametrize(
-    ("code", "room"),
-    [
-        ("from ..._cli.output import error", "_cli"),
-        ("from ... import _api", "_api"),
-        ("from ... import plan", "__init__"),
-        ("from . import edits", "_operations"),
-        ("import smartinstall._cli.output as output", "_cli"),
-        ("def lazy():\n    from smartinstall._doctor import logs", "_doctor"),
-        ("import json", None),
-    ],
-)
-def test_every_form_of_import_is_seen(code, room):
-    assert [room_of(name) for name in imports_in(code, "smartinstall._operations.rewrite")] == [room]
+def modules():
+    """Each module's file, by its name."""
+    files = sorted(SOURCE.rglob("*.py"))
+    return {".".join(file.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"): file for file in files}
+
+
+def test_no_modules_import_each_other():
+    files, imported = modules(), {}
+    for module, file in files.items():
+        names = imports_in(file.read_bytes(), ".".join(file.relative_to(SOURCE).parent.parts))
+        imported[module] = {name if name in files else name.rpartition(".")[0] for name in names} - {"smartinstall"}
+    assert set(TopologicalSorter(imported).static_order()) >= files.keys()  # a cycle raises CycleError
+
+
+def test_a_class_name_has_one_meaning():
+    trees = (ast.parse(file.read_bytes()) for file in modules().values())
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []

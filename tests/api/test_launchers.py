@@ -15,7 +15,7 @@ from support.projects import project
 from support.wheels import Wheel
 
 import smartinstall
-from smartinstall._api import restart
+from smartinstall._api import functions
 
 
 @pytest.fixture
@@ -158,7 +158,7 @@ def test_replacing_an_imported_package_asks_for_a_restart(index, venv, hardware,
     index.add(*(Wheel("loaded", version, files={"loaded/__init__.py": ""}) for version in ("1", "2")))
     choices = {"python": venv.path, "installer": "uv", "verify": False}
     monkeypatch.syspath_prepend(venv.site)
-    monkeypatch.setattr(restart, "_replaced", set())
+    monkeypatch.setattr(functions, "_replaced", set())
     assert smartinstall.install(["-i", f"{index.url}/simple", "loaded==1"], **choices).warnings == ()
     monkeypatch.setitem(sys.modules, "loaded", object())
     with pytest.warns(RuntimeWarning, match="imported loaded.*restarted"):

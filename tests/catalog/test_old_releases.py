@@ -8,7 +8,7 @@ from support.world import CPU, H100, mac, machine
 from smartinstall import NoBuildError, UsageError
 from smartinstall._catalog.catalog import read_family
 from smartinstall._formats.requirements_file import read_requirements
-from smartinstall._operations.rewrite.secrets import UrlWriter
+from smartinstall._operations.rewrite.edits import UrlWriter
 
 ARM = "py3-none-manylinux2014_aarch64"
 

@@ -5,8 +5,7 @@ from pathlib import Path
 from packaging.markers import default_environment
 from support.wheels import Wheel
 
-from smartinstall._environment.distributions import Distribution
-from smartinstall._environment.graph import InstalledGraph
+from smartinstall._environment.distributions import Distribution, InstalledGraph
 
 
 def graph_of(**requires):

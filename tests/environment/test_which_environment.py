@@ -13,7 +13,7 @@ from conftest import Run, Venv
 from support import host
 from support.installers import bare_command, skip_if_older
 
-from smartinstall._backends.uv import find_uv
+from smartinstall._installers.uv import find_uv
 
 pytestmark = host.not_on_windows("its console scripts are programs that name their Python, and cannot be copied")
 UV = ("--installer", "uv")

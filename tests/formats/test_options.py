@@ -8,7 +8,6 @@ from collections import Counter
 import pytest
 
 from smartinstall import UsageError
-from smartinstall._backends.uv import find_uv
 from smartinstall._formats.options import (
     OPTIONS,
     PIP,
@@ -20,6 +19,7 @@ from smartinstall._formats.options import (
     find_spec,
     parse_arguments,
 )
+from smartinstall._installers.uv import find_uv
 
 
 def options_of(given, configured="", tool=PIP):

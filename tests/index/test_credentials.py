@@ -10,7 +10,7 @@ import pytest
 from support.installers import skip_if_older
 from support.world import H100
 
-from smartinstall._index import keyrings
+from smartinstall._index import credentials
 from smartinstall._index.credentials import Credentials
 from smartinstall._system.process import ProcessResult
 
@@ -52,8 +52,8 @@ def keyring(monkeypatch):
         return ProcessResult(0, f"{answer}\n", "")
 
     monkeypatch.setitem(sys.modules, "keyring", SimpleNamespace(get_credential=get_credential))
-    monkeypatch.setattr(keyrings, "capture", capture)
-    monkeypatch.setattr(keyrings, "_find_command", lambda: "keyring")
+    monkeypatch.setattr(credentials, "capture", capture)
+    monkeypatch.setattr(credentials, "_find_command", lambda: "keyring")
     return keyring
 
 

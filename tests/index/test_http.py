@@ -12,7 +12,7 @@ from support.certificates import make_certificate
 from support.server import Index
 
 from smartinstall import UsageError
-from smartinstall._index import deadline, http
+from smartinstall._index import http
 from smartinstall._index.credentials import Credentials
 from smartinstall._index.errors import TooLarge
 from smartinstall._index.settings import IndexSettings
@@ -58,7 +58,7 @@ def drip_after(start, piece):
 @pytest.fixture
 def racing_clock(monkeypatch):
     """Ten seconds pass before each read, so a minute's limit is met after a few, and none of them stalls."""
-    monkeypatch.setattr(deadline, "time", types.SimpleNamespace(monotonic=itertools.count(step=10).__next__))
+    monkeypatch.setattr(http, "time", types.SimpleNamespace(monotonic=itertools.count(step=10).__next__))
 
 
 @pytest.fixture
@@ -108,7 +108,7 @@ def test_the_time_limit_holds_for_every_part_of_an_answer(empty_index, racing_cl
 
 def test_the_time_limit_cuts_a_stall_short(empty_index, monkeypatch):
     times = itertools.chain([0], itertools.repeat(59.9))
-    monkeypatch.setattr(deadline, "time", types.SimpleNamespace(monotonic=times.__next__))
+    monkeypatch.setattr(http, "time", types.SimpleNamespace(monotonic=times.__next__))
     empty_index.faults["/"] = stall
     assert failure(empty_index.url) == "it answers too slowly"
 

@@ -16,11 +16,11 @@ from support.server import Index
 from support.wheels import Wheel, torch
 from support.world import CPU, H100, PASCAL
 
-from smartinstall._backends.pip import Pip, default_index
 from smartinstall._environment.interpreter import inspect
 from smartinstall._formats.options import InstallOptions
 from smartinstall._index import client
 from smartinstall._index.pages import parse_page
+from smartinstall._installers.pip import Pip, default_index
 from smartinstall._model.releases import Link
 from smartinstall._system.cache import Cache
 

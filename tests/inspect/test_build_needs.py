@@ -1,7 +1,7 @@
 import pytest
 
-from smartinstall._inspect.build_needs import build_needs_in
-from smartinstall._model.compiling import BuildNeeds
+from smartinstall._inspect.build_info import build_needs_in
+from smartinstall._model.metadata import BuildNeeds
 
 CUDA = "from torch.utils.cpp_extension import CUDAExtension\n"
 

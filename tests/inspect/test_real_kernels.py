@@ -9,8 +9,7 @@ import sys
 import pytest
 from support.wheels import Wheel
 
-from smartinstall._inspect.binaries import inspect_installed
-from smartinstall._inspect.wheel_binaries import read_wheel
+from smartinstall._inspect.binaries import inspect_installed, read_wheel
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or not (shutil.which("nvcc") and shutil.which("cuobjdump")),

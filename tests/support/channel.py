@@ -170,7 +170,7 @@ def _index(root, records):
 
 def hide_programs(monkeypatch):
     """For a test that rewrites files which name public channels, where a solve would go out to them."""
-    monkeypatch.setattr("smartinstall._backends.conda.program._locate", lambda name: None)
+    monkeypatch.setattr("smartinstall._conda.program._locate", lambda name: None)
 
 
 def need(program):

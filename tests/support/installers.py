@@ -7,7 +7,7 @@ from functools import cache
 
 import pytest
 
-from smartinstall._backends.uv import find_uv
+from smartinstall._installers.uv import find_uv
 from smartinstall._model.text import numbers
 
 # By a piece of a request: the first release that takes it, where --help does not tell.

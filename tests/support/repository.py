@@ -5,21 +5,21 @@ from contextlib import closing
 from pathlib import Path
 from urllib.parse import quote
 
-from smartinstall._backends.uv import find_uv
+from smartinstall._builds.inputs import ResolverInput
 from smartinstall._catalog.catalog import load_catalog
 from smartinstall._catalog.wheel_tags import marker_environment
 from smartinstall._environment.distributions import Distribution
 from smartinstall._environment.installed import Installed, installed_builds
 from smartinstall._formats.request import Request
-from smartinstall._graph.resolver import Resolver
-from smartinstall._graph.uv import UvResolver
 from smartinstall._inspect.archives import inspect_sdist, inspect_wheel, read_build_needs
-from smartinstall._inspect.wheel_binaries import list_wheel, read_wheel
+from smartinstall._inspect.binaries import list_wheel, read_wheel
+from smartinstall._installers.uv import find_uv
 from smartinstall._machine.declared import declare
 from smartinstall._machine.model import Target
 from smartinstall._machine.profile import from_profile
 from smartinstall._model.releases import Link, releases_of
-from smartinstall._resolve.inputs import ResolverInput
+from smartinstall._planner.resolver import Resolver
+from smartinstall._planner.uv import UvResolver
 from smartinstall._system.cache import Cache
 
 from . import world

@@ -10,7 +10,7 @@ import pytest
 from support import host, world
 from support.wheels import Wheel
 
-from smartinstall._backends.uv import find_uv
+from smartinstall._installers.uv import find_uv
 from smartinstall._machine.model import Machine
 from smartinstall._operations.teams import machines
 

@@ -6,11 +6,11 @@ import pytest
 from packaging.version import Version
 from support import world
 
-from smartinstall._backends.choosing import choose_branch
 from smartinstall._catalog.catalog import load_catalog
-from smartinstall._catalog.saved_builds import SavedBuild
+from smartinstall._catalog.known_builds import SavedBuild
 from smartinstall._formats.branches import Branch
 from smartinstall._formats.pyproject import MachineEntry
+from smartinstall._jobs.choosing import choose_branch
 from smartinstall._machine.model import Target
 from smartinstall._machine.profile import from_profile
 from smartinstall._operations.teams.machines import declare_entry, entry_for

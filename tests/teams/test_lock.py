@@ -18,7 +18,7 @@ from support.projects import Source, sdist
 from support.projects import project as source_project
 from support.wheels import WINDOWS, Wheel
 
-from smartinstall._backends.uv import find_uv
+from smartinstall._installers.uv import find_uv
 from smartinstall._system.files import read_toml
 
 both = pytest.mark.parametrize("installer", ["pip", "uv"])

@@ -10,8 +10,8 @@ from support import host, world
 from support.projects import project as source_project
 from support.wheels import Wheel
 
-from smartinstall._backends.uv import find_uv
 from smartinstall._environment import pin
+from smartinstall._installers.uv import find_uv
 
 CONFIGS = {
     "none": "",

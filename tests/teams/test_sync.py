@@ -5,7 +5,7 @@ import pytest
 from support import ROOT, host, world
 from support.wheels import Wheel
 
-from smartinstall._backends import project_tools
+from smartinstall._installers import project_tools
 from smartinstall._system.files import read_toml
 
 ONE_PYTHON = f"==3.{sys.version_info.minor}.*"

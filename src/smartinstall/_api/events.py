@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-from .._backends import events as reported
+from .._jobs import events as reported
 from .._model.errors import SmartinstallError
 from .._model.text import listed, printable, size_in_words, without_credentials
 from .._system.process import capturing_output

@@ -1,25 +1,28 @@
 """detect, plan, install and doctor."""
 
 import os
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
+from pathlib import Path
 
-from .._backends.base import Context, Purpose
 from .._doctor.context import Report
+from .._environment.distributions import Distribution, find_distributions
 from .._environment.interpreter import inspect, locate
 from .._formats.request import Request
+from .._jobs.context import Context, Purpose
 from .._machine.detect import detect as detect_machine
 from .._machine.model import Machine
 from .._model.errors import UsageError
+from .._model.text import listed
 from .._operations import install as operation
 from .._operations.cache import trim_cache
 from .._operations.plan import Plan, describe, with_origin, with_sizes
-from .._system.cache import Cache
+from .._system.cache import Cache, stamp
 from .._system.settings import Settings, load_settings
 from .events import Event, Relay
-from .restart import ImportedPackages, restart_warnings
 
 StrPath = str | os.PathLike[str]
 OnEvent = Callable[[Event], object]
@@ -162,3 +165,43 @@ def _settings(
             **others,
         }
     )
+
+
+# Notice that an install has replaced code which this very process has imported.
+
+
+# The imported packages that any install in this process has replaced. An install that fails may replace some too,
+# and its retry would then have nothing to report.
+_replaced: set[str] = set()
+
+
+def restart_warnings() -> list[str]:
+    if not _replaced:
+        return []
+    return [f"This process had imported {listed(sorted(_replaced))}, and keeps the old code until it is restarted"]
+
+
+class ImportedPackages:
+    """What this process had imported before an install."""
+
+    def __init__(self) -> None:
+        self._modules = {name.partition(".")[0] for name in list(sys.modules)}
+        self._before = {name: _identity(distribution) for name, distribution in _visible().items()}
+
+    def note_replacements(self) -> None:
+        for name, distribution in _visible().items():
+            if self._before.get(name) != _identity(distribution) and self._was_imported(distribution):
+                _replaced.add(distribution.name)
+
+    def _was_imported(self, distribution: Distribution) -> bool:
+        """A namespace such as `google` does not count, as it has no code of its own."""
+        paths = (row[0].removesuffix(".py").removesuffix("/__init__") for row in distribution.read_record() if row)
+        return any(path in self._modules for path in paths)
+
+
+def _visible() -> Mapping[str, Distribution]:
+    return find_distributions(Path(folder) for folder in sys.path if folder)
+
+
+def _identity(distribution: Distribution) -> object:
+    return distribution.info, stamp(distribution.info / "RECORD")

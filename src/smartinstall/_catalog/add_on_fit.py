@@ -13,7 +13,7 @@ from .._machine import cuda
 from .._machine.model import Gpu, Machine, Target, architecture_of, cuda_level
 from .._model.binaries import Binaries, CompiledFile
 from .._model.causes import Cause, Incompatibility
-from .._model.compiling import BuildNeeds
+from .._model.metadata import BuildNeeds
 from .._model.text import dotted, listed, numbers
 from .._model.variant import CPU, Variant
 from .add_ons import AddOn, add_on_table, is_known_add_on

@@ -50,12 +50,12 @@ def parser() -> Parser:
 
 def run(arguments: list[str]) -> int:
     given, rest = parser().parse_known_args(arguments)
-    from .._backends.base import Context, tool_of
     from .._formats.options import Topic
     from .._formats.request import Request
+    from .._jobs.context import Context, tool_of
     from .._operations.doctor import apply_fix, diagnose, for_repair, plan_fix
     from .._system.settings import load_settings
-    from .plans import Reporter
+    from .reporter import Reporter
 
     # Where a repair may follow, the options that say where and how to install go to its installer.
     parser().refuse_other_options(rest, Topic.INDEXES | Topic.RESOLVING | Topic.INSTALLING)

@@ -22,13 +22,13 @@ def run(arguments: list[str]) -> int:
     given, rest = parser().parse_known_args(arguments)
     from dataclasses import replace
 
-    from .._backends.base import Context
     from .._formats.options import Topic
+    from .._jobs.context import Context
     from .._model.text import counted, size_in_words
     from .._operations.teams.download import download
     from .._system.advice import for_pasting
     from .._system.settings import load_settings
-    from .plans import Reporter
+    from .reporter import Reporter
 
     parser().refuse_other_options(rest, Topic.PLANNING)
     settings = load_settings(vars(given))

@@ -23,10 +23,10 @@ def parser() -> Parser:
 def run(arguments: list[str]) -> int:
     given, rest = parser().parse_known_args(arguments)
     # Imported after parsing, so that --help is quick.
-    from .._backends.base import Context
+    from .._jobs.context import Context
     from .._operations.install import install
     from .._system.settings import load_settings
-    from .plans import Reporter
+    from .reporter import Reporter
     from .working_folder import in_working_folder
 
     if given.pin and given.no_pin:

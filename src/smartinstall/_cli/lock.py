@@ -25,12 +25,12 @@ def run(arguments: list[str]) -> int:
     given, rest = parser().parse_known_args(arguments)
     from dataclasses import replace
 
-    from .._backends.base import Context
     from .._formats.options import Topic
+    from .._jobs.context import Context
     from .._operations.teams.lock import lock, stale_locks
     from .._system.advice import smartinstall_command
     from .._system.settings import load_settings
-    from .plans import Reporter, show_choice
+    from .reporter import Reporter, show_choice
 
     parser().refuse_other_options(rest, Topic.PLANNING)
     settings, folder = load_settings(vars(given)), Path(given.output)

@@ -36,8 +36,8 @@ def parser() -> Parser:
 
 def run(arguments: list[str]) -> int:
     given, rest = parser().parse_known_args(arguments)
-    from .._backends.base import tool_of
     from .._formats.options import UV, Option, Topic, parse_arguments
+    from .._jobs.context import tool_of
     from .._system.settings import load_settings
 
     is_for_project = any(Path(word).name.lower() == "pyproject.toml" for word in rest)  # it takes uv's options
@@ -61,11 +61,11 @@ def run(arguments: list[str]) -> int:
 def _check(names: list[str], given: Namespace, pip_arguments: list[str]) -> int:
     from dataclasses import replace
 
-    from .._backends.base import Context
+    from .._jobs.context import Context
     from .._operations.rewrite import would_change
     from .._system.advice import smartinstall_command
     from .._system.settings import load_settings
-    from .plans import Reporter
+    from .reporter import Reporter
 
     values = vars(given)
     settings = load_settings(values | {key: values[key] or unset for key, unset in _UNSET.items()})
@@ -83,12 +83,12 @@ def _check(names: list[str], given: Namespace, pip_arguments: list[str]) -> int:
 def _rewrite(name: str, given: Namespace, pip_arguments: list[str]) -> int:
     from dataclasses import replace
 
-    from .._backends.base import Context
-    from .._backends.events import Started
+    from .._jobs.context import Context
+    from .._jobs.events import Started
     from .._operations.rewrite import rewrite, undo
     from .._system.files import write_all
     from .._system.settings import load_settings
-    from .plans import Reporter, show_choice
+    from .reporter import Reporter, show_choice
 
     path, data = _read(name)
     destination = path if given.in_place else _output_file(given.output)

@@ -20,8 +20,8 @@ def parser() -> Parser:
 
 def run(arguments: list[str]) -> int:
     given, rest = parser().parse_known_args(arguments)
-    from .._backends.base import Context
     from .._formats.options import Topic
+    from .._jobs.context import Context
     from .._operations.snapshot import record_snapshots
     from .._system.settings import load_settings
 

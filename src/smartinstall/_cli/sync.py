@@ -28,10 +28,10 @@ def parser() -> Parser:
 
 def run(arguments: list[str]) -> int:
     given, rest = parser().parse_known_args(arguments)
-    from .._backends.base import Context
+    from .._jobs.context import Context
     from .._operations.teams.sync import sync
     from .._system.settings import load_settings
-    from .plans import Reporter
+    from .reporter import Reporter
 
     if not Path(given.project).is_dir():
         parser().error(f"--project {given.project}: no such folder")

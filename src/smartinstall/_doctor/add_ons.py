@@ -22,8 +22,8 @@ from .._catalog.build import Build
 from .._catalog.gpu_code import gpu_code
 from .._catalog.nvidia_libraries import NvidiaLibrary, is_driver_library, nvidia_library
 from .._catalog.wheel_tags import platform_of
-from .._environment.binaries import installed_binaries
 from .._environment.distributions import Distribution
+from .._environment.installed import installed_binaries
 from .._environment.modules import main_module
 from .._machine.model import Gpu
 from .._model.causes import Cause

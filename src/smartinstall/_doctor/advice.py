@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from .._backends.job import Job
 from .._environment.default import is_default
 from .._formats.options import Command, Option
+from .._jobs.job import Job
 from .._model.errors import SmartinstallError
 from .._model.text import without_credentials
 from .._system.advice import PLANNING, for_pasting, smartinstall_command

@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from .._backends.cleanup import overlaps
+from .._builds.warnings import ROSETTA
 from .._catalog.add_on_fit import gpus_driven
 from .._catalog.build import Build
 from .._catalog.family import Family
@@ -23,13 +23,14 @@ from .._catalog.fit import (
 from .._catalog.known_builds import known_builds
 from .._environment.conda import ModuleOwner
 from .._environment.distributions import Distribution
+from .._environment.pin import pin_damage
+from .._installers.cleanup import overlaps
 from .._machine.model import Gpu, Machine, architecture_of
 from .._machine.target import gpu_groups
 from .._model.causes import Cause, Incompatibility
 from .._model.metadata import applicable
 from .._model.text import listed
 from .._model.variant import CPU
-from .._resolve.warnings import ROSETTA
 from .add_ons import check_add_on, check_companions, installed_add_ons
 from .context import DoctorContext, Finding, Report, sentence
 from .symptoms import display_name
@@ -496,3 +497,19 @@ def _required_gpu_is_unused(lead: Build, doctor: DoctorContext, here: Machine) -
         fix=NO_BUILD_FIXES[limit.cause].format(command=doctor.install_command(lead.package)),
         family=lead.family.name,
     )
+
+
+# Whether the files that --pin left in an environment still work.
+
+
+def check_pin(doctor: DoctorContext) -> Iterator[Finding]:
+    job, advice = doctor.job, doctor.advice
+    if not job.environment_suits_target or job.installs_outside_environment:
+        return
+    if damage := pin_damage(job.environment.prefix):
+        yield Finding(
+            cause=Cause.BROKEN_PIN,
+            message=f"This environment's pin is broken, which can stop every `pip install`: {damage}.",
+            reinstall_helps=False,
+            fix=f"Run `{advice.smartinstall('--pin')}` to write it anew, or `{advice.smartinstall('--no-pin')}`.",
+        )

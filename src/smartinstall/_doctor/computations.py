@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from .._builds.resolution import DeviceAssignment, Resolution
 from .._catalog.build import Build
 from .._catalog.fit import gpu_incompatibility, hsa_override
 from .._machine.model import Gpu, Machine, Target, architecture_of
 from .._model.text import listed
 from .._model.variant import CPU
-from .._resolve.resolution import DeviceAssignment, Resolution
 from .checks import check_environment, hiding_mask
 from .context import DoctorContext, Finding
 from .probes import Outcome, Probe, ProbeResult, ProbeTask, Status

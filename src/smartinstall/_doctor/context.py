@@ -6,15 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from .._backends.job import Job
 from .._catalog.build import Build
 from .._catalog.catalog import Catalog
 from .._catalog.family import Family
 from .._catalog.fit import gpu_incompatibility
 from .._environment.conda import ModuleRecords
-from .._environment.distributions import Distribution
-from .._environment.graph import InstalledGraph
+from .._environment.distributions import Distribution, InstalledGraph
 from .._formats.request import Request
+from .._jobs.job import Job
 from .._machine.model import Gpu, Machine, Target
 from .._model.causes import Cause
 from .._model.variant import CPU, Variant

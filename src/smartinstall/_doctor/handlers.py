@@ -16,14 +16,14 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from .._backends.opening import open_job
-from .._backends.planning import plan
 from .._catalog.build import Build
 from .._catalog.family import Answer, Family, SpecialCase, Symptom, in_range
 from .._catalog.nvidia_libraries import NvidiaLibrary, nvidia_library
 from .._environment.modules import owner_of
 from .._formats.request import Request
 from .._index import snapshots
+from .._jobs.opening import open_job
+from .._jobs.planning import plan
 from .._machine.model import Gpu, Machine, architecture_of, cuda_level
 from .._model.causes import Cause
 from .._model.errors import NoBuildError, SmartinstallError

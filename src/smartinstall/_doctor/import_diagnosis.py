@@ -10,13 +10,13 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from .._backends.as_of import day_of_last_commit, paths_in
-from .._backends.indexes import open_indexes
 from .._environment.distributions import Distribution
 from .._environment.modules import owner_of
 from .._formats.request import Request
 from .._index.errors import Outage
 from .._index.repository import IndexRepository
+from .._jobs.as_of import day_of_last_commit, paths_in
+from .._jobs.indexes import open_indexes
 from .._model.causes import Cause
 from .._model.errors import SmartinstallError, UsageError
 from .._model.releases import first_upload

@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from .._backends.job import Job
 from .._environment.managers import Manager, find_manager
 from .._formats.migration import label_file
 from .._formats.pyproject import FILE_NAME, Project
+from .._jobs.job import Job
 from .._model.causes import Cause
 from .._model.errors import UsageError
 from .advice import shown_folder

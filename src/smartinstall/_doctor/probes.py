@@ -18,7 +18,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any, ClassVar
 
-from .._backends.events import Started
+from .._jobs.events import Started
 from .._system.process import ProcessResult, capture
 from .._system.settings import Settings
 from . import probe_script

@@ -4,16 +4,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from .._backends.cleanup import overlaps
-from .._backends.job import Job
-from .._backends.opening import open_job
-from .._backends.planning import plan
+from .._builds.mending import BrokenAddOnError
+from .._builds.resolution import Resolution
 from .._catalog.build import Build
 from .._formats.requirement import InstallRequirement, parse_requirement
+from .._installers.cleanup import overlaps
+from .._jobs.job import Job
+from .._jobs.opening import open_job
+from .._jobs.planning import plan
 from .._model.errors import NoBuildError
 from .._model.text import listed
-from .._resolve.broken_add_ons import BrokenAddOnError
-from .._resolve.resolution import Resolution
 from .context import DoctorContext, Finding
 
 

@@ -11,8 +11,10 @@ from .._catalog.family import BuildFacts, Offer, in_range, matches
 from .._catalog.wheel_tags import platform_of
 from .._inspect.build_info import inspect_folder
 from .._machine.model import Machine
+from .._model.binaries import Binaries, binaries_from_json, binaries_to_json
 from .._model.metadata import applicable
 from .._model.variant import CPU, Variant
+from .._system.cache import Cache, stamp
 from .distributions import Distribution, Stamp
 
 FileStamps = dict[str, Stamp]
@@ -189,3 +191,19 @@ def _identify_compiled(
     lead_pin = (f"{lead.name}=={lead.version.major}.{lead.version.minor}.*",) if lead else ()
     facts = BuildFacts(gpus=gpus, requires=lead_pin, self_contained=True, pairs=published.facts.pairs)
     return replace(published, variant=variant, facts=facts, unchecked=False, compiled=True)
+
+
+# The compiled files of installed distributions. What was read holds until the distribution is installed again.
+
+
+def installed_binaries(distribution: Distribution, cache: Cache) -> Binaries:
+    record = distribution.info / "RECORD"
+    key = str(record), stamp(record)
+    cached = cache.get("installed-binaries", key)
+    if cached is not None:
+        return binaries_from_json(cached)
+    from .._inspect.binaries import inspect_installed  # It is imported late, as the cache usually has the answer.
+
+    found = inspect_installed(distribution.info.parent, (row[0] for row in distribution.read_record()))
+    cache.put("installed-binaries", key, binaries_to_json(found))
+    return found

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from .._catalog.saved_builds import SavedBuild
+from .._catalog.known_builds import SavedBuild
 from .._machine.model import Target
 from .._machine.records import target_from_record, target_record
 from .._model.errors import UsageError

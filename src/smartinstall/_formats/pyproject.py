@@ -5,7 +5,9 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from fnmatch import fnmatch
 from functools import cached_property
+from glob import escape, glob
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +21,6 @@ from . import poetry
 from .branches import ProjectRecord
 from .options import Option
 from .project_files import ProjectFile, dependencies_in, group_in, project_file, uv_table_of
-from .workspace import member_folders
 
 FILE_NAME = "pyproject.toml"
 UV_PROJECT, POETRY = "uv", "poetry"
@@ -392,3 +393,22 @@ def pinned_python(folder: Path) -> str:
         raise UsageError(f"{path} is not text") from None
     found = re.search(r"^[^#\n]*?(?<![\d.])(3\.\d+)", text, re.M)
     return found[1] if found else ""
+
+
+# Which folders a uv workspace is made of.
+
+
+def member_folders(root: Path, workspace: Mapping[str, Any]) -> list[Path]:
+    """The members' folders, without the root. `workspace` is the table [tool.uv.workspace]. Raises TypeError."""
+
+    def patterns(key: str) -> list[str]:
+        written = workspace.get(key, [])
+        if not isinstance(written, list):
+            raise TypeError(f"{key} must be a list")
+        return [os.path.normpath(Path(escape(str(root)), pattern)) for pattern in written]
+
+    found = {Path(path) for pattern in patterns("members") for path in glob(pattern, recursive=True)}  # noqa: PTH207
+    # In `exclude`, uv lets a * match across folders.
+    kept = [folder for folder in found if not any(fnmatch(str(folder), pattern) for pattern in patterns("exclude"))]
+    members = [folder for folder in kept if (folder / "pyproject.toml").is_file() and not folder.samefile(root)]
+    return sorted(members)

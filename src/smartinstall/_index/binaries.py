@@ -63,7 +63,7 @@ class BinaryReader:
 
     def _read_wheel(self, link: Link, paths: tuple[str, ...]) -> Binaries:
         from .._inspect.archives import ARCHIVE_ERRORS
-        from .._inspect.wheel_binaries import list_wheel, read_wheel
+        from .._inspect.binaries import list_wheel, read_wheel
 
         if not link.url:
             raise _Unread

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from .._catalog.build import BuildInfo
 from .._catalog.family import InspectionRule
-from .._model.compiling import BuildNeeds
 from .._model.errors import IndexFailure, SmartinstallError
-from .._model.metadata import Metadata, parse_metadata
+from .._model.metadata import BuildNeeds, Metadata, parse_metadata
 from .._model.releases import Link
 from .._model.urls import local_path
 from .._system.cache import Cache

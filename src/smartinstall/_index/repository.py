@@ -11,9 +11,8 @@ from packaging.utils import canonicalize_name
 from .._catalog.build import BuildInfo
 from .._catalog.family import InspectionRule
 from .._model.binaries import Binaries
-from .._model.compiling import BuildNeeds, ProjectFacts
 from .._model.errors import IndexFailure
-from .._model.metadata import Metadata
+from .._model.metadata import BuildNeeds, Metadata, ProjectFacts
 from .._model.releases import Cutoffs, Link, Releases, dated_by, releases_of, uploaded_before
 from .._model.variant import Variant
 from .._system.threads import ComputeOnce
@@ -39,7 +38,7 @@ class Indexes:
 
 
 class IndexRepository:
-    """`_resolve.inputs.Repository` describes the methods.
+    """`_builds.inputs.Repository` describes the methods.
 
     A failure at which the installer would stop raises IndexFailure. One of a vendor index, or of an index that the
     installer would go on without, raises Outage, so that the caller can plan again with a repository that leaves

@@ -14,10 +14,8 @@ from typing import IO, Any
 
 from .._catalog.build import BuildInfo
 from .._catalog.family import InspectionRule
-from .._model.compiling import BuildNeeds
-from .._model.metadata import Metadata, parse_metadata
-from .build_info import inspect_files
-from .build_needs import SETUP_FILES, build_needs_in
+from .._model.metadata import BuildNeeds, Metadata, parse_metadata
+from .build_info import SETUP_FILES, build_needs_in, inspect_files
 
 # Without one of these modules, zipfile and tarfile raise their own errors for its format.
 try:

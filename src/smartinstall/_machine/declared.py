@@ -1,20 +1,23 @@
 """The machine that `--machine` and `--driver` describe."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from .._model.errors import UsageError
-from .._model.text import listed
+from .._model.text import listed, numbers
 from .._model.variant import CPU, Variant
-from . import cuda, fleet, names, normalize, products
-from .drivers import Detect, accepts_driver, with_driver
-from .model import Gpu, Machine, Target
+from . import cuda, fleet, normalize, products
+from .model import Gpu, Machine, Target, first_driver_for
 from .products import Product
 from .profile import read_profile
+from .tables import hardware_table
 
+Detect = Callable[[], Machine]
 _MACS = {"osx-arm64": "aarch64", "osx-x86_64": "x86_64"}
 # The majors that a tag may have. They leave room for years of releases, and catch slips like rocm64.
 _MAJORS = {"cu": range(8, 17), "rocm": range(3, 20)}
@@ -54,7 +57,7 @@ def _parse_machine(value: str, base: Machine) -> Target:
     if word == "tpu":
         host = Machine(os="linux", arch="x86_64", python=base.python, gpus=(Gpu(vendor="google", name="TPU"),))
         return Target(machine=host, declared=True, gpu_named=True)
-    if not names.is_mac(word) and (hardware := _parse_hardware(value, base)):  # the Tesla M4 is tesla-m4
+    if not is_mac(word) and (hardware := _parse_hardware(value, base)):  # the Tesla M4 is tesla-m4
         return hardware
     # A profile may be called `windows` or `m2`, so a file of such a name comes before the system that it spells.
     if not os.path.isfile(value) and (named := _parse_with_system(word, base)):  # noqa: PTH113 (never raises)
@@ -76,9 +79,9 @@ def _parse_hardware(value: str, base: Machine) -> Target | None:
 
 
 def _parse_with_system(word: str, base: Machine) -> Target | None:
-    if names.is_mac(word):
-        return _parse_machine(names.APPLE_SILICON, base)
-    name = names.parse_system_name(word)
+    if is_mac(word):
+        return _parse_machine(APPLE_SILICON, base)
+    name = parse_system_name(word)
     if name is None:
         return None
     if (name.os, name.arch) != (base.os, base.arch):
@@ -112,7 +115,7 @@ def _suggestion(word: str) -> str:
     from difflib import get_close_matches
 
     cuda_tags = [str(Variant("cu", release)) for release in cuda.releases()]
-    if (name := names.parse_system_name(word)) and word.endswith(name.hardware):
+    if (name := parse_system_name(word)) and word.endswith(name.hardware):
         return f"after {word.removesuffix(name.hardware)} comes a GPU or a tag; {_suggestion(name.hardware)}"
     known = ["cpu", "xpu", "tpu", "windows", *_MACS, *cuda_tags, "rocm6.4", "rocm7.2", *products.known_names()]
     endings = [name for name in known if len(word) > 3 and name.endswith(word)]  # 4090
@@ -139,3 +142,151 @@ def _with_product(product: Product, base: Machine) -> Target:
     host = _gpu_host(base, arm=is_jetson or products.is_superchip(product))
     gpu = Gpu(vendor=product.vendor, name=product.name, arch=product.arch, pci_id=product.pci_id)
     return replace(host, machine=replace(host.machine, gpus=(gpu,)))
+
+
+# Names that say a machine's system as well as its GPU: `windows-rtx3060`, `m2`, `g5.xlarge`.
+
+
+_SYSTEM = re.compile(r"(?P<os>linux|windows)(?:-(?P<arch>arm64|aarch64|x86[_-]64))?(?:-(?P<hardware>.+))?")
+_MAC = re.compile(r"mac(?:os)?|(?:(?:apple|mac(?:os)?)[- ])?m[1-9](?:[- ]?(?:pro|max|ultra))?")
+APPLE_SILICON = "osx-arm64"
+
+
+class SystemName(NamedTuple):
+    os: str
+    arch: str
+    hardware: str  # a tag or a GPU's name
+
+
+def is_mac(word: str) -> bool:
+    return bool(_MAC.fullmatch(word))
+
+
+def parse_system_name(word: str) -> SystemName | None:
+    """The system and hardware that a name in lower case stands for. None if it names no system."""
+    found = _SYSTEM.fullmatch(word) or _SYSTEM.fullmatch(_instance_type(word))
+    if found is None:
+        return None
+    arch = "aarch64" if found["arch"] in ("arm64", "aarch64") else "x86_64"
+    return SystemName(found["os"], arch, found["hardware"] or "cpu")
+
+
+def _instance_type(word: str) -> str:
+    types = (row for cloud in hardware_table("clouds").values() for row in cloud["types"].items())
+    return next((meaning for pattern, meaning in types if re.fullmatch(pattern, word)), "")
+
+
+def name_for(machine: Machine, *, with_gpu: bool) -> str:
+    """The --machine value that comes nearest to this machine, and means the same on any computer."""
+    if machine.os == "macos":
+        return APPLE_SILICON if machine.arch == "aarch64" else "osx-x86_64"
+    system = f"{machine.os}-arm64" if machine.arch == "aarch64" else machine.os
+    gpus = sorted(machine.gpus, key=lambda gpu: gpu.integrated) if with_gpu else []
+    if not gpus:
+        return "cpu" if system == "linux" else system
+    gpu, known = gpus[0], products.find_by_name(gpus[0].name)
+    if len(known) == 1 and known[0].arch == gpu.arch:
+        hardware = known[0].name.lower().replace(" ", "")
+        hardware = f"{gpu.vendor}-{hardware}" if is_mac(hardware) else hardware  # the Tesla M4 is no Mac
+    elif gpu.vendor == "nvidia" and gpu.arch:
+        hardware = f"sm_{gpu.arch.replace('.', '')}"
+    else:
+        hardware = gpu.arch or {"intel": "xpu", "google": "tpu"}.get(gpu.vendor, "cpu")
+    return hardware if system == "linux" else f"{system}-{hardware}"
+
+
+# The NVIDIA driver of a declared machine: the one that --driver names, this computer's, or an assumed one.
+
+
+def accepts_driver(target: Target) -> bool:
+    """Whether --driver may go with a target. `cpu` accepts it, so that one Dockerfile can serve all its images."""
+    return bool(_nvidia_gpus(target.machine) or (target.variant and target.variant.kind in ("cu", "cpu")))
+
+
+def with_driver(target: Target, driver: str | None, detect: Detect | None) -> Target:
+    """The target with `driver`, or else with the driver that `detect` finds for its GPUs, or else a likely one."""
+    if driver:
+        target = _with_named_driver(target, driver.strip())
+    machine = target.machine
+    working = [gpu for gpu in _nvidia_gpus(machine) if not gpu.problem]
+    if not working or machine.jetson_l4t:
+        return target
+    if not machine.nvidia_driver and detect and (present := with_own_driver(target, detect)):
+        return present
+    l4t = next((jetson.l4t for jetson in products.jetsons() if jetson.arch == working[0].arch), None)
+    if l4t and target.gpu_named:
+        assumption = f"Assuming L4T {l4t}, the newest for the {working[0]}; a profile can name another"
+        return replace(target, machine=replace(machine, jetson_l4t=l4t), assumptions=(*target.assumptions, assumption))
+    if machine.nvidia_driver:
+        return target
+    driver, reason = _likely_driver(machine, working)
+    assumption = f"Assuming NVIDIA driver {driver}, {reason}; --driver names another"
+    machine = replace(machine, nvidia_driver=driver)
+    return replace(target, machine=machine, driver_assumed=True, assumptions=(*target.assumptions, assumption))
+
+
+def with_own_driver(target: Target, detect: Detect) -> Target | None:
+    """The target with this computer's driver. None unless all its NVIDIA GPUs are in this computer, and work."""
+    machine, cards = target.machine, _nvidia_gpus(target.machine)
+    if not cards or machine.cuda_level:  # a profile's level already describes its own driver
+        return None
+    here = detect()
+    if (here.os, here.arch) != (machine.os, machine.arch) or not (here.nvidia_driver or here.jetson_l4t):
+        return None
+    if not all(any(_is_same_card(card, gpu) for gpu in here.gpus if not gpu.problem) for card in cards):
+        return None
+    machine = replace(
+        machine, nvidia_driver=here.nvidia_driver, cuda_level=here.cuda_level, jetson_l4t=here.jetson_l4t, wsl=here.wsl
+    )
+    return replace(target, machine=machine)
+
+
+def _is_same_card(named: Gpu, present: Gpu) -> bool:
+    """A workstation's RTX 3090 says nothing of the driver of a server's A10, though they share an architecture."""
+    return named.arch == present.arch and not products.are_different_cards(named.name, present.name)
+
+
+def _nvidia_gpus(machine: Machine) -> list[Gpu]:
+    return [gpu for gpu in machine.gpus if gpu.vendor == "nvidia"]
+
+
+def _with_named_driver(target: Target, driver: str) -> Target:
+    machine, cards = target.machine, _nvidia_gpus(target.machine)
+    if target.variant and target.variant.kind == "cu":
+        _check_tag_runs(target.variant, driver, machine.os)
+    elif not cards:
+        return target
+    # A profile's CUDA level and problems belong to the driver that this one replaces.
+    gpus = tuple(replace(gpu, problem=None) if gpu in cards else gpu for gpu in machine.gpus)
+    machine = replace(machine, gpus=gpus, nvidia_driver=driver, cuda_level=None)
+    return replace(target, machine=machine, assumptions=(*target.assumptions, *_doubts_about_driver(machine)))
+
+
+def _check_tag_runs(tag: Variant, driver: str, os: str) -> None:
+    floor = cuda.driver_floor(tag.version, os)
+    if floor and cuda.is_older_driver(driver, floor):
+        raise UsageError(
+            f"--machine {tag} needs NVIDIA driver {floor} or later, but --driver is {driver}",
+            [f"Name the GPU in place of {tag}, as in --machine a100, to get the builds that this driver runs."],
+        )
+
+
+def _doubts_about_driver(machine: Machine) -> Iterator[str]:
+    """A warning for each GPU that is newer than the driver which --driver names."""
+    for gpu in dict.fromkeys(machine.gpus):
+        first = first_driver_for(gpu, machine)
+        if first and numbers(machine.nvidia_driver or "")[:1] < numbers(first)[:1]:
+            yield f"Driver {machine.nvidia_driver} is older than the {gpu}, which needs {numbers(first)[0]} or later"
+
+
+def _likely_driver(machine: Machine, gpus: Sequence[Gpu]) -> tuple[str, str]:
+    """The driver to assume, and the reason to give the user."""
+    if machine.cuda_level and (driver := cuda.first_driver(numbers(machine.cuda_level), machine.os)):
+        return driver, f"which came with CUDA {machine.cuda_level}"
+    needed = max((numbers(first_driver_for(gpu, machine) or "")[:1] for gpu in gpus), default=())
+    branches = cuda.supported_branches()
+    oldest = next((branch for branch in branches if numbers(branch) >= needed), branches[-1])
+    last = min(filter(None, (cuda.last_driver(gpu.arch) for gpu in gpus if gpu.arch)), key=numbers, default=None)
+    if last and cuda.is_older_driver(last, oldest):
+        return last, f"the last that NVIDIA made for the {listed(gpus)}"
+    return oldest, f"the oldest that NVIDIA still supports for the {listed(gpus)}"

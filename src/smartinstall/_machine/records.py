@@ -7,7 +7,7 @@ from typing import Any
 
 from .._model.variant import Variant
 from .cuda import supported_branches
-from .drivers import Detect, with_driver
+from .declared import Detect, with_driver
 from .fleet import merge
 from .model import HostHints, Target
 from .profile import KEYS, from_profile, to_profile

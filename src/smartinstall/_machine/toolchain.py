@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from .._model.compiling import Toolchain
+from .._model.metadata import Toolchain
 from .._model.text import numbers
 from .._system.process import capture
 

@@ -122,3 +122,27 @@ def applicable(lines: Iterable[str], markers: Mapping[str, str], extras: Iterabl
         requirement = _parse_requirement(line) or repaired(line)
         if requirement and applies(requirement, markers, relevant):
             yield requirement
+
+
+# What a source package needs in order to build, and what a computer has to build it with.
+
+
+class BuildNeeds(NamedTuple):
+    """What a source package needs in order to build, if it imports torch for that."""
+
+    has_cuda: bool = False  # it compiles CUDA code, at least where it finds a toolkit
+    requires: tuple[str, ...] = ()  # its other build requirements
+
+
+class ProjectFacts(NamedTuple):
+    """What could be learned of a project that is given by path or URL."""
+
+    metadata: Metadata | None = None  # None if only the installer can tell
+    build_needs: BuildNeeds | None = None
+
+
+class Toolchain(NamedTuple):
+    nvcc: tuple[int, ...] = ()  # nvcc's CUDA release; empty if there is no nvcc
+    cuda_home: str = ""  # nvcc's toolkit, if torch would not find that by itself
+    has_cxx: bool = True
+    was_seen: bool = False  # the toolchain was detected on this computer, so what it lacks is really missing

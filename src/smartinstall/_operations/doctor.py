@@ -5,12 +5,9 @@
 
 from dataclasses import dataclass, replace
 
-from .._backends.base import Context
-from .._backends.events import Resolved, Started
-from .._backends.opening import open_job
-from .._backends.wheels import WheelBackend
 from .._doctor.add_ons import LoadProbe
 from .._doctor.advice import shown_folder
+from .._doctor.checks import check_pin
 from .._doctor.computations import installed_computations
 from .._doctor.context import DoctorContext, Report
 from .._doctor.examine import examine, summarize
@@ -18,10 +15,13 @@ from .._doctor.imports import Requested
 from .._doctor.log_diagnosis import explain_log
 from .._doctor.logs import Log, anonymous
 from .._doctor.managed import check_label, with_managers_cure
-from .._doctor.pin import check_pin
 from .._doctor.probes import Status
 from .._doctor.repair import Repair, plan_repair
 from .._formats.request import Request
+from .._jobs.context import Context
+from .._jobs.events import Resolved, Started
+from .._jobs.opening import open_job
+from .._jobs.wheels import WheelBackend
 from .._machine.profile import to_profile
 from .._machine.target import detect_here
 from .install import keep_pin, warn_if_managed

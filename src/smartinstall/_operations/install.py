@@ -8,18 +8,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._backends.as_of import paths_in, with_day
-from .._backends.backend import Backend, Installation, after_changes
-from .._backends.base import Context, Purpose
-from .._backends.events import Caution, Finished, Info, Remark, Resolved, Started
-from .._backends.job import Job
-from .._backends.opening import open_job, read_request
-from .._backends.wheels import WheelBackend
+from .._builds.resolution import Resolution
 from .._environment.managers import find_manager
 from .._environment.pin import is_pinned
+from .._jobs.as_of import paths_in, with_day
+from .._jobs.backend import Backend, Installation, after_changes
+from .._jobs.context import Context, Purpose
+from .._jobs.events import Caution, Finished, Info, Remark, Resolved, Started
+from .._jobs.job import Job
+from .._jobs.opening import open_job, read_request
+from .._jobs.wheels import WheelBackend
 from .._model.errors import NoBuildError, UsageError
 from .._model.text import listed
-from .._resolve.resolution import Resolution
 from .verify import verify_installations
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def install(
     """
     context = replace(context, command_line=tuple(arguments))
     if context.settings.is_for_conda(arguments):
-        from .._backends.conda.backend import open_conda_backend  # most runs never need it
+        from .._conda.backend import open_conda_backend  # most runs never need it
 
         backend = open_conda_backend(context, arguments)
         prefix = backend.solver.destination.prefix

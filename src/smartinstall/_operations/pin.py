@@ -7,12 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from .._backends.base import Context
-from .._backends.events import Caution, Info, Started
-from .._backends.indexes import sharing_indexes
-from .._backends.job import Job
-from .._backends.pip import Pip
-from .._backends.planning import plan
+from .._builds.resolution import Pin
 from .._catalog.build import Build
 from .._catalog.conda import CondaCatalog
 from .._environment import pin
@@ -21,11 +16,16 @@ from .._formats import migration
 from .._formats.options import Command, InstallOptions
 from .._formats.request import Request
 from .._formats.requirement import parse_requirement
+from .._installers.pip import Pip
+from .._jobs.context import Context
+from .._jobs.events import Caution, Info, Started
+from .._jobs.indexes import sharing_indexes
+from .._jobs.job import Job
+from .._jobs.planning import plan
 from .._model.errors import IndexFailure, SmartinstallError
 from .._model.metadata import applicable
 from .._model.text import holds_token, listed, without_login
 from .._model.urls import as_url
-from .._resolve.resolution import Pin
 from .._system.advice import for_pasting
 
 

@@ -6,12 +6,12 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from .._backends.events import PlanOwner, Resolved
+from .._builds.resolution import Pin, Resolution, Step
+from .._jobs.events import PlanOwner, Resolved
 from .._machine.model import Machine
 from .._machine.profile import to_profile
 from .._model.releases import Link
 from .._model.text import listed, without_credentials
-from .._resolve.resolution import Pin, Resolution, Step
 from .._system.settings import Settings
 
 
@@ -154,8 +154,8 @@ def _reason(pin: Pin, resolution: Resolution) -> str:
 
 def with_sizes(plan: Plan, steps: Iterable[Resolved]) -> Plan:
     """Sizes that the indexes' pages do not give take a request each, which a plan for the command line is spared."""
-    from .._backends.fetching import sizes_of
-    from .._backends.wheels import WheelBackend
+    from .._jobs.downloads import sizes_of
+    from .._jobs.wheels import WheelBackend
 
     sizes: dict[str, int] = {}
     for backend, resolution in steps:

@@ -10,9 +10,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from .._backends.base import Context
-from .._backends.indexes import credentials_for, open_indexes
-from .._backends.opening import open_installer
+from .._builds.add_ons import files_to_read
 from .._catalog.add_ons import add_on_facts, add_on_table
 from .._catalog.catalog import Catalog
 from .._catalog.family import Family, Offer, VendorIndex, in_range
@@ -22,11 +20,13 @@ from .._index.client import IndexClient
 from .._index.errors import DamagedArchive, Outage
 from .._index.repository import IndexRepository
 from .._index.snapshots import DEFAULT_INDEX, Snapshot, build_key
+from .._jobs.context import Context
+from .._jobs.indexes import credentials_for, open_indexes
+from .._jobs.opening import open_installer
 from .._model.binaries import Binaries, binaries_to_json
 from .._model.errors import UsageError
 from .._model.releases import Link, Releases, wheel_tag
 from .._model.urls import folder_of
-from .._resolve.add_ons import files_to_read
 from .._system.files import write_all
 
 ADD_ONS = "add-ons"  # for --family: the popular GPU wheels outside the families

@@ -9,23 +9,22 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from .._backends.backend import Installation
-from .._backends.base import Context
-from .._backends.events import Caution, Info
-from .._backends.job import Job
+from .._builds.resolution import Resolution
 from .._catalog.add_on_fit import has_cuda
 from .._environment.conda import installed_records
-from .._environment.distributions import Distribution
-from .._environment.graph import InstalledGraph
+from .._environment.distributions import Distribution, InstalledGraph
 from .._formats.match_spec import parse_match_spec
 from .._formats.options import Effect
 from .._formats.requirement import UNNAMED, InstallRequirement
+from .._jobs.backend import Installation
+from .._jobs.context import Context
+from .._jobs.events import Caution, Info
+from .._jobs.job import Job
 from .._machine.target import detect_here
 from .._model.errors import ProofError
 from .._model.metadata import applies
 from .._model.text import without_credentials
 from .._model.urls import as_url, local_path
-from .._resolve.resolution import Resolution
 
 _METADATA_FOLDER = re.compile(r"site-packages[/\\]([\w.]+)-[^/\\\n]*\.(?:dist|egg)-info")
 

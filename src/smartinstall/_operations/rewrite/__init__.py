@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..._backends.as_of import with_day
-from ..._backends.base import Context, Purpose
 from ..._formats.pyproject import Project, is_project_file
 from ..._formats.requirements_file import SIZE_LIMIT
 from ..._formats.rewrite_header import EditedLines, undo_rewrite
+from ..._jobs.as_of import with_day
+from ..._jobs.context import Context, Purpose
 from ..._model.errors import UsageError
 from ..._system.files import decode, read_bytes
 from ..._system.settings import is_environment_file

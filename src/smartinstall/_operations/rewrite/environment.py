@@ -3,24 +3,24 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..._backends.base import Context
-from ..._backends.conda.families import CondaInput, families_on_cpu
-from ..._backends.conda.relaxing import as_record, as_shown, recorded_changes
-from ..._backends.conda.request import divide, with_python
-from ..._backends.conda.search import changed
-from ..._backends.opening import with_version_named
+from ..._builds.resolution import Resolution
 from ..._catalog.conda import CondaCatalog
+from ..._conda.families import CondaInput, families_on_cpu
+from ..._conda.relaxing import as_record, as_shown, recorded_changes
+from ..._conda.request import divide, with_python
+from ..._conda.search import changed
 from ..._formats import rewrite_header
 from ..._formats.environment_file import EnvironmentFile, ListEdits
 from ..._formats.match_spec import MatchSpec, python_among
 from ..._formats.migration import former_settings
 from ..._formats.record import digest
 from ..._formats.request import Request
+from ..._jobs.context import Context
+from ..._jobs.opening import with_version_named
 from ..._machine.model import Target
 from ..._machine.target import find_target
 from ..._model.changes import WayOut
 from ..._model.errors import NoBuildError
-from ..._resolve.resolution import Resolution
 from .environment_choice import Choice, Chooser
 from .environment_edits import EnvironmentEditor
 from .record import Rewritten, changes_record, make_record, recorded_target, with_recorded_settings

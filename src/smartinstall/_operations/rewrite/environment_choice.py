@@ -5,19 +5,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from ..._backends.base import Context
-from ..._backends.conda import legacy_pytorch
-from ..._backends.conda.families import CondaInput, Records
-from ..._backends.conda.program import Program, UnsolvableError, subdir
-from ..._backends.conda.relaxing import PendingRefusal, Relaxer, Way
-from ..._backends.conda.resolver import CondaResolver
-from ..._backends.conda.search import Changes, changed
-from ..._backends.conda.solver import CondaSolution, CondaSolver
-from ..._backends.conda.spec_sets import SpecSet, spec_sets
-from ..._backends.events import Caution, Started
 from ..._catalog.conda import CONDA_FORGE
+from ..._conda import legacy_pytorch
+from ..._conda.families import CondaInput, Records
+from ..._conda.program import Program, UnsolvableError, subdir
+from ..._conda.relaxing import PendingRefusal, Relaxer, Way
+from ..._conda.resolver import CondaResolver
+from ..._conda.search import Changes, changed
+from ..._conda.solver import CondaSolution, CondaSolver
+from ..._conda.spec_sets import SpecSet, spec_sets
 from ..._formats.environment_file import EnvironmentFile
 from ..._formats.match_spec import MatchSpec
+from ..._jobs.context import Context
+from ..._jobs.events import Caution, Started
 from ..._machine.model import Target
 from ..._model.errors import NoBuildError, SmartinstallError
 from ..._model.text import dotted, numbers

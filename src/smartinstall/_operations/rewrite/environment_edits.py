@@ -4,25 +4,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..._backends.base import Context
-from ..._backends.conda import legacy_pytorch
-from ..._backends.conda.program import without_tokens
-from ..._backends.conda.relaxing import AS_OF_WARNING
-from ..._backends.conda.request import DividedDependencies
-from ..._backends.conda.spec_sets import Replacement, SpecSet
-from ..._backends.opening import open_for_new_environment
+from ..._builds.resolution import Resolution
 from ..._catalog.conda import CONDA_FORGE, CondaCatalog
 from ..._catalog.wheel_tags import marker_environment
+from ..._conda import legacy_pytorch
+from ..._conda.program import without_tokens
+from ..._conda.relaxing import AS_OF_WARNING
+from ..._conda.request import DividedDependencies
+from ..._conda.spec_sets import Replacement, SpecSet
 from ..._formats.environment_file import EnvironmentFile, Item, ListEdits
 from ..._formats.match_spec import MatchSpec
 from ..._formats.request import Request
 from ..._formats.requirements_file import Line
 from ..._formats.rewrite_header import AddedLine, RewriteHeader
+from ..._jobs.context import Context
+from ..._jobs.opening import open_for_new_environment
 from ..._machine.model import Target
 from ..._model.errors import UsageError
 from ..._model.metadata import applies
 from ..._model.text import listed
-from ..._resolve.resolution import Resolution
 from .edits import as_seen_from, resolve_edits
 from .environment_choice import Choice, channels_after, with_channel
 

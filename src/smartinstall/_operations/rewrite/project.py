@@ -6,11 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..._backends.base import Context
-from ..._backends.events import Caution
-from ..._backends.indexes import sharing_indexes
-from ..._backends.planning import by_package
-from ..._backends.project_tools import Selection
 from ..._formats.branches import PROJECT_FORMAT, ProjectRecord
 from ..._formats.migration import is_former_project
 from ..._formats.options import UV, Option, parse_arguments
@@ -18,10 +13,14 @@ from ..._formats.pyproject import POETRY, UV_PROJECT, MachineEntry, Project
 from ..._formats.record import digest, settings_record
 from ..._formats.toml_editor import TomlEditor, value_at
 from ..._formats.tool_locks import locked_versions
+from ..._installers.project_tools import Selection
+from ..._jobs.context import Context
+from ..._jobs.events import Caution
+from ..._jobs.indexes import sharing_indexes
+from ..._jobs.planning import by_package
 from ..._model.errors import SmartinstallError, UsageError
 from ..._model.text import listed
 from ..._system.advice import smartinstall_command
-from ..teams.keeping import Versions, branch_releases
 from ..teams.machines import (
     TeamMachine,
     declare_entry,
@@ -33,14 +32,16 @@ from ..teams.machines import (
     usual_python,
 )
 from ..teams.own_variants import own_variants
+from ..teams.team_plan import Versions, branch_releases
 from ..teams.team_request import read_project_request, selection_in
 from .project_branches import ROOMIEST_MACHINE, BranchPlanner
 from .project_conflicts import refuse_other_tools, refuse_own_sources, refuse_taken_keys, refuse_unsuitable_project
 from .project_digests import digest_of_entries, has_edited_entries, is_up_to_date, request_facts, rests_on_other_files
-from .project_edits import (
+from .project_entries import (
     MACHINES,
     RECORD,
     check_result,
+    entries_for,
     put_in,
     put_machines,
     put_record,
@@ -48,7 +49,6 @@ from .project_edits import (
     take_out,
     take_out_machines,
 )
-from .project_entries import entries_for
 from .record import Rewritten, with_recorded_settings
 
 

@@ -6,34 +6,98 @@ frameworks that a bare sync installs.
 
 import os
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._backends import planning
-from ..._backends.base import Context
-from ..._backends.events import Started
-from ..._backends.job import Job
-from ..._backends.opening import open_for_new_environment
-from ..._backends.planning import by_package, open_planner
-from ..._backends.project_tools import Selection
+from ..._builds.resolution import Pin, Resolution
 from ..._catalog.family import Family
-from ..._catalog.known_builds import known_builds
-from ..._catalog.saved_builds import SavedBuild
+from ..._catalog.known_builds import SavedBuild, known_builds
 from ..._formats.pyproject import MachineEntry, Project
 from ..._formats.request import Request
 from ..._formats.requirement import InstallRequirement, parse_requirement
-from ..._model.errors import NoBuildError, SmartinstallError
-from ..._model.text import listed, numbers
+from ..._index.client import IndexClient
+from ..._installers.project_tools import Selection
+from ..._jobs import planning
+from ..._jobs.context import Context
+from ..._jobs.events import Started
+from ..._jobs.job import Job
+from ..._jobs.opening import open_for_new_environment
+from ..._jobs.planning import by_package, open_planner
+from ..._model.errors import IndexFailure, NoBuildError, SmartinstallError
+from ..._model.text import holds_token, listed, numbers, without_credentials, without_login
 from ..._model.variant import CPU
-from ..._resolve.resolution import Pin, Resolution
-from ..teams.keeping import Versions, versions_in
 from ..teams.machines import TeamMachine, declare_entry, nearest_first
 from ..teams.own_variants import own_variants, selections_of
-from .project_lines import BranchLine, lines_of
+from ..teams.team_plan import Versions, versions_in
+
+# A resolution as the requirements of a project's branch, each with its index or its URL.
+
+
+class ExplicitIndex(NamedTuple):
+    name: str
+    url: str
+
+
+@dataclass(frozen=True)
+class BranchLine:
+    """One requirement of a branch, with where it comes from."""
+
+    name: str
+    specifier: str
+    extras: tuple[str, ...] = ()
+    index: ExplicitIndex | None = None
+    url: str = ""
+    is_stand_in: bool = False  # an empty project of this name keeps a rival distribution out
+
+
+def lines_of(resolution: Resolution, client: IndexClient, addresses: Mapping[str, str]) -> Iterator[BranchLine]:
+    for pin in resolution.pins:
+        if not pin.is_user_file:
+            yield _pin_line(pin, client, addresses)
+            written = (
+                line.name for line, own in resolution.pinned.items() if own.name == pin.name and not line.constraint
+            )
+            for name in sorted({*written, *pin.stands_in_for} - {pin.name}):
+                yield BranchLine(name, f"=={pin.version.public}", is_stand_in=True)
+    for constraint in resolution.constraints:
+        requirement = constraint.requirement
+        yield BranchLine(constraint.name, str(requirement.specifier), tuple(sorted(requirement.extras)))
+
+
+def _pin_line(pin: Pin, client: IndexClient, addresses: Mapping[str, str]) -> BranchLine:
+    """The vendor's index for the variant is preferred to the file's URL, as an index serves every Python."""
+    line = BranchLine(pin.name, f"=={pin.version}", pin.extras)
+    if not pin.vendor_index or pin.link is None:
+        return line
+    index = f"{addresses[pin.vendor_index]}/{pin.variant}"
+    if not (pin.needs_url and pin.build) and _lists(client, f"{index}/{pin.name}/", pin):
+        name = f"smartinstall-{pin.vendor_index}-{pin.variant}".replace(".", "-")
+        return replace(line, index=ExplicitIndex(name, _public(index)))
+    return replace(line, specifier="", url=_public(pin.link.url))
+
+
+def _lists(client: IndexClient, url: str, pin: Pin) -> bool:
+    assert pin.link is not None
+    if client.offline:
+        return pin.link.url.startswith(without_login(url).removesuffix(f"{pin.name}/"))
+    with suppress(IndexFailure):
+        page = client.page(url, refresh=True)  # the build may be newer than the cache
+        return bool(page and any(link.filename == pin.link.filename for link in page.links))
+    return False
+
+
+def _public(url: str) -> str:
+    """The URL without its login, as a project is shared. uv gets the login from its own settings."""
+    if holds_token(url):
+        raise SmartinstallError(
+            f"{without_credentials(url)} holds a token or a signature, which must not go into a project"
+        )
+    return without_login(url)
+
 
 _SECONDS_FOR_OPTIONAL_PARTS = 60  # on each machine, no further set of extras and groups is tried after this time
 ROOMIEST_MACHINE = MachineEntry("a100")  # nearly every package has a wheel for this machine

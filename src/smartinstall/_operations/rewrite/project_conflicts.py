@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
-from ..._backends.base import Context
-from ..._backends.indexes import vendor_addresses
+from ..._builds.vendor_lines import vendor_address
 from ..._catalog.wheel_tags import marker_environment
 from ..._formats.poetry import tables_of
 from ..._formats.project_files import uv_table_of
 from ..._formats.pyproject import UV_PROJECT, Project, is_our_index
 from ..._formats.requirement import parse_requirement
+from ..._jobs.context import Context
+from ..._jobs.indexes import vendor_addresses
 from ..._model.errors import UsageError
 from ..._model.text import listed, without_credentials
-from ..._resolve.vendor_addresses import vendor_address
 from ..teams.machines import TeamMachine
 from ..teams.own_variants import own_variants
 from .project_entries import Entries

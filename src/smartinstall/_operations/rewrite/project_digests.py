@@ -15,7 +15,7 @@ from ..._formats.toml_editor import value_at
 from ..._machine.records import is_same_hardware
 from ..._system.settings import Settings
 from ..teams.machines import declare_entry
-from .project_edits import SHARED_ARRAYS, is_our_item
+from .project_entries import SHARED_ARRAYS, is_our_item
 
 
 def is_up_to_date(project: Project, settings: Settings) -> bool:

@@ -5,15 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._backends.base import Context
+from ..._builds.resolution import Pin, Resolution
 from ..._catalog.known_builds import machine_tag
 from ..._formats.record import Record, settings_record
 from ..._formats.rewrite_header import RewriteHeader
+from ..._jobs.context import Context
 from ..._machine.declared import declare
 from ..._machine.model import Machine, Target
 from ..._machine.records import target_from_record, target_record, with_recorded_driver
 from ..._model.changes import Change
-from ..._resolve.resolution import Pin, Resolution
 from ..._system.settings import Settings
 
 

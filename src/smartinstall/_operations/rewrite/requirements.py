@@ -4,10 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..._backends.base import Context
-from ..._backends.events import Caution
-from ..._backends.opening import open_for_new_environment, with_version_named
-from ..._backends.planning import plan
 from ..._catalog.catalog import Catalog
 from ..._formats.options import Option
 from ..._formats.request import Request
@@ -22,17 +18,15 @@ from ..._formats.rewrite_header import (
     set_aside,
     with_record,
 )
+from ..._jobs.context import Context
+from ..._jobs.events import Caution
+from ..._jobs.opening import open_for_new_environment, with_version_named
+from ..._jobs.planning import plan
 from ..._machine.model import Machine, Target
 from ..._model.errors import NoBuildError, UsageError
 from ..._model.text import listed
 from .edits import Edits, as_seen_from, edits_for, resolve_edits
-from .record import (
-    Rewritten,
-    changes_record,
-    make_record,
-    recorded_target,
-    with_recorded_settings,
-)
+from .record import Rewritten, changes_record, make_record, recorded_target, with_recorded_settings
 
 # This machine serves to learn whether a file that records no target holds anything bound to hardware.
 _ANY_MACHINE = Target(machine=Machine(os="linux", arch="x86_64", python="3.12"), declared=True)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..._backends.base import NONE, Context
-from ..._backends.choosing import choose_branch
-from ..._backends.remembering import recall, settle_target
 from ..._environment.interpreter import inspect, locate
 from ..._formats.branches import Branch
 from ..._formats.pyproject import MachineEntry
-from ..._machine.drivers import with_own_driver
+from ..._jobs.choosing import choose_branch
+from ..._jobs.context import NONE, Context
+from ..._jobs.remembering import recall, settle_target
+from ..._machine.declared import with_own_driver
 from ..._machine.model import Target
 from ..._machine.target import detector
 from ..._model.errors import NoBuildError

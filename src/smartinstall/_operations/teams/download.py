@@ -11,25 +11,25 @@ from typing import NamedTuple
 from packaging.pylock import Package, PackageSdist, PackageWheel
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
-from ..._backends import planning
-from ..._backends.base import Context, Purpose
-from ..._backends.events import Planned, Started
-from ..._backends.fetching import fetch_files
-from ..._backends.opening import open_for_new_environment
-from ..._backends.pip import Pip
-from ..._backends.planning import open_planner
 from ..._catalog.wheel_tags import WheelTags
 from ..._formats.pylock import LockFile
 from ..._formats.written_locks import WHEELHOUSE_LOCK, WrittenLock, read_written_lock, render_lock, wheelhouses_in
 from ..._index.partial_file import hash_of
+from ..._installers.pip import Pip
+from ..._jobs import planning
+from ..._jobs.context import Context, Purpose
+from ..._jobs.downloads import fetch_files
+from ..._jobs.events import Planned, Started
+from ..._jobs.opening import open_for_new_environment
+from ..._jobs.planning import open_planner
 from ..._model.errors import SmartinstallError, UsageError
 from ..._model.releases import wheel_tag
 from ..._model.text import listed
 from ..._model.urls import link_to, local_path
 from ..._system.disk import scratch_folder
 from ..._system.files import write_all, write_atomically
-from .closure import LockedPackage, locked_packages, refuse_unsafe_names
 from .lock import is_upgraded
+from .locked_packages import LockedPackage, locked_packages, refuse_unsafe_names
 from .machines import TeamMachine
 from .team_plan import MachinePlan, plan_machines
 from .team_request import TeamRequest

@@ -13,22 +13,22 @@ from urllib.parse import parse_qs, urlsplit
 from packaging.pylock import Package, PackageArchive, PackageDirectory, PackageSdist, PackageVcs, PackageWheel
 from packaging.utils import canonicalize_name
 
-from ..._backends.base import Context, Purpose
-from ..._backends.events import Caution
-from ..._backends.fetching import fetch_files
-from ..._backends.planning import open_planner
+from ..._builds.resolution import Resolution
 from ..._formats.requirement import parse_requirement
 from ..._formats.written_locks import WrittenLock, lock_path, read_written_lock, render_lock, written_locks_in
 from ..._index.partial_file import hash_of
+from ..._jobs.context import Context, Purpose
+from ..._jobs.downloads import fetch_files
+from ..._jobs.events import Caution
+from ..._jobs.planning import open_planner
 from ..._model.errors import SmartinstallError, UsageError
 from ..._model.releases import Link
 from ..._model.text import holds_token, listed, without_credentials, without_login
 from ..._model.urls import link_to, local_path
-from ..._resolve.resolution import Resolution
 from ..._system.files import write_all
 from ..._system.process import capture
 from ..rewrite.record import without_own_settings
-from .closure import LockedPackage
+from .locked_packages import LockedPackage
 from .team_plan import MachinePlan, plan_machines
 from .team_request import TeamRequest
 

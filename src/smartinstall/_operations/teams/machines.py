@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._backends.base import Context
-from ..._backends.opening import open_installer, version_named
 from ..._catalog.catalog import Catalog
 from ..._catalog.known_builds import has_gpu_build, machine_tag
 from ..._formats.options import InstallOptions
 from ..._formats.pyproject import MachineEntry, Project, pinned_python
-from ..._machine import names
+from ..._jobs.context import Context
+from ..._jobs.opening import open_installer, version_named
+from ..._machine import declared
 from ..._machine.declared import declare
 from ..._machine.model import Machine, Target
 from ..._machine.target import AUTO, find_target
@@ -33,8 +33,8 @@ class TeamMachine(NamedTuple):
 def declare_entry(entry: MachineEntry, folder: Path, python: str) -> TeamMachine:
     """A profile's path is relative to `folder`. A name that does not say its system means Linux x86-64."""
     value, base = entry.machine, replace(_USUAL_SYSTEM, python=python)
-    if names.is_mac(value.lower()):  # even if the working folder has a file of that name
-        value = names.APPLE_SILICON
+    if declared.is_mac(value.lower()):  # even if the working folder has a file of that name
+        value = declared.APPLE_SILICON
     elif _is_profile(value):
         value = str(folder / value)
     return TeamMachine(entry.name, declare([value], entry.driver or None, base))
@@ -45,7 +45,7 @@ def _is_profile(value: str) -> bool:
 
 
 def given_entries(context: Context, folder: Path, listed: Sequence[MachineEntry]) -> list[MachineEntry]:
-    """The machines that --machine names, as a file in `folder` would list them. --driver goes with each NVIDIA GPU.
+    """The machines that --machine declared, as a file in `folder` would list them. --driver goes with each NVIDIA GPU.
 
     A value may also be the name of a machine that the project has `listed`.
     """
@@ -81,7 +81,7 @@ def entry_for(target: Target, catalog: Catalog) -> MachineEntry:
     machine, tag = target.machine, machine_tag(target, catalog)
     if target.variant and target.variant.vendor:
         return MachineEntry(str(target.variant) if machine.os == "linux" else f"{machine.os}-{target.variant}")
-    entry = MachineEntry(names.name_for(machine, with_gpu=has_gpu_build(target, catalog)))
+    entry = MachineEntry(declared.name_for(machine, with_gpu=has_gpu_build(target, catalog)))
     assumed = declare_entry(entry, Path(), machine.python).target
     branch = numbers(machine.nvidia_driver or "")[:1]
     is_older = assumed.driver_assumed and branch and branch < numbers(assumed.machine.nvidia_driver or "")[:1]

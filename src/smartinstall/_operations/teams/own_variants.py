@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 
 from packaging.utils import canonicalize_name
 
-from ..._backends.job import Job
-from ..._backends.planning import open_planner
-from ..._backends.project_tools import Selection
 from ..._catalog.build import BuildInfo
 from ..._catalog.catalog import Catalog
-from ..._catalog.saved_builds import SavedBuild, restore_leads
+from ..._catalog.known_builds import SavedBuild, restore_leads
 from ..._catalog.wheel_tags import WheelTags
 from ..._formats.poetry import tables_of
 from ..._formats.pyproject import Project
 from ..._index.errors import Outage
+from ..._installers.project_tools import Selection
+from ..._jobs.job import Job
+from ..._jobs.planning import open_planner
 from ..._model.releases import wheel_tag
 from ..._model.variant import Variant
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..._backends.base import Context
-from ..._backends.events import Info
-from ..._backends.project_tools import open_project_tool
 from ..._formats.pyproject import FILE_NAME, POETRY, UV_PROJECT, Project
 from ..._formats.written_locks import wheelhouses_in, written_locks_in
+from ..._installers.project_tools import open_project_tool
+from ..._jobs.context import Context
+from ..._jobs.events import Info
 from ..._model.errors import UsageError
 from .branch_choice import recall_machine
 from .sync_lock import sync_lock

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..._backends.base import Context
-from ..._backends.events import Info
-from ..._backends.opening import open_installer, read_request, version_named
-from ..._backends.uv import find_uv
 from ..._formats.options import Effect
 from ..._formats.written_locks import WHEELHOUSE_LOCK, WrittenLock
+from ..._installers.uv import find_uv
+from ..._jobs.context import Context
+from ..._jobs.events import Info
+from ..._jobs.opening import open_installer, read_request, version_named
 from ..._model.errors import SmartinstallError, UsageError
 from ..._system.advice import smartinstall_command
 from ..._system.files import relative_path

@@ -1,29 +1,57 @@
 """Resolve a team's request for each machine, keeping earlier versions and sharing the rest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from ..._backends.events import Started
-from ..._backends.indexes import sharing_indexes
-from ..._backends.job import Job
-from ..._backends.opening import open_for_new_environment
-from ..._backends.planning import by_package, plan
-from ..._catalog.saved_builds import SavedBuild
+from ..._builds.resolution import Resolution
+from ..._catalog.catalog import Catalog
+from ..._catalog.known_builds import SavedBuild
 from ..._catalog.wheel_tags import marker_environment
 from ..._formats.branches import Branch
 from ..._formats.options import Effect
+from ..._formats.pyproject import Project
 from ..._formats.request import Request
 from ..._formats.requirement import parse_requirement
 from ..._formats.tool_locks import locked_versions
 from ..._formats.written_locks import WrittenLock
+from ..._jobs.events import Started
+from ..._jobs.indexes import sharing_indexes
+from ..._jobs.job import Job
+from ..._jobs.opening import open_for_new_environment
+from ..._jobs.planning import by_package, plan
 from ..._model.errors import NoBuildError, UsageError
-from ..._resolve.resolution import Resolution
-from .closure import LockedPackage, locked_packages
-from .keeping import Versions, branch_releases, lowest_of, versions_in
+from .locked_packages import LockedPackage, locked_packages
 from .machines import TeamMachine
 from .team_request import TeamRequest
+
+# The versions of an earlier plan, or of another machine's, for a new plan to prefer.
+
+
+Versions = Mapping[str, Version]  # by distribution
+
+
+def versions_in(resolution: Resolution) -> dict[str, Version]:
+    return {name: package.version for name, package in resolution.packages.items() if package.version}
+
+
+def branch_releases(project: Project, machine: TeamMachine, catalog: Catalog) -> dict[str, Version]:
+    """Those of the project's branch for this machine, by package. Empty if it has none."""
+    own = [each for each in project.record.branches if each.name == machine.name] if project.record else []
+    if not own:
+        return {}
+    nearest = next((each for each in own if machine.target.machine.python in each.pythons), own[-1])
+    return by_package({build.name: build.version for build in nearest.builds}, catalog)
+
+
+def lowest_of(plans: Iterable[Versions]) -> dict[str, Version]:
+    """Each plan took the newest that it could, so the lowest is the one that all are likeliest to take."""
+    lowest: dict[str, Version] = {}
+    for versions in plans:
+        for name, version in versions.items():
+            lowest[name] = min(version, lowest.get(name, version))
+    return lowest
 
 
 @dataclass(frozen=True)

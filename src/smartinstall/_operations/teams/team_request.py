@@ -7,9 +7,6 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from ..._backends.as_of import paths_in, with_day
-from ..._backends.base import Context
-from ..._backends.opening import request_of
 from ..._formats.migration import former_lock_digest
 from ..._formats.options import UV, Effect, Option, parse_arguments
 from ..._formats.pyproject import FILE_NAME, Project, is_project_file
@@ -17,6 +14,9 @@ from ..._formats.record import digest, settings_record
 from ..._formats.request import Request
 from ..._formats.tool_locks import locked_versions
 from ..._formats.written_locks import WrittenLock
+from ..._jobs.as_of import paths_in, with_day
+from ..._jobs.context import Context
+from ..._jobs.opening import request_of
 from ..._machine.records import is_same_hardware
 from ..._model.errors import UsageError
 from ..._model.text import without_credentials

@@ -1,1 +1,0 @@
-"""pip and uv behind one small interface, and carrying a resolution out with them."""

@@ -1,0 +1,170 @@
+"""Learn what a package outside the families has for the GPU, reading as little as will tell.
+
+1. Most packages are ruled out unread: those of `plain`, and pure Python wheels.
+2. The list of a wheel's members costs one request, and rules out most of the rest.
+3. Of what is left, the largest libraries are sampled, while the plan's budget lasts.
+"""
+
+import re
+from dataclasses import replace
+from functools import cache
+
+from packaging.utils import canonicalize_name
+
+from .._catalog.add_on_fit import AddOnRelease, has_cuda
+from .._catalog.add_ons import add_on_facts, is_known_add_on
+from .._catalog.build import Build
+from .._catalog.nvidia_libraries import nvidia_library
+from .._catalog.wheel_tags import platform_of
+from .._formats.requirement import UNNAMED
+from .._model.binaries import CompiledFile
+from .._model.metadata import BuildNeeds
+from .._model.releases import Link, wheel_tag
+from .._model.urls import link_to
+from .inputs import Repository, ResolverInput
+from .packages import PackageCandidate, PackageFinder
+
+_GPU_WORD = re.compile(r"cuda|gpu|cu1[0-9]|(?<![a-z])(?:kernels?|sm_?[0-9]{2})", re.I)
+_MOST_FILES_READ = 8
+_LARGE_ENOUGH_FOR_KERNELS = 40 * 2**20  # with no other sign of GPU code; it has a copy for each architecture
+
+
+def has_gpu_name(name: str) -> bool:
+    return is_known_add_on(name) or bool(_GPU_WORD.search(name))
+
+
+def is_likely_gpu_package(name: str, requirements: list[str], inputs: ResolverInput) -> bool:
+    """By its name, or by the names that it requires."""
+    return has_gpu_name(name) or any(map(inputs.catalog.is_hardware_bound, requirements))
+
+
+class AddOnFinder:
+    def __init__(self, inputs: ResolverInput, repository: Repository, packages: PackageFinder) -> None:
+        self._inputs, self._repository, self._packages = inputs, repository, packages
+        self.is_for_cuda = has_cuda(inputs.target)
+        self.toolchain = cache(inputs.host.toolchain)
+
+    def is_likely(self, package: PackageCandidate) -> bool:
+        return is_likely_gpu_package(package.name, self._required_names(package), self._inputs)
+
+    def _required_names(self, package: PackageCandidate) -> list[str]:
+        metadata = self._packages.metadata(package)
+        requirements = self._inputs.requirements_in(metadata.requires if metadata else (), package.extras)
+        return [canonicalize_name(requirement.name) for requirement in requirements]
+
+    def by_table(self, package: PackageCandidate) -> AddOnRelease:
+        """What add_ons.toml says, which takes no request."""
+        name = package.direct.likely_name if package.name == UNNAMED and package.direct else package.name
+        facts = add_on_facts(name, package.version, platform_of(self._inputs.machine))
+        return AddOnRelease(name=name, version=package.version, facts=facts, is_installed=bool(package.installed))
+
+    def prefetch(self, package: PackageCandidate, *, with_framework: bool) -> None:
+        wheel = self._wheel_to_list(package, is_in_doubt=False)
+        if wheel and not self._repository.is_listed(package.name, wheel):
+            self._repository.prefetch(self._repository.list_binaries, package.name, wheel)
+        elif with_framework and not package.direct and (source := self._source_archive(package)):
+            self._repository.prefetch(self._repository.read_build_needs, source)
+
+    def read(
+        self, package: PackageCandidate, lead: Build | None, *, is_in_doubt: bool = False, with_framework: bool = True
+    ) -> AddOnRelease:
+        """`lead` is its framework's build. `is_in_doubt`: look inside even a wheel that claims to be pure Python."""
+        found = self.by_table(package)
+        if package.installed:
+            found = self._with_installed_files(found, package)
+        elif wheel := self._wheel_to_list(package, is_in_doubt=is_in_doubt):
+            found = self._with_files_of(wheel, found, package, lead)
+        elif with_framework or found.facts.compiles == "at-install" or self._packages.metadata(package) is None:
+            found = replace(found, source=self._build_needs(found, package))
+        compiles_cuda = found.facts.compiles == "at-first-use" or (found.source and found.source.has_cuda)
+        return replace(found, nvcc=self.toolchain().nvcc) if compiles_cuda and self.is_for_cuda else found
+
+    # Compiled files
+
+    def _with_installed_files(self, found: AddOnRelease, package: PackageCandidate) -> AddOnRelease:
+        assert package.installed
+        is_worth_reading = is_known_add_on(package.name) or (self.is_for_cuda and self.is_likely(package))
+        if not found.facts.inspect or not is_worth_reading:
+            return found
+        binaries = self._inputs.host.binaries_of(package.installed)
+        requires_framework = found.facts.framework in self._required_names(package)
+        return replace(found, binaries=binaries, requires_framework=requires_framework)
+
+    def _wheel_to_list(self, package: PackageCandidate, *, is_in_doubt: bool) -> Link | None:
+        location = package.direct.location if package.direct else None
+        link = link_to(location) if location and ".whl" in location else package.link
+        tag = wheel_tag(link) if link else None
+        if not tag or not self._inputs.wheel_tags.rank(tag) or not self.by_table(package).facts.inspect:
+            return None
+        may_have_cuda = self.is_for_cuda and not tag.endswith("-any")
+        is_in_doubt = is_in_doubt or has_gpu_name(package.name) or self._was_compiled_later(package)
+        return link if may_have_cuda or is_in_doubt else None
+
+    def _was_compiled_later(self, package: PackageCandidate) -> bool:
+        """A project whose newest wheels are for one system each may have tagged its early ones wrongly."""
+        if package.direct or not package.link or not package.link.filename.endswith("-any.whl"):
+            return False
+        releases = self._repository.releases(package.name)
+        tags = list(filter(None, map(wheel_tag, releases[max(releases)]))) if releases else []
+        return bool(tags) and not any(tag.endswith("-any") for tag in tags)
+
+    def _with_files_of(
+        self, wheel: Link, found: AddOnRelease, package: PackageCandidate, lead: Build | None
+    ) -> AddOnRelease:
+        is_likely, is_pure = self.is_likely(package), wheel.filename.endswith("-any.whl")
+        if not is_pure and self._has_pure_wheel_too(package):
+            return found  # then its compiled parts are optional
+        listed = self._repository.list_binaries(package.name, wheel)
+        if listed is None:
+            return replace(found, is_unchecked=is_likely and self.is_for_cuda and not is_pure)
+        requires_framework = found.facts.framework in self._required_names(package)
+        found = replace(found, binaries=listed, requires_framework=requires_framework)
+        is_likely = is_likely or any(nvidia_library(file.path) or _GPU_WORD.search(file.path) for file in listed)
+        paths = files_to_read(found.files_for(lead), is_likely=is_likely) if self.is_for_cuda else ()
+        # By its name, `x.so` may be for Linux or for macOS. Those of one folder are taken to be alike.
+        unknown = [file for file in listed if is_pure and not file.system]
+        is_one_folder = len({file.path.rpartition("/")[0] for file in unknown}) == 1
+        if not paths and is_one_folder:
+            paths = (min(unknown, key=lambda file: file.size).path,)
+        if not paths:
+            return found
+        read = self._repository.read_binaries(package.name, wheel, paths)
+        if read is None:
+            return replace(found, is_unchecked=self.is_for_cuda)
+        by_path = {file.path: file for file in read}
+        if is_one_folder and (seen := next((by_path[file.path] for file in unknown if file.path in by_path), None)):
+            by_path = {file.path: replace(file, system=seen.system) for file in unknown} | by_path
+        return replace(found, binaries=tuple(by_path.get(file.path, file) for file in listed))
+
+    def _has_pure_wheel_too(self, package: PackageCandidate) -> bool:
+        return any(link.filename.endswith("-none-any.whl") for link in self._files_of_release(package))
+
+    def _files_of_release(self, package: PackageCandidate) -> list[Link]:
+        if package.direct or not package.link or not package.version:
+            return []
+        return self._repository.releases(package.name).get(package.version, [])
+
+    # Source
+
+    def _source_archive(self, package: PackageCandidate) -> Link | None:
+        """If that is what the installer will take."""
+        return package.link if package.link and not wheel_tag(package.link) else None
+
+    def _build_needs(self, found: AddOnRelease, package: PackageCandidate) -> BuildNeeds | None:
+        needs = None
+        if package.direct and package.direct.location and ".whl" not in package.direct.location:
+            needs = self._repository.read_project_build_needs(package.direct.location, str(package.direct))
+        elif source := self._source_archive(package):
+            needs = self._repository.read_build_needs(source)
+        else:
+            return None
+        if found.facts.compiles == "at-install":
+            return (needs or BuildNeeds())._replace(has_cuda=True)
+        return needs
+
+
+def files_to_read(files: list[CompiledFile], *, is_likely: bool) -> tuple[str, ...]:
+    """Those that most likely hold kernels. `is_likely`: something other than their size suggests that any does."""
+    candidates = [file for file in files if is_likely or file.size >= _LARGE_ENOUGH_FOR_KERNELS]
+    candidates.sort(key=lambda file: -file.size)
+    return tuple(sorted(file.path for file in candidates[:_MOST_FILES_READ]))

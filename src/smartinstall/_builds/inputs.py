@@ -1,0 +1,213 @@
+"""What the resolver is given: a frozen description of the problem, and a repository to ask about packages."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from .._catalog.build import BuildInfo
+from .._catalog.catalog import Catalog
+from .._catalog.family import InspectionRule
+from .._catalog.wheel_tags import WheelTags, wheel_tags_of
+from .._environment.distributions import Distribution
+from .._environment.installed import Installed
+from .._formats.options import PIP, Option, PackageSet
+from .._formats.request import Request
+from .._formats.requirement import InstallRequirement
+from .._machine.model import Machine, Target
+from .._model.binaries import Binaries
+from .._model.changes import Change
+from .._model.metadata import BuildNeeds, Metadata, Toolchain, applicable
+from .._model.releases import Link, Releases
+from .._model.variant import Variant
+from .releases import FileRules
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackageRules:
+    """What the installer's options and configuration say of single packages, beyond the request's own lines."""
+
+    constraints: tuple[InstallRequirement, ...] = ()
+    overridden: frozenset[str] = frozenset()  # uv ignores every limit on their versions but one, among `constraints`
+    excluded: frozenset[str] = frozenset()  # uv leaves them out, whoever requires them
+    upgraded: frozenset[str] = frozenset()  # as with -U, for these alone
+    indexes: Mapping[str, str] = field(default_factory=dict)  # the one index that each of these must come from
+    configured_indexes: tuple[Option, ...] = ()  # the options in its configuration that name one
+    prereleases: PackageSet = field(default_factory=PackageSet)
+    no_binary: PackageSet = field(default_factory=PackageSet)
+    only_binary: PackageSet = field(default_factory=PackageSet)
+    ignores_requires_python: bool = False
+    resolution: str = "highest"  # uv's --resolution
+
+    @property
+    def index_options(self) -> list[Option]:
+        """`indexes`, as the user could have written them in the request."""
+        return [Option("--extra-index-url", url) for url in self.indexes.values()]
+
+
+class Host(NamedTuple):
+    """What the resolver may ask of this computer. It seldom has to, so each is a call."""
+
+    binaries_of: Callable[[Distribution], Binaries] = lambda distribution: ()
+    toolchain: Callable[[], Toolchain] = Toolchain
+    uv_version: Callable[[], tuple[int, ...]] = tuple
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResolverInput:
+    request: Request
+    target: Target
+    markers: Mapping[str, str]  # the values of the environment markers on the target
+    catalog: Catalog
+    installed: Installed = field(default_factory=Installed)
+    host: Host = field(default_factory=Host)
+    rules: PackageRules = field(default_factory=PackageRules)
+    own_requirements: tuple[Requirement, ...] = ()  # smartinstall's, if it is installed in this environment
+    on_cpu: frozenset[str] = frozenset()  # the families that --on-cpu names
+    require_gpu: bool = False
+    upgrade: bool = False  # an installed build, or an ordinary package that the user names, has no claim to stay
+    upgrades_dependencies: bool = False  # nor has an ordinary package that only others require
+    reinstall: bool = False  # the installer fetches every pin again, so an installed build needs its file too
+    no_deps: bool = False
+    for_plain_installer: bool = False  # pip or uv alone will install the result, and cannot remove a rival distribution
+    preferred: Mapping[str, Version] = field(default_factory=dict)  # an earlier plan's releases, by package
+    as_of: str = ""  # the day, as 2024-01-31, on which unpinned packages are to be chosen
+    revisions: Mapping[InstallRequirement, Change] = field(default_factory=dict)  # to the user's lines, by --relax
+    left_to_installer: PackageSet = field(default_factory=PackageSet)  # ordinary packages that are not looked into
+    without_wheels: frozenset[str] = frozenset()  # frameworks with no wheel for the request, which the installer builds
+    built_to_read: frozenset[tuple[str, Version]] = frozenset()  # the releases that may be built to learn their needs
+    vendor_variants: Mapping[str, Variant] | None = None  # the frameworks', by vendor index, once a first plan tells
+    explain: bool = False  # also say why each other build lost, which may take reading many wheels
+
+    @property
+    def machine(self) -> Machine:
+        return self.target.machine
+
+    @property
+    def python(self) -> str:
+        return self.markers["python_full_version"]
+
+    @cached_property
+    def wheel_tags(self) -> WheelTags:
+        return wheel_tags_of(self.machine)
+
+    def file_rules(self, name: str) -> FileRules:
+        return FileRules(
+            wheel_tags=self.wheel_tags,
+            python="" if self.rules.ignores_requires_python else self.python,
+            ignores_upper_bound=self.request.tool is not PIP,
+            takes_wheels=not self.rules.no_binary.includes(name),
+            takes_source=not self.rules.only_binary.includes(name),
+        )
+
+    @cached_property
+    def hashes(self) -> Mapping[str, frozenset[str]]:
+        """The SHA-256 that the request allows for each package. Indexes publish no other kind to compare."""
+        lines = (line for line in self.request.requirements if all(text.startswith("sha256:") for text in line.hashes))
+        return {line.name: frozenset(text.partition(":")[2] for text in line.hashes) for line in lines if line.hashes}
+
+    def upgrades(self, name: str) -> bool:
+        """Whether an installed build of this package has no claim to stay."""
+        return self.upgrade or name in self.rules.upgraded
+
+    def upgrades_package(self, name: str, *, is_named: bool) -> bool:
+        """The same for an ordinary package. pip's -U reaches only those that the user names."""
+        return name in self.rules.upgraded or (self.upgrade and (is_named or self.upgrades_dependencies))
+
+    def reinstalls(self, name: str) -> bool:
+        return self.reinstall or self.request.options.reinstalls(name)
+
+    def requirements_in(self, lines: Iterable[str], extras: Iterable[str] = ()) -> Iterator[Requirement]:
+        """Those of a package's requirements that the installer will act on."""
+        for requirement in applicable(lines, self.markers, extras):
+            if kept := self.after_rules(requirement):
+                yield kept
+
+    def after_rules(self, requirement: Requirement) -> Requirement | None:
+        name = canonicalize_name(requirement.name)
+        if name in self.rules.excluded:
+            return None
+        if name in self.rules.overridden:
+            return Requirement(f"{name}[{','.join(requirement.extras)}]")
+        return requirement
+
+    def is_plain(self, name: str) -> bool:
+        """Whether this package can be left to the installer unread, as nothing below it is bound to hardware."""
+        return self.catalog.is_plain(name)
+
+
+class Repository(Protocol):
+    """Everything that the resolver learns from outside. A method may make a request; an attribute never does.
+
+    The same call always gives the same answer. An index that fails raises, and is never taken for an empty one.
+    """
+
+    @property
+    def vendor_indexes(self) -> Mapping[str, str]:
+        """The address of each vendor index that is not turned off, by name."""
+
+    @property
+    def has_every_index(self) -> bool:
+        """Whether all of the installer's own indexes have answered so far. If not, a missing package may yet exist."""
+
+    def releases(self, project: str) -> Releases:
+        """The files that the installer itself would find."""
+
+    def is_on_own_index(self, project: str) -> bool:
+        """Whether those files come from an index that the user has put in the default one's place."""
+
+    def mirrors_default_index(self, project: str) -> bool:
+        """Whether that index has most of the releases that the default one is known to have, and so is no selection."""
+
+    def vendor_releases(
+        self, index: str, project: str, pages: Sequence[str] = (), folders: Sequence[str] = (), lead: str = ""
+    ) -> Releases:
+        """The project's files on a vendor index: in every variant, or those on the first of `pages` that has any.
+
+        `folders` are the variants to try if the index does not list its folders. `lead` is a project that the
+        index is sure to have: its page shows how the index is laid out, and that the index works.
+        """
+
+    def vendor_may_have(self, index: str, folder: str, project: str) -> bool:
+        """False if a folder of a vendor index lists its projects, and this one is not among them."""
+
+    def inspect(
+        self, project: str, link: Link, vendor_index: str = "", rules: tuple[InspectionRule, ...] = ()
+    ) -> BuildInfo | None:
+        """A file's metadata, and what `rules` find in it. None if that cannot be had cheaply."""
+
+    def recorded_info(self, project: str, link: Link) -> BuildInfo | None:
+        """What a snapshot knows of the default index's wheel of the same release and system. Makes no request."""
+
+    def list_binaries(self, project: str, link: Link) -> Binaries | None:
+        """A wheel's compiled files, known at least by name. None if it cannot be read."""
+
+    def read_binaries(self, project: str, link: Link, paths: tuple[str, ...]) -> Binaries | None:
+        """What those at `paths` say of themselves. None if they cannot be read, or the plan's budget is spent."""
+
+    def read_project(self, location: str, description: str) -> Metadata | None:
+        """The metadata of the project at a path or URL; None if only the installer can tell."""
+
+    def read_build_needs(self, link: Link) -> BuildNeeds | None:
+        """Those of a source archive that imports torch to build. None for any other, and if it cannot be read."""
+
+    def read_project_build_needs(self, location: str, description: str) -> BuildNeeds | None:
+        """The same, for the project at a path or URL."""
+
+    # The rest is only for speed, and never changes an answer.
+
+    def is_cached(self, project: str) -> bool:
+        """Whether `releases` would probably answer without a request."""
+
+    def is_listed(self, project: str, link: Link) -> bool:
+        """Whether `list_binaries` would probably answer without a request."""
+
+    def has_used_network(self) -> bool:
+        """Whether any request was made so far, which means that the cache is cold."""
+
+    def prefetch(self, function: Callable[..., object], *arguments: Hashable) -> None:
+        """Make this call in the background, or not at all. Its result and its errors are dropped."""

@@ -1,0 +1,125 @@
+"""After one build has replaced another: which distributions must go, and which must be installed again.
+
+pip and uv leave the old build's libraries behind, and let two distributions write the same files. This module only
+decides; it changes nothing.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from .._builds.resolution import Resolution
+from .._catalog.catalog import Catalog
+from .._environment.distributions import Distribution, InstalledGraph
+
+Distributions = Mapping[str, Distribution]
+
+
+class Cleanup(NamedTuple):
+    uninstall: list[str]
+    reinstall: list[str]  # another distribution may have overwritten their files
+
+
+def overlaps(distributions: Distributions, catalog: Catalog) -> list[list[str]]:
+    """The sets of installed distributions that write the same files."""
+    groups: dict[tuple[str, Path], list[str]] = {}
+    for name, distribution in distributions.items():
+        if group := catalog.overlap_group(name):
+            groups.setdefault((group, distribution.info.parent), []).append(name)
+    found = []
+    for names in groups.values():
+        if len(names) > 1:
+            # A distribution that requires another of its group is a metapackage, with no files of its own.
+            with_files = [name for name in names if _required_names(distributions[name]).isdisjoint(names)]
+            if len(with_files) > 1:
+                found.append(with_files)
+    return found
+
+
+def _required_names(distribution: Distribution) -> set[str]:
+    return {canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in distribution.metadata.requires}
+
+
+def libraries_of(
+    packages: Collection[str], distributions: Distributions, catalog: Catalog, markers: Mapping[str, str]
+) -> frozenset[str]:
+    """The runtime libraries that the installed builds of these packages have brought in."""
+    builds = {
+        name: _possible_extras(distribution, catalog)
+        for name, distribution in distributions.items()
+        if (member := catalog.member(name)) and member.package.name in packages
+    }
+    return frozenset(filter(catalog.is_runtime, InstalledGraph(distributions, markers).with_dependencies(builds)))
+
+
+def _possible_extras(distribution: Distribution, catalog: Catalog) -> Iterable[str]:
+    """Nothing records which extras were installed, so for a framework assume them all."""
+    return distribution.metadata.extras if catalog.member(distribution.name) else ()
+
+
+def plan_cleanup(
+    before: Distributions,
+    after: Distributions,
+    resolution: Resolution,
+    catalog: Catalog,
+    markers: Mapping[str, str],
+    *,
+    old_libraries: Collection[str],
+    inherited: Collection[str] = (),
+) -> Cleanup:
+    """Compare the distributions `before` and `after` the installer ran.
+
+    `old_libraries` are the runtime libraries of the builds that were replaced. `inherited` distributions belong to
+    another Python, and must not change.
+    """
+    pins = {pin.name: pin for pin in resolution.pins}
+    named = set(_left_as_written(resolution))
+    planned = {*pins, *resolution.required, *named, *resolution.stand_ins}
+
+    def was_just_installed(name: str) -> bool:
+        return name not in before or before[name].version != after[name].version
+
+    # Where distributions write the same files, the one that the plan wants most stays, as does any that the user named.
+    displaced: set[str] = set()
+    reinstall = []
+    for names in overlaps({name: after[name] for name in after if name not in inherited}, catalog):
+        by_claim = (name for claim in (resolution.stand_ins, pins, named, planned) for name in names if name in claim)
+        if winner := next(by_claim, None):
+            losers = [name for name in names if name != winner]
+            displaced.update(name for name in losers if name not in named)
+            if not was_just_installed(winner) or any(map(was_just_installed, losers)):
+                reinstall.append(winner)
+
+    wanted = planned | (_named_earlier(before, resolution, catalog) - displaced)
+    staying = {
+        name: pins[name].extras if name in pins else _possible_extras(distribution, catalog)
+        for name, distribution in after.items()
+        if name in wanted or not (catalog.is_runtime(name) or name in displaced)
+    }
+    needed = InstalledGraph(after, markers).with_dependencies(staying)
+
+    unused_libraries = {name for name in (*old_libraries, *displaced) if catalog.is_runtime(name)} - needed
+    # A displaced framework goes even if something requires it: onnxruntime-gpu serves those who ask for onnxruntime.
+    displaced_frameworks = {name for name in displaced if not catalog.is_runtime(name)}
+    removable = {name for name in after if name not in inherited and not after[name].from_conda}
+    return Cleanup(sorted((unused_libraries | displaced_frameworks) & removable), reinstall)
+
+
+def _named_earlier(before: Distributions, resolution: Resolution, catalog: Catalog) -> set[str]:
+    """The distributions that the user once asked for by name, as far as their REQUESTED files tell."""
+    by_uv = {name for name, distribution in before.items() if distribution.installer == "uv"}
+    marked = {name for name, distribution in before.items() if distribution.requested}
+    if by_uv <= marked:  # before 0.14, uv marks all that it installs
+        marked -= by_uv
+    marked -= {line.name for line in resolution.request.requirements if line in resolution.dropped}
+    return {name for name in marked if not catalog.required_index(name)}  # a vendor's libraries were our own pins
+
+
+def _left_as_written(resolution: Resolution) -> Iterator[str]:
+    """The names in the user's requirements that reach the installer unchanged."""
+    for requirement in resolution.request.requirements:
+        if not (requirement.constraint or requirement in resolution.dropped or requirement in resolution.pinned):
+            yield requirement.name

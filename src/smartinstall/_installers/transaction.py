@@ -1,0 +1,281 @@
+"""Carry a resolution out with pip or uv.
+
+New files go in before old ones come out, so that an interruption leaves the environment no worse than it was.
+"""
+
+import os
+import shutil
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePosixPath
+
+from .._builds.resolution import Pin, Resolution
+from .._catalog.build import Build
+from .._catalog.catalog import Catalog
+from .._environment.distributions import Distribution, find_distributions, find_stashed
+from .._environment.installed import installed_builds
+from .._environment.interpreter import Environment
+from .._formats.options import Effect
+from .._model.errors import SmartinstallError
+from .._model.text import listed
+from .._system.process import capture
+from .arguments import InstallArguments
+from .base import Installer
+from .cleanup import Distributions, libraries_of, overlaps, plan_cleanup
+from .recovery import Journal, half_written, info_folders, remove_stashes, write_record
+
+_FORCE = ("--force-reinstall", "--no-deps")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transaction:
+    """The installer's commands for one resolution. Most need only the main install."""
+
+    resolution: Resolution
+    installer: Installer
+    catalog: Catalog
+    arguments: InstallArguments
+    damaged: frozenset[str]  # the installed distributions whose files are not whole
+
+    def run(self) -> bool:
+        """Returns whether there was anything to do."""
+        if self.installer.options.with_effect(Effect.INSTALLS_ELSEWHERE):
+            self._install({}, [])
+            return True
+        folders, before = self.installer.own_folders, self.installer.read_distributions()
+        stopped = Journal.read(folders[0])
+        unfinished = half_written(folders, self.damaged & self._planned)
+        if not (self._has_work or stopped or unfinished or self._has_overlaps()):
+            remove_stashes(folders, self.catalog, was_stopped=False)
+            return False
+
+        journal = self._journal(before, stopped)
+        if folders[0] == self.installer.environment.user_site:
+            folders[0].mkdir(parents=True, exist_ok=True)
+        journal.write(folders[0])
+        try:
+            for distribution in unfinished:
+                shutil.rmtree(distribution.info)
+            changed = self._swap(journal.libraries, force_install=bool(stopped or unfinished))
+        except BaseException:
+            if not stopped and info_folders(folders) == journal.present:
+                Journal.remove(folders[0])
+            raise
+        # An unrelated request leaves a stopped swap for its own rerun to finish.
+        is_finished = not stopped or self.resolution.pins or not stopped.builds
+        if is_finished:
+            remove_stashes(folders, self.catalog, was_stopped=stopped is not None)
+        if journal.needs_bytecode:
+            installed = find_distributions(folders).values()
+            compile_modules(self.installer.environment, [found for found in installed if _is_new(found, journal)])
+        if is_finished:
+            Journal.remove(folders[0])
+        self._check_result()
+        return changed
+
+    @cached_property
+    def _compiles_bytecode(self) -> bool:
+        """Whether we compile in the installer's place. That pays only for a new build's thousands of modules."""
+        has_new_build = any(pin.build and not pin.installed for pin in self.resolution.pins)
+        options = self.installer.options
+        # We could not tell which packages went into another prefix, or were reinstalled in the same version.
+        is_untracked = options.with_effect(Effect.INSTALLS_ELSEWHERE) or options.with_effect(Effect.OVERWRITES)
+        return has_new_build and not is_untracked and worker_count() > 1 and self.installer.leaves_bytecode_to_us
+
+    @property
+    def _planned(self) -> frozenset[str]:
+        return self.resolution.required.union(pin.name for pin in self.resolution.pins)
+
+    @property
+    def _has_work(self) -> bool:
+        resolution = self.resolution
+        return bool(
+            not resolution.pins or not resolution.satisfied or self.installer.options.with_effect(Effect.ALWAYS_RUNS)
+        )
+
+    def _has_overlaps(self) -> bool:
+        return bool(overlaps(find_distributions(self.installer.own_folders), self.catalog))
+
+    def _journal(self, installed: Distributions, stopped: Journal | None) -> Journal:
+        """What is about to be replaced, added to what a stopped run was replacing."""
+        folders = self.installer.own_folders
+        earlier = stopped or Journal(info_folders(folders))
+        replaced = {pin.build.package for pin in self.resolution.pins if pin.build and not pin.installed}
+        builds = {
+            name: str(distribution.version)
+            for name, distribution in find_distributions(folders).items()
+            if (member := self.catalog.member(name)) and member.package.name in replaced
+        }
+        markers = self.installer.environment.markers
+        libraries = libraries_of(replaced, installed, self.catalog, markers)
+        stashed = find_stashed(folders)
+        libraries |= libraries_of([*replaced, *stashed], {**installed, **stashed}, self.catalog, markers)
+        return Journal(
+            present=earlier.present,
+            builds={**builds, **earlier.builds},
+            libraries=sorted({*libraries, *earlier.libraries}),
+            needs_bytecode=self._compiles_bytecode or earlier.needs_bytecode,
+        )
+
+    def _swap(self, old_libraries: Collection[str], *, force_install: bool) -> bool:
+        """Install, and then clean up. Returns whether anything changed."""
+        resolution, before = self.resolution, self.installer.read_distributions()
+        forced = self._pins_to_force(before)
+        has_work = self._has_work or force_install
+        if has_work:
+            self._install(before, [*forced, *self._damaged_libraries(forced, before)])
+        if not resolution.pins and not resolution.stand_ins:
+            return has_work
+
+        after, own = self.installer.read_distributions(), find_distributions(self.installer.own_folders)
+        inherited = [name for name in after if name not in own or not own[name].info.samefile(after[name].info)]
+        markers = self.installer.environment.markers
+        cleanup = plan_cleanup(
+            before, after, resolution, self.catalog, markers, old_libraries=old_libraries, inherited=inherited
+        )
+        changed = has_work or bool(cleanup.uninstall)
+        if changed:
+            self._reinstall([name for name in cleanup.reinstall if name not in forced], after)
+        if cleanup.uninstall:
+            self._uninstall(cleanup.uninstall)
+        return changed
+
+    def _install(self, installed: Distributions, forced: Collection[str]) -> None:
+        resolution, options = self.resolution, self.installer.options
+        self._reinstall(forced, installed)
+        if resolution.to_compile:
+            self._compile(installed)
+        if options.only_deps and (resolution.pins or resolution.constraints):
+            # The main install takes these only as limits, and so would not add what the metadata leaves out.
+            pins = self.arguments.for_pins(resolution.pins)
+            self.installer.install(*self.arguments.follow_up_options(), *pins, *map(str, resolution.constraints))
+        without_bytecode = ["--no-compile"] if self._compiles_bytecode else []
+        self.installer.install(*without_bytecode, *self.arguments.for_request(), to_stdout=options.reports_to_stdout)
+
+    def _pins_to_force(self, installed: Distributions) -> list[str]:
+        """Those that the main install would skip, or with -I would write over the old build without removing it."""
+        overwrites = self.resolution.request.options.has("--ignore-installed")
+        return [
+            pin.name
+            for pin in self.resolution.pins
+            if pin.needs_force_reinstall or (overwrites and pin.name in installed and not pin.installed)
+        ]
+
+    def _damaged_libraries(self, forced: Collection[str], installed: Distributions) -> list[str]:
+        """Damaged libraries of the builds, which the installer would skip as installed. A vendor index's are pins."""
+        needed = sorted(self.damaged & self.resolution.required & installed.keys())
+        return [name for name in needed if name not in forced and not self.catalog.required_index(name)]
+
+    def _reinstall(self, names: Collection[str], installed: Distributions) -> None:
+        """Each as it is pinned, or else in the version that is installed."""
+        if not names:
+            return
+        pins = {pin.name: pin for pin in self.resolution.pins if pin.name in names}
+        others = [f"{name}==={installed[name].version}" for name in names if name not in pins]
+        options = self.arguments.follow_up_options()
+        self.installer.install(*options, *_FORCE, *self.arguments.for_pins(pins.values()), *others)
+
+    def _compile(self, installed: Distributions) -> None:
+        """Such packages import their framework to build, so it comes first and the build is not isolated."""
+        packages, arguments = self.resolution.to_compile, self.arguments
+        options, pins = arguments.follow_up_options(), arguments.for_pins(self.resolution.pins)
+        members = filter(None, (self.catalog.member(package.framework) for package in packages))
+        tools = [tool for member in members for tool in self.catalog.build_requires(member.family)]
+        tools += [tool for package in packages for tool in package.build_requires]
+        options += arguments.as_constraints()
+        self.installer.install(*options, *pins, *arguments.for_lines(dict.fromkeys(tools)))
+        # A wheel in the installer's cache, like an installed one, may have been built for another framework release.
+        options += ["--no-build-isolation", "--no-cache-dir"]
+        variables = {name: value for name, value in self.resolution.build_variables.items() if name not in os.environ}
+        stale = [package for package in packages if package.name in installed]
+        if stale and (self.damaged or not all(pin.installed for pin in self.resolution.pins)):
+            self.installer.install(*options, *_FORCE, *arguments.for_sources(stale), variables=variables)
+        self.installer.install(*options, *pins, *arguments.for_sources(packages), variables=variables)
+
+    def _uninstall(self, names: Sequence[str]) -> None:
+        installed = find_distributions(self.installer.own_folders)
+        staying = {row[0] for name, other in installed.items() if name not in names for row in other.read_record()}
+        for name in names:
+            _remove_from_record(installed[name], staying)
+        self.installer.uninstall(*names)
+
+    def _check_result(self) -> None:
+        installed, machine = self.installer.read_distributions(), self.resolution.target.machine
+        builds = installed_builds(installed, self.catalog, machine, self.installer.environment.markers)
+        wrong = []
+        for pin in self.resolution.pins:
+            found = installed.get(pin.name)
+            if found is None:
+                wrong.append(f"{pin.name} {pin.version} (missing)")
+            elif found.version != pin.metadata_version or _is_another_variant(pin, builds):
+                wrong.append(f"{pin.name} {pin.version} (it has {found.version})")
+        if wrong:
+            message = f"{self.installer.name} finished, but the environment does not hold {listed(wrong)}"
+            raise SmartinstallError(message)
+
+
+def _is_new(distribution: Distribution, journal: Journal) -> bool:
+    """A build or a library may have been replaced by another of the same version."""
+    return distribution.info.name not in journal.present or distribution.name in (*journal.builds, *journal.libraries)
+
+
+def _is_another_variant(pin: Pin, builds: Mapping[str, Build]) -> bool:
+    """The right version may be the wrong build. That shows only if the installed lead states its own GPUs."""
+    if not pin.needs_url or not pin.build or not pin.build.is_lead:
+        return False
+    build = builds.get(pin.build.package)
+    return bool(build and build.facts.gpus and not build.variant.agrees_with(pin.variant))
+
+
+def _remove_from_record(distribution: Distribution, shared_files: set[str]) -> None:
+    """Otherwise, uninstalling it would delete those files from under the distribution that stays."""
+    rows = distribution.read_record()
+    own = [row for row in rows if row[0] not in shared_files]
+    if len(own) < len(rows):
+        write_record(distribution, own)
+
+
+# Compile newly installed modules on several cores. pip uses one, and torch has thousands.
+
+
+_MOST_WORKERS = 8  # a container may see far more cores than it can use
+_PATHS_AT_ONCE = 100  # Windows limits the length of a command
+_SECONDS = 900
+
+
+def worker_count() -> int:
+    return min(os.cpu_count() or 1, _MOST_WORKERS)
+
+
+def compile_modules(environment: Environment, distributions: Sequence[Distribution]) -> None:
+    """As with pip, a module that does not compile is no error."""
+    paths = sorted({path for each in distributions for path in _top_level_paths(each)})
+    command = [environment.executable, "-I", "-S", "-m", "compileall", "-qq", "-j", str(worker_count())]
+    for start in range(0, len(paths), _PATHS_AT_ONCE):
+        capture([*command, *paths[start : start + _PATHS_AT_ONCE]], timeout=_SECONDS, env=environment.variables)
+    for distribution in distributions:
+        with suppress(OSError):
+            _record_bytecode(distribution)
+
+
+def _record_bytecode(distribution: Distribution) -> None:
+    """As pip does. uv uninstalls only what RECORD lists."""
+    rows, site = distribution.read_record(), distribution.info.parent
+    listed = {row[0] for row in rows}
+    modules = {PurePosixPath(name) for name in listed if name.endswith(".py")}
+    compiled = {
+        str(folder / "__pycache__" / path.name)
+        for folder in {module.parent for module in modules}
+        for path in (site / folder / "__pycache__").glob("*.pyc")
+        if folder / f"{path.name.rsplit('.', 2)[0]}.py" in modules
+    }
+    if unlisted := sorted(compiled - listed):
+        write_record(distribution, [*rows, *([name, "", ""] for name in unlisted)])
+
+
+def _top_level_paths(distribution: Distribution) -> set[str]:
+    """compileall shares out only the files that it finds in a folder."""
+    names = {PurePosixPath(row[0]).parts[0] for row in distribution.read_record() if row[0].endswith(".py")}
+    return {str(distribution.info.parent / name) for name in names - {"..", "/"}}

@@ -1,0 +1,1 @@
+"""One request for pip or uv: open it, plan it, and write the plan out as an install."""

@@ -1,0 +1,103 @@
+"""What holds for a whole command: its settings, its catalog and its purpose."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from packaging.utils import canonicalize_name
+
+from .._catalog.catalog import Catalog, load_catalog
+from .._catalog.conda import CondaCatalog
+from .._catalog.family import Family
+from .._environment.made_for import MadeFor
+from .._formats.options import PIP, UV, InstallOptions, Tool
+from .._machine.model import Target
+from .._machine.target import with_whole_names
+from .._model.errors import UsageError
+from .._model.text import listed
+from .._system.cache import Cache
+from .._system.settings import Settings
+from .events import Event
+
+if TYPE_CHECKING:
+    from .._planner.indexes import SharedPlanners
+
+NONE = "none"  # as a value of --on-cpu: forget the frameworks that the environment remembers
+
+
+def tool_of(settings: Settings) -> Tool:
+    """The installer of wheels. conda leaves them to pip."""
+    return UV if settings.installer == "uv" else PIP
+
+
+class Purpose(Enum):
+    """What becomes of a plan."""
+
+    INSTALL = auto()  # it is installed, or in a dry run it fails as the install would
+    SHOW = auto()  # the API's caller gets it, with a warning where the installer would fail
+    REWRITE = auto()  # it goes into the user's own requirements file or environment.yml
+    REWRITE_PROJECT = auto()  # it goes into a pyproject.toml, whose own lines never change
+    LOCK = auto()  # every file of it goes into a lock or a wheelhouse
+
+
+def _ignore(event: Event) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Context:
+    """What holds for a whole command."""
+
+    settings: Settings
+    catalog: Catalog
+    on_event: Callable[[Event], None] = _ignore
+    purpose: Purpose = Purpose.INSTALL
+    command_line: tuple[str, ...] = ()  # after `smartinstall` and without the settings; only for repeating it in advice
+    python_is_condas: bool = False  # conda chooses the Python, so a refusal for wheels must not advise another
+    target: Target | None = None  # the machine, where the caller has settled that in place of the settings
+    approved_releases: tuple[str, ...] = ()  # as `torch==2.7.1`, where a plan is carried out that a user has seen
+    planners: SharedPlanners | None = None
+    from_api: bool = False  # the running Python is then the one to work on, unless the caller names another
+    remembered: MadeFor | None = None  # what holds of the environment's record, once that has been read
+
+    @classmethod
+    def load(cls, settings: Settings, on_event: Callable[[Event], None] = _ignore) -> Context:
+        return cls(with_whole_names(settings), load_catalog(map(Path, settings.catalog)), on_event)
+
+    @property
+    def tool(self) -> Tool:
+        return tool_of(self.settings)
+
+    @property
+    def writes_files(self) -> bool:
+        """Whether the plan is written down, for an installer to carry out with no smartinstall at hand."""
+        return self.purpose in (Purpose.REWRITE, Purpose.REWRITE_PROJECT, Purpose.LOCK)
+
+    def with_settings(self, **changes: Any) -> Context:
+        return replace(self, settings=replace(self.settings, **changes))
+
+    def cache(self, options: InstallOptions) -> Cache:
+        """The installer's --no-cache-dir turns ours off too."""
+        folder = None if options.no_cache else self.settings.cache_folder()
+        # Trimming cannot hold a limit of 0, as a read in the background may store its result afterwards.
+        return Cache(folder, read_only=not self.settings.cache_limit)
+
+    def families_on_cpu(self) -> frozenset[str]:
+        """The names of the families that --on-cpu means."""
+        families = set()
+        for name in self.settings.on_cpu:
+            if family := framework_named(name, self.catalog):
+                families.add(family.name)
+            elif name != NONE:
+                raise UsageError(f"--on-cpu {name}: the frameworks are {listed(sorted(self.catalog.families))}")
+        return frozenset(families)
+
+
+def framework_named(name: str, catalog: Catalog) -> Family | None:
+    """The family of a package, by its name for pip or for conda."""
+    found = catalog.member(canonicalize_name(name)) or CondaCatalog(catalog).family_of(canonicalize_name(name))
+    return found.family if found else None

@@ -1,0 +1,165 @@
+"""Write a plan out as a run of pip or uv, or as the command for one."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from .._builds.resolution import PlannedPackage, Resolution, Step
+from .._builds.vendor_lines import vendor_address
+from .._environment.distributions import Distribution
+from .._formats.options import Effect
+from .._index.credentials import Credentials
+from .._installers.arguments import InstallArguments
+from .._installers.base import InstallerFailed
+from .._installers.cleanup import Distributions, libraries_of, overlaps, plan_cleanup
+from .._installers.transaction import Transaction
+from .._model.errors import NoBuildError, SmartinstallError, UsageError
+from .._model.text import listed, without_credentials
+from .indexes import vendor_addresses
+from .job import Job
+
+
+def carry_out(job: Job, resolution: Resolution) -> bool:
+    """Run the installer, and check that it installed what was chosen. Returns whether there was anything to do."""
+    from .downloads import downloaded_ahead  # a dry run is quicker without it
+
+    _refuse_what_cannot_be_installed(job, resolution)
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="smartinstall-"))
+        arguments = _arguments(job, resolution, Path(folder), job.credentials)
+        if job.installer.name == "uv" and job.cache.folder:
+            arguments = replace(arguments, lasting_folder=job.cache.folder / "commands")
+        downloaded = stack.enter_context(downloaded_ahead(job, resolution, arguments))
+        stack.enter_context(_as_installers_own(resolution))
+        transaction = Transaction(
+            resolution=resolution,
+            installer=job.installer,
+            catalog=job.context.catalog,
+            arguments=replace(arguments, downloaded=downloaded),
+            damaged=job.installed.damaged,
+        )
+        return transaction.run()
+
+
+def rehearse(job: Job, resolution: Resolution) -> None:
+    """For a dry run: fail as `carry_out` would, and give the installer's own report if the user asked for one."""
+    _refuse_what_cannot_be_installed(job, resolution)
+    options = job.options
+    if options.with_effect(Effect.REPORTS):
+        flags = [] if options.with_effect(Effect.CHANGES_NOTHING) else ["--dry-run"]
+        with tempfile.TemporaryDirectory(prefix="smartinstall-") as folder, _as_installers_own(resolution):
+            arguments = _arguments(job, resolution, Path(folder), job.credentials).for_request()
+            job.installer.install(*flags, *arguments, to_stdout=options.reports_to_stdout)
+    elif resolution.expected_failure:
+        raise SmartinstallError(f"{resolution.expected_failure}, so {job.installer.name} would fail")
+
+
+def _refuse_what_cannot_be_installed(job: Job, resolution: Resolution) -> None:
+    if resolution.build_obstacles and not job.options.has("--no-build-isolation"):
+        names = listed(without_credentials(package.text) for package in resolution.to_compile)
+        hints = [*(f"{line}." for line in resolution.build_obstacles), "--no-build-isolation tries all the same."]
+        raise NoBuildError(f"{names} cannot be built here, so nothing was downloaded", hints)
+    if job.options.install_folder and job.installer.name == "pip":
+        in_folder = job.installer.read_distributions()
+        if present := [pin.name for pin in resolution.pins if pin.name in in_folder]:
+            message = f"pip cannot replace {listed(present)} in a --target folder; empty it, or use --installer uv"
+            raise UsageError(message)
+
+
+def command_for(job: Job, resolution: Resolution) -> list[str]:
+    """The installer's command line, with no secret in it, for the user to run later."""
+    command = [*job.installer.command("install"), *_lasting_arguments(job, resolution)]
+    return list(map(without_credentials, command))
+
+
+def _lasting_arguments(job: Job, resolution: Resolution) -> list[str]:
+    """The arguments refer to generated files. Those go into the cache, so that the command can be run later."""
+    if job.cache.folder:
+        with suppress(OSError):
+            return _arguments(job, resolution, job.cache.folder / "commands", None).for_request()
+    with tempfile.TemporaryDirectory(prefix="smartinstall-") as folder:
+        return _arguments(job, resolution, Path(folder), None).for_request()
+
+
+def _arguments(job: Job, resolution: Resolution, folder: Path, credentials: Credentials | None) -> InstallArguments:
+    # uv would look for these on the one index that is named for them, where we have chosen among all the vendor's.
+    catalog = job.context.catalog
+    mirrors = vendor_addresses(job.context, ())
+    at_vendor = [name for name, url in job.rules.indexes.items() if vendor_address(url, catalog, mirrors)]
+    return InstallArguments(
+        resolution=resolution,
+        installer=job.installer,
+        overridden=job.rules.overridden.union(at_vendor),
+        folder=folder,
+        credentials=credentials,
+    )
+
+
+@contextmanager
+def _as_installers_own(resolution: Resolution) -> Iterator[None]:
+    """Where we added nothing to the request, a usage error of the installer's is one of the user's."""
+    try:
+        yield
+    except InstallerFailed as failure:
+        if failure.code == UsageError.exit_code and not resolution.pins:
+            raise UsageError(failure.message) from None
+        raise
+
+
+# What an install adds, replaces and removes: foreseen for a dry run, and seen afterwards for a real one.
+
+
+def foreseen_steps(job: Job, resolution: Resolution) -> tuple[Step, ...]:
+    """The cleanup that follows a real install is applied to the packages as the plan describes them."""
+    before, catalog, folders = job.installed.distributions, job.context.catalog, job.installer.own_folders
+    arriving = {
+        name: _as_distribution(package, folders[0])
+        for name, package in resolution.packages.items()
+        if not package.installed and (package.version or package.project)
+    }
+    after = {**before, **arriving}
+    inherited = [name for name, present in after.items() if present.info.parent not in folders]
+    removed: set[str] = set()
+    replaced = {pin.build.package for pin in resolution.pins if pin.build and not pin.installed}
+    libraries = libraries_of(replaced, before, catalog, job.markers)
+    if (resolution.pins or resolution.stand_ins) and (libraries or overlaps(after, catalog)):
+        cleanup = plan_cleanup(
+            before, after, resolution, catalog, job.markers, old_libraries=libraries, inherited=inherited
+        )
+        removed.update(cleanup.uninstall)
+    if job.options.with_effect(Effect.REMOVES_OTHERS) and not resolution.unread:
+        removed.update(after.keys() - resolution.packages.keys() - set(inherited))
+    new = {name: _shown(resolution.packages[name]) for name in arriving.keys() - removed}
+    return _steps(before, new | dict.fromkeys(removed & before.keys(), ""))
+
+
+def steps_between(before: Distributions, after: Distributions, resolution: Resolution) -> tuple[Step, ...]:
+    """A build can take the place of another with the same version, which only the plan shows."""
+    pins = {pin.name: str(pin.version) for pin in resolution.pins if not pin.installed}
+    changed = (name for name in after if name not in before or name in pins or before[name].info != after[name].info)
+    new = {name: pins.get(name, str(after[name].version)) for name in changed}
+    return _steps(before, new | dict.fromkeys(before.keys() - after.keys(), ""))
+
+
+def _steps(before: Distributions, new: Mapping[str, str]) -> tuple[Step, ...]:
+    return tuple(Step(name, str(before[name].version) if name in before else "", new[name]) for name in sorted(new))
+
+
+def _shown(package: PlannedPackage) -> str:
+    if package.version or not package.project:
+        return str(package.version)
+    return package.project.location or ""
+
+
+def _as_distribution(package: PlannedPackage, folder: Path) -> Distribution:
+    requires, extras = (package.metadata.requires, package.metadata.extras) if package.metadata else ((), ())
+    fields = [
+        f"Name: {package.name}",
+        f"Version: {package.version or 0}",
+        *(f"Requires-Dist: {line}" for line in requires),
+        *(f"Provides-Extra: {extra}" for extra in extras),
+    ]
+    info = folder / f"{package.name}-{package.version}.dist-info"
+    return Distribution(name=package.name, info=info, raw_metadata="\n".join(fields).encode(errors="replace"))

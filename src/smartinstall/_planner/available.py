@@ -1,0 +1,203 @@
+"""The releases that there are for one target, and which of them uv is shown.
+
+Some releases count only if a requirement leaves no other choice: a pre-release, a yanked one, source that later has
+binary wheels, one that only a later index has, and under --as-of any later one. uv is shown none of these at first.
+After a conflict, each requirement that nothing shown can meet admits one, and uv is asked again.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
+
+from packaging.version import Version
+
+from .._builds.dependency import Dependency, Dependent, without_labels
+from .._builds.packages import Requirements
+from .._builds.releases import Release
+from .._builds.state import ResolverState
+from .._catalog.catalog import Member
+from .._formats.requirement import UNNAMED, InstallRequirement, parse_requirement
+from .._model.releases import late_last, parse_version
+from .._model.text import without_credentials
+from .._system.threads import ComputeOnce
+from .frameworks import FrameworkBuilds
+
+
+class AvailableReleases:
+    def __init__(self, state: ResolverState) -> None:
+        self.state, self.inputs, self.packages = state, state.inputs, state.packages
+        self.frameworks = FrameworkBuilds(state)
+        # The packages that come from a path or URL. Each is read only once something requires it.
+        self.projects: dict[str, InstallRequirement] = {}
+        # The packages of which nothing can be learned, each with its name for the user, if it is worth a mention.
+        self.unknown: dict[str, str] = {}
+        self._admitted: dict[str, set[Version]] = {}
+        self._usual = ComputeOnce(self._usual_versions)
+        self._considered: set[tuple[str, str]] = set()
+        self._named = {root.name for root in state.user.dependencies if root.is_user_requested}
+        self.has_met_framework = any(state.member(root) for root in state.user.dependencies if not root.is_constraint)
+        self.add_projects(state.user.dependencies)
+
+    def member(self, name: str) -> Member | None:
+        """The package of the catalog that this name stands for, if we are to choose its build."""
+        member = self.inputs.catalog.member(name)
+        if member is None or name in self.state.user.from_source or name in self.projects:
+            return None
+        is_distribution = name in (member.package.name, *member.family.distributions[member.package.name])
+        return member if is_distribution or name in self.state.user.catalog_names else None
+
+    # Projects, and packages that cannot be looked into
+
+    def add_projects(self, dependencies: Iterable[Dependency]) -> bool:
+        """Take the packages that these name by a path or URL from there. Returns whether any was new."""
+        count = len(self.projects)
+        for dependency in dependencies:
+            if dependency.direct and not self.state.member(dependency):
+                self.projects.setdefault(dependency.name, dependency.direct)
+                if dependency.name == UNNAMED:
+                    self.unknown.setdefault(dependency.direct.likely_name, "")
+                if not dependency.is_constraint:
+                    self.releases(dependency.name)  # finding out now that it is unreadable spares a run of uv
+        return len(self.projects) > count
+
+    def is_unversioned_project(self, name: str) -> bool:
+        metadata = self.packages.read_project(self.projects[name]) if name in self.projects else None
+        return metadata is not None and parse_version(metadata.version) is None
+
+    def is_unknown(self, name: str) -> bool:
+        return name in self.unknown or (self.inputs.left_to_installer.includes(name) and not self.member(name))
+
+    def unread_as(self, name: str) -> str:
+        """How to name a package to the user if its requirements are not known. Empty if they are."""
+        return self.unknown.get(name, name) if self.is_unknown(name) else ""
+
+    # What there is
+
+    def releases(self, name: str, *, is_framework: bool | None = None) -> Mapping[Version, Release]:
+        """Newest first."""
+        member = self.member(name)
+        if name in self.projects:
+            return self._release_of_project(name)
+        if member and is_framework is not False:
+            releases = self.frameworks.releases(name)
+        else:
+            releases = self.packages.releases(name)
+        if not releases and (member.package.compiles if member else not self.state.repository.has_every_index):
+            self.unknown.setdefault(name, "" if member else name)
+        return releases
+
+    def _release_of_project(self, name: str) -> Mapping[Version, Release]:
+        project = self.projects[name]
+        if metadata := self.packages.read_project(project):
+            return {parse_version(metadata.version) or Version("0"): Release()}
+        self.unknown.setdefault(name, without_credentials(project.text))
+        return {}
+
+    def read(self, name: str, version: Version, cuda_major: int | None = None) -> Requirements:
+        if self.member(name):
+            return self.frameworks.requirements(name, version, None, cuda_major)
+        return self.read_ordinary(name, version)
+
+    def read_ordinary(self, name: str, version: Version) -> Requirements:
+        if name not in self.projects:
+            return self.packages.requirements(name, version)
+        metadata = self.packages.read_project(self.projects[name])
+        return Requirements(metadata.requires) if metadata else Requirements(unread=True)
+
+    def dependencies_in(
+        self, requirements: Requirements, extras: Iterable[str], parent: Dependent | None = None
+    ) -> list[Dependency]:
+        dependencies = []
+        for requirement in self.inputs.requirements_in(requirements.lines, extras):
+            dependency = Dependency.of(requirement, parent)
+            if requirement.url:
+                dependency = replace(dependency, written=parse_requirement(f"{dependency.name} @ {requirement.url}"))
+            self.has_met_framework |= self.member(dependency.name) is not None
+            dependencies.append(dependency)
+        return dependencies
+
+    def allows(self, dependency: Dependency) -> Callable[[Version], bool]:
+        if self.member(dependency.name):
+            return Dependency(name=dependency.name, specifier=without_labels(dependency.specifier)).allows
+        return dependency.allows
+
+    def kept_version(self, name: str) -> Version | None:
+        """The installed version, if the installer would rather keep it."""
+        installed = self.inputs.installed.distributions.get(name)
+        if installed is None or self.inputs.upgrades_package(name, is_named=name in self._named):
+            return None
+        return installed.version
+
+    def has_release_for(self, dependency: Dependency) -> bool:
+        """Whether the dependency can be met, leaving aside what that release requires in turn."""
+        name = dependency.name
+        if self.inputs.catalog.required_index(name):
+            return True  # resolvelib looks for a vendor's library
+        allowed = filter(self.allows(dependency), self.releases(name))
+        return self.is_unknown(name) or any(not self.read(name, version).problem for version in allowed)
+
+    def is_on_no_index(self, dependency: Dependency) -> bool:
+        name = dependency.name
+        is_ours = self.member(name) or self.inputs.catalog.required_index(name)
+        return not (is_ours or dependency.direct or self.releases(name) or self.packages.published(name))
+
+    def why_missing(self, dependency: Dependency) -> str:
+        """Why nothing meets the dependency. This completes a sentence that starts with its name or its version."""
+        name, allows = dependency.name, self.allows(dependency)
+        if version := next(filter(allows, self.releases(name)), None):
+            return self.read(name, version).problem
+        return self.packages.why_missing(name, filter(allows, self.packages.published(name)))
+
+    # Which releases uv is shown
+
+    def shown(self, name: str, *, is_framework: bool) -> list[Version]:
+        if name in self.projects:
+            return list(self.releases(name))
+        return [*self._usual(name, is_framework), *self._admitted.get(name, ())]
+
+    def _usual_versions(self, name: str, is_framework: bool) -> list[Version]:
+        releases, prereleases = self.releases(name, is_framework=is_framework), self.inputs.rules.prereleases
+        late, installed = self.late_versions(name), self.inputs.installed.distributions.get(name)
+        return [
+            version
+            for version, release in releases.items()
+            if not (release.yanked or release.is_compiled or release.is_fallback or version in late)
+            if not version.is_prerelease
+            or prereleases.includes(name)
+            or (installed and installed.version.public == version.public)
+        ]
+
+    def late_versions(self, name: str) -> set[Version]:
+        """The releases from after the day of --as-of."""
+        return self.packages.late(self.releases(name)) if self.inputs.as_of else set()
+
+    def admit_for(self, dependencies: Iterable[Dependency]) -> bool:
+        """Show one more release for each dependency that nothing shown can meet. Returns whether there was any."""
+        has_admitted = False
+        for dependency in dependencies:
+            name, is_framework = dependency.name, self.member(dependency.name) is not None
+            if self.is_unknown(name) or (name, str(dependency.specifier)) in self._considered:
+                continue
+            self._considered.add((name, str(dependency.specifier)))
+            shown, allows = self.shown(name, is_framework=is_framework), self.allows(dependency)
+            fallbacks = (version for version in self._fallbacks(dependency) if version not in shown)
+            # Judging a framework's release is cheap. For any other package that would take a request.
+            fitting = (
+                version
+                for version in chain(shown, fallbacks)
+                if allows(version) and not (is_framework and self.read(name, version).problem)
+            )
+            if (first := next(fitting, None)) and first not in shown:
+                self._admitted.setdefault(name, set()).add(first)
+                has_admitted = True
+        return has_admitted
+
+    def _fallbacks(self, dependency: Dependency) -> Iterator[Version]:
+        """The least unusual first. Of the late releases that is the oldest, and of the others the newest."""
+        releases, late = self.releases(dependency.name), self.late_versions(dependency.name)
+
+        def oddness(version: Version) -> tuple[bool, ...]:
+            return version.is_prerelease, releases[version].is_fallback, releases[version].is_compiled
+
+        in_order = sorted(late_last(list(releases), late), key=oddness)
+        return (version for version in in_order if dependency.is_exact or not releases[version].yanked)

@@ -1,0 +1,179 @@
+"""A question about the graph of packages, what uv is shown for it, and the answer."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from .._builds.dependency import ANY_VERSION, Dependency, Dependent, without_labels
+from .._builds.families import Restrictions
+from .._builds.packages import Requirements
+from .._model.metadata import may_be_invalid, named_extras
+from .available import AvailableReleases
+
+ROOT = "your-request"  # a package that stands for the request, where uv must not take its lines as direct ones
+_IMPOSSIBLE = "a-build-that-works-here"  # what a release that cannot be installed is made to require
+_NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
+_NEEDS_NO_CARE = re.compile(r"""[^;@+]*(?:;\s*extra\s*==\s*["'][\w.-]+["']\s*)?""")
+
+
+class HeldRelease(NamedTuple):
+    """A build that has been chosen, as the one release that uv is shown."""
+
+    version: Version
+    requirements: Requirements
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    roots: Sequence[Dependency]
+    only_applications: bool = False  # leave out the frameworks, and the plain packages, which lead to none
+    held: Mapping[str, HeldRelease] = field(default_factory=dict)  # by each name under which the build is required
+    restrictions: Restrictions | None = None  # on the frameworks that are not held; None allows any build that runs
+    cuda_major: int | None = None  # for those frameworks, where there are no other restrictions
+    ordinary: frozenset[str] = frozenset()  # packages of the catalog that get no build of our choosing here
+    only: Mapping[str, Collection[Version]] = field(default_factory=dict)  # for these packages, all that uv is shown
+    preferred: Mapping[str, Version] = field(default_factory=dict)
+    keeps_installed: bool = False  # an installed release is preferred too, unless it is to be upgraded
+    lowest: str = ""  # the one package that is to be as old as it can be
+
+
+class Listing:
+    """What uv is shown for one question. The server asks it from several threads at once."""
+
+    def __init__(self, available: AvailableReleases, question: Question) -> None:
+        self.available, self.question, self._inputs = available, question, available.inputs
+        self.root_requirements: list[str] = []
+        self.looked_up: list[str] = []
+        self.served: dict[tuple[str, Version], Requirements] = {}
+        self._ruled = self._inputs.rules.excluded | self._inputs.rules.overridden
+
+    def is_framework(self, name: str) -> bool:
+        return name not in self.question.ordinary and self.available.member(name) is not None
+
+    def leaves_out(self, name: str) -> bool:
+        """Whether uv is not told of this package, nor of any requirement on it."""
+        question, catalog = self.question, self._inputs.catalog
+        if name in question.held:
+            return False
+        if self.available.is_unknown(name) or (catalog.required_index(name) and name not in self.available.projects):
+            return True
+        is_plain = catalog.is_plain(name) and name not in self.available.projects
+        return question.only_applications and (is_plain or self.is_framework(name))
+
+    def versions(self, name: str) -> Collection[Version]:
+        if name in (ROOT, _IMPOSSIBLE):
+            return [Version("0")] if name == ROOT else []
+        if held := self.question.held.get(name):
+            return [held.version]
+        self.looked_up.append(name)
+        if name in self.question.only:
+            return self.question.only[name]
+        return self.available.shown(name, is_framework=self.is_framework(name))
+
+    def preferred(self, name: str) -> Version | None:
+        version = self.question.preferred.get(name)
+        return version or (self.available.kept_version(name) if self.question.keeps_installed else None)
+
+    def read(self, name: str, version: Version) -> Requirements:
+        question = self.question
+        if held := question.held.get(name):
+            requirements = held.requirements
+        elif self.is_framework(name):
+            requirements = self.available.frameworks.requirements(
+                name, version, question.restrictions, question.cuda_major
+            )
+        else:
+            requirements = self.available.read_ordinary(name, version)
+        return Requirements(problem=requirements.problem) if self._inputs.no_deps else requirements
+
+    def requirements(self, name: str, version: Version) -> Sequence[str]:
+        if name == ROOT:
+            return self.root_requirements
+        requirements = self.served[name, version] = self.read(name, version)
+        return [_IMPOSSIBLE] if requirements.problem else list(self.for_uv(requirements.lines))
+
+    def for_uv(self, lines: Iterable[str]) -> Iterator[str]:
+        """With the target's markers evaluated and the user's rules applied, so that uv needs to know of neither."""
+        for line in lines:
+            name = canonicalize_name(found[0]) if (found := _NAME.match(line)) else ""
+            if not name or self.leaves_out(name):
+                continue
+            is_special = name in self._ruled or name in self.available.projects
+            if not is_special and _NEEDS_NO_CARE.fullmatch(line) and not may_be_invalid(line):
+                yield line
+                continue
+            for extra in ("", *named_extras(line)):
+                requirement = next(self._inputs.requirements_in([line], [extra]), None)
+                if requirement is None or (requirement.url and name not in self.available.projects):
+                    continue
+                written = self.as_shown(Dependency.of(requirement)).line
+                yield f'{written} ; extra == "{extra}"' if extra else written
+                if not extra:
+                    break
+
+    def as_shown(self, dependency: Dependency) -> Dependency:
+        """uv sees a framework's releases without their labels, and any version of a project that states none."""
+        if self.is_framework(dependency.name):
+            return replace(dependency, specifier=without_labels(dependency.specifier))
+        if dependency.specifier and self.available.is_unversioned_project(dependency.name):
+            return replace(dependency, specifier=ANY_VERSION)
+        return dependency
+
+
+class Graph:
+    """The packages that a question's roots lead to, when `version_of` gives each its version."""
+
+    def __init__(self, listing: Listing, version_of: Callable[[str], Version | None]) -> None:
+        self._listing, self.roots, self.held = listing, listing.question.roots, listing.question.held
+        self.versions: dict[str, Version] = {}
+        self.dependencies: dict[str, list[Dependency]] = {}  # on each package, those that were left out too
+        self._extras: dict[str, frozenset[str]] = {}
+        is_whole = self._follow(version_of)
+        self.is_consistent = is_whole and all(self.is_met(root) for root in self.roots if root.name in self.versions)
+
+    def is_met(self, dependency: Dependency) -> bool:
+        """For a dependency on one of the packages in `versions`."""
+        return self._listing.as_shown(dependency).allows(self.versions[dependency.name])
+
+    def _follow(self, version_of: Callable[[str], Version | None]) -> bool:
+        """Returns whether every dependency is met."""
+        listing, is_consistent = self._listing, True
+        waiting = deque(root for root in self.roots if not root.is_constraint)
+        while waiting:
+            dependency = waiting.popleft()
+            name = dependency.name
+            self.dependencies.setdefault(name, []).append(dependency)
+            if listing.leaves_out(name) or (dependency.direct and name not in listing.available.projects):
+                continue
+            version = version_of(name)
+            if (
+                version is None
+                or not listing.as_shown(dependency).allows(version)
+                or listing.read(name, version).problem
+            ):
+                is_consistent = False
+            if version is None or (name in self.versions and dependency.extras <= self._extras[name]):
+                continue
+            known = self.dependencies_of(name) if name in self.versions else []
+            self.versions[name], self._extras[name] = version, dependency.extras.union(self._extras.get(name, ()))
+            waiting.extend(further for further in self.dependencies_of(name) if further not in known)
+        return is_consistent
+
+    def dependencies_of(self, name: str, version: Version | None = None) -> list[Dependency]:
+        """What the chosen release of a package requires, or what another release would."""
+        parent = Dependent(name, version or self.versions[name])
+        requirements = self._listing.read(name, version or self.versions[name])
+        return self._listing.available.dependencies_in(requirements, self._extras[name], parent)
+
+    @property
+    def unread(self) -> tuple[str, ...]:
+        """The packages whose own requirements had no say."""
+        listing = self._listing
+        unknown = (listing.available.unread_as(name) for name in self.dependencies if name not in self.versions)
+        unread = (name for name, version in self.versions.items() if listing.read(name, version).unread)
+        return tuple(dict.fromkeys([*unread, *filter(None, unknown)]))

@@ -1,0 +1,288 @@
+"""Look for the ways out of a refusal. Each is planned in full before it is offered.
+
+They are tried in this order. In each, pins may move, and a line that cannot exist on this system is left out.
+
+1. On the target as it is.
+2. In a new environment, with another Python if need be.
+3. With a framework on the CPU, and then with both.
+4. On the target as it is, leaving out also the lines that exist only for other Pythons.
+
+Where an add-on cannot work, its release moves, or else its framework's, or else the lines that bring it in are left
+out. A framework is never left out.
+"""
+
+import time
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from types import MappingProxyType
+from typing import NamedTuple
+
+from .._builds.attempts import Conflict
+from .._builds.dependency import Dependency, Dependent
+from .._builds.inputs import ResolverInput
+from .._builds.mending import BrokenAddOnError
+from .._builds.resolution import Resolution
+from .._catalog.nvidia_libraries import OLDEST_MAJOR_IN_WHEELS
+from .._catalog.wheel_tags import marker_environment
+from .._environment.installed import Installed
+from .._formats.requirement import InstallRequirement
+from .._machine import cuda
+from .._machine.model import Machine
+from .._model.changes import Change, WayOut
+from .._model.errors import SmartinstallError
+from .._model.metadata import applies
+from .._model.text import dotted, numbers
+from .._model.variant import CPU
+from .graph import Graph
+from .indexes import IndexPlanner
+from .moves import MoveFinder, Moves, left_out, left_out_for, moved
+from .solver import GraphSolver
+
+_PYTHON_MINORS = range(7, 16)
+_PYTHONS_ON_A_HUNCH = 2  # to try where no line shows that the Python is to blame
+
+
+class Found(NamedTuple):
+    way_out: WayOut
+    resolution: Resolution
+
+
+class WayOutFinder:
+    """Its methods raise CannotCheck when the time has run out."""
+
+    def __init__(
+        self, planner: IndexPlanner, inputs: ResolverInput, *, settle_by: float, other_pythons: bool = True
+    ) -> None:
+        """After the time `settle_by`, a way out that is found is no longer improved."""
+        self._planner, self._inputs, self._settle_by = planner, inputs, settle_by
+        self._may_change_python = other_pythons
+        self._solvers: dict[Hashable, GraphSolver] = {}
+        self._lines = frozenset(inputs.request.requirements)
+        self._blockers: dict[InstallRequirement, None] = {}  # lines that failed alone, but can be had on this system
+
+    def _solver(self, inputs: ResolverInput) -> GraphSolver:
+        """One for each target. The nearest release may be of any date: --as-of counts when a way out is planned."""
+        key = inputs.machine, inputs.on_cpu, inputs.require_gpu, bool(inputs.installed.distributions)
+        if key not in self._solvers:
+            self._solvers[key] = self._planner.resolver.solver(replace(inputs, as_of=""))
+        return self._solvers[key]
+
+    def best(self) -> Found | None:
+        inputs = self._inputs
+        if found := self._search(inputs):
+            return found
+        for on_cpu in (frozenset(), *self._cpu_choices()):
+            base = replace(inputs, on_cpu=inputs.on_cpu | on_cpu)
+            pythons = list(self._other_pythons(base))
+            for variation in [base] * bool(on_cpu) + (pythons if self._blockers else pythons[:_PYTHONS_ON_A_HUNCH]):
+                is_promising = all(self._resolves_alone(line, variation) for line in list(self._blockers))
+                if is_promising and (found := self._search(variation)):
+                    return found
+        return self._search(inputs, keep_python=True) if self._blockers else None
+
+    def without_changes(self) -> Iterator[Found]:
+        """With the nearest Python, the oldest driver and the fewest frameworks on the CPU that need no change."""
+        inputs = self._inputs
+        on_cpu = (replace(inputs, on_cpu=inputs.on_cpu | families) for families in self._cpu_choices())
+        here = self._solver(inputs)
+        # What is lacking here is the quickest to rule another target out.
+        lacking = {
+            root.written for root in here.roots if not (root.is_constraint or here.available.has_release_for(root))
+        }
+        for variations in (self._other_pythons(inputs), _with_newer_drivers(inputs), on_cpu):
+            for variation in variations:
+                if time.monotonic() > self._settle_by:
+                    return
+                solver = self._solver(variation)
+                roots = sorted(solver.roots, key=lambda root: root.written not in lacking)
+                if not all(root.is_constraint or solver.available.has_release_for(root) for root in roots):
+                    continue
+                with suppress(BrokenAddOnError):
+                    if found := self._try(variation, {}):
+                        yield found
+                        break
+
+    def _search(
+        self,
+        inputs: ResolverInput,
+        limits: Sequence[Dependency] = (),
+        omitted: Mapping[InstallRequirement, Change] = MappingProxyType({}),
+        *,
+        keep_python: bool = False,
+    ) -> Found | None:
+        """`limits` and the `omitted` lines keep out the broken add-ons that the search has met so far."""
+        try:
+            return self._search_within(inputs, limits, omitted, keep_python=keep_python)
+        except BrokenAddOnError as error:
+            refusal = error
+        for limit in refusal.limits:
+            is_new = all(limit.line != known.line for known in limits)
+            if is_new and (found := self._search(inputs, [*limits, limit], omitted, keep_python=keep_python)):
+                return found
+        # A line that the search has moved is no longer the one that the user wrote, but it has the same name.
+        names = {line.name for line in refusal.lines}
+        roots = [root for root in self._solver(inputs).roots if not root.is_constraint]
+        staying = [root for root in roots if root.written not in omitted]
+        leaving = [root for root in staying if root.name in names]
+        can_leave = all(self._is_users(root) and not self._is_framework(root) for root in leaving)
+        if not leaving or leaving == staying or not can_leave:
+            return None
+        more = {root.written: left_out_for(root, refusal.message) for root in leaving if root.written}
+        return self._search(inputs, limits, {**omitted, **more}, keep_python=keep_python)
+
+    def _search_within(
+        self,
+        inputs: ResolverInput,
+        limits: Sequence[Dependency],
+        omitted: Mapping[InstallRequirement, Change],
+        *,
+        keep_python: bool,
+    ) -> Found | None:
+        """Raises BrokenAddOnError."""
+        solver = self._solver(inputs)
+        roots, changes = [root for root in solver.roots if root.written not in omitted], dict(omitted)
+        roots += [*_pins_of_installed(inputs, roots), *limits]
+        while isinstance(moves := self._mover(inputs, roots).find(settle_by=self._settle_by), Conflict):
+            suspects = [
+                root for root in roots if root.name in moves.names and self._is_users(root) and not root.is_constraint
+            ]
+            stuck = [root for root in suspects if not self._mover(inputs, roots).can_resolve_alone(root)]
+            for root in stuck:
+                assert root.written is not None
+                if self._is_framework(root) or self._can_be_had(root.written, any_python=not keep_python):
+                    if not limits:  # or the line may be stuck only on one of those
+                        self._blockers[root.written] = None
+                    return None
+                changes[root.written] = left_out(root, solver.available)
+            roots = [root for root in roots if root not in stuck]
+            if not stuck or all(root.is_constraint for root in roots):
+                return None
+        if found := self._try_moves(inputs, changes, moves):
+            return found
+        # uv does not know that two frameworks must share a CUDA major.
+        for major in _cuda_majors_to_share(moves.graph, solver):
+            on_major = self._mover(inputs, roots, major).find(settle_by=self._settle_by)
+            if isinstance(on_major, Moves) and (found := self._try_moves(inputs, changes, on_major, major)):
+                return found
+        return None
+
+    def _mover(self, inputs: ResolverInput, roots: Sequence[Dependency], cuda_major: int | None = None) -> MoveFinder:
+        movable = [root for root in roots if self._is_users(root) and root.name not in inputs.rules.overridden]
+        return MoveFinder(self._solver(inputs), roots, frozenset(movable), cuda_major)
+
+    def _is_users(self, root: Dependency) -> bool:
+        """Whether it is a line that we could change, unlike a local project or a configured constraint."""
+        return root.written in self._lines and not (root.direct and not root.specifier)
+
+    def _is_framework(self, root: Dependency) -> bool:
+        """An extension such as flash-attn is none."""
+        member = self._inputs.catalog.member(root.name)
+        return member is not None and (member.is_lead or not member.package.compiles)
+
+    def _resolves_alone(self, line: InstallRequirement, inputs: ResolverInput) -> bool:
+        roots = self._solver(inputs).roots
+        return all(self._mover(inputs, roots).can_resolve_alone(root) for root in roots if root.written is line)
+
+    def _can_be_had(self, line: InstallRequirement, *, any_python: bool) -> bool:
+        """Whether it resolves on this system, if only on the CPU. Where its marker is false, it does not count."""
+        inputs = self._inputs
+        on_cpu = replace(inputs, on_cpu=frozenset(inputs.catalog.families), require_gpu=False)
+        variations = [inputs, on_cpu, *(self._other_pythons(inputs) if any_python else ())]
+        return any(self._resolves_alone(line, each) for each in variations if applies(line.req, each.markers))
+
+    def _other_pythons(self, inputs: ResolverInput) -> Iterator[ResolverInput]:
+        return _in_new_environments(inputs) if self._may_change_python else iter(())
+
+    def _cpu_choices(self) -> list[frozenset[str]]:
+        """Each family that has come up so far, and then all of them."""
+        inputs = self._inputs
+        has_gpu = inputs.machine.os != "macos" and (inputs.machine.gpus or (inputs.target.variant or CPU) != CPU)
+        if inputs.require_gpu or not has_gpu:
+            return []
+        seen = self._solver(inputs).available.frameworks.families_seen
+        families = sorted(
+            (each for each in seen if each.name not in inputs.on_cpu), key=lambda each: (len(each.packages), each.name)
+        )
+        names = [family.name for family in families]
+        return list(dict.fromkeys([*(frozenset([name]) for name in names), frozenset(names)])) if names else []
+
+    def _try_moves(
+        self,
+        inputs: ResolverInput,
+        changes: Mapping[InstallRequirement, Change],
+        moves: Moves,
+        cuda_major: int | None = None,
+    ) -> Found | None:
+        solver = self._solver(inputs)
+        more = {
+            line.written: moved(line, moves.graph, solver.available, cuda_major)
+            for line in moves.versions
+            if line.written
+        }
+        return self._try(inputs, {**changes, **more})
+
+    def _try(self, inputs: ResolverInput, changes: Mapping[InstallRequirement, Change]) -> Found | None:
+        in_order = {line: changes[line] for line in inputs.request.requirements if line in changes}
+        revised = replace(inputs, revisions=in_order, explain=False)
+        try:
+            resolution = self._planner.resolve(revised)
+        except BrokenAddOnError:
+            raise
+        except SmartinstallError:  # a refusal, or the outage of an index that only this variation needs
+            return None
+        before, machine = self._inputs.machine, inputs.machine
+        families, is_new_environment = inputs.catalog.families, inputs.installed is not self._inputs.installed
+        way_out = WayOut(
+            changes=resolution.changes,
+            python=machine.python if is_new_environment or machine.python != before.python else "",
+            is_same_python=is_new_environment and machine.python == before.python,
+            driver=(machine.nvidia_driver or "") if machine.nvidia_driver != before.nvidia_driver else "",
+            on_cpu=tuple(families[name].lead for name in sorted(inputs.on_cpu - self._inputs.on_cpu)),
+            unchecked=resolution.unread,
+        )
+        return Found(way_out, replace(resolution, holds_versions=True))
+
+
+def _cuda_majors_to_share(graph: Graph, solver: GraphSolver) -> list[int]:
+    """The majors whose libraries two frameworks can share, newest first. Empty unless the graph has two."""
+    if len({member.family for member in map(solver.available.member, graph.versions) if member}) < 2:
+        return []
+    return sorted({release[0] for release in cuda.releases() if release[0] >= OLDEST_MAJOR_IN_WHEELS}, reverse=True)
+
+
+def _on_machine(inputs: ResolverInput, machine: Machine) -> ResolverInput:
+    return replace(inputs, target=replace(inputs.target, machine=machine))
+
+
+def _in_new_environments(inputs: ResolverInput) -> Iterator[ResolverInput]:
+    """With the nearest Python first, and of two that are equally near, the newer."""
+    here = numbers(inputs.machine.python)[1]
+    for minor in sorted(_PYTHON_MINORS, key=lambda minor: (abs(minor - here), -minor)):
+        machine = replace(inputs.machine, python=f"3.{minor}")
+        if machine != inputs.machine or inputs.installed.builds:
+            yield replace(_on_machine(inputs, machine), markers=marker_environment(machine), installed=Installed())
+
+
+def _pins_of_installed(inputs: ResolverInput, roots: Sequence[Dependency]) -> Iterator[Dependency]:
+    """What the installed packages that stay require of the frameworks."""
+    named = {root.name for root in roots}
+    for name, distribution in inputs.installed.distributions.items():
+        if name not in named and not inputs.catalog.is_hardware_bound(name):
+            parent = Dependent(name, distribution.version, installed=True)
+            for requirement in inputs.requirements_in(distribution.metadata.requires):
+                pin = replace(Dependency.of(requirement, parent), is_constraint=True)
+                if pin.specifier and inputs.catalog.member(pin.name):
+                    yield pin
+
+
+def _with_newer_drivers(inputs: ResolverInput) -> Iterator[ResolverInput]:
+    """With each CUDA major's first driver, as far as NVIDIA still serves these GPUs."""
+    machine = inputs.machine
+    if not machine.nvidia_driver or machine.jetson_l4t:
+        return
+    last_drivers = (cuda.last_driver(gpu.arch) for gpu in machine.gpus if gpu.vendor == "nvidia" and gpu.arch)
+    limits = [numbers(driver) for driver in last_drivers if driver]
+    for floor in sorted({numbers(cuda.driver_floor(release, machine.os) or "") for release in cuda.releases()}):
+        if floor > numbers(machine.nvidia_driver) and all(floor <= limit for limit in limits):
+            yield _on_machine(inputs, replace(machine, nvidia_driver=dotted(floor), cuda_level=None))

@@ -1,0 +1,183 @@
+"""Have uv answer a question about the graph."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from hashlib import sha256
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from .._builds.attempts import Conflict
+from .._builds.dependency import Dependency
+from .._builds.state import ResolverState
+from .._system.cache import Cache
+from .available import AvailableReleases
+from .graph import ROOT, Graph, Listing, Question
+from .uv import UvResolver
+
+_NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
+
+
+class GraphSolver:
+    """For one request and one target."""
+
+    def __init__(self, state: ResolverState, uv: UvResolver) -> None:
+        self.state, self.inputs, self._uv = state, state.inputs, uv
+        self.available = AvailableReleases(state)
+        self.roots = state.user.dependencies
+
+    def solve(self, question: Question) -> Graph | Conflict:
+        """Raises CannotCheck if uv gives no answer."""
+        available = self.available
+        while True:
+            listing, known_before = Listing(available, question), len(available.unknown)
+            outcome = self._as_installed(listing) or recall_answer(self._uv.cache, listing) or self._ask_uv(listing)
+            if isinstance(outcome, Graph):
+                if not available.add_projects(found for on in outcome.dependencies.values() for found in on):
+                    return outcome
+            elif not available.admit_for(_dependencies_seen(listing)) and len(available.unknown) == known_before:
+                return outcome
+
+    def _as_installed(self, listing: Listing) -> Graph | None:
+        """The graph, if the chosen builds and the installed packages that may stay are all that it takes."""
+
+        def version_of(name: str) -> Version | None:
+            if held := listing.question.held.get(name):
+                return held.version
+            version = listing.preferred(name)
+            is_ordinary = not listing.is_framework(name) and name not in self.available.projects
+            return version if version and is_ordinary and self.state.packages.installed(name, version) else None
+
+        graph = Graph(listing, version_of)
+        return graph if graph.is_consistent else None
+
+    def _ask_uv(self, listing: Listing) -> Graph | Conflict:
+        question, available = listing.question, self.available
+        roots = [root for root in question.roots if not listing.leaves_out(root.name)]
+        required = sorted((root for root in roots if not root.is_constraint), key=self._priority)
+        names = {root.name for root in required} - question.held.keys()
+        self.state.packages.prefetch(question.roots)
+        available.admit_for(root for root in roots if root.name in names)
+        if missing := [root for root in required if _lacks(listing, root)]:
+            explanation = f"{missing[0].line} {available.why_missing(missing[0])}."
+            return Conflict(explanation, frozenset(root.name for root in missing))
+
+        requirements = list(listing.for_uv(root.line for root in required))
+        constraints = list(listing.for_uv(f"{root.name}{root.specifier}" for root in roots if root.is_constraint))
+        if question.lowest:
+            listing.root_requirements, requirements = requirements, [question.lowest, ROOT]
+        resolution = "lowest-direct" if question.lowest else self.inputs.rules.resolution
+        known = (*question.preferred, *self.inputs.installed.distributions)
+        preferred = {name: version for name in known if (version := listing.preferred(name))}
+        answer = self._uv.resolve(listing, requirements, constraints, preferred, resolution)
+        if isinstance(answer, str):
+            return Conflict(answer, frozenset(canonicalize_name(word.rstrip(".")) for word in _NAME.findall(answer)))
+        if conflict := self._avoided_framework(answer, listing):
+            return conflict
+        graph = Graph(listing, answer.get)
+        remember_answer(self._uv.cache, listing, graph)
+        return graph
+
+    def _priority(self, root: Dependency) -> int:
+        """uv settles packages in this order: an application gets its newest release, and a framework follows it."""
+        return 1 if self.available.member(root.name) else 2 if self.inputs.is_plain(root.name) else 0
+
+    def _avoided_framework(self, chosen: Collection[str], listing: Listing) -> Conflict | None:
+        """To get round a framework that does not run, uv steps back to before a package used it. Nobody wants that."""
+        available, served = self.available, list(listing.served.items())
+        in_use = {member.family for member in map(available.member, chosen) if member}
+        for (name, version), requirements in served:
+            if requirements.problem and (member := available.member(name)) and member.family not in in_use:
+                users = [
+                    user
+                    for (user, _), required in served
+                    if any(dependency.name == name for dependency in available.dependencies_in(required, ()))
+                ]
+                unpinned = (root.name for root in listing.question.roots if not root.specifier)
+                return Conflict(f"{name} {version} {requirements.problem}.", frozenset([name, *users, *unpinned]))
+        return None
+
+
+def _lacks(listing: Listing, root: Dependency) -> bool:
+    """Whether uv need not even be asked. Looking for the releases may show the package to be unknown."""
+    versions: Collection[Version] = listing.versions(root.name)
+    return not any(map(listing.as_shown(root).allows, versions)) and not listing.leaves_out(root.name)
+
+
+def _dependencies_seen(listing: Listing) -> Iterator[Dependency]:
+    """The dependencies that uv met on its way, on the packages that it looked up."""
+    available, served, looked_up = listing.available, list(listing.served.items()), set(listing.looked_up)
+    seen = [*listing.question.roots]
+    for _, requirements in served:
+        seen += available.dependencies_in(requirements, ())
+    extras: dict[str, set[str]] = {}
+    for dependency in seen:
+        extras.setdefault(dependency.name, set()).update(dependency.extras)
+    for (name, _), requirements in served:
+        if extras.get(name):
+            seen += available.dependencies_in(requirements, extras[name])
+    return (dependency for dependency in seen if dependency.name in looked_up)
+
+
+# Remember uv's answers, so that the same request starts no uv while the indexes offer nothing else.
+
+
+_ANSWERS = "answers"  # the kind of the cache's entries
+
+
+def remember_answer(cache: Cache, listing: Listing, graph: Graph) -> None:
+    """An answer that rests on frameworks' releases is not kept, as those depend on far more than their pages."""
+    names = sorted(set(listing.looked_up))
+    if cache.is_writable and not any(map(listing.is_framework, names)):
+        versions = {name: str(version) for name, version in graph.versions.items()}
+        cache.put(_ANSWERS, _key(listing), [versions, names, _digest_of_offers(listing, names, graph.versions)])
+
+
+def recall_answer(cache: Cache, listing: Listing) -> Graph | None:
+    """uv's earlier answer to this question, if it still meets every dependency and nothing newer has appeared."""
+    remembered = cache.get(_ANSWERS, _key(listing))
+    if remembered is None:
+        return None
+    texts, names, digest = remembered
+    versions = {name: Version(text) for name, text in texts.items()}
+    repository = listing.available.state.repository
+    for name in names:
+        if name not in listing.available.projects and not repository.is_cached(name):
+            repository.prefetch(repository.releases, name)
+    if digest != _digest_of_offers(listing, names, versions):
+        return None
+    graph = Graph(listing, versions.get)
+    return graph if graph.is_consistent else None
+
+
+def _key(listing: Listing) -> object:
+    """All that uv's answer depends on, beside the packages themselves."""
+    question, inputs = listing.question, listing.available.inputs
+    rules = inputs.rules
+    package_sets = rules.prereleases, rules.no_binary, rules.only_binary, inputs.left_to_installer
+    return (
+        [(root.line, root.is_constraint) for root in question.roots],
+        (question.only_applications, question.lowest, sorted(question.ordinary)),
+        (sorted(question.held.items()), [(name, sorted(versions)) for name, versions in sorted(question.only.items())]),
+        (replace(inputs.machine, gpus=()), sorted(inputs.markers.items()), inputs.request.tool.name),
+        (inputs.as_of, inputs.no_deps, inputs.vendor_variants, sorted(inputs.built_to_read)),
+        (sorted(rules.excluded), sorted(rules.overridden), rules.ignores_requires_python, rules.resolution),
+        [(names.everything, sorted(names.exceptions)) for names in package_sets],
+    )
+
+
+def _digest_of_offers(listing: Listing, names: Iterable[str], chosen: Mapping[str, Version]) -> str:
+    """Of what uv could have preferred for these packages: the chosen release of each, and every later one."""
+    available, inputs, offers = listing.available, listing.available.inputs, []
+    takes_newest = inputs.rules.resolution == "highest" and not listing.question.lowest
+    for name in names:
+        if name in available.projects:
+            offers.append(repr(available.packages.read_project(available.projects[name])))
+            continue
+        published, floor = available.packages.published(name), chosen.get(name) if takes_newest else None
+        files = [published[version] for version in sorted(published) if floor is None or version >= floor]
+        installed = available.packages.installed(name)
+        hashes = sorted(inputs.hashes.get(name, ()))
+        offers.append(repr((name, listing.preferred(name), installed and installed.version, hashes, files)))
+    return sha256("\n".join(offers).encode(errors="replace")).hexdigest()

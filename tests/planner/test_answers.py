@@ -1,0 +1,60 @@
+"""uv's answers are remembered, and never outlive what they rest on."""
+
+import pytest
+from support.wheels import LINUX, WINDOWS, Wheel
+from support.world import CPU, H100, machine
+
+from smartinstall._planner.uv import UvResolver
+
+
+@pytest.fixture
+def uv_runs(monkeypatch):
+    runs, resolve = [], UvResolver.resolve
+    monkeypatch.setattr(UvResolver, "resolve", lambda *arguments: runs.append(1) or resolve(*arguments))
+    return runs
+
+
+@pytest.fixture
+def hub_in(plan, index):
+    """The version of `hub` in a plan. `--refresh` has the pages read again."""
+    index.add(Wheel("app", "1.0", ["hub", "torch"]), Wheel("hub", "1.0"))
+
+    def version(*words, target=H100):
+        run = plan(target, "--installer", "uv", "--refresh", "app", *words)
+        return next(step["new"] for step in run.json["transaction"] if step["name"] == "hub")
+
+    return version
+
+
+def test_the_same_request_starts_no_uv(hub_in, uv_runs):
+    assert hub_in() == "1.0" and uv_runs
+    uv_runs.clear()
+    assert (hub_in(), uv_runs) == ("1.0", [])
+
+
+def test_a_new_release_a_new_wheel_and_a_yank_all_count(hub_in, index):
+    assert hub_in() == "1.0"
+    index.add(second := Wheel("hub", "2.0"), Wheel("hub", "3.0", tag=WINDOWS))
+    assert hub_in() == "2.0"
+    second.yanked = True
+    assert hub_in() == "1.0"
+    index.add(Wheel("hub", "3.0", tag=LINUX))
+    assert hub_in() == "3.0"
+
+
+def test_another_target_or_rule_gets_its_own_answer(hub_in, index):
+    index.add(Wheel("hub", "2.0", tag=WINDOWS), Wheel("hub", "3.0rc1"), Wheel("hub", "0.5"))
+    assert hub_in(target=CPU) == "1.0"
+    assert hub_in(target=machine(os="windows")) == "2.0"
+    assert hub_in("--prerelease=allow", target=CPU) == "3.0rc1"
+    assert hub_in("--resolution=lowest", target=CPU) == "0.5"
+    assert hub_in("hub<1", target=CPU) == "0.5"
+
+
+def test_with_everything_installed_neither_uv_nor_an_index_is_asked(install, index, uv_runs):
+    assert install("--installer", "uv", "--no-verify", "detector").code == 0
+    uv_runs.clear()
+    index.requests.clear()
+    run = install("--no-verify", "--no-cache-dir", "detector")
+    assert "Nothing to install" in run.out and uv_runs == []
+    assert index.asked_for("detector|backbone|numpy") == []
