@@ -23,7 +23,11 @@ BIN = Path(sys.executable).parent
 OURS, UV = str(BIN / "smartinstall"), str(BIN / "uv")
 # No vendor's index and no local wheels, so that every tool sees the default index alone.
 PLAIN = {"SMARTINSTALL_MIRROR": "all=off", "PIP_CONFIG_FILE": os.devnull, "PIP_FIND_LINKS": ""}
-REQUESTS = ("torch torchvision", "sentence-transformers ultralytics")
+REQUESTS = (
+    "torch torchvision",
+    "sentence-transformers ultralytics",
+    "torch torchvision transformers datasets accelerate scikit-learn pandas matplotlib opencv-python",
+)
 
 COUNTING = """
 import sys
@@ -106,12 +110,11 @@ def planning(request):
 
 def warm():
     for request in REQUESTS:
-        compare(f"Warm plan of `{request}` / `uv pip compile`", 1, *planning(request))
+        compare(f"Warm plan of `{request}` / `uv pip compile`", 0.5, *planning(request))
 
 
 def rewrite():
-    """Unlike a plan, a rewrite has uv resolve every package."""
-    request = REQUESTS[-1]
+    request = REQUESTS[1]
     _, theirs = planning(request)
     ours = [OURS, "rewrite", "requirements.in", "-o", "rewritten.txt", "--machine", "h100", "--driver", "580"]
     compare(f"Warm rewrite of `{request}` / `uv pip compile`", 2, ours, theirs)
@@ -125,7 +128,7 @@ def cold():
         read = int(run([sys.executable, "-c", COUNTING, *ours[1:]]).split()[-1]) / 1e6
         empty()
         title = f"Cold plan of `{request}` ({read:.1f} MB read, {megabytes(ours)} MB of memory) / `uv pip compile`"
-        compare(title, 1.5, ours, theirs, rounds=5, before=empty)
+        compare(title, 1, ours, theirs, rounds=5, before=empty)
 
 
 def latency():
