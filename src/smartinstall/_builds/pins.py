@@ -1,0 +1,101 @@
+"""Describe a solution's builds and vendor libraries as pins, which say how an installer must be asked for them."""
+
+from collections.abc import Iterator
+
+from .._catalog.build import Build
+from .._model.releases import parse_version
+from .attempts import Solution
+from .explain import why_not_newest
+from .families import FamilyCandidate, FamilyResolver, Restrictions
+from .finder import BuildCandidate, BuildFinder
+from .inputs import ResolverInput
+from .resolution import Pin
+from .user_requirements import FamilyRequest
+
+
+def pin_build(
+    resolver: FamilyResolver, candidate: FamilyCandidate, member: BuildCandidate, restrictions: Restrictions
+) -> Pin:
+    build, finder, installed = member.build, resolver.finder, resolver.inputs.installed
+    assumed_version = build.release if build.family.packages[build.package].label_only_in_filename else build.version
+    metadata_version = parse_version(finder.metadata(member).version) or assumed_version
+    present = finder.installed(build.package)
+    stays = present is not None and present.build.is_same_as(build) and present.build.variant.agrees_with(build.variant)
+    namesake = installed.distributions.get(build.name)
+    looks_installed = namesake is not None and namesake.version == metadata_version
+    # Where the name or an extra selects the variant, the same version is the same file, and need not be replaced.
+    is_same_file = (
+        member.offer and member.offer.variant and not build.vendor_index and build.name not in installed.damaged
+    )
+    dependencies = candidate.chosen_for.get(build.package, ())
+    required_as = {dependency.name for dependency in dependencies if dependency.parent and not dependency.is_constraint}
+    if build.is_lead:
+        note = why_not_newest(resolver, candidate, restrictions)
+    elif stays:
+        note = "already installed"
+    else:
+        note = ""
+    return Pin(
+        name=build.name,
+        version=build.version,
+        metadata_version=metadata_version,
+        variant=build.variant,
+        extras=tuple(sorted(candidate.extras(member))),
+        build=build,
+        link=member.link,
+        vendor_index=build.vendor_index,
+        installed=stays,
+        replaces="" if stays else _shown_as_replaced(installed.builds.get(build.package), build),
+        is_user_file=build.package in resolver.request.files,
+        needs_url=metadata_version != build.version or _version_is_ambiguous(finder, candidate, member),
+        needs_force_reinstall=looks_installed and not stays and not is_same_file,
+        needed_by=_needed_by(resolver.request, candidate, build.package),
+        stands_in_for=tuple(sorted(required_as - {build.name})),
+        note=note,
+    )
+
+
+def _shown_as_replaced(old: Build | None, new: Build) -> str:
+    """The old build, without its name unless the name changes too, as from onnxruntime to onnxruntime-gpu."""
+    return str(old).removeprefix(f"{new.name} ") if old else ""
+
+
+def _needed_by(request: FamilyRequest, candidate: FamilyCandidate, package: str) -> str:
+    if package in request.named:
+        return ""
+    for dependency in candidate.chosen_for.get(package, ()):
+        if dependency.parent and not dependency.is_constraint:
+            return str(dependency.parent)
+    return "the rest of its family"
+
+
+def _version_is_ambiguous(finder: BuildFinder, candidate: FamilyCandidate, member: BuildCandidate) -> bool:
+    """Whether the installer could find another file under the same name and version."""
+    build = member.build
+    if build.version.local or member.link is None:
+        return False
+    if build.vendor_index:
+        return True
+    return any(
+        (other.build.name, other.build.version) == (build.name, build.version)
+        for other in finder.candidates(build.package, build.release, None if build.is_lead else candidate.lead)
+        if not other.build.vendor_index and other.link != member.link
+    )
+
+
+def pin_vendor_libraries(inputs: ResolverInput, solution: Solution) -> Iterator[Pin]:
+    for library in solution.packages.values():
+        if library.origin and library.version:
+            yield Pin(
+                name=library.name,
+                version=library.version,
+                metadata_version=library.version,
+                variant=library.origin.variant,
+                extras=tuple(sorted(library.extras)),
+                link=library.link,
+                vendor_index=library.vendor_index,
+                installed=library.installed is not None,
+                needs_url=not library.version.local,  # or a stranger's file of the same version could win
+                needs_force_reinstall=library.name in inputs.installed.damaged,
+                needed_by=str(library.needed_by or ""),
+            )
