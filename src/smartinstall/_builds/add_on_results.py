@@ -28,13 +28,10 @@ def add_on_warnings(check: AddOnCheck) -> Iterator[str]:
     for add_on in check.compiled_companions:
         yield from _about_compilers(add_on, check)
     for add_on in check.bystanders:
-        before, after = check.state.inputs.installed.builds[add_on.facts.framework], check.lead_of(add_on)
-        if (
-            add_on.code.links_torch
-            and add_on not in broken
-            and after
-            and before.release.release[:2] != after.release.release[:2]
-        ):
+        before = check.state.inputs.installed.builds[add_on.facts.framework]
+        after = check.lead_of(add_on)
+        changes_minor = after and before.release.release[:2] != after.release.release[:2]
+        if changes_minor and add_on.code.links_torch and add_on not in broken:
             yield f"The installed {add_on} is compiled against {before.package}, and may not load beside {after}"
 
 
@@ -61,10 +58,10 @@ def _about_the_library_path(add_on: AddOnRelease, check: AddOnCheck) -> Iterator
 
 
 def gpus_driven_by_add_ons(check: AddOnCheck, framework: str = "") -> set[Gpu]:
-    """With `framework`, only those that a plug-in drives for it."""
-    add_ons = [
-        each for each in check.requested if not framework or (each.facts.drives and each.facts.framework == framework)
-    ]
+    """With `framework`, only the GPUs that a plug-in drives for that framework."""
+    add_ons = list(check.requested)
+    if framework:
+        add_ons = [add_on for add_on in add_ons if add_on.facts.drives and add_on.facts.framework == framework]
     return {gpu for add_on in add_ons for gpu in gpus_driven(add_on, check.state.inputs.machine)}
 
 
@@ -80,12 +77,14 @@ def added_constraints(check: AddOnCheck) -> Iterator[ExtraConstraint]:
 
 
 def libraries_in_use(check: AddOnCheck) -> Iterator[str]:
-    """Installed wheels of NVIDIA's that add-ons load and do not require. A swap would remove them as unused."""
+    """Installed wheels of NVIDIA's that add-ons load and do not require. Replacing a build could remove them."""
     inputs = check.state.inputs
     for add_on in (*check.requested, *check.bystanders):
         major = check.cuda_major_of(add_on)
-        for library in add_on.code.libraries_for(major) if major else ():
-            name = library.distribution(major or 0)
+        if not major:
+            continue
+        for library in add_on.code.libraries_for(major):
+            name = library.distribution(major)
             if name and name in inputs.installed.distributions and not inputs.catalog.overlap_group(name):
                 yield name
 
@@ -94,14 +93,17 @@ def libraries_in_use(check: AddOnCheck) -> Iterator[str]:
 
 
 def source_packages(check: AddOnCheck) -> dict[SourcePackage, PackageCandidate]:
-    """Those to build once their framework is installed. A plain installer, or a lock, leaves no room for that step."""
+    """The add-ons to build once their framework is installed.
+
+    There are none for a file that pip or uv alone will install, or for a lock: neither allows a second step.
+    """
     inputs = check.state.inputs
     if inputs.for_plain_installer or inputs.request.hashed or inputs.no_deps or inputs.request.options.only_deps:
         return {}
     found = {}
     for add_on, package in check.requested.items():
         if add_on.source and add_on.facts.framework in check.solution.leads:
-            limits = ",".join(str(each.specifier) for each in check.limits_on(package.name) if each.specifier)
+            limits = ",".join(str(limit.specifier) for limit in check.limits_on(package.name) if limit.specifier)
             extras = f"[{','.join(sorted(package.extras))}]" if package.extras else ""
             source = SourcePackage(
                 name=package.name,
@@ -132,7 +134,7 @@ def _about_compilers(add_on: AddOnRelease, check: AddOnCheck) -> Iterator[str]:
 
 
 def _lack(add_on: AddOnRelease, check: AddOnCheck) -> str:
-    """What this computer was seen to lack for compiling it."""
+    """What this computer was seen to lack for compiling the add-on."""
     toolchain, lead = check.state.add_ons.toolchain(), check.lead_of(add_on)
     if not toolchain.was_seen:
         return ""
@@ -144,7 +146,7 @@ def _lack(add_on: AddOnRelease, check: AddOnCheck) -> str:
 
 
 def build_obstacles(check: AddOnCheck) -> Iterator[str]:
-    """Why a compile is sure to fail, or to give something that cannot run. Nothing is downloaded then."""
+    """Why a compile is sure to fail, or to give something that cannot run. Any of these stops an install early."""
     for add_on in (*check.requested, *check.compiled_companions):
         if add_on.source and add_on.facts.needs_nvcc:
             misfit, lead = check.first_misfit(add_on), check.lead_of(add_on)
@@ -157,7 +159,7 @@ def build_obstacles(check: AddOnCheck) -> Iterator[str]:
 
 
 def build_variables(check: AddOnCheck) -> dict[str, str]:
-    """With these, torch compiles an extension for the target's GPUs, also where it sees none, as in `docker build`."""
+    """The variables that make torch compile for the target's GPUs even where it sees none, as in `docker build`."""
     for add_on in (*check.requested, *check.compiled_companions):
         lead = check.lead_of(add_on)
         if not (add_on.source and add_on.nvcc and lead and lead.variant.kind == "cu"):
@@ -170,7 +172,11 @@ def build_variables(check: AddOnCheck) -> dict[str, str]:
 
 
 def _cuda_targets(lead: Build, gpus: list[Gpu], nvcc: tuple[int, ...]) -> list[str]:
-    """Each GPU's own. For one that torch or nvcc does not know, the nearest of torch's below it, with PTX."""
+    """The compute capabilities to compile for.
+
+    A GPU gets its own capability. If torch or nvcc does not know that, it gets the nearest lower one of torch's, with
+    PTX. If that leaves nothing, all of torch's are taken.
+    """
 
     def is_known(capability: str) -> bool:
         first = cuda.first_cuda(capability)
@@ -181,6 +187,8 @@ def _cuda_targets(lead: Build, gpus: list[Gpu], nvcc: tuple[int, ...]) -> list[s
     of_lead = list(filter(is_known, of_lead))
     targets = []
     for capability in filter(None, (gpu.arch for gpu in gpus)):
-        below = [f"{target}+PTX" for target in of_lead if numbers(target) <= numbers(capability)]
-        targets += [capability] if is_known(capability) else below[-1:]
+        if is_known(capability):
+            targets.append(capability)
+        elif below := [target for target in of_lead if numbers(target) <= numbers(capability)]:
+            targets.append(f"{below[-1]}+PTX")
     return list(dict.fromkeys(targets)) or of_lead

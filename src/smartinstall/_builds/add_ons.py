@@ -1,6 +1,6 @@
 """Learn what a package outside the families has for the GPU, reading as little as will tell.
 
-1. Most packages are ruled out unread: those of `plain`, and pure Python wheels.
+1. Most packages are ruled out unread: those that ecosystem.toml lists as `plain`, and pure Python wheels.
 2. The list of a wheel's members costs one request, and rules out most of the rest.
 3. Of what is left, the largest libraries are sampled, while the plan's budget lasts.
 """
@@ -26,7 +26,8 @@ from .packages import PackageCandidate, PackageFinder
 
 _GPU_WORD = re.compile(r"cuda|gpu|cu1[0-9]|(?<![a-z])(?:kernels?|sm_?[0-9]{2})", re.I)
 _MOST_FILES_READ = 8
-_LARGE_ENOUGH_FOR_KERNELS = 40 * 2**20  # with no other sign of GPU code; it has a copy for each architecture
+# A file of this size is read even with no other sign of GPU code. Kernels are large, with a copy for each architecture.
+_LARGE_ENOUGH_FOR_KERNELS = 40 * 2**20
 
 
 def has_gpu_name(name: str) -> bool:
@@ -34,7 +35,7 @@ def has_gpu_name(name: str) -> bool:
 
 
 def is_likely_gpu_package(name: str, requirements: list[str], inputs: ResolverInput) -> bool:
-    """By its name, or by the names that it requires."""
+    """Judge by the package's name, and by the names that it requires."""
     return has_gpu_name(name) or any(map(inputs.catalog.is_hardware_bound, requirements))
 
 
@@ -68,7 +69,10 @@ class AddOnFinder:
     def read(
         self, package: PackageCandidate, lead: Build | None, *, is_in_doubt: bool = False, with_framework: bool = True
     ) -> AddOnRelease:
-        """`lead` is its framework's build. `is_in_doubt`: look inside even a wheel that claims to be pure Python."""
+        """Learn what the package has for the GPU, from its installed files, its wheel or its source.
+
+        `lead` is the build of its framework. With `is_in_doubt`, even a wheel that claims to be pure Python is opened.
+        """
         found = self.by_table(package)
         if package.installed:
             found = self._with_installed_files(found, package)
@@ -113,7 +117,7 @@ class AddOnFinder:
     ) -> AddOnRelease:
         is_likely, is_pure = self.is_likely(package), wheel.filename.endswith("-any.whl")
         if not is_pure and self._has_pure_wheel_too(package):
-            return found  # then its compiled parts are optional
+            return found  # a release that also has a pure wheel can do without its compiled parts
         listed = self._repository.list_binaries(package.name, wheel)
         if listed is None:
             return replace(found, is_unchecked=is_likely and self.is_for_cuda and not is_pure)
@@ -121,7 +125,7 @@ class AddOnFinder:
         found = replace(found, binaries=listed, requires_framework=requires_framework)
         is_likely = is_likely or any(nvidia_library(file.path) or _GPU_WORD.search(file.path) for file in listed)
         paths = files_to_read(found.files_for(lead), is_likely=is_likely) if self.is_for_cuda else ()
-        # By its name, `x.so` may be for Linux or for macOS. Those of one folder are taken to be alike.
+        # By its name, `x.so` may be for Linux or for macOS. The files of one folder are taken to be for one system.
         unknown = [file for file in listed if is_pure and not file.system]
         is_one_folder = len({file.path.rpartition("/")[0] for file in unknown}) == 1
         if not paths and is_one_folder:
@@ -147,7 +151,7 @@ class AddOnFinder:
     # Source
 
     def _source_archive(self, package: PackageCandidate) -> Link | None:
-        """If that is what the installer will take."""
+        """The package's source archive, if the installer will take that and not a wheel."""
         return package.link if package.link and not wheel_tag(package.link) else None
 
     def _build_needs(self, found: AddOnRelease, package: PackageCandidate) -> BuildNeeds | None:
@@ -164,7 +168,7 @@ class AddOnFinder:
 
 
 def files_to_read(files: list[CompiledFile], *, is_likely: bool) -> tuple[str, ...]:
-    """Those that most likely hold kernels. `is_likely`: something other than their size suggests that any does."""
+    """The files that most likely hold kernels. Unless the package `is_likely` to have any, only large files count."""
     candidates = [file for file in files if is_likely or file.size >= _LARGE_ENOUGH_FOR_KERNELS]
     candidates.sort(key=lambda file: -file.size)
     return tuple(sorted(file.path for file in candidates[:_MOST_FILES_READ]))

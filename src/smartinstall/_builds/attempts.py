@@ -15,8 +15,8 @@ class Attempt:
     restrictions: Restrictions
     roots: tuple[Dependency, ...]
     installed_pins: tuple[Dependency, ...] = ()  # what installed packages require of the frameworks
-    mixed_majors: Mapping[str, int] = field(default_factory=dict)  # what made us insist on one CUDA major
-    added: tuple[Dependency, ...] = ()  # for the add-ons' sake; the installer gets them too
+    mixed_majors: Mapping[str, int] = field(default_factory=dict)  # the CUDA majors that clashed, by package
+    added: tuple[Dependency, ...] = ()  # the requirements that mend add-ons; the installer gets them too
     held: tuple[Dependency, ...] = ()  # versions that may not move in this attempt
     tolerated: frozenset[object] = frozenset()  # the keys of the add-ons' misfits that nothing mends
 
@@ -26,7 +26,7 @@ class Attempt:
 
 
 class Builds(NamedTuple):
-    """What resolvelib chose."""
+    """The builds and libraries that resolvelib chose."""
 
     families: list[FamilyCandidate]
     libraries: list[PackageCandidate]  # from a vendor index, such as triton-rocm
@@ -39,7 +39,7 @@ class Solution:
     attempt: Attempt
     families: list[FamilyCandidate]
     packages: dict[str, PackageCandidate]  # all but the families' builds
-    dependencies: Mapping[str, Sequence[Dependency]]  # on each of `packages`
+    dependencies: Mapping[str, Sequence[Dependency]]  # the dependencies on each of `packages`
     unread: tuple[str, ...]  # the packages whose own requirements are not known
     # The packages that do not get their newest release, each with the framework that is the reason, if one is.
     stepped_back: Mapping[str, str]
@@ -69,13 +69,13 @@ class Conflict(NamedTuple):
     """uv found no set of versions."""
 
     explanation: str
-    names: frozenset[str]  # of every package that plays a part in it, and perhaps some more
+    names: frozenset[str]  # every package that plays a part in the conflict, and perhaps some more
 
 
 @dataclass(frozen=True)
 class NoCommonMajor:
     majors: Mapping[str, int]  # the CUDA major that each framework or library would have on its own
-    failures: dict[int, NoMatchingBuild | Clash | Conflict]  # why they cannot all have each major
+    failures: dict[int, NoMatchingBuild | Clash | Conflict]  # for each major, why the packages cannot all have it
 
 
 Failure = NoMatchingBuild | Clash | Conflict | NoCommonMajor

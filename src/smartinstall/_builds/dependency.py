@@ -23,7 +23,7 @@ class Dependent(NamedTuple):
 
     name: str
     version: Version | None = None
-    installed: bool = False  # it is not part of the request, but is in the environment
+    installed: bool = False  # the package is not part of the request, but is in the environment
 
     def __str__(self) -> str:
         text = f"{self.name} {self.version}" if self.version else self.name
@@ -42,11 +42,11 @@ class Dependency:
     name: str
     specifier: SpecifierSet = ANY_VERSION
     extras: frozenset[str] = frozenset()
-    parent: Dependent | None = None  # None: the user asked for it
+    parent: Dependent | None = None  # None if the dependency is the user's
     written: InstallRequirement | None = None  # the user's line, or a package's `name @ URL`
-    reason: str = ""  # set if we added it, because the metadata leaves it out
-    build_origin: BuildOrigin | None = None  # set if a framework's build has it
-    is_constraint: bool = False  # it limits the version, but installs nothing
+    reason: str = ""  # why we added this dependency; empty if the user or some metadata states it
+    build_origin: BuildOrigin | None = None  # set if the parent is a framework's build
+    is_constraint: bool = False  # the dependency limits the version, but installs nothing
 
     @classmethod
     def of(
@@ -67,7 +67,7 @@ class Dependency:
 
     @property
     def line(self) -> str:
-        """As a requirement."""
+        """The dependency, written as a requirement."""
         extras = f"[{','.join(sorted(self.extras))}]" if self.extras else ""
         return f"{self.name}{extras}{self.specifier}"
 
@@ -85,7 +85,7 @@ class Dependency:
 
     @cached_property
     def direct(self) -> InstallRequirement | None:
-        """Its requirement, if that names a path or URL."""
+        """The written requirement, if that names a path or URL."""
         return self.written if self.written and self.written.location else None
 
     @cached_property
@@ -95,7 +95,7 @@ class Dependency:
 
     @cached_property
     def allows(self) -> Callable[[Version], bool]:
-        """Whether a version satisfies it. Cached, as resolvelib checks every dependency again in every round."""
+        """The test of a version. It is cached, as resolvelib checks every dependency again in every round."""
         if not self.specifier:
             return lambda version: True
         return cache(partial(self.specifier.contains, prereleases=True))
@@ -126,7 +126,7 @@ def without_labels(specifier: SpecifierSet) -> SpecifierSet:
 
 
 def contradictory(dependencies: Iterable[Dependency]) -> bool:
-    """Whether no version could satisfy them all."""
+    """Whether no version could satisfy all the dependencies."""
     specifiers = frozenset(dependency.specifier for dependency in dependencies if dependency.specifier)
     return bool(specifiers) and _is_unsatisfiable(specifiers)
 

@@ -17,12 +17,15 @@ from .attempts import Clash, Conflict, Failure, NoCommonMajor, NoMatchingBuild
 from .dependency import Dependency, FamilyDependencies, contradictory
 from .families import FamilyCandidate, FamilyResolver, Restrictions
 from .finder import BuildCandidate
+from .policy import Score
 from .warnings import ROSETTA
+
+_MOST_REASONS = 4
 
 
 class Verdict(NamedTuple):
     candidate: BuildCandidate | None  # None if the release has no wheel that installs
-    rejection: Rejection | None  # None if it would have worked
+    rejection: Rejection | None  # None if the build would have worked
 
 
 def judge_release(
@@ -30,20 +33,22 @@ def judge_release(
 ) -> Iterator[Verdict]:
     """A verdict on each of the lead's builds of one release, the most promising first."""
     lead, policy = resolver.family.lead, resolver.policy
+
+    def promise(candidate: BuildCandidate) -> tuple[bool, Score]:
+        return candidate.build.variant.vendor == policy.gpu_vendor, policy.score(candidate.build)
+
     if rejection := resolver.companion_without_gpu(wanted):
         yield Verdict(None, rejection)  # whatever else is wrong with a lead is beside the point
         return
     candidates = resolver.finder.candidates(lead, release)
     if not candidates:
         yield Verdict(None, Rejection(f"{lead} {release}", *resolver.finder.why_uninstallable(release)))
-    candidates.sort(key=lambda each: policy.sort_key(each.build))
-    candidates.sort(
-        key=lambda each: (each.build.variant.vendor == policy.gpu_vendor, policy.score(each.build)), reverse=True
-    )
+    candidates.sort(key=lambda candidate: policy.sort_key(candidate.build))
+    candidates.sort(key=promise, reverse=True)
     for candidate in candidates:
         found = None
         if candidate.link and not candidate.link.yanked:
-            # What the hardware rules out says more than what a requirement does, so leave those aside at first.
+            # A reason in the hardware says more than a version limit does, so judge without the requirements first.
             found = resolver.why_rejected(candidate, (), restrictions)
         found = found or resolver.why_rejected(candidate, wanted.get(lead, ()), restrictions)
         found = found or _companions_incompatibility(resolver, candidate, wanted, restrictions)
@@ -59,21 +64,21 @@ def _companions_incompatibility(
         return Incompatibility(Cause.FAMILY_MISMATCH, f"is of no use, as {rejection}")
     for package in resolver.companion_packages(wanted):
         companions = list(resolver.companions(package, lead.build, wanted, restrictions))
-        if not all(resolver.why_metadata_rejects(each, (lead, each), wanted) for each in companions):
+        if not all(resolver.why_metadata_rejects(companion, (lead, companion), wanted) for companion in companions):
             continue
         dependencies = wanted.get(package, ())
         limit = str(dependencies[0].specifier) if dependencies else ""
         only_installed = all(dependency.is_constraint for dependency in dependencies)
         reason = f"has no {package}{limit}{', which is installed,' if only_installed else ''} to go with it"
-        reason += _why_no_companion(resolver, lead, package, wanted, restrictions) if limit else ""
+        if limit:
+            reason += _why_no_companion(resolver, lead, package, wanted, restrictions)
         return Incompatibility(Cause.FAMILY_MISMATCH, reason)
     if found := resolver.why_metadata_rejects(lead, (lead,), wanted):
         return found
     limited = resolver.with_catalog_limits(lead, wanted)
     for package, dependencies in limited.items():
-        if dependencies != wanted.get(package) and not any(
-            resolver.companions(package, lead.build, limited, restrictions)
-        ):
+        is_limited_by_catalog = dependencies != wanted.get(package)
+        if is_limited_by_catalog and not any(resolver.companions(package, lead.build, limited, restrictions)):
             reason = f"requires {package}{dependencies[-1].specifier}, and the indexes have none that fits"
             return Incompatibility(Cause.FAMILY_MISMATCH, reason)
     return Incompatibility(Cause.FAMILY_MISMATCH, "has no set of companions that fit together")
@@ -102,21 +107,21 @@ def rivals(resolver: FamilyResolver, chosen: FamilyCandidate, restrictions: Rest
 
 
 def why_not_newest(resolver: FamilyResolver, chosen: FamilyCandidate, restrictions: Restrictions) -> str:
-    """In a few words. Nothing if the lead is the newest release that the user's own requirements allow."""
+    """A short note for the lead's pin. Empty if the lead is the newest release that the user's own lines allow."""
     lead = chosen.members[0]
     if lead.build.compiled:
         return f"somebody's own build; -U {lead.build.package} replaces it"
     if lead.installed:
         return "conda's; --installer conda changes it" if lead.from_conda else "already installed"
-    asked = [each for each in chosen.chosen_for.get(lead.build.package, ()) if each.is_user_requested]
     finder, package = resolver.finder, lead.build.package
+    asked = [dependency for dependency in chosen.chosen_for.get(package, ()) if dependency.is_user_requested]
     newer = sorted(release for release in finder.releases(package, asked) if release > lead.build.release)
     if not newer:
         return ""
     # The next release up shows what decided. Later ones may have further obstacles, which made no difference.
-    installable = (each for each in newer if any(map(_is_offered, finder.candidates(package, each))))
+    installable = (release for release in newer if any(map(_is_offered, finder.candidates(package, release))))
     release = next(installable, newer[0])
-    # Likewise, a build that would serve the machine says more than one of the same release that would not.
+    # Within that release, the reason against a build that would serve the machine says the most.
     suitable = {
         str(candidate.build)
         for candidate in finder.candidates(package, release)
@@ -125,9 +130,9 @@ def why_not_newest(resolver: FamilyResolver, chosen: FamilyCandidate, restrictio
     }
     rejections = _rivals_in(release, resolver, chosen, restrictions)
     if suitable:
-        rejection = next((each for each in rejections if each.build in suitable), None)
+        rejection = next((rejection for rejection in rejections if rejection.build in suitable), None)
     else:  # a build that lacks only a driver came nearer than one with no kernels
-        rejection = min(rejections, key=lambda each: each.cause is not Cause.DRIVER_TOO_OLD, default=None)
+        rejection = min(rejections, key=lambda rejection: rejection.cause is not Cause.DRIVER_TOO_OLD, default=None)
     return f"{release} {rejection.reason}" if rejection else ""
 
 
@@ -171,17 +176,15 @@ def _why_second(rival: Build, chosen: BuildCandidate, resolver: FamilyResolver) 
     return "is for an older runtime"
 
 
-# Turn the resolver's failure into a refusal that says what is in the way.
-
-
-_MOST_REASONS = 4
+# Refusals
 
 
 def refusal_for(failure: Failure) -> NoBuildError:
+    """Turn the resolver's failure into a refusal that says what is in the way."""
     if isinstance(failure, NoCommonMajor):
         hints = [
-            f"On CUDA {major}, {_headline(each)}: {' '.join(_reasons(each)[:2])}"
-            for major, each in sorted(failure.failures.items())
+            f"On CUDA {major}, {_headline(on_major)}: {' '.join(_reasons(on_major)[:2])}"
+            for major, on_major in sorted(failure.failures.items())
         ]
         return NoBuildError(
             f"{listed(failure.majors)} share no CUDA major here, and two majors overwrite each other's libraries",
@@ -202,7 +205,7 @@ def refusal_for(failure: Failure) -> NoBuildError:
 
 
 def why_no_build(failure: NoMatchingBuild, package: str) -> str:
-    """For a request of just one release of `package`. It completes a sentence that starts with that version."""
+    """Why a request for just one release of `package` failed, to complete a sentence that starts with its version."""
     resolver = failure.resolver
     lead = resolver.family.lead
     if rejection := resolver.companion_without_gpu(failure.wanted):
@@ -222,13 +225,13 @@ def _headline(failure: NoMatchingBuild | Clash | Conflict) -> str:
     if isinstance(failure, Clash):
         return f"no version of {listed(_contradictions(failure), 'or')} meets what the builds that run here need"
     dependencies = chain.from_iterable(failure.wanted.values())
-    asked = [f"{each.name}{each.specifier}" for each in dependencies if not each.is_constraint]
+    asked = [f"{wanted.name}{wanted.specifier}" for wanted in dependencies if not wanted.is_constraint]
     return f"no build of {listed(asked[:6])} fits {failure.resolver.policy}"
 
 
 def _contradictions(conflict: Clash) -> dict[str, tuple[Dependency, ...]]:
     """For the first few packages, two dependencies that contradict each other; or else the one that nothing meets."""
-    limits = {str(each): each for each in conflict.dependencies if each.specifier}
+    limits = {str(dependency): dependency for dependency in conflict.dependencies if dependency.specifier}
     dependencies = list(limits.values()) or conflict.dependencies
     by_name: dict[str, tuple[Dependency, ...]] = {}
     for one, other in combinations(dependencies[:200], 2):
@@ -258,12 +261,12 @@ def _narrows(limit: Dependency, package: str, failure: NoMatchingBuild) -> bool:
     resolver = failure.resolver
     if package != resolver.family.lead:
         return package in resolver.companion_packages(failure.wanted)
-    asked = [each for each in failure.wanted[package] if each.is_user_requested]
+    asked = [dependency for dependency in failure.wanted[package] if dependency.is_user_requested]
     return resolver.finder.releases(package, asked) != resolver.finder.releases(package, [*asked, limit])
 
 
 def _why_installed_lead_fails(failure: NoMatchingBuild) -> list[str]:
-    """Nothing, unless the installed lead had to stay."""
+    """The reasons, if the installed lead had to stay. Empty if it could have been replaced."""
     resolver = failure.resolver
     kept = resolver.kept_lead(failure.restrictions)
     if kept is None:

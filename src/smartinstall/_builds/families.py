@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import groupby, tee
+from itertools import chain, groupby, tee
 
 from packaging.version import Version
 
@@ -32,12 +32,12 @@ _LATEST = Version("9999")  # where no index lists a release, the rules for the n
 
 @dataclass(frozen=True, kw_only=True)
 class Restrictions:
-    """What one attempt at resolving insists on. `strategy.solve` loosens them one after another."""
+    """What one attempt at resolving insists on. `_planner.strategy.solve` loosens the fields in turn."""
 
     best_only: bool = True  # drive every GPU that can be driven, and compile nothing
     keep_installed: bool = True  # a right installed build stays, even if the user named its package
-    cuda_major: int | None = None  # the one that every build must have
-    add_ons: tuple[AddOnRelease, ...] = ()  # those that their framework's build must suit
+    cuda_major: int | None = None  # the CUDA major that every build must have
+    add_ons: tuple[AddOnRelease, ...] = ()  # the add-ons that their framework's build must suit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +45,7 @@ class FamilyCandidate:
     """Builds that go together. To resolvelib, this is the candidate for a whole family."""
 
     members: tuple[BuildCandidate, ...]  # the lead first
-    to_compile: tuple[str, ...] = ()  # the companions that have no wheel to go with it
+    to_compile: tuple[str, ...] = ()  # the companions that have no wheel to go with the lead
     chosen_for: FamilyDependencies = field(compare=False)
 
     @property
@@ -63,7 +63,7 @@ class FamilyCandidate:
         return _extras(member, self.chosen_for)
 
     def satisfies(self, dependency: Dependency, inputs: ResolverInput) -> bool:
-        """For a dependency on one of the family's packages."""
+        """Whether the builds meet a dependency on one of the family's packages."""
         member = inputs.catalog.member(dependency.name)
         package = member.package.name if member else ""
         chosen = self.member(package)
@@ -79,19 +79,28 @@ class FamilyCandidate:
 
 
 def _extras(candidate: BuildCandidate, wanted: FamilyDependencies) -> frozenset[str]:
-    """Those that select its variant, and those that anyone asks of it."""
+    """The extras that select the build's variant, and the extras that any dependency asks of the build."""
     dependencies = wanted.get(candidate.build.package, ())
     return frozenset(candidate.build.extras).union(*(dependency.extras for dependency in dependencies))
 
 
+def _distinct(dependencies: Iterable[Dependency]) -> list[Dependency]:
+    """One of each set of dependencies that lead to the same choice."""
+    return list({dependency.key: dependency for dependency in dependencies}.values())
+
+
+def _only_constraints(dependencies: Iterable[Dependency]) -> bool:
+    return all(dependency.is_constraint for dependency in dependencies)
+
+
 def _index_preference(build: Build) -> tuple[bool, bool]:
-    """Labelled files first. Of two that are alike, the installer would take the one on its own indexes."""
+    """A sort key: labelled builds first, and then the builds on the installer's own indexes, which it would take."""
     has_label = Variant.mentioned_in(build.version.local or "") is not None
     return not has_label, bool(build.vendor_index)
 
 
 class FamilyResolver:
-    """Its searches are generators, so wheels are read only as far down the list as resolvelib has to go."""
+    """Chooses one family's builds. The searches are generators, so wheels are read only as far as resolvelib goes."""
 
     def __init__(self, finder: BuildFinder, policy: DevicePolicy, packages: PackageFinder) -> None:
         self.finder, self.policy, self.packages = finder, policy, packages
@@ -101,8 +110,8 @@ class FamilyResolver:
 
     def candidates(self, wanted: FamilyDependencies, restrictions: Restrictions) -> Iterator[FamilyCandidate]:
         """Best first. A search is remembered, as resolvelib asks again at every step, mostly for the same thing."""
-        distinct = {package: list({each.key: each for each in own}.values()) for package, own in wanted.items()}
-        key = restrictions, frozenset(each.key for own in distinct.values() for each in own)
+        distinct = {package: _distinct(dependencies) for package, dependencies in wanted.items()}
+        key = restrictions, frozenset(dependency.key for dependency in chain.from_iterable(distinct.values()))
         if key not in self._searches:
             self._searches[key] = self._search(distinct, restrictions)
         self._searches[key], from_the_start = tee(self._searches[key])
@@ -117,7 +126,7 @@ class FamilyResolver:
             yield from self.with_companions(lead, wanted, restrictions)
 
     def outside_dependencies(self, candidate: FamilyCandidate) -> list[Dependency]:
-        """What its builds require from outside the family."""
+        """What the candidate's builds require from outside the family."""
         if self.inputs.no_deps:
             return []
         return [
@@ -190,7 +199,7 @@ class FamilyResolver:
     def _leads_by_preference(
         self, dependencies: Sequence[Dependency], restrictions: Restrictions
     ) -> Iterator[BuildCandidate]:
-        """In five rounds, of which the last four go through the releases in order. A build may come twice."""
+        """The lead's builds, in five rounds. The last four go through the releases in order. A build may come twice."""
         policy, package = self.policy, self.family.lead
         installed = None if self._ignores_installed_lead else self.finder.installed(package)
 
@@ -304,7 +313,8 @@ class FamilyResolver:
         self, candidate: BuildCandidate, dependencies: Sequence[Dependency], lead: Build
     ) -> Incompatibility | None:
         build = candidate.build
-        pinned = bool(candidate.installed) or any(each.parent and each.is_exact for each in dependencies)
+        is_pinned_by_package = any(dependency.parent and dependency.is_exact for dependency in dependencies)
+        pinned = bool(candidate.installed) or is_pinned_by_package
         if found := pairing_incompatibility(build, lead, pinned=pinned):
             return found
         if build.variant.vendor:
@@ -348,8 +358,8 @@ class FamilyResolver:
     # The companions
 
     def companion_packages(self, wanted: FamilyDependencies) -> list[str]:
-        """Those that are required, and the installed ones, which have to follow their lead."""
-        required = [package for package, own in wanted.items() if not all(each.is_constraint for each in own)]
+        """The companions that are required, and the installed ones, which have to follow their lead."""
+        required = [package for package, dependencies in wanted.items() if not _only_constraints(dependencies)]
         installed = [package for package in self.family.packages if package in self.inputs.installed.builds]
         return [package for package in dict.fromkeys([*required, *installed]) if package != self.family.lead]
 
@@ -365,13 +375,16 @@ class FamilyResolver:
         return self._extend(so_far, pending, self.with_catalog_limits(lead, wanted), restrictions)
 
     def companion_without_gpu(self, wanted: FamilyDependencies, lead: Build | None = None) -> Rejection | None:
-        """One that needs a GPU which this lead, or any lead, does not drive. Neither a wheel nor a compile helps."""
+        """Reject a companion that needs a GPU which `lead` does not drive, or without `lead`, which no lead drives.
+
+        Neither another wheel of the companion nor a compile would help.
+        """
         policy, family = self.policy, self.family
         gpus = policy.gpus_driven_by(lead) if lead else policy.gpus
         vendor = policy.gpu_vendor if lead is None or policy.score(lead).accelerates else None
         for package, dependencies in wanted.items():
-            # One that is only installed, or that is the user's own file, is not ours to refuse.
-            is_ours = package not in self.request.files and not all(each.is_constraint for each in dependencies)
+            # A companion that is only installed, or that is the user's own file, is not ours to refuse.
+            is_ours = package not in self.request.files and not _only_constraints(dependencies)
             rules = rules_for(family, package, package, platform_of(policy.machine), "")
             if package == family.lead or not is_ours or not any(rule.needs_gpu for rule in rules):
                 continue
@@ -382,7 +395,7 @@ class FamilyResolver:
         return None
 
     def with_catalog_limits(self, lead: BuildCandidate, wanted: FamilyDependencies) -> FamilyDependencies:
-        """`wanted`, and what the catalog says that this lead needs of its companions, which takes no request."""
+        """`wanted`, with what the catalog says this lead needs of its companions. Makes no request."""
         limited = dict(wanted)
         for dependency in self._inside_dependencies(lead, Metadata(), wanted):
             limited[dependency.name] = [*limited.get(dependency.name, ()), dependency]
@@ -426,7 +439,7 @@ class FamilyResolver:
         dependencies = wanted.get(package, ())
 
         def fitting(candidates: Iterable[BuildCandidate]) -> list[BuildCandidate]:
-            return [each for each in candidates if not self.why_rejected(each, dependencies, restrictions, lead)]
+            return [found for found in candidates if not self.why_rejected(found, dependencies, restrictions, lead)]
 
         def sort_key(candidate: BuildCandidate) -> tuple[object, ...]:
             build = candidate.build
@@ -436,7 +449,7 @@ class FamilyResolver:
 
         present = None if package in self.request.files else self.finder.installed(package)
         installed = fitting([present]) if present else []
-        if present and present.from_conda:  # pip must not replace it
+        if present and present.from_conda:  # pip must not replace a package that conda installed
             yield from installed
             return
         if present and present.build.compiled and installed and not self._asks_to_replace(present.build):
@@ -446,11 +459,13 @@ class FamilyResolver:
         upgrading = inputs.reinstall or package in inputs.rules.upgraded or (inputs.upgrade and is_named)
         if not upgrading:
             yield from installed
-        releases, own = self.finder.releases_to_try(package, dependencies, lead), []
-        for candidate in self.finder.on_own_index(package, releases, lead) if not lead.vendor_index else ():
-            if candidate.build.variant.agrees_with(lead.variant) and fitting([candidate]):
-                own.append(candidate)
-                yield candidate
+        releases = self.finder.releases_to_try(package, dependencies, lead)
+        own = []
+        if not lead.vendor_index:
+            for candidate in self.finder.on_own_index(package, releases, lead):
+                if candidate.build.variant.agrees_with(lead.variant) and fitting([candidate]):
+                    own.append(candidate)
+                    yield candidate
         for release in releases:
             others = (candidate for candidate in self.finder.candidates(package, release, lead) if candidate not in own)
             yield from sorted(fitting(others), key=sort_key)
@@ -458,7 +473,7 @@ class FamilyResolver:
             yield from installed
 
     def _must_compile(self, package: str, wanted: FamilyDependencies) -> bool:
-        """Only where no right lead has a wheel to go with it: an older lead is better than a compile."""
+        """A companion is compiled only if it has no wheel for any right lead, as an older lead beats a compile."""
         if not self.family.packages[package].compiles or package in self.request.files:
             return False
         return self._has_no_wheel(package, tuple(wanted.get(package, ())), tuple(wanted.get(self.family.lead, ())))
@@ -484,6 +499,6 @@ def _cuda_major_incompatibility(build: Build, restrictions: Restrictions) -> Inc
 
 
 def _tells_its_lead(companion: BuildCandidate) -> bool:
-    """Whether its page or the catalog says which release of the lead it goes with."""
+    """Whether the companion's page or the catalog says which release of the lead it goes with."""
     by_page = companion.offer is not None and companion.offer.pages_depend_on("lead_version", "lead_line")
     return by_page or bool(companion.build.facts.requires)

@@ -40,16 +40,19 @@ class BuildCandidate:
         return self.installed is not None and self.installed.from_conda
 
     def dependencies(self, metadata: Metadata, inputs: ResolverInput, extras: Iterable[str]) -> list[Dependency]:
-        """What its metadata declares, and what the catalog knows it to need besides."""
+        """What the build's metadata declares, and what the catalog knows the build to need besides."""
         build = self.build
         parent, origin = Dependent(build.name, build.version), BuildOrigin(build.vendor_index, build.variant)
         declared = inputs.requirements_in(metadata.requires, extras)
         by_rule = inputs.requirements_in(build.facts.requires)
         by_offer = inputs.requirements_in(self.offer.adds if self.offer else ())
         return [
-            *(Dependency.of(each, parent, build_origin=origin) for each in declared),
-            *(Dependency.of(each, parent, build.facts.reason or f"{parent} needs it") for each in by_rule),
-            *(Dependency.of(each, parent, f"{build} loads it") for each in by_offer),
+            *(Dependency.of(requirement, parent, build_origin=origin) for requirement in declared),
+            *(
+                Dependency.of(requirement, parent, build.facts.reason or f"{parent} needs it")
+                for requirement in by_rule
+            ),
+            *(Dependency.of(requirement, parent, f"{build} loads it") for requirement in by_offer),
         ]
 
 
@@ -65,7 +68,7 @@ class BuildFinder:
         request: FamilyRequest,
         required_distributions: frozenset[str] = frozenset(),
     ) -> None:
-        """With `required_distributions`, the lead must be one of those, as other packages require them by name."""
+        """`required_distributions`, if any, are the names that the lead may have, as other packages require them."""
         self.inputs, self.repository, self.lister = inputs, repository, lister
         self.family, self.request, self.required_distributions = family, request, required_distributions
         gpu_vendors = {gpu.vendor for gpu in inputs.machine.gpus}
@@ -100,9 +103,10 @@ class BuildFinder:
     def releases_to_try(
         self, package: str, dependencies: Sequence[Dependency], lead: Build | None = None
     ) -> list[Version]:
-        """`releases`, with an earlier plan's first. Those from after the day of --as-of come last, the oldest first."""
+        """`releases` in the order to try: an earlier plan's first, and those later than --as-of last, oldest first."""
         releases = self.releases(package, dependencies, lead)
-        in_order, earlier = late_last(releases, self.late(package, releases)), self.inputs.preferred.get(package)
+        in_order = late_last(releases, self.late(package, releases))
+        earlier = self.inputs.preferred.get(package)
         return sorted(in_order, key=lambda release: release != earlier) if earlier else in_order
 
     def day_of(self, package: str, release: Version) -> str:
@@ -112,7 +116,7 @@ class BuildFinder:
         return first_upload(link for releases in listings for link in releases.get(release, ()))
 
     def late(self, package: str, releases: Sequence[Version]) -> set[Version]:
-        """Those of the releases that are from after the day of --as-of."""
+        """The releases among `releases` that came out after the day of --as-of."""
         if not self.inputs.as_of:
             return set()
         known = {*releases, *self._listed_releases(package, None)} if package == self.family.lead else releases
@@ -133,8 +137,8 @@ class BuildFinder:
     ) -> Iterator[BuildCandidate]:
         """The builds of these releases on an index that the user has put in the default one's place.
 
-        A mirror of the default index has every old release, and nobody has chosen those. So there, a lead's build with
-        no label counts only in the first of `releases`.
+        A mirror of the default index has every old release, and nobody has chosen to put them there. So on a mirror, a
+        lead's build with no label counts only if it is of the first of `releases`.
         """
         if not self.has_own_index or package in self.request.files:
             return
@@ -168,7 +172,7 @@ class BuildFinder:
     def published_leads(self) -> Iterator[Build]:
         """The lead's builds for this system, of any stable release and for any Python, newest first.
 
-        A wheel that the user names comes before them, as no index within reach may have its like.
+        A wheel that the user names comes first, as there may be no build like it on any index within reach.
         """
         lead = self.family.packages[self.family.lead]
         if lead.name in self.request.files:
@@ -198,7 +202,7 @@ class BuildFinder:
     # Metadata
 
     def metadata(self, candidate: BuildCandidate) -> Metadata:
-        """Its own or, where the wheel cannot be read, the recorded one."""
+        """The build's own metadata or, if its wheel cannot be read, the snapshot's."""
         if candidate.installed:
             return candidate.installed.metadata
         build = candidate.build
@@ -206,7 +210,7 @@ class BuildFinder:
         return info.metadata if info else self.recorded_metadata(candidate)
 
     def recorded_metadata(self, candidate: BuildCandidate) -> Metadata:
-        """What all variants of its release have in common, from the default index's snapshot. Makes no request."""
+        """What all variants of a release have in common, from the default index's snapshot. Makes no request."""
         info = candidate.link and self.repository.recorded_info(candidate.build.name, candidate.link)
         if not info:
             return Metadata()
@@ -291,7 +295,7 @@ class BuildFinder:
         return BuildCandidate(build=build, link=link, offer=files.offer)
 
     def _best_file(self, package: str, links: Sequence[Link], any_python: bool) -> Link | None:
-        """The one that the installer would take. With `any_python`, a file for another Python counts too."""
+        """The file that the installer would take. With `any_python`, a file for another Python counts too."""
         rules = self.inputs.file_rules(package)
         takes_source = self.family.packages[package].pure_python and not any(map(wheel_tag, links))
         rules = rules._replace(takes_wheels=True, takes_source=takes_source, python="" if any_python else rules.python)
@@ -304,7 +308,7 @@ class BuildFinder:
     def _inspect(self, package: str, offer: Offer, link: Link) -> BuildInfo:
         name, rules = offer.distribution_of(package), self.inputs.catalog.inspection_rules(self.family)
         if offer.stated_variant or not self.family.packages[package].module:
-            rules = ()  # only its metadata has anything to add
+            rules = ()  # only the wheel's metadata has anything to add
         info = self.repository.inspect(name, link, offer.vendor_index, rules)
         if info is None and not offer.vendor_index:
             info = self.repository.recorded_info(name, link)

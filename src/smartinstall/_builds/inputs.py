@@ -32,11 +32,11 @@ class PackageRules:
     """What the installer's options and configuration say of single packages, beyond the request's own lines."""
 
     constraints: tuple[InstallRequirement, ...] = ()
-    overridden: frozenset[str] = frozenset()  # uv ignores every limit on their versions but one, among `constraints`
-    excluded: frozenset[str] = frozenset()  # uv leaves them out, whoever requires them
-    upgraded: frozenset[str] = frozenset()  # as with -U, for these alone
-    indexes: Mapping[str, str] = field(default_factory=dict)  # the one index that each of these must come from
-    configured_indexes: tuple[Option, ...] = ()  # the options in its configuration that name one
+    overridden: frozenset[str] = frozenset()  # packages of which uv heeds only the override, which is in `constraints`
+    excluded: frozenset[str] = frozenset()  # packages that uv leaves out, whoever requires them
+    upgraded: frozenset[str] = frozenset()  # packages that are upgraded as with -U
+    indexes: Mapping[str, str] = field(default_factory=dict)  # by package, the one index that it must come from
+    configured_indexes: tuple[Option, ...] = ()  # the index options in the installer's configuration
     prereleases: PackageSet = field(default_factory=PackageSet)
     no_binary: PackageSet = field(default_factory=PackageSet)
     only_binary: PackageSet = field(default_factory=PackageSet)
@@ -50,7 +50,7 @@ class PackageRules:
 
 
 class Host(NamedTuple):
-    """What the resolver may ask of this computer. It seldom has to, so each is a call."""
+    """What the resolver may ask of this computer. The answers are seldom needed, so each field is a function."""
 
     binaries_of: Callable[[Distribution], Binaries] = lambda distribution: ()
     toolchain: Callable[[], Toolchain] = Toolchain
@@ -69,18 +69,19 @@ class ResolverInput:
     own_requirements: tuple[Requirement, ...] = ()  # smartinstall's, if it is installed in this environment
     on_cpu: frozenset[str] = frozenset()  # the families that --on-cpu names
     require_gpu: bool = False
-    upgrade: bool = False  # an installed build, or an ordinary package that the user names, has no claim to stay
-    upgrades_dependencies: bool = False  # nor has an ordinary package that only others require
+    upgrade: bool = False  # -U: installed builds, and the ordinary packages that the user names, need not stay
+    upgrades_dependencies: bool = False  # -U also reaches the ordinary packages that only others require
     reinstall: bool = False  # the installer fetches every pin again, so an installed build needs its file too
     no_deps: bool = False
     for_plain_installer: bool = False  # pip or uv alone will install the result, and cannot remove a rival distribution
     preferred: Mapping[str, Version] = field(default_factory=dict)  # an earlier plan's releases, by package
     as_of: str = ""  # the day, as 2024-01-31, on which unpinned packages are to be chosen
-    revisions: Mapping[InstallRequirement, Change] = field(default_factory=dict)  # to the user's lines, by --relax
+    revisions: Mapping[InstallRequirement, Change] = field(default_factory=dict)  # the lines that --relax changed
     left_to_installer: PackageSet = field(default_factory=PackageSet)  # ordinary packages that are not looked into
     without_wheels: frozenset[str] = frozenset()  # frameworks with no wheel for the request, which the installer builds
     built_to_read: frozenset[tuple[str, Version]] = frozenset()  # the releases that may be built to learn their needs
-    vendor_variants: Mapping[str, Variant] | None = None  # the frameworks', by vendor index, once a first plan tells
+    # The variant that the frameworks take from each vendor index. None until a first plan has shown it.
+    vendor_variants: Mapping[str, Variant] | None = None
     explain: bool = False  # also say why each other build lost, which may take reading many wheels
 
     @property
@@ -115,14 +116,14 @@ class ResolverInput:
         return self.upgrade or name in self.rules.upgraded
 
     def upgrades_package(self, name: str, *, is_named: bool) -> bool:
-        """The same for an ordinary package. pip's -U reaches only those that the user names."""
+        """Whether an installed ordinary package has no claim to stay. pip's -U reaches only the named packages."""
         return name in self.rules.upgraded or (self.upgrade and (is_named or self.upgrades_dependencies))
 
     def reinstalls(self, name: str) -> bool:
         return self.reinstall or self.request.options.reinstalls(name)
 
     def requirements_in(self, lines: Iterable[str], extras: Iterable[str] = ()) -> Iterator[Requirement]:
-        """Those of a package's requirements that the installer will act on."""
+        """The requirements among a package's `lines` that the installer will act on."""
         for requirement in applicable(lines, self.markers, extras):
             if kept := self.after_rules(requirement):
                 yield kept
@@ -136,7 +137,7 @@ class ResolverInput:
         return requirement
 
     def is_plain(self, name: str) -> bool:
-        """Whether this package can be left to the installer unread, as nothing below it is bound to hardware."""
+        """Whether nothing that this package requires can affect the choice of a build."""
         return self.catalog.is_plain(name)
 
 
@@ -158,10 +159,10 @@ class Repository(Protocol):
         """The files that the installer itself would find."""
 
     def is_on_own_index(self, project: str) -> bool:
-        """Whether those files come from an index that the user has put in the default one's place."""
+        """Whether the project's files come from an index that the user has put in the default one's place."""
 
     def mirrors_default_index(self, project: str) -> bool:
-        """Whether that index has most of the releases that the default one is known to have, and so is no selection."""
+        """Whether the user's index has most of the default one's releases, and so is a mirror and not a selection."""
 
     def vendor_releases(
         self, index: str, project: str, pages: Sequence[str] = (), folders: Sequence[str] = (), lead: str = ""
@@ -187,18 +188,18 @@ class Repository(Protocol):
         """A wheel's compiled files, known at least by name. None if it cannot be read."""
 
     def read_binaries(self, project: str, link: Link, paths: tuple[str, ...]) -> Binaries | None:
-        """What those at `paths` say of themselves. None if they cannot be read, or the plan's budget is spent."""
+        """What the wheel's files at `paths` are compiled for. None if they cannot be read, or the budget is spent."""
 
     def read_project(self, location: str, description: str) -> Metadata | None:
         """The metadata of the project at a path or URL; None if only the installer can tell."""
 
     def read_build_needs(self, link: Link) -> BuildNeeds | None:
-        """Those of a source archive that imports torch to build. None for any other, and if it cannot be read."""
+        """The build needs of a source archive that imports torch to build. None for any other, or an unreadable one."""
 
     def read_project_build_needs(self, location: str, description: str) -> BuildNeeds | None:
-        """The same, for the project at a path or URL."""
+        """Like `read_build_needs`, for the project at a path or URL."""
 
-    # The rest is only for speed, and never changes an answer.
+    # The methods below are only for speed, and never change an answer.
 
     def is_cached(self, project: str) -> bool:
         """Whether `releases` would probably answer without a request."""

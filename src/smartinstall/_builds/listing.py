@@ -23,7 +23,7 @@ class BuildFiles:
 
     offer: Offer
     version: Version
-    declared_variant: Variant | None  # by its label or its folder
+    declared_variant: Variant | None  # the variant that the label, the folder or the page names
     links: Sequence[Link]
 
 
@@ -31,17 +31,18 @@ Listing = dict[Version, list[BuildFiles]]  # by release, which is the version wi
 
 
 class FileLister:
-    """Its answers do not depend on the machine, so one serves every question about a request."""
+    """Lists the files of offers. The lists do not depend on the machine, so one lister serves a whole request."""
 
     def __init__(self, catalog: Catalog, repository: Repository) -> None:
         self._repository = repository
         self._special_edition_folder = re.compile(catalog.ecosystem.special_edition_folders)
         self._listing = ComputeOnce(self._list)
-        # Where each release has a page: the newest line of the lead that a page has wheels for, once it is read.
+        # For an offer with a page for each release: the newest (major, minor) of the lead that each page which was
+        # read has wheels for.
         self._newest_leads: dict[tuple[Member, Offer], dict[Version, tuple[int, ...]]] = {}
 
     def releases(self, member: Member, offer: Offer, lead: Build | None = None) -> Collection[Version]:
-        """`lead` is the build that a companion has to go with. Some indexes have a page for each."""
+        """`lead` is the build that a companion has to go with. Some indexes have a page for each lead."""
         return self._listing(member, offer, _lead_if_it_matters(offer, lead), None).keys()
 
     def files(self, member: Member, offer: Offer, release: Version, lead: Build | None = None) -> list[BuildFiles]:
@@ -53,7 +54,7 @@ class FileLister:
         return self._listing(member, offer, _lead_if_it_matters(offer, lead), own_page).get(release, [])
 
     def _files_unless_outdated(self, member: Member, offer: Offer, release: Version, lead: Build) -> list[BuildFiles]:
-        """Spare the request for a page if later releases show that it is older than the lead.
+        """Spare the request for a page if later releases show that its wheels are all for older leads.
 
         The newest torch usually has no flash-attn yet, and finding that out would take a page for every release.
         """
@@ -63,7 +64,7 @@ class FileLister:
         ):
             return []
         files = self._listing(member, offer, _lead_if_it_matters(offer, lead), release).get(release, [])
-        labels = (re.search(member.package.built_for, each.version.local or "") for each in files)
+        labels = (re.search(member.package.built_for, build.version.local or "") for build in files)
         newest_leads[release] = max((tuple(map(int, found.groups())) for found in labels if found), default=())
         return files
 
@@ -107,7 +108,7 @@ class FileLister:
         return [BuildFiles(offer, version, variant, links) for variant, links in by_variant.items()]
 
     def _is_special_edition(self, offer: Offer, version: Version, folder: str) -> bool:
-        """Such as `+cpu.cxx11.abi`, which would be taken for the ordinary build of its variant."""
+        """A special edition, such as `+cpu.cxx11.abi`, would be mistaken for the ordinary build of its variant."""
         if not offer.vendor_index or offer.pages or offer.for_gpus:
             return False
         label = version.local or ""
@@ -140,14 +141,14 @@ def _is_outdated(
 ) -> bool:
     """Whether a later release has wheels only for leads that are older than `lead`."""
     lead_line = lead.version.release[:2]
-    too_old = {each for each, line in newest_leads.items() if each > release and line and line < lead_line}
+    too_old = {later for later, line in newest_leads.items() if later > release and line and line < lead_line}
     # Wheels for a new lead are sometimes added to an earlier release of the current series, as those for torch 2.10
     # were to flash-attn 2.8.1. So that series counts only as a whole.
     series = max(releases).release[:2]
-    current = {each for each in releases if each.release[:2] == series}
+    current = {other for other in releases if other.release[:2] == series}
     if too_old - current:
         return True
-    return bool(too_old) and all(each in newest_leads and newest_leads[each] < lead_line for each in current)
+    return bool(too_old) and all(other in newest_leads and newest_leads[other] < lead_line for other in current)
 
 
 def _lead_if_it_matters(offer: Offer, lead: Build | None) -> Build | None:

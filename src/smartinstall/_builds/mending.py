@@ -1,4 +1,4 @@
-"""The attempts that might mend an add-on's misfit, best first. The last leaves it, for a warning or a refusal."""
+"""Deal with an add-on that does not fit: list the attempts that might mend its misfit, and refuse if none does."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -20,14 +20,19 @@ from .misfits import AddOnCheck, Kind, Misfit
 from .packages import PackageCandidate
 
 _MOST_RELEASES_READ = 10
+_MOST_RELEASES_FOR_A_LIMIT = 60  # in each direction; most are ruled out by their list of files, which takes one request
 
 
 def attempts_to_mend(check: AddOnCheck) -> list[Attempt]:
-    """For the first misfit that is not yet tolerated. Empty if there is none, or if nothing may be added."""
+    """The attempts that might mend the first misfit that is not yet tolerated, best first.
+
+    The last attempt usually tolerates the misfit, which leads to a warning or a refusal. The list is empty if there is
+    no such misfit, or if nothing may be added to the request.
+    """
     inputs, attempt = check.state.inputs, check.solution.attempt
     if inputs.request.hashed or inputs.no_deps or inputs.request.options.only_deps:
         return []
-    misfit = next((each for each in check.misfits() if each.key not in attempt.tolerated), None)
+    misfit = next((misfit for misfit in check.misfits() if misfit.key not in attempt.tolerated), None)
     if misfit is None:
         return []
     tolerating = replace(attempt, tolerated=attempt.tolerated | {misfit.key})
@@ -66,10 +71,15 @@ def _with_framework(add_on: AddOnRelease, attempt: Attempt) -> Attempt:
 
 
 def _holding_versions(check: AddOnCheck, add_on: AddOnRelease, attempt: Attempt) -> Attempt:
-    """Otherwise resolvelib would reach the other build by stepping back whatever limits the framework."""
+    """The attempt, with the versions held of the add-on and of every package that limits a build.
+
+    Otherwise the search would reach another build of the framework by taking older releases of those packages.
+    """
     solution = check.solution
-    on_builds = (each for candidate in solution.families for own in candidate.chosen_for.values() for each in own)
-    names = [add_on.name, *(each.parent.name for each in on_builds if each.parent and each.specifier)]
+    names = [add_on.name]
+    for candidate in solution.families:
+        for dependencies in candidate.chosen_for.values():
+            names += [limit.parent.name for limit in dependencies if limit.parent and limit.specifier]
     held = [
         Dependency(name=package.name, specifier=SpecifierSet(f"=={package.version}"), is_constraint=True)
         for package in map(solution.packages.get, dict.fromkeys(names))
@@ -91,7 +101,10 @@ def _beside_another_build(check: AddOnCheck, misfit: Misfit, attempt: Attempt) -
 
 
 def _on_its_cuda_major(check: AddOnCheck, misfit: Misfit, attempt: Attempt) -> Iterator[Attempt]:
-    """Only where nothing else has a say in the major, as the add-on can also have libraries of its own."""
+    """Move the frameworks to the add-on's CUDA major, unless something else has settled the major.
+
+    The add-on can also work with libraries of its own major, so it does not overrule anything.
+    """
     state, planned = check.state, check.solution.leads
     installed = (build for build in state.inputs.installed.builds.values() if build.family.lead not in planned)
     is_settled = (
@@ -112,12 +125,12 @@ def _with_another_release(check: AddOnCheck, misfit: Misfit, attempt: Attempt) -
     if misfit.incompatibility and (release := _release_that_fits(check, misfit)):
         reason = f"{add_on.version} {misfit.incompatibility.reason}"
         pin = Dependency(name=add_on.name, specifier=SpecifierSet(f"=={release.version}"), reason=reason)
-        held = tuple(each for each in attempt.held if each.name != add_on.name)
+        held = tuple(dependency for dependency in attempt.held if dependency.name != add_on.name)
         yield replace(attempt, added=(*attempt.added, pin), held=held)
 
 
 def _release_that_fits(check: AddOnCheck, misfit: Misfit) -> AddOnRelease | None:
-    """The newest that was seen to. The search ends at the first that cannot be read."""
+    """The best other release of the add-on that was seen to fit. An unreadable release ends the search."""
     add_on = misfit.add_on
     for package in islice(_other_releases(check, add_on), _MOST_RELEASES_READ):
         other = check.read(package, is_in_doubt=True)
@@ -129,7 +142,7 @@ def _release_that_fits(check: AddOnCheck, misfit: Misfit) -> AddOnRelease | None
 
 
 def _other_releases(check: AddOnCheck, add_on: AddOnRelease) -> Iterator[PackageCandidate]:
-    """Best first, without those that are sure not to fit."""
+    """The add-on's other releases, best first, without those that are sure not to fit."""
     current = check.requested.get(add_on)
     if current is None or current.direct or current.version is None:
         return
@@ -153,7 +166,7 @@ def _with_extra(check: AddOnCheck, add_on: AddOnRelease, attempt: Attempt) -> At
 
 
 def _with_libraries(check: AddOnCheck, misfit: Misfit, attempt: Attempt) -> Iterator[Attempt]:
-    """Those that NVIDIA has wheels of. That may move the framework, if it pins another cuDNN."""
+    """Add the missing libraries that NVIDIA has wheels of. This may move a framework that pins another cuDNN."""
     state, add_on = check.state, misfit.add_on
     # With no framework in the plan, the user's pins of such libraries reach the installer as they are.
     pins = [] if check.solution.families else [Dependency.of(pin.req) for pin in state.user.runtime_pins]
@@ -169,22 +182,19 @@ def _with_libraries(check: AddOnCheck, misfit: Misfit, attempt: Attempt) -> Iter
         yield replace(_holding_versions(check, add_on, attempt), added=(*attempt.added, *added))
 
 
-# Refuse a solution in which an add-on cannot work, and say which other releases would.
-
-
-_MOST_RELEASES_FOR_A_LIMIT = 60  # in each direction; most are ruled out by their list of files, which takes one request
+# Refusals
 
 
 class BrokenAddOnError(NoBuildError):
     """An add-on does not work on the machine, or beside the build that its framework has to have."""
 
-    add_on = ""  # its name
+    add_on = ""  # the add-on's name
     limits: tuple[Dependency, ...] = ()  # constraints of which each alone avoids the fault, the best first
     lines: tuple[InstallRequirement, ...] = ()  # the user's lines to leave out, if no limit can be met
 
 
 def refuse_broken_add_ons(check: AddOnCheck) -> None:
-    """Raises BrokenAddOnError for a misfit that `doctor` would report as a finding. The others are only warnings."""
+    """Raise BrokenAddOnError for a misfit that `doctor` would report as a finding. Other misfits are only warnings."""
     inputs = check.state.inputs
     if inputs.no_deps and not inputs.request.has_lock:
         return  # with --no-deps the user puts the environment together, and may have more steps to come
@@ -203,7 +213,8 @@ def _refusal(check: AddOnCheck, misfit: Misfit) -> BrokenAddOnError:
     refusal.add_on = add_on.name
     if check.state.inputs.request.hashed:
         return refusal
-    lead, limits = check.lead_of(add_on), [_limit_on_add_on(check, add_on)]
+    lead = check.lead_of(add_on)
+    limits = [_limit_on_add_on(check, add_on)]
     if misfit.kind is Kind.FRAMEWORK and lead and not _is_kept(check, lead):
         limits.append(_limit_on_framework(check, add_on, lead))
     refusal.limits = tuple(replace(limit, reason=message, is_constraint=True) for limit in limits if limit)
@@ -225,7 +236,7 @@ def _hints(check: AddOnCheck, misfit: Misfit) -> Iterator[str]:
 
 
 def _is_kept(check: AddOnCheck, lead: Build) -> bool:
-    """Whether it is an installed build, which stays unless the user names its framework."""
+    """Whether the lead is an installed build, which stays unless the user names its framework."""
     installed = check.state.inputs.installed.builds.get(lead.package)
     return installed is not None and lead.is_same_as(installed) and not check.is_named(lead.package)
 
@@ -239,7 +250,10 @@ def _needs_framework_named(check: AddOnCheck, misfit: Misfit) -> bool:
 
 
 def _limit_on_add_on(check: AddOnCheck, add_on: AddOnRelease) -> Dependency | None:
-    """From the nearest newer release that works, or else up to the nearest older one, whatever the request allows."""
+    """A lower bound at the add-on's nearest newer release that works, or else an upper bound at the nearest older one.
+
+    The request's own limits are ignored.
+    """
     current = check.requested.get(add_on)
     if current is None or current.direct or current.version is None:
         return None
@@ -267,7 +281,7 @@ def _first_that_works(
 
 
 def _limit_on_framework(check: AddOnCheck, add_on: AddOnRelease, lead: Build) -> Dependency | None:
-    """From the nearest newer release that suits the add-on, or else up to the nearest older one."""
+    """A lower bound at the nearest newer lead that suits the add-on, or else an upper bound at the nearest older."""
     releases = {build.release for build in _builds_that_suit(check, add_on, lead)}
     if newer := [release for release in releases if release > lead.release]:
         return Dependency(name=lead.package, specifier=SpecifierSet(f">={min(newer)}"))
@@ -277,7 +291,7 @@ def _limit_on_framework(check: AddOnCheck, add_on: AddOnRelease, lead: Build) ->
 
 
 def _builds_that_suit(check: AddOnCheck, add_on: AddOnRelease, lead: Build) -> Iterator[Build]:
-    """Those of the framework that serve the machine and that the add-on works beside, whatever the request allows."""
+    """The framework's builds that serve the machine and suit the add-on, whatever the request allows."""
     resolver = check.state.family_resolver(lead.family, {})
     for build in resolver.finder.published_leads():
         if resolver.policy.is_best(build) and not framework_incompatibility(add_on, build, resolver.policy.machine):

@@ -1,4 +1,4 @@
-"""Hold the add-ons of a solution against the machine and the chosen builds, and say what does not fit."""
+"""Check the add-ons of a solution against the machine and the chosen builds, and say what does not fit."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -31,19 +31,21 @@ from .state import ResolverState
 
 
 class Kind(Enum):
-    NO_FRAMEWORK = auto()  # it has to be built against a framework that nothing requires
-    MACHINE = auto()  # it cannot work here, whatever the framework
-    FRAMEWORK = auto()  # it does not work beside the framework's build
-    CUDA_MAJOR = auto()  # it works, but shares no library with the frameworks
-    EXTRA = auto()  # it has an extra for this hardware, which nobody asked for
-    LIBRARIES = auto()  # nothing installs some of NVIDIA's libraries that it needs
+    """The ways in which an add-on may not suit a solution."""
+
+    NO_FRAMEWORK = auto()  # the add-on has to be built against a framework that nothing requires
+    MACHINE = auto()  # the add-on cannot work here, whatever the framework
+    FRAMEWORK = auto()  # the add-on does not work beside the framework's build
+    CUDA_MAJOR = auto()  # the add-on works, but shares no library with the frameworks
+    EXTRA = auto()  # the add-on has an extra for this hardware, which nobody asked for
+    LIBRARIES = auto()  # nothing installs some of NVIDIA's libraries that the add-on needs
 
 
 class Misfit(NamedTuple):
     add_on: AddOnRelease
     kind: Kind
     incompatibility: Incompatibility | None = None  # None where the add-on works as things stand
-    cuda_major: int | None = None  # the add-on's
+    cuda_major: int | None = None  # the CUDA major that the add-on uses
     libraries: tuple[NvidiaLibrary, ...] = ()
 
     @property
@@ -52,19 +54,19 @@ class Misfit(NamedTuple):
 
 
 class AddOnCheck:
-    """For one solution."""
+    """Finds the add-ons of one solution, and their misfits."""
 
     def __init__(self, state: ResolverState, solution: Solution) -> None:
         self.state, self.solution = state, solution
         self._inputs, self._finder = state.inputs, state.add_ons
 
     def lead_of(self, add_on: AddOnRelease) -> Build | None:
-        """The build of its framework that the environment will have."""
+        """The build of the add-on's framework that the environment will have."""
         framework = add_on.facts.framework
         return self.solution.leads.get(framework) or self._inputs.installed.builds.get(framework)
 
     def gpus_of(self, add_on: AddOnRelease) -> list[Gpu]:
-        """The NVIDIA GPUs that it is to compute on."""
+        """The NVIDIA GPUs that the add-on is to compute on."""
         gpus = list(self._inputs.machine.gpus) if self._finder.is_for_cuda else []
         for candidate in self.solution.families:
             if add_on.uses_framework and candidate.lead.package == add_on.facts.framework:
@@ -84,7 +86,7 @@ class AddOnCheck:
     # Which add-ons there are
 
     def packages_below(self, roots: set[str]) -> set[str]:
-        """These and all that they require, of the solution's packages outside the families."""
+        """`roots` and all that they require, as far as they are among the solution's packages outside the families."""
         names: set[str] = set()
         found = roots & self.solution.packages.keys()
         while found:
@@ -92,25 +94,25 @@ class AddOnCheck:
             found = {
                 name
                 for name, dependencies in self.solution.dependencies.items()
-                if name not in names and any(each.parent and each.parent.name in found for each in dependencies)
+                if name not in names and any(edge.parent and edge.parent.name in found for edge in dependencies)
             }
         return names
 
     @cached_property
     def requested(self) -> dict[AddOnRelease, PackageCandidate]:
-        """The packages that the request brings in. Those of a framework's build are its makers' choice."""
+        """The add-ons that the request brings in. What only a framework's build requires is its makers' choice."""
         solution, inputs = self.solution, self._inputs
         names = self.packages_below({root.name for root in solution.attempt.roots if not root.is_constraint})
         packages = [
             package
             for name, package in solution.packages.items()
-            # A companion is among these only if it is built from source, and so is not ours to choose.
+            # A companion is in `solution.packages` only if it is built from source, and so is not ours to choose.
             if name in names and (self._may_be_add_on(name) or self._is_companion(name))
         ]
         has_framework = bool(solution.families or inputs.installed.builds)
         for package in packages:
             self._finder.prefetch(package, with_framework=has_framework)
-        packages.sort(key=lambda package: not self._finder.is_likely(package))  # the budget goes to those first
+        packages.sort(key=lambda package: not self._finder.is_likely(package))  # the likely ones get the read budget
         stepped_back = solution.stepped_back
         read = ((self.read(package, is_in_doubt=package.name in stepped_back), package) for package in packages)
         return {add_on: package for add_on, package in read if not add_on.is_ordinary}
@@ -124,9 +126,11 @@ class AddOnCheck:
             for candidate in self.solution.families
             if candidate.lead.package in installed.builds and not candidate.members[0].installed
         }
+        if not changed:
+            return []
         packages = (
             PackageCandidate(name=name, version=distribution.version, installed=distribution)
-            for name, distribution in (installed.distributions.items() if changed else ())
+            for name, distribution in installed.distributions.items()
             if name not in self.solution.packages and self._may_be_add_on(name)
         )
         return [
@@ -162,7 +166,7 @@ class AddOnCheck:
     # What does not fit
 
     def misfits(self) -> Iterator[Misfit]:
-        """Those that can change the framework's build come first, as the others depend on it."""
+        """The misfits that can change a framework's build come first, as the other misfits depend on that build."""
         working = []
         for add_on in (*self.requested, *self.compiled_companions, *self.bystanders):
             if misfit := self.first_misfit(add_on):
@@ -173,11 +177,12 @@ class AddOnCheck:
                 working.append(add_on)
         yield from filter(None, map(self._other_cuda_major, working))
         if not self._inputs.no_deps:
-            yield from (Misfit(each, Kind.EXTRA) for each in working if self.missing_extra(each))
-            yield from filter(None, (self._missing_libraries(each) for each in working if each in self.requested))
+            yield from (Misfit(add_on, Kind.EXTRA) for add_on in working if self.missing_extra(add_on))
+            requested = (add_on for add_on in working if add_on in self.requested)
+            yield from filter(None, map(self._missing_libraries, requested))
 
     def first_misfit(self, add_on: AddOnRelease) -> Misfit | None:
-        """What keeps it from working at all, libraries aside."""
+        """What keeps the add-on from working at all, libraries aside."""
         machine, lead = self._inputs.machine, self.lead_of(add_on)
         if add_on.source and add_on.facts.framework not in self.solution.leads:
             return Misfit(add_on, Kind.NO_FRAMEWORK)
@@ -188,7 +193,7 @@ class AddOnCheck:
         return None
 
     def can_replace(self, add_on: AddOnRelease, other: AddOnRelease) -> bool:
-        """Whether another release of it has a wheel that fits, and is not from before the add-on had GPU code."""
+        """Whether the `other` release has a wheel that fits, and is not from before the add-on had GPU code."""
         is_from_before = other.version and add_on.version and other.version < add_on.version
         has_lost_libraries = is_from_before and add_on.binaries and not other.binaries
         has_lost_gpu_code = add_on.code.gpus and not other.code.gpus
@@ -200,7 +205,7 @@ class AddOnCheck:
         return misfit.kind is Kind.FRAMEWORK and not broke_before
 
     def cuda_major_of(self, add_on: AddOnRelease) -> int | None:
-        """None if it will not compute with CUDA here."""
+        """None if the add-on will not compute with CUDA here."""
         has_no_gpu = any(gpu.vendor == "nvidia" for gpu in self._inputs.machine.gpus) and not self.gpus_of(add_on)
         if not self._finder.is_for_cuda or has_no_gpu:
             return None
@@ -224,12 +229,13 @@ class AddOnCheck:
         return extras[str(variant)]
 
     def libraries_from_wheels(self, add_on: AddOnRelease) -> list[NvidiaLibrary]:
-        """Those that it needs, and that neither the system nor its framework's own files have."""
+        """The libraries that the add-on needs, and that neither the system nor its framework's own files have."""
         major, lead = self.cuda_major_of(add_on), self.lead_of(add_on)
         if major is None:
             return []
         names = (*self.solution.packages, *self._inputs.installed.distributions)
-        lead_has_its_own = not any(name.startswith("nvidia-cublas") for name in names)  # every CUDA build needs that
+        # Every CUDA build needs cuBLAS, so a build that comes without that wheel has the libraries among its own files.
+        lead_has_its_own = not any(name.startswith("nvidia-cublas") for name in names)
         return libraries_to_install(add_on, major, lead, self._inputs.machine, lead_has_its_own=lead_has_its_own)
 
     def _missing_libraries(self, add_on: AddOnRelease) -> Misfit | None:
@@ -238,7 +244,9 @@ class AddOnCheck:
         missing = tuple(library for library in libraries if major and not self._is_planned(library, major))
         if not missing:
             return None
-        titles = listed(each.title if each.in_toolkit else f"{each.title} {each.version}" for each in missing)
+        titles = listed(
+            library.title if library.in_toolkit else f"{library.title} {library.version}" for library in missing
+        )
         reason = f"needs {titles} for CUDA {major}"
         return Misfit(add_on, Kind.LIBRARIES, Incompatibility(Cause.MISSING_CUDA_LIBRARY, reason), major, missing)
 
@@ -251,14 +259,13 @@ class AddOnCheck:
             if package.version:
                 return wanted.allows(package.version)
             limits = self.limits_on(wanted.name)  # the installer will choose within these
-            return not contradictory([wanted, *limits]) and (
-                not wanted.specifier or any(each.specifier for each in limits)
-            )
+            is_left_open = bool(wanted.specifier) and not any(limit.specifier for limit in limits)
+            return not contradictory([wanted, *limits]) and not is_left_open
         installed = self._inputs.installed.distributions.get(wanted.name)
         return installed is not None and wanted.allows(installed.version)
 
     def limits_on(self, name: str) -> list[Dependency]:
         """All that the request and the solution's packages ask of one package."""
         attempt = self.solution.attempt
-        of_request = [each for each in attempt.roots if each.name == name and each.is_constraint]
+        of_request = [root for root in attempt.roots if root.name == name and root.is_constraint]
         return [*self.solution.dependencies.get(name, ()), *of_request]

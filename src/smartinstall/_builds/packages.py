@@ -20,8 +20,9 @@ from .inputs import Repository, ResolverInput
 from .releases import FileRules, Release, is_binary_wheel
 from .vendor_lines import VendorLines
 
-# The first releases that pass over a release with an invalid requirement. Earlier ones repair it.
-_STRICT_PIP, _STRICT_UV = Version("24.1"), (0, 14)
+# From these versions on, pip and uv pass over a release with an invalid requirement. Earlier ones repair the line.
+_STRICT_PIP = Version("24.1")
+_STRICT_UV = (0, 14)
 
 # Ranking every file of a package takes long, so all the plans on one repository share the results.
 RankedReleases = Callable[[str, FileRules], Mapping[Version, Release]]
@@ -34,9 +35,9 @@ def ranked_releases_on(repository: Repository) -> RankedReleases:
 class Requirements(NamedTuple):
     """What one release requires."""
 
-    lines: tuple[str, ...] = ()  # as in its metadata
-    problem: str = ""  # why it cannot be installed after all; completes a sentence that starts with its version
-    unread: bool = False  # only a build could tell
+    lines: tuple[str, ...] = ()  # the Requires-Dist lines
+    problem: str = ""  # why the release cannot be installed; completes a sentence that starts with its version
+    unread: bool = False  # only building the release could tell what it requires
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,8 +48,8 @@ class PackageCandidate:
     files: Sequence[Link] = field(default=(), compare=False)  # best first
     direct: InstallRequirement | None = field(default=None, compare=False)  # set for a path or URL
     extras: frozenset[str] = field(default=frozenset(), compare=False)
-    origin: BuildOrigin | None = None  # set if it must come from a vendor index, as triton-rocm must
-    needed_by: Dependent | None = field(default=None, compare=False)  # what ties it to that index
+    origin: BuildOrigin | None = None  # set if the package must come from a vendor index, as triton-rocm must
+    needed_by: Dependent | None = field(default=None, compare=False)  # what ties the package to its vendor index
 
     @property
     def link(self) -> Link | None:
@@ -78,18 +79,18 @@ class PackageFinder:
         return self._vendor_lines.releases(name)
 
     def has_binary_wheels(self, name: str) -> bool:
-        """For any system. If it has none, its source is presumably pure Python."""
+        """Whether the package has a binary wheel for any system. If not, its source is presumably pure Python."""
         return any(is_binary_wheel(link) for links in self.published(name).values() for link in links)
 
     def _file_rules(self, name: str) -> FileRules:
         rules = self._inputs.file_rules(name)._replace(hashes=self._inputs.hashes.get(name, frozenset()))
-        # Beside NVIDIA's wheels, a source archive only holds the name, and fails when it is built.
+        # A source archive beside NVIDIA's wheels is only a placeholder, which fails when it is built.
         if self._catalog.is_runtime(name) and self.has_binary_wheels(name):
             return rules._replace(takes_source=False)
         return rules
 
     def _releases(self, name: str) -> Mapping[Version, Release]:
-        """Newest first, with the installed release."""
+        """The releases that install on the target, and the installed release, newest first."""
         rules, installed = self._file_rules(name), self.installed(name)
         is_at_vendor = self._vendor_lines.line_for(name) is not None
         releases = rules.releases(self.published(name)) if is_at_vendor else self._ranked(name, rules)
@@ -117,7 +118,7 @@ class PackageFinder:
         return found
 
     def why_missing(self, name: str, versions: Iterable[Version]) -> str:
-        """Why none of these published releases has a file for the target. It completes a sentence."""
+        """Why none of these published releases has a file for the target, as the ending of a sentence."""
         published, rules = self.published(name), self._file_rules(name)
         links = [link for version in versions for link in published.get(version, ())]
         if not links:
@@ -135,7 +136,7 @@ class PackageFinder:
     # Candidates
 
     def candidate(self, name: str, version: Version, dependencies: Sequence[Dependency]) -> PackageCandidate:
-        """One of `releases`, with the `dependencies` on the package."""
+        """The candidate for one of `releases`. `dependencies` are the dependencies on the package."""
         installed = self.installed(name, version)
         release = None if installed else self.release(name, version)
         found = replace(
@@ -202,7 +203,7 @@ class PackageFinder:
         return of_build if has_label and not self._catalog.member(dependency.name) else ""
 
     def can_satisfy(self, dependency: Dependency) -> bool:
-        """For a dependency on a vendor's library."""
+        """Whether a dependency on a vendor's library can be met."""
         return self._inputs.no_deps or any(self.libraries(dependency.name, [dependency]))
 
     def libraries(self, name: str, dependencies: Sequence[Dependency]) -> Iterator[PackageCandidate]:
@@ -269,7 +270,7 @@ class PackageFinder:
         if not (candidate.installed or candidate.files):
             return Requirements(problem=self.why_missing(name, [version]))
         if candidate.origin and self._inputs.vendor_variants is None:
-            return Requirements()  # this plan is only to tell the variant, and each variant has other requirements
+            return Requirements()  # a first plan only finds the variant, and the requirements differ by variant
         metadata = None
         with suppress(IndexFailure):  # uv also asks for releases that it never takes; a chosen one is read again
             metadata = self.metadata(candidate)

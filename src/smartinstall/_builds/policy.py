@@ -1,4 +1,4 @@
-"""Which devices one family's builds should compute on, and how well a given build does that. Pure."""
+"""Which devices one family's builds should compute on, and how well a given build does that."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -20,9 +20,11 @@ class Score(NamedTuple):
     """How well a build serves a policy. Compared as a tuple, and higher is better."""
 
     gpus: int = 0  # how many of the policy's GPUs it drives
-    matches_variant: bool = False  # it is of the policy's variant, or of another minor of that CUDA or ROCm major
-    nearness: int = 0  # minus the number of minors between the two
-    not_newer: bool = True  # of two that are equally near, the older one runs on more drivers
+    matches_variant: bool = (
+        False  # the build is of the policy's variant, or of another minor of that CUDA or ROCm major
+    )
+    nearness: int = 0  # minus the number of minors between the build's variant and the policy's
+    not_newer: bool = True  # of two builds that are equally near, the older one runs on more drivers
     has_device: bool = True  # False for a GPU build with no GPU to use
 
     @property
@@ -39,9 +41,9 @@ class DevicePolicy:
     """With neither `gpus` nor `variant`, the family is to compute on the CPU."""
 
     machine: Machine
-    gpus: tuple[Gpu, ...] = ()  # those to drive, all of one vendor
-    max_gpus: int = 0  # how many of them the best build of any version could drive
-    variant: Variant | None = None  # the one to take, where the target names a variant or the GPU is out of sight
+    gpus: tuple[Gpu, ...] = ()  # the GPUs to drive, all of one vendor
+    max_gpus: int = 0  # how many of `gpus` the best build of any version could drive
+    variant: Variant | None = None  # the variant to take, where the target names one or the GPU is out of sight
     allow_cpu_fallback: bool = False  # if no build does better, the CPU will do, with a warning
     assume_toolkit: bool = False  # the system is taken to have the CUDA libraries that a build loads
     asked_for_cpu: bool = False
@@ -86,7 +88,7 @@ class DevicePolicy:
         return self.score(build) >= self.best_score
 
     def suits(self, build: Build) -> bool:
-        """Whether it is among the best, with nothing to warn of."""
+        """Whether the build is among the best, with nothing to warn of."""
         return self.is_best(build) and not self._warnings(build)
 
     def _warnings(self, build: Build) -> list[str]:

@@ -1,7 +1,7 @@
 """Choose the builds with resolvelib. A whole family is one node, so that its builds are chosen together.
 
 The other nodes are the libraries that come from a vendor index, and the ordinary packages that a build requires.
-An ordinary package is never looked into: its node only shows whether the limits on its version can all be met.
+uv chooses the ordinary packages' versions, so the node of one only shows whether the limits on it can all be met.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -30,7 +30,10 @@ _BACKTRACKING_STEPS = 2000
 def choose_builds(
     state: ResolverState, dependencies: Sequence[Dependency], restrictions: Restrictions
 ) -> Builds | NoMatchingBuild | Clash:
-    """`dependencies` are the user's and the ordinary packages'. Those on ordinary packages only limit the choice."""
+    """Choose the builds and vendor libraries that the user and the ordinary packages require in `dependencies`.
+
+    A dependency on an ordinary package brings nothing in, and only limits the choice.
+    """
     provider = _Provider(state, dependencies, restrictions)
     resolver: Resolver[Dependency, Candidate, Node] = Resolver(provider, _BacktrackLimit())
     try:
@@ -39,7 +42,7 @@ def choose_builds(
         return replace(provider.dead_ends[-1], is_final=True)
     except (ResolutionImpossible, ResolutionTooDeep, InconsistentCandidate) as error:
         if provider.dead_ends:
-            return provider.dead_ends[0]  # the one for the newest releases, which are what the user had in mind
+            return provider.dead_ends[0]  # the first is for the newest releases, which the user had in mind
         if not isinstance(error, ResolutionImpossible):
             raise SmartinstallError("the requirements have too many combinations to search; add lower bounds") from None
         causes = [cause.requirement for cause in error.causes]
@@ -69,7 +72,7 @@ class _BacktrackLimit(BaseReporter[Dependency, Candidate, Node]):
 
 
 class _Provider(AbstractProvider[Dependency, Candidate, Node]):
-    """For one run of resolvelib."""
+    """Answers the questions of one run of resolvelib."""
 
     def __init__(self, state: ResolverState, dependencies: Sequence[Dependency], restrictions: Restrictions) -> None:
         self._state, self._catalog, self._restrictions = state, state.inputs.catalog, restrictions
@@ -140,7 +143,8 @@ class _Provider(AbstractProvider[Dependency, Candidate, Node]):
 
     def _family_candidates(self, family: Family, dependencies: list[Dependency]) -> Iterator[Candidate]:
         wanted = self._by_package(dependencies)
-        resolver, found_any = self._state.family_resolver(family, wanted), False
+        resolver = self._state.family_resolver(family, wanted)
+        found_any = False
         for candidate in resolver.candidates(wanted, self._restrictions):
             found_any = True
             yield candidate

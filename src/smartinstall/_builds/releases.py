@@ -16,10 +16,10 @@ class Release(NamedTuple):
     """A release that can be installed on the target."""
 
     files: Sequence[Link] = ()  # best first; none if the release is only installed, or is a framework's
-    day: str = ""  # of its first upload, if the index says
+    day: str = ""  # the day of the first upload, if the index says
     yanked: bool = False
-    is_compiled: bool = False  # it has only source for the target, though a later release has a binary wheel
-    is_fallback: bool = False  # the installer takes it only if no release on an earlier index will do
+    is_compiled: bool = False  # the target gets only source, though a later release has a binary wheel
+    is_fallback: bool = False  # the installer takes this release only if no release on an earlier index will do
 
     @property
     def has_wheel(self) -> bool:
@@ -30,8 +30,8 @@ class FileRules(NamedTuple):
     """The installer's rules for one package on one target."""
 
     wheel_tags: WheelTags
-    python: str  # its full version; empty if Requires-Python is ignored
-    ignores_upper_bound: bool = False  # on Python, as uv does
+    python: str  # the target's full Python version; empty if Requires-Python is ignored
+    ignores_upper_bound: bool = False  # an upper bound in Requires-Python does not count, as in uv
     takes_wheels: bool = True
     takes_source: bool = True
     hashes: frozenset[str] = frozenset()  # the SHA-256 that the request allows, if it lists any
@@ -61,7 +61,8 @@ class FileRules(NamedTuple):
 
     def releases(self, published: Releases) -> Mapping[Version, Release]:
         """The releases that have a file to take, newest first."""
-        releases, has_seen_binary = {}, False
+        releases = {}
+        has_seen_binary = False
         for version in sorted(published, reverse=True):
             release = self.release(published[version])
             if release is None:

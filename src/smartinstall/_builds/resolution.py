@@ -30,20 +30,20 @@ class Pin:
 
     name: str
     version: Version
-    metadata_version: Version  # what it will be installed as, which may leave out the label
+    metadata_version: Version  # the version once it is installed, which may leave out the label
     variant: Variant
     extras: tuple[str, ...] = ()
     build: Build | None = None  # None for a library from a vendor index, such as triton-rocm
-    link: Link | None = None  # None if the installed one stays and was not looked up
+    link: Link | None = None  # None if the installed build stays and was not looked up
     vendor_index: str = ""
-    installed: bool = False  # it is there already, and stays
-    replaces: str = ""  # the installed build that it takes the place of, as shown to the user
+    installed: bool = False  # this build is in the environment already, and stays
+    replaces: str = ""  # the installed build that gives way to this pin, as shown to the user
     is_user_file: bool = False  # the user named this very file
     needs_url: bool = False  # another build has the same version, so only its URL names it
-    needs_force_reinstall: bool = False  # it replaces an installed build that the installer would take for the same
-    needed_by: str = ""  # empty if the user asked for it
-    stands_in_for: tuple[str, ...] = ()  # its package's other distributions that something requires by name
-    note: str = ""  # for the user, such as why it is not the newest release
+    needs_force_reinstall: bool = False  # the installer would mistake the installed build for this one
+    needed_by: str = ""  # what requires the package; empty if the user asked for it
+    stands_in_for: tuple[str, ...] = ()  # the package's other distributions that something requires by name
+    note: str = ""  # for the user, such as why this is not the newest release
     record: PackageRecord | None = None  # set for a conda package, whose version need not follow PEP 440
 
     @property
@@ -52,7 +52,7 @@ class Pin:
 
     @property
     def requirement(self) -> str:
-        """With `===` where `==` would also take the same version with any label."""
+        """The pin as a requirement. It has `===` where `==` would also take the same version with any label."""
         operator = "==" if self.version.local else "==="
         return f"{self.name_with_extras}{operator}{self.version}"
 
@@ -65,17 +65,17 @@ class Pin:
 
 
 class PlannedPackage(NamedTuple):
-    """Any package of a plan, a build too."""
+    """One package of a plan, whether it is a build or an ordinary package."""
 
     name: str
     version: Version | None  # None for a package that is unread, or a project that states none
     files: Sequence[Link] = ()  # the installer takes the first; none for a project, or if the installed one stays
-    project: InstallRequirement | None = None  # the path or URL that it comes from
-    metadata: Metadata | None = None  # None if it is unread
-    installed: bool = False  # it is there already, and stays
-    is_runtime: bool = False  # it is a library that comes with a GPU build
+    project: InstallRequirement | None = None  # the path or URL that the package comes from
+    metadata: Metadata | None = None  # None if the package is unread
+    installed: bool = False  # this release is in the environment already, and stays
+    is_runtime: bool = False  # the package is a library that comes with a GPU build
     is_unchosen_build: bool = False  # a framework that a package requires by URL, which is judged once it is installed
-    may_be_pure: bool = True  # for source: no release of it has a wheel for one system only
+    may_be_pure: bool = True  # False for a source archive of a package that also publishes binary wheels
 
 
 class Step(NamedTuple):
@@ -101,13 +101,13 @@ class ExtraConstraint(NamedTuple):
 
 
 class SourcePackage(NamedTuple):
-    """One that imports its framework to build, so that the framework comes first and the build is not isolated."""
+    """A package that imports its framework to build, so it is built after the framework, and without isolation."""
 
     name: str
     text: str  # a requirement, a path or a URL
     framework: str
     editable: bool = False
-    build_requires: tuple[str, ...] = ()  # beyond the framework, and the tools that all its extensions take
+    build_requires: tuple[str, ...] = ()  # beyond the framework and the tools that every extension of it needs
 
     def __str__(self) -> str:
         return self.text
@@ -117,28 +117,28 @@ class DeviceAssignment(NamedTuple):
     """What one family is to compute on, which is what verification checks."""
 
     builds: tuple[Build, ...]  # the lead first
-    gpus: tuple[Gpu, ...]  # those that it drives; none for the CPU
-    for_unseen_gpu: bool  # it was chosen for a variant, such as cu126, with no GPU in sight
+    gpus: tuple[Gpu, ...]  # the GPUs that the builds drive; none for the CPU
+    for_unseen_gpu: bool  # the builds were chosen for a variant, such as cu126, with no GPU in sight
     complete: bool  # no usable GPU is left out, and nothing has to be compiled
 
 
 class CondaDetails(NamedTuple):
     """What only conda's plans have."""
 
-    specs: tuple[str, ...]  # all that its solver is given
-    added_specs: tuple[str, ...]  # those of them that we added
-    overrides: Mapping[str, str]  # the environment variables that its command needs
-    python: str  # that the environment will have; empty for none
-    cuda: PackageRecord | None  # the `cuda-version` that it will have, if any family is on a GPU
+    specs: tuple[str, ...]  # all that conda's solver is given
+    added_specs: tuple[str, ...]  # the specs that we added to the user's
+    overrides: Mapping[str, str]  # the environment variables that conda's command needs
+    python: str  # the Python version that the environment will have; empty for none
+    cuda: PackageRecord | None  # the `cuda-version` that the environment will have, if any family is on a GPU
 
 
 @dataclass(frozen=True, kw_only=True)
 class Resolution:
     request: Request
     target: Target
-    tag: str  # the machine's
+    tag: str  # the word that sums up the target, as `detect` prints it
     pins: tuple[Pin, ...] = ()
-    packages: Mapping[str, PlannedPackage] = field(default_factory=dict)  # every one, the pins too; none for conda
+    packages: Mapping[str, PlannedPackage] = field(default_factory=dict)  # the pins too; empty for conda
     unread: tuple[str, ...] = ()  # the packages whose requirements only the installer can learn
     holds_versions: bool = False  # the installer is to take the planned versions, and not choose its own
     expected_failure: str = ""  # why the installer will fail, on a request that it gets as the user wrote it
@@ -146,16 +146,16 @@ class Resolution:
     devices: tuple[DeviceAssignment, ...] = ()  # one for each family
     constraints: tuple[ExtraConstraint, ...] = ()
     to_compile: tuple[SourcePackage, ...] = ()
-    build_variables: Mapping[str, str] = field(default_factory=dict)  # for compiling those, unless the user set them
-    build_obstacles: tuple[str, ...] = ()  # why compiling is sure to fail; they are among the warnings
+    build_variables: Mapping[str, str] = field(default_factory=dict)  # for `to_compile`, unless the user set them
+    build_obstacles: tuple[str, ...] = ()  # why compiling is sure to fail; repeated in `warnings`
     add_ons: tuple[str, ...] = ()  # the names of the packages outside the families that have GPU code
-    unchecked_add_ons: tuple[str, ...] = ()  # those that may have some, which could not be read
+    unchecked_add_ons: tuple[str, ...] = ()  # the packages that may have GPU code, and could not be read
     notes: tuple[str, ...] = ()  # worth knowing, though nothing is wrong
     pinned: Mapping[InstallRequirement, Pin] = field(default_factory=dict)  # the pin for each of the user's lines
     dropped: Mapping[InstallRequirement | Option, str] = field(default_factory=dict)  # what to leave out, and why
-    changes: tuple[Change, ...] = ()  # those that --relax made
+    changes: tuple[Change, ...] = ()  # what --relax changed in the request
     on_cpu: tuple[str, ...] = ()  # the frameworks that --relax put on the CPU
-    replacements: Mapping[InstallRequirement, Change] = field(default_factory=dict)  # for lines that are no builds
+    replacements: Mapping[InstallRequirement, Change] = field(default_factory=dict)  # for lines that are not builds
     stand_ins: tuple[str, ...] = ()  # other makers' distributions that take the place of a lead
     satisfied: bool = False  # everything is installed already
     warnings: tuple[str, ...] = ()
@@ -166,7 +166,7 @@ class Resolution:
 
     @property
     def redaction_warnings(self) -> list[str]:
-        """For a plan that shows the builds' URLs. Unlike a missing login, these losses break a URL."""
+        """Warnings for a plan that shows the builds' URLs, which no longer work once a token is left out."""
         urls = {pin.name: pin.link.url for pin in self.pins if pin.link}
         names = [name for name, url in urls.items() if without_credentials(url) != without_login(url)]
         if not names:
@@ -175,13 +175,13 @@ class Resolution:
 
     @property
     def failure_warnings(self) -> list[str]:
-        """For a plan that is shown or written, where a dry run would fail."""
+        """Warnings for a plan that is only shown or written, and that the installer would fail to carry out."""
         failure = self.expected_failure
         return [f"{failure[0].upper()}{failure[1:]}, so the installer would fail"] if failure else []
 
     @property
     def others(self) -> dict[str, PlannedPackage]:
-        """The packages that are no pins."""
+        """The packages that are not pins."""
         pinned = {pin.name for pin in self.pins}
         return {name: package for name, package in self.packages.items() if name not in pinned}
 
@@ -198,8 +198,9 @@ class Resolution:
         return frozenset(self.others)
 
     def followed_by(self, later: "Resolution") -> "Resolution":
-        """What the environment holds after both were installed."""
-        names, families = {pin.name for pin in later.pins}, {device.builds[0].family for device in later.devices}
+        """What the environment holds after this plan and then `later` were installed."""
+        names = {pin.name for pin in later.pins}
+        families = {device.builds[0].family for device in later.devices}
         return replace(
             self,
             pins=(*(pin for pin in self.pins if pin.name not in names), *later.pins),
@@ -208,25 +209,25 @@ class Resolution:
         )
 
     def version_limits(self) -> list[str]:
-        """All that the request and we ask of the versions of packages that are no pins."""
+        """All that the request and we ask of the versions of packages that are not pins."""
         lines = []
         for requirement in self.request.requirements:
             if requirement.req.specifier and not self.supersedes(requirement):
                 marker = f" ; {requirement.req.marker}" if requirement.req.marker else ""
                 lines.append(f"{requirement.name}{requirement.req.specifier}{marker}")
-        lines += [f"{each.name}{each.requirement.specifier}" for each in self.constraints]
+        lines += [f"{constraint.name}{constraint.requirement.specifier}" for constraint in self.constraints]
         return lines + [f"{name}=={version}" for name, version in self.limits.items()]
 
     def as_limits(self) -> list[RequestItem]:
-        """For a second install: this one's options, and as constraints all that it asked for and chose."""
+        """The start of a second install's request: this plan's options, and its versions as constraints."""
         options = self.request.options
-        lines = [option_text(each) for each in options.passed_in_file_to(Command.SECOND_PASS)]
+        lines = [option_text(option) for option in options.passed_in_file_to(Command.SECOND_PASS)]
         lines += [*self.version_limits(), *(f"{pin.name}=={pin.version.public}" for pin in self.pins)]
         data = "\n".join(lines).encode(errors="surrogateescape")
         file = read_requirements(Path("<the first install>"), constraints=True, data=data)
         return [*options.passed_to(Command.SECOND_PASS), file]
 
-    # What becomes of the user's lines. Installing and rewriting both go by these.
+    # What becomes of the user's lines. Installing and rewriting both go by these methods.
 
     def supersedes(self, requirement: InstallRequirement) -> bool:
         """Whether the installer must not see this requirement, as it is dropped or contradicts its pin."""
@@ -245,7 +246,7 @@ class Resolution:
         return any(option in self.dropped for option in line.options) or any(map(self.changes_file, line.includes))
 
     def changes_file(self, file: RequirementsFile) -> bool:
-        """Whether the installer must not read it as it is saved. A rewritten file holds an earlier choice."""
+        """Whether the installer must not read the file as saved. A rewritten file holds an earlier choice."""
         return file.header is not None or any(map(self.changes_line, file.lines))
 
     def kept_options(self, line: Line) -> list[Option]:

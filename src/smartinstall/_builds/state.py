@@ -72,9 +72,9 @@ class ResolverState:
     def _required_distributions(self, family: Family, wanted: FamilyDependencies) -> frozenset[str]:
         """The distributions that the lead is limited to, if any.
 
-        A package that requires `onnxruntime` gets just that, or the one that is installed. Only a user who asks
-        for the package themselves lets us choose among all, such as `onnxruntime-gpu`. A lock file never does.
-        Nor does a file for a plain installer, which would install both distributions over each other.
+        A package that requires `onnxruntime` gets just that distribution, or the one that is installed. We choose among
+        all of them, such as `onnxruntime-gpu`, only if the user names the package. We never do so for a lock file, nor
+        for a file that pip or uv alone will install, as they would put one distribution over the other.
         """
         locked = self.inputs.request.hashed
         user_asked = family.lead in self.user.families[family.name].named and not locked

@@ -32,12 +32,12 @@ _FREEZE_PINS = 3  # this many pinned runtime libraries come from `pip freeze`, n
 class FamilyRequest:
     """What the user said about one family."""
 
-    named: frozenset[str] = frozenset()  # the packages that they asked for themselves
-    versions: Mapping[str, SpecifierSet] = field(default_factory=dict)  # what their lines allow of each package
-    variants: Mapping[Variant, str] = field(default_factory=dict)  # those that they wrote, each with where
-    extras: frozenset[str] = frozenset()  # those that they wrote to select a variant
+    named: frozenset[str] = frozenset()  # the packages that the user asked for directly
+    versions: Mapping[str, SpecifierSet] = field(default_factory=dict)  # what the user's lines allow of each package
+    variants: Mapping[Variant, str] = field(default_factory=dict)  # the written variants, each with where it is written
+    extras: frozenset[str] = frozenset()  # the extras that the user wrote to select a variant
     files: Mapping[str, InstallRequirement] = field(default_factory=dict)  # wheels given by path or URL, by package
-    hashes: Mapping[str, frozenset[str]] = field(default_factory=dict)  # a lock file's, by package
+    hashes: Mapping[str, frozenset[str]] = field(default_factory=dict)  # the hashes that a lock file allows, by package
     on_cpu: bool = False
     require_gpu: bool = False
 
@@ -54,7 +54,7 @@ class FamilyRequest:
 class UserRequirements:
     dependencies: tuple[Dependency, ...]
     families: Mapping[str, FamilyRequest]  # for every family of the catalog, by name
-    catalog_packages: Mapping[InstallRequirement, str]  # the package of the catalog that each such line asks for
+    catalog_packages: Mapping[InstallRequirement, str]  # the lines that ask for a build, each with its package
     runtime_pins: tuple[InstallRequirement, ...]  # not resolved, as they may belong to another machine's build
     from_source: frozenset[str]  # packages that the user builds, so that we choose no build of them
     stand_ins: Mapping[str, Family]  # other makers' distributions that supply a lead, such as onnxruntime-openvino
@@ -85,24 +85,17 @@ class _RequestParser:
 
     def parse(self) -> UserRequirements:
         inputs = self._inputs
-        revised = {_revised(each, inputs): each for each in inputs.request.requirements if self._counts(each)}
-        requirements = [each for each in revised if each]
-        constraints = [each for each in inputs.rules.constraints if applies(each.req, inputs.markers)]
+        revised = {_revised(line, inputs): line for line in inputs.request.requirements if self._counts(line)}
+        requirements = [line for line in revised if line]
+        constraints = [line for line in inputs.rules.constraints if applies(line.req, inputs.markers)]
         stand_ins = self._stand_ins(requirements)
-        self._from_source |= {each.name for each in constraints if each.location}
-        for family in self._catalog.families.values():
-            for package, distributions in family.distributions.items():
-                if package == family.lead and family in stand_ins.values():
-                    self._from_source |= {package, *distributions}
-                self._from_source.update(filter(inputs.rules.no_binary.includes, [package, *distributions]))
+        self._from_source |= {constraint.name for constraint in constraints if constraint.location}
+        self._from_source.update(self._never_chosen(stand_ins))
         runtime_pins = dict.fromkeys(self._runtime_pins(requirements))
         for requirement in requirements:
             member = self._catalog.member(requirement.name)
-            if member and requirement.location and not _is_wheel(requirement.location):
+            if member and _rules_out_every_build(requirement, member):
                 self._from_source.add(requirement.name)
-            if member and (within := member.package.chosen_within):
-                specifier = without_labels(requirement.req.specifier) & SpecifierSet(within)
-                self._from_source.update([requirement.name] if specifier.is_unsatisfiable() else [])
             if member and requirement.name not in self._from_source:
                 self._add_catalog_package(requirement, member)
             elif requirement.location:
@@ -122,13 +115,23 @@ class _RequestParser:
             warnings=tuple(self._warnings),
         )
 
+    def _never_chosen(self, stand_ins: Mapping[str, Family]) -> Iterator[str]:
+        """The catalog's names of which we choose no build, as they have a stand-in or --no-binary covers them."""
+        for family in self._catalog.families.values():
+            for package, distributions in family.distributions.items():
+                names = [package, *distributions]
+                if package == family.lead and family in stand_ins.values():
+                    yield from names
+                else:
+                    yield from filter(self._inputs.rules.no_binary.includes, names)
+
     def _counts(self, requirement: InstallRequirement) -> bool:
         if requirement.locked:  # a lock is complete, so only its builds need a look
             return requirement.location is not None and self._catalog.member(requirement.name) is not None
         return applies(requirement.req, self._inputs.markers) and requirement.name not in self._inputs.rules.excluded
 
     def _dependency(self, requirement: InstallRequirement) -> Dependency:
-        """As the installer will take it."""
+        """The requirement as the installer will take it."""
         dependency = _as_dependency(requirement)
         if requirement.name in self._inputs.rules.overridden and not requirement.constraint:
             return replace(dependency, specifier=ANY_VERSION)
@@ -137,9 +140,13 @@ class _RequestParser:
         return dependency
 
     def _stand_ins(self, requirements: Sequence[InstallRequirement]) -> dict[str, Family]:
-        """One that the user names wins over the catalog's builds. So does an installed one, unless they name those."""
+        """The other makers' distributions that take the place of a lead.
+
+        A stand-in that the user names wins over the catalog's builds. An installed stand-in wins too, unless the user
+        names the lead, or has a build of it installed by choice.
+        """
         installed = self._inputs.installed
-        named = [each.name for each in requirements if not each.constraint]
+        named = [line.name for line in requirements if not line.constraint]
         named_members = set(filter(None, map(self._catalog.member, named)))
         found = {}
         for family in self._catalog.families.values():
@@ -147,25 +154,28 @@ class _RequestParser:
             has_lead = lead is not None and lead.name not in installed.incidental
             wants_lead = Member(family, family.packages[family.lead]) in named_members
             names = named if has_lead or wants_lead else [*named, *installed.distributions]
-            if family.overlapping and (name := next((n for n in names if matches(n, family.overlapping)), None)):
-                found[name] = family
+            stand_ins = (name for name in names if matches(name, family.overlapping))
+            if family.overlapping and (stand_in := next(stand_ins, None)):
+                found[stand_in] = family
         return found
 
     def _runtime_pins(self, requirements: Sequence[InstallRequirement]) -> list[InstallRequirement]:
         """The pins of CUDA libraries and the like that were probably frozen on another machine."""
         catalog = self._catalog
-        pins = [each for each in requirements if catalog.is_runtime(each.name) and _as_dependency(each).is_exact]
+        pins = [line for line in requirements if catalog.is_runtime(line.name) and _as_dependency(line).is_exact]
         if self._inputs.request.hashed or len(pins) == len(requirements):
-            return []  # a lock file is taken whole, and with nothing else asked for, they are what the user wants
-        labels = (label for each in requirements if catalog.member(each.name) for label in each.labels)
+            return []  # a lock file is taken whole, and pins with nothing beside them are what the user wants
+        labels = (label for line in requirements if catalog.member(line.name) for label in line.labels)
         names_gpu_build = any(label.startswith(("cu", "rocm", "xpu")) for label in labels)
         if len(pins) >= _FREEZE_PINS or names_gpu_build or self._inputs.machine.os != "linux":
             return pins
         return [pin for pin in pins if catalog.required_index(pin.name)]
 
     def _add_catalog_package(self, requirement: InstallRequirement, member: Member) -> None:
-        (family, package), dependency = member, self._dependency(requirement)
-        locked, asked = self._inputs.request.hashed, self._families[family.name]
+        family, package = member
+        dependency = self._dependency(requirement)
+        locked = self._inputs.request.hashed
+        asked = self._families[family.name]
         offered_extras = (extra for offer in family.offers_of(package.name) for extra in offer.extras)
         variant_extras = dependency.extras & {*package.variant_extras, *offered_extras}
         may_name_variant = [*requirement.labels, *sorted(variant_extras)]
@@ -185,7 +195,7 @@ class _RequestParser:
             is_distribution = requirement.name in family.distributions[package.name]
             if not is_distribution and not Variant.mentioned_in(requirement.name):
                 self._warnings.append(f"{requirement.name} is taken to mean {package.name}, its name for pip")
-        if any(not each.startswith("sha256:") for each in requirement.hashes):
+        if any(not digest.startswith("sha256:") for digest in requirement.hashes):
             # Indexes publish only SHA-256, so all we know is that the hash is of a file with just this version.
             specifier = SpecifierSet(",".join(f"==={spec.version}" for spec in specifier if spec.operator == "=="))
             specifier &= dependency.specifier
@@ -205,18 +215,18 @@ class _RequestParser:
         self._dependencies.append(replace(dependency, name=name, specifier=specifier, extras=extras))
 
     def _add_project(self, requirement: InstallRequirement, location: str) -> None:
-        """A path or URL of which we choose no build."""
+        """Add a path or URL of which we choose no build."""
         metadata = self._repository.read_project(location, str(requirement))
         name = metadata.name if metadata else requirement.name
         if name == UNNAMED and self._repository.read_project_build_needs(location, str(requirement)):
-            name = requirement.likely_name  # several such projects must be told apart, to be compiled
+            name = requirement.likely_name  # projects that are compiled afterwards need names to tell them apart
         self._dependencies.append(replace(_as_dependency(requirement), name=name or UNNAMED))
         self._from_source.add(name)
         if found := _LABEL_IN_WHEEL_NAME.search(unquote(location)):
             self._add_wheel_label(requirement, found[1].lower())
 
     def _add_wheel_label(self, requirement: InstallRequirement, label: str) -> None:
-        """Such a wheel cannot be swapped, but a label like `+cu128.torch2.9.0` says what it was built for."""
+        """An add-on's wheel cannot be replaced, but a label like `+cu128.torch2.9.0` says what it was built for."""
         target, variant = self._inputs.target, Variant.mentioned_in(label)
         gpu_vendors = {gpu.vendor for gpu in target.machine.gpus} | {(target.variant or CPU).vendor}
         if variant and variant.vendor and variant.vendor not in gpu_vendors:
@@ -248,13 +258,22 @@ class _RequestParser:
 
 
 def _revised(requirement: InstallRequirement, inputs: ResolverInput) -> InstallRequirement | None:
-    """As --relax changed it. None if it is left out."""
+    """The requirement as --relax changed it. None if --relax left it out."""
     change = inputs.revisions.get(requirement)
     if change is None:
         return requirement
     if change.new is None:
         return None
     return replace(parse_requirement(change.new, origin=requirement.origin), constraint=requirement.constraint)
+
+
+def _rules_out_every_build(requirement: InstallRequirement, member: Member) -> bool:
+    """Whether the line names a package's source, or allows only releases of which we choose no build."""
+    if requirement.location and not _is_wheel(requirement.location):
+        return True
+    if within := member.package.chosen_within:
+        return (without_labels(requirement.req.specifier) & SpecifierSet(within)).is_unsatisfiable()
+    return False
 
 
 def _as_dependency(requirement: InstallRequirement) -> Dependency:

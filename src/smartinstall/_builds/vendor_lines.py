@@ -1,7 +1,7 @@
 """The packages outside the catalog that the user takes from a vendor index, by a line such as `.../whl/cu118`.
 
-That line is not passed to the installer, as it may name a variant which does not run here. A package of which it
-has builds, such as fbgemm-gpu, keeps the vendor and moves to the variant of the framework.
+Such a line is not passed to the installer, as it may name a variant which does not run here. A package that has builds
+on the line's index, such as fbgemm-gpu, still comes from that vendor, but in the variant of the framework.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,19 +20,19 @@ from .._model.variant import Variant
 from .dependency import Dependency
 from .inputs import Repository, ResolverInput
 
-# Recognise the URLs and index options that point at a vendor index.
+# Addresses on a vendor index
 
 
 class VendorAddress(NamedTuple):
-    name: str  # of the index, in the catalog
+    name: str  # the index's name in the catalog
     path: str  # below the index, as in `nightly/cu126`
 
 
 def vendor_address(url: str, catalog: Catalog, mirrors: Mapping[str, str]) -> VendorAddress | None:
-    """Where a URL is, if it is on a vendor index. `mirrors` are further addresses of those, by name."""
+    """Where a URL is, if it is on a vendor index. `mirrors` are further addresses of those indexes, by name."""
 
     def bare(address: str) -> str:
-        """Without its scheme and its login."""
+        """The address without its scheme and its login."""
         parts = urlsplit(as_url(address) if "://" in address else f"//{address}")
         return f"{parts.netloc.rpartition('@')[2].lower()}{unquote(parts.path)}".rstrip("/") + "/"
 
@@ -46,23 +46,25 @@ def vendor_address(url: str, catalog: Catalog, mirrors: Mapping[str, str]) -> Ve
 def vendor_options(
     options: Iterable[Option], catalog: Catalog, mirrors: Mapping[str, str]
 ) -> dict[Option, VendorAddress]:
-    """Those of the options that point at a vendor index."""
+    """The options that point at a vendor index, each with its address there."""
     found = {}
     for option in options:
         url = option.address
-        if (
-            option.has_effect(Effect.NAMES_INDEX)
-            and "://" in url
-            and (address := vendor_address(url, catalog, mirrors))
-        ):
+        names_remote_index = option.has_effect(Effect.NAMES_INDEX) and "://" in url
+        if names_remote_index and (address := vendor_address(url, catalog, mirrors)):
             found[option] = address
     return found
 
 
+# The user's lines
+
+
 class VendorLine(NamedTuple):
-    vendor_index: str  # its name in the catalog
+    """An index option of the user's that points at a vendor index."""
+
+    vendor_index: str  # the index's name in the catalog
     path: str  # below the index's address, as `cu118` or `torch_stable.html`
-    is_flat: bool  # it is one page of all its files
+    is_flat: bool  # the address is one page that lists all the files, as with --find-links
     is_merged: bool  # the installer takes the newest release, whether that is here or on its other indexes
 
     @property
@@ -81,7 +83,7 @@ class VendorLines:
         self.line_for = cache(self._line_for)
 
     def variant_for(self, line: VendorLine) -> Variant | None:
-        """The framework's, or where there is no framework, the one that the user wrote."""
+        """The framework's variant or, where there is no framework, the variant that the user wrote."""
         return (self._inputs.vendor_variants or {}).get(line.vendor_index, line.variant)
 
     def releases(self, name: str) -> Releases:
@@ -93,7 +95,8 @@ class VendorLines:
         line = self.line_for(name)
         if line is None:
             return self._repository.releases(name)
-        builds, on_line = self.builds(name, line, self.variant_for(line)), self.builds(name, line, line.variant)
+        builds = self.builds(name, line, self.variant_for(line))
+        on_line = self.builds(name, line, line.variant)
         taken = {version.public for version in (*builds, *on_line)}
         others = {}
         for version, links in self._repository.releases(name).items():
@@ -103,7 +106,7 @@ class VendorLines:
         return {**others, **builds}
 
     def refuse_if_missing(self, name: str, dependencies: Sequence[Dependency]) -> None:
-        """Raises NoBuildError if the user's line has a build that they allow, and the framework's variant has none."""
+        """Raise NoBuildError if the dependencies allow a build on the user's line, but none of the needed variant."""
         line = self.line_for(name)
 
         def has_allowed(releases: Releases) -> bool:
@@ -119,7 +122,8 @@ class VendorLines:
 
     def builds(self, name: str, line: VendorLine, variant: Variant | None) -> Releases:
         """The vendor's own files that install on the target, without its copies of the default index's files."""
-        found, page = {}, line.page_of(name, variant)
+        found = {}
+        page = line.page_of(name, variant)
         for version, links in self._repository.vendor_releases(line.vendor_index, name, [page]).items():
             label = Variant.mentioned_in(version.local or "")
             wheel = self._inputs.file_rules(name).best_wheel(links)
@@ -130,7 +134,10 @@ class VendorLines:
         return found
 
     def _is_copy(self, name: str, version: Version, wheel: Link) -> bool:
-        """Without a label, a vendor's own build shows by a hash that differs, or by a name that only it has."""
+        """Whether a vendor's wheel with no label is only a copy of a file on the installer's indexes.
+
+        The wheel is the vendor's own if its hash differs from its namesake's, or if those indexes lack the project.
+        """
         usual = self._repository.releases(name)
         namesakes = (link for link in usual.get(version, ()) if link.filename == wheel.filename)
         differs = wheel.sha256 and any(link.sha256 not in ("", wheel.sha256) for link in namesakes)

@@ -17,7 +17,7 @@ ROSETTA = "This Python is an x86-64 one under Rosetta. A native arm64 Python get
 def warnings_for(
     resolver: FamilyResolver, chosen: FamilyCandidate, *, in_use: Collection[Gpu] = (), by_plugin: Collection[Gpu] = ()
 ) -> Iterator[str]:
-    """`in_use` are the GPUs that anything in the plan drives, and `by_plugin` those of a plug-in for this lead."""
+    """`in_use` are the GPUs that anything in the plan drives, and `by_plugin` the GPUs of this lead's plug-ins."""
     if resolver.policy.notice:
         yield resolver.policy.notice
     yield from _about_the_request(resolver, chosen)
@@ -58,8 +58,11 @@ def _required_by_name(resolver: FamilyResolver, chosen: FamilyCandidate) -> str:
     """The packages that ask for the lead's own distribution, if that limited the choice."""
     if not resolver.finder.required_distributions:
         return ""
-    on_lead = (each for each in chosen.chosen_for.get(chosen.lead.package, ()) if not each.is_constraint)
-    return listed(each.parent for each in on_lead if each.parent and each.name == chosen.lead.name)
+    return listed(
+        dependency.parent
+        for dependency in chosen.chosen_for.get(chosen.lead.package, ())
+        if dependency.parent and not dependency.is_constraint and dependency.name == chosen.lead.name
+    )
 
 
 def _about_the_gpus(
@@ -72,7 +75,7 @@ def _about_the_gpus(
         elif gpu in by_plugin:
             continue
         elif gpu in in_use:
-            # A small model that some package runs on the side is no news.
+            # A framework that only another package requires probably runs a small model, and needs no warning.
             package, request = chosen.lead.package, resolver.request
             is_on_the_side = package not in request.named and resolver.finder.required_distributions
             if not is_on_the_side:
@@ -107,7 +110,7 @@ def _about_the_builds(policy: DevicePolicy, chosen: FamilyCandidate) -> Iterator
 
 
 def _turned_off_indexes(gpu: Gpu, resolver: FamilyResolver) -> str:
-    """A sentence that names them, if the catalog knows of a build for this GPU."""
+    """A sentence that names the vendor indexes that are turned off, if the catalog knows of a build for the GPU."""
     family, machine = resolver.family, resolver.policy.machine
     in_use = resolver.finder.repository.vendor_indexes
     offers = (offer for offer in family.offers_of(family.lead) if is_offered_to(machine, offer))
@@ -149,7 +152,7 @@ def _why_unused(gpu: Gpu, resolver: FamilyResolver, chosen: FamilyCandidate) -> 
         return f"{parents} asks for {lead.name} by name. Add {lead.package} to the request for a GPU build, if one fits"
     if gpu.vendor == "nvidia":
         found = (hardware_incompatibility(build, gpu, policy.machine) for build in resolver.finder.published_leads())
-        if reasons := [each.reason for each in found if each and each.cause is Cause.DRIVER_TOO_OLD]:
+        if reasons := [problem.reason for problem in found if problem and problem.cause is Cause.DRIVER_TOO_OLD]:
             return f"even the oldest {lead.package} for it {reasons[-1]}"
     for offer in lead.family.offers_of(lead.package):
         takes_any_gpu = (offer.stated_variant or CPU).takes_any_gpu
