@@ -14,7 +14,7 @@ from .._model.errors import SmartinstallError
 from .._model.text import listed, printable, size_in_words, without_credentials
 from .._system.process import capturing_output
 
-_QUIET_SECONDS = 0.45  # just under the half second after which a silent program is reported
+_QUIET_SECONDS = 0.45  # just under the half second that `Event` promises for a "wait"
 _LINES_KEPT = 2000
 _LINES_IN_MESSAGE = 20
 
@@ -94,7 +94,7 @@ class Relay:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """An error gets the installer's output, and the callback's own exception comes out as it was raised."""
+        """Attach the installer's output to any error, and let the callback's own exception out as it was raised."""
         try:
             with capturing_output(self._on_output) as codes:
                 yield

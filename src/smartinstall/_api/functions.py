@@ -1,4 +1,4 @@
-"""detect, plan, install and doctor."""
+"""detect, plan, install and doctor, with a warning if an install replaces code that this process has imported."""
 
 import os
 import sys
@@ -26,6 +26,10 @@ from .events import Event, Relay
 
 StrPath = str | os.PathLike[str]
 OnEvent = Callable[[Event], object]
+
+# The imported packages that any install in this process has replaced. The set outlives a call, because an install that
+# fails may replace some too, and its retry would then have nothing to report.
+_replaced: set[str] = set()
 
 
 def detect(python: StrPath | None = None) -> Machine:
@@ -167,12 +171,7 @@ def _settings(
     )
 
 
-# Notice that an install has replaced code which this very process has imported.
-
-
-# The imported packages that any install in this process has replaced. An install that fails may replace some too,
-# and its retry would then have nothing to report.
-_replaced: set[str] = set()
+# Replaced code that this process has imported
 
 
 def restart_warnings() -> list[str]:
@@ -194,7 +193,7 @@ class ImportedPackages:
                 _replaced.add(distribution.name)
 
     def _was_imported(self, distribution: Distribution) -> bool:
-        """A namespace such as `google` does not count, as it has no code of its own."""
+        """Whether any module of the distribution was imported. A namespace such as `google` has no code to count."""
         paths = (row[0].removesuffix(".py").removesuffix("/__init__") for row in distribution.read_record() if row)
         return any(path in self._modules for path in paths)
 

@@ -1,4 +1,4 @@
-"""The builds that the catalog's tables describe, for questions that must be answered with no request."""
+"""The builds that the catalog's tables or a saved record describe, for questions that must take no request."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -156,10 +156,12 @@ def _best_variant(
     return max(ranks, key=ranks.__getitem__, default=None)
 
 
-# A build as a lock or a project records it, with enough to tell later, and with no index, where it runs.
+# Builds that a lock or a project has saved
 
 
 class SavedBuild(NamedTuple):
+    """A build as a lock or a project records it, with enough to tell later, and with no index, where it runs."""
+
     name: str  # of the distribution
     version: Version
     extras: tuple[str, ...] = ()

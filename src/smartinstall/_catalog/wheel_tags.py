@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import product
 
 from packaging import tags
 
@@ -68,12 +69,13 @@ class WheelTags:
     def _rank(self, tag: str) -> tuple[int, int] | None:
         """Lower is better; None if the wheel does not install."""
         pythons, abis, _ = (part.split(".") for part in tag.split("-"))
-        python = min((self._pythons[p, a] for p in pythons for a in abis if (p, a) in self._pythons), default=None)
+        pairs = [pair for pair in product(pythons, abis) if pair in self._pythons]
+        python = min((self._pythons[pair] for pair in pairs), default=None)
         platform = self._platform_rank(tag)
         return None if python is None or platform is None else (python, platform)
 
     def best_first(self, links: Iterable[Link]) -> list[Link]:
-        """Those of one release's files that install, in the order in which the installer prefers them."""
+        """The files of one release that install on the machine, in the order in which the installer prefers them."""
         ranked = [(link, self.rank(tag) if (tag := wheel_tag(link)) else _SOURCE_RANK) for link in links]
         ranks = {link: rank for link, rank in ranked if rank}
         newest_build_first = sorted(ranks, key=build_tag, reverse=True)
@@ -84,7 +86,7 @@ class WheelTags:
         return min((self._platforms[name] for name in names if name in self._platforms), default=None)
 
     def suits_system(self, tag: str) -> bool:
-        """Whether it would install under some Python."""
+        """Whether a wheel with this tag would install on the machine under some Python."""
         return self._platform_rank(tag) is not None
 
     def incompatibility(self, wheel_tags: list[str]) -> Incompatibility:
@@ -125,7 +127,7 @@ def _describe_system(machine: Machine) -> str:
 
 
 def marker_environment(machine: Machine) -> dict[str, str]:
-    """Every marker variable: packaging would fill a missing one from this machine."""
+    """A value for every marker variable, as packaging would fill a missing one from the computer that we run on."""
     python = machine.python.rstrip("t")
     processor = {"x86_64": "AMD64", "aarch64": "ARM64"}.get(machine.arch) if machine.os == "windows" else None
     return {
@@ -144,7 +146,7 @@ def marker_environment(machine: Machine) -> dict[str, str]:
 
 
 def system_marker(machine: Machine) -> str:
-    """True on every machine with this one's system and processor."""
+    """A marker that is true on every machine with this machine's system and processor."""
     values = marker_environment(machine)
     return " and ".join(f"{name} == '{values[name]}'" for name in ("sys_platform", "platform_machine"))
 

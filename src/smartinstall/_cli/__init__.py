@@ -15,7 +15,7 @@ _INTERRUPTED = 130
 
 
 def console_script() -> int:
-    """Run `main` in a process of our own. `main` itself also runs inside conda, whose collector it must leave alone."""
+    """Run `main` with the garbage collector tuned. `main` also runs inside conda, whose collector it leaves alone."""
     gc.set_threshold(50_000)  # a plan makes many objects and little garbage, so collecting is a tenth of its time
     try:
         return main()
@@ -26,7 +26,7 @@ def console_script() -> int:
 def main(arguments: Sequence[str] | None = None) -> int:
     _open_closed_streams()
     output.set_up()
-    # Stop as on Ctrl-C, so that children are stopped too. What nohup ignores stays ignored.
+    # Stop as on Ctrl-C, so that child processes are stopped too. A signal that nohup ignores stays ignored.
     stops = [stop for stop in signal.Signals if stop.name in ("SIGTERM", "SIGHUP")]
     stops = [stop for stop in stops if signal.getsignal(stop) == signal.SIG_DFL]
     for stop in stops:
@@ -46,7 +46,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         output.discard()
         return SmartinstallError.exit_code
     except OSError as error:
-        output.error(SmartinstallError(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}"))
+        path = f": {error.filename}" if error.filename else ""
+        output.error(SmartinstallError(f"{error.strerror or error}{path}"))
         return SmartinstallError.exit_code
     except KeyboardInterrupt:
         output.error(UsageError("interrupted; running the same command again finishes the job"))

@@ -22,7 +22,7 @@ COMMANDS = {
     "snapshot": "record indexes for --offline",
     "completion": "print a completion script for a shell",
 }
-# One letter away from these are real packages, such as mock, so only a swap of letters counts as a slip.
+# Real packages, such as mock, are one letter away from these commands, so only a swap of letters counts as a slip.
 _SHORT_COMMANDS = ("lock", "sync")
 _PIP_VERBS = (
     "uninstall", "list", "freeze", "show", "check", "config", "search", "index",
@@ -128,14 +128,14 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message} (see `{self.prog} --help`)")
 
     def parse_own(self, arguments: Sequence[str]) -> argparse.Namespace:
-        """For a command that takes none of the installer's options, but for the -q and -v that go with any command."""
+        """Parse a command that takes none of the installer's options, except the -q and -v that go with any command."""
         given, rest = self.parse_known_args(arguments)
         if unknown := [word for word in rest if not _VERBOSITY.fullmatch(word)]:
             self.error(f"unrecognized arguments: {' '.join(unknown)}")
         return given
 
     def refuse_other_options(self, arguments: Sequence[str], topics: "Topic") -> None:
-        """Of the installers' options among `arguments`, the command acts only on those about `topics`."""
+        """Refuse each of the installers' options among `arguments` that is not about one of `topics`."""
         from .._formats.options import PIP, UV, Option, Topic, full_name, no_such_option, parse_arguments
 
         for option in parse_arguments(arguments, UV):
@@ -170,7 +170,7 @@ def split_command(arguments: list[str]) -> tuple[str, list[str]]:
 
 
 def _places_of_words(arguments: Sequence[str]) -> Iterator[int]:
-    """The positions of the arguments that are no options, and no options' values."""
+    """The positions of the arguments that are neither options nor options' values."""
     words = iter(enumerate(arguments))
     for place, word in words:
         if not word.startswith("-"):
@@ -183,9 +183,9 @@ def _is_followed_by_value(option: str, arguments: Sequence[str]) -> bool:
     if option in _OPTIONS:
         return "metavar" in _OPTIONS[option]
     if "=" in option or option in ("-h", "--help", "--version") or _VERBOSITY.fullmatch(option):
-        return False  # known without the table, which takes time to import
+        return False  # answered without the table of options, which takes time to import
     if option in ("--name", "--channel", "--file"):
-        return True  # conda's
+        return True  # conda's options
     if option == "-n":  # uv's --no-cache, but conda's --name
         from .._system.settings import load_settings
 
@@ -213,7 +213,7 @@ def _refuse_if_meant_as_command(word: str, following: Sequence[str]) -> None:
 
 
 def _is_near(word: str, command: str) -> bool:
-    """One letter added, dropped, changed or moved."""
+    """Whether `word` is `command` with one letter added, dropped, changed or moved."""
 
     def shortened(text: str) -> set[str]:
         return {text, *(text[:place] + text[place + 1 :] for place in range(len(text)))}

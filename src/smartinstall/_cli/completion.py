@@ -15,7 +15,7 @@ _FILE_FALLBACK = {
     "bash": "complete -o bashdefault -o default -F _shtab_smartinstall smartinstall",
     "fish": "complete -c smartinstall --force-files",
 }
-# This returns before shtab's own registration, which works only under `eval` and after the user's own compinit.
+# The preamble returns before shtab's own registration, which works only under `eval` and after the user's compinit.
 _ZSH_PREAMBLE = """\
 _smartinstall() {
   local -A opt_args

@@ -36,7 +36,7 @@ def run(arguments: list[str]) -> int:
     settings, folder = load_settings(vars(given)), Path(given.output)
     if folder.is_file() or folder.suffix == ".toml":
         raise UsageError(f"-o {folder}: name a folder, as each lock is named after its machine")
-    command_line = "lock", *rest, *(["-o", given.output] if folder != Path() else [])
+    command_line = ("lock", *rest) if folder == Path() else ("lock", *rest, "-o", given.output)
     with Reporter(settings) as reporter:
         context = replace(Context.load(settings, reporter), command_line=command_line)
         stale = stale_locks(context, rest, folder) if given.check else []

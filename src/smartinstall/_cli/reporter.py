@@ -1,4 +1,4 @@
-"""Show an operation's events, and the plans in them, to a person."""
+"""Show an operation's events to a person: its plans, its warnings and the progress of its downloads."""
 
 import os
 import shutil
@@ -18,6 +18,10 @@ from .._system.settings import Settings
 from . import output
 
 Say = Callable[[str], None]
+
+_SECONDS_BETWEEN_LINES = 10  # of a download's progress, where standard error is not a terminal
+_RATE_WINDOW_SECONDS = 5
+_BAR_WIDTH = 20
 
 
 class Reporter:
@@ -47,7 +51,7 @@ class Reporter:
         self._display = None
         as_json = self._settings.json
         if isinstance(event, Resolved) and event.resolution.request.options.reports_to_stdout:
-            # Standard output is the installer's report, so all of ours goes beside its progress.
+            # Standard output carries the installer's report, so all our own output goes to standard error.
             self._whole_run.enter_context(redirect_stdout(sys.stderr))
         if isinstance(event, Started):
             self._activity.enter_context(output.if_slow(f"{event.activity} ..."))
@@ -62,21 +66,25 @@ class Reporter:
             for line in event.resolution.warnings:
                 self._warn(line)
         elif isinstance(event, Resolved):
-            output.changes(event.resolution.changes, output.progress if as_json else output.result)
-            if not as_json:
-                _show_plan(event.backend, event.resolution, explain=self._settings.explain)
-            if event.backend.dry_run and not as_json:
-                _show_transaction(event.resolution)
-            for line in event.resolution.warnings:
-                self._warn(line)
-            if event.backend.dry_run:
-                for line in event.resolution.redaction_warnings:
-                    output.warning(line)
+            self._show_resolved(event.backend, event.resolution)
         elif isinstance(event, Finished) and as_json:
             _show_json(event.steps, explain=self._settings.explain)
 
+    def _show_resolved(self, backend: PlanOwner, resolution: Resolution) -> None:
+        as_json = self._settings.json
+        output.changes(resolution.changes, output.progress if as_json else output.result)
+        if not as_json:
+            _show_plan(backend, resolution, explain=self._settings.explain)
+            if backend.dry_run:
+                _show_transaction(resolution)
+        for line in resolution.warnings:
+            self._warn(line)
+        if backend.dry_run:
+            for line in resolution.redaction_warnings:
+                output.warning(line)
+
     def _warn(self, line: str) -> None:
-        """Once, though several plans of one command may rest on the same assumption."""
+        """Give each warning only once, as several plans of one command may rest on the same assumption."""
         if line not in self._said:
             self._said.add(line)
             output.warning(line)
@@ -125,7 +133,7 @@ def _show_plan(backend: PlanOwner, resolution: Resolution, *, explain: bool) -> 
 
 
 def _show_transaction(resolution: Resolution) -> None:
-    """In a real install, the installer shows this itself."""
+    """List what a dry run would add, replace and remove. In a real install, the installer shows that itself."""
     steps = resolution.transaction
     entries = {
         "Adds": [f"{name} {new}" for name, old, new in steps if not old],
@@ -146,19 +154,20 @@ def _outcome(resolution: Resolution) -> str:
     """The machine's tag, unless the plan takes other variants than that."""
     tag = Variant.parse(resolution.tag)
     variants = [device.builds[0].variant for device in resolution.devices]
-    if resolution.add_ons:  # those compute on the GPU, whatever a framework beside them does
+    if resolution.add_ons:  # add-ons compute on the GPU, whatever a framework beside them does
         variants = [variant for variant in variants if variant != CPU]
     if tag is None or all(map(tag.agrees_with, variants)):
         return resolution.tag
     shown: list[Variant] = []
-    for variant in sorted(variants, key=lambda each: -len(each.version)):  # cu126 speaks for cu12 too
+    most_specific_first = sorted(variants, key=lambda variant: -len(variant.version))  # cu126 speaks for cu12 too
+    for variant in most_specific_first:
         if not any(map(variant.agrees_with, shown)):
             shown.append(variant)
     return ", ".join(map(str, shown))
 
 
 def show_choice(resolution: Resolution, say: Say) -> None:
-    """For a rewritten file."""
+    """Show the machine and its builds, for a plan that goes into a file, a lock or a wheelhouse."""
     if resolution.pins or resolution.constraints:
         machine = resolution.target.machine
         say(f"Machine  {machine} -> {_outcome(resolution)} (Python {machine.python})")
@@ -222,15 +231,9 @@ def _shortened(path: Path) -> str:
     return f".{os.sep}{path.relative_to(Path.cwd())}" if Path.cwd() in path.parents else str(path)
 
 
-# Show how a download is going: one line that is redrawn on a terminal, and a plain line now and then elsewhere.
-
-
-_SECONDS_BETWEEN_LINES = 10
-_RATE_WINDOW_SECONDS = 5
-_BAR_WIDTH = 20
-
-
 class ProgressDisplay:
+    """How a download is going: one line that is redrawn on a terminal, and a plain line now and then elsewhere."""
+
     def __init__(self) -> None:
         self._samples: deque[tuple[float, int]] = deque()  # a time, and the bytes received by then
         self._last_line = time.monotonic()

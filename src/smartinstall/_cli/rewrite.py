@@ -11,7 +11,7 @@ from .._model.text import printable
 from . import output
 from .commands import REQUEST_OPTIONS, Parser
 
-# What a computer's own settings must not decide under --check.
+# The settings that --check takes only from the command line, each with its value when unset.
 _UNSET = {"machine": (), "driver": "", "python": "", "on_cpu": (), "require_gpu": False, "relax": False, "as_of": ""}
 
 
@@ -40,12 +40,16 @@ def run(arguments: list[str]) -> int:
     from .._jobs.context import tool_of
     from .._system.settings import load_settings
 
-    is_for_project = any(Path(word).name.lower() == "pyproject.toml" for word in rest)  # it takes uv's options
+    is_for_project = any(Path(word).name.lower() == "pyproject.toml" for word in rest)  # a project takes uv's options
     words = parse_arguments(rest, UV if is_for_project else tool_of(load_settings({"installer": given.installer})))
     names = [word for word in words if isinstance(word, str)]
     options = [word for word in words if isinstance(word, Option)]
-    project_parts = Topic.PROJECT_PARTS if is_for_project else Topic.NONE
-    parser().refuse_other_options(rest, Topic.INDEXES | (Topic.NONE if given.undo else Topic.RESOLVING | project_parts))
+    topics = Topic.INDEXES
+    if not given.undo:
+        topics |= Topic.RESOLVING
+        if is_for_project:
+            topics |= Topic.PROJECT_PARTS
+    parser().refuse_other_options(rest, topics)
     if given.undo and (unused := [key.replace("_", "-") for key in _UNSET if getattr(given, key)]):
         parser().error(f"--{unused[0]} has no effect with --undo")
     if not names or (len(names) > 1 and not given.check):
@@ -93,7 +97,11 @@ def _rewrite(name: str, given: Namespace, pip_arguments: list[str]) -> int:
     path, data = _read(name)
     destination = path if given.in_place else _output_file(given.output)
     settings = load_settings(vars(given))
-    where = ["--in-place"] if given.in_place else ["-o", given.output] if given.output else []
+    where = []
+    if given.in_place:
+        where = ["--in-place"]
+    elif given.output:
+        where = ["-o", given.output]
     with Reporter(settings) as reporter:
         context = replace(Context.load(settings, reporter), command_line=("rewrite", name, *where, *pip_arguments))
         reporter(Started("Choosing builds"))

@@ -11,7 +11,7 @@ from .._model.errors import UsageError
 
 @contextmanager
 def in_working_folder(arguments: Sequence[str], tool: Tool) -> Iterator[Sequence[str]]:
-    """Go where --directory says, as every path is relative to that. Gives the arguments to use there."""
+    """Change to the folder that --directory names, as every path is relative to it. Yields the arguments to use."""
     words = parse_arguments(arguments, tool) if tool is UV else []
     given = [word for word in words if isinstance(word, Option) and word.name == "--directory"]
     folder = given[-1].value if given else os.environ.get("UV_WORKING_DIR")

@@ -499,7 +499,7 @@ def _required_gpu_is_unused(lead: Build, doctor: DoctorContext, here: Machine) -
     )
 
 
-# Whether the files that --pin left in an environment still work.
+# Whether the files that --pin left in an environment still work
 
 
 def check_pin(doctor: DoctorContext) -> Iterator[Finding]:

@@ -50,7 +50,7 @@ class ModuleOwner(NamedTuple):
 
     name: str
     version: str
-    entries: frozenset[str]  # its files and folders directly in site-packages
+    entries: frozenset[str]  # the package's files and folders directly in site-packages
 
 
 class ModuleRecords:
@@ -77,7 +77,7 @@ class ModuleRecords:
         return None
 
     def _named_like(self, module: str) -> list[Path]:
-        """The records whose names hold the module's, as pytorch holds torch. Reading all would take too long."""
+        """The records whose names contain the module's, as pytorch contains torch. Reading all would take too long."""
         paths = sorted(self._folder.glob("*.json"))
         return [path for path in paths if module.replace("_", "-") in path.name.replace("_", "-")]
 

@@ -19,11 +19,15 @@ def is_run_as_module() -> bool:
 
 
 def default_python() -> str:
-    """That of the active environment, of a .venv here or above, or of smartinstall's own unless that is a tool's."""
+    """The Python of the active environment, else of a .venv here or above, else of smartinstall's own environment.
+
+    An environment that exists only to hold smartinstall, as pipx makes one, does not count.
+    """
     virtual, conda = (os.environ.get(name) for name in ("VIRTUAL_ENV", "CONDA_PREFIX"))
     if virtual and not _is_in_uv_cache(Path(virtual)):
         return _python_of(Path(virtual), f"the active environment {virtual}")
-    # conda activates its base in every shell, so that says nothing of what the user means, and it comes last.
+    # conda activates its base environment in every shell, which says nothing of what the user means. So the base comes
+    # last.
     if conda and not Path(conda, "condabin").is_dir():
         return _python_of(Path(conda), f"the active environment {conda}")
     for folder in (Path.cwd(), *Path.cwd().parents):
@@ -56,7 +60,7 @@ def python_in(prefix: Path) -> str | None:
 
 
 def _python_of(prefix: Path, description: str) -> str:
-    """An environment that has lost its Python is an error, as the next one in line is not what the user means."""
+    """An environment's Python. A missing one is an error, as the next environment in line is not what was meant."""
     if prefix.absolute() == Path(sys.prefix):
         return sys.executable
     if python := python_in(prefix):
@@ -71,6 +75,6 @@ def _is_a_tools(prefix: Path) -> bool:
 
 
 def _is_in_uv_cache(prefix: Path) -> bool:
-    """uvx and `uv run --with` keep their passing environments in folders such as archive-v0."""
+    """Whether uvx or `uv run --with` made the environment. They keep theirs in cache folders such as archive-v0."""
     bucket = prefix.resolve().parent
     return bool(re.fullmatch(r"[a-z]+-v\d+", bucket.name)) and (bucket.parent / "CACHEDIR.TAG").exists()

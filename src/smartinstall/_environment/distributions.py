@@ -1,4 +1,4 @@
-"""The distributions in an environment's folders, read from disk without importing any."""
+"""The distributions in an environment's folders and their requirements, read from disk without importing any."""
 
 import csv
 import json
@@ -49,7 +49,7 @@ class Distribution:
 
     @classmethod
     def stashed_at(cls, info: Path) -> "Distribution":
-        """For a folder that pip has moved aside, whose name no longer tells which distribution it is."""
+        """Read a folder that pip has moved aside, whose name no longer tells which distribution it holds."""
         nameless = cls.read("", info)
         return replace(nameless, name=nameless.metadata.name)
 
@@ -70,35 +70,35 @@ class Distribution:
 
     @property
     def is_stashed(self) -> bool:
-        """Whether pip had moved it aside, as `~orch`, when it was interrupted."""
+        """Whether an interrupted pip left the distribution moved aside, as `~orch`."""
         return self.info.name.startswith("~")
 
     def _read_origin(self) -> DirectUrl | None:
-        """Its direct_url.json (PEP 610). None if that is missing or invalid."""
+        """The distribution's direct_url.json (PEP 610), or None if that is missing or invalid."""
         with suppress(ValueError, DirectUrlValidationError):
             origin = json.loads(_read(self.info / "direct_url.json"))
             return DirectUrl.from_dict(origin) if isinstance(origin, dict) else None
         return None
 
     def read_direct_url(self) -> str | None:
-        """Where it came from, if it was installed from a URL or a path."""
+        """Where the distribution came from, if it was installed from a URL or a path."""
         origin = self._read_origin()
         return origin.url if origin else None
 
     def read_source(self) -> Path | None:
-        """The folder that holds its code, if it is editable."""
+        """The folder that holds the distribution's code, if it is editable."""
         if self.info.suffix == ".egg-info" and (self.info.parent / "setup.py").exists():  # `setup.py develop`
             return self.info.parent
         origin = self._read_origin()
         return local_path(origin.url) if origin and origin.dir_info and origin.dir_info.editable else None
 
     def was_built_from_checkout(self) -> bool:
-        """Whether it was installed from a folder or from version control."""
+        """Whether the distribution was installed from a folder or from version control."""
         origin = self._read_origin()
         return bool(origin and (origin.dir_info or origin.vcs_info)) or self.read_source() is not None
 
     def is_half_written(self) -> bool:
-        """Whether an installer stopped before it had finished. pip can then neither use it nor remove it."""
+        """Whether an installer stopped partway through the distribution, which pip can then neither use nor remove."""
         if self.info.suffix != ".dist-info" or self.installer not in ("", "pip", "uv"):
             return False  # conda and Linux distributions may leave RECORD out
         if not self.raw_metadata or not _read(self.info / "RECORD"):
@@ -112,8 +112,9 @@ class Distribution:
         return [row for row in csv.reader(lines) if row]
 
     def stamp_code_files(self) -> dict[str, Stamp]:
-        """The state of each module and library that it installed; None for one that is gone."""
-        # Not through the csv module: most of torch's 12,000 rows are headers, and this runs before every install.
+        """The state of each module and library that the distribution installed, with None for a file that is gone."""
+        # A pattern is quicker than the csv module: most of torch's 12,000 rows are headers, and this runs before every
+        # install.
         names = _CODE_FILE.findall(_read(self.info / "RECORD").decode(errors="replace"))
         folder = str(self.info.parent)
         return dict(zip(names, stamp(*(f"{folder}/{name}" for name in names)), strict=True))
@@ -145,7 +146,7 @@ def find_stashed(folders: Iterable[Path]) -> dict[str, Distribution]:
     return {distribution.name: distribution for distribution in stashed}
 
 
-# Which installed distributions require which, according to their metadata.
+# Which installed distributions require which
 
 
 class InstalledRequirement(NamedTuple):

@@ -19,7 +19,7 @@ from .distributions import Distribution, Stamp
 
 FileStamps = dict[str, Stamp]
 
-_KINDS = {"nvidia": "cu", "amd": "rocm", "intel": "xpu"}  # of variant, by the GPU's maker
+_KINDS = {"nvidia": "cu", "amd": "rocm", "intel": "xpu"}  # the kind of variant for each maker of GPUs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +29,7 @@ class Installed:
     distributions: Mapping[str, Distribution] = field(default_factory=dict)  # by name
     builds: Mapping[str, Build] = field(default_factory=dict)  # by the catalog's package
     file_stamps: Mapping[str, FileStamps] = field(default_factory=dict)  # of the code that frameworks load, by name
-    damaged: frozenset[str] = frozenset()  # the names of those that have to be installed again
+    damaged: frozenset[str] = frozenset()  # the names of the distributions that have to be installed again
     incidental: frozenset[str] = frozenset()  # frameworks that the installer brought in, whose variant nobody chose
 
     def missing_files(self, name: str) -> list[str]:
@@ -63,7 +63,7 @@ def read_installed(
 def installed_builds(
     distributions: Mapping[str, Distribution], catalog: Catalog, machine: Machine, markers: Mapping[str, str]
 ) -> dict[str, Build]:
-    """By package. Of two distributions of one package, the GPU build is taken as the one that was meant."""
+    """The installed build of each package. If a package has two distributions, the GPU build is the one meant."""
     platform = platform_of(machine)
     identifier = Identifier(catalog, platform, markers)
     members = [(member, found) for name, found in distributions.items() if (member := catalog.member(name))]
@@ -94,7 +94,7 @@ def _offer_it_came_by(
     platform: str,
     markers: Mapping[str, str],
 ) -> Offer:
-    """No installer records this, so it is inferred from the name, the version and what else is installed."""
+    """The offer that a distribution came by, inferred from its name, its version and what else is installed."""
     every_offer = member.family.offers_of(member.package.name)
 
     def has_extras(offer: Offer) -> bool:
@@ -139,7 +139,7 @@ def _identify(
     variant = Variant.mentioned_in(distribution.version.local or "") or Variant.parse(info.variant)
     lead_pin: tuple[str, ...] = ()
     if lead and not variant and (member.package.compiles or distribution.from_conda):
-        # It was compiled against the lead that is here.
+        # The companion was compiled against the lead that is installed.
         variant, lead_pin = lead.variant, (f"{lead.name}=={lead.version.major}.{lead.version.minor}.*",)
     build = identifier.identify(
         member,
@@ -149,15 +149,15 @@ def _identify(
         lead_variant=lead.variant if lead else None,
         inspect=lambda: info,
     )
-    # conda rebuilds a companion for other leads than the one that its wheel goes with.
+    # conda rebuilds a companion for other leads than its wheel goes with, so the catalog's rule would mislead.
     by_rule = () if lead_pin and distribution.from_conda else build.facts.requires
-    # What the build says of its own GPUs counts before the catalog's rules.
+    # What the build says of its own GPUs outranks the catalog's rules.
     facts = replace(build.facts, gpus=info.gpus or build.facts.gpus, requires=by_rule + lead_pin)
     return replace(build, facts=facts, unchecked=build.unchecked and not info.gpus, from_conda=distribution.from_conda)
 
 
 def _is_compiled(member: Member, distribution: Distribution) -> bool:
-    """Whether somebody built it: in a checkout, or for an image, as NVIDIA's 2.6.0a0+df5bbc09d1.nv24.12."""
+    """Whether the distribution was built from a checkout or for an image, as NVIDIA's 2.6.0a0+df5bbc09d1.nv24.12."""
     version = distribution.version
     if distribution.from_conda or distribution.is_stashed:
         return False
@@ -177,7 +177,10 @@ def _identify_compiled(
     lead: Build | None,
     machine: Machine,
 ) -> Build:
-    """The catalog's rules are about published builds. What this one does not say of itself is taken to suit."""
+    """Identify a build that was never published, and so is outside the catalog's rules.
+
+    Whatever the build does not say of itself is assumed to suit the machine.
+    """
     variant = Variant.parse(info.variant) or Variant.mentioned_in(distribution.version.local or "")
     if lead and (lead.compiled or not variant):
         variant = lead.variant
@@ -193,16 +196,14 @@ def _identify_compiled(
     return replace(published, variant=variant, facts=facts, unchecked=False, compiled=True)
 
 
-# The compiled files of installed distributions. What was read holds until the distribution is installed again.
-
-
 def installed_binaries(distribution: Distribution, cache: Cache) -> Binaries:
+    """What a distribution's compiled files hold. The answer is cached until the distribution is installed again."""
     record = distribution.info / "RECORD"
     key = str(record), stamp(record)
     cached = cache.get("installed-binaries", key)
     if cached is not None:
         return binaries_from_json(cached)
-    from .._inspect.binaries import inspect_installed  # It is imported late, as the cache usually has the answer.
+    from .._inspect.binaries import inspect_installed  # imported late, as the cache usually has the answer
 
     found = inspect_installed(distribution.info.parent, (row[0] for row in distribution.read_record()))
     cache.put("installed-binaries", key, binaries_to_json(found))

@@ -22,23 +22,25 @@ from .distributions import Distribution, find_distributions
 
 _IS_WINDOWS = sys.platform == "win32"
 _VERSION = re.compile(r"3(\.\d+t?)?")
+# Runs the probe with the working folder off the path, so that a user's json.py is not imported.
+_SOURCE = "import sys; sys.path[:] = filter(None, sys.path); import runpy; runpy.run_path({!a}, run_name='__main__')"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Environment:
     executable: str
     prefix: Path
-    paths: tuple[Path, ...]  # where it imports from, or will once the folder exists
-    site_folders: tuple[Path, ...]  # those of them that are its own, and not a base Python's or the user's
-    user_site: Path | None  # None if it is turned off, as in most virtual environments
+    paths: tuple[Path, ...]  # the folders that it imports from, or will once they exist
+    site_folders: tuple[Path, ...]  # the paths that are its own, and not a base Python's or the user's
+    user_site: Path | None  # None if the user's site is turned off, as in most virtual environments
     stdlib: Path
     interpreter: Interpreter
     markers: dict[str, str]
-    variables: Mapping[str, str] = field(default_factory=dict)  # that programs need to run in it, as conda's do
-    is_stand_in: bool = False  # it is smartinstall's own, which only lends its Python to a plan
+    variables: Mapping[str, str] = field(default_factory=dict)  # what programs need to run in it, as with conda
+    is_stand_in: bool = False  # true for smartinstall's own environment, when that only lends its Python to a plan
 
     def distributions(self) -> dict[str, Distribution]:
-        """As they are now."""
+        """The distributions that are installed now."""
         return find_distributions(self.paths)
 
 
@@ -59,8 +61,8 @@ def locate(python: str) -> str:
 def _windows_python(version: str) -> str | None:
     """The first Python of this version: the one on PATH, as an active environment's is, before the launcher's.
 
-    Each is run, because a name proves nothing there. Few installers make a python3.12.exe, and python.exe and
-    python3.exe may be stubs that advertise the Store.
+    Each candidate is run, because a name proves nothing on Windows. Few installers make a python3.12.exe, and
+    python.exe and python3.exe may be stubs that advertise the Store.
     """
     # The launcher is asked for a Python, and is not to download one.
     no_download = {"PYTHON_MANAGER_AUTOMATIC_INSTALL": "false", "PYLAUNCHER_ALLOW_INSTALL": None}
@@ -78,7 +80,8 @@ def _windows_python(version: str) -> str | None:
 
 
 def _version_in(facts: dict[str, Any]) -> str:
-    return str(facts["markers"]["python_version"] + "t" * facts["free_threaded"])
+    version = str(facts["markers"]["python_version"])
+    return f"{version}t" if facts["free_threaded"] else version
 
 
 def inspect(executable: str, cache: Cache) -> Environment:
@@ -112,7 +115,10 @@ def inspect(executable: str, cache: Cache) -> Environment:
 
 
 def _with_missing_sites(paths: list[str], facts: dict[str, Any]) -> list[str]:
-    """Python leaves out a folder that does not exist yet. The user's comes after a virtual environment's own."""
+    """Add the site folders that do not exist yet, which Python leaves out of its path.
+
+    The user's folder comes after a virtual environment's own, and otherwise before the other site folders.
+    """
     paths = list(dict.fromkeys([*paths, facts["site"], facts["platform_site"]]))
     if facts["user_site"] and facts["user_site"] not in paths:
         is_virtual = facts["prefix"] != facts["base_prefix"]
@@ -143,10 +149,6 @@ def _ask(python: list[str], variables: Mapping[str, str | None] | None = None) -
     """What the probe prints. Raises OSError or ValueError if the command is no Python."""
     outcome = capture([*python, "-c", _SOURCE.format(probe_script.__file__)], timeout=30, env=variables)
     return json.loads(outcome.stdout.rstrip().rpartition("\n")[2])
-
-
-# Takes the working folder off the path, so that a user's json.py is not imported.
-_SOURCE = "import sys; sys.path[:] = filter(None, sys.path); import runpy; runpy.run_path({!a}, run_name='__main__')"
 
 
 def _stamp(facts: dict[str, Any]) -> object:

@@ -19,12 +19,12 @@ _SIZE_LIMIT = 2**20
 @dataclass(frozen=True, kw_only=True)
 class MadeFor:
     target: Target | None = None  # None for whichever machine is detected
-    other_gpus: tuple[str, ...] = ()  # the architectures that were in sight when `target` was named, and are not its
+    other_gpus: tuple[str, ...] = ()  # the other GPUs' architectures that were in sight when `target` was named
     on_cpu: tuple[str, ...] = ()  # frameworks, by their leads
 
 
 def read_made_for(folder: Path) -> MadeFor:
-    """An empty one if the environment remembers nothing."""
+    """The record in `folder`, which is empty if the environment remembers nothing."""
     path = folder / FILE_NAME
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for too long a name)
         return MadeFor()
@@ -44,7 +44,7 @@ def read_made_for(folder: Path) -> MadeFor:
 
 
 def write_made_for(folder: Path, made_for: MadeFor) -> None:
-    """With nothing to remember, there is no file."""
+    """Write the record, or remove its file if there is nothing to remember."""
     values = {
         "target": made_for.target and target_record(without_assumed_drivers(made_for.target)),
         "other_gpus": made_for.other_gpus,

@@ -18,10 +18,12 @@ from .._system.files import write_atomically
 from .conda import OUR_PINNED, PINNED
 
 PIP_CONFIG = "pip.ini" if sys.platform == "win32" else "pip.conf"
-PIP_KEYS = ("constraint", "build-constraint")  # since 26.2, only the second reaches isolated builds
+PIP_KEYS = ("constraint", "build-constraint")  # since pip 26.2, only the second reaches isolated builds
 _FOLDER = "smartinstall-pin"
 _HEADER = "# smartinstall pin, format 1. `smartinstall --no-pin` removes it."
 _OUR_VALUE = re.compile(rf"file:\S*/{_FOLDER}/[\w-]+\.txt")
+_SECTION_HEADER = re.compile(r"(?:\xef\xbb\xbf)?\[(.+)\]")
+_NEW_SECTION = "# For smartinstall's pin\n[install]\n"
 
 
 def pins_file(prefix: Path) -> Path:
@@ -57,7 +59,11 @@ def has_lines(prefix: Path, lines: Iterable[str]) -> bool:
 def write_pin(
     prefix: Path, lines: Sequence[str], urls: Mapping[str, str], inherited: Mapping[str, Sequence[str]]
 ) -> None:
-    """`urls` are by file name. `inherited` has, by key, the user's files that a value in pip.conf would hide."""
+    """Write the pin for pip and uv.
+
+    `urls` has the address of each file, by its name. `inherited` has, for each of `PIP_KEYS`, the user's files that our
+    value in pip.conf would hide.
+    """
     _refuse_newer_format(prefix)
     folder, pins = prefix / _FOLDER, pins_file(prefix)
     folder.mkdir(exist_ok=True)
@@ -142,11 +148,7 @@ def _write_lines(path: Path, lines: Sequence[str]) -> None:
     write_atomically(path, "".join(f"{line}\n" for line in lines).encode())
 
 
-# Add a value to the text of a pip.conf, and take it out again, with every other byte as it was.
-
-
-_SECTION_HEADER = re.compile(r"(?:\xef\xbb\xbf)?\[(.+)\]")
-_NEW_SECTION = "# For smartinstall's pin\n[install]\n"
+# Editing the text of a pip.conf, with every other byte left as it was
 
 
 class _Entry(NamedTuple):
@@ -212,7 +214,7 @@ def values_of(config: str, keys: Collection[str]) -> list[str]:
 
 
 def without_values(config: str, keys: Collection[str], values: Collection[str]) -> str:
-    """A key that is left with no value goes too, and so does an empty section that we added."""
+    """Remove `values` from these keys. A key left with no value goes too, as does an empty section that we added."""
     lines = _lines_of(config)
     for entry in _entries(lines):
         words = _words_of(entry, lines) if entry.key in keys else []

@@ -26,7 +26,10 @@ def read_cutoffs(options: InstallOptions) -> Cutoffs:
 
 
 def in_utc(value: str, option: str) -> str:
-    """A time, a day or a span back from now. Without a zone it is local, and only uv counts the day itself in."""
+    """Convert a time, a day or a span back from now to UTC.
+
+    A value with no zone is local. uv includes the day that is named, while pip stops at its start.
+    """
     if value.lower() == "false":
         return ""
     try:

@@ -27,17 +27,17 @@ class Effect(Flag):
     """What an option changes about planning and installing."""
 
     NONE = 0
-    INCLUDES_FILE = auto()  # its value is a requirements file
-    NAMES_INDEX = auto()  # its value is a place to look for packages, which may be a vendor index
+    INCLUDES_FILE = auto()  # the option's value is a requirements file
+    NAMES_INDEX = auto()  # the value is a place to look for packages, which may be a vendor index
     UPGRADES = auto()  # an installed build may be replaced although it is right
-    UPGRADES_PACKAGE = auto()  # the same, for the package that it names
+    UPGRADES_PACKAGE = auto()  # as UPGRADES, but only for the package that the option names
     OVERWRITES = auto()  # the installer writes over what is installed, conda's files included
     ALWAYS_RUNS = auto()  # the installer has work to do even if every requirement is met
-    CHANGES_NOTHING = auto()  # it makes the command a dry run
-    REPORTS = auto()  # the installer's own account is wanted, so it is run in a dry run too
+    CHANGES_NOTHING = auto()  # the option makes the command a dry run
+    REPORTS = auto()  # the installer's own report is wanted, so the installer runs in a dry run too
     INSTALLS_ELSEWHERE = auto()  # the files go where the interpreter does not look, so we cannot check them
     PREVENTS_VERIFYING = auto()  # the framework may not be importable afterwards
-    OTHER_PLATFORM = auto()  # it asks for another system's wheels, but does not say what hardware that has
+    OTHER_PLATFORM = auto()  # the option asks for another system's wheels, but does not say what hardware that has
     REMOVES_OTHERS = auto()  # the installer uninstalls every package that the request does not need
     HIDES_VENDOR_FILES = auto()  # the installer would ignore our page of a vendor's files, so they need their URLs
 
@@ -61,8 +61,8 @@ class Topic(Flag):
     """What an option is about. A command refuses the options of a topic that it has nothing to do with."""
 
     NONE = 0
-    REQUIREMENTS = auto()  # it names more to install
-    PROJECT_PARTS = auto()  # it selects a project's extras or groups
+    REQUIREMENTS = auto()  # the option names more to install
+    PROJECT_PARTS = auto()  # the option selects a project's extras or groups
     RESOLVING = auto()  # which releases count, and how source is built to learn what it requires
     INDEXES = auto()  # where to look, and how to connect
     INSTALLING = auto()  # where the files go, and what else only a run of the installer does
@@ -88,7 +88,7 @@ class OptionSpec(NamedTuple):
 
     @property
     def aliases(self) -> list[str]:
-        """Every spelling, the name too."""
+        """Every spelling of the option, including its name."""
         return self.spellings.replace("=", "").split()
 
     @property
@@ -296,7 +296,7 @@ class Option(NamedTuple):
 
     @property
     def argument(self) -> str:
-        """One word, so that the value can never be read as another option."""
+        """The option and its value as one word, so that the value can never be read as another option."""
         return self.name if self.value is None else f"{self.name}={self.value}"
 
     @property
@@ -307,7 +307,7 @@ class Option(NamedTuple):
 
     @property
     def address(self) -> str:
-        """Of an option that names an index."""
+        """The address in an option that names an index."""
         return self.named_index[1]
 
     def has_effect(self, effect: Effect) -> bool:
@@ -324,11 +324,11 @@ class InstallOptions:
 
     @property
     def given(self) -> tuple[Option, ...]:
-        """The request's own."""
+        """The request's own options, without the configured ones."""
         return self.on_command_line + self.in_files
 
     def __iter__(self) -> Iterator[Option]:
-        """The weakest first, without those that a stronger one takes back."""
+        """The options in effect, the weakest first, without any that a stronger option takes back."""
         return iter(self._in_effect)
 
     @cached_property
@@ -353,15 +353,15 @@ class InstallOptions:
 
     def reinstalls(self, name: str) -> bool:
         """Whether the installer fetches this package again, though it is installed."""
-        named = [canonicalize_name(each) for each in self.values("--reinstall-package")]
+        named = [canonicalize_name(package) for package in self.values("--reinstall-package")]
         return bool(self.with_effect(Effect.OVERWRITES)) or name in named
 
     def passed_to(self, command: Command) -> list[Option]:
-        """Of those on the command line. The installer finds the configured ones by itself."""
+        """The command line's options that `command` is given. The installer finds the configured ones by itself."""
         return [option for option in self.on_command_line if command in option.spec.commands]
 
     def passed_in_file_to(self, command: Command) -> list[Option]:
-        """Those from requirements files. They may hold a password, so they must not get onto a command line."""
+        """The files' options that `command` is given. They may hold a password, so keep them off a command line."""
         return [option for option in self.in_files if command in option.spec.commands]
 
     @property
@@ -370,7 +370,7 @@ class InstallOptions:
 
     @property
     def upgraded_packages(self) -> list[str]:
-        """As requirements, for uv's -P may also limit the version."""
+        """The packages to upgrade, as requirements, because uv's -P may also limit the version."""
         return [option.value or "" for option in self if option.has_effect(Effect.UPGRADES_PACKAGE)]
 
     @cached_property
@@ -396,7 +396,7 @@ class InstallOptions:
         return self._package_set("--only-binary", unless="--no-binary")
 
     def _package_set(self, name: str, unless: str) -> "PackageSet":
-        """pip's pairs of options that take names, `:all:` or `:none:`, where a later one overrules an earlier."""
+        """Read one of pip's pairs of options that take names, `:all:` or `:none:`. A later use overrules an earlier."""
         chosen = PackageSet()
         for option in self:
             if option.name not in (name, unless):
@@ -479,7 +479,7 @@ def parse_arguments(arguments: Iterable[str], tool: Tool = PIP) -> list[Option |
 
 
 def is_true(value: str) -> bool:
-    """As pip and uv read a flag's value in a variable or a configuration file."""
+    """Whether pip and uv read this as true, as a flag's value in a variable or a configuration file."""
     return value.lower() in ("1", "true", "yes", "on", "y", "t")
 
 
@@ -494,7 +494,10 @@ def no_such_option(name: str) -> UsageError:
 
 
 def full_name(spelling: str, tool: Tool) -> str:
-    """pip takes any unambiguous beginning of a name, so its `--index` is `--index-url`, and not uv's `--index`."""
+    """The table's name for an option as `tool` reads it.
+
+    pip takes any unambiguous beginning of a name, so its `--index` is `--index-url`, and not uv's `--index`.
+    """
     exact = find_spec(spelling)
     if exact and tool in exact.tools:
         return exact.name

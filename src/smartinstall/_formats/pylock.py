@@ -31,9 +31,9 @@ def split_lock_name(text: str) -> tuple[str, list[str]] | None:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class LockFile:
-    """The installer always gets it unchanged, so planning can only check that its builds run on the target."""
+    """A lock in a request. The installer gets it unchanged, so planning can only check its builds."""
 
-    option: Option  # that names it to the installer
+    option: Option  # the option that names the lock to the installer
     url: str
     name: str  # for messages
     lock: "Pylock"
@@ -80,7 +80,7 @@ class LockFile:
                 yield package, parse_requirement(location)
 
     def location_of(self, source: Any) -> str:
-        """Of a package's file, folder or repository, as a URL that pip takes."""
+        """The location of a package's file, folder or repository, as a URL that pip takes."""
         from packaging.pylock import PackageVcs
 
         url = self._address_of(source.path, getattr(source, "url", None))
@@ -97,7 +97,7 @@ class LockFile:
 def read_lock(
     option: Option, location: Path | str, data: bytes, extras: Collection[str] | None, groups: Collection[str] | None
 ) -> LockFile:
-    """With None for `extras`, all of them are wanted. With None for `groups`, the default ones."""
+    """Parse a lock. None for `extras` selects all of them, and None for `groups` selects the default groups."""
     name = without_credentials(str(location))
     lock = parse_lock(parse_toml(data, name), name)
     return LockFile(

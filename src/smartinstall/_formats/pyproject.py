@@ -395,11 +395,11 @@ def pinned_python(folder: Path) -> str:
     return found[1] if found else ""
 
 
-# Which folders a uv workspace is made of.
-
-
 def member_folders(root: Path, workspace: Mapping[str, Any]) -> list[Path]:
-    """The members' folders, without the root. `workspace` is the table [tool.uv.workspace]. Raises TypeError."""
+    """The folders of a uv workspace's members, without the root.
+
+    `workspace` is the table [tool.uv.workspace]. Raises TypeError if its patterns are not lists.
+    """
 
     def patterns(key: str) -> list[str]:
         written = workspace.get(key, [])

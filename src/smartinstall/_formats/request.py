@@ -32,7 +32,7 @@ class Request:
 
     @classmethod
     def from_words(cls, words: Sequence[Option | str], tool: Tool, fetch: Fetch | None = None) -> "Request":
-        """From arguments that are parsed already. `fetch` reads the files that are on a server."""
+        """The request in arguments that are parsed already. `fetch` reads the files that are on a server."""
         reader = _ItemReader(InstallOptions(tuple(word for word in words if isinstance(word, Option))), tool, fetch)
         # pip ignores an empty word, as an unset variable leaves in a script.
         return cls(tuple(reader.read(word) for word in words if word != "" or tool is UV), tool)
@@ -41,7 +41,7 @@ class Request:
         return replace(self, items=(*self.items, *items))
 
     def for_target(self, markers: Mapping[str, str], wheel_tags: WheelTags) -> "Request":
-        """With the files that its locks hold for this system."""
+        """The request with the files that its locks hold for this system."""
         if not self.has_lock:
             return self
         items = (item.for_target(markers, wheel_tags) if isinstance(item, LockFile) else item for item in self.items)
@@ -61,12 +61,12 @@ class Request:
         return any(isinstance(item, LockFile) for item in self.items)
 
     def lines(self) -> Iterator[Line]:
-        """Of those requirements files, and of the files that they include."""
+        """The lines of the requirements files, and of the files that they include."""
         return (line for file in self.files for line in file.walk())
 
     @cached_property
     def requirements(self) -> tuple[InstallRequirement, ...]:
-        """Constraints too."""
+        """Every requirement and constraint, from the command line and from files."""
         given = (item for item in self.items if isinstance(item, InstallRequirement))
         in_toml = (item.requirements for item in self.items if isinstance(item, ProjectFile | LockFile))
         in_files = (line.requirement for line in self.lines() if line.requirement)
@@ -82,14 +82,14 @@ class Request:
         """Whether the installer takes only files whose hashes are given, so that no pin can be added."""
         if self.has_lock or self.options.has("--require-hashes"):
             return True
-        has_hashes = [bool(each.hashes) for each in self.requirements if each.hashes or not each.constraint]
-        # With pip, one hash demands them of everything.
+        has_hashes = [bool(line.hashes) for line in self.requirements if line.hashes or not line.constraint]
+        # With pip, a hash on one requirement demands a hash on all.
         one_is_enough = self.tool is PIP and not self.options.has("--no-require-hashes")
         return any(has_hashes) and (one_is_enough or all(has_hashes))
 
     @property
     def is_empty(self) -> bool:
-        """An empty file is still a request, to which the installer has an answer."""
+        """Whether there are only options. An empty file is still a request, to which the installer has an answer."""
         return all(isinstance(item, Option) for item in self.items)
 
 
@@ -97,7 +97,7 @@ class Request:
 class _ItemReader:
     """Reads the file behind an option, in the format that the installer would take it for."""
 
-    options: InstallOptions  # all those on the command line, as some select from the files
+    options: InstallOptions  # all the options on the command line, as some select from the files
     tool: Tool
     fetch: Fetch | None
 
@@ -165,7 +165,7 @@ class _ItemReader:
 
     @property
     def _extras(self) -> list[str] | None:
-        """Those that uv's options select; None for all."""
+        """The extras that uv's options select, or None for all."""
         if self.options.has("--all-extras"):
             return None
         return [extra for extras in self.options.values("--extra") for extra in extras.split(",")]

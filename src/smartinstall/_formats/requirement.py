@@ -31,10 +31,10 @@ class InstallRequirement:
     req: Requirement
     location: str | None = None  # a path or URL
     editable: bool = False
-    constraint: bool = False  # it is in a constraints file
-    options: tuple[Option, ...] = ()  # those on its own line, such as --hash
+    constraint: bool = False  # the requirement is in a constraints file
+    options: tuple[Option, ...] = ()  # the options on its own line, such as --hash
     origin: str = ""  # FILE:LINE, or nothing for the command line
-    locked: bool = False  # it is one of the files that a pylock.toml fixes
+    locked: bool = False  # the requirement is one of the files that a pylock.toml fixes
 
     @cached_property
     def name(self) -> str:
@@ -42,7 +42,7 @@ class InstallRequirement:
 
     @property
     def likely_name(self) -> str:
-        """Also for a bare path or URL, as most folders and repositories are named after their package."""
+        """The name, or for a bare path or URL a guess, as most folders and repositories bear their package's name."""
         if self.name != UNNAMED or not self.location:
             return self.name
         last = re.split(r"[/\\]", re.split(r"[#?]", self.location)[0].rstrip("/\\"))[-1]
@@ -51,13 +51,13 @@ class InstallRequirement:
 
     @property
     def labels(self) -> list[str]:
-        """The local versions that it asks for, as `cu118` in `torch==2.0.1+cu118`. Not those that it excludes."""
+        """The local versions that are asked for, as `cu118` in `torch==2.0.1+cu118`, but not any that `!=` excludes."""
         wanted = _EXCLUSION.sub("", self.text.partition(";")[0])
         return re.findall(r"\+([\w.]+)", unquote(wanted).partition("#")[0])
 
     @property
     def hashes(self) -> frozenset[str]:
-        """Each as `sha256:...`."""
+        """The values of the requirement's --hash options, each as `sha256:...`."""
         return frozenset((option.value or "").lower() for option in self.options if option.name == "--hash")
 
     def __str__(self) -> str:
@@ -75,7 +75,7 @@ def parse_requirement(text: str, *, editable: bool = False, origin: str = "") ->
     except InvalidRequirement as error:
         where = f"{origin}: " if origin else ""
         problem = str(error).splitlines()[0]
-        shown = without_credentials(text)[:200]  # in this order, as half a credential is not recognised
+        shown = without_credentials(text)[:200]  # redacted before it is cut, as half a credential is not recognised
         message = f"{where}invalid requirement {shown!r}{_hint(text)}: {problem}"
         raise UsageError(without_credentials(message)) from None
     return InstallRequirement(text=stripped, req=req, location=location, editable=editable, origin=origin)
@@ -90,7 +90,7 @@ def _hint(text: str) -> str:
 
 
 def _is_location(text: str, editable: bool) -> bool:
-    """Whether it is a bare path or URL, as against `name ...` or `name @ URL`."""
+    """Whether the text is a bare path or URL, as against `name ...` or `name @ URL`."""
     first = re.split(r"[;@]", text, maxsplit=1)[0].strip()
     is_path = first.startswith((".", "~")) or "/" in first or "\\" in first or first.lower().endswith(_ARCHIVES)
     if _URL.match(text) or is_path or (editable and "@" not in text):

@@ -11,16 +11,19 @@ from .._model.tokens import remember_tokens
 from .._system.process import capture
 from .._system.threads import ComputeOnce
 
-# Look a login up in the user's keyring, through the library or the command, as `--keyring-provider` says.
-
-
 Login = tuple[str, str]  # user and password
 
-_SECONDS = 30
+_KEYRING_SECONDS = 30
+
+
+# Keyrings
 
 
 def find_login(provider: str, service: str, user: str) -> Login | None:
-    """`service` is an index's URL or a host, and `user` may be empty."""
+    """Look a login up in the user's keyring, through the library or the command, as --keyring-provider says.
+
+    `service` is an index's URL or a host, and `user` may be empty.
+    """
     # Back ends fail in their own ways, and a missing login is reported as the 401 that it causes.
     with suppress(Exception):
         if provider == "import" or (provider == "auto" and _can_import()):
@@ -61,11 +64,14 @@ def _from_command(command: str, service: str, user: str) -> Login | None:
 
     query = ["get", service, user] if user else ["get", service]
     env = {"PYTHONIOENCODING": "utf-8"}
-    result = capture([command, "--mode=creds", "--output=json", *query], timeout=_SECONDS, env=env)
+    result = capture([command, "--mode=creds", "--output=json", *query], timeout=_KEYRING_SECONDS, env=env)
     if result.code != 0:
         return None
     found = json.loads(result.stdout)
     return found["username"], found["password"]
+
+
+# Logins in URLs
 
 
 def _origin(url: str) -> tuple[str, str]:

@@ -31,12 +31,29 @@ from .credentials import Credentials, Login
 from .errors import TooLarge, TooSlow
 from .settings import IndexSettings
 
-# One time limit for a whole answer: its redirects, its headers and its body.
-#
-# The timeouts of requests apply to each read alone, so a server that sends a byte now and then never meets them.
+_T = TypeVar("_T")
+CONNECTIONS = 16
+_CONNECT_SECONDS = 5
+_STALL_SECONDS = 30  # a longer --timeout is meant for the installer's downloads
+_RETRY_AFTER_SECONDS = 5
+_FIRST_PAUSE_SECONDS = 0.2
+_TRANSIENT_STATUSES = {429, 500, 502, 503, 504, 520, 527}
+_BROKEN_CONNECTION = "the connection broke"
+_TIMED_OUT = "timed out"
+_NO_CONNECTION = "no connection"
+_FAILURES = (requests.RequestException, urllib3.exceptions.HTTPError, OSError, ValueError)
+_BLOCK = 2**18
+# devpi serves its index pages only to an agent that names an installer, and its web pages to any other.
+_USER_AGENT = f"smartinstall/{__version__} (like pip/23.0)"
 
+# On other systems truststore only loads OpenSSL's default authorities, as the standard library does,
+# but it parses them again for every connection, which takes 36 ms with OpenSSL 3.0.
+_USE_TRUSTSTORE = sys.platform in ("darwin", "win32")
 
 _deadline: ContextVar[float] = ContextVar("deadline")
+
+
+# One time limit for a whole answer
 
 
 class DeadlinePassed(Exception):
@@ -45,7 +62,11 @@ class DeadlinePassed(Exception):
 
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
-    """Limit the time in which this thread may read from the connections of `with_deadline`."""
+    """Limit the time in which this thread may read from the connections of `with_deadline`.
+
+    The limit covers a whole answer: its redirects, its headers and its body. The timeouts of requests apply to each
+    read alone, so a server that sends a byte now and then never meets them.
+    """
     token = _deadline.set(time.monotonic() + seconds)
     try:
         yield
@@ -92,24 +113,7 @@ class _DeadlineReader(io.RawIOBase):
         super().close()
 
 
-_T = TypeVar("_T")
-CONNECTIONS = 16
-_CONNECT_SECONDS = 5
-_STALL_SECONDS = 30  # a longer --timeout is meant for the installer's downloads
-_RETRY_AFTER_SECONDS = 5
-_FIRST_PAUSE_SECONDS = 0.2
-_TRANSIENT_STATUSES = {429, 500, 502, 503, 504, 520, 527}
-_BROKEN_CONNECTION = "the connection broke"
-_TIMED_OUT = "timed out"
-_NO_CONNECTION = "no connection"
-_FAILURES = (requests.RequestException, urllib3.exceptions.HTTPError, OSError, ValueError)
-_BLOCK = 2**18
-# devpi serves its index pages only to an agent that names an installer, and its web pages to any other.
-_USER_AGENT = f"smartinstall/{__version__} (like pip/23.0)"
-
-# On other systems truststore only loads OpenSSL's default authorities, as the standard library does,
-# but it parses them again for every connection, which takes 36 ms with OpenSSL 3.0.
-_USE_TRUSTSTORE = sys.platform in ("darwin", "win32")
+# Requests
 
 
 class Response(NamedTuple):

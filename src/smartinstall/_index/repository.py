@@ -28,7 +28,7 @@ class Indexes:
     """Where to look, beyond the client's own settings."""
 
     find_default_index: Callable[[], str]  # slow the first time, so called only if no option names an index
-    vendor_indexes: Mapping[str, str]  # the address of each that is not turned off
+    vendor_indexes: Mapping[str, str]  # the address of each vendor index that is not turned off
     snapshot_folders: tuple[Path, ...] = ()  # searched before the shipped snapshots
     outages: tuple[Outage, ...] = ()  # what failed in an earlier attempt, and is now left out
     from_snapshots: frozenset[str] = frozenset()  # the vendor indexes whose snapshots answer in their place
@@ -38,11 +38,10 @@ class Indexes:
 
 
 class IndexRepository:
-    """`_builds.inputs.Repository` describes the methods.
+    """The `_builds.inputs.Repository` for real indexes. That protocol describes the methods.
 
-    A failure at which the installer would stop raises IndexFailure. One of a vendor index, or of an index that the
-    installer would go on without, raises Outage, so that the caller can plan again with a repository that leaves
-    that index out.
+    A failure at which the installer would stop raises IndexFailure. A failure of a vendor index, or of an index that
+    the installer would go on without, raises Outage, so that the caller can plan again with that index left out.
     """
 
     def __init__(
@@ -52,7 +51,7 @@ class IndexRepository:
         read_project: Callable[[str, str], ProjectFacts] = lambda *_: ProjectFacts(),
     ) -> None:
         self.vendor_indexes = indexes.vendor_indexes
-        self.snapshots_used: dict[str, snapshots.Snapshot] = {}  # in place of a live page, by index
+        self.snapshots_used: dict[str, snapshots.Snapshot] = {}  # the snapshots that took a live page's place, by index
         self._client, self._indexes, self._read_project = client, indexes, read_project
         self._failed = {outage.index for outage in indexes.outages if not outage.project}
         self._failures: list[Outage | IndexFailure] = [*indexes.outages]
@@ -172,7 +171,7 @@ class IndexRepository:
         return self._client.has_used_network
 
     def prefetch(self, function: Callable[..., object], *arguments: Hashable) -> None:
-        # Snapshots are quick to read. This way `snapshots_used` holds only what the resolver itself asked for.
+        # Snapshots are quick to read, and without prefetching `snapshots_used` holds only what the resolver asked for.
         if not self._client.offline and not self._indexes.from_snapshots:
             self._client.prefetcher.submit(function, *arguments)
 
@@ -187,7 +186,7 @@ class IndexRepository:
         return uploaded_before(cutoff, releases) if cutoff else releases
 
     def snapshot(self, index: str, project: str) -> snapshots.Snapshot | None:
-        """One that can stand in for a page. An add-on's cannot, as it lists only the few releases that were read."""
+        """A snapshot that can stand in for a page. An add-on's cannot, as it lists only a few releases."""
         snapshot = self._any_snapshot(index, project)
         return None if snapshot and snapshot.binaries else snapshot
 
@@ -240,7 +239,7 @@ class IndexRepository:
         if links := self._first_links(f"{address}/{project}/"):
             return links
         if lead != project and self._first_links(f"{address}/{lead}/"):
-            return []  # it has a page for each project, and none for this one
+            return []  # the index has a page for each project, and none for this one
         front = self._page_unless_forbidden(f"{address}/") or Page([], [])
         variants = [folder for folder in front.folders if Variant.parse(folder)]
         if not variants and not front.links:

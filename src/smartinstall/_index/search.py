@@ -25,7 +25,7 @@ _NO_FILES = Page([], [])
 class _Listing(NamedTuple):
     """A project's files in one place."""
 
-    address: str  # of its index; empty for a --find-links page
+    address: str  # the index's address; empty for a --find-links page
     releases: Releases
 
 
@@ -56,7 +56,11 @@ class _MergedReleases(Mapping[Version, list[Link]]):
 
 
 class IndexSearch:
-    """A failure that ends the installer's search raises IndexFailure. One that it would go on from raises Outage."""
+    """The search of one installer's indexes.
+
+    A failure that ends the installer's search raises IndexFailure. A failure that the installer would go on from raises
+    Outage.
+    """
 
     def __init__(
         self,
@@ -73,7 +77,7 @@ class IndexSearch:
         self._answered: set[str] = set()  # the indexes that have given a page
 
     def releases(self, project: str, cutoffs: Cutoffs) -> Releases:
-        """Of two files that are alike, the one that the installer prefers comes first."""
+        """A project's releases. Of two files that are alike, the one that the installer prefers comes first."""
         listings = []
         for index, releases in self._listings(project):
             cutoff = cutoffs.of(project, self._settings.rules_for(index).cutoff)
@@ -92,12 +96,12 @@ class IndexSearch:
         return all(self._client.is_cached(self._page_of(index, project)) for index in self._indexes(project))
 
     def refusals(self) -> list[IndexFailure]:
-        """Of each index that has answered nothing but 403, as for an expired token, one such answer."""
+        """One refusal from each index that has answered nothing but 403, as it does for an expired token."""
         silent = (index for index in list(self._forbidden) if index not in self._answered)
         return [self._forbidden[index] for index in silent if not self._has_front_page(index)]
 
     def _search(self, project: str) -> list[_Listing]:
-        """Only the places that have any file, the one that the installer prefers first."""
+        """The places that have any file of the project, in the order in which the installer prefers them."""
         settings = self._settings
         found = (self._page_to_find(url).releases(project) for url in settings.find_links)
         on_pages = [_Listing("", releases) for releases in found if releases]
@@ -115,7 +119,7 @@ class IndexSearch:
         return in_pips_order[::-1]
 
     def _indexes(self, project: str) -> list[str]:
-        """The extra ones, then the main one."""
+        """The addresses of the indexes to search for a project: the extra indexes, then the main one."""
         settings = self._settings
         if project in settings.package_indexes:
             return [settings.package_indexes[project].rstrip("/")]
@@ -154,7 +158,7 @@ class IndexSearch:
             return _NO_FILES
 
     def _page_on_extra_index(self, index: str, project: str) -> Page | None:
-        """None if the installer goes on as if the index had no page for the project."""
+        """The project's page, or None if the installer goes on as if the index had no such page."""
         strategy, url = self._settings.strategy, self._page_of(index, project)
         if self._is_left_out(index, url):
             return None
@@ -189,7 +193,7 @@ class IndexSearch:
         return index in self._left_out and not self._client.page.has_result(url)
 
     def _page_on(self, index: str, url: str) -> Page | None:
-        """None if the index has no such page."""
+        """The page at `url`, or None if the index has no such page."""
         try:
             page = self._client.page(url)
         except ErrorStatus as failure:

@@ -25,7 +25,8 @@ class WheelStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
         self.scratch, self._users = self.folder / "partial", self.folder / "users"
-        # Nothing shows that such a wheel is the one which another run wants, so no other run may see it.
+        # Without a hash, nothing shows that a wheel is the one that another run wants, so it goes into a folder of this
+        # run's own.
         self._unhashed = f"{_UNHASHED}-{os.urandom(8).hex()}"
 
     def path_of(self, link: Link) -> Path:
@@ -36,12 +37,12 @@ class WheelStore:
         if not (link.sha256 and path.is_file() and hash_of(path) == link.sha256):
             return False
         with suppress(OSError):
-            os.utime(path.parent)  # not the file's own time, by which uv recognises what it has unpacked
+            os.utime(path.parent)  # marks the folder, as uv recognises an unpacked wheel by the file's own time
         return True
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Nothing is removed meanwhile, as an installer may be reading it."""
+        """Keep every run from trimming the store during the block, as an installer may be reading its wheels."""
         from filelock import FileLock
 
         mark = self._users / os.urandom(8).hex()
@@ -57,7 +58,7 @@ class WheelStore:
 
     @contextmanager
     def downloading(self, links: Iterable[Link], on_wait: Callable[[], object]) -> Iterator[None]:
-        """Keep other runs from these files. All lock them in one order, so that two cannot wait for each other."""
+        """Keep other runs from these files. Every run locks them in the same order, so that no two can deadlock."""
         with ExitStack() as locks:
             for filename in sorted({link.filename for link in links}):
                 locks.enter_context(exclusively(self.scratch, on_wait, part=filename))
@@ -96,7 +97,7 @@ class WheelStore:
 
 
 def _is_held(mark: Path) -> bool:
-    """One that a killed run left behind is removed."""
+    """Whether a running process holds this mark. A mark that a killed run left behind is removed."""
     from filelock import FileLock, Timeout
 
     try:

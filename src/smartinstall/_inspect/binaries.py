@@ -22,6 +22,11 @@ _ENDING = re.compile(r"\.(?:so(?P<version>(?:\.[0-9]\w*)*)|(?P<windows>(?i:pyd|d
 _EXTENSION = re.compile(r"\.(?:cpython-|cp)([23])([0-9]{1,2})(t?)[dmu]*(?:-([\w-]+))?\.(?:so|pyd)\Z")
 _DATA_FOLDER = re.compile(r"[^/]+-[^/]+\.data/(?:(?P<library>purelib|platlib)/)?")
 _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\xca\xfe\xba\xbf")
+_MOST_UNPACKED = 256 * 2**20  # bytes of one library, which is held in memory
+_STEP = 2**20
+_ENOUGH_FAT_BINARIES = 12
+_ALWAYS_WHOLE = 8 * 2**20  # a library that is packed into fewer bytes is read to its end
+_SYMBOLS_WITHIN = 16 * 2**20
 
 
 def list_binaries(files: Iterable[tuple[str, int]]) -> Binaries:
@@ -100,14 +105,7 @@ def read_library(file: CompiledFile, data: bytes | mmap.mmap) -> CompiledFile:
     return replace(file, mentions=tuple(sorted(name for name in file.mentions if name.lower() not in known)))
 
 
-# The compiled files inside a wheel. A deflated member can only be read from its start, so a large one is sampled.
-
-
-_MOST_UNPACKED = 256 * 2**20  # bytes of one library, which is held in memory
-_STEP = 2**20
-_ENOUGH_FAT_BINARIES = 12
-_ALWAYS_WHOLE = 8 * 2**20  # a library that is packed into fewer bytes is read to its end
-_SYMBOLS_WITHIN = 16 * 2**20
+# Inside a wheel
 
 
 def list_wheel(file: Any) -> Binaries:
@@ -117,7 +115,10 @@ def list_wheel(file: Any) -> Binaries:
 
 
 def read_wheel(file: Any, paths: Collection[str], limit: int) -> Binaries:
-    """The libraries at these paths, taking about `limit` bytes of the archive at most."""
+    """The libraries at these paths, taking about `limit` bytes of the archive at most.
+
+    A deflated member can only be read from its start, so a large library is sampled.
+    """
     with zipfile.ZipFile(file) as archive:
         named = ((by_name(member.filename, member.file_size), member) for member in archive.infolist())
         members = {library.path: (library, member) for library, member in named if library and library.path in paths}

@@ -1,6 +1,7 @@
 """Tell a build's variant and GPUs from the small files in which it records them, by the catalog's inspection rules.
 
-The files are matched as text, and never run.
+A source package's setup files tell likewise whether it imports torch to build. All these files are matched as text,
+and never run.
 """
 
 import re
@@ -17,6 +18,10 @@ from .._model.variant import Variant
 from .._system.files import decode, parse_toml
 
 _ARCHITECTURE = re.compile(r"[0-9]{1,3}\.[0-9][af]?(?:\+PTX)?|gfx[0-9a-f]{3,4}")
+SETUP_FILES = ("setup.py", "pyproject.toml")
+# An indented import is in a `try` or an `if`, and such a package builds without torch too.
+_IMPORTS_TORCH = re.compile(r"^(?:import|from) torch\b", re.M)
+_REQUIRES_TORCH = re.compile(r"\s*torch(?![\w.-])", re.I)
 
 
 def inspect_files(
@@ -42,15 +47,6 @@ def inspect_folder(metadata: Metadata, folder: Path, rules: Sequence[InspectionR
         with suppress(OSError):
             files.append((file, (folder / file).read_bytes()))
     return inspect_files(metadata, files, rules)
-
-
-# Tell from its setup files whether a source package imports torch to build. They are read, and never run.
-
-
-SETUP_FILES = ("setup.py", "pyproject.toml")
-# An indented import is in a `try` or an `if`, and such a package builds without torch too.
-_IMPORTS_TORCH = re.compile(r"^(?:import|from) torch\b", re.M)
-_REQUIRES_TORCH = re.compile(r"\s*torch(?![\w.-])", re.I)
 
 
 def build_needs_in(files: Mapping[str, bytes]) -> BuildNeeds | None:

@@ -29,8 +29,8 @@ class InstallArguments:
     installer: Installer
     overridden: frozenset[str] = frozenset()  # the packages whose pins uv would ignore, unless they are overrides
     folder: Path  # for the files that the arguments refer to
-    credentials: Credentials | None  # with None the files hold no secret, so the folder need not be private
-    # uv's cache knows a wheel by the page that listed it, so for uv each gets a page here, which stays the same.
+    credentials: Credentials | None  # with None, no secret is written, so the folder need not be private
+    # uv's cache knows a wheel by the page that listed it, so each wheel gets a page here, at a path that never changes.
     lasting_folder: Path | None = None
     # The wheels that the installer is to take in place of their indexes' copies, by their paths.
     downloaded: Mapping[Path, Link] = field(default_factory=dict)
@@ -44,7 +44,7 @@ class InstallArguments:
         constraints = [str(constraint) for constraint in resolution.constraints]
         if self.installer.options.only_deps:  # pip would leave out whatever we named
             arguments += self._in_file("--constraint", [*(self._line(pin, extras=False) for pin in pins), *constraints])
-        elif not resolution.request.hashed:  # where the installer would refuse anything that has no hash
+        elif not resolution.request.hashed:  # with hashes, the installer would refuse any pin that has none
             arguments += [*self.for_pins(pins), *constraints, *self._replacements_and_limits()]
         return self._with_hidden_settings(arguments + self._overrides() + self._local_index())
 
@@ -69,17 +69,19 @@ class InstallArguments:
         return self.for_lines(map(self._line, pins))
 
     def for_sources(self, packages: Iterable[SourcePackage]) -> list[str]:
-        return self.for_lines(f"--editable={each.text}" if each.editable else each.text for each in packages)
+        return self.for_lines(f"--editable={source.text}" if source.editable else source.text for source in packages)
 
     def as_constraints(self) -> list[str]:
-        """For an install that comes before the main one, which then has nothing to undo."""
+        """The plan's limits on versions, for an install before the main one, so that the main one undoes nothing."""
         return self._with_hidden_settings(self._in_file("--constraint", self.resolution.version_limits()))
 
     def for_lines(self, lines: Iterable[str]) -> list[str]:
         arguments = []
         for line in lines:
-            # Other users can read a command line.
-            arguments += [line] if line == without_credentials(line) else self._in_file("--requirement", [line])
+            if line == without_credentials(line):
+                arguments.append(line)
+            else:  # other users can read a command line, so a login goes into a file
+                arguments += self._in_file("--requirement", [line])
         return arguments
 
     def _line(self, pin: Pin, *, extras: bool = True) -> str:
@@ -129,14 +131,17 @@ class InstallArguments:
         return self._in_file("--requirement", requirements) + self._in_file("--constraint", constraints)
 
     def _for_project_file(self, file: ProjectFile) -> list[str]:
-        """As for a requirements file. But a copy would lose uv's sources, so with those uv gets overrides."""
-        kept = [each.text for each in file.requirements if not self.resolution.supersedes(each)]
+        """The project file itself, or else a requirements file without the lines that the pins replace.
+
+        A copy would lose uv's sources and extras. Where those matter, uv gets the original, and the pins as overrides.
+        """
+        kept = [line.text for line in file.requirements if not self.resolution.supersedes(line)]
         if len(kept) == len(file.requirements) or self._needs_original(file):
             return [file.option.argument]
         return self._in_file("--requirement", kept)
 
     def _needs_original(self, file: ProjectFile) -> bool:
-        """uv refuses --extra without a project file."""
+        """Whether uv must see the project file: for its [tool.uv] table, or because --extra is refused without one."""
         options = self.installer.options
         return self.installer.name == "uv" and bool(
             file.uv_table or options.has("--extra") or options.has("--all-extras")
@@ -146,7 +151,7 @@ class InstallArguments:
         """For uv: the pins that the user's overrides, sources or project files would otherwise defeat."""
         resolution = self.resolution
         originals = filter(self._needs_original, resolution.request.project_files)
-        superseded = {each.name for file in originals for each in file.requirements if resolution.supersedes(each)}
+        superseded = {line.name for file in originals for line in file.requirements if resolution.supersedes(line)}
         lines = [self._line(pin) for pin in resolution.pins if pin.name in superseded | self.overridden]
         for name in sorted(superseded - {pin.name for pin in resolution.pins}):
             # A marker that is never true takes a package out.
@@ -168,22 +173,22 @@ class InstallArguments:
             with suppress(OSError):
                 pages.append(replace(self, folder=self.lasting_folder or self.folder)._page({url: links[url]}))
                 del links[url]
-        pages += [self._page(links)] if links else []
+        if links:
+            pages.append(self._page(links))
         folders = [path.parent for path in self.downloaded if self.installer.name == "uv"]
         return [f"--find-links={place.as_uri()}" for place in dict.fromkeys([*pages, *folders])]
 
     def _local_index(self) -> list[str]:
         """For pip: the downloaded wheels as one more index.
 
-        Of equal files, pip takes the one on the index that it is given last, and never one from --find-links. Were
-        that to change, it would only download the same file again.
+        Among equal files, pip takes the one on the index that it is given last, and never one from --find-links. If
+        pip ever chose otherwise, it would only download the same file again.
         """
         if self.installer.name != "pip" or not self.downloaded:
             return []
         index = self.folder.resolve() / "downloaded"
-        pages: dict[str, dict[str, str]] = {
-            name: {} for name in self.resolution.packages
-        }  # pip warns of a missing page
+        # Every package gets a page, even an empty one, as pip warns of a page that is missing.
+        pages: dict[str, dict[str, str]] = {name: {} for name in self.resolution.packages}
         for path, link in self.downloaded.items():
             url = f"{path.as_uri()}#sha256={link.sha256}" if link.sha256 else path.as_uri()
             pages[canonicalize_name(path.name.partition("-")[0])] = {url: path.name}
@@ -216,7 +221,7 @@ class InstallArguments:
         return self.credentials.put_into(url) if self.credentials else url
 
     def _write(self, lines: list[str], suffix: str) -> Path:
-        """The file is named after its content."""
+        """Write the lines to a file that is named after its content, and return its path."""
         if not self.credentials:
             lines = list(map(without_credentials, lines))
         text = "".join(f"{line}\n" for line in lines)

@@ -32,33 +32,39 @@ class InstallerFailed(SmartinstallError):
 
 @dataclass(frozen=True)
 class Installer(ABC):
+    """pip or uv, set up for one environment and one request's options."""
+
     environment: Environment
     options: InstallOptions
 
     name: ClassVar[str]
     tool: ClassVar[Tool]
-    uninstall_command: ClassVar[Command]  # selects the user's options that its `uninstall` takes
+    uninstall_command: ClassVar[Command]  # selects the user's options that `uninstall` passes on
 
     @abstractmethod
     def read_configuration(self) -> list[Option]:
-        """The options that its configuration files and environment variables stand for."""
+        """The options that the installer's configuration files and environment variables stand for."""
 
     @abstractmethod
     def index_options(self, without: Collection[Option]) -> list[Option]:
-        """Its options in pip's spelling: of a single value the last counts, and extra indexes are in search order."""
+        """The installer's options in pip's spelling, less those in `without`.
+
+        Where an option takes one value, the last counts. Extra indexes are in the order in which they are searched.
+        """
 
     def index_settings(self, without: Collection[Option]) -> IndexSettings:
-        """Where it looks and how it connects, if it is not given the options in `without`."""
+        """Where the installer looks and how it connects, if it is not given the options in `without`."""
         return IndexSettings.from_options(self.index_options(without))
 
     @abstractmethod
     def command(self, verb: Literal["install", "uninstall"]) -> list[str]:
-        """How to start it, so that it asks no question."""
+        """The start of a command line on which the installer asks no question."""
 
     def refuse_unknown_options(self) -> None:
-        """It would refuse them itself, but a dry run does not start it, and nor does a plan with nothing to do.
+        """Refuse an option that the installer lacks, even if a dry run or an empty plan never starts the installer.
 
-        It is asked about each that our table lacks, as it may be newer. It parses its options before it shows its help.
+        The installer may be newer than our table of options, so it is asked about any option that the table lacks. It
+        parses its options before it shows its help, so --help makes a harmless trial.
         """
         for option in self.options.on_command_line:
             if option.is_known and self.tool in option.spec.tools:
@@ -69,7 +75,7 @@ class Installer(ABC):
 
     @property
     def own_folders(self) -> Sequence[Path]:
-        """Where it installs. Nothing outside them may change."""
+        """The folders that the installer writes to. Nothing outside them may change."""
         folder = self.options.install_folder
         return [folder] if folder else self.environment.site_folders
 
@@ -81,11 +87,11 @@ class Installer(ABC):
 
     @property
     def visible_folders(self) -> Sequence[Path]:
-        """Where it looks for what is installed already."""
+        """The folders in which the installer looks for what is installed already."""
         return self.own_folders
 
     def read_distributions(self) -> dict[str, Distribution]:
-        """What it would now find installed."""
+        """The distributions that the installer would now find installed."""
         return find_distributions(self.visible_folders)
 
     def read_rules(self, request: Request, markers: Mapping[str, str], fetch: Fetch) -> PackageRules:
@@ -104,42 +110,42 @@ class Installer(ABC):
 
     @property
     def reads_locks(self) -> bool:
-        """Whether it takes a pylock.toml with -r."""
+        """Whether the installer takes a pylock.toml with -r."""
         return True
 
     @property
     def upgrades_dependencies(self) -> bool:
-        """Whether its -U also reaches the packages that the user does not name."""
+        """Whether the installer's -U also upgrades the packages that the user does not name."""
         return True
 
     def needs_url(self, pin: Pin) -> bool:
-        """Whether it would not find this build by its version."""
+        """Whether the installer would fail to find this build by its version alone."""
         return bool(pin.vendor_index and self.options.with_effect(Effect.HIDES_VENDOR_FILES))
 
     def stored_login(self, index: str) -> Login | None:
-        """The user and password that it keeps for an index in a store of its own."""
+        """The user and password that the installer keeps for an index in a store of its own."""
         return None
 
     def has_in_cache(self, name: str, wheel: Link, options: Sequence[str]) -> bool:
-        """Whether it says that it need not download this. pip has no command that tells."""
+        """Whether the installer is known to have this wheel cached. pip has no command that tells."""
         return False
 
     @property
     def leaves_bytecode_to_us(self) -> bool:
-        """Whether it would compile modules to bytecode, with no setting of the user's that says how."""
+        """Whether the installer compiles modules to bytecode by default, and the user has set nothing about that."""
         return False
 
     def hidden_by(self, name: str) -> list[str]:
-        """The values from its configuration that it forgets if we put this option on its command line."""
+        """The configured values of the option `name` that the installer forgets if we give it that option."""
         return []
 
     @property
     def variables(self) -> Mapping[str, str | None]:
-        """The changes to our environment variables with which it runs."""
+        """The changes to our own environment variables with which the installer runs."""
         return self.environment.variables
 
     def install(self, *arguments: str, to_stdout: bool = False, variables: Mapping[str, str] | None = None) -> None:
-        """Its output is progress, and so goes to standard error, unless it is a report that the user asked for."""
+        """Run an install. Its output goes to standard error, unless it is a report that the user asked for."""
         self._run("install", arguments, to_stdout, variables or {})
 
     def uninstall(self, *names: str) -> None:

@@ -82,7 +82,7 @@ def plan_cleanup(
     def was_just_installed(name: str) -> bool:
         return name not in before or before[name].version != after[name].version
 
-    # Where distributions write the same files, the one that the plan wants most stays, as does any that the user named.
+    # Where distributions write the same files, the plan's first choice stays, as does any that the user named.
     displaced: set[str] = set()
     reinstall = []
     for names in overlaps({name: after[name] for name in after if name not in inherited}, catalog):

@@ -54,12 +54,12 @@ class Pip(Installer):
     uninstall_command = Command.PIP_UNINSTALL
 
     def read_configuration(self) -> list[Option]:
-        """Without our own pin, which is there to hold other commands to what we choose."""
+        """The configured options, less our own pin, which is there only to hold other commands to our choice."""
         return [option for name, value in self.settings().items() for option in _as_options(name, value)]
 
     def settings(self, *, with_pin: bool = False, with_variables: bool = True) -> dict[str, str]:
         """The configured value of each option."""
-        # Read here, as pip documents it: `pip config list` takes longer than a warm plan.
+        # The files are read here, in the order that pip documents, as `pip config list` takes longer than a warm plan.
         isolated = self.options.has("--isolated")
         sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
         for file in self._config_files(isolated):
@@ -122,9 +122,11 @@ class Pip(Installer):
         return files
 
     def index_options(self, without: Collection[Option]) -> list[Option]:
-        options = [*self.options.configured, *(each for each in self.options.on_command_line if each not in without)]
-        for option in (each for each in self.options.in_files if each not in without):
-            if option.name == "--index-url":  # in a file, it takes the place of every index so far
+        on_command_line = [option for option in self.options.on_command_line if option not in without]
+        in_files = [option for option in self.options.in_files if option not in without]
+        options = [*self.options.configured, *on_command_line]
+        for option in in_files:
+            if option.name == "--index-url":  # in a file, this option takes the place of every index so far
                 options = [earlier for earlier in options if earlier.name != "--extra-index-url"]
             options.append(option)
         return options
@@ -150,7 +152,7 @@ class Pip(Installer):
         return command
 
     def build_wheel(self, location: str, folder: Path) -> Path | None:
-        """Into an empty folder. None if the build fails, which pip then explains."""
+        """Build a project's wheel into an empty folder. Returns None if the build fails, which pip then explains."""
         options = [option.argument for option in self.options.passed_to(Command.READ_PROJECT)]
         options += ["--no-deps", f"--wheel-dir={folder}"]
         with secrets_hidden([*options, "--", location], PIP, self.options) as (arguments, variables):
@@ -158,7 +160,7 @@ class Pip(Installer):
         return None if code else next(folder.glob("*.whl"), None)
 
     def _program(self) -> list[str]:
-        """The environment's own pip, or ours, or for a Python too old for ours the one that it bundles."""
+        """The environment's own pip, or else ours. A Python too old for ours uses the pip in its ensurepip."""
         python = self.environment.executable
         if "pip" in self.environment.distributions():
             return [python, "-m", "pip"]
@@ -174,10 +176,10 @@ class Pip(Installer):
 
 
 def _is_writable(folder: Path) -> bool:
-    nearest = next((each for each in (folder, *folder.parents) if each.is_dir()), folder)
+    nearest = next((path for path in (folder, *folder.parents) if path.is_dir()), folder)
     if sys.platform != "win32":
         return os.access(nearest, os.W_OK)
-    try:  # there, os.access knows nothing of permissions
+    try:  # on Windows, os.access knows nothing of permissions
         probe = nearest / f".smartinstall-{os.getpid()}"
         probe.touch()
         probe.unlink()
@@ -203,5 +205,5 @@ def _as_options(name: str, value: str) -> list[Option]:
         return [Option(name, word) for word in value.split()]
     if spec.takes_value:
         return [Option(name, value)]
-    # pip turns its cache off for any value of this one, even "false".
+    # pip turns its cache off for any value of no-cache-dir, even "false".
     return [Option(name)] if name == "--no-cache-dir" or is_true(value) else []

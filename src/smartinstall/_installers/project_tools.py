@@ -77,7 +77,7 @@ class ProjectTool(ABC):
 
     @contextmanager
     def restoring_lock(self) -> Iterator[None]:
-        """Neither tool can tell what it would install without writing its lock."""
+        """Put the lock back after the block. Neither tool can tell what it would install without writing its lock."""
         path = self.project.lock_file
         before = path.read_bytes() if path.is_file() else None
         try:
@@ -108,7 +108,7 @@ class ProjectTool(ABC):
 
     @abstractmethod
     def setting_against_builds(self) -> str:
-        """The option or setting by which `sync` builds nothing from source. It is empty if there is none."""
+        """The option or setting that forbids `sync` to build from source, or an empty string if there is none."""
 
     @abstractmethod
     def refresh_markers(self) -> None:
@@ -171,7 +171,8 @@ class UvProject(ProjectTool):
         wanted = self.python
         if pythons and not wanted and not self.find_environment():
             wanted = f">={pythons[0]},<3.{numbers(pythons[-1])[1] + 1}"
-        return self._ask_for_interpreter("run", "--no-sync", *([f"--python={wanted}"] if wanted else []))
+        python_option = [f"--python={wanted}"] if wanted else []
+        return self._ask_for_interpreter("run", "--no-sync", *python_option)
 
     def selecting(self, chosen: Selection, rivals: Sequence[Selection] = ()) -> list[str]:
         left_out = self._default_rivals(chosen, rivals)
@@ -196,8 +197,9 @@ class UvProject(ProjectTool):
         if any(word != without_credentials(word) for word in arguments):
             # A secret can be hidden only if its option and the value are one word.
             arguments = [word if isinstance(word, str) else word.argument for word in self._parsed]
+        python_option = [f"--python={self.python}"] if self.python else []
         with secrets_hidden(arguments, UV, InstallOptions()) as (hidden, secrets):
-            self._run("sync", *([f"--python={self.python}"] if self.python else []), *options, *hidden, **secrets)
+            self._run("sync", *python_option, *options, *hidden, **secrets)
 
     def setting_against_builds(self) -> str:
         given = (word for word in self._parsed if isinstance(word, Option))
@@ -210,7 +212,7 @@ class UvProject(ProjectTool):
         return "unexpected argument" not in capture(self._command("sync", name, "--help"), timeout=60).stderr
 
     def refresh_markers(self) -> None:
-        """`sync --refresh` would do this too, but would also ask every index again."""
+        """Refresh with an empty `uv run`, as `uv sync --refresh` would also ask every index again."""
         command = self._command("run", "--no-sync", "--refresh", "python", "-c", "")
         capture(command, timeout=_SECONDS, env={**self._variables, "UV_OFFLINE": None})
 
@@ -230,10 +232,18 @@ def _pins_among(lines: Sequence[str], markers: Mapping[str, str]) -> Iterator[tu
             requirement = Requirement(line)
         except InvalidRequirement:  # a comment or a path
             continue
-        in_url = link_to(url).filename.split("-")[1:2] if ".whl" in (url := requirement.url or "") else []
-        text = next(iter([*in_url, *(clause.version for clause in requirement.specifier)]), "")
-        if (not requirement.marker or requirement.marker.evaluate(dict(markers))) and (version := parse_version(text)):
+        version = _pinned_version(requirement)
+        if version and (not requirement.marker or requirement.marker.evaluate(dict(markers))):
             yield requirement.name, version
+
+
+def _pinned_version(requirement: Requirement) -> Version | None:
+    """The version in the name of the requirement's wheel, or else the one in its specifier."""
+    if requirement.url and ".whl" in requirement.url:
+        parts = link_to(requirement.url).filename.split("-")
+        if len(parts) > 1:
+            return parse_version(parts[1])
+    return parse_version(next((clause.version for clause in requirement.specifier), ""))
 
 
 class PoetryProject(ProjectTool):
@@ -275,12 +285,12 @@ class PoetryProject(ProjectTool):
         return "installer.only-binary" if ":all:" in self._ask("config", "installer.only-binary") else ""
 
     def _lock_if_stale(self) -> None:
-        """uv's `sync` does this by itself. Poetry keeps the versions that are locked already."""
+        """Unlike uv, Poetry does not update a stale lock when it syncs. Its `lock` keeps the locked versions."""
         if capture(self._command("check", "--lock"), timeout=_SECONDS).code != 0:
             self._run("lock")
 
     def refresh_markers(self) -> None:
-        """Poetry asks the interpreter each time."""
+        """Poetry caches no markers: it asks the interpreter each time."""
 
     def _command(self, *words: str) -> list[str]:
         program = shutil.which("poetry")

@@ -27,7 +27,7 @@ _STASH_DEPTH = 2  # nvidia/cudnn is the deepest folder that pip moves aside whol
 class Journal:
     present: Sequence[str] = ()  # the names of the .dist-info folders that were there
     builds: Mapping[str, str] = field(default_factory=dict)  # the version of each build that is being replaced
-    libraries: Sequence[str] = ()  # their runtime libraries, which go if nothing needs them afterwards
+    libraries: Sequence[str] = ()  # the runtime libraries of those builds, which go if nothing needs them afterwards
     needs_bytecode: bool = False  # the installer was told to leave compiling to us
 
     @classmethod
@@ -50,7 +50,7 @@ class Journal:
 
 
 def write_record(distribution: Distribution, rows: Iterable[Sequence[str]]) -> None:
-    """In one step, as a distribution with half a RECORD cannot be uninstalled."""
+    """Replace a distribution's RECORD in one step, as one with half a RECORD cannot be uninstalled."""
     text = io.StringIO()
     csv.writer(text).writerows(rows)
     write_atomically(distribution.info / "RECORD", text.getvalue().encode())
@@ -69,40 +69,41 @@ def vanished_builds(folders: Sequence[Path], catalog: Catalog) -> dict[str, Dist
         )
         for name, version in journal.builds.items()
     }
-    vanished = {name: each for name, each in (recorded | find_stashed(folders)).items() if catalog.member(name)}
+    taken_out = recorded | find_stashed(folders)
+    vanished = {name: distribution for name, distribution in taken_out.items() if catalog.member(name)}
     if not vanished:
         return {}
     present = set(map(catalog.member, find_distributions(folders)))
-    return {name: each for name, each in vanished.items() if catalog.member(name) not in present}
+    return {name: distribution for name, distribution in vanished.items() if catalog.member(name) not in present}
 
 
 def half_written(folders: Sequence[Path], damaged: Collection[str]) -> list[Distribution]:
-    """Those that are ours to remove. Other tools may leave a .dist-info without RECORD on purpose."""
+    """The half-written distributions that we may remove, as other tools may leave out a RECORD on purpose."""
     journal = Journal.read(folders[0])
 
     def is_suspect(distribution: Distribution) -> bool:
         is_new = journal is not None and distribution.info.name not in journal.present
         return is_new or distribution.name in damaged or not distribution.raw_metadata
 
-    # Not by name, as the old and the new .dist-info of one distribution may both be there.
+    # The folders are listed, and not the names, as one distribution may have both an old and a new .dist-info.
     infos = (info for folder in folders for info in folder.glob("[!~]*.dist-info"))
-    return [each for each in map(Distribution.at, infos) if is_suspect(each) and each.is_half_written()]
+    return [found for found in map(Distribution.at, infos) if is_suspect(found) and found.is_half_written()]
 
 
 def remove_stashes(folders: Sequence[Path], catalog: Catalog, *, was_stopped: bool) -> None:
-    """What pip moved aside, of builds and libraries, and of distributions that are now installed again."""
+    """Delete the folders that pip moved aside: those of builds, of libraries and of whatever is installed again."""
     for folder in folders:
         if not was_stopped and not any(folder.glob("~*")):
             continue
         installed = find_distributions([folder])
         stashed = [
-            each
-            for each in map(Distribution.stashed_at, folder.glob("~*.dist-info"))
-            if each.name in installed or catalog.is_hardware_bound(each.name) or (was_stopped and not each.name)
+            old
+            for old in map(Distribution.stashed_at, folder.glob("~*.dist-info"))
+            if old.name in installed or catalog.is_hardware_bound(old.name) or (was_stopped and not old.name)
         ]
-        owners = [each for name, each in installed.items() if was_stopped or catalog.is_hardware_bound(name)]
+        owners = [owner for name, owner in installed.items() if was_stopped or catalog.is_hardware_bound(name)]
         stashes = {stash for owner in (*stashed, *owners) for stash in _stashes_of(owner)}
-        for stash in (*stashes, *(each.info for each in stashed)):
+        for stash in (*stashes, *(old.info for old in stashed)):
             shutil.rmtree(stash, ignore_errors=True)
 
 

@@ -21,7 +21,7 @@ _NAMES_FILE = ("--requirement", "--constraint", "--build-constraint")
 def secrets_hidden(
     arguments: Sequence[str], tool: Tool, options: InstallOptions
 ) -> Iterator[tuple[list[str], dict[str, str]]]:
-    """Gives arguments and environment variables that mean the same as `arguments`, until the end of the block.
+    """Yield arguments and environment variables that mean the same as `arguments`, until the end of the block.
 
     An option and its value must be one word. `options` tell what the installer's configuration adds.
     """
@@ -40,7 +40,8 @@ def secrets_hidden(
         hidden = []
         if tool is not UV and options.has("--isolated"):
             moved, variables = _index_options(given), {}
-            hidden += [_in_file("--requirement", _as_lines(moved, options), folder)] if moved else []
+            if moved:
+                hidden.append(_in_file("--requirement", _as_lines(moved, options), folder))
         hidden += (_hidden(word, settings, folder) for word in words if word not in moved)
         yield [*hidden, *(word for word in arguments[end:] if not _holds_secret(word))], variables
 
@@ -50,7 +51,10 @@ def _holds_secret(word: str) -> bool:
 
 
 def _as_variables(given: Sequence[Option], tool: Tool, options: InstallOptions) -> tuple[list[Option], dict[str, str]]:
-    """All uses of an option move together, as the installer might not join its variable to its arguments."""
+    """The options that move into environment variables, and those variables.
+
+    All uses of an option move together, as the installer might not join its variable to its arguments.
+    """
     moved, variables = [], {}
     for spec in dict.fromkeys(option.spec for option in given if _holds_secret(option.argument)):
         variable = spec.uv_variables if tool is UV else f"PIP_{spec.name[2:].upper().replace('-', '_')}"
@@ -61,7 +65,7 @@ def _as_variables(given: Sequence[Option], tool: Tool, options: InstallOptions) 
         if not spec.is_list:
             variables[variable] = uses[-1].value or ""
             continue
-        if tool is not UV:  # pip's arguments add to its configuration, where the variable takes its place
+        if tool is not UV:  # pip's arguments add to its configuration, but a variable replaces the configuration
             uses = [*(option for option in options.configured if option.name == spec.name), *uses]
         separator = "," if variable == "UV_FIND_LINKS" else " "
         values = (option.value or "" for option in uses)
@@ -70,7 +74,7 @@ def _as_variables(given: Sequence[Option], tool: Tool, options: InstallOptions) 
 
 
 def _index_options(given: Sequence[Option]) -> list[Option]:
-    """Those that name indexes, if any of them has a secret. With --isolated, pip reads no variable."""
+    """The options that name indexes, if any has a secret. They go into a file, as --isolated hides variables."""
     found = [option for option in given if option.has_effect(Effect.NAMES_INDEX)]
     return found if any(_holds_secret(option.argument) for option in found) else []
 
@@ -98,5 +102,6 @@ def _hidden(word: Option | str, settings: Sequence[Option], folder: Path) -> str
 
 def _in_file(option: str, lines: Sequence[str], folder: Path) -> str:
     path = folder / f"{len(list(folder.iterdir()))}.txt"
-    path.write_text("".join(f"{line}\n" for line in lines), "utf-8-sig", "surrogateescape")  # the mark is for pip
+    text = "".join(f"{line}\n" for line in lines)
+    path.write_text(text, "utf-8-sig", "surrogateescape")  # the byte-order mark tells pip the encoding
     return f"{option}={path}"

@@ -26,12 +26,11 @@ _ASK_NOTHING = {"GIT_TERMINAL_PROMPT": "0", "PIP_NO_INPUT": "1", "PIP_BREAK_SYST
 
 
 def read_project(location: str, description: str, client: IndexClient, pip: Pip) -> ProjectFacts:
-    """From an archive or a static pyproject.toml; else pip runs the project's build back end."""
-    link = (
-        Link(location, unquote(location.partition("?")[0].rpartition("/")[2]))
-        if _VCS.match(location)
-        else link_to(location)
-    )
+    """Read a project's metadata from its archive or a static pyproject.toml, or else have pip run its back end."""
+    if _VCS.match(location):
+        link = Link(location, unquote(location.partition("?")[0].rpartition("/")[2]))
+    else:
+        link = link_to(location)
     path = local_path(link.url)
     if path and not path.exists():
         raise UsageError(f"{description}: no such file or folder")
@@ -42,7 +41,7 @@ def read_project(location: str, description: str, client: IndexClient, pip: Pip)
         try:
             info = client.inspect(link, ())
         except IndexFailure:
-            return ProjectFacts()  # the installer will say what is wrong with it
+            return ProjectFacts()  # the installer will say what is wrong with the archive
         metadata = info.metadata if info else None
         needs = None if link.filename.endswith(".whl") else client.build_needs(link)
     if metadata or link.filename.endswith(".whl") or (client.offline and not path):

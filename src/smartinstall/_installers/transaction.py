@@ -27,11 +27,14 @@ from .cleanup import Distributions, libraries_of, overlaps, plan_cleanup
 from .recovery import Journal, half_written, info_folders, remove_stashes, write_record
 
 _FORCE = ("--force-reinstall", "--no-deps")
+_MOST_WORKERS = 8  # for compiling bytecode; a container may see far more cores than it can use
+_PATHS_AT_ONCE = 100  # Windows limits the length of a command
+_COMPILE_SECONDS = 900
 
 
 @dataclass(frozen=True, kw_only=True)
 class Transaction:
-    """The installer's commands for one resolution. Most need only the main install."""
+    """The installer's commands for one resolution. Most resolutions need only the main install."""
 
     resolution: Resolution
     installer: Installer
@@ -40,7 +43,7 @@ class Transaction:
     damaged: frozenset[str]  # the installed distributions whose files are not whole
 
     def run(self) -> bool:
-        """Returns whether there was anything to do."""
+        """Install the resolution, and return whether there was anything to do."""
         if self.installer.options.with_effect(Effect.INSTALLS_ELSEWHERE):
             self._install({}, [])
             return True
@@ -155,7 +158,7 @@ class Transaction:
         self.installer.install(*without_bytecode, *self.arguments.for_request(), to_stdout=options.reports_to_stdout)
 
     def _pins_to_force(self, installed: Distributions) -> list[str]:
-        """Those that the main install would skip, or with -I would write over the old build without removing it."""
+        """The pins that the main install would skip, or with -I would write over the old build without removing it."""
         overwrites = self.resolution.request.options.has("--ignore-installed")
         return [
             pin.name
@@ -164,12 +167,15 @@ class Transaction:
         ]
 
     def _damaged_libraries(self, forced: Collection[str], installed: Distributions) -> list[str]:
-        """Damaged libraries of the builds, which the installer would skip as installed. A vendor index's are pins."""
+        """The builds' damaged libraries, which the installer would skip as installed.
+
+        Libraries from a vendor index are left out, as they are pins of their own.
+        """
         needed = sorted(self.damaged & self.resolution.required & installed.keys())
         return [name for name in needed if name not in forced and not self.catalog.required_index(name)]
 
     def _reinstall(self, names: Collection[str], installed: Distributions) -> None:
-        """Each as it is pinned, or else in the version that is installed."""
+        """Reinstall each distribution as it is pinned, or else in the version that is installed."""
         if not names:
             return
         pins = {pin.name: pin for pin in self.resolution.pins if pin.name in names}
@@ -178,7 +184,7 @@ class Transaction:
         self.installer.install(*options, *_FORCE, *self.arguments.for_pins(pins.values()), *others)
 
     def _compile(self, installed: Distributions) -> None:
-        """Such packages import their framework to build, so it comes first and the build is not isolated."""
+        """Install the source packages that import their framework to build: after the framework, and not isolated."""
         packages, arguments = self.resolution.to_compile, self.arguments
         options, pins = arguments.follow_up_options(), arguments.for_pins(self.resolution.pins)
         members = filter(None, (self.catalog.member(package.framework) for package in packages))
@@ -217,7 +223,7 @@ class Transaction:
 
 
 def _is_new(distribution: Distribution, journal: Journal) -> bool:
-    """A build or a library may have been replaced by another of the same version."""
+    """Whether this install wrote the distribution. A build or library may replace another of the same version."""
     return distribution.info.name not in journal.present or distribution.name in (*journal.builds, *journal.libraries)
 
 
@@ -230,19 +236,14 @@ def _is_another_variant(pin: Pin, builds: Mapping[str, Build]) -> bool:
 
 
 def _remove_from_record(distribution: Distribution, shared_files: set[str]) -> None:
-    """Otherwise, uninstalling it would delete those files from under the distribution that stays."""
+    """Disown the shared files, so that an uninstall does not delete them from under the distribution that stays."""
     rows = distribution.read_record()
     own = [row for row in rows if row[0] not in shared_files]
     if len(own) < len(rows):
         write_record(distribution, own)
 
 
-# Compile newly installed modules on several cores. pip uses one, and torch has thousands.
-
-
-_MOST_WORKERS = 8  # a container may see far more cores than it can use
-_PATHS_AT_ONCE = 100  # Windows limits the length of a command
-_SECONDS = 900
+# Bytecode
 
 
 def worker_count() -> int:
@@ -250,18 +251,22 @@ def worker_count() -> int:
 
 
 def compile_modules(environment: Environment, distributions: Sequence[Distribution]) -> None:
-    """As with pip, a module that does not compile is no error."""
-    paths = sorted({path for each in distributions for path in _top_level_paths(each)})
+    """Compile the distributions' modules on several cores, as pip uses only one and torch has thousands of modules.
+
+    As with pip, a module that does not compile is no error.
+    """
+    paths = sorted({path for distribution in distributions for path in _top_level_paths(distribution)})
     command = [environment.executable, "-I", "-S", "-m", "compileall", "-qq", "-j", str(worker_count())]
     for start in range(0, len(paths), _PATHS_AT_ONCE):
-        capture([*command, *paths[start : start + _PATHS_AT_ONCE]], timeout=_SECONDS, env=environment.variables)
+        batch = paths[start : start + _PATHS_AT_ONCE]
+        capture([*command, *batch], timeout=_COMPILE_SECONDS, env=environment.variables)
     for distribution in distributions:
         with suppress(OSError):
             _record_bytecode(distribution)
 
 
 def _record_bytecode(distribution: Distribution) -> None:
-    """As pip does. uv uninstalls only what RECORD lists."""
+    """List the compiled files in RECORD, as pip does, because uv uninstalls only what RECORD lists."""
     rows, site = distribution.read_record(), distribution.info.parent
     listed = {row[0] for row in rows}
     modules = {PurePosixPath(name) for name in listed if name.endswith(".py")}
@@ -276,6 +281,6 @@ def _record_bytecode(distribution: Distribution) -> None:
 
 
 def _top_level_paths(distribution: Distribution) -> set[str]:
-    """compileall shares out only the files that it finds in a folder."""
+    """The distribution's top-level packages and modules. compileall works in parallel only when given a folder."""
     names = {PurePosixPath(row[0]).parts[0] for row in distribution.read_record() if row[0].endswith(".py")}
     return {str(distribution.info.parent / name) for name in names - {"..", "/"}}

@@ -1,4 +1,4 @@
-"""uv, through `uv pip`."""
+"""uv, through `uv pip`, and the Python that uv's options, variables and configuration name."""
 
 import json
 import os
@@ -39,7 +39,9 @@ from .uv_settings import (
 _PLACING_OPTIONS = (
     "--target", "--prefix", "--link-mode", "--compile", "--compile-bytecode", "--no-compile", "--offline", "--no-deps",
 )  # fmt: skip
-_FINDING = threading.Lock()  # it asks sysconfig, which before Python 3.12 gives a second thread None
+_SYSTEM_VARIABLES = ("UV_PIP_SYSTEM_PYTHON", "UV_SYSTEM_PYTHON")  # the first is the newer name, and wins
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+_FINDING = threading.Lock()  # find_uv_bin asks sysconfig, which before Python 3.12 gives a second thread None
 
 
 def find_uv() -> str:
@@ -67,7 +69,8 @@ class Uv(Installer):
 
     @property
     def variables(self) -> Mapping[str, str | None]:
-        # UV_TORCH_BACKEND would send uv to another index than the chosen one. We are in the working folder.
+        # UV_TORCH_BACKEND would send uv to another index than the chosen one. UV_WORKING_DIR is unset because this
+        # process has moved to that folder already.
         variables = {**self.environment.variables, "UV_TORCH_BACKEND": None, "UV_WORKING_DIR": None}
         return variables | {"UV_OFFLINE": "1"} if self.options.has("--offline") else variables
 
@@ -79,7 +82,7 @@ class Uv(Installer):
         return [Option("--index-strategy", FIRST_INDEX), *configured_options(self._tables, self.options)]
 
     def index_options(self, without: Collection[Option]) -> list[Option]:
-        """The command line and the variables count before the configuration, and that before requirements files."""
+        """The command line and the variables outrank the configuration, which outranks requirements files."""
         given = [option for option in self.options.on_command_line if option not in without]
         in_variables = options_in_variables(InstallOptions(self.options.on_command_line))
         strongest_first = (
@@ -120,7 +123,7 @@ class Uv(Installer):
         return super().needs_url(pin)
 
     def stored_login(self, index: str) -> Login | None:
-        """From `uv auth login`."""
+        """The login that `uv auth login` has stored for an index."""
         with tempfile.TemporaryFile() as question, suppress(ValueError, LookupError, TypeError):
             question.write(json.dumps({"uri": index}).encode())
             question.seek(0)
@@ -133,7 +136,7 @@ class Uv(Installer):
         return None
 
     def has_in_cache(self, name: str, wheel: Link, options: Sequence[str]) -> bool:
-        """Its dry run overlooks what came by --find-links, so it is asked to link the wheel into a folder, offline."""
+        """Ask uv to link the wheel into a scratch folder, offline. Its dry run overlooks what came by --find-links."""
         if self.options.no_cache or self.options.has("--refresh"):
             return False
         kept = [option for option in options if option.partition("=")[0] not in _PLACING_OPTIONS]
@@ -149,11 +152,7 @@ class Uv(Installer):
         return [option.value or "" for option in self.options.configured if option.name == name]
 
 
-# The Python that uv's options, variables and configuration name.
-
-
-_SYSTEM_VARIABLES = ("UV_PIP_SYSTEM_PYTHON", "UV_SYSTEM_PYTHON")  # the new name wins
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+# Which Python uv installs into
 
 
 class PythonRequest(NamedTuple):

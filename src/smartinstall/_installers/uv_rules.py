@@ -29,7 +29,7 @@ def with_uv_rules(
     markers: Mapping[str, str],
     fetch: Fetch,
 ) -> PackageRules:
-    """`tables` are those of uv's configuration."""
+    """Add uv's overrides, exclusions and sources to `rules`. `tables` are uv's configuration."""
     scripts = [Table(file.uv_table, file.path.parent) for file in request.project_files if file.path.suffix == ".py"]
 
     def setting(key: str) -> list[InstallRequirement]:
@@ -37,10 +37,10 @@ def with_uv_rules(
         return [parse_requirement(line, origin=f"uv's {key}") for line in lines]
 
     overrides = [*requirements_in_files(options.values("--override"), fetch), *setting("override-dependencies")]
-    overridden = frozenset(each.name for each in overrides)
+    overridden = frozenset(override.name for override in overrides)
     excluded = [*requirements_in_files(options.values("--excludes"), fetch), *setting("exclude-dependencies")]
     # An override whose marker is false takes the package out.
-    left_out = overridden - {each.name for each in overrides if applies(each.req, markers)}
+    left_out = overridden - {override.name for override in overrides if applies(override.req, markers)}
     upgraded = [parse_requirement(line) for line in options.upgraded_packages]
 
     indexes, located = {}, []
@@ -55,8 +55,8 @@ def with_uv_rules(
         rules,
         constraints=(*rules.constraints, *setting("constraint-dependencies"), *overrides, *upgraded, *located),
         overridden=overridden,
-        excluded=left_out.union(each.name for each in excluded),
-        upgraded=frozenset(each.name for each in upgraded),
+        excluded=left_out.union(requirement.name for requirement in excluded),
+        upgraded=frozenset(requirement.name for requirement in upgraded),
         indexes=indexes,
     )
 
@@ -76,8 +76,9 @@ def _sources(
             extras = set(map(canonicalize_name, requirement.req.extras))
             projects.append((Table(uv_table_of(read_toml(file)), file.parent), extras))
     for project, extras in projects:
-        for name, sources in project.part("sources").settings.items():
-            for source in sources if isinstance(sources, list) else [sources]:
+        for name, entry in project.part("sources").settings.items():
+            sources = entry if isinstance(entry, list) else [entry]
+            for source in sources:
                 if canonicalize_name(name) not in without_source and _source_applies(source, extras, markers):
                     yield canonicalize_name(name), source, project
 
@@ -99,7 +100,7 @@ def _source_applies(source: object, extras_and_groups: Collection[str], markers:
 
 
 def _location(name: str, source: Mapping[str, Any], project: Table) -> str | None:
-    """As a URL that pip takes."""
+    """Where a source says that the package is, as a URL that pip takes."""
     subdirectory = f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
     if "path" in source:
         return as_url(project.address(source["path"]))

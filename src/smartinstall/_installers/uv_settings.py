@@ -23,14 +23,14 @@ class Table(NamedTuple):
     """A uv.toml, a [tool.uv], or the [pip] part of one."""
 
     settings: Mapping[str, Any]
-    folder: Path  # that its paths are relative to
+    folder: Path  # the table's paths are relative to this folder
 
     def part(self, key: str) -> "Table":
         inner = self.settings.get(key)
         return Table(inner if isinstance(inner, dict) else {}, self.folder)
 
     def listed(self, key: str) -> list[Any]:
-        """uv ignores a setting of the wrong type, with a warning."""
+        """The list under `key`. A value of another type counts as empty, as uv ignores it with a warning."""
         values = self.settings.get(key)
         return values if isinstance(values, list) else []
 
@@ -43,7 +43,7 @@ class Table(NamedTuple):
 
 
 def find_tables(options: InstallOptions) -> list[Table]:
-    """The project's, the user's and the system's, the strongest first."""
+    """uv's configuration: the project's table, the user's and the system's, the strongest first."""
     if chosen := options.value("--config-file") or os.environ.get("UV_CONFIG_FILE"):
         return [_read_table(Path(chosen))]
     if options.has("--no-config") or is_true(os.environ.get("UV_NO_CONFIG", "")):
@@ -59,7 +59,8 @@ def find_tables(options: InstallOptions) -> list[Table]:
         system = []
     in_system = (_read_table(Path(folder, "uv", "uv.toml")) for folder in system)
     layers = (above, [_read_table(Path(user, "uv", "uv.toml"))], in_system)
-    return [table for layer in layers if (table := next((each for each in layer if each.settings), None))]
+    firsts = (next((table for table in layer if table.settings), None) for layer in layers)
+    return [table for table in firsts if table]
 
 
 def _read_table(file: Path) -> Table:
@@ -68,7 +69,10 @@ def _read_table(file: Path) -> Table:
 
 
 def configured_options(tables: list[Table], given: InstallOptions) -> list[Option]:
-    """Of an option with one value the strongest comes last, and the values of a list are in uv's order."""
+    """The options that uv's variables and tables stand for.
+
+    Where an option takes one value, the strongest comes last. The values of a list are in uv's order.
+    """
     strongest_first = [
         list(options_in_variables(given)),
         *(list(_options_in(table.part("pip"))) for table in tables),
@@ -94,17 +98,18 @@ def _options_in(table: Table) -> Iterator[Option]:
         elif isinstance(value, dict):  # by package
             yield from (Option(spec.name, f"{name}={setting}") for name, setting in value.items())
         elif value and value is not True:
-            for item in filter(None, value if isinstance(value, list) else [value]):
-                is_place = spec.name in ("--index-url", "--extra-index-url", "--find-links")
+            is_place = spec.name in ("--index-url", "--extra-index-url", "--find-links")
+            items = value if isinstance(value, list) else [value]
+            for item in filter(None, items):
                 yield Option(spec.name, table.address(item) if is_place else str(item))
-    for index in reversed(searched):  # the first of them counts
+    for index in reversed(searched):  # the first default index counts, so it comes last
         if index.get("default"):
             yield Option("--default-index", index_address(table, index))
 
 
 def options_in_variables(given: InstallOptions) -> Iterator[Option]:
     for spec in OPTIONS:
-        if given.has(spec.name):  # which takes the variable's place, and does not add to it
+        if given.has(spec.name):  # an option takes its variable's place, and does not add to it
             continue
         for value in filter(None, map(os.environ.get, spec.uv_variables.split())):
             if spec.is_list:
@@ -123,7 +128,7 @@ def index_address(table: Table, index: Mapping[str, Any]) -> str:
 
 
 def index_rules(tables: Sequence[Table]) -> dict[str, IndexRules]:
-    """By address: what no option can say of an index. The strongest table that describes an index counts."""
+    """The settings of each index that no option can express, by address. The strongest table counts."""
     rules = {}
     for table in reversed(tables):
         for index in table.indexes:
@@ -147,7 +152,7 @@ def _ignored_statuses(table: Table, index: Mapping[str, Any]) -> frozenset[int]:
 
 
 def _proxy_indexes(tables: Sequence[Table]) -> Iterator[tuple[Table, Mapping[str, Any]]]:
-    """The strongest first."""
+    """Each proxy index, with the table that describes it, the strongest first."""
     for word in os.environ.get("UV_PROXY_INDEX", "").split():
         name, _, url = word.partition("=")
         original = os.environ.get(f"UV_PROXY_INDEX_{_in_variable(name)}_PROXY_FOR")

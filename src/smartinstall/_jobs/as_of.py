@@ -15,15 +15,15 @@ from .events import Remark
 
 
 class _Commit(NamedTuple):
-    """The last one to a path."""
+    """The last commit that changed a path."""
 
     day: str
-    is_certain: bool  # or else a shallow clone ends there, and the path may have last changed on any earlier day
+    is_certain: bool  # false if a shallow clone ends at this commit, so that the real change may be earlier
     path: Path
 
 
 def with_day(context: Context, paths: Sequence[Path]) -> Context:
-    """With --as-of written as 2024-01-31. `git` is the day of the last commit to any of `paths`."""
+    """The context with --as-of written as 2024-01-31. `git` means the day of the last commit to any of `paths`."""
     as_of = context.settings.as_of
     if not as_of:
         return context
@@ -39,10 +39,10 @@ def with_day(context: Context, paths: Sequence[Path]) -> Context:
 
 
 def paths_in(request: Request) -> list[Path]:
-    """Its requirements files or, if it has none, its projects' folders."""
+    """The request's requirements files and project files or, if it has none, the folders of its projects."""
     files = [file.path for file in request.files if not file.url and not file.constraints]
     files += [file.path for file in request.project_files]
-    folders = (Path(each.location) for each in request.requirements if each.location)
+    folders = (Path(requirement.location) for requirement in request.requirements if requirement.location)
     return files or [folder for folder in folders if os.path.isdir(folder)]  # noqa: PTH112 (it never raises)
 
 

@@ -12,7 +12,7 @@ from .job import Job
 
 class Installation(NamedTuple):
     resolution: Resolution  # the one that the environment now follows
-    open_environment: Callable[[], Job]  # its Python side, which is what verification tests
+    open_environment: Callable[[], Job]  # opens the environment's Python side, which verification tests
     notice: str = ""  # for the user, if the installer had nothing to do
 
 
@@ -35,7 +35,7 @@ class Backend(PlanOwner, Protocol):
     def preview_next(self, resolution: Resolution) -> Resolved | Info | None:
         """Before anything changes: the next back end's plan, or why there is none yet.
 
-        It is called in a real install too, and raises if the next step is sure to fail.
+        This is called in a real install too, and raises if the next step is sure to fail.
         """
 
 

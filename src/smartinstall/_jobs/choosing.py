@@ -36,13 +36,16 @@ def fit_of_builds(builds: Sequence[SavedBuild], target: Target, catalog: Catalog
             reasons.append(f"has {lead}, which {reason}")
     unused_gpu = reasons[0] if reasons and not on_gpu else ""
     driven = sum(len(gpus_driven_by(lead, target)) for lead in leads)
-    on_cpu = 0 if wants_gpu else sum(lead.variant == CPU for lead in leads)  # these are gigabytes smaller
+    on_cpu = 0 if wants_gpu else sum(lead.variant == CPU for lead in leads)  # CPU builds are gigabytes smaller
     is_exact = any(lead.variant == target.variant for lead in leads)
     return Fit("", unused_gpu, (on_gpu, driven, on_cpu, is_exact, [(lead.release, lead.variant) for lead in leads]))
 
 
 def gpus_driven_by(lead: Build, target: Target) -> tuple[Gpu, ...]:
-    """A broken driver or a missing toolkit does not count, as no other branch would mend it. Verifying finds it."""
+    """The machine's GPUs that a lead build can use.
+
+    A broken driver or a missing toolkit is ignored, as no other branch would mend it. Verification finds those.
+    """
     return tuple(gpu for gpu in target.machine.gpus if not hardware_incompatibility(lead, gpu, target.machine))
 
 
@@ -57,7 +60,7 @@ def _why_not_on_gpu(lead: Build, target: Target) -> str:
 
 
 def _gpu_vendor(target: Target, catalog: Catalog) -> str | None:
-    """The maker of the GPU to use. It is None if no framework can use one, and on a Mac, which has a single build."""
+    """The maker of the GPU to use, or None if no framework can use one or this is a Mac, which has a single build."""
     machine = target.machine
     if target.variant or machine.os == "macos":
         return target.variant.vendor if target.variant else None
@@ -67,7 +70,7 @@ def _gpu_vendor(target: Target, catalog: Catalog) -> str | None:
 
 
 def fit_of_branch(branch: Branch, target: Target, catalog: Catalog) -> Fit:
-    """A branch for the CPU does not suit a machine with a GPU, nor the reverse."""
+    """How a branch does on a machine. A branch for the CPU does not suit a machine with a GPU, nor the reverse."""
     planned, here = branch.target.machine, target.machine
     vendor = _gpu_vendor(target, catalog)
     if (planned.os, planned.arch) != (here.os, here.arch):

@@ -37,11 +37,11 @@ def tool_of(settings: Settings) -> Tool:
 class Purpose(Enum):
     """What becomes of a plan."""
 
-    INSTALL = auto()  # it is installed, or in a dry run it fails as the install would
-    SHOW = auto()  # the API's caller gets it, with a warning where the installer would fail
-    REWRITE = auto()  # it goes into the user's own requirements file or environment.yml
-    REWRITE_PROJECT = auto()  # it goes into a pyproject.toml, whose own lines never change
-    LOCK = auto()  # every file of it goes into a lock or a wheelhouse
+    INSTALL = auto()  # the plan is installed, or in a dry run fails as the install would
+    SHOW = auto()  # the API's caller gets the plan, with a warning where the installer would fail
+    REWRITE = auto()  # the plan goes into the user's own requirements file or environment.yml
+    REWRITE_PROJECT = auto()  # the plan goes into a pyproject.toml, whose own lines never change
+    LOCK = auto()  # every file of the plan goes into a lock or a wheelhouse
 
 
 def _ignore(event: Event) -> None:
@@ -56,13 +56,13 @@ class Context:
     catalog: Catalog
     on_event: Callable[[Event], None] = _ignore
     purpose: Purpose = Purpose.INSTALL
-    command_line: tuple[str, ...] = ()  # after `smartinstall` and without the settings; only for repeating it in advice
+    command_line: tuple[str, ...] = ()  # the words after `smartinstall`, less the settings, for repeating in advice
     python_is_condas: bool = False  # conda chooses the Python, so a refusal for wheels must not advise another
-    target: Target | None = None  # the machine, where the caller has settled that in place of the settings
-    approved_releases: tuple[str, ...] = ()  # as `torch==2.7.1`, where a plan is carried out that a user has seen
+    target: Target | None = None  # a machine that the caller has settled on, which overrules the settings
+    approved_releases: tuple[str, ...] = ()  # the releases in a plan that the user has seen, as `torch==2.7.1`
     planners: SharedPlanners | None = None
-    from_api: bool = False  # the running Python is then the one to work on, unless the caller names another
-    remembered: MadeFor | None = None  # what holds of the environment's record, once that has been read
+    from_api: bool = False  # for the API, the running Python is the one to work on unless another is named
+    remembered: MadeFor | None = None  # the parts of the environment's record that apply, once it has been read
 
     @classmethod
     def load(cls, settings: Settings, on_event: Callable[[Event], None] = _ignore) -> Context:
@@ -81,7 +81,7 @@ class Context:
         return replace(self, settings=replace(self.settings, **changes))
 
     def cache(self, options: InstallOptions) -> Cache:
-        """The installer's --no-cache-dir turns ours off too."""
+        """smartinstall's cache, which the installer's --no-cache-dir turns off too."""
         folder = None if options.no_cache else self.settings.cache_folder()
         # Trimming cannot hold a limit of 0, as a read in the background may store its result afterwards.
         return Cache(folder, read_only=not self.settings.cache_limit)

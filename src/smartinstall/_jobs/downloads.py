@@ -1,4 +1,7 @@
-"""Download an install's large wheels before the installer starts, wherever that is quicker than leaving it to that."""
+"""Download files for an operation, with a check of disk space and reports of progress.
+
+An install's large wheels are downloaded before the installer starts, wherever that is quicker than leaving them to it.
+"""
 
 from __future__ import annotations
 
@@ -30,16 +33,16 @@ from .job import Job
 if TYPE_CHECKING:
     from .._index.downloads import Downloader
 
-_MOST_GROWTH = 5  # how many times its size a wheel is taken to unpack to at most
-# uv unpacks while it downloads. From this rate of one connection on, unpacking is what it waits for.
+_MOST_GROWTH = 5  # a wheel is assumed to unpack to at most this many times its size
+# uv unpacks while it downloads. Above this many bytes a second on one connection, unpacking is the slower of the two.
 FAST_ENOUGH_FOR_UV = 50 * 10**6
 
 
 @contextmanager
 def downloaded_ahead(job: Job, resolution: Resolution, arguments: InstallArguments) -> Iterator[dict[Path, Link]]:
-    """Gives the wheels by their paths, where they stay until the end of the block.
+    """Download the large wheels, and yield them by their paths, where they stay until the end of the block.
 
-    A disk that is too small is an error beforehand.
+    A disk that is too small is an error before any download starts.
     """
     files = {name: package.files[0] for name, package in resolution.packages.items() if package.files}
     links = {name: link for name, link in files.items() if _may_be_large_wheel(link)}
@@ -59,7 +62,7 @@ def _may_be_large_wheel(link: Link) -> bool:
 
 
 def _unpacked_size(links: Iterable[Link], folder: Path, client: IndexClient) -> int:
-    """What the wheels take once they are installed in `folder`. Where that is sure to fit, their own size will do."""
+    """The bytes that the wheels take once installed in `folder`, or just their own size if they are sure to fit."""
     sizes = {link: link.size for link in links}
     if sum(sizes.values()) * _MOST_GROWTH < free_space(folder):
         return sum(sizes.values())
@@ -87,7 +90,7 @@ class _Download:
             if ours:
                 try:
                     at_hand |= self._fetch(ours, self._needs(unpacked, theirs))
-                except NoSpace:  # uv keeps no copy of a wheel, so there may yet be room for its way
+                except NoSpace:  # uv keeps no copy of a wheel, so there may still be room if uv downloads them
                     if installer != "uv":
                         raise
                     ours, theirs = [], [*ours, *theirs]
@@ -103,7 +106,7 @@ class _Download:
 
     def _needs(self, unpacked: tuple[Path, int], theirs: Sequence[Link]) -> list[tuple[Path, int]]:
         """The room that the installer takes, by folder."""
-        if self.job.installer.name == "uv":  # it unpacks what arrives at once
+        if self.job.installer.name == "uv":  # uv unpacks a wheel as it arrives, and keeps no copy
             return [unpacked]
         return [unpacked, (Path(tempfile.gettempdir()), sum(link.size for link in theirs))]
 
@@ -114,16 +117,23 @@ class _Download:
         return {name: store.path_of(link) for name, link in usable.items() if store and store.has(link)}
 
     def _large(self, links: Mapping[str, Link]) -> dict[str, Link]:
-        """Each with its size, which takes a request where the page did not give it."""
+        """The links to large files, each with its size. That takes a request where the page did not give the size."""
         described: Mapping[Link, RemoteFile] = {}
-        with suppress(IndexFailure):  # those may all be small, and the installer will say what is wrong
+        with suppress(IndexFailure):  # the files may all be small, and the installer will say what is wrong
             described = self.client.downloader().ask_about(link for link in links.values() if not link.size)
-        sizes = {name: link.size or (link in described and described[link].size) or 0 for name, link in links.items()}
-        return {name: links[name]._replace(size=size) for name, size in sizes.items() if size >= LARGE_FILE}
+        large = {}
+        for name, link in links.items():
+            size = link.size
+            if not size and link in described:
+                size = described[link].size or 0
+            if size >= LARGE_FILE:
+                large[name] = link._replace(size=size)
+        return large
 
     def _divide(self, links: Mapping[str, Link]) -> tuple[list[Link], list[Link]]:
-        """Those that we are to download, and those that the installer will."""
-        installer, options = self.job.installer, self.arguments.follow_up_options() if links else []
+        """The wheels that we are to download, and the wheels that the installer will."""
+        installer = self.job.installer
+        options = self.arguments.follow_up_options() if links else []
         has = ComputeOnce(lambda name: installer.has_in_cache(name, links[name], options))
         largest_first = sorted(links, key=lambda name: -links[name].size)
         with closing(ThreadPool()) as ahead:
@@ -147,8 +157,8 @@ class _Download:
         if (
             self.resolution.missed_an_index
             or job.request.has_lock
-            or (job.request.hashed and job.installer.name == "uv")  # it prefers a link that shows the hash
-            or (options.has("--no-index") and job.installer.name == "pip")  # it is handed files on an index
+            or (job.request.hashed and job.installer.name == "uv")  # uv prefers a link that shows the hash
+            or (options.has("--no-index") and job.installer.name == "pip")  # pip is handed the files as an index
             or options.with_effect(Effect.REPORTS)
             or options.with_effect(Effect.HIDES_VENDOR_FILES)
         ):
@@ -158,7 +168,7 @@ class _Download:
 
     @cached_property
     def _store_in_cache(self) -> WheelStore | None:
-        """None if nothing is to be kept, or the cache cannot be written."""
+        """The cache's store of wheels, or None if nothing is to be kept or the cache cannot be written."""
         settings = self.job.context.settings
         if self.job.options.no_cache:
             return None
@@ -188,11 +198,11 @@ class _Download:
         return {store.path_of(link): link for link in links}
 
 
-# Download files for an operation: say how much it is, make sure that it fits, and report progress.
+# Sizes and downloads, for any operation
 
 
 def sizes_of(job: Job, resolution: Resolution) -> dict[str, int]:
-    """The size in bytes of each package's file. One whose size cannot be had is left out."""
+    """The size in bytes of each package's file. A file whose size cannot be learned is left out."""
     links = {name: package.files[0] for name, package in resolution.packages.items() if package.files}
     sizes = {name: link.size for name, link in links.items() if link.size}
     client, _ = open_indexes(job.context, job.installer, job.credentials, job.rules)
@@ -211,9 +221,9 @@ def fetch_files(
     scratch: Path,
     other_needs: Iterable[tuple[Path, int]] = (),
 ) -> dict[Path, str]:
-    """Put each file at its path, and return their SHA-256. Unfinished ones stay in `scratch`, for the next run.
+    """Put each file at its path, and return their SHA-256. Unfinished files stay in `scratch`, for the next run.
 
-    `other_needs` are the folders that the files go on into, each with the bytes that it will have to hold.
+    `other_needs` are the folders that the files are later installed into, each with the bytes that it must hold.
     """
     from .._index.downloads import partial_file_for
 

@@ -12,7 +12,7 @@ class PlanOwner(Protocol):
 
     @property
     def name(self) -> str:
-        """The installer's: pip, uv, conda, mamba or micromamba."""
+        """The installer's name: pip, uv, conda, mamba or micromamba."""
 
     @property
     def dry_run(self) -> bool:
@@ -38,7 +38,7 @@ class Started(NamedTuple):
 
 
 class Ended(NamedTuple):
-    """That work is over, and there is nothing to say of it."""
+    """The work that `Started` announced is over, and there is nothing to say of it."""
 
 
 class Resolved(NamedTuple):
@@ -71,7 +71,7 @@ class Caution(NamedTuple):
 
 
 class Downloading(NamedTuple):
-    """Files are arriving. It comes several times a second."""
+    """Files are arriving. This event comes several times a second."""
 
     done: int  # bytes
     total: int

@@ -27,7 +27,7 @@ _NO_RULES = PackageRules()
 
 
 def credentials_for(installer: Installer) -> Credentials:
-    """Unless it is told to, uv never asks a keyring, and pip does not under --no-input."""
+    """The logins for an installer. Unless told to, uv never asks a keyring, and nor does pip under --no-input."""
     provider = installer.options.value("--keyring-provider") or "auto"
     if provider == "auto" and (installer.name == "uv" or installer.options.has("--no-input")):
         provider = "disabled"
@@ -44,7 +44,10 @@ def open_indexes(
     main_only: bool = False,
     binary_budget: int = PLAN_BUDGET,
 ) -> tuple[IndexClient, Indexes]:
-    """`main_only` leaves out extra indexes and --find-links. Logins in the addresses are added to `credentials`."""
+    """A client, and the indexes that the installer would search.
+
+    `main_only` leaves out extra indexes and --find-links. Logins in the addresses are added to `credentials`.
+    """
     settings, options, cache = context.settings, installer.options, context.cache(installer.options)
     naming_indexes = [*options.given, *rules.index_options]
     addresses = vendor_addresses(context, naming_indexes)
@@ -55,7 +58,7 @@ def open_indexes(
     vendor_urls = {option.address for option in vendor_lines}
     bound = {name: as_url(url) for name, url in rules.indexes.items() if url not in vendor_urls}
     for member in filter(None, map(context.catalog.member, bound)):
-        if member.is_lead:  # the user has said where it is to come from
+        if member.is_lead:  # the user has said where the framework is to come from
             addresses = {name: url for name, url in addresses.items() if name not in member.family.vendor_indexes}
     index_settings = replace(installer.index_settings(vendor_lines), package_indexes=bound)
     if main_only:

@@ -1,4 +1,4 @@
-"""Write a plan out as a run of pip or uv, or as the command for one."""
+"""Write a plan out as a run of pip or uv, or as the command for one, and list what the run changes."""
 
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -23,7 +23,7 @@ from .job import Job
 
 def carry_out(job: Job, resolution: Resolution) -> bool:
     """Run the installer, and check that it installed what was chosen. Returns whether there was anything to do."""
-    from .downloads import downloaded_ahead  # a dry run is quicker without it
+    from .downloads import downloaded_ahead  # imported late, as a dry run starts quicker without it
 
     _refuse_what_cannot_be_installed(job, resolution)
     with ExitStack() as stack:
@@ -75,7 +75,7 @@ def command_for(job: Job, resolution: Resolution) -> list[str]:
 
 
 def _lasting_arguments(job: Job, resolution: Resolution) -> list[str]:
-    """The arguments refer to generated files. Those go into the cache, so that the command can be run later."""
+    """The installer's arguments, with their generated files in the cache, so that the command can be run later."""
     if job.cache.folder:
         with suppress(OSError):
             return _arguments(job, resolution, job.cache.folder / "commands", None).for_request()
@@ -84,7 +84,8 @@ def _lasting_arguments(job: Job, resolution: Resolution) -> list[str]:
 
 
 def _arguments(job: Job, resolution: Resolution, folder: Path, credentials: Credentials | None) -> InstallArguments:
-    # uv would look for these on the one index that is named for them, where we have chosen among all the vendor's.
+    # uv would look for a package that is bound to a vendor index on that index alone, while we have chosen among all
+    # the vendor's indexes. So such a package's pin becomes an override.
     catalog = job.context.catalog
     mirrors = vendor_addresses(job.context, ())
     at_vendor = [name for name, url in job.rules.indexes.items() if vendor_address(url, catalog, mirrors)]
@@ -99,7 +100,7 @@ def _arguments(job: Job, resolution: Resolution, folder: Path, credentials: Cred
 
 @contextmanager
 def _as_installers_own(resolution: Resolution) -> Iterator[None]:
-    """Where we added nothing to the request, a usage error of the installer's is one of the user's."""
+    """Where we added nothing to the request, report the installer's usage error as a usage error of the user's."""
     try:
         yield
     except InstallerFailed as failure:
@@ -108,11 +109,11 @@ def _as_installers_own(resolution: Resolution) -> Iterator[None]:
         raise
 
 
-# What an install adds, replaces and removes: foreseen for a dry run, and seen afterwards for a real one.
+# What an install adds, replaces and removes
 
 
 def foreseen_steps(job: Job, resolution: Resolution) -> tuple[Step, ...]:
-    """The cleanup that follows a real install is applied to the packages as the plan describes them."""
+    """The changes that installing the plan would make, including the cleanup that follows a real install."""
     before, catalog, folders = job.installed.distributions, job.context.catalog, job.installer.own_folders
     arriving = {
         name: _as_distribution(package, folders[0])
@@ -136,7 +137,7 @@ def foreseen_steps(job: Job, resolution: Resolution) -> tuple[Step, ...]:
 
 
 def steps_between(before: Distributions, after: Distributions, resolution: Resolution) -> tuple[Step, ...]:
-    """A build can take the place of another with the same version, which only the plan shows."""
+    """The changes that an install made. Only the plan shows a build that replaced another of the same version."""
     pins = {pin.name: str(pin.version) for pin in resolution.pins if not pin.installed}
     changed = (name for name in after if name not in before or name in pins or before[name].info != after[name].info)
     new = {name: pins.get(name, str(after[name].version)) for name in changed}

@@ -36,7 +36,7 @@ class Job:
     target: Target
     dry_run: bool
     installed: Installed = field(default_factory=Installed)  # what the plan has to live with
-    for_new_environment: bool = False  # as for a rewritten file, on which this environment has no bearing
+    for_new_environment: bool = False  # true for a rewritten file, say, on which this environment has no bearing
     can_drop_rivals: bool = False  # the file that is written can keep `onnxruntime` out beside `onnxruntime-gpu`
     credentials: Credentials = field(repr=False)  # the logins that planning meets, which the installer needs too
 
@@ -46,7 +46,7 @@ class Job:
 
     @property
     def options(self) -> InstallOptions:
-        """The request's, and those in the installer's configuration."""
+        """The request's options, and those in the installer's configuration."""
         return self.installer.options
 
     @property
@@ -72,7 +72,7 @@ class Job:
         return marker_environment(self.target.machine)
 
     def with_request(self, request: Request) -> Job:
-        """For another request, with the installer's configuration as it is."""
+        """This job for another request, with the installer's configuration unchanged."""
         installer = replace(self.installer, options=replace(request.options, configured=self.options.configured))
         return replace(self, request=request, installer=installer)
 
@@ -81,7 +81,7 @@ class Job:
         return replace(self, installed=installed)
 
     def reread(self) -> Job:
-        """With what is installed now."""
+        """This job with the distributions that are installed now."""
         return self.with_installed(self.installer.read_distributions())
 
     @cached_property
@@ -95,12 +95,12 @@ class Job:
         return rules
 
     def headers_for_target(self) -> list[RewriteHeader]:
-        """Those of the files to install that were rewritten for this hardware."""
+        """The headers of the request's files that were rewritten for this hardware."""
         headers = (file.header for file in self.request.files if file.header and not self.for_new_environment)
         return [header for header in headers if header.is_for(self.target, self.context.catalog)]
 
     def with_recorded_settings(self) -> Context:
-        """A rewritten file installs as it was planned, unless the command line says otherwise."""
+        """The context with the settings that a rewritten file was planned with, unless the command overrules them."""
         settings = self.context.settings
         for header in self.headers_for_target():
             settings = header.apply(settings, ("on_cpu",) if self.options.upgrade else ("on_cpu", "as_of"))

@@ -1,4 +1,4 @@
-"""Read the request, the environment and the machine, and make the back end for pip or uv of them."""
+"""Read the request, the environment and the machine, and make a `Job` of them."""
 
 from __future__ import annotations
 
@@ -68,7 +68,10 @@ def open_installer(
 
 
 def _find_python(context: Context, options: InstallOptions) -> str:
-    """docs/usage.md has the order. uv's variables and configuration count only where nothing else names a Python."""
+    """The Python to work on, in the order that docs/usage.md gives.
+
+    uv's variables and configuration count only where nothing else names a Python.
+    """
     named = options.value("--python") or context.settings.python
     means_running_python = context.from_api or is_run_as_module()
     if context.tool is UV and (options.has("--python") or not named):
@@ -88,7 +91,7 @@ def open_job(
     needs_environment: bool = True,
     for_doctor: bool = False,
 ) -> Job:
-    """Look at the environment and the machine. No index is asked until `resolve`."""
+    """Look at the environment and the machine. No index is asked until the job is planned."""
     is_for_elsewhere = context.settings.dry_run and bool(context.settings.machine)
     installer = open_installer(
         context, request.options, variables, needs_environment=needs_environment and not is_for_elsewhere
@@ -114,7 +117,7 @@ def open_job(
 
 
 def open_for_new_environment(context: Context, request: Request, target: Target | None = None) -> Job:
-    """To plan for an empty environment on `target`, or else on the machine that the settings name."""
+    """A job that plans for an empty environment on `target`, or else on the machine that the settings name."""
     installer = open_installer(context, request.options)
     if target is None:
         named = find_target(context.settings, installer.environment.interpreter, portable=True)
@@ -131,7 +134,7 @@ def open_for_new_environment(context: Context, request: Request, target: Target 
 
 
 def _fitted(target: Target, context: Context, environment: Environment, *, dry_run: bool) -> Target:
-    """With the Python that the plan is for."""
+    """The target with the Python that the plan is for."""
     settings, here = context.settings, host(environment.interpreter)
     same_system = (target.machine.os, target.machine.arch) == (here.os, here.arch)
     if dry_run and _VERSION.fullmatch(settings.python):
@@ -147,7 +150,7 @@ def version_named(python: str) -> str:
 
 
 def with_version_named(target: Target, python: str) -> Target:
-    """With this Python, if `python` is a version such as 3.11."""
+    """The target with this Python, if `python` is a version such as 3.11."""
     if not _VERSION.fullmatch(python):
         return target
     fleet = tuple((name, with_version_named(member, python)) for name, member in target.fleet)

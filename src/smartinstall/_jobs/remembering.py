@@ -29,10 +29,10 @@ def record_folder(installer: Installer) -> Path | None:
 
 
 def recall(context: Context, folder: Path | None) -> Context:
-    """With what the environment in `folder` remembers, as far as this command leaves that open.
+    """The context with what the environment in `folder` remembers, as far as this command leaves that open.
 
-    The command line and the variables overrule its machine. A configuration file does not, as it is about no one
-    environment. --on-cpu adds to its frameworks.
+    The command line and the variables overrule the remembered machine. A configuration file does not, as it is not
+    about any one environment. --on-cpu adds to the remembered frameworks.
     """
     if context.remembered is not None:
         return context
@@ -51,7 +51,7 @@ def recall(context: Context, folder: Path | None) -> Context:
 
 
 def recall_for_doctor(context: Context, folder: Path | None) -> Context:
-    """As `recall`, but where the environment runs on a GPU, as an image does, that GPU is the one to examine it for.
+    """As `recall`, but an environment that now runs on a GPU, as a container image may, is examined for that GPU.
 
     The GPUs that were passed over when the machine was named do not count: the environment was never meant for them.
     """
@@ -71,7 +71,7 @@ def recall_for_doctor(context: Context, folder: Path | None) -> Context:
 
 
 def settle_target(context: Context, interpreter: Interpreter | None) -> Target:
-    """The machine that the caller has settled, else the remembered one, else that of the settings."""
+    """The machine that the caller has settled on, else the remembered one, else the one that the settings name."""
     remembered = context.remembered or MadeFor()
     if context.target and context.target.declared:
         target = context.target
@@ -95,7 +95,7 @@ def _notices(remembered: MadeFor, target: Target) -> Iterator[str]:
 
 
 def remember(context: Context, folder: Path | None, resolution: Resolution) -> None:
-    """After an install. A request with nothing bound to hardware changed no build, and so changes no record."""
+    """Record what an install was made for. A request with nothing bound to hardware changes no record."""
     if folder is None or not (resolution.devices or resolution.add_ons):
         return
     remembered, target = context.remembered or MadeFor(), resolution.target

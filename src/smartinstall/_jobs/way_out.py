@@ -14,7 +14,7 @@ from .context import Context, Purpose
 def refusal_with(context: Context, refusal: NoBuildError, ways_out: Sequence[WayOut]) -> NoBuildError:
     """`refusal` says what is in the way. `ways_out` come best first, and get their commands here."""
     ways_out = [way._replace(commands=_commands(context, way)) for way in ways_out]
-    lines = [line for place, way in enumerate(ways_out) for line in _in_words(way, is_first=not place)]
+    lines = [line for place, way in enumerate(ways_out) for line in _in_words(way, is_first=place == 0)]
     worded = NoBuildError(refusal.message, [*refusal.hints, *lines])
     worded.ways_out = tuple(ways_out)
     return worded
@@ -30,7 +30,9 @@ def _in_words(way: WayOut, *, is_first: bool) -> Iterator[str]:
         conditions.append(f"{listed(way.on_cpu)} on the CPU")
     if way.changes:
         conditions.append(f"these {len(way.changes)} changes" if len(way.changes) > 1 else "this change")
-    start = f"It {'works' if is_first else 'also works'}{'' if way.changes else ' as it is'} with {listed(conditions)}"
+    verb = "works" if is_first else "also works"
+    unchanged = "" if way.changes else " as it is"
+    start = f"It {verb}{unchanged} with {listed(conditions)}"
     if way.unchecked:
         start += f", as far as is known without {listed(way.unchecked, at_most=4)}"
     yield f"{start}{':' if way.changes or way.commands else '.'}"
@@ -41,7 +43,7 @@ def _in_words(way: WayOut, *, is_first: bool) -> Iterator[str]:
 
 
 def _commands(context: Context, way: WayOut) -> tuple[str, ...]:
-    """This run's own command, changed. None if it takes a driver, which no command of ours installs."""
+    """This run's command, changed to take the way out. Empty if no command can, as when a new driver is needed."""
     settings = context.settings
     is_for_project = context.purpose is Purpose.REWRITE_PROJECT
     if way.driver or not context.command_line or (way.changes and is_for_project):

@@ -31,7 +31,7 @@ _IMPORTED_LATE = (
 
 @dataclass(frozen=True)
 class WheelBackend:
-    """`Backend` describes its methods."""
+    """The `Backend` for pip and uv. That protocol describes the methods."""
 
     job: Job
 
@@ -51,14 +51,15 @@ class WheelBackend:
         return self.with_steps(plan(self.job))
 
     def with_steps(self, resolution: Resolution) -> Resolution:
-        """With what installing it would change."""
+        """The resolution with the changes that installing it would make."""
         if resolution.satisfied and not self.dry_run:
             return resolution
         return replace(resolution, transaction=foreseen_steps(self.job, resolution))
 
     def destination(self, resolution: Resolution) -> Path | None:
-        job = self.job
-        return job.options.install_folder or job.environment.prefix if job.environment_suits_target else None
+        if not self.job.environment_suits_target:
+            return None
+        return self.job.options.install_folder or self.job.environment.prefix
 
     def command(self, resolution: Resolution) -> list[str]:
         return command_for(self.job, resolution)
@@ -73,7 +74,7 @@ class WheelBackend:
         self._spare_ourselves(resolution)
         had_work = carry_out(job, resolution)
         if not job.installs_outside_environment:
-            from .._formats.migration import remove_label  # a dry run is quicker without it
+            from .._formats.migration import remove_label  # imported late, as a dry run starts quicker without it
 
             remove_label(job.environment)
         if not had_work:

@@ -21,6 +21,9 @@ Detect = Callable[[], Machine]
 _MACS = {"osx-arm64": "aarch64", "osx-x86_64": "x86_64"}
 # The majors that a tag may have. They leave room for years of releases, and catch slips like rocm64.
 _MAJORS = {"cu": range(8, 17), "rocm": range(3, 20)}
+_SYSTEM = re.compile(r"(?P<os>linux|windows)(?:-(?P<arch>arm64|aarch64|x86[_-]64))?(?:-(?P<hardware>.+))?")
+_MAC = re.compile(r"mac(?:os)?|(?:(?:apple|mac(?:os)?)[- ])?m[1-9](?:[- ]?(?:pro|max|ultra))?")
+APPLE_SILICON = "osx-arm64"
 
 
 def declare(values: Sequence[str], driver: str | None, base: Machine, detect: Detect | None = None) -> Target:
@@ -144,12 +147,7 @@ def _with_product(product: Product, base: Machine) -> Target:
     return replace(host, machine=replace(host.machine, gpus=(gpu,)))
 
 
-# Names that say a machine's system as well as its GPU: `windows-rtx3060`, `m2`, `g5.xlarge`.
-
-
-_SYSTEM = re.compile(r"(?P<os>linux|windows)(?:-(?P<arch>arm64|aarch64|x86[_-]64))?(?:-(?P<hardware>.+))?")
-_MAC = re.compile(r"mac(?:os)?|(?:(?:apple|mac(?:os)?)[- ])?m[1-9](?:[- ]?(?:pro|max|ultra))?")
-APPLE_SILICON = "osx-arm64"
+# Names that say a machine's system as well as its GPU: `windows-rtx3060`, `m2`, `g5.xlarge`
 
 
 class SystemName(NamedTuple):
@@ -195,7 +193,7 @@ def name_for(machine: Machine, *, with_gpu: bool) -> str:
     return hardware if system == "linux" else f"{system}-{hardware}"
 
 
-# The NVIDIA driver of a declared machine: the one that --driver names, this computer's, or an assumed one.
+# A declared machine's NVIDIA driver: named by --driver, taken from this computer, or assumed
 
 
 def accepts_driver(target: Target) -> bool:

@@ -1,4 +1,4 @@
-"""The few fields of a distribution's metadata that planning reads."""
+"""The few fields of a distribution's metadata that planning reads, and what a source package needs to build."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,11 +11,12 @@ from packaging.utils import canonicalize_name
 # The start of a line that neither begins a field nor continues one.
 _STRAY_LINE = re.compile(r"^(?![ \t]|[!-9;-~]+:)", re.M)
 _EXTRA = re.compile(r"""\bextra\s*==\s*["']([^"']*)""")
-# Parsing every line of every release would take seconds. The invalid ones have `>=1.0.*`, `>=1.0+cpu` or `=1.0`.
+# Parsing every line of every release would take seconds, so this pattern picks out the lines that may be invalid, such
+# as those with `>=1.0.*`, `>=1.0+cpu` or `=1.0`.
 _MAY_BE_INVALID = re.compile(
     r"""[<>~]=?\s*[\w.]*[*+] | \d\s*[<>*] | [<>=]\s*(?:['"]\d|dev) | =~ | \d(?:a|b|rc)\d+\.0 | ^[\w.-]+\s*=\d""", re.X
 )
-# What old releases' authors meant, which pip before 24.1 and uv before 0.14 make out too.
+# Repairs that give old releases' requirements the meaning that pip before 24.1 and uv before 0.14 read into them.
 _REPAIRS = (
     (r"['\"]", ""),  # >='2.7'
     (r"(\d)\s*([<>=~!])", r"\1,\2"),  # >=7.2<8
@@ -37,7 +38,8 @@ class Metadata(NamedTuple):
 
 def parse_metadata(data: bytes) -> Metadata:
     """Read METADATA or PKG-INFO leniently. Of a field that should not be repeated, the first value counts."""
-    # Slow to import, and a plan from the cache may parse nothing. Metadata.from_email would reject real wheels.
+    # packaging.metadata is slow to import, and a plan from the cache may parse nothing. Its Metadata.from_email is not
+    # used, as it would reject real wheels.
     from packaging.metadata import parse_email
 
     fields, repeated = parse_email(_header(data))
@@ -80,7 +82,7 @@ def is_requirement(line: str) -> bool:
 
 
 def may_be_invalid(line: str) -> bool:
-    """A quick look, which spares parsing most lines."""
+    """Whether a requirement is worth parsing to see if it is invalid. Most lines are not."""
     return bool(_MAY_BE_INVALID.search(line.partition(";")[0]))
 
 
@@ -97,7 +99,7 @@ def repaired(line: str) -> Requirement | None:
 
 
 def applies(requirement: Requirement, markers: Mapping[str, str], extras: Iterable[str] = ()) -> bool:
-    """Whether its marker holds in an environment, with no extra or with any one of `extras`."""
+    """Whether a requirement's marker holds in an environment, with no extra or with any one of `extras`."""
     marker = requirement.marker
     try:
         return not marker or any(marker.evaluate({**markers, "extra": extra}) for extra in ("", *extras))
@@ -124,13 +126,13 @@ def applicable(lines: Iterable[str], markers: Mapping[str, str], extras: Iterabl
             yield requirement
 
 
-# What a source package needs in order to build, and what a computer has to build it with.
+# Building from source
 
 
 class BuildNeeds(NamedTuple):
     """What a source package needs in order to build, if it imports torch for that."""
 
-    has_cuda: bool = False  # it compiles CUDA code, at least where it finds a toolkit
+    has_cuda: bool = False  # the package compiles CUDA code, at least where it finds a toolkit
     requires: tuple[str, ...] = ()  # its other build requirements
 
 
@@ -142,6 +144,8 @@ class ProjectFacts(NamedTuple):
 
 
 class Toolchain(NamedTuple):
+    """What a computer has for compiling a source package."""
+
     nvcc: tuple[int, ...] = ()  # nvcc's CUDA release; empty if there is no nvcc
     cuda_home: str = ""  # nvcc's toolkit, if torch would not find that by itself
     has_cxx: bool = True

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-LARGE_FILE = 20 * 10**6  # bytes; a smaller one is not worth several connections
+LARGE_FILE = 20 * 10**6  # in bytes; a smaller file is not worth several connections
 SOURCE_ENDING = re.compile(r"\.(?:tar\.gz|zip|tar\.bz2|tar\.xz|tgz)$")
 
 
@@ -24,16 +24,16 @@ class Link(NamedTuple):
     uploaded: str = ""  # in UTC, as 2024-01-31T12:00:00, if the index says (PEP 700)
     size: int = 0  # in bytes, if the index says
     other_hash: str = ""  # as `sha512=...`, where the index gives no SHA-256
-    # These two are set where several pages list a project's files.
-    source: int = 0  # the place of its page among those, where the installer prefers the lowest
-    is_fallback: bool = False  # the installer takes it only if no file of an earlier index will do
+    # The last two fields are set where several pages list a project's files.
+    source: int = 0  # the place of the file's page among those pages; the installer prefers the lowest
+    is_fallback: bool = False  # the installer takes the file only if no file of an earlier index will do
 
     @property
     def is_local(self) -> bool:
         return self.url.startswith("file:")
 
     def from_source(self, source: int, *, is_fallback: bool) -> "Link":
-        """Several times as quick as `_replace`, which counts on a page of thousands of links."""
+        """A copy with these two fields set, made several times quicker than by `_replace`, as pages can be huge."""
         return Link._make((*self[:-2], source, is_fallback))
 
 
@@ -41,7 +41,7 @@ Releases = Mapping[Version, list[Link]]
 
 
 class Cutoffs(NamedTuple):
-    """The times from which on the installer ignores uploads, written as a Link's. Empty for none."""
+    """The times from which the installer ignores uploads, written as in `Link.uploaded`. Empty means no limit."""
 
     for_all: str = ""
     by_package: Mapping[str, str] = {}
@@ -52,18 +52,18 @@ class Cutoffs(NamedTuple):
 
 
 def uploaded_before(cutoff: str, releases: Releases) -> Releases:
-    """A file with no date stays."""
+    """The releases without the files that were uploaded from `cutoff` on. A file with no date stays."""
     kept = {version: [link for link in links if link.uploaded < cutoff] for version, links in releases.items()}
     return {version: links for version, links in kept.items() if links}
 
 
 def first_upload(links: Iterable[Link]) -> str:
-    """The day, as 2024-01-31. Empty if the index gives none."""
+    """The day of the earliest upload, as 2024-01-31. Empty if the index gives no dates."""
     return min((link.uploaded[:10] for link in links if link.uploaded), default="")
 
 
 def late_releases(days: Mapping[Version, str], day: str) -> set[Version]:
-    """The releases from after `day`. One with no date is late if a lower one is."""
+    """The releases from after `day`. A release with no date counts as late if a lower version is late."""
     late: set[Version] = set()
     for version in sorted(days):
         if days[version] > day or (late and not days[version]):
@@ -80,7 +80,7 @@ def late_last(newest_first: Sequence[Version], late: Collection[Version]) -> lis
 
 
 def dated_by(releases: Releases, others: Releases) -> Releases:
-    """`releases`, each file with no date taking that of the same release among `others`, or else of the next one."""
+    """`releases`, where a file with no date takes the date of the same or the next release among `others`."""
     dates = {version: [link.uploaded for link in links if link.uploaded] for version, links in others.items()}
     firsts = {version: min(times) for version, times in dates.items() if times}
     if not firsts:
@@ -112,7 +112,7 @@ def wheel_tag(link: Link) -> str | None:
 
 
 def build_tag(link: Link) -> tuple[int, str]:
-    """Of wheels that are otherwise alike, installers take the one with the highest. The lowest is for no tag."""
+    """A wheel's build tag, for sorting. Installers prefer the highest, and a wheel with no tag sorts lowest."""
     parts = link.filename.split("-")
     found = re.fullmatch("([0-9]{1,18})(.*)", parts[2]) if len(parts) == 6 else None
     return (int(found[1]), found[2]) if found else (-1, "")

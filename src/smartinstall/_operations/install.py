@@ -29,14 +29,14 @@ if TYPE_CHECKING:
 def install(
     context: Context, arguments: Sequence[str], *, refuse_empty: bool = False, approved: Plan | None = None
 ) -> list[Resolved]:
-    """`arguments` are the installer's. In a dry run nothing changes. `plan.describe` makes a Plan of the result.
+    """Plan, install and verify, or in a dry run only plan. `arguments` are the installer's.
 
     The result has one step for each installer: conda's is followed by pip's if an environment file has `pip:` lists.
-    With `approved`, the builds must be that plan's.
+    `plan.describe` makes a Plan of the steps. With `approved`, the builds must be that plan's.
     """
     context = replace(context, command_line=tuple(arguments))
     if context.settings.is_for_conda(arguments):
-        from .._conda.backend import open_conda_backend  # most runs never need it
+        from .._conda.backend import open_conda_backend  # imported late, as most runs never need conda
 
         backend = open_conda_backend(context, arguments)
         prefix = backend.solver.destination.prefix
@@ -64,7 +64,7 @@ def install(
 
 
 def _with_uv(job: Job, arguments: Sequence[str]) -> Job:
-    """For a lock that the environment's pip is too old to read."""
+    """The same job for uv, where the environment's pip is too old to read the request's lock."""
     if job.context.settings.given.get("installer") == "pip":
         raise UsageError("this environment's pip is too old to read a pylock.toml; upgrade it, or use --installer uv")
     context = job.context.with_settings(installer="uv", python=job.environment.executable)
@@ -73,7 +73,7 @@ def _with_uv(job: Job, arguments: Sequence[str]) -> Job:
 
 
 def _unpin(context: Context, prefix: Path) -> None:
-    from .pin import unpin  # few environments have a pin
+    from .pin import unpin  # imported late, as few environments have a pin
 
     unpin(context, prefix)
 
@@ -81,7 +81,7 @@ def _unpin(context: Context, prefix: Path) -> None:
 def keep_pin(context: Context, prefix: Path | None, open_environment: Callable[[], Job]) -> None:
     """After a change: write the pin if --pin asks for it, or if the environment has one."""
     if prefix and not context.settings.no_pin and (context.settings.pin or is_pinned(prefix)):
-        from .pin import update_pin  # few environments have one
+        from .pin import update_pin  # imported late, as few environments have a pin
 
         update_pin(open_environment())
 
@@ -94,7 +94,7 @@ def warn_if_managed(context: Context, prefix: Path | None) -> None:
 
 
 def _as_approved(backend: Backend, resolution: Resolution, approved: Plan) -> Resolution:
-    """The indexes or the environment may have changed since the user saw the plan."""
+    """A resolution with the approved plan's builds, though the indexes or the environment may have changed since."""
     from .plan import departures
 
     if isinstance(backend, WheelBackend) and departures(Resolved(backend, resolution), approved):
@@ -148,7 +148,10 @@ def _install_and_verify(context: Context, backend: Backend, steps: list[Resolved
 
 
 def _install_steps(context: Context, backend: Backend, steps: list[Resolved]) -> list[Installation]:
-    """Install the one plan in `steps`, and those that follow it. The list is kept up to date, to report a failure."""
+    """Install the one plan in `steps`, and the plans that follow it.
+
+    `steps` is updated as the work goes on, so that the caller can report how far a failed install got.
+    """
     installations = []
     while True:
         resolution = steps[-1].resolution

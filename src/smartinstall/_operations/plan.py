@@ -23,11 +23,11 @@ class Package:
     version: str
     extras: tuple[str, ...]
     variant: str
-    url: str | None  # None if it is installed already, or known only from a snapshot
+    url: str | None  # None if the package is installed already, or known only from a snapshot
     sha256: str | None
-    installed: bool  # it is there already, and stays
+    installed: bool  # the package is there already, and stays
     replaces: str | None = field(default=None, compare=False)  # the installed build that it takes the place of
-    size: int | None = field(default=None, compare=False)  # of its file in bytes, if that is known
+    size: int | None = field(default=None, compare=False)  # the size of its file in bytes, if that is known
     reason: str = field(default="", compare=False)  # why it is this build, in a sentence
 
 
@@ -36,8 +36,8 @@ class Origin(NamedTuple):
 
     settings: Settings
     arguments: tuple[str, ...]
-    destination: Path | None  # the folder that it would change
-    lines: tuple[str, ...]  # its requirements and constraints, those in files too
+    destination: Path | None  # the folder that the plan would change
+    lines: tuple[str, ...]  # the request's requirements and constraints, including those in files
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,15 +52,15 @@ class Plan:
     command: tuple[str, ...]
     specs: tuple[str, ...] = ()  # conda's match specs
     overrides: tuple[tuple[str, str], ...] = ()  # the environment variables that conda's command needs
-    changes: tuple[dict[str, Any], ...] = field(default=(), hash=False)  # those that --relax made
+    changes: tuple[dict[str, Any], ...] = field(default=(), hash=False)  # the changes that --relax made
     unchecked: tuple[str, ...] = ()  # other packages that may have GPU code, which was not read
     transaction: tuple[Step, ...] = field(default=(), compare=False)  # each package that is added, replaced or removed
     download_size: int = field(default=0, compare=False)  # in bytes, of all the files to install
-    # No field, as asdict() would then show the passwords among its arguments.
+    # The origin is not a field, as asdict() would then show any password among the plan's arguments.
     _origin: ClassVar[Origin | None] = None
 
     def including(self, other: "Plan") -> "Plan":
-        """conda's plan, with the packages of the one for its `pip:` lists."""
+        """This plan of conda's, joined with the plan for its `pip:` lists."""
         return replace(
             self,
             packages=self.packages + other.packages,
@@ -137,23 +137,24 @@ def _describe_pin(pin: Pin, resolution: Resolution) -> Package:
 
 def _reason(pin: Pin, resolution: Resolution) -> str:
     devices = (
-        each
-        for each in resolution.devices
-        if pin.build in each.builds or (pin.record and pin.variant == each.builds[0].variant)
+        device
+        for device in resolution.devices
+        if pin.build in device.builds or (pin.record and pin.variant == device.builds[0].variant)
     )
     device = next(devices, None)
     if device is None:
         start = f"{pin.needed_by or 'A build'} needs it"
     else:
-        where = (
-            f"the {listed(device.gpus)}" if device.gpus else str(pin.variant) if device.for_unseen_gpu else "the CPU"
-        )
+        if device.gpus:
+            where = f"the {listed(device.gpus)}"
+        else:
+            where = str(pin.variant) if device.for_unseen_gpu else "the CPU"
         start = f"The build for {where}" + (f", needed by {pin.needed_by}" if pin.needed_by else "")
     return without_credentials(f"{start}; {pin.note}." if pin.note else f"{start}.")
 
 
 def with_sizes(plan: Plan, steps: Iterable[Resolved]) -> Plan:
-    """Sizes that the indexes' pages do not give take a request each, which a plan for the command line is spared."""
+    """The plan with its files' sizes. Only the API asks, as a size that no page gives takes a request."""
     from .._jobs.downloads import sizes_of
     from .._jobs.wheels import WheelBackend
 
@@ -161,12 +162,12 @@ def with_sizes(plan: Plan, steps: Iterable[Resolved]) -> Plan:
     for backend, resolution in steps:
         if isinstance(backend, WheelBackend):
             sizes |= sizes_of(backend.job, resolution)
-    packages = tuple(replace(each, size=sizes.get(each.name, each.size)) for each in plan.packages)
+    packages = tuple(replace(package, size=sizes.get(package.name, package.size)) for package in plan.packages)
     return replace(plan, packages=packages, download_size=sum(sizes.values()))
 
 
 def with_origin(plan: Plan, settings: Settings, arguments: tuple[str, ...], step: Resolved) -> Plan:
-    """One that `install` takes."""
+    """A copy of the plan that knows what it was made from, so that the API's `install` can carry it out."""
     plan = replace(plan)
     object.__setattr__(plan, "_origin", Origin(settings, arguments, *_request_of(step)))
     return plan
@@ -174,7 +175,7 @@ def with_origin(plan: Plan, settings: Settings, arguments: tuple[str, ...], step
 
 def _request_of(step: Resolved) -> tuple[Path | None, tuple[str, ...]]:
     destination = step.backend.destination(step.resolution)
-    return destination and destination.absolute(), tuple(each.text for each in step.resolution.request.requirements)
+    return destination and destination.absolute(), tuple(line.text for line in step.resolution.request.requirements)
 
 
 def departures(step: Resolved, approved: Plan) -> list[str]:
@@ -185,8 +186,9 @@ def departures(step: Resolved, approved: Plan) -> list[str]:
         return [f"the environment, which is now {destination}"]
     if lines != approved._origin.lines:
         return ["the requirements, which have been edited"]
-    wanted, found = ({each.name: each for each in plan.packages} for plan in (approved, describe([step])))
-    names = found.keys() if step.resolution.conda else {*found, *wanted}  # conda's is only the first step
+    wanted = {package.name: package for package in approved.packages}
+    found = {package.name: package for package in describe([step]).packages}
+    names = found.keys() if step.resolution.conda else {*found, *wanted}  # conda's step is only part of the plan
     return sorted(name for name in names if not _is_same_build(wanted.get(name), found.get(name)))
 
 

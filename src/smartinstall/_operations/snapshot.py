@@ -35,7 +35,7 @@ _ADD_ON_SYSTEMS = ("linux_x86_64", "win_amd64")
 
 
 def record_snapshots(context: Context, arguments: Sequence[str], families: Sequence[str]) -> dict[Path, Snapshot]:
-    """Write them into the folder of `settings.snapshots`, unless this is a dry run.
+    """Write snapshots into the folder of `settings.snapshots`, unless this is a dry run.
 
     `arguments` are pip's options, and no `families` means all.
     """
@@ -59,7 +59,7 @@ def record_snapshots(context: Context, arguments: Sequence[str], families: Seque
         raise outage.failure from None  # an index that fails is an error, not an empty snapshot
     finally:
         client.close()
-    # Only now, so that a failure leaves the old snapshots whole.
+    # Nothing is written until all is read, so that a failure leaves the old snapshots whole.
     files = {Path(context.settings.snapshots, index, f"{project}.json"): found for index, project, found in recorded}
     if not context.settings.dry_run:
         write_all({path: snapshot.to_bytes() for path, snapshot in files.items()})
@@ -104,7 +104,7 @@ class _Recorder:
                 yield DEFAULT_INDEX, project, replace(snapshot, partial=True, binaries=binaries)
 
     def _binaries(self, project: str, link: Link) -> Binaries | None:
-        """All that any plan would read of it. It stands for the wheels of every Python, so it names none."""
+        """All that any plan would read of a wheel. It stands for the wheels of every Python, so no Python is named."""
         listed = self.client.binaries.list(link)
         if listed is None:
             return None
@@ -139,13 +139,13 @@ class _Recorder:
     def _of_default_index(self, family: Family, project: str, versions: str) -> Snapshot:
         links = _stable_wheels(self.repository.releases(project), versions)
         samples = {build_key(link): link for link in sorted(links, key=lambda link: link.filename)}
-        # The repository answers from the earlier snapshot for a file that this has.
+        # For a file that the earlier snapshot has, the repository answers from that snapshot.
         inspect = partial(self.repository.inspect, project, rules=self.catalog.inspection_rules(family))
         for link in samples.values():
             self.client.prefetcher.submit(inspect, link)
         builds = {}
         for key, link in samples.items():
-            with suppress(DamagedArchive):  # as one of torch 1.7.0's is
+            with suppress(DamagedArchive):  # one wheel of torch 1.7.0 is damaged
                 if info := inspect(link):
                     builds[key] = info
         origin = "The default index's listing, and one wheel of each release and system"

@@ -26,7 +26,7 @@ _TRUTH = {
 }
 _CONFIG_FILE = "SMARTINSTALL_CONFIG_FILE"
 _ADDED_UP = ("mirror", "catalog")
-# Its value may be attached, and -r may end a run of short flags: `-renv.yml`, `-qr env.yml`.
+# An option that names a file. The value may be attached, and -r may end a run of flags: `-renv.yml`, `-qr env.yml`.
 _FILE_OPTION = re.compile(r"(?:--requirement|--file)(?:=(.*))?|-[Uqvy]*r=?(.*)")
 
 
@@ -54,10 +54,10 @@ class Settings:
     explain: bool = False
     cache_dir: str = ""
     cache_limit: int = 10  # gigabytes; about three sets of torch with its CUDA libraries
-    given: Mapping[str, Any] = field(default_factory=dict, compare=False)  # those that the caller set, and no file did
+    given: Mapping[str, Any] = field(default_factory=dict, compare=False)  # the values that the caller itself set
 
     def is_for_conda(self, arguments: Sequence[str]) -> bool:
-        """An environment file needs conda, whichever installer is named for the rest."""
+        """Whether conda is to install. An environment file needs conda, whichever installer is named for the rest."""
         files = []
         for word, next_word in zip_longest(arguments, arguments[1:], fillvalue=""):
             if found := _FILE_OPTION.fullmatch(word):
@@ -70,11 +70,11 @@ class Settings:
         return Path(self.cache_dir or platformdirs.user_cache_dir("smartinstall", appauthor=False))
 
 
-_DEFAULTS = {each.name: each.default for each in fields(Settings) if each.name != "given"}
+_DEFAULTS = {setting.name: setting.default for setting in fields(Settings) if setting.name != "given"}
 
 
 def load_settings(given: Mapping[str, object]) -> Settings:
-    """`given` may hold other keys, and None for what was not given."""
+    """Read every layer of settings. `given` is the caller's, and may hold other keys, and None for what is unset."""
     settings = Settings()
     for file in _config_files():
         table = read_toml(file)
@@ -87,7 +87,7 @@ def load_settings(given: Mapping[str, object]) -> Settings:
     _refuse_misspelt_variables([*variables.values(), _CONFIG_FILE])
     settings = _layer(settings, ((name, os.environ.get(key) or None, key) for name, key in variables.items()))
     if given.get("machine") and not given.get("driver"):
-        settings = replace(settings, driver="")  # it belonged to the machine that is being overruled
+        settings = replace(settings, driver="")  # the driver belonged to the machine that is being overruled
     settings = _layer(settings, ((name, given.get(name), f"--{name.replace('_', '-')}") for name in _DEFAULTS))
     if settings.driver and not settings.machine:
         raise UsageError("--driver needs a GPU to go with it, as in --machine h100 --driver 550")
@@ -118,7 +118,7 @@ def _check_format(value: object, file: Path) -> None:
 
 
 def _refuse_misspelt_variables(known: Sequence[str]) -> None:
-    """Only near misses, as a script may well have a variable such as SMARTINSTALL_VERSION for its own use."""
+    """Refuse only near misses, as a script may well have a variable such as SMARTINSTALL_VERSION for its own use."""
     prefix = "SMARTINSTALL_"
     for name, value in os.environ.items():
         if value and name.startswith(prefix) and name not in known:
@@ -131,7 +131,9 @@ def _refuse_misspelt_variables(known: Sequence[str]) -> None:
 
 def _layer(settings: Settings, values: Iterable[tuple[str, object, str]]) -> Settings:
     changes = {name: _typed(name, value, where) for name, value, where in values if value is not None}
-    return replace(settings, **changes | {name: getattr(settings, name) + changes.get(name, ()) for name in _ADDED_UP})
+    for name in _ADDED_UP:
+        changes[name] = getattr(settings, name) + changes.get(name, ())
+    return replace(settings, **changes)
 
 
 def _typed(name: str, value: object, where: str) -> Any:

@@ -20,6 +20,9 @@ from ..._model.text import listed, without_credentials, without_login
 from ..._model.tokens import SHORTEST_SECRET, replace_tokens
 from ..._system.files import relative_path
 
+_LOGIN_FROM_VARIABLE = re.compile(r"(\w+://)((?:[^/\s:@]*:)?\$\{\w+\}:?@)([^/\s]+/)")
+_QUERY_OF_VARIABLES = re.compile(r"(?:[\w.-]+=\$\{\w+\}(?:&|$))+")
+
 
 @dataclass(frozen=True)
 class Edits:
@@ -161,11 +164,7 @@ def _copy_of(line: Line, code: str, reason: str) -> AddedLine:
     return AddedLine(code, reason)
 
 
-# Write the builds' URLs into a user's file so that they still work, and add no secret to it.
-
-
-_LOGIN_FROM_VARIABLE = re.compile(r"(\w+://)((?:[^/\s:@]*:)?\$\{\w+\}:?@)([^/\s]+/)")
-_QUERY_OF_VARIABLES = re.compile(r"(?:[\w.-]+=\$\{\w+\}(?:&|$))+")
+# URLs that still work in the user's file, and add no secret to it
 
 
 def spells_out_secret(code: str) -> bool:

@@ -34,7 +34,10 @@ from ..teams.machines import TeamMachine, declare_entry, nearest_first
 from ..teams.own_variants import own_variants, selections_of
 from ..teams.team_plan import Versions, versions_in
 
-# A resolution as the requirements of a project's branch, each with its index or its URL.
+_SECONDS_FOR_OPTIONAL_PARTS = 60  # on each machine, no further set of extras and groups is tried after this time
+ROOMIEST_MACHINE = MachineEntry("a100")  # nearly every package has a wheel for this machine
+
+# A resolution as a branch's requirements
 
 
 class ExplicitIndex(NamedTuple):
@@ -99,8 +102,7 @@ def _public(url: str) -> str:
     return without_login(url)
 
 
-_SECONDS_FOR_OPTIONAL_PARTS = 60  # on each machine, no further set of extras and groups is tried after this time
-ROOMIEST_MACHINE = MachineEntry("a100")  # nearly every package has a wheel for this machine
+# Planning a branch
 
 
 class Span(NamedTuple):

@@ -23,6 +23,11 @@ CONSTRAINTS: KeyPath = ("tool", "uv", "constraint-dependencies")
 INDEXES: KeyPath = ("tool", "uv", "index")
 _SOURCES: KeyPath = ("tool", "uv", "sources")
 _EMPTY_GROUP = "smartinstall-none"
+MACHINES: KeyPath = ("tool", "smartinstall", "machines")
+RECORD: KeyPath = ("tool", "smartinstall", "rewrite")
+# The arrays that may hold both our items and the user's, each with the value that means the same as its absence.
+SHARED_ARRAYS: Mapping[KeyPath, object] = {CONFLICTS: [], CONSTRAINTS: [], INDEXES: [], **FORMER_ARRAYS}
+_SPLITTING_CONSTRAINT = re.compile(r"([\w-]+) *>= *0 *; *sys_platform.*platform_machine.*")
 
 
 @dataclass
@@ -123,14 +128,7 @@ def _stand_in(name: str, version: str) -> bytes:
     ).encode()
 
 
-# Put smartinstall's entries into a pyproject.toml, and take them out again.
-
-
-MACHINES: KeyPath = ("tool", "smartinstall", "machines")
-RECORD: KeyPath = ("tool", "smartinstall", "rewrite")
-# The arrays that may hold both our items and the user's, each with the value that means the same as its absence.
-SHARED_ARRAYS: Mapping[KeyPath, object] = {CONFLICTS: [], CONSTRAINTS: [], INDEXES: [], **FORMER_ARRAYS}
-_SPLITTING_CONSTRAINT = re.compile(r"([\w-]+) *>= *0 *; *sys_platform.*platform_machine.*")
+# Putting the entries into a pyproject.toml, and taking them out again
 
 
 def is_our_item(item: object, record: ProjectRecord) -> bool:

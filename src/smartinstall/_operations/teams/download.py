@@ -52,13 +52,13 @@ def download(context: Context, arguments: Sequence[str], folder: Path) -> list[W
     existing = for_several or list(filter(None, [_earlier_in(folder)]))
     team = TeamRequest.read(replace(context, purpose=Purpose.LOCK), arguments, existing)
     machines = team.machines(_locks_asked_for(team) or existing)
-    folders = {each.name: folder / each.name if for_several or len(machines) > 1 else folder for each in machines}
+    has_subfolders = bool(for_several) or len(machines) > 1
+    folders = {machine.name: folder / machine.name if has_subfolders else folder for machine in machines}
     earlier = {name: found for name, place in folders.items() if (found := _earlier_in(place))}
-    plans = (
-        [_from_lock(team, each) for each in machines]
-        if team.request.has_lock
-        else plan_machines(team, machines, earlier)
-    )
+    if team.request.has_lock:
+        plans = [_from_lock(team, machine) for machine in machines]
+    else:
+        plans = plan_machines(team, machines, earlier)
     wheelhouses = []
     for plan in plans:
         context.on_event(Planned(plan.resolution))
@@ -75,7 +75,7 @@ def _fill(team: TeamRequest, plan: MachinePlan, folder: Path) -> Wheelhouse:
 
 
 def _earlier_in(folder: Path) -> WrittenLock | None:
-    """Also refuses a folder in which we would write over somebody's files."""
+    """The lock of an earlier wheelhouse in `folder`. Refuses a folder where we would write over somebody's files."""
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"cannot download into {folder}: it is not a folder")
     found, requirements = read_written_lock(folder / WHEELHOUSE_LOCK), folder / _REQUIREMENTS
@@ -90,7 +90,7 @@ def _earlier_in(folder: Path) -> WrittenLock | None:
 
 
 def _locks_asked_for(team: TeamRequest) -> list[WrittenLock]:
-    """Ours say which machine they are for."""
+    """The locks in the request that smartinstall wrote, which say what machine they are for."""
     paths = (local_path(item.url) for item in team.request.items if isinstance(item, LockFile))
     return [found for path in paths if path and (found := read_written_lock(path))]
 
@@ -107,18 +107,21 @@ def _from_lock(team: TeamRequest, machine: TeamMachine) -> MachinePlan:
 
 
 class _Filler:
-    """It reads what the folder holds when it is made, so any other run must have finished by then."""
+    """Fills one wheelhouse. The folder is read on creation, so any other run there must have finished by then."""
 
     def __init__(self, team: TeamRequest, plan: MachinePlan, folder: Path) -> None:
         self._team, self._plan, self._folder, self._context = team, plan, folder, plan.job.context
-        self._scratch, earlier = folder / _SCRATCH, _earlier_in(folder)
-        files = ((package, file) for package in earlier.lock.packages for file in _files_of(package)) if earlier else ()
-        self._earlier = {folder / file.filename: (package, file.hashes["sha256"]) for package, file in files}
-        recorded_as_found = {folder / name for name in earlier.record.words("found")} if earlier else set()
+        self._scratch = folder / _SCRATCH
+        self._earlier: dict[Path, tuple[Package, str]] = {}  # each file in the earlier lock, with its entry and SHA-256
+        recorded_as_found = set()
+        if earlier := _earlier_in(folder):
+            for entry in earlier.lock.packages:
+                self._earlier |= {folder / file.filename: (entry, file.hashes["sha256"]) for file in _files_of(entry)}
+            recorded_as_found = {folder / name for name in earlier.record.words("found")}
         arrivals = self._scratch / _ARRIVALS
         names = arrivals.read_text("utf-8").splitlines() if arrivals.is_file() else []
         self._ours = (self._earlier.keys() - recorded_as_found) | {folder / name for name in names}
-        # The user's own, such as a wheel that they built. Those are used, but never replaced or removed.
+        # The user's own files, such as a wheel that they built, are used but never replaced or removed.
         self._found = set(folder.glob("*")) - self._ours
         self._built = {package.name: path for package in plan.packages if (path := self._built_earlier(package))}
         self._links = {
@@ -158,7 +161,7 @@ class _Filler:
         return sorted(self._ours.intersection(self._folder.glob("*")).difference(needed))
 
     def _check_present_files(self) -> dict[Path, str]:
-        """The SHA-256 of those that need not be fetched. Refuses a file of the user's that is known to be another."""
+        """The SHA-256 of each file that need not be fetched. Refuses a user's file that differs from the chosen one."""
         self._context.on_event(Started("Checking the files that are there"))
         present = {}
         for name, link in self._links.items():
@@ -174,7 +177,7 @@ class _Filler:
         return present
 
     def _fetch(self) -> dict[Path, str]:
-        """Returns each file's SHA-256."""
+        """Fetch the files that are missing, and return the SHA-256 of every file."""
         hashes = self._check_present_files()
         missing = {self._paths[name]: link for name, link in self._links.items() if self._paths[name] not in hashes}
         # Where the index gives no hash, only a copy of its file tells whether the user's is the same.
@@ -206,7 +209,10 @@ class _Filler:
                 save()
 
     def _built_earlier(self, package: LockedPackage) -> Path | None:
-        """Only of a release on an index, as a local archive, a folder or a repository may have changed."""
+        """The wheel that an earlier run built of this release.
+
+        Only a release on an index counts, as a local archive, a folder or a repository may have changed.
+        """
         if package.has_wheel or not package.links or package.links[0].is_local or is_upgraded(self._team, package.name):
             return None
         for path, (entry, sha256) in self._earlier.items():
@@ -216,11 +222,12 @@ class _Filler:
         return None
 
     def _build(self, package: LockedPackage) -> Path | None:
-        """A wheel of its source, if this computer can make one that suits the target."""
+        """Build a wheel of the package's source, if this computer can make one that suits the target."""
         job, wheel = self._plan.job, None
-        location = (
-            package.project.location if package.project else str(self._folder.absolute() / package.links[0].filename)
-        )
+        if package.project:
+            location = package.project.location
+        else:
+            location = str(self._folder.absolute() / package.links[0].filename)
         if job.environment_suits_target or package.may_be_pure:
             self._context.on_event(Started(f"Building a wheel of {package.name}"))
             with tempfile.TemporaryDirectory(prefix="smartinstall-") as scratch:
@@ -274,9 +281,9 @@ def _entry(package: LockedPackage, path: Path, known_hashes: Mapping[Path, str])
 
 
 def _requirements_file(entries: Sequence[Package], plan: MachinePlan) -> bytes:
-    """pip and uv take `.` for the file's own folder."""
+    """The wheelhouse's requirements.txt. In its --find-links, pip and uv take `.` for the file's own folder."""
     machine = plan.machine.target.machine
     lines = [_HEADER, f"# For {plan.machine.name}, with Python {machine.python}", "--no-index", "--find-links ."]
-    for entry in sorted(entries, key=lambda each: each.name):
+    for entry in sorted(entries, key=lambda entry: entry.name):
         lines.append(f"{entry.name}=={entry.version} --hash=sha256:{_files_of(entry)[0].hashes['sha256']}")
     return "".join(f"{line}\n" for line in lines).encode()

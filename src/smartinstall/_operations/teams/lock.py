@@ -36,7 +36,7 @@ _REPOSITORY = re.compile(r"(?P<type>git|hg|svn|bzr)\+(?P<url>\w+://[^/]*/[^@#]*)
 
 
 class Locked(NamedTuple):
-    """What came of one machine."""
+    """The outcome of locking for one machine."""
 
     path: Path
     packages: int
@@ -45,41 +45,42 @@ class Locked(NamedTuple):
 
 
 def lock(context: Context, arguments: Sequence[str], folder: Path) -> list[Locked]:
-    """All the locks are written, or none. A dry run writes none, and downloads no file for its hash."""
+    """Write the locks that are out of date, all or none. A dry run writes none, and downloads no file for its hash."""
     existing = _locks_in(folder)
     team = _read_request(replace(context, purpose=Purpose.LOCK), arguments, existing)
     machines = team.machines(existing)
-    earlier = {each.name: found for each in machines if (found := _own_lock_at(lock_path(folder, each.name)))}
-    stale = [each for each in machines if not team.is_up_to_date(each, earlier.get(each.name))]
-    stale_names = {each.name for each in stale}
+    earlier = {machine.name: found for machine in machines if (found := _own_lock_at(lock_path(folder, machine.name)))}
+    stale = [machine for machine in machines if not team.is_up_to_date(machine, earlier.get(machine.name))]
+    stale_names = {machine.name for machine in stale}
     staying = [found for found in existing if found.record.branch.name not in stale_names]
-    files, results = {}, {name: Locked(found.path, len(found.lock.packages)) for name, found in earlier.items()}
-    for plan in plan_machines(
-        team, stale, {name: found for name, found in earlier.items() if name in stale_names}, staying
-    ):
+    results = {name: Locked(found.path, len(found.lock.packages)) for name, found in earlier.items()}
+    outdated = {name: found for name, found in earlier.items() if name in stale_names}
+    files = {}
+    for plan in plan_machines(team, stale, outdated, staying):
         name, path = plan.machine.name, lock_path(folder, plan.machine.name)
         if not context.settings.dry_run:
             entries = [_as_entry(package) for package in _with_hashes(team, plan, existing)]
             files[path] = render_lock(entries, plan.branch, team.record(plan.job.context, folder), folder)
         results[name] = Locked(path, len(plan.packages), plan.resolution, tuple(_caveats(plan, folder)))
     write_all(files)
-    unnamed = (found for found in staying if found.record.branch.name not in {each.name for each in machines})
+    names = {machine.name for machine in machines}
+    unnamed = (found for found in staying if found.record.branch.name not in names)
     if left_behind := [found.path for found in unnamed if not team.is_request_of(found)]:
         message = f"out of step: {listed(left_behind)}. To lock for every machine, leave out --machine"
         context.on_event(Caution(f"Would be {message}" if context.settings.dry_run else f"Now {message}"))
-    return [results[each.name] for each in machines]
+    return [results[machine.name] for machine in machines]
 
 
 def stale_locks(context: Context, arguments: Sequence[str], folder: Path) -> list[Path]:
-    """Those that `lock` would write. No index is asked."""
+    """The paths of the locks that `lock` would write. No index is asked."""
     existing = _locks_in(folder)
     team = _read_request(context, arguments, existing)
-    paths = {each: lock_path(folder, each.name) for each in team.machines(existing)}
-    return [path for each, path in paths.items() if not team.is_up_to_date(each, _own_lock_at(path))]
+    paths = {machine: lock_path(folder, machine.name) for machine in team.machines(existing)}
+    return [path for machine, path in paths.items() if not team.is_up_to_date(machine, _own_lock_at(path))]
 
 
 def has_request_changed(context: Context, found: WrittenLock) -> bool:
-    """False too if its request cannot be read, as where the lock was copied without it."""
+    """Whether a lock's request has changed. False if that cannot be read, as when only the lock was copied."""
     with suppress(OSError, SmartinstallError):
         team = TeamRequest.read(without_own_settings(context), found.request, folder=found.working_folder)
         return not team.is_request_of(found)
@@ -111,7 +112,10 @@ def _own_lock_at(path: Path) -> WrittenLock | None:
 
 
 def _with_hashes(team: TeamRequest, plan: MachinePlan, earlier: Sequence[WrittenLock]) -> list[LockedPackage]:
-    """A file whose index gives no hash has to be read, unless an earlier lock has done that and still counts."""
+    """The plan's packages with a hash for each file.
+
+    A file whose index gives no hash has to be read, unless an earlier lock has its hash and still counts.
+    """
     known = {
         file.url: file.hashes.get("sha256", "")
         for found in earlier
@@ -121,7 +125,7 @@ def _with_hashes(team: TeamRequest, plan: MachinePlan, earlier: Sequence[Written
         if file and file.url
     }
     links = {package.name: _hashed_links(package, known) for package in plan.packages}
-    unhashed = [link for each in links.values() for link in each if not link.sha256]
+    unhashed = [link for files in links.values() for link in files if not link.sha256]
     hashes = _download_for_hashes(plan, unhashed) if unhashed else {}
     return [
         package._replace(links=tuple(link._replace(sha256=link.sha256 or hashes[link]) for link in links[package.name]))
@@ -130,7 +134,7 @@ def _with_hashes(team: TeamRequest, plan: MachinePlan, earlier: Sequence[Written
 
 
 def _hashed_links(package: LockedPackage, known: Mapping[str, str]) -> list[Link]:
-    """Those whose hash is at hand, or else the best one."""
+    """The package's files whose hashes are at hand, or else its best file alone."""
     links = list(package.links)
     location = (package.project and package.project.location) or ""
     if location and not _REPOSITORY.fullmatch(location) and not _folder_at(location):
@@ -184,7 +188,7 @@ def _folder_at(location: str) -> Path | None:
 
 
 def _address(url: str) -> str:
-    """Without its login, which the installer has from elsewhere."""
+    """The URL as a lock holds it: without its login, which the installer has from elsewhere."""
     if holds_token(url):
         raise SmartinstallError(
             f"the address of {without_credentials(url)} holds a token or a signature, which must not go into a lock",
@@ -206,7 +210,7 @@ def _commit_of(kind: str, url: str, revision: str) -> str:
 
 
 def _list_remote(url: str, patterns: Sequence[str]) -> str:
-    """Other users can read a command line, so git takes a login from a private file, with its own `store` helper."""
+    """Run `git ls-remote`. Other users can read a command line, so git gets any login from a private file."""
 
     def ask(*arguments: str) -> str:
         return capture(["git", *arguments, *patterns], timeout=120, env={"GIT_TERMINAL_PROMPT": "0"}).stdout
@@ -223,7 +227,8 @@ def _list_remote(url: str, patterns: Sequence[str]) -> str:
         listing = ask(*settings, "ls-remote", "--", without_login(url))
     if listing or parts.password:
         return listing
-    return ask("ls-remote", "--", without_login(url))  # no token, but a name, whose password the user's helpers have
+    # The login was not a token but a user's name, whose password the user's own helpers may have.
+    return ask("ls-remote", "--", without_login(url))
 
 
 def _caveats(plan: MachinePlan, folder: Path) -> Iterator[str]:
@@ -231,7 +236,7 @@ def _caveats(plan: MachinePlan, folder: Path) -> Iterator[str]:
     if plan.resolution.to_compile:
         names = listed(package.name for package in plan.resolution.to_compile)
         yield f"{names} must be compiled against the installed framework, which an install from a lock cannot do"
-    paths = {each.name: local_path(link.url) for each in plan.packages for link in each.links}
+    paths = {package.name: local_path(link.url) for package in plan.packages for link in package.links}
     roots = {folder.resolve(), Path.cwd().resolve()}
     if outside := [name for name, path in paths.items() if path and roots.isdisjoint(path.resolve().parents)]:
         yield f"The lock works on this computer only, as it names local files for {listed(outside, at_most=8)}"

@@ -21,7 +21,7 @@ class LockedPackage(NamedTuple):
     version: Version | None  # None where only a build can tell
     links: tuple[Link, ...] = ()  # its wheels for the target, the most portable first, or else its source archive
     project: InstallRequirement | None = None  # in place of links: a folder, a repository or an archive's address
-    may_be_pure: bool = True  # no release of it has a wheel for one system only
+    may_be_pure: bool = True  # no release of the package has a wheel for one system only
 
     @property
     def has_wheel(self) -> bool:
@@ -76,7 +76,7 @@ def _from_package(package: PlannedPackage, tags: WheelTags) -> LockedPackage:
 
 
 def _interchangeable(wheels: Sequence[Link]) -> list[Link]:
-    """The installer's choice, which is the first, and the same build for other tags in the same place."""
+    """The first of `wheels`, which the installer would choose, and the same build for other tags from that source."""
 
     def origin(link: Link) -> tuple[object, ...]:
         return link.source, link.yanked, build_tag(link)

@@ -225,7 +225,7 @@ class ProjectSync:
         )
 
 
-# After a project's tool has synced: check that the intended builds arrived, and that they compute.
+# After the sync: whether the intended builds arrived, and whether they compute
 
 
 def prove_project(

@@ -26,9 +26,6 @@ from .locked_packages import LockedPackage, locked_packages
 from .machines import TeamMachine
 from .team_request import TeamRequest
 
-# The versions of an earlier plan, or of another machine's, for a new plan to prefer.
-
-
 Versions = Mapping[str, Version]  # by distribution
 
 
@@ -37,16 +34,17 @@ def versions_in(resolution: Resolution) -> dict[str, Version]:
 
 
 def branch_releases(project: Project, machine: TeamMachine, catalog: Catalog) -> dict[str, Version]:
-    """Those of the project's branch for this machine, by package. Empty if it has none."""
-    own = [each for each in project.record.branches if each.name == machine.name] if project.record else []
+    """The releases in the project's branch for this machine, by package. Empty if it has no such branch."""
+    branches = project.record.branches if project.record else ()
+    own = [branch for branch in branches if branch.name == machine.name]
     if not own:
         return {}
-    nearest = next((each for each in own if machine.target.machine.python in each.pythons), own[-1])
+    nearest = next((branch for branch in own if machine.target.machine.python in branch.pythons), own[-1])
     return by_package({build.name: build.version for build in nearest.builds}, catalog)
 
 
 def lowest_of(plans: Iterable[Versions]) -> dict[str, Version]:
-    """Each plan took the newest that it could, so the lowest is the one that all are likeliest to take."""
+    """The lowest version of each package. Each plan took the newest it could, so all are likeliest to take that."""
     lowest: dict[str, Version] = {}
     for versions in plans:
         for name, version in versions.items():
@@ -119,7 +117,9 @@ def _versions_to_keep(team: TeamRequest, machine: TeamMachine, earlier: WrittenL
         return own
     markers = marker_environment(machine.target.machine)
     projects = by_package(locked_versions(project, markers), catalog) | branch_releases(project, machine, catalog)
-    return projects | own if earlier and earlier.record.followed == team.followed else own | projects
+    if earlier and earlier.record.followed == team.followed:
+        return projects | own
+    return own | projects
 
 
 def _not_upgraded(team: TeamRequest, versions: Versions) -> dict[str, Version]:
@@ -150,7 +150,7 @@ def _within_hashes(team: TeamRequest, package: LockedPackage) -> LockedPackage:
 
 
 def _without_hashes(request: Request) -> Request:
-    """The resolver leaves a hashed request as it is, but a lock may need other builds."""
+    """The request without hashes. The planner leaves a hashed request as it is, but a lock may need other builds."""
     if not request.hashed or request.has_lock:
         return request
     options = (option for option in request.options.given if not option.has_effect(Effect.INCLUDES_FILE))

@@ -150,7 +150,7 @@ class TeamRequest:
         return digest(versions, builds) if versions or builds else ""
 
     def is_up_to_date(self, machine: TeamMachine, lock: WrittenLock | None) -> bool:
-        """The answer comes from the lock's own record, so no index is asked."""
+        """Whether a machine's lock still holds. The answer comes from the lock's own record, so no index is asked."""
         options = self.request.options
         if lock is None or lock.was_edited or options.has("--upgrade") or options.with_effect(Effect.UPGRADES_PACKAGE):
             return False
@@ -169,7 +169,7 @@ def _text_of(word: Word) -> str:
 
 
 def _seen_from(folder: Path, word: Word) -> Word:
-    """The word with the file that it names made relative to our own working folder, if it was to `folder`."""
+    """The word, with any path that is relative to `folder` made relative to our own working folder."""
     if isinstance(word, str) or folder == Path():
         return word
     if word.name == "--group":
