@@ -354,7 +354,7 @@ LINES = [
 def test_rewriting_is_lossless_idempotent_and_blind_to_how_a_file_was_saved(rewrite, lines, encoding, final_newline):
     def chosen():
         marks = read_requirements(FILE).header
-        return marks and marks.record["chosen"]
+        return marks and marks.values["chosen"]
 
     Path("base.txt").write_text("torch==2.7.1+cu118\n")
     text = "".join(line + end * (2 if line.endswith("\\") else 1) for line, end in lines)

@@ -119,7 +119,7 @@ def test_an_invalid_requirement_is_refused_where_the_real_uv_refuses_it(rewrite,
 
 @pytest.mark.parametrize("line", ["numpy<2.*", "numpy>=1.20<2", "numpy<'2'", "numpy (!=2.2*)", "numpy!=~2.2"])
 def test_an_invalid_requirement_is_followed_for_an_installer_that_forgives_it(cli, index, monkeypatch, on_linux, line):
-    monkeypatch.setattr("smartinstall._jobs.planning.uv_version", lambda: (0, 13, 17))
+    monkeypatch.setattr("smartinstall._jobs.inputs.uv_version", lambda: (0, 13, 17))
     index.add(Wheel("odd", "1.0", [line]))
     run = cli("lock", "odd", "--machine", "cpu", "--installer", "uv", *index.options)
     assert run.code == 0, run.err

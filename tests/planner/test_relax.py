@@ -12,7 +12,7 @@ from support.wheels import LINUX, WINDOWS, Wheel, torch
 from support.world import A100, BLACKWELL, CPU, H100, NEW, PASCAL, mac, machine
 
 import smartinstall
-from smartinstall._jobs import planning
+from smartinstall._jobs import way_out
 
 OLD_PROJECT = "torch==2.0.1 | torchvision==0.15.2 | plain==1.0 | pywin32==306  # for the tray icon"
 
@@ -174,7 +174,7 @@ def test_no_advice_is_given_that_the_rest_rules_out(plan, index):
 
 
 def test_a_search_that_runs_out_of_time_says_so(plan, monkeypatch):
-    monkeypatch.setattr(planning, "_SECONDS_TO_SEARCH", 0)
+    monkeypatch.setattr(way_out, "_SECONDS_TO_SEARCH", 0)
     run = plan(BLACKWELL, "torch==2.0.1", "--relax")
     assert ways_out(run) == [] and "ended early, as the time ran out" in run.err
 

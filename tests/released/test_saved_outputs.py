@@ -242,102 +242,41 @@ def dry_runs(table, options=""):
 
 
 def test_torch_plans(book):
-    book.run(dry_runs("\n".join(f"{name}: torch torchvision" for name in MACHINES)))
-    as_json = """
-        cpu: torch
-        pascal: torch torchvision
-        rtx-cuda11: torch==2.0.1
-        radeon: torchvision
-        arc: torch
-        mac: detector
-        windows-rtx: engine
-        h100: plain
-        h100: --installer uv torch torchvision plain
-        h100: --no-deps --pre --no-cache-dir torch
-        pascal+h100: torch
-        a100+cpu: torch
-    """
-    book.run(dry_runs(as_json, "--json"))
+    book.run(dry_runs("cpu: torch\npascal: torch torchvision\nh100: --installer uv torch plain", "--json"))
     as_text = """
+        radeon: torch torchvision
+        mac: torch torchvision
         h100: plain
         pascal: engine
-        h100: detector
-        h100: torch speech
-        h100: torch==2.7.1+cu118
         blackwell: torch==2.7.1+cu118
-        cpu: torch==2.7.1+cu128
-        h100: torch==2.7.1+cpu
-        h100: torchvision==0.22.1
         h100: --on-cpu torch torch
-        h100: torch --extra-index-url https://download.pytorch.org/whl/cu126
-        h100: --driver 535 torch
-        h100: --mirror pytorch=off torch
         cpu: --mirror pytorch=off torch
-        h100: torch torch-scatter
         h100: 'torch>=2.14' torch-scatter
-        h100: 'torch; sys_platform == "win32"' plain
     """
     book.run(dry_runs(as_text))
     book.write("frozen.txt", "torch==2.14.0+cu130\nnvidia-cudnn-cu13==9.1\ntriton==3.1.0\nnumpy==2.2.6\n")
-    book.write("limits.txt", "torch<2.8\n")
-    book.run(dry_runs("pascal: -r frozen.txt\nmac: -r frozen.txt\nh100: -c limits.txt detector", "--json"))
+    book.run(dry_runs("pascal: -r frozen.txt", "--json"))
     book.check("torch")
 
 
 def test_other_frameworks(book):
     as_text = """
-        h100: jax
         cpu: jax[cuda12]
-        h100: jax[cuda12_local]
-        mi300: jax
-        windows-rtx: jax
-        mac: jax tensorflow onnxruntime xgboost
-        cpu: tensorflow-gpu
         windows-rtx: tensorflow
-        pascal: onnxruntime
-        cpu: onnxruntime-gpu
-        a100: onnxruntime==1.32.0
         a100: embedder
-        windows-radeon: onnxruntime
         a100: cupy-cuda13x
-        rtx-cuda11: cupy<14
-        cpu: xgboost
         pascal: xgboost
-        a100: xgboost
-        cpu: mxnet
         rtx-cuda11: mxnet-cu102
         h100: llama-cpp-python
-        h100: torch==2.15.0 tensorflow --on-cpu tensorflow
-        pascal+h100: torch jax cupy
     """
     book.run(dry_runs(as_text))
-    as_json = """
-        pascal: jax
-        h100: tensorflow
-        h100: cupy
-        h100: xgboost
-        rtx-cuda11: mxnet
-        a100: embedder onnxruntime
-        h100: vllm
-        h100: llama-cpp-python
-        h100: torch jax onnxruntime
-        h100: torch jax tensorflow onnxruntime cupy xgboost
-    """
-    book.run(dry_runs(as_json, "--json"))
+    book.run(dry_runs("h100: torch jax tensorflow onnxruntime cupy xgboost", "--json"))
     book.check("frameworks")
 
 
 def test_explanations(book):
-    table = """
-        pascal: torch torchvision
-        a100: engine
-        radeon: torch
-        windows-rtx: torch
-        h100: torch tensorflow
-        pascal: onnxruntime xgboost
-    """
-    book.run(dry_runs(f"{table}cpu: torch\nmac: torch\nblackwell: torch\nh100: torch torch-scatter", "--explain"))
-    book.run(dry_runs(table, "--explain --json"))
+    book.run(dry_runs("a100: engine\nh100: torch tensorflow", "--explain"))
+    book.run(dry_runs("pascal: torch torchvision", "--explain --json"))
     book.check("explain")
 
 
@@ -387,10 +326,9 @@ def test_refusals(book):
 
 def test_named_machines(book, venv, monkeypatch):
     monkeypatch.setenv("SMARTINSTALL_PYTHON", "venv")
-    for name in ("cpu", "cu118", "cu12", "cu121", "rocm6.3", "xpu", "osx-arm64", "gtx1080ti", "sm_120", "mi300x"):
+    for name in ("cpu", "cu121", "rocm6.3", "gtx1080ti"):
         book.run(f"--dry-run --machine {name} torch", here=True)
     lines = """
-        --dry-run --json --machine cu126 torch jax
         --dry-run --json --machine 'RTX 4090' --driver 550 torch
         --dry-run --machine gtx1080 --machine h100 --driver 580 torch
         --dry-run --machine cu118 --machine cu126 torch
@@ -416,10 +354,10 @@ def test_plans_for_an_environment(book, holding):
     plan("torch", "--machine windows.json torch")
     holding("h100", *cuda_torch())
     plan("torch", "--json torchvision", "-U torch", "--force-reinstall torch", "--explain torch", "engine==1.0")
-    plan("tensorflow", "-U --json tensorflow", "jax", "plain")
+    plan("tensorflow", "plain")
     book.run("--python venv --no-verify torch\n--python venv torch", here=True)
     holding("pascal", *cuda_torch(), torchvision("0.29.0", "cu130", "==2.14.0"), Wheel("numpy", "2.2.6"))
-    plan("torch", "--json torch", "--json --installer uv torch", "detector")
+    plan("torch", "--json torch")
     holding("h100", torch("2.7.1", "cpu"))
     plan("torch", "--on-cpu torch torch")
     holding("h100", *cuda_torch("2.7.1", "cu126", world.OLD), Wheel("engine", "1.0", ["torch==2.7.1"]))

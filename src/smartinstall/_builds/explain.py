@@ -92,10 +92,11 @@ def _why_no_companion(
         found = resolver.why_metadata_rejects(fitting, (lead, fitting), wanted)
         return f": {fitting.build} {found.reason}" if found else ""
     dependencies, finder = wanted.get(package, ()), resolver.finder
-    for release in finder.releases(package, dependencies, lead.build)[:1]:
-        for candidate in finder.candidates(package, release, lead.build):
-            if found := resolver.why_rejected(candidate, dependencies, restrictions, lead.build):
-                return f": {candidate.build} {found.reason}"
+    releases = finder.releases(package, dependencies, lead.build)
+    candidates = finder.candidates(package, releases[0], lead.build) if releases else []
+    # Of several builds, no single one's fault would explain the failure.
+    if len(candidates) == 1 and (found := resolver.why_rejected(candidates[0], dependencies, restrictions, lead.build)):
+        return f": {candidates[0].build} {found.reason}"
     return ""
 
 

@@ -3,7 +3,7 @@
 import io
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -262,11 +262,6 @@ class IndexClient:
         if byte_range:
             headers["Range"] = f"bytes={byte_range}"
         return self._get(url, headers, WHOLE_FILE_LIMIT)
-
-
-def forget_pages(cache: Cache, urls: Iterable[str]) -> None:
-    for url in urls:
-        cache.drop(PAGES, url)
 
 
 def _fresh_seconds(cache_control: str) -> int:

@@ -66,6 +66,11 @@ class Job:
         return not is_own or bool(self.options.with_effect(Effect.INSTALLS_ELSEWHERE))
 
     @property
+    def is_fixed(self) -> bool:
+        """Whether nothing can be added to the request, or changed in it."""
+        return self.request.hashed or self.options.only_deps
+
+    @property
     def markers(self) -> Mapping[str, str]:
         if self.environment_suits_target and not self.for_new_environment:
             return self.environment.markers

@@ -1,14 +1,75 @@
-"""Word a refusal that has ways out, each with the commands that take it."""
+"""Look for the ways out of a refusal, and word them, each with the commands that take it."""
 
 import shutil
+import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
+from .._builds.inputs import ResolverInput
+from .._builds.resolution import Resolution
 from .._installers.uv import find_uv
 from .._model.changes import WayOut, as_table
-from .._model.errors import NoBuildError
+from .._model.errors import IndexFailure, NoBuildError
 from .._model.text import listed, without_credentials
+from .._planner.indexes import IndexPlanner
+from .._planner.relax import Found, WayOutFinder
+from .._planner.resolver import ConflictError
+from .._planner.uv import CannotCheck
 from .._system.advice import for_pasting, smartinstall_command
 from .context import Context, Purpose
+from .events import Started
+from .job import Job
+
+_SECONDS_TO_SEARCH = 27  # so that the ways out are there within 30
+_SECONDS_TO_IMPROVE = 18
+
+
+def way_out_of(refusal: NoBuildError, planner: IndexPlanner, job: Job, inputs: ResolverInput) -> Resolution:
+    """The plan with the changes made, under --relax. Otherwise this raises the refusal, with its ways out."""
+    ways, why_cut_short = ([], "") if job.is_fixed else _search(refusal, planner, job, inputs)
+    if ways and _is_taken(ways[0], job):
+        return replace(ways[0].resolution, on_cpu=ways[0].way_out.on_cpu)
+    hints = list(refusal.hints)
+    if why_cut_short and not ways:
+        hints.append(f"The search for a way out ended early, as {why_cut_short}. Another run starts from the cache.")
+    has_reasons = bool(ways and ways[0].way_out.changes)  # each change says why it is needed
+    if isinstance(refusal, ConflictError) and (job.context.settings.explain or not has_reasons):
+        hints.insert(0, refusal.explanation)
+    ways_out = dict.fromkeys(found.way_out for found in ways)
+    raise refusal_with(job.context, NoBuildError(refusal.message, hints), list(ways_out))
+
+
+def _search(refusal: NoBuildError, planner: IndexPlanner, job: Job, inputs: ResolverInput) -> tuple[list[Found], str]:
+    """The ways out, best first, and why the search was cut short, if it was."""
+    job.context.on_event(Started("Looking for changes that make it work"))
+    start, other_pythons = time.monotonic(), not job.context.python_is_condas
+    planner.uv.deadline = start + _SECONDS_TO_SEARCH
+    ways: list[Found] = []
+
+    def collect() -> None:
+        ways.clear()
+        finder = WayOutFinder(planner, inputs, settle_by=start + _SECONDS_TO_IMPROVE, other_pythons=other_pythons)
+        if best := finder.best():
+            ways.append(best)
+            if _is_taken(best, job) or (isinstance(refusal, ConflictError) and not best.way_out.changes):
+                return
+        for found in finder.without_changes():
+            ways.append(found)  # one by one, as the time may run out
+
+    try:
+        with suppress(NoBuildError):  # the refusal is not about versions, as on a cluster's login node
+            planner.despite_outages(collect)
+    except CannotCheck as reason:
+        return ways, str(reason)
+    except IndexFailure as failure:
+        return ways, f"an index failed: {failure}"
+    return ways, ""
+
+
+def _is_taken(found: Found, job: Job) -> bool:
+    """--relax changes lines, and leaves another Python to the user."""
+    return job.context.settings.relax and not found.way_out.python
 
 
 def refusal_with(context: Context, refusal: NoBuildError, ways_out: Sequence[WayOut]) -> NoBuildError:

@@ -138,8 +138,8 @@ class AvailableReleases:
 
     def is_on_no_index(self, dependency: Dependency) -> bool:
         name = dependency.name
-        is_ours = self.member(name) or self.inputs.catalog.required_index(name)
-        return not (is_ours or dependency.direct or self.releases(name) or self.packages.published(name))
+        is_not_looked_up = self.member(name) or self.inputs.catalog.required_index(name) or self.is_unknown(name)
+        return not (is_not_looked_up or dependency.direct or self.releases(name) or self.packages.published(name))
 
     def why_missing(self, dependency: Dependency) -> str:
         """Why nothing meets the dependency. This completes a sentence that starts with its name or its version."""

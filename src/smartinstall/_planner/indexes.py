@@ -34,7 +34,7 @@ class _Answer(NamedTuple):
 
 
 class IndexPlanner:
-    """It must be closed."""
+    """Resolves on one client's indexes, leaving out those that fail. The caller has to close it."""
 
     def __init__(
         self,
@@ -64,11 +64,11 @@ class IndexPlanner:
 
     @property
     def resolver(self) -> Resolver:
-        """For use inside `despite_outages`."""
+        """The resolver for the indexes that have not failed so far. Use it inside `despite_outages`."""
         return self._resolvers(self.repository)
 
     def despite_outages(self, function: Callable[[], _T]) -> _T:
-        """Call it again after each outage, without that index. The client remembers pages, so that costs no request."""
+        """Call `function` again after each outage, without that index. The client has kept the other pages."""
         while True:
             try:
                 return function()
@@ -98,7 +98,7 @@ class IndexPlanner:
         return [_cause(failure) for failure in self.failures_affecting(())]
 
     def refuse_outage(self, planned: Collection[str]) -> None:
-        """For a plan that is to be written down, which would outlast the outage that shaped it."""
+        """Raise if an index failed. A plan that is written down would outlast the outage that shaped it."""
         if failure := next(self.failures_affecting(planned), None):
             message = "an index failed, so nothing was written: a plan made without it may name the wrong files"
             hints = _vendor_hints(failure) if self._is_a_vendors(failure) else [f"{_cause(failure)}."]
@@ -134,7 +134,7 @@ class IndexPlanner:
         return self._with_warnings(answer.outcome, answer)
 
     def _stop_where_uv_would(self, inputs: ResolverInput, failed: Mapping[str, Outage]) -> None:
-        """At a vendor's index that is among the `failed` and that the request names."""
+        """uv stops if a vendor's index that the request names is among the `failed`."""
         if inputs.request.tool is not UV or self.client.offline:
             return
         named = vendor_options(inputs.request.options.given, inputs.catalog, self._indexes.vendor_indexes)

@@ -64,12 +64,11 @@ class MoveFinder:
             if line in freed and time.monotonic() < settle_by:
                 freed, graph = step(line, freed, graph)
         versions = {line: graph.versions[line.name] for line in freed if line.name in graph.versions}
-        return Moves(
-            {line: each for line, each in versions.items() if not self._solver.available.allows(line)(each)}, graph
-        )
+        allows = self._solver.available.allows
+        return Moves({line: version for line, version in versions.items() if not allows(line)(version)}, graph)
 
     def can_resolve_alone(self, line: Dependency) -> bool:
-        """In any release, if it may move."""
+        """Whether the line resolves by itself: in any release, if it may move."""
         constraints = [root for root in self._roots if root.is_constraint and root not in self._movable]
         alone = MoveFinder(self._solver, [line, *constraints], self._movable)
         return isinstance(alone._solve({line: self._any_release(line)} if line in self._movable else {}), Graph)
@@ -98,7 +97,7 @@ class MoveFinder:
         return dict(freed), graph
 
     def _any_release(self, line: Dependency) -> frozenset[Version]:
-        """Those that the line allows, and those that it may move to: never a pre-release, nor source to compile."""
+        """The releases that the line allows or may move to. A move never goes to a pre-release or to a compile."""
         releases, allows = self._solver.available.releases(line.name), self._solver.available.allows(line)
         needs_wheel = self._solver.available.packages.has_binary_wheels(line.name)
         return frozenset(
@@ -111,7 +110,7 @@ class MoveFinder:
     def _solve(
         self, freed: Freed, near: Graph | None = None, *, moving: str = "", lowest: str = ""
     ) -> Graph | Conflict:
-        """uv starts from the versions in `near`, and else from those that were written."""
+        """uv starts from the versions in `near`, and else from the versions that the user wrote."""
         only: dict[str, frozenset[Version]] = {}
         for line, versions in freed.items():
             only[line.name] = only.get(line.name, versions) & versions
@@ -126,7 +125,7 @@ class MoveFinder:
 
 
 def _written(line: Dependency) -> Version:
-    """The highest version that it mentions."""
+    """The highest version that the line mentions."""
     versions = (parse_version(spec.version.removesuffix(".*")) for spec in line.specifier)
     return max(filter(None, versions), default=Version("0"))
 

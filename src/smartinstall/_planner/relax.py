@@ -25,6 +25,7 @@ from .._builds.mending import BrokenAddOnError
 from .._builds.resolution import Resolution
 from .._catalog.nvidia_libraries import OLDEST_MAJOR_IN_WHEELS
 from .._catalog.wheel_tags import marker_environment
+from .._environment.distributions import InstalledGraph
 from .._environment.installed import Installed
 from .._formats.requirement import InstallRequirement
 from .._machine import cuda
@@ -49,7 +50,7 @@ class Found(NamedTuple):
 
 
 class WayOutFinder:
-    """Its methods raise CannotCheck when the time has run out."""
+    """Searches for one refused request. Its methods raise CannotCheck when the time has run out."""
 
     def __init__(
         self, planner: IndexPlanner, inputs: ResolverInput, *, settle_by: float, other_pythons: bool = True
@@ -62,7 +63,7 @@ class WayOutFinder:
         self._blockers: dict[InstallRequirement, None] = {}  # lines that failed alone, but can be had on this system
 
     def _solver(self, inputs: ResolverInput) -> GraphSolver:
-        """One for each target. The nearest release may be of any date: --as-of counts when a way out is planned."""
+        """The solver for this target. It ignores --as-of, which counts only when a way out is planned in full."""
         key = inputs.machine, inputs.on_cpu, inputs.require_gpu, bool(inputs.installed.distributions)
         if key not in self._solvers:
             self._solvers[key] = self._planner.resolver.solver(replace(inputs, as_of=""))
@@ -75,18 +76,21 @@ class WayOutFinder:
         for on_cpu in (frozenset(), *self._cpu_choices()):
             base = replace(inputs, on_cpu=inputs.on_cpu | on_cpu)
             pythons = list(self._other_pythons(base))
-            for variation in [base] * bool(on_cpu) + (pythons if self._blockers else pythons[:_PYTHONS_ON_A_HUNCH]):
+            if not self._blockers:
+                pythons = pythons[:_PYTHONS_ON_A_HUNCH]
+            variations = [base, *pythons] if on_cpu else pythons
+            for variation in variations:
                 is_promising = all(self._resolves_alone(line, variation) for line in list(self._blockers))
                 if is_promising and (found := self._search(variation)):
                     return found
         return self._search(inputs, keep_python=True) if self._blockers else None
 
     def without_changes(self) -> Iterator[Found]:
-        """With the nearest Python, the oldest driver and the fewest frameworks on the CPU that need no change."""
+        """The ways out that change no line: the nearest Python, the oldest driver, or the CPU."""
         inputs = self._inputs
         on_cpu = (replace(inputs, on_cpu=inputs.on_cpu | families) for families in self._cpu_choices())
         here = self._solver(inputs)
-        # What is lacking here is the quickest to rule another target out.
+        # The lines with no release on this target go first, as they are likeliest to rule another target out.
         lacking = {
             root.written for root in here.roots if not (root.is_constraint or here.available.has_release_for(root))
         }
@@ -151,7 +155,7 @@ class WayOutFinder:
             for root in stuck:
                 assert root.written is not None
                 if self._is_framework(root) or self._can_be_had(root.written, any_python=not keep_python):
-                    if not limits:  # or the line may be stuck only on one of those
+                    if not limits:  # with limits, the line may be stuck only because of them
                         self._blockers[root.written] = None
                     return None
                 changes[root.written] = left_out(root, solver.available)
@@ -172,11 +176,11 @@ class WayOutFinder:
         return MoveFinder(self._solver(inputs), roots, frozenset(movable), cuda_major)
 
     def _is_users(self, root: Dependency) -> bool:
-        """Whether it is a line that we could change, unlike a local project or a configured constraint."""
+        """Whether the root is a line that we could change, unlike a local project or a configured constraint."""
         return root.written in self._lines and not (root.direct and not root.specifier)
 
     def _is_framework(self, root: Dependency) -> bool:
-        """An extension such as flash-attn is none."""
+        """An extension such as flash-attn does not count as a framework here."""
         member = self._inputs.catalog.member(root.name)
         return member is not None and (member.is_lead or not member.package.compiles)
 
@@ -185,25 +189,24 @@ class WayOutFinder:
         return all(self._mover(inputs, roots).can_resolve_alone(root) for root in roots if root.written is line)
 
     def _can_be_had(self, line: InstallRequirement, *, any_python: bool) -> bool:
-        """Whether it resolves on this system, if only on the CPU. Where its marker is false, it does not count."""
+        """Whether the line resolves on this system, if only on the CPU, for some Python where its marker holds."""
         inputs = self._inputs
         on_cpu = replace(inputs, on_cpu=frozenset(inputs.catalog.families), require_gpu=False)
         variations = [inputs, on_cpu, *(self._other_pythons(inputs) if any_python else ())]
-        return any(self._resolves_alone(line, each) for each in variations if applies(line.req, each.markers))
+        return any(self._resolves_alone(line, other) for other in variations if applies(line.req, other.markers))
 
     def _other_pythons(self, inputs: ResolverInput) -> Iterator[ResolverInput]:
         return _in_new_environments(inputs) if self._may_change_python else iter(())
 
     def _cpu_choices(self) -> list[frozenset[str]]:
-        """Each family that has come up so far, and then all of them."""
+        """The sets of families to try on the CPU: each that the search has met, and then all of those."""
         inputs = self._inputs
         has_gpu = inputs.machine.os != "macos" and (inputs.machine.gpus or (inputs.target.variant or CPU) != CPU)
         if inputs.require_gpu or not has_gpu:
             return []
         seen = self._solver(inputs).available.frameworks.families_seen
-        families = sorted(
-            (each for each in seen if each.name not in inputs.on_cpu), key=lambda each: (len(each.packages), each.name)
-        )
+        on_gpu = (family for family in seen if family.name not in inputs.on_cpu)
+        families = sorted(on_gpu, key=lambda family: (len(family.packages), family.name))
         names = [family.name for family in families]
         return list(dict.fromkeys([*(frozenset([name]) for name in names), frozenset(names)])) if names else []
 
@@ -256,7 +259,7 @@ def _on_machine(inputs: ResolverInput, machine: Machine) -> ResolverInput:
 
 
 def _in_new_environments(inputs: ResolverInput) -> Iterator[ResolverInput]:
-    """With the nearest Python first, and of two that are equally near, the newer."""
+    """The request in an empty environment. The nearest Python comes first, and in a tie the newer."""
     here = numbers(inputs.machine.python)[1]
     for minor in sorted(_PYTHON_MINORS, key=lambda minor: (abs(minor - here), -minor)):
         machine = replace(inputs.machine, python=f"3.{minor}")
@@ -267,17 +270,16 @@ def _in_new_environments(inputs: ResolverInput) -> Iterator[ResolverInput]:
 def _pins_of_installed(inputs: ResolverInput, roots: Sequence[Dependency]) -> Iterator[Dependency]:
     """What the installed packages that stay require of the frameworks."""
     named = {root.name for root in roots}
-    for name, distribution in inputs.installed.distributions.items():
-        if name not in named and not inputs.catalog.is_hardware_bound(name):
-            parent = Dependent(name, distribution.version, installed=True)
-            for requirement in inputs.requirements_in(distribution.metadata.requires):
-                pin = replace(Dependency.of(requirement, parent), is_constraint=True)
-                if pin.specifier and inputs.catalog.member(pin.name):
-                    yield pin
+    for required in InstalledGraph(inputs.installed.distributions, inputs.markers).all_requirements():
+        dependant, requirement = required.dependant, inputs.after_rules(required.requirement)
+        stays = dependant.name not in named and not inputs.catalog.is_hardware_bound(dependant.name)
+        if stays and requirement and requirement.specifier and inputs.catalog.member(required.name):
+            parent = Dependent(dependant.name, dependant.version, installed=True)
+            yield replace(Dependency.of(requirement, parent), is_constraint=True)
 
 
 def _with_newer_drivers(inputs: ResolverInput) -> Iterator[ResolverInput]:
-    """With each CUDA major's first driver, as far as NVIDIA still serves these GPUs."""
+    """The request with each CUDA major's first driver, as far as NVIDIA still serves these GPUs."""
     machine = inputs.machine
     if not machine.nvidia_driver or machine.jetson_l4t:
         return

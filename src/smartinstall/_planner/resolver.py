@@ -34,6 +34,7 @@ from .solver import GraphSolver
 from .strategy import solve
 from .uv import UvResolver
 
+_LONGEST_EXPLANATION = 700
 _LOCK_SOURCE = re.compile(r"(?<= )\w[\w./-]{0,200}\.in(?!\S)")  # pip-compile and uv name it in their comments
 
 
@@ -45,7 +46,7 @@ class ConflictError(NoBuildError):
         files = [file.path for file in inputs.request.files] + [file.path for file in inputs.request.project_files]
         subject = listed(files) if files else "the request"
         super().__init__(f"{subject} cannot be installed on {inputs.machine}, with Python {inputs.machine.python}")
-        self.explanation, self.names = conflict
+        self.explanation, self.names = conflict.explanation[:_LONGEST_EXPLANATION], conflict.names
         self.has_framework = available.has_met_framework
         # The user's lines for packages that no index has in any release.
         self.not_found = [

@@ -21,7 +21,7 @@ _EXTRA = re.compile(r"""\bextra\s*==\s*["']([\w.-]+)""")
 
 
 class IndexServer(TCPServer):
-    """It answers only while `handle_request` is being called, and must be closed with `server_close`."""
+    """The server answers only while `handle_request` is being called, and must be closed with `server_close`."""
 
     timeout = 0.002  # seconds for which `handle_request` waits
     request_queue_size = 128
@@ -102,7 +102,7 @@ class _OneRequestHandler(_Handler):
 def _page(name: str, versions: Iterable[Version]) -> str:
     """PEP 691, with the promise of PEP 658 that each wheel's metadata is beside it."""
     filenames = (f"{name.replace('-', '_')}-{version}-py3-none-any.whl" for version in versions)
-    files = [{"filename": each, "url": quote(each), "hashes": {}, "core-metadata": True} for each in filenames]
+    files = [{"filename": file, "url": quote(file), "hashes": {}, "core-metadata": True} for file in filenames]
     return json.dumps({"meta": {"api-version": "1.0"}, "name": name, "files": files})
 
 

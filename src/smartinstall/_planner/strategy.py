@@ -12,7 +12,7 @@ Some solutions show that an attempt lacked something. The attempt is then amende
 
 - The solution breaks an installed package's pin on a framework: add that pin.
 - The solution mixes CUDA majors: try it on each single major, the newest first.
-- An add-on does not fit: try what `mending` offers, and last the same solution, which `broken_add_ons` may refuse.
+- An add-on does not fit: try what `mending` offers, and last the same solution, which may yet be refused.
 
 The first solution that needs no amending wins. If the queue runs out, the last failure is the answer.
 """
@@ -31,7 +31,7 @@ from .._builds.mending import attempts_to_mend
 from .._builds.misfits import AddOnCheck
 from .._builds.state import ResolverState
 from .._catalog.nvidia_libraries import OLDEST_MAJOR_IN_WHEELS
-from .._model.metadata import applicable
+from .._environment.distributions import InstalledGraph
 from .attempt import make_attempt
 from .solver import GraphSolver
 
@@ -91,18 +91,18 @@ def _broken_pins(state: ResolverState, solution: Solution) -> Iterator[Dependenc
     new_builds = {member.build.package: member.build for member in members if not member.installed}
     if new_builds.keys().isdisjoint(inputs.installed.builds):
         return
-    for name, distribution in inputs.installed.distributions.items():
+    for required in InstalledGraph(inputs.installed.distributions, inputs.markers).all_requirements():
+        name = required.dependant.name
         member, candidate = inputs.catalog.member(name), solution.packages.get(name)
         is_replaced = (candidate and not candidate.installed) or (member and member.package.name in new_builds)
         if is_replaced or inputs.catalog.is_runtime(name):
             continue
-        parent = Dependent(name, distribution.version, installed=True)
-        for requirement in applicable(distribution.metadata.requires, inputs.markers):
-            pin = replace(Dependency.of(requirement, parent), is_constraint=True)
-            pinned = state.member(pin)
-            new_build = new_builds.get(pinned.package.name) if pinned else None
-            if new_build and not pin.allows(new_build.version):
-                yield pin
+        parent = Dependent(name, required.dependant.version, installed=True)
+        pin = replace(Dependency.of(required.requirement, parent), is_constraint=True)
+        pinned = state.member(pin)
+        new_build = new_builds.get(pinned.package.name) if pinned else None
+        if new_build and not pin.allows(new_build.version):
+            yield pin
 
 
 def _on_each_cuda_major(inputs: ResolverInput, solution: Solution) -> list[Attempt]:

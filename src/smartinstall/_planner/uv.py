@@ -32,7 +32,7 @@ class CannotCheck(Exception):
 
 
 class UvResolver:
-    """It starts nothing until it is first used, and must then be closed."""
+    """uv, with the server that it asks. Nothing is started before the first `resolve`, after which `close` is due."""
 
     def __init__(self, find_program: Callable[[], str], cache: Cache) -> None:
         self._find_program, self.cache = find_program, cache
@@ -67,12 +67,13 @@ class UvResolver:
         seconds = self.deadline - time.monotonic()
         if seconds <= 0:
             raise CannotCheck("the time ran out")
+        pins = [f"{name}=={version}" for name, version in preferred.items()]
         try:
             command = [
                 *(self._find_program(), "pip", "compile", self._write("requirements.in", requirements)),
                 *("--constraint", self._write("constraints.txt", constraints)),
                 # uv keeps the versions in its output file where it can.
-                *("--output-file", self._write("output.txt", (f"{name}=={each}" for name, each in preferred.items()))),
+                *("--output-file", self._write("output.txt", pins)),
                 *("--resolution", resolution),
                 *("--prerelease", "allow"),  # the listing has only those that count
                 *("--python", sys.executable, "--cache-dir", str(self._folder / "cache"), "--no-config", "--no-build"),

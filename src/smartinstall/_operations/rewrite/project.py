@@ -17,7 +17,7 @@ from ..._installers.project_tools import Selection
 from ..._jobs.context import Context
 from ..._jobs.events import Caution
 from ..._jobs.indexes import sharing_indexes
-from ..._jobs.planning import by_package
+from ..._jobs.inputs import by_package
 from ..._model.errors import SmartinstallError, UsageError
 from ..._model.text import listed
 from ..._system.advice import smartinstall_command

@@ -24,9 +24,10 @@ from ..._installers.project_tools import Selection
 from ..._jobs import planning
 from ..._jobs.context import Context
 from ..._jobs.events import Started
+from ..._jobs.inputs import by_package
 from ..._jobs.job import Job
 from ..._jobs.opening import open_for_new_environment
-from ..._jobs.planning import by_package, open_planner
+from ..._jobs.planning import open_planner
 from ..._model.errors import IndexFailure, NoBuildError, SmartinstallError
 from ..._model.text import holds_token, listed, numbers, without_credentials, without_login
 from ..._model.variant import CPU

@@ -18,9 +18,10 @@ from ..._formats.tool_locks import locked_versions
 from ..._formats.written_locks import WrittenLock
 from ..._jobs.events import Started
 from ..._jobs.indexes import sharing_indexes
+from ..._jobs.inputs import by_package
 from ..._jobs.job import Job
 from ..._jobs.opening import open_for_new_environment
-from ..._jobs.planning import by_package, plan
+from ..._jobs.planning import plan
 from ..._model.errors import NoBuildError, UsageError
 from .locked_packages import LockedPackage, locked_packages
 from .machines import TeamMachine
