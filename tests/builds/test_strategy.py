@@ -14,7 +14,7 @@ from smartinstall._builds.attempts import Clash, Conflict, NoCommonMajor, NoMatc
 from smartinstall._builds.families import Restrictions
 from smartinstall._installers.uv import find_uv
 from smartinstall._planner.resolver import Resolver
-from smartinstall._planner.strategy import solve
+from smartinstall._planner.strategy import run_attempts
 from smartinstall._planner.uv import UvResolver
 from smartinstall._system.cache import Cache
 
@@ -29,7 +29,7 @@ def repository():
 
 def outcome_of(repository, machine, request, **settings):
     with closing(UvResolver(find_uv, Cache(None))) as uv:
-        return solve(Resolver(repository, uv).solver(inputs_for(machine, request, **settings)))
+        return run_attempts(Resolver(repository, uv).solver(inputs_for(machine, request, **settings)))
 
 
 def leads(solution):

@@ -68,11 +68,11 @@ def plan(
     arguments, relay = _as_arguments(requirements), Relay(on_event)
     with relay.running():
         context = replace(_context(replace(settings, dry_run=True), relay), purpose=Purpose.SHOW)
-        steps = operation.install(context, arguments)
-        made = with_sizes(describe(steps), steps)
+        stages = operation.install(context, arguments)
+        made = with_sizes(describe(stages), stages)
     trim_cache(settings)
-    not_found = [line for step in steps for line in step.resolution.failure_warnings]
-    return with_origin(replace(made, warnings=(*made.warnings, *not_found)), settings, arguments, steps[0])
+    not_found = [line for stage in stages for line in stage.resolution.failure_warnings]
+    return with_origin(replace(made, warnings=(*made.warnings, *not_found)), settings, arguments, stages[0])
 
 
 def install(

@@ -32,7 +32,7 @@ _LATEST = Version("9999")  # where no index lists a release, the rules for the n
 
 @dataclass(frozen=True, kw_only=True)
 class Restrictions:
-    """What one attempt at resolving insists on. `_planner.strategy.solve` loosens the fields in turn."""
+    """What one attempt at resolving insists on. `_planner.strategy.run_attempts` loosens the fields in turn."""
 
     best_only: bool = True  # drive every GPU that can be driven, and compile nothing
     keep_installed: bool = True  # a right installed build stays, even if the user named its package

@@ -142,7 +142,7 @@ class Resolution:
     unread: tuple[str, ...] = ()  # the packages whose requirements only the installer can learn
     holds_versions: bool = False  # the installer is to take the planned versions, and not choose its own
     expected_failure: str = ""  # why the installer will fail, on a request that it gets as the user wrote it
-    transaction: tuple[Step, ...] = ()  # what an install changes in the environment
+    package_changes: tuple[Step, ...] = ()  # what an install changes in the environment
     devices: tuple[DeviceAssignment, ...] = ()  # one for each family
     constraints: tuple[ExtraConstraint, ...] = ()
     to_compile: tuple[SourcePackage, ...] = ()
@@ -194,7 +194,7 @@ class Resolution:
         return {package.name: package.version for package in ordinary if package.version}
 
     @property
-    def required(self) -> frozenset[str]:
+    def other_names(self) -> frozenset[str]:
         return frozenset(self.others)
 
     def followed_by(self, later: "Resolution") -> "Resolution":

@@ -138,6 +138,7 @@ class Parser(argparse.ArgumentParser):
         """Refuse each of the installers' options among `arguments` that is not about one of `topics`."""
         from .._formats.options import PIP, UV, Option, Topic, full_name, no_such_option, parse_arguments
 
+        # This parse only checks. It is uv's whatever the installer, as pip takes --extra for --extra-index-url.
         for option in parse_arguments(arguments, UV):
             if not isinstance(option, Option):
                 continue

@@ -68,7 +68,7 @@ class Reporter:
         elif isinstance(event, Resolved):
             self._show_resolved(event.backend, event.resolution)
         elif isinstance(event, Finished) and as_json:
-            _show_json(event.steps, explain=self._settings.explain)
+            _show_json(event.stages, explain=self._settings.explain)
 
     def _show_resolved(self, backend: PlanOwner, resolution: Resolution) -> None:
         as_json = self._settings.json
@@ -96,12 +96,12 @@ class Reporter:
         self._display.show(event.done, event.total)
 
 
-def _show_json(steps: Sequence[Resolved], *, explain: bool) -> None:
+def _show_json(stages: Sequence[Resolved], *, explain: bool) -> None:
     from .._operations.plan import describe
 
-    plan = describe(steps).to_dict()
-    if explain and not steps[0].resolution.conda:
-        plan["rejected"] = [rejection._asdict() for step in steps for rejection in step.resolution.rejected]
+    plan = describe(stages).to_dict()
+    if explain and not stages[0].resolution.conda:
+        plan["rejected"] = [rejection._asdict() for stage in stages for rejection in stage.resolution.rejected]
     output.result_json(plan)
 
 
@@ -134,7 +134,7 @@ def _show_plan(backend: PlanOwner, resolution: Resolution, *, explain: bool) -> 
 
 def _show_transaction(resolution: Resolution) -> None:
     """List what a dry run would add, replace and remove. In a real install, the installer shows that itself."""
-    steps = resolution.transaction
+    steps = resolution.package_changes
     entries = {
         "Adds": [f"{name} {new}" for name, old, new in steps if not old],
         "Replaces": [f"{name} {old} -> {new}" for name, old, new in steps if old and new],

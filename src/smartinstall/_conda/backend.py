@@ -108,7 +108,7 @@ class CondaBackend:
         kept_variant = next((family.policy.variant for family in spec_set.families if family.policy.variant), None)
         return _SolvedResolution(
             request=Request.from_arguments(["--no-deps"] if self.request.no_deps else []),
-            transaction=tuple(Step(*row) for row in solution.transaction()),
+            package_changes=tuple(Step(*row) for row in solution.transaction()),
             target=replace(
                 target,
                 machine=replace(target.machine, python=python or target.machine.python),
@@ -281,7 +281,7 @@ class CondaBackend:
 
     def _open_wheels(self, prefix: Path | None, request: Request, *, dry_run: bool) -> Job:
         variables = activation_variables(prefix) if prefix else None
-        return open_job(self._context_for_wheels(prefix), request, dry_run=dry_run, variables=variables)
+        return open_job(self._context_for_wheels(prefix), request, installs_nothing=dry_run, variables=variables)
 
     def _context_for_wheels(self, prefix: Path | None) -> Context:
         installer = "uv" if self.context.settings.installer == "uv" else "pip"

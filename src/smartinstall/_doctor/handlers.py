@@ -384,7 +384,7 @@ def _handle_wheel(context: MatchContext) -> list[Finding]:
         return []
     offline = context.doctor.job.context.with_settings(offline=True, mirror=())
     try:
-        job = open_job(offline, Request.from_arguments([requirement]), dry_run=True)
+        job = open_job(offline, Request.from_arguments([requirement]), installs_nothing=True)
         plan(job.with_installed({}))
     except NoBuildError as refusal:
         if _has_snapshot(member.package.name, context.doctor):  # With no snapshot, a refusal proves nothing.

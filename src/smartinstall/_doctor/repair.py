@@ -85,11 +85,11 @@ def _resolve(
     changing = {requirement.name for requirement in extra}
     while True:
         request = doctor.job.request.adding(*frameworks, *extra, *_limits_on(changing, replanned, doctor))
-        job = open_job(doctor.job.context, request, dry_run=False)
+        job = open_job(doctor.job.context, request, installs_nothing=False)
         job = replace(job, installed=replace(job.installed, damaged=job.installed.damaged | damaged))
         resolution = plan(job, advise=False)  # A way out would change requirements that the user never wrote.
         added = {constraint.name for constraint in resolution.constraints}
-        added |= resolution.required - doctor.distributions.keys()
+        added |= resolution.other_names - doctor.distributions.keys()
         if not _limits_on(added - changing, replanned, doctor):
             return Repair(job, resolution)
         changing |= added

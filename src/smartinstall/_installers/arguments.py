@@ -155,7 +155,7 @@ class InstallArguments:
         lines = [self._line(pin) for pin in resolution.pins if pin.name in superseded | self.overridden]
         for name in sorted(superseded - {pin.name for pin in resolution.pins}):
             # A marker that is never true takes a package out.
-            lines.append(name if name in resolution.required else f"{name} ; sys_platform == 'never'")
+            lines.append(name if name in resolution.other_names else f"{name} ; sys_platform == 'never'")
         return self._in_file("--override", lines)
 
     def _find_links(self) -> list[str]:

@@ -77,7 +77,7 @@ def plan_cleanup(
     """
     pins = {pin.name: pin for pin in resolution.pins}
     named = set(_left_as_written(resolution))
-    planned = {*pins, *resolution.required, *named, *resolution.stand_ins}
+    planned = {*pins, *resolution.other_names, *named, *resolution.stand_ins}
 
     def was_just_installed(name: str) -> bool:
         return name not in before or before[name].version != after[name].version

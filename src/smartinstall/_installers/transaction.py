@@ -47,6 +47,7 @@ class Transaction:
         if self.installer.options.with_effect(Effect.INSTALLS_ELSEWHERE):
             self._install({}, [])
             return True
+        # The environment is read afresh, as another process may have changed it during planning and downloads.
         folders, before = self.installer.own_folders, self.installer.read_distributions()
         stopped = Journal.read(folders[0])
         unfinished = half_written(folders, self.damaged & self._planned)
@@ -89,7 +90,7 @@ class Transaction:
 
     @property
     def _planned(self) -> frozenset[str]:
-        return self.resolution.required.union(pin.name for pin in self.resolution.pins)
+        return self.resolution.other_names.union(pin.name for pin in self.resolution.pins)
 
     @property
     def _has_work(self) -> bool:
@@ -124,6 +125,7 @@ class Transaction:
 
     def _swap(self, old_libraries: Collection[str], *, force_install: bool) -> bool:
         """Install, and then clean up. Returns whether anything changed."""
+        # The distributions are read again, as `run` may just have removed half-written ones.
         resolution, before = self.resolution, self.installer.read_distributions()
         forced = self._pins_to_force(before)
         has_work = self._has_work or force_install
@@ -149,7 +151,7 @@ class Transaction:
         resolution, options = self.resolution, self.installer.options
         self._reinstall(forced, installed)
         if resolution.to_compile:
-            self._compile(installed)
+            self._build_from_source(installed)
         if options.only_deps and (resolution.pins or resolution.constraints):
             # The main install takes these only as limits, and so would not add what the metadata leaves out.
             pins = self.arguments.for_pins(resolution.pins)
@@ -171,7 +173,7 @@ class Transaction:
 
         Libraries from a vendor index are left out, as they are pins of their own.
         """
-        needed = sorted(self.damaged & self.resolution.required & installed.keys())
+        needed = sorted(self.damaged & self.resolution.other_names & installed.keys())
         return [name for name in needed if name not in forced and not self.catalog.required_index(name)]
 
     def _reinstall(self, names: Collection[str], installed: Distributions) -> None:
@@ -183,7 +185,7 @@ class Transaction:
         options = self.arguments.follow_up_options()
         self.installer.install(*options, *_FORCE, *self.arguments.for_pins(pins.values()), *others)
 
-    def _compile(self, installed: Distributions) -> None:
+    def _build_from_source(self, installed: Distributions) -> None:
         """Install the source packages that import their framework to build: after the framework, and not isolated."""
         packages, arguments = self.resolution.to_compile, self.arguments
         options, pins = arguments.follow_up_options(), arguments.for_pins(self.resolution.pins)

@@ -28,7 +28,7 @@ class PlanOwner(Protocol):
         """Fail where the installer is sure to, and give the report of its own that the user may have asked for."""
 
     def remember(self, resolution: Resolution) -> None:
-        """After every step is installed: record in the environment what it was made for."""
+        """After every stage is installed: record in the environment what it was made for."""
 
 
 class Started(NamedTuple):
@@ -80,7 +80,7 @@ class Downloading(NamedTuple):
 class Finished(NamedTuple):
     """An install is over, whether or not it worked."""
 
-    steps: Sequence[Resolved]  # one for each installer that got as far as a plan
+    stages: Sequence[Resolved]  # one for each installer that got as far as a plan
 
 
 Event = Started | Ended | Resolved | Planned | Info | Caution | Downloading | Finished

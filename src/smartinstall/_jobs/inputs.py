@@ -64,7 +64,7 @@ def resolver_input(job: Job, prefer: Mapping[str, Version], earlier: RewriteHead
 def _toolchain(job: Job) -> Toolchain:
     """That of the computer which will compile: this one, unless the plan is only written down for another."""
     target = job.target
-    is_for_profile = target.declared and not target.gpu_named and job.dry_run
+    is_for_profile = target.declared and not target.gpu_named and job.installs_nothing
     if is_for_profile or job.for_new_environment or not job.environment_suits_target:
         return Toolchain(nvcc=numbers(target.machine.cuda_toolkit or ""))
     return find_toolchain()

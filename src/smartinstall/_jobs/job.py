@@ -34,7 +34,7 @@ class Job:
     request: Request
     installer: Installer
     target: Target
-    dry_run: bool
+    installs_nothing: bool  # true in a dry run, and also for a lock or a rewrite that is really written
     installed: Installed = field(default_factory=Installed)  # what the plan has to live with
     for_new_environment: bool = False  # true for a rewritten file, say, on which this environment has no bearing
     can_drop_rivals: bool = False  # the file that is written can keep `onnxruntime` out beside `onnxruntime-gpu`

@@ -86,7 +86,7 @@ def open_job(
     context: Context,
     request: Request,
     *,
-    dry_run: bool,
+    installs_nothing: bool,
     variables: Mapping[str, str] | None = None,
     needs_environment: bool = True,
     for_doctor: bool = False,
@@ -96,17 +96,20 @@ def open_job(
     installer = open_installer(
         context, request.options, variables, needs_environment=needs_environment and not is_for_elsewhere
     )
-    dry_run = dry_run or bool(installer.options.with_effect(Effect.CHANGES_NOTHING))
+    installs_nothing = installs_nothing or bool(installer.options.with_effect(Effect.CHANGES_NOTHING))
     context = (recall_for_doctor if for_doctor else recall)(context, record_folder(installer))
     target = _fitted(
-        settle_target(context, installer.environment.interpreter), context, installer.environment, dry_run=dry_run
+        settle_target(context, installer.environment.interpreter),
+        context,
+        installer.environment,
+        installs_nothing=installs_nothing,
     )
     job = Job(
         context=context,
         request=request,
         installer=installer,
         target=target,
-        dry_run=dry_run,
+        installs_nothing=installs_nothing,
         credentials=credentials_for(installer),
     )
     folder = installer.options.install_folder
@@ -121,25 +124,25 @@ def open_for_new_environment(context: Context, request: Request, target: Target 
     installer = open_installer(context, request.options)
     if target is None:
         named = find_target(context.settings, installer.environment.interpreter, portable=True)
-        target = _fitted(named, context, installer.environment, dry_run=True)
+        target = _fitted(named, context, installer.environment, installs_nothing=True)
     return Job(
         context=context,
         request=request,
         installer=installer,
         target=target,
-        dry_run=True,
+        installs_nothing=True,
         for_new_environment=True,
         credentials=credentials_for(installer),
     )
 
 
-def _fitted(target: Target, context: Context, environment: Environment, *, dry_run: bool) -> Target:
+def _fitted(target: Target, context: Context, environment: Environment, *, installs_nothing: bool) -> Target:
     """The target with the Python that the plan is for."""
     settings, here = context.settings, host(environment.interpreter)
     same_system = (target.machine.os, target.machine.arch) == (here.os, here.arch)
-    if dry_run and _VERSION.fullmatch(settings.python):
+    if installs_nothing and _VERSION.fullmatch(settings.python):
         return with_version_named(target, settings.python)
-    if target.declared and (not dry_run or (settings.python and same_system)):
+    if target.declared and (not installs_nothing or (settings.python and same_system)):
         return restrict_to_environment(target, here)
     return target
 

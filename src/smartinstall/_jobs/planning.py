@@ -49,12 +49,13 @@ def plan(
     if not job.for_new_environment:
         job.installer.refuse_unknown_options()
     inputs, options = resolver_input(job, prefer, earlier), job.options
-    if only_builds or _is_installers_alone(job):
+    if only_builds or _can_skip_ordinary_packages(job):
         inputs = replace(inputs, left_to_installer=_EVERYTHING)
     refresh = options.has("--upgrade") or options.has("--refresh") or bool(options.upgraded_packages)
     while True:
         with open_planner(job, refresh=refresh) as planner:
             if resolution := _plan_on(planner, job, inputs, advise=advise):
+                # `open_planner` checks only for whole indexes that failed. The failed page of a pin counts too.
                 _refuse_to_write_during_outage(job, planner, [pin.name for pin in resolution.pins])
                 _refuse_unsafe_options(job, resolution)
                 return replace(resolution, warnings=(*resolution.warnings, *_caveats(job, resolution, planner)))
@@ -63,10 +64,12 @@ def plan(
 
 @contextmanager
 def open_planner(job: Job, *, refresh: bool = False) -> Iterator[IndexPlanner]:
+    """A planner for the job's indexes. On leaving, a command that writes files is refused if a whole index failed."""
+
     def make(refresh: bool) -> IndexPlanner:
         client, indexes = open_indexes(job.context, job.installer, job.credentials, job.rules, refresh=refresh)
         reader = partial(read_project, client=client, pip=Pip(job.environment, job.options))
-        shows_snapshots = job.dry_run and (client.offline or job.context.purpose is not Purpose.INSTALL)
+        shows_snapshots = job.installs_nothing and (client.offline or job.context.purpose is not Purpose.INSTALL)
         return IndexPlanner(client, indexes, UvResolver(find_uv, job.cache), reader, shows_snapshots=shows_snapshots)
 
     with ExitStack() as cleanup:
@@ -93,7 +96,7 @@ def _plan_on(planner: IndexPlanner, job: Job, inputs: ResolverInput, *, advise: 
         if not advise:
             raise
         resolution = way_out_of(refusal, planner, job, inputs)
-    will_fetch = not job.dry_run and not resolution.satisfied
+    will_fetch = not job.installs_nothing and not resolution.satisfied
     return None if (will_fetch or resolution.expected_failure) and client.is_out_of_date() else resolution
 
 
@@ -172,12 +175,17 @@ def _caveats(job: Job, resolution: Resolution, planner: IndexPlanner) -> Iterato
         return
     if planner.client.offline:
         yield f"Offline, nothing is known of what {listed(unread, at_most=8)} would bring in"
-    elif job.dry_run or settings.relax or settings.as_of:  # in any other install, the installer is about to find out
+    elif (
+        job.installs_nothing or settings.relax or settings.as_of
+    ):  # in any other install, the installer is about to find out
         yield f"The requirements of {listed(unread, at_most=8)} could not be read, and are unchecked"
 
 
 def _refuse_to_write_during_outage(job: Job, planner: IndexPlanner, planned: Collection[str] = ()) -> None:
-    """Offline, a rewrite rests on the snapshots by the user's wish, and names no ordinary package's file."""
+    """No file is written from a plan that was made while an index failed, as the file would outlast the outage.
+
+    An offline rewrite is the exception: the user asked for the snapshots, and it names no ordinary package's file.
+    """
     if job.context.purpose is Purpose.LOCK or (job.context.writes_files and not planner.client.offline):
         planner.refuse_outage(planned)
 
@@ -195,12 +203,12 @@ def _refuse_unsafe_options(job: Job, resolution: Resolution) -> None:
         raise NoBuildError(message, ["If that is what you want, name it in the request."])
 
 
-def _is_installers_alone(job: Job) -> bool:
+def _can_skip_ordinary_packages(job: Job) -> bool:
     """Whether resolving the ordinary packages would tell nothing, or only hold up an install with no build in it."""
     options, settings, catalog = job.options, job.context.settings, job.context.catalog
     if options.with_effect(Effect.OTHER_PLATFORM) or "legacy-resolver" in options.values("--use-deprecated"):
         return True
-    if job.dry_run or settings.relax or settings.as_of:
+    if job.installs_nothing or settings.relax or settings.as_of:
         return False
     lines = (line for line in job.request.requirements if not line.constraint)
     return all(

@@ -41,7 +41,7 @@ class WheelBackend:
 
     @property
     def dry_run(self) -> bool:
-        return self.job.dry_run
+        return self.job.installs_nothing
 
     @property
     def activity(self) -> str:
@@ -54,7 +54,7 @@ class WheelBackend:
         """The resolution with the changes that installing it would make."""
         if resolution.satisfied and not self.dry_run:
             return resolution
-        return replace(resolution, transaction=foreseen_steps(self.job, resolution))
+        return replace(resolution, package_changes=foreseen_steps(self.job, resolution))
 
     def destination(self, resolution: Resolution) -> Path | None:
         if not self.job.environment_suits_target:
@@ -70,6 +70,7 @@ class WheelBackend:
 
     def install(self, resolution: Resolution) -> Installation:
         job = self.job
+        # `job.installed` will not do: it counts vanished builds, and is empty for pip's --target folder.
         before = job.installer.read_distributions()
         self._spare_ourselves(resolution)
         had_work = carry_out(job, resolution)
@@ -88,7 +89,7 @@ class WheelBackend:
             job.context.on_event(Caution(problem))
         if not job.options.with_effect(Effect.INSTALLS_ELSEWHERE):
             resolution = replace(
-                resolution, transaction=steps_between(before, after.installed.distributions, resolution)
+                resolution, package_changes=steps_between(before, after.installed.distributions, resolution)
             )
         return Installation(resolution, lambda: after)
 
@@ -99,7 +100,7 @@ class WheelBackend:
         if not self.dry_run:
             for module in _IMPORTED_LATE:
                 import_module(module)
-        refuse_to_replace_loaded(step.name for step in resolution.transaction if step.old)
+        refuse_to_replace_loaded(step.name for step in resolution.package_changes if step.old)
 
     def remember(self, resolution: Resolution) -> None:
         remember(self.job.with_recorded_settings(), record_folder(self.job.installer), resolution)

@@ -62,7 +62,7 @@ def diagnose(context: Context, request: Request, log: Log | None = None, *, fix:
     `request` holds the installer's options. `fix` says that a repair may follow, so the environment must be this
     machine's to change.
     """
-    job = open_job(context, request, dry_run=not fix, needs_environment=fix or not log, for_doctor=True)
+    job = open_job(context, request, installs_nothing=not fix, needs_environment=fix or not log, for_doctor=True)
     job.context.families_on_cpu()  # This refuses a name that is no framework's, even where none is installed.
     if job.options.install_folder and job.environment_suits_target:
         job = job.reread()  # A plan for pip leaves out what a --target folder holds, as pip does.

@@ -31,8 +31,8 @@ def install(
 ) -> list[Resolved]:
     """Plan, install and verify, or in a dry run only plan. `arguments` are the installer's.
 
-    The result has one step for each installer: conda's is followed by pip's if an environment file has `pip:` lists.
-    `plan.describe` makes a Plan of the steps. With `approved`, the builds must be that plan's.
+    The result has one stage for each installer: conda's is followed by pip's if an environment file has `pip:` lists.
+    `plan.describe` makes a Plan of the stages. With `approved`, the builds must be that plan's.
     """
     context = replace(context, command_line=tuple(arguments))
     if context.settings.is_for_conda(arguments):
@@ -42,7 +42,7 @@ def install(
         prefix = backend.solver.destination.prefix
         if prefix and context.settings.no_pin:
             _unpin(context, prefix)
-        return _carry_out(context, backend, approved)
+        return _run_backend(context, backend, approved)
     request, settings = read_request(context, arguments), context.settings
     is_about_pin = request.is_empty and bool({"pin", "no_pin"} & settings.given.keys())
     if refuse_empty and request.is_empty and not is_about_pin:
@@ -50,7 +50,7 @@ def install(
     if (folder := request.options.value("--directory")) and Path(folder) != Path.cwd():
         raise UsageError("--directory is only for `smartinstall install`; change to that folder first")
     context = with_day(context, paths_in(request))
-    job = open_job(context, request, dry_run=settings.dry_run)
+    job = open_job(context, request, installs_nothing=settings.dry_run)
     if request.has_lock and not job.installer.reads_locks:
         job = _with_uv(job, arguments)
     if settings.no_pin:
@@ -58,7 +58,7 @@ def install(
     elif settings.pin and job.installs_outside_environment:
         raise UsageError("--pin is kept in an environment, so it cannot go with --user, --target or --prefix")
     if not is_about_pin:
-        return _carry_out(context, WheelBackend(job), approved)
+        return _run_backend(context, WheelBackend(job), approved)
     keep_pin(context, job.environment.prefix, lambda: job)
     return []
 
@@ -69,7 +69,7 @@ def _with_uv(job: Job, arguments: Sequence[str]) -> Job:
         raise UsageError("this environment's pip is too old to read a pylock.toml; upgrade it, or use --installer uv")
     context = job.context.with_settings(installer="uv", python=job.environment.executable)
     context.on_event(Remark("uv installs the lock, as this environment's pip is too old to read one"))
-    return open_job(context, read_request(context, arguments), dry_run=job.dry_run)
+    return open_job(context, read_request(context, arguments), installs_nothing=job.installs_nothing)
 
 
 def _unpin(context: Context, prefix: Path) -> None:
@@ -107,63 +107,63 @@ def _as_approved(backend: Backend, resolution: Resolution, approved: Plan) -> Re
     return resolution
 
 
-def _carry_out(context: Context, backend: Backend, approved: Plan | None) -> list[Resolved]:
+def _run_backend(context: Context, backend: Backend, approved: Plan | None) -> list[Resolved]:
     context.on_event(Started(backend.activity))
     resolution = backend.resolve()
     if approved:
         resolution = _as_approved(backend, resolution, approved)
-    steps, preview = [Resolved(backend, resolution)], backend.preview_next(resolution)
+    stages, preview = [Resolved(backend, resolution)], backend.preview_next(resolution)
     if backend.dry_run and context.purpose is Purpose.INSTALL:
-        for step in (steps[0], preview):
-            if isinstance(step, Resolved):
-                step.backend.finish_dry_run(step.resolution)
-    context.on_event(steps[0])
+        for stage in (stages[0], preview):
+            if isinstance(stage, Resolved):
+                stage.backend.finish_dry_run(stage.resolution)
+    context.on_event(stages[0])
     if not resolution.satisfied:
         warn_if_managed(context, backend.destination(resolution))
     try:
         if not backend.dry_run:
-            _install_and_verify(context, backend, steps)
+            _install_and_verify(context, backend, stages)
         elif preview:
             context.on_event(preview)
             if isinstance(preview, Resolved):
-                steps.append(preview)
+                stages.append(preview)
     except NoBuildError:
-        steps.clear()  # the refusal takes the plan's place
+        stages.clear()  # the refusal takes the plan's place
         raise
     finally:
-        if steps:
-            context.on_event(Finished(steps))
-    return steps
+        if stages:
+            context.on_event(Finished(stages))
+    return stages
 
 
-def _install_and_verify(context: Context, backend: Backend, steps: list[Resolved]) -> None:
-    destination = backend.destination(steps[0].resolution)
-    installations = _install_steps(context, backend, steps)
-    for step in steps:  # the record describes what is now installed, even if that fails its tests
-        step.backend.remember(step.resolution)
+def _install_and_verify(context: Context, backend: Backend, stages: list[Resolved]) -> None:
+    destination = backend.destination(stages[0].resolution)
+    installations = _install_stages(context, backend, stages)
+    for stage in stages:  # the record describes what is now installed, even if that fails its tests
+        stage.backend.remember(stage.resolution)
     keep_pin(context, destination, installations[-1].open_environment)
     warnings = verify_installations(context, installations)
-    last = steps[-1].resolution
-    steps[-1] = steps[-1]._replace(resolution=replace(last, warnings=(*last.warnings, *warnings)))
+    last = stages[-1].resolution
+    stages[-1] = stages[-1]._replace(resolution=replace(last, warnings=(*last.warnings, *warnings)))
 
 
-def _install_steps(context: Context, backend: Backend, steps: list[Resolved]) -> list[Installation]:
-    """Install the one plan in `steps`, and the plans that follow it.
+def _install_stages(context: Context, backend: Backend, stages: list[Resolved]) -> list[Installation]:
+    """Install the one plan in `stages`, and the plans that follow it.
 
-    `steps` is updated as the work goes on, so that the caller can report how far a failed install got.
+    `stages` is updated as the work goes on, so that the caller can report how far a failed install got.
     """
     installations = []
     while True:
-        resolution = steps[-1].resolution
+        resolution = stages[-1].resolution
         installation = backend.install(resolution)
         installations.append(installation)
-        steps[-1] = Resolved(backend, installation.resolution)
-        if installation.notice and len(steps) == 1:
+        stages[-1] = Resolved(backend, installation.resolution)
+        if installation.notice and len(stages) == 1:
             context.on_event(Info(installation.notice))
         with after_changes():
             following = backend.open_next(resolution)
             if following is None:
                 return installations
             backend = following
-            steps.append(Resolved(backend, backend.resolve()))
-        context.on_event(steps[-1])
+            stages.append(Resolved(backend, backend.resolve()))
+        context.on_event(stages[-1])

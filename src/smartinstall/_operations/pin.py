@@ -35,7 +35,7 @@ def update_pin(job: Job) -> None:
     if job.installs_outside_environment:
         return
     builds, installed = list(job.installed.builds.values()), job.installed.distributions
-    if job.dry_run:
+    if job.installs_nothing:
         names = listed(builds) or "nothing yet, as no framework is installed"
         context.on_event(Info(f"Would pin {names}"))
         return

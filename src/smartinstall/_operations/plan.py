@@ -97,11 +97,11 @@ def _as_json(package: Package) -> dict[str, Any]:
     return keys | {"extras": list(package.extras)}
 
 
-def describe(steps: Iterable[Resolved]) -> Plan:
-    return reduce(Plan.including, (_describe_step(*step) for step in steps))
+def describe(stages: Iterable[Resolved]) -> Plan:
+    return reduce(Plan.including, (_describe_stage(*stage) for stage in stages))
 
 
-def _describe_step(backend: PlanOwner, resolution: Resolution) -> Plan:
+def _describe_stage(backend: PlanOwner, resolution: Resolution) -> Plan:
     limits = (f"{name}=={version}" for name, version in resolution.limits.items())
     plan = Plan(
         tag=resolution.tag,
@@ -110,7 +110,7 @@ def _describe_step(backend: PlanOwner, resolution: Resolution) -> Plan:
         constraints=tuple(dict.fromkeys([*map(str, resolution.constraints), *limits])),
         changes=tuple(change.to_dict() for change in resolution.changes),
         unchecked=resolution.unchecked_add_ons,
-        transaction=tuple(step._replace(new=without_credentials(step.new)) for step in resolution.transaction),
+        transaction=tuple(step._replace(new=without_credentials(step.new)) for step in resolution.package_changes),
         warnings=(*resolution.warnings, *resolution.redaction_warnings),
         command=tuple(backend.command(resolution)),
     )
@@ -153,42 +153,42 @@ def _reason(pin: Pin, resolution: Resolution) -> str:
     return without_credentials(f"{start}; {pin.note}." if pin.note else f"{start}.")
 
 
-def with_sizes(plan: Plan, steps: Iterable[Resolved]) -> Plan:
+def with_sizes(plan: Plan, stages: Iterable[Resolved]) -> Plan:
     """The plan with its files' sizes. Only the API asks, as a size that no page gives takes a request."""
     from .._jobs.downloads import sizes_of
     from .._jobs.wheels import WheelBackend
 
     sizes: dict[str, int] = {}
-    for backend, resolution in steps:
+    for backend, resolution in stages:
         if isinstance(backend, WheelBackend):
             sizes |= sizes_of(backend.job, resolution)
     packages = tuple(replace(package, size=sizes.get(package.name, package.size)) for package in plan.packages)
     return replace(plan, packages=packages, download_size=sum(sizes.values()))
 
 
-def with_origin(plan: Plan, settings: Settings, arguments: tuple[str, ...], step: Resolved) -> Plan:
+def with_origin(plan: Plan, settings: Settings, arguments: tuple[str, ...], stage: Resolved) -> Plan:
     """A copy of the plan that knows what it was made from, so that the API's `install` can carry it out."""
     plan = replace(plan)
-    object.__setattr__(plan, "_origin", Origin(settings, arguments, *_request_of(step)))
+    object.__setattr__(plan, "_origin", Origin(settings, arguments, *_request_of(stage)))
     return plan
 
 
-def _request_of(step: Resolved) -> tuple[Path | None, tuple[str, ...]]:
-    destination = step.backend.destination(step.resolution)
-    return destination and destination.absolute(), tuple(line.text for line in step.resolution.request.requirements)
+def _request_of(stage: Resolved) -> tuple[Path | None, tuple[str, ...]]:
+    destination = stage.backend.destination(stage.resolution)
+    return destination and destination.absolute(), tuple(line.text for line in stage.resolution.request.requirements)
 
 
-def departures(step: Resolved, approved: Plan) -> list[str]:
+def departures(stage: Resolved, approved: Plan) -> list[str]:
     """What is not as it was when the user saw the plan: names of builds, or the request or its environment."""
     assert approved._origin is not None
-    destination, lines = _request_of(step)
+    destination, lines = _request_of(stage)
     if approved._origin.destination and destination != approved._origin.destination:
         return [f"the environment, which is now {destination}"]
     if lines != approved._origin.lines:
         return ["the requirements, which have been edited"]
     wanted = {package.name: package for package in approved.packages}
-    found = {package.name: package for package in describe([step]).packages}
-    names = found.keys() if step.resolution.conda else {*found, *wanted}  # conda's step is only part of the plan
+    found = {package.name: package for package in describe([stage]).packages}
+    names = found.keys() if stage.resolution.conda else {*found, *wanted}  # conda's stage is only part of the plan
     return sorted(name for name in names if not _is_same_build(wanted.get(name), found.get(name)))
 
 

@@ -127,7 +127,7 @@ def _requested(resolution: Resolution, job: Job) -> Mapping[str, Collection[str]
             extras = requested.setdefault(_name_of(requirement, distributions), set())
             extras.update(map(canonicalize_name, requirement.req.extras))
     if resolution.request.options.only_deps:
-        return dict.fromkeys(sorted(resolution.required - requested.keys()), ())
+        return dict.fromkeys(sorted(resolution.other_names - requested.keys()), ())
     return requested
 
 

@@ -31,7 +31,7 @@ from .._model.text import listed
 from .._model.variant import CPU
 from .available import AvailableReleases
 from .solver import GraphSolver
-from .strategy import solve
+from .strategy import run_attempts
 from .uv import UvResolver
 
 _LONGEST_EXPLANATION = 700
@@ -103,18 +103,20 @@ class Resolver:
         state = solver.state
         add_ons = AddOnCheck(state, solution)
         for candidate in solution.families:
-            resolver = state.family_resolver(candidate.family, candidate.chosen_for)
+            family_resolver = state.family_resolver(candidate.family, candidate.chosen_for)
             if not gpus_driven_by_add_ons(add_ons, candidate.lead.package):
-                _check_require_gpu(resolver, candidate)
-            _check_fleet(resolver, candidate)
+                _check_require_gpu(family_resolver, candidate)
+            _check_fleet(family_resolver, candidate)
         refuse_broken_add_ons(add_ons)
         resolution = _with_revisions(make_resolution(state, solution, add_ons), inputs)
         return with_dates(resolution, solver.available) if inputs.as_of else resolution
 
     def _solve_with_vendor_lines(self, inputs: ResolverInput) -> tuple[GraphSolver, Solution]:
-        """A package from a vendor's index line takes the variant of the framework, which only a solution tells.
+        """Solve a request that may name a vendor index, as in `--extra-index-url .../whl/cu118`.
 
-        What that package requires may in turn move the framework, so this goes on until the variants stay.
+        An ordinary package from that index, such as fbgemm-gpu, is taken in the framework's variant and not in the
+        line's cu118. Only a solution tells the framework's variant. What that package requires may in turn move the
+        framework, so this goes on until the variants stay.
         """
         tried = []
         while inputs.vendor_variants not in tried:
@@ -137,7 +139,7 @@ class Resolver:
     def _solve(self, inputs: ResolverInput) -> tuple[GraphSolver, Solution]:
         """A framework that has no wheel at all for the request is left to the installer, if that can build it."""
         solver = self.solver(inputs)
-        outcome = solve(solver)
+        outcome = run_attempts(solver)
         if isinstance(outcome, Solution):
             return solver, outcome
         if isinstance(outcome, NoMatchingBuild) and _can_only_be_compiled(outcome):
@@ -179,25 +181,25 @@ def _with_revisions(resolution: Resolution, inputs: ResolverInput) -> Resolution
     )
 
 
-def _check_require_gpu(resolver: FamilyResolver, candidate: FamilyCandidate) -> None:
-    request = resolver.request
-    if request.require_gpu and not request.on_cpu and not resolver.policy.score(candidate.lead).accelerates:
-        reasons = [f"{line.rstrip('.')}." for line in warnings_for(resolver, candidate)]
+def _check_require_gpu(family_resolver: FamilyResolver, candidate: FamilyCandidate) -> None:
+    request = family_resolver.request
+    if request.require_gpu and not request.on_cpu and not family_resolver.policy.score(candidate.lead).accelerates:
+        reasons = [f"{line.rstrip('.')}." for line in warnings_for(family_resolver, candidate)]
         raise NoBuildError(
             f"--require-gpu was given, and {candidate.lead} would run on the CPU",
             reasons or ["No GPU was found; --machine names one."],
         )
 
 
-def _check_fleet(resolver: FamilyResolver, candidate: FamilyCandidate) -> None:
+def _check_fleet(family_resolver: FamilyResolver, candidate: FamilyCandidate) -> None:
     """On one machine a GPU may be left unused. In a fleet, that would leave a whole machine without its GPU."""
-    machines = [target for _, target in resolver.inputs.target.fleet if target.variant != CPU]
-    served = [_serves(resolver.policy, candidate.lead, target) for target in machines]
-    if all(served) or resolver.policy.asked_for_cpu:
+    machines = [target for _, target in family_resolver.inputs.target.fleet if target.variant != CPU]
+    served = [_serves(family_resolver.policy, candidate.lead, target) for target in machines]
+    if all(served) or family_resolver.policy.asked_for_cpu:
         return
-    if any(served) or _some_machine_alone_has_a_build(resolver, machines):
+    if any(served) or _some_machine_alone_has_a_build(family_resolver, machines):
         message = f"no one build of {candidate.lead.package} runs on every --machine"
-        raise NoBuildError(message, warnings_for(resolver, candidate))
+        raise NoBuildError(message, warnings_for(family_resolver, candidate))
 
 
 def _serves(policy: DevicePolicy, lead: Build, target: Target) -> bool:
@@ -206,13 +208,13 @@ def _serves(policy: DevicePolicy, lead: Build, target: Target) -> bool:
     return not target.machine.gpus or any(gpu in policy.gpus_driven_by(lead) for gpu in target.machine.gpus)
 
 
-def _some_machine_alone_has_a_build(resolver: FamilyResolver, targets: Sequence[Target]) -> bool:
+def _some_machine_alone_has_a_build(family_resolver: FamilyResolver, targets: Sequence[Target]) -> bool:
     """One machine's old driver can put every build out of another's reach."""
-    if resolver.policy.allow_cpu_fallback:
+    if family_resolver.policy.allow_cpu_fallback:
         return False
     return any(
         hardware_incompatibility(build, gpu, target.machine) is None
-        for build in resolver.finder.published_leads()
+        for build in family_resolver.finder.published_leads()
         for target in targets
         for gpu in target.machine.gpus
     )

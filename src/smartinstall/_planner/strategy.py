@@ -38,7 +38,7 @@ from .solver import GraphSolver
 _THIS_ENVIRONMENT = Dependent("this environment")
 
 
-def solve(solver: GraphSolver) -> Solution | Failure:
+def run_attempts(solver: GraphSolver) -> Solution | Failure:
     state = solver.state
     queue = deque(_first_attempts(state))
     failures: dict[Restrictions, NoMatchingBuild | Clash | Conflict] = {}

@@ -151,7 +151,7 @@ class _Editor:
             elif self._is_replaced(line):
                 yield from self._replacement(line)
             # Here a constraint becomes a requirement, so it may only name what is installed anyway.
-            elif not file.constraints or line.requirement.name in self._resolution.required:
+            elif not file.constraints or line.requirement.name in self._resolution.other_names:
                 yield _copy_of(line, line.code, reason)
 
 

@@ -334,7 +334,7 @@ def _trimmed(whole: Resolution, required: Resolution) -> Resolution:
         is_companion = pin.build.family in families and not pin.build.family.packages[pin.build.package].compiles
         return pin.build.package in packages or is_companion
 
-    names = {constraint.name for constraint in required.constraints} | required.required
+    names = {constraint.name for constraint in required.constraints} | required.other_names
     return replace(
         whole,
         pins=tuple(filter(belongs, whole.pins)),

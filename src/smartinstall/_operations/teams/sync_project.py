@@ -243,7 +243,7 @@ def prove_project(
     setting that rules out builds from source, if it has one.
     """
     request = Request((Option("--no-config"),), context.tool)
-    job = open_job(context, request, dry_run=False)
+    job = open_job(context, request, installs_nothing=False)
     doctor = DoctorContext(job)
     _check_arrived(job, project.tool, intended, may_be_partial=may_be_partial)
     _check_other_frameworks(doctor, intended, smartinstall_command(context.settings, adding, repeating=()))

@@ -93,16 +93,19 @@ def _plan(
         machine: _not_upgraded(team, _versions_to_keep(team, machine, earlier.get(machine.name)))
         for machine in machines
     }
-    shared = lowest_of(_not_upgraded(team, lock.versions) for lock in (*others, *earlier.values()))
+    # First round: each machine is planned alone, and prefers its own earlier versions, then those of any lock.
+    from_locks = lowest_of(_not_upgraded(team, lock.versions) for lock in (*others, *earlier.values()))
     resolutions = {}
     for machine, job in jobs.items():
         team.context.on_event(Started(f"Resolving for {machine.name}"))
-        resolutions[machine] = plan(job, prefer=shared | own[machine])
+        resolutions[machine] = plan(job, prefer=from_locks | own[machine])
     chosen = {machine: by_package(versions_in(resolution), catalog) for machine, resolution in resolutions.items()}
-    shared = lowest_of(chosen.values())
+    # Second round: so that the team shares versions, a machine is planned again if another took a lower one.
+    # A machine's own earlier versions still come first.
+    lowest_now = lowest_of(chosen.values())
     plans = []
     for machine, job in jobs.items():
-        wanted = {name: own[machine].get(name, shared[name]) for name in chosen[machine]}
+        wanted = {name: own[machine].get(name, lowest_now[name]) for name in chosen[machine]}
         if wanted != chosen[machine] and len(machines) > 1:
             resolutions[machine] = plan(job, prefer=wanted)
         packages = [_within_hashes(team, package) for package in locked_packages(resolutions[machine])]

@@ -56,6 +56,7 @@ class TeamRequest:
             raise UsageError("locks and wheelhouses are for wheels; for conda, rewrite the environment.yml")
         named = [word for word in words if _names_project(word)]
         if not named and any(isinstance(word, str) or word.name in _NAMING_REQUIREMENTS for word in words):
+            # uv's reading showed that no project is meant, so the chosen installer's reading is the one that counts.
             words = words if context.tool is UV else parse_arguments(arguments, context.tool)
             request = request_of(context, [_seen_from(folder, word) for word in words])
             context = with_day(context, paths_in(request))
