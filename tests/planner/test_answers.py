@@ -58,3 +58,11 @@ def test_with_everything_installed_neither_uv_nor_an_index_is_asked(install, ind
     run = install("--no-verify", "--no-cache-dir", "detector")
     assert "Nothing to install" in run.out and uv_runs == []
     assert index.asked_for("detector|backbone|numpy") == []
+
+
+def test_a_backport_counts_where_it_frees_another_package(hub_in, index):
+    index.add(Wheel("hub", "2.0", ["lib>=1.1,<2"]), Wheel("hub", "1.5", ["lib"]))
+    index.add(Wheel("lib", "1.0"), Wheel("lib", "2.0"))
+    assert hub_in() == "1.5"
+    index.add(Wheel("lib", "1.1"))
+    assert hub_in() == "2.0"

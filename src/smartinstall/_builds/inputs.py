@@ -40,6 +40,7 @@ class PackageRules:
     prereleases: PackageSet = field(default_factory=PackageSet)
     no_binary: PackageSet = field(default_factory=PackageSet)
     only_binary: PackageSet = field(default_factory=PackageSet)
+    prefers_binary: bool = False  # pip's --prefer-binary
     ignores_requires_python: bool = False
     resolution: str = "highest"  # uv's --resolution
 
@@ -103,6 +104,7 @@ class ResolverInput:
             ignores_upper_bound=self.request.tool is not PIP,
             takes_wheels=not self.rules.no_binary.includes(name),
             takes_source=not self.rules.only_binary.includes(name),
+            prefers_wheels=self.rules.prefers_binary,
         )
 
     @cached_property

@@ -278,9 +278,13 @@ class PackageFinder:
             return Requirements(unread=True)
         return Requirements(metadata.requires, "" if candidate.installed else self._problem_in(name, metadata))
 
+    def python_problem(self, name: str, metadata: Metadata) -> str:
+        is_allowed = self._inputs.file_rules(name).allows_python(metadata.requires_python)
+        return "" if is_allowed else f"requires Python {metadata.requires_python}"
+
     def _problem_in(self, name: str, metadata: Metadata) -> str:
-        if not self._inputs.file_rules(name).allows_python(metadata.requires_python):
-            return f"requires Python {metadata.requires_python}"
+        if problem := self.python_problem(name, metadata):
+            return problem
         is_pip = self._inputs.request.tool is PIP
         for line in invalid_requirements(metadata.requires):
             if self._refuses_invalid_lines(is_pip=is_pip) or not (is_pip or repaired(line)):

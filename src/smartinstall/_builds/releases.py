@@ -19,7 +19,7 @@ class Release(NamedTuple):
     day: str = ""  # the day of the first upload, if the index says
     yanked: bool = False
     is_compiled: bool = False  # the target gets only source, though a later release has a binary wheel
-    is_fallback: bool = False  # the installer takes this release only if no release on an earlier index will do
+    is_fallback: bool = False  # the installer takes this release last: it is on a later index, or wheels are preferred
 
     @property
     def has_wheel(self) -> bool:
@@ -34,6 +34,7 @@ class FileRules(NamedTuple):
     ignores_upper_bound: bool = False  # an upper bound in Requires-Python does not count, as in uv
     takes_wheels: bool = True
     takes_source: bool = True
+    prefers_wheels: bool = False  # an older release with a wheel comes before newer source
     hashes: frozenset[str] = frozenset()  # the SHA-256 that the request allows, if it lists any
 
     def allows_python(self, requires_python: str) -> bool:
@@ -57,7 +58,10 @@ class FileRules(NamedTuple):
     def release(self, links: Sequence[Link]) -> Release | None:
         """None if the installer may take none of these files of one release."""
         files = self.best_first(links)
-        return Release(files, first_upload(links), files[0].yanked, is_fallback=is_fallback(links)) if files else None
+        if not files:
+            return None
+        comes_last = is_fallback(links) or (self.prefers_wheels and not wheel_tag(files[0]))
+        return Release(files, first_upload(links), files[0].yanked, is_fallback=comes_last)
 
     def releases(self, published: Releases) -> Mapping[Version, Release]:
         """The releases that have a file to take, newest first."""

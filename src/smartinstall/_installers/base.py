@@ -104,6 +104,7 @@ class Installer(ABC):
             prereleases=self.options.prereleases,
             no_binary=self.options.no_binary,
             only_binary=self.options.only_binary,
+            prefers_binary=self.options.has("--prefer-binary"),
             ignores_requires_python=self.options.has("--ignore-requires-python"),
             resolution=self.options.value("--resolution") or "highest",
         )

@@ -6,11 +6,13 @@
 
 If step 2 or 3 fails, the newest applications may be to blame. Step 1 is then done again, and this time uv is shown
 the releases of the frameworks that have a build for this attempt, so that it steps the applications back to suit.
+Should the builds chosen for those still conflict, a last try holds the frameworks to the releases that uv took.
 """
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
@@ -28,13 +30,18 @@ _MOST_ALIKE = 20  # of equal dependencies the search needs one, and a message na
 _THE_PLAN = Dependent("the plan")
 
 
+class _Resolved(NamedTuple):
+    builds: Builds
+    whole: Graph
+
+
 def make_attempt(solver: GraphSolver, attempt: Attempt) -> Outcome:
     question = Question(roots=attempt.dependencies, preferred=solver.inputs.preferred, keeps_installed=True)
     solver.state.prefetch(question.roots)
     newest = solver.solve(replace(question, only_applications=True))
     if isinstance(newest, Conflict):
         return newest
-    first = _with_builds(solver, attempt, newest, newest)
+    first = _with_builds(solver, attempt, applications=newest, newest=newest)
     if isinstance(first, Solution) or (isinstance(first, NoMatchingBuild) and first.is_final):
         return first
     if isinstance(first, Conflict) and not _requires_framework(solver, newest):
@@ -44,9 +51,10 @@ def make_attempt(solver: GraphSolver, attempt: Attempt) -> Outcome:
     if isinstance(together, Conflict):
         # Where a framework is the trouble, the failure with the newest applications tells more than uv's long account.
         return first if any(map(solver.available.member, together.names)) else together
-    second = _with_builds(solver, attempt, together, newest)
+    second = _with_builds(solver, attempt, applications=together, newest=newest)
     if isinstance(second, Conflict):
-        second = _with_builds(solver, attempt, together, newest, limits=_releases_in(together, solver))
+        limits = _releases_in(together, solver)
+        second = _with_builds(solver, attempt, applications=together, newest=newest, limits=limits)
     return second if isinstance(second, Solution) else first
 
 
@@ -67,7 +75,27 @@ def _releases_in(graph: Graph, solver: GraphSolver) -> list[Dependency]:
 def _with_builds(
     solver: GraphSolver, attempt: Attempt, applications: Graph, newest: Graph, limits: Sequence[Dependency] = ()
 ) -> Outcome:
-    """Steps 2 and 3. They are repeated if the whole graph asks more of the builds than the applications did."""
+    """Steps 2 and 3. Step 3 may drop a release that had a say in the builds, which are then chosen without it."""
+    outcome = _builds_and_graph(solver, attempt, applications, limits)
+    if not isinstance(outcome, _Resolved):
+        return outcome
+    if _has_dropped_framework_user(solver.state, applications, outcome.whole):
+        question = Question(roots=attempt.dependencies, only_applications=True, preferred=outcome.whole.versions)
+        remaining = solver.solve(question)
+        again = _builds_and_graph(solver, attempt, remaining, limits) if isinstance(remaining, Graph) else None
+        outcome = again if isinstance(again, _Resolved) else outcome
+    return _solution(solver, attempt, outcome.builds, outcome.whole, newest)
+
+
+def _has_dropped_framework_user(state: ResolverState, applications: Graph, whole: Graph) -> bool:
+    users = (found.parent for found in _bearing_on_builds(state, applications) if state.member(found))
+    return any(user and whole.versions.get(user.name) != user.version for user in users)
+
+
+def _builds_and_graph(
+    solver: GraphSolver, attempt: Attempt, applications: Graph, limits: Sequence[Dependency]
+) -> _Resolved | NoMatchingBuild | Clash | Conflict:
+    """The builds are chosen again for as long as the whole graph asks more of them than the applications did."""
     state = solver.state
     dependencies = [*attempt.dependencies, *_bearing_on_builds(state, applications), *limits]
     while True:
@@ -79,7 +107,7 @@ def _with_builds(
             return whole
         unmet = [found for found in _bearing_on_builds(state, whole) if _is_unmet(found, builds, state)]
         if all(dependency in dependencies for dependency in unmet):
-            return _solution(solver, attempt, builds, whole, newest)
+            return _Resolved(builds, whole)
         dependencies += unmet
 
 
@@ -140,7 +168,7 @@ def _around(builds: Builds, solver: GraphSolver, attempt: Attempt, applications:
 
     preferred = dict(state.inputs.preferred)
     preferred |= {name: version for name, version in applications.versions.items() if not state.inputs.is_plain(name)}
-    # A pin that was frozen on another machine stays only if these builds take it too.
+    # An `nvidia-*==X` line from another machine's `pip freeze` stays only if these builds take that release too.
     frozen = [
         replace(Dependency.of(pin.req), written=pin, is_constraint=pin.constraint) for pin in state.user.runtime_pins
     ]

@@ -2,20 +2,21 @@
 
 Some releases count only if a requirement leaves no other choice: a pre-release, a yanked one, source that later has
 binary wheels, one that only a later index has, and under --as-of any later one. uv is shown none of these at first.
-After a conflict, each requirement that nothing shown can meet admits one, and uv is asked again.
+Each requirement that uv comes across and nothing shown can meet admits one, and uv is asked again.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
 from packaging.version import Version
 
-from .._builds.dependency import Dependency, Dependent, without_labels
+from .._builds.dependency import Dependency, Dependent, names_prerelease, without_labels
 from .._builds.packages import Requirements
 from .._builds.releases import Release
 from .._builds.state import ResolverState
 from .._catalog.catalog import Member
+from .._formats.options import PIP
 from .._formats.requirement import UNNAMED, InstallRequirement, parse_requirement
 from .._model.releases import late_last, parse_version
 from .._model.text import without_credentials
@@ -33,7 +34,7 @@ class AvailableReleases:
         self.unknown: dict[str, str] = {}
         self._admitted: dict[str, set[Version]] = {}
         self._usual = ComputeOnce(self._usual_versions)
-        self._considered: set[tuple[str, str]] = set()
+        self._considered: set[tuple[str, str, bool]] = set()
         self._named = {root.name for root in state.user.dependencies if root.is_user_requested}
         self.has_met_framework = any(state.member(root) for root in state.user.dependencies if not root.is_constraint)
         self.add_projects(state.user.dependencies)
@@ -53,11 +54,16 @@ class AvailableReleases:
         count = len(self.projects)
         for dependency in dependencies:
             if dependency.direct and not self.state.member(dependency):
+                is_new = dependency.name not in self.projects
                 self.projects.setdefault(dependency.name, dependency.direct)
                 if dependency.name == UNNAMED:
                     self.unknown.setdefault(dependency.direct.likely_name, "")
                 if not dependency.is_constraint:
-                    self.releases(dependency.name)  # finding out now that it is unreadable spares a run of uv
+                    # Finding out now that a project is unreadable, or names others by URL, spares a run of uv.
+                    for version in self.releases(dependency.name):
+                        if is_new and not self.inputs.no_deps:
+                            requirements = self.read_ordinary(dependency.name, version)
+                            self.add_projects(self.dependencies_in(requirements, dependency.extras))
         return len(self.projects) > count
 
     def is_unversioned_project(self, name: str) -> bool:
@@ -102,7 +108,9 @@ class AvailableReleases:
         if name not in self.projects:
             return self.packages.requirements(name, version)
         metadata = self.packages.read_project(self.projects[name])
-        return Requirements(metadata.requires) if metadata else Requirements(unread=True)
+        if metadata is None:
+            return Requirements(unread=True)
+        return Requirements(metadata.requires, self.packages.python_problem(name, metadata))
 
     def dependencies_in(
         self, requirements: Requirements, extras: Iterable[str], parent: Dependent | None = None
@@ -158,39 +166,76 @@ class AvailableReleases:
     def _usual_versions(self, name: str, is_framework: bool) -> list[Version]:
         releases, prereleases = self.releases(name, is_framework=is_framework), self.inputs.rules.prereleases
         late, installed = self.late_versions(name), self.inputs.installed.distributions.get(name)
-        return [
+        usual = [
             version
             for version, release in releases.items()
             if not (release.yanked or release.is_compiled or release.is_fallback or version in late)
+        ]
+        final = [
+            version
+            for version in usual
             if not version.is_prerelease
             or prereleases.includes(name)
             or (installed and installed.version.public == version.public)
         ]
+        # Some packages, such as OpenTelemetry's instrumentations, publish nothing but pre-releases.
+        return final if final or is_framework else usual
 
     def late_versions(self, name: str) -> set[Version]:
         """The releases from after the day of --as-of."""
         return self.packages.late(self.releases(name)) if self.inputs.as_of else set()
 
-    def admit_for(self, dependencies: Iterable[Dependency]) -> bool:
-        """Show one more release for each dependency that nothing shown can meet. Returns whether there was any."""
+    def admit_for(self, dependencies: Iterable[Dependency], *, has_answer: bool = False) -> bool:
+        """Show one more release for each dependency that nothing shown can meet. Returns whether there was any.
+
+        Where uv has an answer already, that is better than one that needs a compiler or a release after --as-of.
+        """
         has_admitted = False
         for dependency in dependencies:
-            name, is_framework = dependency.name, self.member(dependency.name) is not None
-            if self.is_unknown(name) or (name, str(dependency.specifier)) in self._considered:
+            name, key = dependency.name, (dependency.name, str(dependency.specifier), has_answer)
+            if self.is_unknown(name) or key in self._considered or (has_answer and self.member(name)):
                 continue
-            self._considered.add((name, str(dependency.specifier)))
-            shown, allows = self.shown(name, is_framework=is_framework), self.allows(dependency)
-            fallbacks = (version for version in self._fallbacks(dependency) if version not in shown)
-            # Judging a framework's release is cheap. For any other package that would take a request.
-            fitting = (
-                version
-                for version in chain(shown, fallbacks)
-                if allows(version) and not (is_framework and self.read(name, version).problem)
-            )
-            if (first := next(fitting, None)) and first not in shown:
-                self._admitted.setdefault(name, set()).add(first)
+            self._considered.add(key)
+            version = self._unshown_choice(dependency)
+            if version is None:
+                continue
+            if not has_answer or not (self.releases(name)[version].is_compiled or version in self.late_versions(name)):
+                self._admitted.setdefault(name, set()).add(version)
                 has_admitted = True
         return has_admitted
+
+    def _unshown_choice(self, dependency: Dependency) -> Version | None:
+        """The release that the installer would take for this dependency, unless uv is shown one that will do."""
+        name, is_framework = dependency.name, self.member(dependency.name) is not None
+        shown = self.shown(name, is_framework=is_framework)
+        in_order: Iterable[Version] = chain(shown, self._fallbacks(dependency))
+        if self._invites_prereleases([dependency]) and not is_framework:
+            in_order = chain(sorted([*shown, *self._prereleases(name)], reverse=True), in_order)
+        # Judging a framework's release is cheap. For any other package that would take a request.
+        fitting = (
+            version
+            for version in filter(self.allows(dependency), in_order)
+            if not (is_framework and self.read(name, version).problem)
+        )
+        first = next(fitting, None)
+        return None if first in shown else first
+
+    def _invites_prereleases(self, dependencies: Iterable[Dependency]) -> bool:
+        """pip ranks pre-releases with the others once a requirement names one. uv still prefers a final release."""
+        return self.inputs.request.tool is PIP and names_prerelease(dependencies)
+
+    def _prereleases(self, name: str) -> Iterator[Version]:
+        late = self.late_versions(name)
+        for version, release in self.releases(name).items():
+            if version.is_prerelease and not (release.yanked or release.is_compiled or version in late):
+                yield version
+
+    def usual_instead(self, name: str, version: Version, dependencies: Sequence[Dependency]) -> Version | None:
+        """A usual release that would do as well as an admitted one, which some abandoned release had asked for."""
+        if version not in self._admitted.get(name, ()) or self.member(name) or self._invites_prereleases(dependencies):
+            return None
+        usual = self._usual(name, False)
+        return next((other for other in usual if all(found.allows(other) for found in dependencies)), None)
 
     def _fallbacks(self, dependency: Dependency) -> Iterator[Version]:
         """The least unusual first. Of the late releases that is the oldest, and of the others the newest."""

@@ -97,6 +97,15 @@ class Listing:
         requirements = self.served[name, version] = self.read(name, version)
         return [_IMPOSSIBLE] if requirements.problem else list(self.for_uv(requirements.lines))
 
+    def with_reasons(self, explanation: str) -> str:
+        """uv's account of a conflict, with why the releases that it found impossible to install are so."""
+        reasons = [
+            f"{name} {version} {requirements.problem}"
+            for (name, version), requirements in sorted(self.served.items(), reverse=True)
+            if requirements.problem and not self.is_framework(name)
+        ]
+        return f"{'; '.join(reasons[:3])}. {explanation}" if reasons and _IMPOSSIBLE in explanation else explanation
+
     def for_uv(self, lines: Iterable[str]) -> Iterator[str]:
         """With the target's markers evaluated and the user's rules applied, so that uv needs to know of neither."""
         for line in lines:
@@ -135,6 +144,14 @@ class Graph:
         self._extras: dict[str, frozenset[str]] = {}
         is_whole = self._follow(version_of)
         self.is_consistent = is_whole and all(self.is_met(root) for root in self.roots if root.name in self.versions)
+
+    @property
+    def all_dependencies(self) -> list[Dependency]:
+        return [dependency for dependencies in self.dependencies.values() for dependency in dependencies]
+
+    def limits_on(self, name: str) -> list[Dependency]:
+        """The dependencies on one of the packages, with the constraints on it."""
+        return [*self.dependencies[name], *(root for root in self.roots if root.is_constraint and root.name == name)]
 
     def is_met(self, dependency: Dependency) -> bool:
         """For a dependency on one of the packages in `versions`."""

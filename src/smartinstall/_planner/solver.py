@@ -1,15 +1,16 @@
 """Have uv answer a question about the graph."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from hashlib import sha256
 
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from .._builds.attempts import Conflict
-from .._builds.dependency import Dependency
+from .._builds.dependency import Dependency, Dependent
 from .._builds.state import ResolverState
 from .._system.cache import Cache
 from .available import AvailableReleases
@@ -29,15 +30,45 @@ class GraphSolver:
 
     def solve(self, question: Question) -> Graph | Conflict:
         """Raises CannotCheck if uv gives no answer."""
-        available = self.available
+        listing = Listing(self.available, question)
+        known = self._as_installed(listing) or recall_answer(self._uv.cache, listing)
+        if known and not self.available.add_projects(known.all_dependencies):
+            return known
         while True:
-            listing, known_before = Listing(available, question), len(available.unknown)
-            outcome = self._as_installed(listing) or recall_answer(self._uv.cache, listing) or self._ask_uv(listing)
-            if isinstance(outcome, Graph):
-                if not available.add_projects(found for on in outcome.dependencies.values() for found in on):
+            listing, unknown_before = Listing(self.available, question), len(self.available.unknown)
+            outcome = self._ask_uv(listing)
+            if isinstance(outcome, Conflict):
+                if not self._learn_from_conflict(listing) and len(self.available.unknown) == unknown_before:
                     return outcome
-            elif not available.admit_for(_dependencies_seen(listing)) and len(available.unknown) == known_before:
-                return outcome
+            elif not self._learn_from_answer(listing, outcome):
+                graph = self._without_needless_admissions(outcome, question)
+                remember_answer(self._uv.cache, listing, graph)
+                return graph
+
+    def _learn_from_conflict(self, listing: Listing) -> bool:
+        """Returns whether uv will be shown more next time."""
+        seen = _dependencies_seen(listing, listing.served)
+        return self.available.add_projects(seen) or self.available.admit_for(_combined(seen))
+
+    def _learn_from_answer(self, listing: Listing, graph: Graph) -> bool:
+        """Returns whether uv will be shown more next time. It may have passed over a release for want of that."""
+        not_older = [
+            (name, version) for name, version in listing.served if version >= graph.versions.get(name, version)
+        ]
+        wanted = _combined(_dependencies_seen(listing, not_older))
+        return self.available.add_projects(graph.all_dependencies) or self.available.admit_for(wanted, has_answer=True)
+
+    def _without_needless_admissions(self, graph: Graph, question: Question) -> Graph:
+        usual = {
+            name: instead
+            for name, version in graph.versions.items()
+            if (instead := self.available.usual_instead(name, version, graph.limits_on(name)))
+        }
+        if not usual:
+            return graph
+        preferred = {**graph.versions, **usual, **question.preferred}
+        again = self._ask_uv(Listing(self.available, replace(question, preferred=preferred)))
+        return again if isinstance(again, Graph) else graph
 
     def _as_installed(self, listing: Listing) -> Graph | None:
         """The graph, if the chosen builds and the installed packages that may stay are all that it takes."""
@@ -72,12 +103,11 @@ class GraphSolver:
         preferred = {name: version for name in known if (version := listing.preferred(name))}
         answer = self._uv.resolve(listing, requirements, constraints, preferred, resolution)
         if isinstance(answer, str):
-            return Conflict(answer, frozenset(canonicalize_name(word.rstrip(".")) for word in _NAME.findall(answer)))
+            mentioned = frozenset(canonicalize_name(word.rstrip(".")) for word in _NAME.findall(answer))
+            return Conflict(listing.with_reasons(answer), mentioned)
         if conflict := self._avoided_framework(answer, listing):
             return conflict
-        graph = Graph(listing, answer.get)
-        remember_answer(self._uv.cache, listing, graph)
-        return graph
+        return Graph(listing, answer.get)
 
     def _priority(self, root: Dependency) -> int:
         """uv settles packages in this order: an application gets its newest release, and a framework follows it."""
@@ -105,19 +135,35 @@ def _lacks(listing: Listing, root: Dependency) -> bool:
     return not any(map(listing.as_shown(root).allows, versions)) and not listing.leaves_out(root.name)
 
 
-def _dependencies_seen(listing: Listing) -> Iterator[Dependency]:
-    """The dependencies that uv met on its way, on the packages that it looked up."""
-    available, served, looked_up = listing.available, list(listing.served.items()), set(listing.looked_up)
+def _dependencies_seen(listing: Listing, releases: Iterable[tuple[str, Version]]) -> list[Dependency]:
+    """The dependencies of the roots and of these served releases, on the packages that uv looked up."""
+    available, looked_up = listing.available, set(listing.looked_up)
+    served = [(Dependent(*release), listing.served[release]) for release in list(releases)]
     seen = [*listing.question.roots]
-    for _, requirements in served:
-        seen += available.dependencies_in(requirements, ())
+    for parent, requirements in served:
+        seen += available.dependencies_in(requirements, (), parent)
     extras: dict[str, set[str]] = {}
     for dependency in seen:
         extras.setdefault(dependency.name, set()).update(dependency.extras)
-    for (name, _), requirements in served:
-        if extras.get(name):
-            seen += available.dependencies_in(requirements, extras[name])
-    return (dependency for dependency in seen if dependency.name in looked_up)
+    for parent, requirements in served:
+        if extras.get(parent.name):
+            seen += available.dependencies_in(requirements, extras[parent.name], parent)
+    return [dependency for dependency in seen if dependency.name in looked_up]
+
+
+def _combined(dependencies: Sequence[Dependency]) -> Iterator[Dependency]:
+    """Each dependency, and then for each package what the roots and its users' newest releases ask of it together."""
+    yield from dependencies
+    newest: dict[str, Version] = {}
+    for parent in (dependency.parent for dependency in dependencies):
+        if parent and parent.version:
+            newest[parent.name] = max(parent.version, newest.get(parent.name, parent.version))
+    together: dict[str, SpecifierSet] = {}
+    for dependency in dependencies:
+        parent = dependency.parent
+        if not (parent and parent.version) or parent.version == newest[parent.name]:
+            together[dependency.name] = dependency.specifier & together.get(dependency.name, "")
+    yield from (Dependency(name=name, specifier=specifier) for name, specifier in together.items())
 
 
 # Remember uv's answers, so that the same request starts no uv while the indexes offer nothing else.
@@ -163,12 +209,13 @@ def _key(listing: Listing) -> object:
         (replace(inputs.machine, gpus=()), sorted(inputs.markers.items()), inputs.request.tool.name),
         (inputs.as_of, inputs.no_deps, inputs.vendor_variants, sorted(inputs.built_to_read)),
         (sorted(rules.excluded), sorted(rules.overridden), rules.ignores_requires_python, rules.resolution),
+        rules.prefers_binary,
         [(names.everything, sorted(names.exceptions)) for names in package_sets],
     )
 
 
 def _digest_of_offers(listing: Listing, names: Iterable[str], chosen: Mapping[str, Version]) -> str:
-    """Of what uv could have preferred for these packages: the chosen release of each, and every later one."""
+    """Of what uv could have preferred for these packages: their versions, and the files from the chosen one on."""
     available, inputs, offers = listing.available, listing.available.inputs, []
     takes_newest = inputs.rules.resolution == "highest" and not listing.question.lowest
     for name in names:
@@ -179,5 +226,6 @@ def _digest_of_offers(listing: Listing, names: Iterable[str], chosen: Mapping[st
         files = [published[version] for version in sorted(published) if floor is None or version >= floor]
         installed = available.packages.installed(name)
         hashes = sorted(inputs.hashes.get(name, ()))
-        offers.append(repr((name, listing.preferred(name), installed and installed.version, hashes, files)))
+        versions = sorted(map(str, published))  # a backport may let another package take a newer release
+        offers.append(repr((name, listing.preferred(name), installed and installed.version, hashes, versions, files)))
     return sha256("\n".join(offers).encode(errors="replace")).hexdigest()
