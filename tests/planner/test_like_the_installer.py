@@ -117,3 +117,39 @@ def test_pip_may_be_told_to_prefer_an_older_wheel(foretell, index):
     index.add(Wheel("lib", "1.0"), Source("lib", "2.0", ["torch"]))
     assert versions_in(foretell("pip", "--prefer-binary", "lib")) == {"lib": "1.0"}
     assert versions_in(foretell("pip", "--prefer-binary", "lib>1"))["lib"] == "2.0"
+
+
+def test_the_newest_release_is_not_given_up_for_the_source_that_it_needs(foretell, index):
+    index.add(Wheel("app", "1.0"), Wheel("app", "2.0", ["lib<2"]))
+    index.add(Source("lib", "1.0", []), Wheel("lib", "2.0", tag=host.TAG))
+    assert versions_in(foretell("pip", "app")) == {"app": "2.0", "lib": "1.0"}
+
+
+@pytest.fixture
+def exit_codes(foretell, index, venv, installer):
+    """Of the dry run and of the bare installer."""
+
+    def run(*request):
+        command = [*bare_command(installer, venv.python), *index.options[:2], *request]
+        return foretell(installer, *request).code, subprocess.run(command, check=False).returncode
+
+    return run
+
+
+@pytest.mark.parametrize("options", [[], ["--require-hashes"]])
+def test_a_dependency_without_a_hash_fails_where_hashes_are_demanded(exit_codes, index, installer, options):
+    index.add(app := Wheel("app", "1.0", ["lib"]), Wheel("lib", "1.0"))
+    Path("r.txt").write_text(f"app==1.0 --hash=sha256:{app.sha256}\n")
+    fails = installer == "pip" or bool(options)
+    assert [bool(code) for code in exit_codes("-r", "r.txt", *options)] == [fails, fails]
+
+
+def test_two_wheels_of_one_package_conflict(exit_codes):
+    assert all(exit_codes(on_disk(Wheel("lib", "1.0")), on_disk(Wheel("lib", "2.0"))))
+
+
+def test_a_wheel_on_disk_is_not_installed_twice(agreed, foretell, installer):
+    wheel = on_disk(Wheel("lib", "1.0"))
+    assert agreed(wheel) == {"lib": "1.0"}
+    assert versions_in(foretell(installer, wheel)) == {}
+    assert versions_in(foretell(installer, "--force-reinstall", wheel)) == {"lib": "1.0"}

@@ -80,12 +80,16 @@ class Request:
     @cached_property
     def hashed(self) -> bool:
         """Whether the installer takes only files whose hashes are given, so that no pin can be added."""
-        if self.has_lock or self.options.has("--require-hashes"):
-            return True
         has_hashes = [bool(line.hashes) for line in self.requirements if line.hashes or not line.constraint]
-        # With pip, a hash on one requirement demands a hash on all.
+        return self.has_lock or self.demands_hashes or (bool(has_hashes) and all(has_hashes))
+
+    @cached_property
+    def demands_hashes(self) -> bool:
+        """Whether the installer refuses a dependency that has no hash. With pip, one hash demands all the others."""
         one_is_enough = self.tool is PIP and not self.options.has("--no-require-hashes")
-        return any(has_hashes) and (one_is_enough or all(has_hashes))
+        has_hash = any(line.hashes for line in self.requirements)
+        is_on = self.options.has("--require-hashes") or (one_is_enough and has_hash)
+        return is_on and not self.has_lock
 
     @property
     def is_empty(self) -> bool:

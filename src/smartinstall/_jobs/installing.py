@@ -17,6 +17,7 @@ from .._installers.cleanup import Distributions, libraries_of, overlaps, plan_cl
 from .._installers.transaction import Transaction
 from .._model.errors import NoBuildError, SmartinstallError, UsageError
 from .._model.text import listed, without_credentials
+from .._model.urls import as_url, local_path
 from .indexes import vendor_addresses
 from .job import Job
 
@@ -118,7 +119,7 @@ def foreseen_steps(job: Job, resolution: Resolution) -> tuple[Step, ...]:
     arriving = {
         name: _as_distribution(package, folders[0])
         for name, package in resolution.packages.items()
-        if not package.installed and (package.version or package.project)
+        if not package.installed and (package.version or package.project) and not _is_skipped_wheel(job, package)
     }
     after = {**before, **arriving}
     inherited = [name for name, present in after.items() if present.info.parent not in folders]
@@ -134,6 +135,20 @@ def foreseen_steps(job: Job, resolution: Resolution) -> tuple[Step, ...]:
         removed.update(after.keys() - resolution.packages.keys() - set(inherited))
     new = {name: _shown(resolution.packages[name]) for name in arriving.keys() - removed}
     return _steps(before, new | dict.fromkeys(removed & before.keys(), ""))
+
+
+def _is_skipped_wheel(job: Job, package: PlannedPackage) -> bool:
+    """pip passes over a wheel on disk whose version is installed. uv does so only if it came from that very file."""
+    present, location = job.installed.distributions.get(package.name), package.project and package.project.location
+    if not (present and location and location.endswith(".whl")) or present.version != package.version:
+        return False
+    if job.options.with_effect(Effect.OVERWRITES) or job.options.reinstalls(package.name):
+        return False
+    path = local_path(as_url(location))
+    if job.installer.name == "pip":
+        return path is not None
+    is_rebuilt = path is not None and path.stat().st_ctime > present.info.stat().st_mtime
+    return present.read_direct_url() == as_url(location) and not is_rebuilt
 
 
 def steps_between(before: Distributions, after: Distributions, resolution: Resolution) -> tuple[Step, ...]:

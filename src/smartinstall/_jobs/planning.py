@@ -123,7 +123,7 @@ def _resolve(planner: IndexPlanner, job: Job, inputs: ResolverInput) -> Resoluti
     except CannotCheck as reason:
         why = str(reason)
     else:
-        return _with_source_read(resolution, planner, job, inputs) if is_for_lock else resolution
+        return _with_source_read(resolution, planner, job, inputs) if is_for_lock else _with_hashes_checked(resolution)
     if inputs.as_of or is_for_lock:
         raise SmartinstallError(f"the other packages could not be resolved, as {why}")
     resolution = planner.resolve(replace(inputs, left_to_installer=_EVERYTHING))
@@ -148,6 +148,17 @@ def _with_expected_failure(
     resolution = planner.resolve(replace(inputs, left_to_installer=_EVERYTHING))
     explanation = conflict.explanation.removesuffix(".")
     return replace(resolution, expected_failure=f"the requirements conflict ({explanation})")
+
+
+def _with_hashes_checked(resolution: Resolution) -> Resolution:
+    request = resolution.request
+    if not request.demands_hashes:
+        return resolution
+    hashed = {line.name for line in request.requirements if line.hashes or line.location}
+    fetched = (name for name, package in resolution.packages.items() if package.files and not package.project)
+    if missing := [name for name in fetched if name not in hashed]:
+        return replace(resolution, expected_failure=f"the request has no hash for {listed(missing, at_most=8)}")
+    return resolution
 
 
 def _with_source_read(resolution: Resolution, planner: IndexPlanner, job: Job, inputs: ResolverInput) -> Resolution:

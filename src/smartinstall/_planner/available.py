@@ -66,6 +66,14 @@ class AvailableReleases:
                             self.add_projects(self.dependencies_in(requirements, dependency.extras))
         return len(self.projects) > count
 
+    def rival_project(self, dependency: Dependency) -> InstallRequirement | None:
+        """The path or URL that the package is taken from, if the dependency names another with another version."""
+        taken = self.projects.get(dependency.name)
+        if taken is None or dependency.direct is None or dependency.name == UNNAMED:
+            return None
+        both = filter(None, map(self.packages.read_project, (taken, dependency.direct)))
+        return taken if len({parse_version(metadata.version) for metadata in both}) > 1 else None
+
     def is_unversioned_project(self, name: str) -> bool:
         metadata = self.packages.read_project(self.projects[name]) if name in self.projects else None
         return metadata is not None and parse_version(metadata.version) is None
@@ -188,9 +196,11 @@ class AvailableReleases:
     def admit_for(self, dependencies: Iterable[Dependency], *, has_answer: bool = False) -> bool:
         """Show one more release for each dependency that nothing shown can meet. Returns whether there was any.
 
-        Where uv has an answer already, that is better than one that needs a compiler or a release after --as-of.
+        Under --as-of or --relax the installer is held to the plan. There, an answer that uv has already is better than
+        one that needs a compiler or a release after the day.
         """
         has_admitted = False
+        is_content = has_answer and bool(self.inputs.as_of or self.inputs.revisions)
         for dependency in dependencies:
             name, key = dependency.name, (dependency.name, str(dependency.specifier), has_answer)
             if self.is_unknown(name) or key in self._considered or (has_answer and self.member(name)):
@@ -199,7 +209,7 @@ class AvailableReleases:
             version = self._unshown_choice(dependency)
             if version is None:
                 continue
-            if not has_answer or not (self.releases(name)[version].is_compiled or version in self.late_versions(name)):
+            if not is_content or not (self.releases(name)[version].is_compiled or version in self.late_versions(name)):
                 self._admitted.setdefault(name, set()).add(version)
                 has_admitted = True
         return has_admitted

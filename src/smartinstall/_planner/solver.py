@@ -30,6 +30,9 @@ class GraphSolver:
 
     def solve(self, question: Question) -> Graph | Conflict:
         """Raises CannotCheck if uv gives no answer."""
+        for root in question.roots:
+            if rival := self.available.rival_project(root):
+                return Conflict(f"{rival} and {root.direct} are two releases of one package.", frozenset([root.name]))
         listing = Listing(self.available, question)
         known = self._as_installed(listing) or recall_answer(self._uv.cache, listing)
         if known and not self.available.add_projects(known.all_dependencies):
