@@ -3,6 +3,7 @@
 import itertools
 import socket
 import ssl
+import time
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -58,13 +59,15 @@ def drip_after(start, piece):
 @pytest.fixture
 def racing_clock(monkeypatch):
     """Ten seconds pass before each read, so a minute's limit is met after a few, and none of them stalls."""
-    monkeypatch.setattr(http, "time", types.SimpleNamespace(monotonic=itertools.count(step=10).__next__))
+    monkeypatch.setattr(
+        http, "time", types.SimpleNamespace(monotonic=itertools.count(step=10).__next__, sleep=time.sleep)
+    )
 
 
 @pytest.fixture
 def pauses(monkeypatch):
     pauses = []
-    monkeypatch.setattr(http, "time", types.SimpleNamespace(sleep=pauses.append))
+    monkeypatch.setattr(http, "time", types.SimpleNamespace(sleep=pauses.append, monotonic=time.monotonic))
     return pauses
 
 
@@ -108,7 +111,7 @@ def test_the_time_limit_holds_for_every_part_of_an_answer(empty_index, racing_cl
 
 def test_the_time_limit_cuts_a_stall_short(empty_index, monkeypatch):
     times = itertools.chain([0], itertools.repeat(59.9))
-    monkeypatch.setattr(http, "time", types.SimpleNamespace(monotonic=times.__next__))
+    monkeypatch.setattr(http, "time", types.SimpleNamespace(monotonic=times.__next__, sleep=time.sleep))
     empty_index.faults["/"] = stall
     assert failure(empty_index.url) == "it answers too slowly"
 

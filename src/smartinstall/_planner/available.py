@@ -68,10 +68,10 @@ class AvailableReleases:
 
     def rival_project(self, dependency: Dependency) -> InstallRequirement | None:
         """The path or URL that the package is taken from, if the dependency names another with another version."""
-        taken = self.projects.get(dependency.name)
-        if taken is None or dependency.direct is None or dependency.name == UNNAMED:
+        taken, other = self.projects.get(dependency.name), dependency.direct
+        if not (taken and other) or other is taken or dependency.is_constraint or dependency.name == UNNAMED:
             return None
-        both = filter(None, map(self.packages.read_project, (taken, dependency.direct)))
+        both = filter(None, map(self.packages.read_project, (taken, other)))
         return taken if len({parse_version(metadata.version) for metadata in both}) > 1 else None
 
     def is_unversioned_project(self, name: str) -> bool:

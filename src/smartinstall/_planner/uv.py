@@ -107,4 +107,5 @@ def _variables(index_url: str) -> dict[str, str | None]:
         "UV_CONCURRENT_DOWNLOADS": str(max(1, affordable_threads())),
         "UV_HTTP_TIMEOUT": "3600",  # our own client has the time limits
         "UV_NO_WRAP": "1",
+        "MALLOC_ARENA_MAX": "1",  # glibc would reserve 64 MB for each thread, which a login node's limit may not allow
     }
