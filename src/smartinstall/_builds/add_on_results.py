@@ -9,7 +9,7 @@ from .._catalog.build import Build
 from .._machine import cuda
 from .._machine.model import Gpu
 from .._model.releases import wheel_tag
-from .._model.text import dotted, listed, numbers
+from .._model.text import dotted, numbers
 from .misfits import AddOnCheck, Kind, Misfit
 from .packages import PackageCandidate
 from .resolution import ExtraConstraint, SourcePackage
@@ -23,7 +23,6 @@ def add_on_warnings(check: AddOnCheck) -> Iterator[str]:
         if add_on.facts.warning and not add_on.is_own_build(package.direct.location if package.direct else None):
             yield f"{add_on} {add_on.facts.warning}"
         if add_on not in broken:
-            yield from _about_the_library_path(add_on, check)
             yield from _about_compiling(add_on, check)
     for add_on in check.compiled_companions:
         yield from _about_compilers(add_on, check)
@@ -44,17 +43,6 @@ def describe_misfit(misfit: Misfit, check: AddOnCheck) -> str:
     if misfit.kind is Kind.FRAMEWORK and lead:
         return f"{start}, so it does not work beside {lead}"
     return start
-
-
-def _about_the_library_path(add_on: AddOnRelease, check: AddOnCheck) -> Iterator[str]:
-    libraries, lead = check.libraries_from_wheels(add_on), check.lead_of(add_on)
-    lead_loads_them = lead is not None and lead.variant.cuda_major == check.cuda_major_of(add_on)
-    if libraries and not add_on.facts.finds_nvidia_wheels and not add_on.is_installed and not lead_loads_them:
-        variable, folder = ("PATH", "bin") if check.state.inputs.machine.os == "windows" else ("LD_LIBRARY_PATH", "lib")
-        yield (
-            f"{add_on} looks for {listed(library.title for library in libraries)} only on {variable},"
-            f" so add the {folder} folders below site-packages/nvidia to that. `smartinstall doctor` names them"
-        )
 
 
 def gpus_driven_by_add_ons(check: AddOnCheck, framework: str = "") -> set[Gpu]:

@@ -87,12 +87,11 @@ class AddOnFinder:
 
     def _with_installed_files(self, found: AddOnRelease, package: PackageCandidate) -> AddOnRelease:
         assert package.installed
-        is_worth_reading = is_known_add_on(package.name) or (self.is_for_cuda and self.is_likely(package))
+        is_worth_reading = is_known_add_on(package.name) or self.is_for_cuda
         if not found.facts.inspect or not is_worth_reading:
             return found
         binaries = self._inputs.host.binaries_of(package.installed)
-        requires_framework = found.facts.framework in self._required_names(package)
-        return replace(found, binaries=binaries, requires_framework=requires_framework)
+        return found.with_files(binaries, self._required_names(package), self._inputs.catalog)
 
     def _wheel_to_list(self, package: PackageCandidate, *, is_in_doubt: bool) -> Link | None:
         location = package.direct.location if package.direct else None
@@ -121,8 +120,7 @@ class AddOnFinder:
         listed = self._repository.list_binaries(package.name, wheel)
         if listed is None:
             return replace(found, is_unchecked=is_likely and self.is_for_cuda and not is_pure)
-        requires_framework = found.facts.framework in self._required_names(package)
-        found = replace(found, binaries=listed, requires_framework=requires_framework)
+        found = found.with_files(listed, self._required_names(package), self._inputs.catalog)
         is_likely = is_likely or any(nvidia_library(file.path) or _GPU_WORD.search(file.path) for file in listed)
         paths = files_to_read(found.files_for(lead), is_likely=is_likely) if self.is_for_cuda else ()
         # By its name, `x.so` may be for Linux or for macOS. The files of one folder are taken to be for one system.

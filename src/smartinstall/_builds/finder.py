@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from .._catalog.build import Build, BuildInfo, Identifier
 from .._catalog.catalog import Member
-from .._catalog.family import Family, Offer, in_range
+from .._catalog.family import Family, Offer, facts_from, in_range, rules_for
 from .._catalog.known_builds import is_default_for, is_offered_to
 from .._catalog.wheel_tags import platform_of
 from .._environment.distributions import Distribution
@@ -53,6 +53,7 @@ class BuildCandidate:
                 for requirement in by_rule
             ),
             *(Dependency.of(requirement, parent, f"{build} loads it") for requirement in by_offer),
+            *(Dependency.of(requirement, parent, reason) for requirement, reason in inputs.supplies_for(build)),
         ]
 
 
@@ -243,13 +244,23 @@ class BuildFinder:
                 return False
             if offer.on_request and not request.extras.issuperset(offer.extras):
                 return False
-            if not wrote_gpu_variant and not in_range(toolkit, offer.for_toolkit):
+            if not (wrote_gpu_variant or in_range(toolkit, offer.for_toolkit) or self._is_held_to(package, offer)):
                 return False
             if self.required_distributions and package == self.family.lead:
                 return offer.distribution_of(package) in self.required_distributions
             return (offer.stated_variant or CPU).vendor in gpu_vendors
 
         return list(filter(is_relevant, self.family.offers_of(package)))
+
+    def _is_held_to(self, package: str, offer: Offer) -> bool:
+        """Whether the newest release that the user allows is one of the offer's, whose libraries can be supplied."""
+        allowed, name = self.request.versions.get(package), offer.distribution_of(package)
+        newest = max(allowed.filter(self.repository.releases(name)), default=None) if allowed else None
+        if newest is None or not in_range(newest, offer.versions):
+            return False
+        rules = rules_for(self.family, package, name, platform_of(self.inputs.machine), offer.vendor_index)
+        variant = Variant.parse(facts_from(rules, newest, None).unlabelled) or offer.stated_variant
+        return bool(facts_from(rules, newest, variant).loads)
 
     def _listed_releases(self, package: str, lead: Build | None) -> list[Version]:
         member, offers = self._member(package), self._offers(package, lead and lead.vendor_index)

@@ -9,9 +9,12 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from .._catalog.build import BuildInfo
+from .._catalog.add_on_fit import has_cuda
+from .._catalog.build import Build, BuildInfo
 from .._catalog.catalog import Catalog
 from .._catalog.family import InspectionRule
+from .._catalog.fit import hardware_incompatibility
+from .._catalog.supply import wheels_to_supply
 from .._catalog.wheel_tags import WheelTags, wheel_tags_of
 from .._environment.distributions import Distribution
 from .._environment.installed import Installed
@@ -137,6 +140,20 @@ class ResolverInput:
         if name in self.rules.overridden:
             return Requirement(f"{name}[{','.join(requirement.extras)}]")
         return requirement
+
+    def computes_with_cuda(self, build: Build) -> bool:
+        """A CUDA build may also be taken only for want of a CPU build, and then needs none of NVIDIA's libraries."""
+        if build.variant.kind != "cu" or build.family.name in self.on_cpu or not has_cuda(self.target):
+            return False
+        gpus = [gpu for gpu in self.machine.gpus if gpu.vendor == "nvidia"]
+        return not gpus or any(not hardware_incompatibility(build, gpu, self.machine) for gpu in gpus)
+
+    def supplies_for(self, build: Build) -> list[tuple[Requirement, str]]:
+        """The wheels that bring what a build would otherwise load from a CUDA toolkit, each with the reason."""
+        if not build.facts.loads or self.request.hashed or not self.computes_with_cuda(build):
+            return []
+        wheels = wheels_to_supply(build, self.machine)
+        return [(kept, reason) for requirement, reason in wheels if (kept := self.after_rules(requirement))]
 
     def is_plain(self, name: str) -> bool:
         """Whether nothing that this package requires can affect the choice of a build."""

@@ -149,6 +149,7 @@ class Resolution:
     build_variables: Mapping[str, str] = field(default_factory=dict)  # for `to_compile`, unless the user set them
     build_obstacles: tuple[str, ...] = ()  # why compiling is sure to fail; repeated in `warnings`
     add_ons: tuple[str, ...] = ()  # the names of the packages outside the families that have GPU code
+    needs_loader: tuple[str, ...] = ()  # the packages that use the GPU only once the environment has our loader
     unchecked_add_ons: tuple[str, ...] = ()  # the packages that may have GPU code, and could not be read
     notes: tuple[str, ...] = ()  # worth knowing, though nothing is wrong
     pinned: Mapping[InstallRequirement, Pin] = field(default_factory=dict)  # the pin for each of the user's lines

@@ -24,6 +24,7 @@ from .dependency import Dependency, contradictory
 from .explain import rivals
 from .families import FamilyCandidate, FamilyResolver, Restrictions
 from .inputs import ResolverInput
+from .libraries import limits_to_pass_on, loader_users, unsupplied_warnings
 from .misfits import AddOnCheck
 from .packages import PackageCandidate
 from .pins import pin_build, pin_vendor_libraries
@@ -65,6 +66,7 @@ def make_resolution(state: ResolverState, solution: Solution, add_ons: AddOnChec
         *_opening_warnings(state, uses_hardware=bool(families or add_ons.requested)),
         *_family_warnings(families, devices, add_ons),
         *add_on_results.add_on_warnings(add_ons),
+        *unsupplied_warnings(inputs, solution),
         *build_obstacles,
         *_changed_request_warnings(state, pins, dropped, protections),
         *_unchosen_build_warnings(state, by_url, stand_ins),
@@ -75,7 +77,7 @@ def make_resolution(state: ResolverState, solution: Solution, add_ons: AddOnChec
 
     packages = planned_packages(state, solution, add_ons, pins, by_url)
     constraints = [*_missing_from_metadata(families), *_step_backs(solution), *protections]
-    constraints += add_on_results.added_constraints(add_ons)
+    constraints += [*add_on_results.added_constraints(add_ons), *limits_to_pass_on(inputs, solution)]
     rejected = _rejected_builds(families, restrictions) if inputs.explain else ()
     may_need_vendor = to_compile or vendor_pins or not families
     return Resolution(
@@ -91,6 +93,7 @@ def make_resolution(state: ResolverState, solution: Solution, add_ons: AddOnChec
         build_variables=add_on_results.build_variables(add_ons),
         build_obstacles=build_obstacles,
         add_ons=tuple(add_on.name for add_on in add_ons.requested if add_on.has_gpu_code),
+        needs_loader=tuple(loader_users(add_ons)),
         unchecked_add_ons=tuple(str(add_on) for add_on in add_ons.requested if add_on.is_unchecked),
         notes=(*_vendors_beside_own_index(state, families, pins), *add_on_results.add_on_notes(add_ons)),
         pinned=pinned,

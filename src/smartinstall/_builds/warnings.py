@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 
 from .._catalog.fit import gpu_warnings, hardware_incompatibility
 from .._catalog.known_builds import is_default_for, is_offered_to, known_builds
+from .._catalog.supply import can_be_supplied
 from .._machine.model import Gpu
 from .._model.causes import Cause
 from .._model.text import listed
@@ -101,7 +102,7 @@ def _about_the_builds(policy: DevicePolicy, chosen: FamilyCandidate) -> Iterator
             cost = "It does run on a CPU, but may cost gigabytes"
         yield f"{lead} is a GPU build, as no CPU build of {listed(build.package for build in new_builds)} fits. {cost}"
     for build in new_builds:
-        if build.facts.advice:
+        if build.facts.advice and not can_be_supplied(build, policy.machine):
             yield f"{build}: {build.facts.advice}"
         if build.unchecked and score.accelerates:
             yield f"{build} is unchecked: its wheel does not say what it runs on, so it is judged by earlier releases"

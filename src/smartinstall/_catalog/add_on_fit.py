@@ -3,7 +3,7 @@
 Planning and `doctor` both use these functions, so that they cannot disagree.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -18,6 +18,7 @@ from .._model.text import dotted, listed, numbers
 from .._model.variant import CPU, Variant
 from .add_ons import AddOn, add_on_table, is_known_add_on
 from .build import Build
+from .catalog import Catalog
 from .family import in_range, matches
 from .gpu_code import (
     GpuCode,
@@ -28,6 +29,7 @@ from .gpu_code import (
     platform_incompatibility,
 )
 from .nvidia_libraries import NvidiaLibrary
+from .supply import is_on_system
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +41,7 @@ class AddOnRelease:
     facts: AddOn = field(compare=False, repr=False)
     binaries: Binaries = field(default=(), compare=False, repr=False)
     requires_framework: bool = field(default=False, compare=False)
+    finds_nvidia_wheels: bool = field(default=False, compare=False)  # presumed if it requires any of them
     is_installed: bool = field(default=False, compare=False)
     is_unchecked: bool = field(default=False, compare=False)  # it probably has GPU code, which could not be read
     source: BuildNeeds | None = field(default=None, compare=False)  # set if it is to be built against its framework
@@ -46,6 +49,15 @@ class AddOnRelease:
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}" if self.version else self.name
+
+    def with_files(self, binaries: Binaries, required: Collection[str], catalog: Catalog) -> "AddOnRelease":
+        """`required` are the names of the distributions that the add-on requires."""
+        return replace(
+            self,
+            binaries=binaries,
+            requires_framework=self.facts.framework in required,
+            finds_nvidia_wheels=any(map(catalog.is_runtime, required)),
+        )
 
     @cached_property
     def code(self) -> GpuCode:
@@ -221,12 +233,9 @@ def libraries_to_install(
 
     `lead_has_its_own` says that the framework's build brings NVIDIA's libraries in some other way than those wheels.
     """
-    if machine.jetson_l4t:
-        return []  # a Jetson's system has all the libraries, and NVIDIA's wheels are for other GPUs
     if lead and lead_has_its_own and add_on.uses_framework and lead.variant.same_major(Variant("cu", (major,))):
         return []
-    has_toolkit = numbers(machine.cuda_toolkit or "")[:1] == (major,)
-    return [library for library in add_on.code.libraries_for(major) if not (has_toolkit and library.in_toolkit)]
+    return [library for library in add_on.code.libraries_for(major) if not is_on_system(library, major, machine)]
 
 
 def gpus_driven(add_on: AddOnRelease, machine: Machine) -> Iterable[Gpu]:

@@ -32,7 +32,6 @@ class AddOn:
     any_cuda_minor: bool = False
     extras: dict[str, str] = field(default_factory=dict)
     loads: Words = ()
-    finds_nvidia_wheels: bool = True
     drives: Words = ()
     oldest_gpu: VersionText = ""
     compiles: Literal["never", "at-install", "at-first-use"] = "never"

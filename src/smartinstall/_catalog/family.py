@@ -82,6 +82,16 @@ def _check_requirement_template(template: str) -> None:
     Requirement(template.replace("{version}", "1"))
 
 
+def _check_library(text: str) -> None:
+    if not re.fullmatch(r"lib[\w-]+\.so\.[0-9][0-9.]*", text):
+        raise ValueError(f"{text!r} is not a library's name on Linux, such as libcublas.so.12")
+
+
+def _check_variable(text: str) -> None:
+    if not re.fullmatch(r"[A-Za-z_]\w*=[^\x00]*", text):
+        raise ValueError(f"write {text!r} as NAME=VALUE")
+
+
 def _check_log_pattern(pattern: str) -> None:
     re.compile(pattern)
     if re.search(r"(?<![\\?])[A-Z]", pattern):  # but \S and (?P<name>) are fine
@@ -192,6 +202,10 @@ class BuildFacts:
     glibc: VersionText = ""
     cpu_features: Words = ()
     toolkit: VersionRange = ""  # the system CUDA releases whose libraries it loads
+    loads: Annotated[Words, _check_library] = ()  # NVIDIA's libraries that it does not bundle, by their files' names
+    finds_nvidia_wheels: bool = False  # it looks for those in NVIDIA's wheels by itself
+    tools: Requirements = ()  # the wheels of what else it takes from a toolkit
+    variables: Annotated[Words, WHOLE_ITEMS, _check_variable] = ()  # NAME=VALUE, by which it finds its `tools`
     requires: Requirements = ()
     reason: str = ""  # for `python` and `requires`
     advice: str = ""  # shown whenever the build is chosen, or lacks its toolkit

@@ -12,6 +12,7 @@ from .._model.text import dotted, listed, numbers
 from .._model.variant import CPU, Variant
 from .build import Build
 from .family import Rule, facts_from, in_range
+from .supply import can_be_supplied, toolkit_fits
 
 _VENDOR_NAMES = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel", "apple": "Apple", "google": "Google"}
 
@@ -111,19 +112,28 @@ def _check_rocm_kernels(build: Build, gpu: Gpu, machine: Machine) -> Incompatibi
 
 def hsa_override(build: Build, gpu: Gpu, machine: Machine) -> str | None:
     """The HSA_OVERRIDE_GFX_VERSION under which an AMD card runs a close relative's code: 10.3.0 for gfx1030's."""
-    if gpu.vendor != "amd" or machine.os != "linux" or gpu.arch in build.facts.gpus:
-        return None
-    relative = hardware_table("amd")["overrides"]["runs_as"].get(gpu.arch)
-    if relative not in build.facts.gpus:
-        return None
-    return f"{relative[3:-2]}.{relative[-2]}.{relative[-1]}"
+    return gfx_overrides(build, machine).get(_gfx_version(gpu.arch)) if gpu.vendor == "amd" and gpu.arch else None
+
+
+def gfx_overrides(build: Build, machine: Machine) -> dict[str, str]:
+    """`hsa_override` for every card that needs one with this build, by the card's own version."""
+    relatives = hardware_table("amd")["overrides"]["runs_as"] if machine.os == "linux" else {}
+    return {
+        _gfx_version(card): _gfx_version(relative)
+        for card, relative in relatives.items()
+        if relative in build.facts.gpus and card not in build.facts.gpus
+    }
+
+
+def _gfx_version(architecture: str) -> str:
+    return f"{architecture[3:-2]}.{architecture[-2]}.{architecture[-1]}"
 
 
 def _check_setup(build: Build, gpu: Gpu, machine: Machine) -> Incompatibility | None:
     if gpu.problem:
         return Incompatibility(Cause.DRIVER_BROKEN, f"cannot reach the {gpu}: {gpu.problem}")
     toolkit = machine.cuda_toolkit
-    if build.facts.toolkit and not (toolkit and in_range(Version(toolkit), build.facts.toolkit)):
+    if build.facts.toolkit and not (toolkit_fits(build, machine) or can_be_supplied(build, machine)):
         found = f"this system has CUDA {toolkit}" if toolkit else "none were found"
         reason = f"loads the system's CUDA {dotted(build.variant.version)} libraries, and {found}"
         return Incompatibility(Cause.MISSING_CUDA_LIBRARY, reason)
@@ -193,7 +203,7 @@ def gpu_warnings(build: Build, gpu: Gpu, machine: Machine) -> Iterator[str]:
             yield f"{build} has no ready kernels for the {gpu}; compiling them at first use can take many minutes"
     if kind == "rocm":
         if override := hsa_override(build, gpu, machine):
-            yield f"{build} runs on the {gpu} only with HSA_OVERRIDE_GFX_VERSION={override} in the environment"
+            yield f"{build} runs a relative's kernels on the {gpu}, with HSA_OVERRIDE_GFX_VERSION={override}"
         stable_from = hardware_table("amd")["unstable"]["before_rocm"].get(gpu.arch)
         if stable_from and release < numbers(stable_from)[: len(release)]:
             yield f"ROCm before {stable_from}, as in {build}, is known to crash on the {gpu}"

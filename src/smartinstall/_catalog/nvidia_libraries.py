@@ -1,10 +1,13 @@
 """Which of NVIDIA's libraries a file name means, which CUDA it belongs to, and which wheel has it."""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from .._machine import cuda
+from .._model.text import numbers
 from .._system.files import read_toml
 from .family import matches
 from .schema import Words, read_table
@@ -23,6 +26,9 @@ class _Row:
     files: Words
     wheel: str
     majors: dict[str, Words] = field(default_factory=dict)
+    needs: Words = ()
+    releases: dict[str, str] = field(default_factory=dict)
+    old_gpus: dict[str, str] = field(default_factory=dict)
     separate: bool = False
     optional: bool = False
     bundled_only_with: Words = ("*",)
@@ -33,6 +39,7 @@ class _Table:
     """nvidia_libraries.toml, which explains each key."""
 
     source: str
+    oldest_wheels: dict[str, str]
     driver: Words
     libraries: tuple[_Row, ...]
 
@@ -67,6 +74,8 @@ class NvidiaLibrary:
     def requirement(self, cuda_major: int) -> str | None:
         """`distribution`, with a version where the name alone does not fix it: nvidia-cudnn-cu12==9.*"""
         name = self.distribution(cuda_major)
+        if name and (releases := _row_of(self).releases.get(str(cuda_major))):
+            return f"{name}{releases}"
         if name and (name == self.project or not self.in_toolkit):
             return f"{name}=={self.version}.*"
         return name
@@ -75,6 +84,10 @@ class NvidiaLibrary:
 @cache
 def _table() -> _Table:
     return read_table(_Table, read_toml(Path(__file__).with_suffix(".toml")))
+
+
+def _row_of(library: NvidiaLibrary) -> _Row:
+    return next(row for row in _table().libraries if row.title == library.title)
 
 
 def _parse(filename: str) -> tuple[str, int | None]:
@@ -94,19 +107,54 @@ def nvidia_library(filename: str) -> NvidiaLibrary | None:
     """The library that a name such as cublas64_12.dll means. None without a version, and for the driver's files."""
     stem, version = _parse(filename)
     row = next((row for row in _table().libraries if matches(stem, row.files)), None)
-    if row is None or version is None:
-        return None
-    majors = tuple(map(int, row.majors.get(str(version), ()))) if row.majors else (version,)
+    return _library(row, version, filename) if row and version is not None else None
+
+
+def _library(row: _Row, version: int, filename: str) -> NvidiaLibrary:
     return NvidiaLibrary(
         title=row.title,
         version=version,
-        cuda_majors=majors,
+        cuda_majors=tuple(map(int, row.majors.get(str(version), ()))) if row.majors else (version,),
         project=row.wheel,
         in_toolkit=not row.separate,
         is_optional=row.optional,
         filename=filename,
-        is_self_sufficient=matches(stem, row.bundled_only_with),
+        is_self_sufficient=matches(_parse(filename)[0], row.bundled_only_with),
     )
+
+
+def with_their_needs(libraries: Iterable[NvidiaLibrary], cuda_major: int) -> list[NvidiaLibrary]:
+    """The libraries, and the others of this CUDA major that they load."""
+    found = list(libraries)
+    needed = {wheel for library in found for wheel in _row_of(library).needs}
+    for row in (row for row in _table().libraries if row.wheel in needed):
+        versions = [int(version) for version, majors in row.majors.items() if str(cuda_major) in majors]
+        found.append(_library(row, max(versions, default=cuda_major), filename=""))
+    return list(dict.fromkeys(found))
+
+
+def in_load_order(paths: Iterable[Path]) -> list[Path]:
+    """Each file comes after those that it needs, or the loader could take the system's copies of them."""
+    patterns = [pattern for row in _table().libraries for pattern in row.files]
+
+    def place(path: Path) -> int:
+        return next(index for index, pattern in enumerate(patterns) if matches(_parse(path.name)[0], [pattern]))
+
+    return sorted(sorted(paths), key=place)
+
+
+def has_wheels_for(cuda_major: int, platform: str) -> bool:
+    oldest = _table().oldest_wheels.get(platform)
+    return oldest is not None and cuda_major >= int(oldest)
+
+
+def gpu_limits(capability: tuple[int, ...]) -> Iterator[tuple[str, str]]:
+    """For each library that has dropped this compute capability, its title and a limit on each of its wheels."""
+    for row in _table().libraries:
+        majors = {int(major) for majors in row.majors.values() for major in majors}
+        usable = [major for major in sorted(majors) if capability >= cuda.oldest_capability((major, 0))]
+        for releases in (releases for first, releases in row.old_gpus.items() if capability < numbers(first)):
+            yield from ((row.title, f"{row.wheel}-cu{major}{releases}") for major in usable)
 
 
 def is_driver_library(filename: str) -> bool:

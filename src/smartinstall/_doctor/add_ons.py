@@ -3,7 +3,7 @@
 The checks go by what the compiled files say, and run nothing. The probe then has the system's loader load the files.
 """
 
-import os
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -17,40 +17,31 @@ from .._catalog.add_on_fit import (
     libraries_to_install,
     machine_incompatibility,
 )
-from .._catalog.add_ons import add_on_facts, is_known_add_on
+from .._catalog.add_ons import is_known_add_on
 from .._catalog.build import Build
 from .._catalog.gpu_code import gpu_code
 from .._catalog.nvidia_libraries import NvidiaLibrary, is_driver_library, nvidia_library
-from .._catalog.wheel_tags import platform_of
 from .._environment.distributions import Distribution
-from .._environment.installed import installed_binaries
+from .._environment.installed import installed_add_on
 from .._environment.modules import main_module
 from .._machine.model import Gpu
 from .._model.causes import Cause
 from .._model.text import listed
 from .._model.urls import local_path
 from .._system.cache import stamp
-from .advice import shown_folder
 from .context import DoctorContext, Finding
+from .loading import unfound_libraries
 from .logs import Log, anonymous
-from .probe_script import MISSING_LIBRARY
 from .probes import Outcome, Probe, ProbeResult, ProbeTask, Status
 from .symptoms import all_symptoms, match_symptoms
 
 _MOST_FILES = 8  # that the probe loads of one add-on
+_MISSING_LIBRARY = re.compile(r"([^\s/:]+): cannot open shared object file")
 
 
 def read_add_on(distribution: Distribution, doctor: DoctorContext) -> AddOnRelease:
-    facts = add_on_facts(distribution.name, distribution.version, platform_of(doctor.machine))
-    requirements = doctor.graph.requirements(distribution.name)
-    return AddOnRelease(
-        name=distribution.name,
-        version=distribution.version,
-        facts=facts,
-        binaries=installed_binaries(distribution, doctor.job.cache) if facts.inspect else (),
-        requires_framework=any(required.name == facts.framework for required in requirements),
-        is_installed=True,
-    )
+    job = doctor.job
+    return installed_add_on(distribution, doctor.catalog, doctor.machine, job.environment.markers, job.cache)
 
 
 def installed_add_ons(doctor: DoctorContext) -> list[AddOnRelease]:
@@ -165,7 +156,6 @@ class LoadProbe(Probe):
             "module": main_module(self._distribution) or "",
             "files": list(map(str, self._files)),
             "names": [library.loader_name for library in self._needed_libraries],
-            "provided": {name: str(path) for name, path in self._installed_libraries.items()},
         }
         return ProbeTask(function="load_libraries", arguments=arguments, timeout=self.short_timeout)
 
@@ -193,36 +183,20 @@ class LoadProbe(Probe):
         machine = self.doctor.machine
         return libraries_to_install(self._add_on, self._cuda_major, self._lead, machine, lead_has_its_own=False)
 
-    @cached_property
-    def _installed_libraries(self) -> dict[str, Path]:
-        """The libraries of the runtime wheels, of the frameworks and of the add-on itself, by file name."""
-        doctor, found = self.doctor, {}
-        names = [library.name for library in doctor.runtime_libraries]
-        names += [build.name for build in doctor.builds.values()]
-        for name in names:
-            folder = doctor.distributions[name].info.parent
-            for file, file_stamp in doctor.job.installed.file_stamps.get(name, {}).items():
-                if file_stamp and not file.endswith(".py"):
-                    found[file.rpartition("/")[2]] = folder / file
-        own = (self._distribution.info.parent / file.path for file in self._add_on.binaries)
-        # Some wheels bundle only the small file of cuDNN that loads the rest, which must not pass for the whole.
-        return found | {path.name: path for path in own if not nvidia_library(path.name)}
-
     def judge(self, result: ProbeResult, known: Sequence[Finding]) -> Outcome:
         errors = _loader_errors(result)
         if not errors:
             return self.untested("as it or its framework does not import")
         found = {answer["name"] for answer in result.answers if answer.get("found")}
         unseen = [library for library in self._needed_libraries if library.loader_name not in found]
-        in_wheels = {
-            library: path for name, path in self._installed_libraries.items() if (library := nvidia_library(name))
-        }
-        if missing := [library for library in unseen if library not in in_wheels]:
+        if missing := [library for library in unseen if not self.doctor.loader.files_of([library])]:
             return self._failed(findings=[self._missing_libraries(missing)])
-        outcome = self._judge_errors(errors)
-        if unseen and not self._add_on.facts.finds_nvidia_wheels:
-            return replace(outcome, notes=[*outcome.notes, self._library_path_note(unseen, in_wheels)])
-        return outcome
+        if self._add_on.finds_nvidia_wheels:  # it may load a library only once it computes, unless that one is linked
+            linked = [nvidia_library(_missing_library(error)) for error in errors.values()]
+            unseen = [library for library in unseen if library in linked]
+        if unseen:
+            return self._failed(findings=[unfound_libraries(self._distribution, unseen, self.doctor)])
+        return self._judge_errors(errors)
 
     def _judge_errors(self, errors: Mapping[Path, str]) -> Outcome:
         if not any(errors.values()):
@@ -287,15 +261,6 @@ class LoadProbe(Probe):
         fix = f"Run {self.doctor.fix_command}, which adds {listed(wheels)} for {add_on.name}."
         return replace(finding, fix=fix, repairable=True, requires=(add_on.name,))
 
-    def _library_path_note(self, unseen: Sequence[NvidiaLibrary], in_wheels: Mapping[NvidiaLibrary, Path]) -> str:
-        """For libraries that are installed where the add-on does not look."""
-        variable = "PATH" if self.doctor.machine.os == "windows" else "LD_LIBRARY_PATH"
-        folders = os.pathsep.join(dict.fromkeys(shown_folder(in_wheels[library].parent) for library in unseen))
-        lead = self._lead
-        other_way = f", or import {lead.package} first" if lead and lead.variant.cuda_major == self._cuda_major else ""
-        titles = listed(library.title for library in unseen)
-        return f"{self._add_on} looks for {titles} only on {variable}. Add {folders} to that{other_way}."
-
 
 def _loader_errors(result: ProbeResult) -> dict[Path, str]:
     """The loader's error for each file that was tried; empty for a file that loaded."""
@@ -306,7 +271,7 @@ def _loader_errors(result: ProbeResult) -> dict[Path, str]:
 
 def _missing_library(error: str) -> str:
     """The file name of the library that the loader did not find, if that is its error."""
-    missing = MISSING_LIBRARY.match(error)
+    missing = _MISSING_LIBRARY.match(error)
     return missing[1] if missing else ""
 
 

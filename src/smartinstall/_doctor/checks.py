@@ -33,6 +33,7 @@ from .._model.text import listed
 from .._model.variant import CPU
 from .add_ons import check_add_on, check_companions, installed_add_ons
 from .context import DoctorContext, Finding, Report, sentence
+from .loading import check_gfx_override, check_libraries, check_library_releases
 from .symptoms import display_name
 
 Results = Iterator[Finding | str]  # What a check yields. A string is a note.
@@ -90,6 +91,10 @@ def _run_checks(doctor: DoctorContext, *, with_gpu_use: bool) -> Results:
             if lead and build is not lead:
                 yield from _check_companion(build, lead, doctor)
             yield from _check_requirements(build, doctor)
+            yield from check_libraries(build, doctor)
+        if lead:
+            yield from check_library_releases(lead, doctor)
+            yield from check_gfx_override(lead, doctor)
     yield from check_companions(doctor)
     for add_on in installed_add_ons(doctor):
         yield from check_add_on(add_on, doctor)
@@ -151,7 +156,7 @@ def _check_rosetta(doctor: DoctorContext) -> Results:
 def _check_toolkit(doctor: DoctorContext) -> Results:
     """A note on a system CUDA toolkit that no build loads, since people expect it to matter."""
     toolkit, builds = doctor.machine.cuda_toolkit, doctor.builds.values()
-    if not toolkit or not builds or any(build.facts.toolkit for build in builds):
+    if not toolkit or not builds or any(build.facts.toolkit or build.facts.loads for build in builds):
         return
     if not any(gpu.vendor == "nvidia" for gpu in doctor.machine.gpus):
         yield f"The CUDA {toolkit} toolkit on this system runs nothing here, as there is no NVIDIA GPU."

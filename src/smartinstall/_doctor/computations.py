@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from .._builds.resolution import DeviceAssignment, Resolution
 from .._catalog.build import Build
-from .._catalog.fit import gpu_incompatibility, hsa_override
+from .._catalog.fit import gpu_incompatibility
 from .._machine.model import Gpu, Machine, Target, architecture_of
 from .._model.text import listed
 from .._model.variant import CPU
@@ -53,8 +53,6 @@ class ComputationProbe(Probe):
         unused = [gpu.arch or gpu.name for gpu in here.gpus if gpu.vendor == vendor and gpu not in gpus]
         proofs = {build.package: build.family.packages[build.package].smoke_test for build in self._builds}
         variables = {"PYTHONIOENCODING": "utf-8"}
-        if override := next(filter(None, (hsa_override(self._lead, gpu, here) for gpu in gpus)), None):
-            variables["HSA_OVERRIDE_GFX_VERSION"] = override
         return ProbeTask(
             function="compute",
             arguments={"backend": backend, "unused": unused, "proofs": proofs},

@@ -14,6 +14,7 @@ from .._environment.conda import ModuleRecords
 from .._environment.distributions import Distribution, InstalledGraph
 from .._formats.request import Request
 from .._jobs.job import Job
+from .._jobs.loading import LoaderPlanner
 from .._machine.model import Gpu, Machine, Target
 from .._model.causes import Cause
 from .._model.variant import CPU, Variant
@@ -36,6 +37,7 @@ class Finding:
     repairable: bool = False  # whether --fix can cure the problem by planning again
     requires: tuple[str, ...] = ()  # requirements that the repair must add to its plan
     damaged: tuple[str, ...] = ()  # distributions that the repair must install again
+    needs_loader: bool = False  # whether nothing is wrong but that the environment's loader does not serve a package
     harmless: bool = False  # whether this is only a message that looks like an error
     unknown: bool = False  # True if doctor cannot tell whether reinstalling helps
 
@@ -140,6 +142,10 @@ class DoctorContext:
     def runtime_libraries(self) -> list[Distribution]:
         """The installed wheels that only GPU builds need, such as cuDNN."""
         return [distribution for name, distribution in self.distributions.items() if self.catalog.is_runtime(name)]
+
+    @cached_property
+    def loader(self) -> LoaderPlanner:
+        return LoaderPlanner(self.job)
 
     @cached_property
     def conda(self) -> ModuleRecords:

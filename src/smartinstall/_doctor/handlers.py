@@ -359,11 +359,7 @@ def _without_library(context: MatchContext, library: NvidiaLibrary, finding: Fin
         command = doctor.advice.smartinstall(name) if wheel else doctor.advice.smartinstall("-U", name)
         cures.append(f"Run `{command}`, with torch in the request if you use that, so that both get one CUDA major.")
     if wheel:
-        variable, folder = ("PATH", "bin") if doctor.machine.os == "windows" else ("LD_LIBRARY_PATH", "lib")
-        cures.append(
-            f"{library.loader_name} is in `{doctor.advice.pip_install(wheel)}`;"
-            f" put its {folder} folder, below site-packages/nvidia, on {variable}."
-        )
+        cures.append(f"{library.loader_name} is in the wheel {wheel}, which {doctor.fix_command} adds and makes found.")
     else:
         cures.append(f"No wheel has {library.loader_name}: it takes a CUDA toolkit of that time, or a later package.")
     if not name:

@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import re
 import signal
 import sys
 import traceback
@@ -19,7 +18,6 @@ from typing import Any, Callable
 
 TASK = "smartinstall-task.json"
 ANSWERS = "smartinstall-answers.json"
-MISSING_LIBRARY = re.compile(r"([^\s/:]+): cannot open shared object file")
 
 SaveAnswer = Callable[..., None]
 
@@ -35,14 +33,8 @@ def import_module(answer: SaveAnswer, module: str) -> None:
     __import__(module)
 
 
-def load_libraries(
-    answer: SaveAnswer, framework: str, module: str, files: list[str], names: list[str], provided: dict[str, str]
-) -> None:
-    """Have the system's loader look for the libraries in `names`, and load the `files`.
-
-    A file gets every help that it would have in a program before it counts as failed. `provided` has the paths of the
-    installed libraries that a package may load first, by their file names.
-    """
+def load_libraries(answer: SaveAnswer, framework: str, module: str, files: list[str], names: list[str]) -> None:
+    """Import a package as a program would, then have the system's loader look for the `names` and load the `files`."""
     if framework:
         __import__(framework)
     # A package often loads what its libraries need, or adds folders to look in, as it is imported.
@@ -50,13 +42,9 @@ def load_libraries(
         __import__(module)
     for name in names:
         answer(name=name, found=_is_found(name))
-    if hasattr(os, "add_dll_directory"):
-        for folder in sorted(set(map(os.path.dirname, provided.values()))):
-            with contextlib.suppress(OSError):
-                os.add_dll_directory(folder)
     for path in files:
         answer(file=path, error=None)  # This is the file's last answer if loading it ends the process.
-        answer(file=path, error=_load(path, provided))
+        answer(file=path, error=_load(path))
 
 
 FUNCTIONS: dict[str, Callable[..., None]] = {
@@ -66,22 +54,15 @@ FUNCTIONS: dict[str, Callable[..., None]] = {
 }
 
 
-def _load(path: str, provided: dict[str, str], *, is_global: bool = False) -> str:
-    """Load a library, after those among `provided` that it needs. Returns the loader's error, if there is one."""
+def _load(path: str) -> str:
+    """Returns the loader's error, if there is one."""
     import ctypes  # Some Pythons are built without it, and the other probes must still run there.
 
-    provided = dict(provided)
-    while True:
-        try:
-            ctypes.CDLL(path, ctypes.RTLD_GLOBAL if is_global else ctypes.DEFAULT_MODE)
-            return ""
-        except (OSError, UnicodeError) as error:
-            missing = MISSING_LIBRARY.match(str(error))
-            if not missing or missing[1] not in provided:
-                return str(error)
-        failure = _load(provided.pop(missing[1]), provided, is_global=True)
-        if failure:
-            return failure
+    try:
+        ctypes.CDLL(path)
+    except (OSError, UnicodeError) as error:
+        return str(error)
+    return ""
 
 
 def _is_found(name: str) -> bool:
@@ -90,7 +71,7 @@ def _is_found(name: str) -> bool:
         import ctypes
 
         return bool(ctypes.windll.kernel32.LoadLibraryW(name))
-    return not _load(name, {})
+    return not _load(name)
 
 
 def _describe(error: BaseException) -> dict[str, Any]:

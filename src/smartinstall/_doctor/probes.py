@@ -18,6 +18,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any, ClassVar
 
+from .._environment.loader import read_loader
 from .._jobs.events import Started
 from .._system.process import ProcessResult, capture
 from .._system.settings import Settings
@@ -166,6 +167,7 @@ def _state(probe: Probe, task: ProbeTask) -> int | None:
         sorted((name, value) for name, value in variables.items() if name.startswith(_AFFECTS_LOADING)),
         [str(distribution.info) for distribution in job.installed.distributions.values()],
         job.installed.file_stamps,
+        read_loader(job.environment.paths),
     )
     return zlib.crc32(repr(state).encode(errors="replace"))
 

@@ -40,9 +40,11 @@ def plan_repair(doctor: DoctorContext, findings: Sequence[Finding]) -> Repair:
         if refusal.add_on not in add_ons:
             raise
         raise NoBuildError(no_release, [f"{refusal.message}."]) from None
-    if repair.resolution.satisfied and not damaged and len(add_ons) == len(findings):
+    # Carrying out any plan writes the loader, even a plan that installs nothing.
+    changes_nothing = repair.resolution.satisfied and not damaged and not any(found.needs_loader for found in findings)
+    if changes_nothing and len(add_ons) == len(findings):
         raise NoBuildError(no_release, list(repair.resolution.warnings))
-    if repair.resolution.satisfied and not damaged and not overlaps(doctor.distributions, doctor.catalog):
+    if changes_nothing and not overlaps(doctor.distributions, doctor.catalog):
         # The right builds are there and still fail, so their files are not what was published.
         repair = _smallest_change(doctor, builds, extra, frozenset(build.name for build in builds))
     _refuse_to_overwrite_conda(doctor, repair.resolution, extra)

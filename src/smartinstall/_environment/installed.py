@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from packaging.utils import canonicalize_name
 
+from .._catalog.add_on_fit import AddOnRelease
+from .._catalog.add_ons import add_on_facts
 from .._catalog.build import Build, BuildInfo, Identifier
 from .._catalog.catalog import Catalog, Member
 from .._catalog.family import BuildFacts, Offer, in_range, matches
@@ -194,6 +196,18 @@ def _identify_compiled(
     lead_pin = (f"{lead.name}=={lead.version.major}.{lead.version.minor}.*",) if lead else ()
     facts = BuildFacts(gpus=gpus, requires=lead_pin, self_contained=True, pairs=published.facts.pairs)
     return replace(published, variant=variant, facts=facts, unchecked=False, compiled=True)
+
+
+def installed_add_on(
+    distribution: Distribution, catalog: Catalog, machine: Machine, markers: Mapping[str, str], cache: Cache
+) -> AddOnRelease:
+    """NVIDIA's wheels in any extra count as required, as nothing records which extras were installed."""
+    facts, metadata = add_on_facts(distribution.name, distribution.version, platform_of(machine)), distribution.metadata
+    required = {canonicalize_name(requirement.name) for requirement in applicable(metadata.requires, markers)}
+    in_extras = (canonicalize_name(found.name) for found in applicable(metadata.requires, markers, metadata.extras))
+    add_on = AddOnRelease(name=distribution.name, version=distribution.version, facts=facts, is_installed=True)
+    binaries = installed_binaries(distribution, cache) if facts.inspect else ()
+    return add_on.with_files(binaries, required.union(filter(catalog.is_runtime, in_extras)), catalog)
 
 
 def installed_binaries(distribution: Distribution, cache: Cache) -> Binaries:

@@ -43,6 +43,16 @@ def main_module(distribution: Distribution) -> str | None:
     return next((top for top in tops if len(_letters(top)) > 1 and _letters(top) in name), None)
 
 
+def outermost_modules(distribution: Distribution) -> list[str]:
+    """The packages and lone modules, one of which any use of the distribution imports first. No namespace is one."""
+    files = list(_module_files(distribution))
+    packages = {file[:-1] for file in files if file[-1] == "__init__"}
+    modules = {_outermost(file, packages) for file in files if file != ("__init__",)}
+    return sorted(
+        ".".join(module) for module in modules if module[0].startswith("_") or not _STRAYS.fullmatch(module[0])
+    )
+
+
 def owner_of(module: str, distributions: Mapping[str, Distribution]) -> Distribution | None:
     """The distribution that installed this module or package. None for a namespace that several share."""
     parts = tuple(module.split("."))

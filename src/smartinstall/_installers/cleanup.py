@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 from .._builds.resolution import Resolution
 from .._catalog.catalog import Catalog
 from .._environment.distributions import Distribution, InstalledGraph
+from .._environment.loader import read_loader
 
 Distributions = Mapping[str, Distribution]
 
@@ -52,7 +53,14 @@ def libraries_of(
         for name, distribution in distributions.items()
         if (member := catalog.member(name)) and member.package.name in packages
     }
-    return frozenset(filter(catalog.is_runtime, InstalledGraph(distributions, markers).with_dependencies(builds)))
+    roots = dict.fromkeys(_supplied_to(builds, distributions), ()) | builds
+    return frozenset(filter(catalog.is_runtime, InstalledGraph(distributions, markers).with_dependencies(roots)))
+
+
+def _supplied_to(names: Iterable[str], distributions: Distributions) -> set[str]:
+    """The wheels that these distributions load, and that their metadata may not name."""
+    entries = read_loader(dict.fromkeys(distribution.info.parent for distribution in distributions.values()))
+    return {wheel for name in names if name in entries for wheel in entries[name].wheels}
 
 
 def _possible_extras(distribution: Distribution, catalog: Catalog) -> Iterable[str]:
@@ -93,7 +101,10 @@ def plan_cleanup(
             if not was_just_installed(winner) or any(map(was_just_installed, losers)):
                 reinstall.append(winner)
 
-    wanted = planned | (_named_earlier(before, resolution, catalog) - displaced)
+    # A supplied wheel was named to the installer by us, and is wanted for as long as something else loads it.
+    unchanged = (name for name in after if name not in displaced and not was_just_installed(name))
+    named_earlier = _named_earlier(before, resolution, catalog) - _supplied_to(before, before)
+    wanted = planned | ((named_earlier | _supplied_to(unchanged, after)) - displaced)
     staying = {
         name: pins[name].extras if name in pins else _possible_extras(distribution, catalog)
         for name, distribution in after.items()

@@ -15,6 +15,7 @@ from .._formats.options import Effect
 from .._formats.requirement import parse_requirement
 from .._formats.rewrite_header import RewriteHeader
 from .._installers.uv import uv_version
+from .._machine.model import Target
 from .._machine.toolchain import find_toolchain
 from .._model.errors import UsageError
 from .._model.metadata import Toolchain, applicable
@@ -39,7 +40,7 @@ def resolver_input(job: Job, prefer: Mapping[str, Version], earlier: RewriteHead
     ourselves = job.installed.distributions.get("smartinstall") if job.changes_ourselves else None
     return ResolverInput(
         request=job.request.for_target(job.markers, wheel_tags_of(job.target.machine)),
-        target=job.target,
+        target=_portable(job.target) if context.writes_files else job.target,
         markers=job.markers,
         catalog=catalog,
         installed=job.installed,
@@ -59,6 +60,11 @@ def resolver_input(job: Job, prefer: Mapping[str, Version], earlier: RewriteHead
         revisions=revisions,
         explain=settings.explain,
     )
+
+
+def _portable(target: Target) -> Target:
+    """A file has to serve any machine with the same profile, whichever libraries this system has besides."""
+    return replace(target, machine=replace(target.machine, system_libraries=None))
 
 
 def _toolchain(job: Job) -> Toolchain:

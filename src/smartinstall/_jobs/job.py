@@ -66,6 +66,11 @@ class Job:
         return not is_own or bool(self.options.with_effect(Effect.INSTALLS_ELSEWHERE))
 
     @property
+    def can_have_loader(self) -> bool:
+        """Python reads no .pth file in a --target folder, and an install under --prefix or --root is out of sight."""
+        return not (self.options.install_folder or self.options.with_effect(Effect.INSTALLS_ELSEWHERE))
+
+    @property
     def is_fixed(self) -> bool:
         """Whether nothing can be added to the request, or changed in it."""
         return self.request.hashed or self.options.only_deps

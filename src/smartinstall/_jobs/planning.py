@@ -180,6 +180,8 @@ def _caveats(job: Job, resolution: Resolution, planner: IndexPlanner) -> Iterato
     settings, catalog = job.context.settings, job.context.catalog
     if settings.as_of and job.is_fixed:
         yield "--as-of has no say over hashes or --only-deps"
+    if resolution.needs_loader:
+        yield from _loader_caveats(job, listed(resolution.needs_loader))
     named = {line.name for line in job.request.requirements}
     unread = [name for name in resolution.unread if name in named or not catalog.is_plain(name)]
     if not unread or resolution.expected_failure or job.context.purpose is Purpose.LOCK:
@@ -190,6 +192,14 @@ def _caveats(job: Job, resolution: Resolution, planner: IndexPlanner) -> Iterato
         job.installs_nothing or settings.relax or settings.as_of
     ):  # in any other install, the installer is about to find out
         yield f"The requirements of {listed(unread, at_most=8)} could not be read, and are unchecked"
+
+
+def _loader_caveats(job: Job, names: str) -> Iterator[str]:
+    needs = f"To use the GPU, {names} must have a start-up file in the environment"
+    if job.context.writes_files:
+        yield f"{needs}, which pip and uv do not write. After them, run `smartinstall doctor --fix`"
+    elif not job.can_have_loader:
+        yield f"{needs}, and this install is not into one. `smartinstall doctor` says what to set instead"
 
 
 def _refuse_to_write_during_outage(job: Job, planner: IndexPlanner, planned: Collection[str] = ()) -> None:

@@ -17,6 +17,7 @@ from .backend import Installation, after_changes
 from .events import Caution, Resolved
 from .installing import carry_out, command_for, foreseen_steps, rehearse, steps_between
 from .job import Job
+from .loading import update_loader
 from .planning import plan
 from .remembering import record_folder, remember
 
@@ -79,12 +80,14 @@ class WheelBackend:
 
             remove_label(job.environment)
         if not had_work:
+            update_loader(job, resolution)
             return Installation(resolution, lambda: job, "Nothing to install: the right builds are there")
         after = job.reread()
         if unplanned := _unplanned_frameworks(after, resolution, before):
             with after_changes():
                 resolution = resolution.followed_by(_second_pass(job, resolution, unplanned))
             after = job.reread()
+        update_loader(after, resolution)
         if job.changes_ourselves and (problem := breakage()):
             job.context.on_event(Caution(problem))
         if not job.options.with_effect(Effect.INSTALLS_ELSEWHERE):

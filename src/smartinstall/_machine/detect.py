@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._model.variant import Variant
-from . import nvidia, pci, system
+from . import nvidia, pci, system, toolkit
 from .model import HostHints, Interpreter, Machine
 from .other_vendors import with_amd_gpus, with_intel_gpus, with_tpus
 from .probes import ROOT, find, read
@@ -39,7 +39,8 @@ def detect(interpreter: Interpreter | None = None, *, root: Path = ROOT) -> Mach
     else:
         machine = system.with_linux_details(machine, root)
         bus = pci.read_linux_bus(root, in_container=_in_container(root))
-    machine = replace(machine, cuda_toolkit=nvidia.toolkit_release(root))
+    if release := toolkit.toolkit_release(root):
+        machine = replace(machine, cuda_toolkit=release, system_libraries=toolkit.system_libraries(machine.os, root))
     for with_gpus in (nvidia.with_gpus, with_amd_gpus, with_intel_gpus, with_tpus):
         with suppress(OSError, ValueError):  # one vendor's odd files must not hide another's GPU
             machine = with_gpus(machine, bus)

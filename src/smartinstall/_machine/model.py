@@ -1,7 +1,7 @@
 """The values that describe a machine. Nothing here looks at the system."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._model.text import numbers
@@ -53,7 +53,7 @@ class Gpu:
 
 @dataclass(frozen=True, kw_only=True)
 class Machine:
-    """The hardware and system under one Python interpreter. Its fields are a profile's keys."""
+    """The hardware and system under one Python interpreter. A profile has every field but the last."""
 
     os: str  # linux, windows or macos
     arch: str  # the interpreter's: x86_64, aarch64, x86, ...
@@ -68,6 +68,8 @@ class Machine:
     rosetta: bool = False
     wsl: bool = False
     jetson_l4t: str | None = None
+    # With a toolkit, the names of the libraries that a program here finds. None unless the machine was detected.
+    system_libraries: frozenset[str] | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         system = _SYSTEM_NAMES[self.os]

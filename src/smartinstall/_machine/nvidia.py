@@ -1,4 +1,4 @@
-"""Detect NVIDIA GPUs, their driver and the system's CUDA libraries.
+"""Detect NVIDIA GPUs and their driver.
 
 The driver is asked through its library (NVML), or else its command (nvidia-smi). If neither lists a GPU, the cards are
 taken from the kernel's files, each with the reason that it cannot be used.
@@ -23,10 +23,6 @@ _OPEN_SOURCE_DRIVERS = ("nouveau", "nova", "NovaCore")
 # Without persistence mode, as is common on servers, every query starts each GPU anew, which takes 1 to 3 s
 # (docs.nvidia.com/deploy/driver-persistence).
 _SECONDS_PER_CARD = 3.0
-# Only the full file name tells the release, as every CUDA 11.x has the link libcudart.so.11.0.
-_CUDART_FILE = re.compile(r"libcudart\.so\.([0-9]{1,2}\.[0-9])\.[0-9]+")
-# version.json from CUDA 11.1 on, and version.txt before.
-_TOOLKIT_VERSION = re.compile(r'(?:"cuda"\s*:\s*\{[^}]*"version"\s*:\s*"|CUDA Version )([0-9]{1,2}\.[0-9])\b')
 
 
 class DriverFault(Enum):
@@ -230,39 +226,3 @@ def _jetson_gpu(root: Path) -> Gpu:
         if jetson.chip in chips:
             return _gpu(jetson.name, jetson.arch)
     return _gpu("Jetson")
-
-
-# The CUDA toolkit
-
-
-def toolkit_release(root: Path) -> str | None:
-    """The release of the system's CUDA libraries, which builds that bring none of their own must match."""
-    return next(_toolkit_releases(root), None)
-
-
-def _toolkit_releases(root: Path) -> Iterator[str]:
-    """Look where the user's variables point, then in the usual places."""
-    for home in _folders_in("CUDA_HOME") + _folders_in("CUDA_PATH"):
-        yield from _releases_in_toolkit(home)
-    for folder in _folders_in("LD_LIBRARY_PATH"):
-        yield from _releases_in_library_folder(folder)
-    for home in (root / "usr/local/cuda", root / "opt/cuda"):
-        yield from _releases_in_toolkit(home)
-    for name in ("lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu", "lib64"):
-        yield from _releases_in_library_folder(root / "usr" / name)
-
-
-def _folders_in(variable: str) -> list[Path]:
-    return [Path(entry) for entry in os.environ.get(variable, "").split(os.pathsep) if entry]
-
-
-def _releases_in_toolkit(home: Path) -> Iterator[str]:
-    for folder in (home / "lib64", home / "lib", *probes.find(home, "targets/*/lib")):
-        yield from _releases_in_library_folder(folder)
-    for name in ("version.json", "version.txt"):
-        yield from _TOOLKIT_VERSION.findall(probes.read(home / name))
-
-
-def _releases_in_library_folder(folder: Path) -> Iterator[str]:
-    for library in reversed(probes.find(folder, "libcudart.so.*")):
-        yield from _CUDART_FILE.findall(library.name)

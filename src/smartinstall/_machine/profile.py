@@ -15,7 +15,8 @@ from .model import Gpu, Machine
 
 FORMAT = 1
 _SIZE_LIMIT = 2**20
-KEYS = ("format", *(field.name for field in fields(Machine)), "tag")  # `detect` adds the tag, for other programs
+_MACHINE_KEYS = tuple(field.name for field in fields(Machine) if field.compare)
+KEYS = ("format", *_MACHINE_KEYS, "tag")  # `detect` adds the tag, for other programs
 _GPU_KEYS = tuple(field.name for field in fields(Gpu))
 
 _Normalizer = Callable[[str], str | None]
@@ -26,7 +27,7 @@ _GPU_ARCHS: dict[str, tuple[_Normalizer, str]] = {
 
 
 def to_profile(machine: Machine) -> dict[str, Any]:
-    profile = {"format": FORMAT, **_without_empty(asdict(machine))}
+    profile = {"format": FORMAT, **_without_empty({key: getattr(machine, key) for key in _MACHINE_KEYS})}
     if machine.gpus:
         profile["gpus"] = [_without_empty(asdict(gpu)) for gpu in machine.gpus]
     if machine.cpu_features is not None:  # even if empty: an absent list means a current CPU

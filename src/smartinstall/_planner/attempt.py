@@ -18,6 +18,7 @@ from packaging.specifiers import SpecifierSet
 
 from .._builds.attempts import Attempt, Builds, Clash, Conflict, NoMatchingBuild, Solution
 from .._builds.dependency import Dependency, Dependent
+from .._builds.libraries import library_limits
 from .._builds.packages import PackageCandidate, Requirements, unversioned
 from .._builds.provider import choose_builds
 from .._builds.state import ResolverState
@@ -165,6 +166,8 @@ def _around(builds: Builds, solver: GraphSolver, attempt: Attempt, applications:
             library.version, Requirements(metadata.requires if metadata else (), unread=not metadata)
         )
         roots.append(Dependency(name=library.name, extras=library.extras, parent=_THE_PLAN))
+
+    roots += library_limits(state.inputs, builds.families)
 
     preferred = dict(state.inputs.preferred)
     preferred |= {name: version for name, version in applications.versions.items() if not state.inputs.is_plain(name)}

@@ -24,6 +24,7 @@ from ..._jobs.choosing import fit_of_builds, gpus_driven_by
 from ..._jobs.context import Context
 from ..._jobs.events import Caution, Info, Started
 from ..._jobs.job import Job
+from ..._jobs.loading import update_loader
 from ..._jobs.opening import open_for_new_environment, open_job, version_named, with_version_named
 from ..._jobs.remembering import settle_target
 from ..._jobs.wheels import WheelBackend
@@ -255,6 +256,7 @@ def prove_project(
         add_ons=tuple(add_on.name for add_on in installed_add_ons(doctor) if add_on.has_gpu_code),
     )
     WheelBackend(job).remember(resolution)
+    update_loader(job, resolution)
     verify_installations(context, [Installation(resolution, lambda: job)], no_code_because=no_code_because)
 
 

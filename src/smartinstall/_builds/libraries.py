@@ -1,0 +1,64 @@
+"""What a plan has to say of NVIDIA's libraries, beyond which wheels it needs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+
+from .._catalog.add_on_fit import has_cuda
+from .._catalog.fit import hardware_incompatibility, hsa_override
+from .._catalog.supply import libraries_to_supply, limits_for
+from .._model.text import listed
+from .attempts import Solution
+from .dependency import Dependency
+from .families import FamilyCandidate
+from .inputs import ResolverInput
+from .misfits import AddOnCheck
+from .resolution import ExtraConstraint
+
+
+def library_limits(inputs: ResolverInput, families: Sequence[FamilyCandidate]) -> list[Dependency]:
+    """Constraints that keep NVIDIA's wheels to the releases that run on every GPU in use."""
+    leads = [candidate.lead for candidate in families if inputs.computes_with_cuda(candidate.lead)]
+    gpus = [
+        gpu
+        for gpu in inputs.machine.gpus
+        if not leads or any(not hardware_incompatibility(lead, gpu, inputs.machine) for lead in leads)
+    ]
+    limits = limits_for(gpus) if has_cuda(inputs.target) and not inputs.request.hashed else ()
+    return [replace(Dependency.of(requirement, reason=reason), is_constraint=True) for requirement, reason in limits]
+
+
+def limits_to_pass_on(inputs: ResolverInput, solution: Solution) -> Iterator[ExtraConstraint]:
+    """The `library_limits` on the solution's packages, unless a package pins the library anyway."""
+    for limit in library_limits(inputs, solution.families):
+        dependencies = solution.dependencies.get(limit.name, ())
+        if limit.name in solution.packages and not any(dependency.is_exact for dependency in dependencies):
+            yield ExtraConstraint(Requirement(limit.line), limit.reason)
+
+
+def loader_users(check: AddOnCheck) -> Iterator[str]:
+    """The packages that use the GPU only with the help of the environment's loader."""
+    inputs, machine = check.state.inputs, check.state.inputs.machine
+    for build in (member.build for candidate in check.solution.families for member in candidate.members):
+        has_wheels = build.facts.loads and (build.extras or libraries_to_supply(build, machine))
+        is_lost = has_wheels and inputs.computes_with_cuda(build) and not build.facts.finds_nvidia_wheels
+        if is_lost or (build.is_lead and any(hsa_override(build, gpu, machine) for gpu in machine.gpus)):
+            yield build.name
+    for add_on in check.requested:
+        lead = check.lead_of(add_on)
+        follows_lead = lead and add_on.uses_framework and lead.variant.cuda_major == check.cuda_major_of(add_on)
+        if check.libraries_from_wheels(add_on) and not (add_on.finds_nvidia_wheels or follows_lead):
+            yield add_on.name
+
+
+def unsupplied_warnings(inputs: ResolverInput, solution: Solution) -> Iterator[str]:
+    """Nothing can be added to a request with hashes, or under --no-deps."""
+    locked = {line.name for line in inputs.request.requirements}
+    present = {*solution.packages, *inputs.installed.distributions, *locked}
+    for lead in filter(inputs.computes_with_cuda, solution.leads.values()):
+        libraries, major = libraries_to_supply(lead, inputs.machine), lead.variant.cuda_major or 0
+        missing = [library.title for library in libraries if library.distribution(major) not in present]
+        if missing and not inputs.request.has_lock:
+            cure = "`smartinstall doctor --fix` adds them afterwards"
+            yield f"{lead} loads {listed(missing)}, which cannot be added to this request; {cure}"

@@ -1,0 +1,59 @@
+"""The *loader*: a module in an environment that loads NVIDIA's libraries just before a package that needs them.
+
+It is `loader_script.py` with one more line, which lists the packages. A .pth file starts it, or from Python 3.15 a
+.start file (PEP 829). It belongs to no distribution, so `pip freeze` does not show it and `uv sync` leaves it alone.
+"""
+
+import ast
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from .._system.files import write_all
+
+MODULE = "_smartinstall_loader"
+_LAST_LINE = "PACKAGES = "
+
+
+class LoaderEntry(NamedTuple):
+    """What the loader does for one distribution. Paths are relative to the loader's folder, if they are below it."""
+
+    metadata: str  # how the path of the distribution's .dist-info folder starts, whatever its version
+    modules: Sequence[str]  # importing any of these sets the loader to work
+    libraries: Sequence[str] = ()  # the files to load, each after those that it needs
+    wheels: Sequence[str] = ()  # NVIDIA's distributions that the entry relies on
+    variables: Mapping[str, str] = {}  # `{site}` stands for the loader's folder
+    gfx_overrides: Mapping[str, str] = {}  # for an AMD card's version, such as 10.3.1, the version to run as
+
+
+def read_loader(folders: Iterable[Path]) -> dict[str, LoaderEntry]:
+    """The entries by distribution, of the first loader in these folders. A damaged loader has none."""
+    for folder in folders:
+        with suppress(OSError, ValueError, SyntaxError, TypeError, AttributeError):
+            last_line = (folder / f"{MODULE}.py").read_text("ascii").rpartition(f"\n{_LAST_LINE}")[2]
+            return {name: LoaderEntry(**entry) for name, entry in ast.literal_eval(last_line).items()}
+    return {}
+
+
+def is_started(folders: Iterable[Path]) -> bool:
+    return any((folder / f"{MODULE}.pth").is_file() for folder in folders)
+
+
+def write_loader(folder: Path, entries: Mapping[str, LoaderEntry]) -> bool:
+    """With no entries, the loader is removed. Returns whether anything changed."""
+    module = folder / f"{MODULE}.py"
+    packages = {name: entries[name]._asdict() for name in sorted(entries)}
+    script = Path(__file__).with_name("loader_script.py").read_text("ascii") if entries else ""
+    texts = {
+        module: f"{script}{_LAST_LINE}{packages!a}\n",
+        module.with_suffix(".pth"): f"import {MODULE}; {MODULE}.start()\n",
+        module.with_suffix(".start"): f"{MODULE}:start\n",
+    }
+    files = {path: text.encode() if entries else None for path, text in texts.items()}
+    if all(data == (path.read_bytes() if path.is_file() else None) for path, data in files.items()):
+        return False
+    stale_bytecode = dict.fromkeys(folder.glob(f"__pycache__/{MODULE}.*.pyc"))
+    # The files that start the module are the last to come and the first to go.
+    write_all({**stale_bytecode, **(files if entries else dict(reversed(files.items())))})
+    return True

@@ -1,0 +1,61 @@
+"""Detect the system's CUDA libraries."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from . import probes
+
+# Only the full file name tells the release, as every CUDA 11.x has the link libcudart.so.11.0.
+_CUDART_FILE = re.compile(r"libcudart\.so\.([0-9]{1,2}\.[0-9])\.[0-9]+")
+# version.json from CUDA 11.1 on, and version.txt before.
+_TOOLKIT_VERSION = re.compile(r'(?:"cuda"\s*:\s*\{[^}]*"version"\s*:\s*"|CUDA Version )([0-9]{1,2}\.[0-9])\b')
+
+
+def toolkit_release(root: Path) -> str | None:
+    """The release of the system's CUDA libraries, which builds that bring none of their own must match."""
+    return next(_toolkit_releases(root), None)
+
+
+def _toolkit_releases(root: Path) -> Iterator[str]:
+    """Look where the user's variables point, then in the usual places."""
+    for home in _folders_in("CUDA_HOME") + _folders_in("CUDA_PATH"):
+        yield from _releases_in_toolkit(home)
+    for folder in _folders_in("LD_LIBRARY_PATH"):
+        yield from _releases_in_library_folder(folder)
+    for home in (root / "usr/local/cuda", root / "opt/cuda"):
+        yield from _releases_in_toolkit(home)
+    for name in ("lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu", "lib64"):
+        yield from _releases_in_library_folder(root / "usr" / name)
+
+
+def _folders_in(variable: str) -> list[Path]:
+    return [Path(entry) for entry in os.environ.get(variable, "").split(os.pathsep) if entry]
+
+
+def _releases_in_toolkit(home: Path) -> Iterator[str]:
+    for folder in (home / "lib64", home / "lib", *probes.find(home, "targets/*/lib")):
+        yield from _releases_in_library_folder(folder)
+    for name in ("version.json", "version.txt"):
+        yield from _TOOLKIT_VERSION.findall(probes.read(home / name))
+
+
+def _releases_in_library_folder(folder: Path) -> Iterator[str]:
+    for library in reversed(probes.find(folder, "libcudart.so.*")):
+        yield from _CUDART_FILE.findall(library.name)
+
+
+def system_libraries(system: str, root: Path) -> frozenset[str]:
+    """The names of the libraries that a program finds with no help. A toolkit's folder need not be searched at all."""
+    if system == "windows":
+        folders, pattern, names = _folders_in("PATH"), "*64_*.dll", []
+    else:
+        folders, pattern = _folders_in("LD_LIBRARY_PATH"), "lib*.so.*"
+        listing = probes.run_probe(str(root / "sbin/ldconfig"), "--print-cache").stdout
+        names = re.findall(r"^\s+(\S+) \(", listing, re.MULTILINE)
+    # An environment's wheels may go away with the build that they came with.
+    names += [
+        file.name for folder in folders if "site-packages" not in folder.parts for file in probes.find(folder, pattern)
+    ]
+    return frozenset(name for name in names if name.lower().removeprefix("lib").startswith(("cu", "n")))
