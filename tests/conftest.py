@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -166,6 +167,24 @@ def on_linux(monkeypatch):
         monkeypatch.setattr(system, "_glibc", lambda: "glibc 2.35")
         monkeypatch.setattr(system, "_arch", lambda: "x86_64")
         monkeypatch.setattr("smartinstall._environment.interpreter.interpreter_arch", lambda *_, **__: "x86_64")
+
+
+@pytest.fixture
+def library(tmp_path):
+    """Compile a real library that defines and calls these functions, and is linked against libraries of these names."""
+    if host.TAG != wheels.LINUX or not shutil.which("cc"):
+        pytest.skip("needs Linux x86-64 and cc")
+
+    def compile_(name, defines=(), calls=(), needs=(), code=""):
+        for other in needs:
+            compile_(other)
+        code += "".join(f"void {function}(void) {{}}\n" for function in defines)
+        code += "".join(f"void {called}(void);\nvoid use_{called}(void) {{ {called}(); }}\n" for called in calls)
+        options = ["-shared", "-fPIC", f"-Wl,-soname,{name},--no-as-needed", "-o", name]
+        subprocess.run(["cc", *options, "-xc", "-", "-xnone", *needs], input=code, text=True, check=True, cwd=tmp_path)
+        return (tmp_path / name).read_bytes()
+
+    return compile_
 
 
 class Venv:

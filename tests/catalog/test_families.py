@@ -32,7 +32,9 @@ def recorded(cli, profile):
     ("target", "request_", "build", "warning"),
     [
         (machine(python="3.11"), "mxnet", "mxnet 1.9.1 cpu", ""),
-        (rtx(cuda_toolkit="11.7"), "mxnet", "mxnet-cu117 1.9.1 cu117", "libnccl.so.2"),
+        (rtx(cuda_toolkit="11.7"), "mxnet", "mxnet-cu117 1.9.1 cu117", ""),
+        (rtx(), "mxnet", "mxnet-cu117 1.9.1 cu117", ""),
+        (rtx(cuda_toolkit="12.2"), "mxnet", "mxnet-cu117 1.9.1 cu117", ""),
         (rtx(cuda_toolkit="11.3"), "mxnet-cu102", "mxnet-cu113 1.9.1 cu113", "names cu102"),
         (
             H100 | {"python": "3.11", "cuda_toolkit": "11.8"},
@@ -52,7 +54,9 @@ def recorded(cli, profile):
         (H100, "tensorflow==2.22.0", "tensorflow[and-cuda] 2.22.0 cu12", ""),
         (mac("15.5"), "tensorflow-macos==2.22.0", "tensorflow 2.22.0 cpu", ""),
         (RTX_ON_WINDOWS, "tensorflow==2.22.0", "tensorflow-cpu 2.22.0 cpu", "WSL 2"),
-        (rtx(os="windows", cuda_toolkit="11.2"), "tensorflow", "tensorflow 2.10.1 cu112", "cuDNN 8"),
+        (rtx(os="windows", cuda_toolkit="11.2"), "tensorflow", "tensorflow 2.10.1 cu112", ""),
+        (rtx(os="windows"), "tensorflow<2.11", "tensorflow 2.10.1 cu112", ""),
+        (rtx(), "tensorflow==2.13.1", "tensorflow 2.13.1 cu118", ""),
         (A100, "cupy-cuda13x==14.2.0", "cupy-cuda12x[ctk] 14.2.0 cu12", "names cu13"),
         (H100, "cupy==14.2.0", "cupy-cuda13x[ctk] 14.2.0 cu13", ""),
         (PASCAL, "onnxruntime", "onnxruntime-gpu[cuda,cudnn] 1.26.0 cu12", ""),
@@ -78,8 +82,8 @@ def test_each_family_gets_its_build(recorded, target, request_, build, warning):
 @pytest.mark.parametrize(
     ("target", "request_", "words"),
     [
-        (rtx(), "mxnet", ["libcudart.so.11.0", "libcudnn.so.8", "conda install", "--on-cpu mxnet"]),
-        (rtx(cuda_toolkit="12.2"), "mxnet", ["this system has CUDA 12.2"]),
+        (machine("7.0", driver="440.33", python="3.8"), "mxnet", ["libcudart.so.10.2", "conda install", "--on-cpu"]),
+        (machine("7.0", driver="440.33", python="3.8", cuda_toolkit="9.2"), "mxnet", ["this system has CUDA 9.2"]),
         (CPU, "mxnet", ["NumPy below 1.24", "with Python 3.11"]),
         (mac("15.5", python="3.11"), "mxnet", ["Apple silicon"]),
         (machine(cpu_features=["sse4_2"]), "tensorflow", ["AVX"]),

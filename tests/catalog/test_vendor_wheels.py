@@ -196,6 +196,7 @@ def publish_llama(index, folder, release, tag):
 
 @pytest.fixture
 def llama(plan, index):
+    index.add(Wheel("nvidia-cuda-runtime", "13.0"), Wheel("nvidia-cublas", "13.0"))
     for folder, tags in LLAMA_FOLDERS.items():
         for tag in tags:
             publish_llama(index, folder, "0.3.35", tag)
@@ -209,7 +210,7 @@ def llama(plan, index):
         (H100 | {"cuda_toolkit": "12.4"}, "cu124"),
         (H100 | {"cuda_toolkit": "13.0"}, "cu130"),
         (machine("8.6", driver="581.57", os="windows", cuda_toolkit="12.6"), "cu124"),
-        (machine("8.6", driver="581.57", os="windows"), "vulkan"),
+        (machine("8.6", driver="581.57", os="windows"), "cu130"),
         (machine("gfx1100"), "rocm7.2"),
         (machine("gfx1100", os="windows"), "rocm7"),
         (machine("gfx1031", os="windows"), "rocm7"),
@@ -228,16 +229,9 @@ def test_llama_cpp_gets_the_build_for_the_gpu_and_the_systems_libraries(llama, t
     assert llama(target).builds == [f"{LLAMA} 0.3.35 {variant}"]
 
 
-def test_llama_cpp_is_refused_on_a_linux_server_with_no_toolkit(llama):
-    run = llama(H100)
-    assert run.code == 3 and "none were found" in run.err and "--on-cpu llama-cpp-python" in run.err
-
-
-def test_a_named_gpu_is_taken_to_have_the_toolkit_of_its_driver(llama, cli, index):
-    run = cli(
-        "--dry-run", "--json", "--machine=h100", "--driver=580", *index.options, *mirror(index, "llama-cpp"), LLAMA
-    )
-    assert run.builds == [f"{LLAMA} 0.3.35 cu130"] and "system's CUDA 13 toolkit" in run.err
+def test_llama_cpp_gets_nvidias_wheels_where_there_is_no_toolkit(llama):
+    assert llama(H100).json["constraints"] == ["nvidia-cuda-runtime==13.*", "nvidia-cublas==13.*"]
+    assert llama(H100 | {"cuda_toolkit": "13.0"}).json["constraints"] == []
 
 
 @pytest.mark.parametrize(

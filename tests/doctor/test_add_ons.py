@@ -1,7 +1,6 @@
 """Doctor on compiled packages outside the families. The loader is real, and loads what the real C compiler made."""
 
 import shutil
-import subprocess
 
 import pytest
 from support import host, world
@@ -11,35 +10,6 @@ from support.wheels import LINUX, Wheel
 
 pytestmark = pytest.mark.skipif(host.TAG != LINUX or not shutil.which("cc"), reason="needs Linux x86-64 and cc")
 TORCH_FUNCTION = "_ZN3c104cuda9SetDeviceEi"
-
-
-@pytest.fixture
-def library(tmp_path):
-    """Compile one that defines and calls these functions, and is linked against libraries of these names."""
-
-    def compile_(name, defines=(), calls=(), needs=()):
-        for other in needs:
-            compile_(other)
-        code = "".join(f"void {function}(void) {{}}\n" for function in defines)
-        code += "".join(
-            f"void {function}(void);\nvoid use_{function}(void) {{ {function}(); }}\n" for function in calls
-        )
-        command = [
-            "cc",
-            "-shared",
-            "-fPIC",
-            f"-Wl,-soname,{name},--no-as-needed",
-            "-o",
-            name,
-            "-xc",
-            "-",
-            "-xnone",
-            *needs,
-        ]
-        subprocess.run(command, input=code, text=True, check=True, cwd=tmp_path)
-        return (tmp_path / name).read_bytes()
-
-    return compile_
 
 
 @pytest.fixture

@@ -68,10 +68,10 @@ def _digest(content):
     return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
 
 
-# FAKE_TORCH=crash, hang or any message makes the import fail. FAKE_GPUS is the simulated hardware, as a JSON list of
-# [vendor, name, architecture]. The kernels are the build's own.
+# FAKE_TORCH=crash, hang or any message makes the import fail, and FAKE_CUDNN a convolution on a GPU. FAKE_GPUS is the
+# simulated hardware, as a JSON list of [vendor, name, architecture]. The kernels are the build's own.
 _TORCH = """
-import json, os, signal, time, types
+import ctypes, glob, json, os, signal, time, types
 from . import version
 from .version import __version__
 from ._kernels import KERNELS
@@ -85,8 +85,13 @@ if _fault == "hang":
     time.sleep(600)
 if _fault:
     raise RuntimeError(_fault)
+for _library in glob.glob(os.path.join(os.path.dirname(__file__), "lib", "libc10.so")):
+    ctypes.CDLL(_library)
 _vendor = "nvidia" if version.cuda else "amd" if version.hip else None
 _gpus = [(name, arch) for vendor, name, arch in json.loads(os.environ.get("FAKE_GPUS", "[]")) if vendor == _vendor]
+_mask = os.environ.get("CUDA_VISIBLE_DEVICES" if version.cuda else "ROCR_VISIBLE_DEVICES")
+if _mask is not None:  # the last digit of a simulated UUID is the card's number
+    _gpus = [_gpus[int(entry[-1])] for entry in _mask.split(",") if entry not in ("", "-1")]
 _opened_gpus = False
 
 def _init():
@@ -139,7 +144,20 @@ class Tensor:
         return Tensor(sum(map(sum, self.rows)), self.device)
     def item(self): return self.rows
 
-def ones(height, width, device="cpu"): return Tensor([[1] * width] * height, device)
+def _conv2d(image, kernel):
+    _launch_kernel(image.device)
+    if version.cuda and image.device != "cpu" and os.environ.get("FAKE_CUDNN"):
+        raise RuntimeError(os.environ["FAKE_CUDNN"])
+    (batch, channels, height, width), (filters, _, rows, columns) = image.shape, kernel.shape
+    outputs = batch * filters * (height - rows + 1) * (width - columns + 1)
+    return Tensor([[channels * rows * columns] * outputs], image.device)
+
+nn = types.SimpleNamespace(functional=types.SimpleNamespace(conv2d=_conv2d))
+
+def ones(*shape, device="cpu"):
+    made = Tensor([[1] * shape[-1]] * shape[-2], device)
+    made.shape = shape
+    return made
 def tensor(rows, device="cpu"): return Tensor(rows, device)
 """
 _TORCHVISION = """

@@ -15,6 +15,7 @@ from .families import FamilyCandidate
 from .inputs import ResolverInput
 from .misfits import AddOnCheck
 from .resolution import ExtraConstraint
+from .state import ResolverState
 
 
 def library_limits(inputs: ResolverInput, families: Sequence[FamilyCandidate]) -> list[Dependency]:
@@ -29,11 +30,17 @@ def library_limits(inputs: ResolverInput, families: Sequence[FamilyCandidate]) -
     return [replace(Dependency.of(requirement, reason=reason), is_constraint=True) for requirement, reason in limits]
 
 
-def limits_to_pass_on(inputs: ResolverInput, solution: Solution) -> Iterator[ExtraConstraint]:
-    """The `library_limits` on the solution's packages, unless a package pins the library anyway."""
-    for limit in library_limits(inputs, solution.families):
-        dependencies = solution.dependencies.get(limit.name, ())
-        if limit.name in solution.packages and not any(dependency.is_exact for dependency in dependencies):
+def limits_to_pass_on(state: ResolverState, solution: Solution) -> Iterator[ExtraConstraint]:
+    """The `library_limits` without which the installer could take another release. torch, for one, pins its cuDNN."""
+    for limit in library_limits(state.inputs, solution.families):
+        package, dependencies = solution.packages.get(limit.name), solution.dependencies.get(limit.name, ())
+        if package is None or any(dependency.is_exact for dependency in dependencies):
+            continue
+        published = state.packages.published(limit.name)
+        ruled_out = (version for version in published if not limit.allows(version))
+        if not published or any(
+            all(dependency.allows(version) for dependency in dependencies) for version in ruled_out
+        ):
             yield ExtraConstraint(Requirement(limit.line), limit.reason)
 
 

@@ -130,17 +130,25 @@ def _another_distribution_drives(gpu: Gpu, resolver: FamilyResolver, chosen: Fam
     return best is not None and gpu in policy.gpus_driven_by(best.lead)
 
 
+def _hiding_advice(unused: Gpu, chosen: FamilyCandidate, policy: DevicePolicy) -> str:
+    """torch's recurrent layers raise on every GPU while one that cuDNN has dropped is visible."""
+    if unused.vendor != chosen.lead.variant.vendor or not policy.gpus_driven_by(chosen.lead):
+        return ""
+    advice = {
+        "nvidia": ". While it is visible, programs may fail on any GPU, so hide it with CUDA_VISIBLE_DEVICES",
+        "amd": ". Hide it with HIP_VISIBLE_DEVICES if programs pick it",
+    }
+    return advice.get(unused.vendor, "")
+
+
 def _why_unused(gpu: Gpu, resolver: FamilyResolver, chosen: FamilyCandidate) -> str:
     lead, policy = chosen.lead, resolver.policy
     if policy.asked_for_cpu:
         return f"{lead.package} was asked for on the CPU"
     if gpu in policy.gpus and (incompatibility := policy.incompatibility(lead, gpu)):
-        return f"{lead} {incompatibility.reason}"
+        return f"{lead} {incompatibility.reason}{_hiding_advice(gpu, chosen, policy)}"
     if driven := policy.gpus_driven_by(lead):
-        reason = f"{lead.package} is for the {listed(driven)}"
-        if gpu.vendor == lead.variant.vendor == "amd":
-            reason += ". Hide it with HIP_VISIBLE_DEVICES if programs pick it"
-        return reason
+        return f"{lead.package} is for the {listed(driven)}{_hiding_advice(gpu, chosen, policy)}"
     parents = listed(dependency.parent or "" for dependency in chosen.chosen_for.get(lead.package, ()))
     required_by = _required_by_name(resolver, chosen)
     if required_by and lead.package in resolver.request.named and resolver.inputs.for_plain_installer:

@@ -45,6 +45,7 @@ _INHERITED = (
     "not_on_conda",
     "symptoms",
     "log_words",
+    "cpu_settings",
     "device_advice",
 )
 

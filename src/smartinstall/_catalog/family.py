@@ -198,6 +198,8 @@ class BuildFacts:
     self_contained: bool = False  # it shares no CUDA library, so other builds may be of another CUDA major
     pairs: Literal["variant", "major-if-pinned", "major", "any"] = "variant"  # how closely it must match its lead
     driver: VersionText = ""  # the oldest NVIDIA driver, where its CUDA major's is not enough
+    l4t: VersionText = ""  # the oldest release of a Jetson's system
+    fails_on: Architectures = ()  # the GPUs on which it ought to run, and is reported not to
     python: VersionRange = ""
     glibc: VersionText = ""
     cpu_features: Words = ()
@@ -355,7 +357,7 @@ class Symptom(Answer):
     patterns: Annotated[Words, WHOLE_ITEMS, _check_log_pattern]
     examples: Annotated[Words, WHOLE_ITEMS] = ()  # messages that the patterns must match
     package: Name = ""  # whose message it is; default: the log tells
-    depends_on: Literal["", "gpu", "kernels", "driver", "libraries", "wheel", "module", "djl"] = ""  # see handlers.py
+    depends_on: Literal["", "gpu", "kernels", "driver", "libcuda", "libraries", "wheel", "module", "djl"] = ""
     vendor: Literal["nvidia", "amd", "intel", "apple"] = "nvidia"  # of the GPU that the message is about
     follows: Annotated[Words, _check_cause_pattern] = ()  # causes of which this error is only an effect
     requires: Requirements = ()  # what --fix must install besides
@@ -363,6 +365,7 @@ class Symptom(Answer):
     unknown: bool = False  # the error has too many causes to say whether reinstalling helps
     with_gpu: Answer | None = None  # for a machine with a GPU, where the symptom's own fix is only a workaround
     in_package: Answer | None = None  # for a log that shows a distribution at fault which is no framework
+    in_own_test: Answer | None = None  # for doctor's own small computation, which no advice on programs suits
     special_cases: tuple[SpecialCase, ...] = ()
 
 
@@ -388,6 +391,7 @@ class Family:
     not_on_conda: Words = ()  # names under which people ask conda for it, though only pip has it
     symptoms: tuple[Symptom, ...] = ()
     log_words: Annotated[Words, WHOLE_ITEMS, _check_lower_case] = ()  # words that mark the family's logs
+    cpu_settings: Annotated[Words, _check_variable] = ()  # NAME=VALUE, each of which keeps it off the GPU
     device_advice: dict[str, str] = field(default_factory=dict)  # how a program asks for the CPU, or a vendor's GPU
 
     @property

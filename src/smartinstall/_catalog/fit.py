@@ -86,6 +86,9 @@ def driver_incompatibility(build: Build, machine: Machine) -> Incompatibility | 
         return Incompatibility(
             Cause.DRIVER_TOO_OLD, f"needs driver {build.facts.driver} or later, and this is {driver}"
         )
+    if _has_old_jetpack(build, machine):
+        reason = f"needs a JetPack with L4T {build.facts.l4t} or later, and this is {machine.jetson_l4t}"
+        return Incompatibility(Cause.DRIVER_TOO_OLD, reason)
     if not release or (driver_level and driver_level >= release):
         return None
     # From CUDA 11 on, a build also runs on an earlier driver of its own major.
@@ -99,6 +102,12 @@ def driver_incompatibility(build: Build, machine: Machine) -> Incompatibility | 
     needed = f"driver {oldest} or later" if oldest else f"a driver for CUDA {release[0]}"
     present = driver or f"for CUDA {dotted(driver_level or ())}"
     return Incompatibility(Cause.DRIVER_TOO_OLD, f"needs {needed}, and this is {present}")
+
+
+def _has_old_jetpack(build: Build, machine: Machine) -> bool:
+    """Somebody who has upgraded JetPack's CUDA by hand is taken to have upgraded the rest too."""
+    is_upgraded = numbers(machine.cuda_toolkit or "") >= build.variant.version
+    return bool(machine.jetson_l4t) and numbers(machine.jetson_l4t or "") < numbers(build.facts.l4t) and not is_upgraded
 
 
 def _check_rocm_kernels(build: Build, gpu: Gpu, machine: Machine) -> Incompatibility | None:
@@ -194,7 +203,9 @@ def gpu_warnings(build: Build, gpu: Gpu, machine: Machine) -> Iterator[str]:
     kind, release = build.variant
     if kind == "cu" and gpu.arch:
         first_release = cuda.first_cuda(gpu.arch)
-        if release < first_release[: len(release)]:
+        if gpu.arch in build.facts.fails_on:
+            yield f"{build} has no ready kernels for the {gpu}, and many users report that models fail on it"
+        elif release < first_release[: len(release)]:
             yield (
                 f"{build} predates the {gpu}, so operations that compile at run time may fail; "
                 f"they need CUDA {dotted(first_release)}"

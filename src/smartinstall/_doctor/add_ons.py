@@ -187,15 +187,16 @@ class LoadProbe(Probe):
         errors = _loader_errors(result)
         if not errors:
             return self.untested("as it or its framework does not import")
+        major = self._cuda_major or 0  # without one, no library is needed
         found = {answer["name"] for answer in result.answers if answer.get("found")}
         unseen = [library for library in self._needed_libraries if library.loader_name not in found]
-        if missing := [library for library in unseen if not self.doctor.loader.files_of([library])]:
+        if missing := [library for library in unseen if not self.doctor.loader.files_of([library], major)]:
             return self._failed(findings=[self._missing_libraries(missing)])
         if self._add_on.finds_nvidia_wheels:  # it may load a library only once it computes, unless that one is linked
             linked = [nvidia_library(_missing_library(error)) for error in errors.values()]
             unseen = [library for library in unseen if library in linked]
         if unseen:
-            return self._failed(findings=[unfound_libraries(self._distribution, unseen, self.doctor)])
+            return self._failed(findings=[unfound_libraries(self._distribution, unseen, major, self.doctor)])
         return self._judge_errors(errors)
 
     def _judge_errors(self, errors: Mapping[Path, str]) -> Outcome:

@@ -35,14 +35,10 @@ from .add_ons import check_add_on, check_companions, installed_add_ons
 from .context import DoctorContext, Finding, Report, sentence
 from .loading import check_gfx_override, check_libraries, check_library_releases
 from .symptoms import display_name
+from .visibility import hiding_mask
 
 Results = Iterator[Finding | str]  # What a check yields. A string is a note.
 
-# The variables that can hide a vendor's GPUs from a program.
-MASKS = {
-    "nvidia": ("CUDA_VISIBLE_DEVICES",),
-    "amd": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
-}
 _LIBRARY = re.compile(r"\.(?:pyd|dll|dylib|so[.0-9]*)$")
 
 # What the user can do when no build can use a GPU. The cause that is nearest to working comes first.
@@ -123,15 +119,6 @@ def _check_hidden_gpus(doctor: DoctorContext) -> Results:
         mask = hiding_mask(gpus)
         if mask and not gpus[0].integrated:
             yield _hidden_gpus_finding(mask, gpus)
-
-
-def hiding_mask(gpus: Sequence[Gpu]) -> str | None:
-    """The variable that hides all of these GPUs from this shell, if one does."""
-    masks = MASKS.get(gpus[0].vendor, ()) if gpus else ()
-    for mask in masks:
-        if os.environ.get(mask, "0").strip().partition(",")[0] in ("", "-1", "NoDevFiles"):
-            return mask
-    return None
 
 
 def _hidden_gpus_finding(mask: str, gpus: Sequence[Gpu]) -> Finding:
@@ -475,7 +462,7 @@ def check_required_gpu(doctor: DoctorContext, here: Machine, known: Sequence[Fin
         if not lead.is_lead or not doctor.is_about(lead.name) or doctor.is_meant_for_cpu(family):
             continue
         if usable := [gpu for gpu in here.gpus if not gpu_incompatibility(lead, gpu, here)]:
-            if mask := hiding_mask(usable):
+            if mask := hiding_mask(usable, family):
                 yield _hidden_gpus_finding(mask, usable)
         elif family.name not in explained and not _has_plug_in(lead, doctor, here):
             yield _required_gpu_is_unused(lead, doctor, here)

@@ -10,9 +10,10 @@ from .._catalog.fit import gpu_incompatibility
 from .._machine.model import Gpu, Machine, Target, architecture_of
 from .._model.text import listed
 from .._model.variant import CPU
-from .checks import check_environment, hiding_mask
+from .checks import check_environment
 from .context import DoctorContext, Finding
 from .probes import Outcome, Probe, ProbeResult, ProbeTask, Status
+from .visibility import hiding_mask, masks_for
 
 
 class ComputationProbe(Probe):
@@ -27,8 +28,8 @@ class ComputationProbe(Probe):
         super().__init__(builds[0].name, doctor)
         self._builds, self._lead, self._here = builds, builds[0], here
         self._is_for_elsewhere = gpus is None
-        self._mask = hiding_mask(gpus or ())
-        self._gpus = () if self._mask else gpus or ()
+        self._why_no_gpu = _why_out_of_reach(gpus or (), self._lead)
+        self._gpus = () if self._why_no_gpu else gpus or ()
 
     def skipped(self, known: Sequence[Finding], unusable: Collection[str]) -> Outcome | None:
         """A test computation runs even where no other code may, and whatever the checks have found."""
@@ -37,7 +38,7 @@ class ComputationProbe(Probe):
         if self._is_for_elsewhere:
             why = "the plan is for another machine"
         elif lacks_gpu:
-            why = f"{self._mask} hides the GPU" if self._mask else f"{package} needs a GPU that it can use"
+            why = self._why_no_gpu or f"{package} needs a GPU that it can use"
         elif not self._lead.family.packages[package].smoke_test:
             return Outcome(self, Status.UNTESTED, f"the catalog has no test computation for {package}")
         else:
@@ -50,9 +51,9 @@ class ComputationProbe(Probe):
         gpus, here = self._gpus, self._here
         vendor = gpus[0].vendor if gpus else None
         backend = {None: "cpu", "apple": "metal"}.get(vendor, self._lead.variant.kind)
-        unused = [gpu.arch or gpu.name for gpu in here.gpus if gpu.vendor == vendor and gpu not in gpus]
+        unused = [gpu.arch or gpu.pci_id or gpu.name for gpu in here.gpus if gpu.vendor == vendor and gpu not in gpus]
         proofs = {build.package: build.family.packages[build.package].smoke_test for build in self._builds}
-        variables = {"PYTHONIOENCODING": "utf-8"}
+        variables = {"PYTHONIOENCODING": "utf-8", **masks_for(gpus, here, self.doctor)}
         return ProbeTask(
             function="compute",
             arguments={"backend": backend, "unused": unused, "proofs": proofs},
@@ -78,8 +79,8 @@ class ComputationProbe(Probe):
         else:
             counted = (name if count == 1 else f"{count} x {name}" for name, count in devices.items())
             statement = f"{packages} computed on the {listed(counted)}"
-        if self._mask:
-            statement += f" only, as {self._mask} hides the GPU"
+        if self._why_no_gpu:
+            statement += f" only, as {self._why_no_gpu}"
         return Outcome(self, Status.PASSED, statement)
 
     def _explain(self, statement: str, result: ProbeResult, known: Sequence[Finding]) -> list[Finding]:
@@ -93,6 +94,14 @@ class ComputationProbe(Probe):
     @property
     def _names(self) -> list[str]:
         return [build.name for build in self._builds]
+
+
+def _why_out_of_reach(gpus: Sequence[Gpu], lead: Build) -> str:
+    if mask := hiding_mask(gpus, lead.family):
+        return f"{mask} hides the GPU"
+    # Depending on the image, Metal cannot allocate any memory there (actions/runner-images#9918).
+    is_virtual_mac = any(gpu.vendor == "apple" and "(Virtual)" in gpu.name for gpu in gpus)
+    return "a virtual Mac's GPU may not work" if is_virtual_mac else ""
 
 
 def installed_computations(doctor: DoctorContext, here: Machine) -> list[ComputationProbe]:

@@ -28,10 +28,12 @@ from .._machine.model import Gpu, Machine, architecture_of, cuda_level
 from .._model.causes import Cause
 from .._model.errors import NoBuildError, SmartinstallError
 from .._model.text import dotted, listed, numbers
-from .checks import MASKS, NO_BUILD_FIXES, best_known_build_incompatibility, shadowing_finding
+from .advice import shown_folder
+from .checks import NO_BUILD_FIXES, best_known_build_incompatibility, shadowing_finding
 from .context import DoctorContext, Finding, sentence
 from .logs import Log
 from .symptoms import LogMatch, display_name, shared_data
+from .visibility import MASKS
 
 _KEEP_A_BUILD_FROM_THE_GPU = (
     Cause.CLOBBERED_DISTRIBUTIONS,
@@ -52,6 +54,7 @@ class MatchContext:
     environment_findings: Sequence[Finding]  # from the checks
     package: str  # the framework that printed the message; empty if nothing tells
     culprit: str  # the distribution that the log shows at fault; empty if it shows none
+    is_own_test: bool = False  # the log is that of one of doctor's probes
     place: str  # where in the user's own code the error arose; empty if the log does not show that
 
     @property
@@ -159,6 +162,8 @@ def distribution_of(module: str, doctor: DoctorContext) -> str:
 
 def handle(context: MatchContext) -> list[Finding]:
     """The findings for one message, most important first."""
+    if context.is_own_test and context.symptom.in_own_test:
+        return [context.finding(context.symptom.in_own_test)]
     for case in context.symptom.special_cases:
         if _applies(case, context):
             return [context.finding(case)]
@@ -295,6 +300,29 @@ def _handle_driver(context: MatchContext) -> list[Finding]:
     if level := _cuda_level_in_message(context):
         finding = replace(finding, message=f"The driver is for CUDA {level}. {finding.message}")
     return [replace(finding, cause=Cause.DRIVER_TOO_OLD)]
+
+
+def _handle_libcuda(context: MatchContext) -> list[Finding]:
+    """libcuda and the kernel module differ. If NVML works, that libcuda is not the driver's own."""
+    doctor, finding = context.doctor, context.finding()
+    if known := context.found_in_environment(Cause.DRIVER_BROKEN):
+        return known
+    if doctor.target.declared or not any(gpu.vendor == "nvidia" for gpu in doctor.machine.gpus):
+        return [finding]
+    folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    strays = [folder for folder in folders if _has_other_libcuda(Path(folder), doctor.machine.nvidia_driver)]
+    if strays:
+        folder = shown_folder(Path(strays[0]))
+        message = f"The driver works, but LD_LIBRARY_PATH puts the libcuda.so.1 in {folder} before its own."
+        return [replace(finding, message=message, fix="Take that folder off LD_LIBRARY_PATH. A reboot will not help.")]
+    fix = "If the error is still there, remove any other copy that `ldconfig -p` lists, such as cuda-compat's."
+    return [replace(finding, message="The driver works now, so the program had another libcuda.so.1.", fix=fix)]
+
+
+def _has_other_libcuda(folder: Path, driver: str | None) -> bool:
+    """The driver's own libcuda.so.1 is a link to a file with the driver's version in its name."""
+    library = folder / "libcuda.so.1"
+    return os.path.exists(library) and not os.path.realpath(library).endswith(f".so.{driver}")  # noqa: PTH110
 
 
 def _hardware_in_message(context: MatchContext) -> tuple[list[Gpu], Machine]:
@@ -458,6 +486,7 @@ HANDLERS: dict[str, Callable[[MatchContext], list[Finding]]] = {
     "gpu": _handle_gpu,
     "kernels": _handle_kernels,
     "driver": _handle_driver,
+    "libcuda": _handle_libcuda,
     "libraries": _handle_libraries,
     "wheel": _handle_wheel,
     "module": _handle_any_machine,

@@ -24,24 +24,38 @@ def check_libraries(build: Build, doctor: DoctorContext) -> Iterator[Finding]:
     has_gpu = doctor.usable_gpus(build) or (doctor.gpu_tag and not machine.gpus)
     if not (major and has_gpu) or doctor.is_meant_for_cpu(build.family):
         return
-    if missing := [library for library in libraries_to_supply(build, machine) if not doctor.loader.files_of([library])]:
+    needed = libraries_to_supply(build, machine)
+    if missing := [library for library in needed if not doctor.loader.files_of([library], major)]:
         titles = listed(library.title for library in missing)
         message = f"{build} loads {titles} for CUDA {major}, which neither this environment nor the system has."
         yield doctor.reinstall_finding(Cause.MISSING_CUDA_LIBRARY, message, build)
     elif not build.facts.finds_nvidia_wheels and not _is_served(build.name, doctor):
         from_wheels = (library for library in libraries_loaded_by(build) if not is_on_system(library, major, machine))
-        if lost := [library for library in from_wheels if _folders_off_the_path([library], doctor)]:
-            finding = unfound_libraries(doctor.distributions[build.name], lost, doctor)
+        if lost := [library for library in from_wheels if _folders_off_the_path([library], major, doctor)]:
+            finding = unfound_libraries(doctor.distributions[build.name], lost, major, doctor)
             yield replace(finding, family=build.family.name, add_on="", requires=())
 
 
-def unfound_libraries(distribution: Distribution, libraries: Sequence[NvidiaLibrary], doctor: DoctorContext) -> Finding:
+def unfound_libraries(
+    distribution: Distribution, libraries: Sequence[NvidiaLibrary], cuda_major: int, doctor: DoctorContext
+) -> Finding:
     """The finding for libraries that are installed where a package does not look."""
     titles = listed(library.title for library in libraries)
+    if _is_served(distribution.name, doctor) and doctor.loader.entry(distribution.name):
+        return Finding(
+            cause=Cause.MISSING_CUDA_LIBRARY,
+            message=f"{distribution} needs {titles}, and the installed copy does not load.",
+            reinstall_helps=True,
+            fix=f"Run {doctor.fix_command}, which installs it again.",
+            add_on=distribution.name,
+            repairable=True,
+            requires=(distribution.name,),
+            damaged=tuple(set(doctor.loader.files_of(libraries, cuda_major).values())),
+        )
     if doctor.job.can_have_loader:
         fix = f"Run {doctor.fix_command}, which has Python load them first."
     else:
-        folders = os.pathsep.join(map(shown_folder, _folders_off_the_path(libraries, doctor)))
+        folders = os.pathsep.join(map(shown_folder, _folders_off_the_path(libraries, cuda_major, doctor)))
         fix = f"Add {folders} to {_path_variable(doctor)}."
     return Finding(
         cause=Cause.MISSING_CUDA_LIBRARY,
@@ -59,9 +73,9 @@ def _path_variable(doctor: DoctorContext) -> str:
     return "PATH" if doctor.machine.os == "windows" else "LD_LIBRARY_PATH"
 
 
-def _folders_off_the_path(libraries: Sequence[NvidiaLibrary], doctor: DoctorContext) -> list[Path]:
+def _folders_off_the_path(libraries: Sequence[NvidiaLibrary], cuda_major: int, doctor: DoctorContext) -> list[Path]:
     on_path = set(map(os.path.realpath, os.environ.get(_path_variable(doctor), "").split(os.pathsep)))
-    folders = dict.fromkeys(path.parent for path in doctor.loader.files_of(libraries))
+    folders = dict.fromkeys(path.parent for path in doctor.loader.files_of(libraries, cuda_major))
     return [folder for folder in folders if os.path.realpath(folder) not in on_path]
 
 
@@ -92,10 +106,11 @@ def check_gfx_override(lead: Build, doctor: DoctorContext) -> Iterator[Finding]:
 
 def check_library_releases(lead: Build, doctor: DoctorContext) -> Iterator[Finding]:
     """A framework's own kernels may suit a GPU that the newest cuDNN has dropped."""
-    if lead.variant.kind != "cu" or doctor.is_meant_for_cpu(lead.family):
+    major = lead.variant.cuda_major
+    if not major or doctor.is_meant_for_cpu(lead.family):
         return
     in_use = doctor.graph.dependencies(lead.name, lead.extras)
-    in_use.update(doctor.loader.files_of(libraries_loaded_by(lead)).values())
+    in_use.update(doctor.loader.files_of(libraries_loaded_by(lead), major).values())
     for requirement, reason in limits_for(doctor.usable_gpus(lead)):
         name = canonicalize_name(requirement.name)
         if name in in_use and doctor.distributions[name].version not in requirement.specifier:

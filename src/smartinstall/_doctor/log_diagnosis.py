@@ -90,6 +90,8 @@ def _findings_for(
     doctor: DoctorContext,
     environment_findings: Sequence[Finding],
     package: str,
+    *,
+    is_own_test: bool = False,
 ) -> list[Finding]:
     """`package` is the framework that the log is about. It stands in where a message names none."""
     knows_exception = any(match.fatal for match in log_matches)
@@ -103,6 +105,7 @@ def _findings_for(
             doctor=doctor,
             environment_findings=environment_findings,
             package=match.groups.get("package", "").lower() or match.symptom.package or package,
+            is_own_test=is_own_test,
             culprit=culprit if traceback_applies else "",
             place=log.place if traceback_applies else "",
         )
@@ -136,7 +139,7 @@ def known_problems(
         for match in _matches_in(log, doctor)
         if match.symptom.depends_on != "module" or ("name" in match.groups and match.groups["module"] != package)
     ]
-    findings = _findings_for(log_matches, log, doctor, known, package or _guess_package(log, doctor))
+    findings = _findings_for(log_matches, log, doctor, known, package or _guess_package(log, doctor), is_own_test=True)
     return [finding for finding in findings if not finding.harmless]
 
 
@@ -153,10 +156,11 @@ def explain_computation(
     if truncated := truncated_libraries(builds, doctor):
         finding = doctor.reinstall_finding(Cause.CLOBBERED_DISTRIBUTIONS, " ".join(truncated.values()), lead)
         return [replace(finding, damaged=tuple(truncated))]
+    shadowing = shadowing_finding(doctor)
+    if shadowing and all(finding.unknown for finding in findings):
+        return [shadowing]
     if findings:
         return findings
-    if shadowing := shadowing_finding(doctor):
-        return [shadowing]
     if result.exception == "ModuleNotFoundError":
         return [doctor.reinstall_finding(Cause.OTHER, f"{lead} lacks a dependency: {anonymous(result.error)}.", lead)]
     message = f"{anonymous(statement).rstrip('.')}. doctor does not know the cause."

@@ -29,6 +29,23 @@ def compute(answer: SaveAnswer, backend: str, unused: list[str], proofs: dict[st
         exec(compile(code, f"<test of {package}>", "exec"), shared)
 
 
+def list_cuda_devices(answer: SaveAnswer) -> None:
+    """Ask NVIDIA's driver which GPUs a program would see."""
+    import ctypes
+    import uuid
+
+    driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    count, device, major, minor = (ctypes.c_int() for _ in range(4))
+    identity = ctypes.create_string_buffer(16)
+    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+        return
+    for index in range(count.value):
+        driver.cuDeviceGet(ctypes.byref(device), index)
+        driver.cuDeviceGetUuid(identity, device)
+        driver.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), device)
+        answer(uuid=f"GPU-{uuid.UUID(bytes=identity.raw)}", capability=f"{major.value}.{minor.value}")
+
+
 def import_module(answer: SaveAnswer, module: str) -> None:
     __import__(module)
 
@@ -50,6 +67,7 @@ def load_libraries(answer: SaveAnswer, framework: str, module: str, files: list[
 FUNCTIONS: dict[str, Callable[..., None]] = {
     "compute": compute,
     "import_module": import_module,
+    "list_cuda_devices": list_cuda_devices,
     "load_libraries": load_libraries,
 }
 

@@ -146,7 +146,7 @@ def _recall_or_run(probe: Probe, known: Sequence[Finding]) -> Outcome:
     if remembered and remembered["state"] == state:
         return probe.judge(ProbeResult(remembered["answers"]), known)
     doctor.job.context.on_event(Started(probe.activity))
-    result = _run(task, doctor)
+    result = run_task(task, doctor)
     outcome = probe.judge(result, known)
     if state is not None and outcome.status is Status.PASSED and not outcome.notes:
         cache.put("probes", key, {"state": state, "answers": result.answers})
@@ -172,7 +172,7 @@ def _state(probe: Probe, task: ProbeTask) -> int | None:
     return zlib.crc32(repr(state).encode(errors="replace"))
 
 
-def _run(task: ProbeTask, doctor: DoctorContext) -> ProbeResult:
+def run_task(task: ProbeTask, doctor: DoctorContext) -> ProbeResult:
     install_folder = doctor.job.options.install_folder
     description = {
         "function": task.function,

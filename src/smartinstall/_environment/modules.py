@@ -48,9 +48,7 @@ def outermost_modules(distribution: Distribution) -> list[str]:
     files = list(_module_files(distribution))
     packages = {file[:-1] for file in files if file[-1] == "__init__"}
     modules = {_outermost(file, packages) for file in files if file != ("__init__",)}
-    return sorted(
-        ".".join(module) for module in modules if module[0].startswith("_") or not _STRAYS.fullmatch(module[0])
-    )
+    return sorted(map(".".join, modules))
 
 
 def owner_of(module: str, distributions: Mapping[str, Distribution]) -> Distribution | None:

@@ -1,7 +1,7 @@
 """Work out what an environment's loader has to do for the packages that are installed, and keep it up to date."""
 
-from collections.abc import Collection, Mapping
-from functools import cached_property
+from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from .._builds.resolution import Resolution
 from .._catalog.add_on_fit import cuda_major_in_use, has_cuda
 from .._catalog.build import Build
-from .._catalog.fit import gfx_overrides
+from .._catalog.fit import gfx_overrides, hsa_override
 from .._catalog.nvidia_libraries import NvidiaLibrary, in_load_order, nvidia_library, with_their_needs
 from .._catalog.supply import libraries_loaded_by
 from .._environment.distributions import Distribution, InstalledGraph
@@ -49,6 +49,7 @@ class LoaderPlanner:
     def __init__(self, job: Job) -> None:
         self._job, self._installed, self._catalog = job, job.installed, job.context.catalog
         self._builds = {build.name: build for build in job.installed.builds.values()}
+        self._libraries_in = cache(self._find_libraries)
         self.folder = job.installer.own_folders[0]
 
     def is_build(self, name: str) -> bool:
@@ -60,10 +61,9 @@ class LoaderPlanner:
         if distribution.from_conda:
             return None
         build = self._builds.get(name)
-        libraries = self._needed_by_build(build) if build else self._needed_by_add_on(distribution)
-        files = self.files_of(libraries)
+        files = self._files_for_build(build) if build else self._files_for_add_on(distribution)
         variables = self._variables(build) if build and files else {}
-        overrides = gfx_overrides(build, self._job.target.machine) if build and build.is_lead else {}
+        overrides = self._gfx_overrides(build) if build and build.is_lead else {}
         if not (files or overrides):
             return None
         wheels = {*files.values(), *(map(_name_in, build.facts.tools) if build and files else ())}
@@ -76,50 +76,53 @@ class LoaderPlanner:
             gfx_overrides=overrides,
         )
 
-    def _needed_by_build(self, build: Build) -> list[NvidiaLibrary]:
+    def _files_for_build(self, build: Build) -> dict[Path, str]:
         major = build.variant.cuda_major
         if not major or build.facts.finds_nvidia_wheels:
-            return []
-        return with_their_needs(libraries_loaded_by(build), major)
+            return {}
+        return self.files_of(with_their_needs(libraries_loaded_by(build), major), major)
 
-    def _needed_by_add_on(self, distribution: Distribution) -> list[NvidiaLibrary]:
+    def _files_for_add_on(self, distribution: Distribution) -> dict[Path, str]:
         """An extension is imported after its framework, which has loaded its own libraries by then."""
         job = self._job
         add_on = installed_add_on(distribution, self._catalog, job.target.machine, job.markers, job.cache)
         lead = self._installed.builds.get(add_on.facts.framework)
         major = cuda_major_in_use(add_on, lead, job.target.machine)
-        libraries = with_their_needs(add_on.code.libraries_for(major), major) if major else []
+        files = self.files_of(with_their_needs(add_on.code.libraries_for(major), major), major) if major else {}
         if not (lead and add_on.uses_framework and lead.variant.cuda_major == major):
-            return libraries
+            return files
         of_lead = InstalledGraph(self._installed.distributions, job.markers).with_dependencies({lead.name: ()})
-        return [library for library in libraries if of_lead.isdisjoint(self.files_of([library]).values())]
+        return {path: name for path, name in files.items() if name not in of_lead}
 
-    def files_of(self, libraries: Collection[NvidiaLibrary]) -> dict[Path, str]:
+    def files_of(self, libraries: Iterable[NvidiaLibrary], cuda_major: int) -> dict[Path, str]:
         """The installed files of these libraries, in the order to load them, each with its distribution's name."""
-        found = {path: name for library in libraries for path, name in self._copies.get(library, {}).items()}
+        found = {path: name for library in libraries for path, name in self._copy_of(library, cuda_major).items()}
         return {path: found[path] for path in in_load_order(found)}
 
-    @cached_property
-    def _copies(self) -> Mapping[NvidiaLibrary, Mapping[Path, str]]:
-        """One copy of each library. A framework's own comes first, as torch for Windows fails beside any other."""
-        leads = [name for name, build in self._builds.items() if build.is_lead]
-        wheels = sorted(filter(self._catalog.is_runtime, self._installed.file_stamps))
-        copies: dict[NvidiaLibrary, Mapping[Path, str]] = {}
-        for name in (*leads, *wheels):
-            for library, paths in self._libraries_in(name).items():
-                copies.setdefault(library, dict.fromkeys(paths, name))
-        return copies
+    def _copy_of(self, library: NvidiaLibrary, cuda_major: int) -> dict[Path, str]:
+        """A framework's own copy comes before NVIDIA's wheel, as torch for Windows fails beside any other."""
+        for build in self._builds.values():
+            own = self._libraries_in(build.name) if build.is_lead and build.variant.cuda_major == cuda_major else {}
+            if any(found == library and found.is_self_sufficient for found in own.values()):
+                return {path: build.name for path, found in own.items() if found == library}
+        wheel = library.distribution(cuda_major) or ""
+        return {path: wheel for path, found in self._libraries_in(wheel).items() if found == library}
 
-    def _libraries_in(self, name: str) -> dict[NvidiaLibrary, list[Path]]:
-        """The whole libraries that a distribution has under their usual names."""
-        site, whole = self._installed.distributions[name].info.parent, set()
-        found: dict[NvidiaLibrary, list[Path]] = {}
-        for file, stamp in self._installed.file_stamps.get(name, {}).items():
-            library = nvidia_library(file.rpartition("/")[2]) if stamp and not file.endswith(".py") else None
+    def _find_libraries(self, name: str) -> dict[Path, NvidiaLibrary]:
+        """NVIDIA's libraries among a distribution's files. A copy with a hash in its name serves nobody else."""
+        stamps, libraries = self._installed.file_stamps.get(name, {}), {}
+        for file in (file for file, stamp in stamps.items() if stamp and not file.endswith(".py")):
+            library = nvidia_library(file.rpartition("/")[2])
             if library and library.loader_name == library.filename:
-                found.setdefault(library, []).append(site / file)
-                whole |= {library} if library.is_self_sufficient else set()
-        return {library: paths for library, paths in found.items() if library in whole}
+                libraries[self._installed.distributions[name].info.parent / file] = library
+        return libraries
+
+    def _gfx_overrides(self, lead: Build) -> Mapping[str, str]:
+        """With no Radeon in sight, as in the build of an image, the program may yet run on any."""
+        machine = self._job.target.machine
+        cards = [gpu for gpu in machine.gpus if gpu.vendor == "amd"]
+        may_be_needed = not cards or any(hsa_override(lead, gpu, machine) for gpu in cards)
+        return gfx_overrides(lead, machine) if may_be_needed else {}
 
     def _variables(self, build: Build) -> Mapping[str, str]:
         """A build's variables point into the wheels of its tools, and must not hide a system's toolkit otherwise."""

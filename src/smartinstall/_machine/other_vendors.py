@@ -37,7 +37,9 @@ def with_amd_gpus(machine: Machine, bus: PciBus) -> Machine:
 
 
 def _kfd_gpus(bus: PciBus) -> Iterator[Gpu]:
-    for path in find(bus.root / "sys/class/kfd/kfd/topology/nodes", "*/properties"):
+    """In the order of their nodes, as ROCm numbers them."""
+    paths = find(bus.root / "sys/class/kfd/kfd/topology/nodes", "*/properties")
+    for path in sorted(paths, key=lambda path: path.parent.name.zfill(4)):
         node = {name: int(value) for name, value in parse_fields(read(path), " ").items() if value.isdecimal()}
         version = node.get("gfx_target_version")  # 0 on a CPU's node, and absent from old kernels
         if not (version or node.get("simd_count")):

@@ -55,7 +55,5 @@ def system_libraries(system: str, root: Path) -> frozenset[str]:
         listing = probes.run_probe(str(root / "sbin/ldconfig"), "--print-cache").stdout
         names = re.findall(r"^\s+(\S+) \(", listing, re.MULTILINE)
     # An environment's wheels may go away with the build that they came with.
-    names += [
-        file.name for folder in folders if "site-packages" not in folder.parts for file in probes.find(folder, pattern)
-    ]
-    return frozenset(name for name in names if name.lower().removeprefix("lib").startswith(("cu", "n")))
+    lasting = (folder for folder in folders if "site-packages" not in folder.parts)
+    return frozenset([*names, *(file.name for folder in lasting for file in probes.find(folder, pattern))])

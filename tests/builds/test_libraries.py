@@ -1,0 +1,106 @@
+"""Which of NVIDIA's wheels a plan adds, and in which releases."""
+
+from dataclasses import replace
+
+import pytest
+from support import host, world
+from support.wheels import LINUX, Wheel
+
+from smartinstall._catalog.catalog import load_catalog
+from smartinstall._catalog.fit import gpu_incompatibility
+from smartinstall._catalog.known_builds import known_builds
+from smartinstall._machine import target, toolkit
+from smartinstall._machine.profile import from_profile
+
+V100 = world.machine("7.0", driver="550.54.15")
+TOOLKIT = ["nvidia-cuda-runtime-cu12", "nvidia-cublas-cu12", "nvidia-cufft-cu12", "nvidia-curand-cu12"]
+ALL = [*TOOLKIT, "nvidia-cudnn-cu12==9.*", "nvidia-cuda-nvrtc-cu12"]
+OLD_BUILD = "onnxruntime-gpu==1.20.1"
+
+
+@pytest.fixture(autouse=True)
+def stock(index):
+    index.add(*(Wheel(name, "12.9") for name in (*TOOLKIT, "nvidia-cuda-nvrtc-cu12")))
+    index.add(*(Wheel("nvidia-cudnn-cu12", version) for version in ("8.9", "9.10.2", "9.29")))
+    index.add(Wheel("onnxruntime-gpu", "1.20.1", tag=LINUX), Wheel("onnxruntime", "1.20.1", tag=LINUX))
+    index.add(Wheel("jax", "0.6.0", ['jax-cuda12-plugin; extra == "cuda12"']))
+    index.add(Wheel("jax-cuda12-plugin", "0.6.0", ["nvidia-cudnn-cu12>=9.8"]))
+
+
+@pytest.mark.parametrize(
+    ("machine", "added"),
+    [
+        (world.A100, ALL),
+        (world.A100 | {"cuda_toolkit": "11.8"}, ALL),
+        (world.A100 | {"cuda_toolkit": "12.4"}, ["nvidia-cudnn-cu12==9.*"]),
+        (world.CPU, []),
+        (V100, [*ALL, "nvidia-cudnn-cu12<9.11"]),
+    ],
+)
+def test_what_the_system_lacks_is_added(plan, machine, added):
+    assert plan(machine, OLD_BUILD).json["constraints"] == added
+
+
+def test_a_framework_on_the_cpu_gets_none(plan):
+    assert plan(world.A100, OLD_BUILD, "--on-cpu", "onnxruntime").json["constraints"] == []
+
+
+@pytest.mark.parametrize(
+    ("found", "added"),
+    [
+        ("libcudart.so.12 libcublas.so.12 libcufft.so.11 libcurand.so.10 libnvrtc.so.12 libcudnn.so.9", []),
+        ("libcudart.so.12 libcublas.so.12 libcufft.so.11 libcurand.so.10 libnvrtc.so.12 libcudnn.so.8", ALL[4:5]),
+        ("", ALL),  # the toolkit's folder is not on the library path
+    ],
+)
+def test_this_systems_toolkit_counts_as_far_as_a_program_finds_it(cli, index, on_linux, monkeypatch, found, added):
+    machine = from_profile(world.A100 | {"cuda_toolkit": "12.4"}, "test")
+    monkeypatch.setattr(target, "detect", lambda _=None: replace(machine, system_libraries=frozenset(found.split())))
+    assert cli("--dry-run", "--json", *index.options, OLD_BUILD).json["constraints"] == added
+
+
+def test_an_environments_own_wheels_are_not_the_systems(tmp_path, monkeypatch):
+    for path in ("cuda/libcublas.so.12", "site-packages/nvidia/libcudnn.so.9"):
+        (tmp_path / path).parent.mkdir(parents=True)
+        (tmp_path / path).touch()
+    monkeypatch.setattr(toolkit, "_folders_in", lambda _: [tmp_path / "cuda", tmp_path / "site-packages/nvidia"])
+    assert toolkit.system_libraries("linux", tmp_path) == {"libcublas.so.12"}
+
+
+@pytest.mark.parametrize(
+    ("machine", "cudnn"),
+    [(V100, "9.10.2"), (world.machine("7.5", driver="550.54.15"), "9.29"), (world.PASCAL, "9.10.2")],
+)
+def test_cudnn_keeps_the_kernels_of_an_old_gpu_whoever_requires_it(plan, machine, cudnn):
+    steps = plan(machine, "jax==0.6.0").json["transaction"]
+    assert {step["name"]: step["new"] for step in steps}["nvidia-cudnn-cu12"] == cudnn
+
+
+@host.not_on_windows("JAX has no CUDA build there")
+def test_doctor_finds_and_replaces_a_cudnn_that_has_dropped_the_gpu(cli, index, venv):
+    venv.pip("install", *index.options[:2], "jax[cuda12]==0.6.0")
+    doctor = "doctor", "--python", venv.path, "--machine", "v100", "--driver", "550", "--no-import-check"
+    assert "later releases of cuDNN have no kernels for the V100" in " ".join(cli(*doctor).out.split())
+    cli(*doctor, "--fix", "--yes", "--installer", "uv", *index.options)
+    assert venv.installed()["nvidia-cudnn-cu12"] == "9.10.2"
+
+
+def test_two_needs_that_clash_are_refused(plan):
+    run = plan(world.A100, OLD_BUILD, "nvidia-cudnn-cu12<9")
+    assert run.code == 3 and "nvidia-cudnn-cu12" in run.err
+
+
+def test_hashes_allow_no_addition(plan, index, tmp_path):
+    wheel = Wheel("onnxruntime-gpu", "1.20.1", tag=LINUX)
+    (tmp_path / "r.txt").write_text(f"{OLD_BUILD} --hash=sha256:{wheel.sha256}")
+    run = plan(world.A100, "-r", "r.txt")
+    assert run.json["constraints"] == [] and "cannot be added to this request" in run.err
+
+
+def test_jetpack_6_0_has_too_old_a_cudnn():
+    def works(l4t):
+        orin = from_profile(world.machine("8.7", arch="aarch64", python="3.10", jetson_l4t=l4t), "test")
+        builds = known_builds(load_catalog().families["torch"], orin)
+        return any(not gpu_incompatibility(build, orin.gpus[0], orin) for build in builds)
+
+    assert works("36.4.3") and not works("36.3")
