@@ -187,7 +187,8 @@ def install():
     python = new_environment()
     ours = [OURS, "--python", python, "--machine", "h100", "--no-verify", "torch", "torchvision"]
     pins = [
-        f"{each['name']}=={each['version']}" for each in json.loads(run([*ours, "--dry-run", "--json"]))["packages"]
+        f"{package['name']}=={package['version']}"
+        for package in json.loads(run([*ours, "--dry-run", "--json"]))["packages"]
     ]
     for installer, target, rounds, bare in (
         ("uv", 1.1, 3, [UV, "pip", "install", "--python", python]),
@@ -244,7 +245,8 @@ def scale():
 
 def main():
     benchmarks = {
-        each.__name__: each for each in (start, nothing, warm, rewrite, cold, latency, scale, distant, install, memory)
+        benchmark.__name__: benchmark
+        for benchmark in (start, nothing, warm, rewrite, cold, latency, scale, distant, install, memory)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {' '.join(benchmarks)}")

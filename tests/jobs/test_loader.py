@@ -43,6 +43,13 @@ def onnxruntime(index, library):
 
 
 @pytest.fixture
+def doctor(cli, venv, monkeypatch):
+    """The stand-in build cannot compute, so it is only examined."""
+    monkeypatch.setattr("smartinstall._operations.doctor.installed_computations", lambda *_: [])
+    return lambda *options: cli("doctor", "--python", venv.path, *ON_A100, *options)
+
+
+@pytest.fixture
 def installed(install, onnxruntime):
     run = install("--installer", "uv", *ON_A100, GPU_BUILD)
     assert run.code == 0, run.err
@@ -118,17 +125,16 @@ def test_the_same_command_mends_it(installed, install, venv, damage):
 
 
 def test_a_rewritten_file_has_the_libraries_and_doctor_finishes_what_pip_cannot(
-    cli, onnxruntime, index, venv, tmp_path
+    cli, doctor, onnxruntime, index, venv, tmp_path
 ):
     (tmp_path / "in.txt").write_text(GPU_BUILD)
     run = cli("rewrite", "in.txt", "-o", "out.txt", *ON_A100, *index.options)
     assert run.code == 0 and "smartinstall doctor --fix" in run.err
     venv.pip("install", *index.options[:2], "-r", tmp_path / "out.txt")
     assert not runs(venv.python, USES_THE_GPU)
-    doctor = "doctor", "--python", venv.path, *ON_A100
-    assert "does not look in the wheels" in cli(*doctor, "--json").json["findings"][0]["message"]
+    assert "does not look in the wheels" in doctor("--json").json["findings"][0]["message"]
     stamps = {path: path.stat().st_mtime_ns for path in venv.site.glob("*.dist-info")}
-    run = cli(*doctor, "--fix", "--yes", "--installer", "uv", *index.options)
+    run = doctor("--fix", "--yes", "--installer", "uv", *index.options)
     assert run.code == 0 and runs(venv.python, USES_THE_GPU), run.out + run.err
     assert stamps == {path: path.stat().st_mtime_ns for path in venv.site.glob("*.dist-info")}
 
@@ -142,11 +148,10 @@ def test_a_lock_has_the_libraries(cli, install, onnxruntime, index, venv, tmp_pa
     assert run.code == 0 and runs(venv.python, USES_THE_GPU), run.err
 
 
-def test_doctor_adds_the_libraries_to_a_bare_build(cli, onnxruntime, index, venv):
+def test_doctor_adds_the_libraries_to_a_bare_build(doctor, onnxruntime, index, venv):
     venv.pip("install", *index.options[:2], GPU_BUILD, "numpy<2")
-    doctor = "doctor", "--python", venv.path, *ON_A100
-    assert "neither this environment nor the system has" in cli(*doctor).out
-    run = cli(*doctor, "--fix", "--yes", "--installer", "uv", *index.options)
+    assert "neither this environment nor the system has" in doctor().out
+    run = doctor("--fix", "--yes", "--installer", "uv", *index.options)
     assert run.code == 0 and runs(venv.python, USES_THE_GPU), run.out + run.err
 
 

@@ -96,6 +96,9 @@ def stock_frameworks(index):
         release("xgboost", version, tags=everywhere)
         release("xgboost-cpu", version)
     release("xgboost-cu12", "3.4.1", tags=[LINUX])
+    libraries = "cuda-runtime", "cublas", "cufft", "curand", "cusolver", "cusparse", "cuda-nvrtc", "nvtx"
+    index.add(*(Wheel(f"nvidia-{name}-cu11", "11.8") for name in libraries))
+    index.add(Wheel("nvidia-cudnn-cu11", "8.9"), Wheel("nvidia-nccl-cu11", "2.21"))
     for name in ("mxnet", "mxnet-cu102", "mxnet-cu117"):
         release(name, "1.9.1", "numpy<2", tags=[LINUX])
     release("vllm", "0.33.0", "torch==2.14.0", tags=[LINUX])
@@ -267,6 +270,7 @@ def test_other_frameworks(book):
         a100: cupy-cuda13x
         pascal: xgboost
         rtx-cuda11: mxnet-cu102
+        rtx: mxnet
         h100: llama-cpp-python
     """
     book.run(dry_runs(as_text))
@@ -302,7 +306,6 @@ def test_refusals(book):
         h100: torch==2.15.0 speech
         h100: --json --explain torch==2.15.0 tensorflow
         h100: torch nonesuch
-        rtx: mxnet
         free-threaded: mxnet
         mac: mxnet
         no-avx: tensorflow

@@ -254,11 +254,11 @@ class BuildFinder:
 
     def _is_held_to(self, package: str, offer: Offer) -> bool:
         """Whether the newest release that the user allows is one of the offer's, whose libraries can be supplied."""
-        allowed, name = self.request.versions.get(package), offer.distribution_of(package)
-        newest = max(allowed.filter(self.repository.releases(name)), default=None) if allowed else None
+        allowed = None if offer.distribution else self.request.versions.get(package)
+        newest = max(allowed.filter(self.repository.releases(package)), default=None) if allowed else None
         if newest is None or not in_range(newest, offer.versions):
             return False
-        rules = rules_for(self.family, package, name, platform_of(self.inputs.machine), offer.vendor_index)
+        rules = rules_for(self.family, package, package, platform_of(self.inputs.machine), offer.vendor_index)
         variant = Variant.parse(facts_from(rules, newest, None).unlabelled) or offer.stated_variant
         return bool(facts_from(rules, newest, variant).loads)
 

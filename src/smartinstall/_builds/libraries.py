@@ -34,7 +34,7 @@ def limits_to_pass_on(state: ResolverState, solution: Solution) -> Iterator[Extr
     """The `library_limits` without which the installer could take another release. torch, for one, pins its cuDNN."""
     for limit in library_limits(state.inputs, solution.families):
         package, dependencies = solution.packages.get(limit.name), solution.dependencies.get(limit.name, ())
-        if package is None or any(dependency.is_exact for dependency in dependencies):
+        if package is None or package.installed or any(dependency.is_exact for dependency in dependencies):
             continue
         published = state.packages.published(limit.name)
         ruled_out = (version for version in published if not limit.allows(version))
