@@ -15,10 +15,11 @@ from .._catalog.add_on_fit import AddOnRelease, has_cuda
 from .._catalog.add_ons import add_on_facts, is_known_add_on
 from .._catalog.build import Build
 from .._catalog.nvidia_libraries import nvidia_library
+from .._catalog.toolkits import toolkit_table
 from .._catalog.wheel_tags import platform_of
 from .._formats.requirement import UNNAMED
 from .._model.binaries import CompiledFile
-from .._model.metadata import BuildNeeds
+from .._model.metadata import BuildNeeds, Toolchain
 from .._model.releases import Link, wheel_tag
 from .._model.urls import link_to
 from .inputs import Repository, ResolverInput
@@ -43,7 +44,17 @@ class AddOnFinder:
     def __init__(self, inputs: ResolverInput, repository: Repository, packages: PackageFinder) -> None:
         self._inputs, self._repository, self._packages = inputs, repository, packages
         self.is_for_cuda = has_cuda(inputs.target)
-        self.toolchain = cache(inputs.host.toolchain)
+        self.toolchain = cache(lambda: inputs.host.toolchain()._replace(in_wheels=self._nvcc_in_wheels))
+
+    def _nvcc_in_wheels(self) -> list[tuple[int, ...]]:
+        releases = self._packages.releases(toolkit_table().wheels.nvcc)
+        return [
+            version.release[:2] for version, release in releases.items() if release.has_wheel and not release.yanked
+        ]
+
+    def toolchain_for(self, lead: Build | None) -> Toolchain | None:
+        """None unless an add-on's CUDA code is to be compiled beside this build."""
+        return self.toolchain() if self.is_for_cuda and lead and lead.variant.kind == "cu" else None
 
     def is_likely(self, package: PackageCandidate) -> bool:
         return is_likely_gpu_package(package.name, self._required_names(package), self._inputs)
@@ -81,7 +92,7 @@ class AddOnFinder:
         elif with_framework or found.facts.compiles == "at-install" or self._packages.metadata(package) is None:
             found = replace(found, source=self._build_needs(found, package))
         compiles_cuda = found.facts.compiles == "at-first-use" or (found.source and found.source.has_cuda)
-        return replace(found, nvcc=self.toolchain().nvcc) if compiles_cuda and self.is_for_cuda else found
+        return replace(found, toolchain=self.toolchain_for(lead)) if compiles_cuda else found
 
     # Compiled files
 

@@ -150,7 +150,7 @@ class AddOnCheck:
                     add_on_facts(package, None, platform_of(self._inputs.machine)), framework=candidate.lead.package
                 ),
                 source=BuildNeeds(has_cuda=True),
-                nvcc=self._finder.toolchain().nvcc if self._finder.is_for_cuda else (),
+                toolchain=self._finder.toolchain_for(candidate.lead),
             )
             for candidate in self.solution.families
             for package in candidate.to_compile
@@ -228,14 +228,18 @@ class AddOnCheck:
             return ""
         return extras[str(variant)]
 
+    @property
+    def has_nvidia_wheels(self) -> bool:
+        """Every CUDA build needs cuBLAS, so one that comes without that wheel has the libraries among its own files."""
+        names = (*self.solution.packages, *self._inputs.installed.distributions)
+        return any(name.startswith("nvidia-cublas") for name in names)
+
     def libraries_from_wheels(self, add_on: AddOnRelease) -> list[NvidiaLibrary]:
         """The libraries that the add-on needs, and that neither the system nor its framework's own files have."""
         major, lead = self.cuda_major_of(add_on), self.lead_of(add_on)
         if major is None:
             return []
-        names = (*self.solution.packages, *self._inputs.installed.distributions)
-        # Every CUDA build needs cuBLAS, so a build that comes without that wheel has the libraries among its own files.
-        lead_has_its_own = not any(name.startswith("nvidia-cublas") for name in names)
+        lead_has_its_own = not self.has_nvidia_wheels
         return libraries_to_install(add_on, major, lead, self._inputs.machine, lead_has_its_own=lead_has_its_own)
 
     def _missing_libraries(self, add_on: AddOnRelease) -> Misfit | None:

@@ -18,7 +18,7 @@ from .._formats.requirements_file import Line, RequirementsFile, option_text, re
 from .._machine.model import Gpu, Target
 from .._model.causes import Rejection
 from .._model.changes import Change
-from .._model.metadata import Metadata
+from .._model.metadata import Metadata, Toolkit
 from .._model.releases import Link
 from .._model.text import listed, without_credentials, without_login
 from .._model.variant import Variant
@@ -108,6 +108,7 @@ class SourcePackage(NamedTuple):
     framework: str
     editable: bool = False
     build_requires: tuple[str, ...] = ()  # beyond the framework and the tools that every extension of it needs
+    archive: Link | None = None  # its source on an index; None for a path or a URL
 
     def __str__(self) -> str:
         return self.text
@@ -146,7 +147,8 @@ class Resolution:
     devices: tuple[DeviceAssignment, ...] = ()  # one for each family
     constraints: tuple[ExtraConstraint, ...] = ()
     to_compile: tuple[SourcePackage, ...] = ()
-    build_variables: Mapping[str, str] = field(default_factory=dict)  # for `to_compile`, unless the user set them
+    toolkit: Toolkit | None = None  # compiles the CUDA code of `to_compile`
+    cuda_targets: tuple[str, ...] = ()  # what `toolkit` compiles for, unless the user says otherwise
     build_obstacles: tuple[str, ...] = ()  # why compiling is sure to fail; repeated in `warnings`
     add_ons: tuple[str, ...] = ()  # the names of the packages outside the families that have GPU code
     needs_loader: tuple[str, ...] = ()  # the packages that use the GPU only once the environment has our loader

@@ -18,7 +18,7 @@ from .._model.metadata import applicable
 from .._model.releases import wheel_tag
 from .._model.text import listed
 from .._model.variant import CPU
-from . import add_on_results
+from . import add_on_results, compiling
 from .attempts import Solution
 from .dependency import Dependency, contradictory
 from .explain import rivals
@@ -29,7 +29,7 @@ from .misfits import AddOnCheck
 from .packages import PackageCandidate
 from .pins import pin_build, pin_vendor_libraries
 from .planned_packages import planned_packages
-from .resolution import DeviceAssignment, ExtraConstraint, Pin, Resolution, SourcePackage
+from .resolution import DeviceAssignment, ExtraConstraint, Pin, Resolution
 from .state import ResolverState
 from .vendor_lines import vendor_options
 from .warnings import warnings_for
@@ -53,9 +53,10 @@ def make_resolution(state: ResolverState, solution: Solution, add_ons: AddOnChec
     by_url = _frameworks_required_by_url(state, solution)
 
     # What to compile afterwards, and what becomes of the user's lines.
-    sources = add_on_results.source_packages(add_ons)
-    to_compile = (*_companions_to_compile(solution), *sources)
-    build_obstacles = tuple(add_on_results.build_obstacles(add_ons)) if to_compile else ()
+    sources = compiling.source_packages(add_ons)
+    to_compile = (*compiling.companions_to_compile(add_ons), *sources)
+    build_obstacles = tuple(compiling.build_obstacles(add_ons)) if to_compile else ()
+    toolkit, cuda_targets = compiling.toolkit_and_targets(add_ons) if to_compile else (None, ())
     pinned = _pins_by_line(state, build_pins, vendor_pins)
     dropped = _dropped(state, solution, compiled=[package.name for package in to_compile])
     dropped |= dict.fromkeys(_lines_of(sources.values(), solution), "it is compiled afterwards")
@@ -66,13 +67,14 @@ def make_resolution(state: ResolverState, solution: Solution, add_ons: AddOnChec
         *_opening_warnings(state, uses_hardware=bool(families or add_ons.requested)),
         *_family_warnings(families, devices, add_ons),
         *add_on_results.add_on_warnings(add_ons),
+        *compiling.compiling_warnings(add_ons),
         *unsupplied_warnings(inputs, solution),
         *build_obstacles,
         *_changed_request_warnings(state, pins, dropped, protections),
         *_unchosen_build_warnings(state, by_url, stand_ins),
         *_own_environment_warnings(inputs, solution),
         *_resolution_option_warnings(inputs, pins),
-        *_compiling_warnings(state, solution),
+        *_no_wheel_warnings(state, solution),
     ]
 
     packages = planned_packages(state, solution, add_ons, pins, by_url)
@@ -90,7 +92,8 @@ def make_resolution(state: ResolverState, solution: Solution, add_ons: AddOnChec
         devices=tuple(device for device in devices if skipped.isdisjoint(build.package for build in device.builds)),
         constraints=tuple(dict.fromkeys(constraints)),
         to_compile=to_compile,
-        build_variables=add_on_results.build_variables(add_ons),
+        toolkit=toolkit,
+        cuda_targets=cuda_targets,
         build_obstacles=build_obstacles,
         add_ons=tuple(add_on.name for add_on in add_ons.requested if add_on.has_gpu_code),
         needs_loader=tuple(loader_users(add_ons)),
@@ -173,14 +176,6 @@ def _pins_by_line(
         if asked.written and asked.name in vendor_pins and state.vendor_lines.line_for(asked.name):
             pinned[asked.written] = vendor_pins[asked.name]
     return pinned
-
-
-def _companions_to_compile(solution: Solution) -> Iterator[SourcePackage]:
-    for candidate in solution.families:
-        for package in candidate.to_compile:
-            dependencies = candidate.chosen_for.get(package, ())
-            limits = [str(dependency.specifier) for dependency in dependencies if dependency.specifier]
-            yield SourcePackage(package, str(Requirement(package + ",".join(limits))), candidate.family.lead)
 
 
 def _lines_of(packages: Iterable[PackageCandidate], solution: Solution) -> Iterator[InstallRequirement]:
@@ -312,7 +307,7 @@ def _resolution_option_warnings(inputs: ResolverInput, pins: Collection[Pin]) ->
         yield "--resolution does not apply to the hardware-bound builds, which are the newest that fit"
 
 
-def _compiling_warnings(state: ResolverState, solution: Solution) -> Iterator[str]:
+def _no_wheel_warnings(state: ResolverState, solution: Solution) -> Iterator[str]:
     """Source resolves like a wheel, but a release that was never built for this Python seldom compiles."""
     for name, package in solution.packages.items():
         if not package.version or not package.files or any(map(wheel_tag, package.files)) or package.origin:

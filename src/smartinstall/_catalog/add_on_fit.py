@@ -13,7 +13,7 @@ from .._machine import cuda
 from .._machine.model import Gpu, Machine, Target, architecture_of, cuda_level
 from .._model.binaries import Binaries, CompiledFile
 from .._model.causes import Cause, Incompatibility
-from .._model.metadata import BuildNeeds
+from .._model.metadata import BuildNeeds, Toolchain
 from .._model.text import dotted, listed, numbers
 from .._model.variant import CPU, Variant
 from .add_ons import AddOn, add_on_table, is_known_add_on
@@ -30,6 +30,7 @@ from .gpu_code import (
 )
 from .nvidia_libraries import NvidiaLibrary
 from .supply import is_on_system
+from .toolkits import toolkit_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +46,7 @@ class AddOnRelease:
     is_installed: bool = field(default=False, compare=False)
     is_unchecked: bool = field(default=False, compare=False)  # it probably has GPU code, which could not be read
     source: BuildNeeds | None = field(default=None, compare=False)  # set if it is to be built against its framework
-    nvcc: tuple[int, ...] = field(default=(), compare=False)  # the system's CUDA release, if that compiles the add-on
+    toolchain: Toolchain | None = field(default=None, compare=False)  # set if nvcc is to compile the add-on
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}" if self.version else self.name
@@ -125,6 +126,7 @@ def framework_incompatibility(add_on: AddOnRelease, lead: Build, machine: Machin
     if add_on.facts.framework != lead.package:
         return None
     reason = _release_mismatch(add_on, lead) or _cuda_mismatch(add_on, lead) or _abi_mismatch(add_on, lead, machine)
+    reason = reason or _nvcc_mismatch(add_on, lead, machine)
     return Incompatibility(Cause.FAMILY_MISMATCH, reason) if reason else None
 
 
@@ -150,7 +152,7 @@ def fatal_incompatibility(
     if lead is None or (add_on.code.links_cuda_torch and not has_cuda(target)):
         return None  # with no NVIDIA GPU, the add-on's CUDA extension is never called
     # The system's toolkit is no part of the environment, and CUDA_HOME may name another when the add-on compiles.
-    return framework_incompatibility(replace(add_on, nvcc=()), lead, machine)
+    return framework_incompatibility(replace(add_on, toolchain=None), lead, machine)
 
 
 def _release_mismatch(add_on: AddOnRelease, lead: Build) -> str:
@@ -183,8 +185,20 @@ def _cuda_mismatch(add_on: AddOnRelease, lead: Build) -> str:
         return f"has libraries only for {listed(variants)}"
     if major and code.links_torch and code.cuda_majors and major not in code.cuda_majors:
         return f"is built for {lead.package} on CUDA {listed(code.cuda_majors, 'or')}"
-    if major and add_on.nvcc and major != add_on.nvcc[0]:
-        return f"compiles with the system's CUDA {dotted(add_on.nvcc)}"
+    return ""
+
+
+def _nvcc_mismatch(add_on: AddOnRelease, lead: Build, machine: Machine) -> str:
+    """A toolkit is fetched only for an install, so kernels that are compiled at first use need the system's."""
+    toolchain, major = add_on.toolchain, lead.variant.cuda_major
+    if toolchain is None:
+        return ""
+    if lead.variant.kind != "cu":
+        return f"needs a CUDA build of {lead.package}"
+    if add_on.source and toolchain.was_seen:
+        return "" if toolkit_for(lead, toolchain, machine) else f"needs an nvcc for CUDA {major}"
+    if toolchain.nvcc and major != toolchain.nvcc[0]:
+        return f"compiles with the system's CUDA {dotted(toolchain.nvcc)}"
     return ""
 
 

@@ -24,10 +24,12 @@ def run(arguments: list[str]) -> int:
 
     settings = load_settings(vars(given))
     use = cache_use(settings)
-    total = size_in_words(use.wheels + use.others)
+    total = size_in_words(use.wheels + use.toolkits + use.others)
     if given.action in (None, "info"):
         output.result(f"Folder   {use.folder}")
         output.result(f"Wheels   {size_in_words(use.wheels)}")
+        if use.toolkits:
+            output.result(f"Toolkits {size_in_words(use.toolkits)} of CUDA compilers")
         output.result(f"Others   {size_in_words(use.others)} of index pages and metadata")
         output.result(f"Total    {total}, of at most {size_in_words(use.limit)}")
     elif settings.dry_run:

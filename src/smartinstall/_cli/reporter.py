@@ -193,6 +193,8 @@ def _show_limits(resolution: Resolution, say: Say) -> None:
 
 def _show_wheels(resolution: Resolution, *, dry_run: bool) -> None:
     _show_builds(resolution, output.result)
+    if resolution.toolkit:
+        output.result(f"Compiler {resolution.toolkit}")
     if not dry_run:  # the installer will show the URLs, and a dry run lists every package below
         _show_limits(resolution, output.result)
         return

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,6 +15,7 @@ from urllib.parse import unquote
 from .._catalog.wheel_tags import platform_of
 from .._environment.conda import PackageRecord
 from .._formats.match_spec import MatchSpec
+from .._installers.conda import locate as _locate
 from .._machine.cuda import Release
 from .._machine.detect import host
 from .._machine.model import Machine, Target, cuda_level
@@ -231,24 +231,6 @@ def _blamed(answer: Mapping[str, Any], message: str) -> dict[str, bool]:
 
 def _places_for(name: str, info: Mapping[str, Any]) -> list[Path]:
     return [Path(folder, name) for folder in info.get("envs_dirs") or info.get("envs directories", ())]
-
-
-def _locate(name: str) -> str | None:
-    # In a shell, `conda` and `mamba` are functions. Activation sets variables that name the programs behind them.
-    for variable in ("CONDA_EXE", "MAMBA_EXE"):
-        active = Path(os.environ.get(variable, ""))
-        if active.stem == name and active.is_file():
-            return _real_program(active)
-    on_path = shutil.which(name)
-    return _real_program(Path(on_path)) if on_path else None
-
-
-def _real_program(path: Path) -> str | None:
-    """A batch file will not do: cmd.exe would take the `<` of a spec for a redirection."""
-    if path.suffix.lower() != ".bat":
-        return str(path)
-    places = (parent / folder / f"{path.stem}.exe" for parent in path.parents for folder in ("Scripts", "bin"))
-    return next((str(place) for place in places if place.is_file()), None)
 
 
 def _message_in(result: ProcessResult, answer: Mapping[str, Any]) -> str:

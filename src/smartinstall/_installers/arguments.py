@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from .._builds.resolution import Pin, Resolution, SourcePackage
-from .._formats.options import Command, Option
+from .._formats.options import Command, Option, Topic
 from .._formats.project_files import ProjectFile
 from .._formats.pylock import LockFile
 from .._formats.request import RequestItem
@@ -59,11 +59,21 @@ class InstallArguments:
 
     def follow_up_options(self) -> list[str]:
         """The user's options that also hold for an install of single packages: where to look and where to install."""
-        options, dropped = self.resolution.request.options, self.resolution.dropped
-        arguments = [option.argument for option in options.passed_to(Command.FOLLOW_UP) if option not in dropped]
-        from_files = (option for option in options.passed_in_file_to(Command.FOLLOW_UP) if option not in dropped)
-        arguments += self._in_file("--requirement", map(option_text, from_files))
+        arguments = self._user_options(~Topic.NONE)
         return self._with_hidden_settings(arguments + self._find_links() + self._overrides() + self._local_index())
+
+    def index_options(self) -> list[str]:
+        """The user's options that say where to look, for an install that is no part of the environment."""
+        return self._user_options(Topic.INDEXES | Topic.VERBOSITY)
+
+    def _user_options(self, topics: Topic) -> list[str]:
+        def holds(option: Option) -> bool:
+            return option.spec.topic in topics and option not in self.resolution.dropped
+
+        options = self.resolution.request.options
+        arguments = [option.argument for option in filter(holds, options.passed_to(Command.FOLLOW_UP))]
+        from_files = filter(holds, options.passed_in_file_to(Command.FOLLOW_UP))
+        return arguments + self._in_file("--requirement", map(option_text, from_files))
 
     def for_pins(self, pins: Iterable[Pin]) -> list[str]:
         return self.for_lines(map(self._line, pins))

@@ -40,6 +40,7 @@ class Installer(ABC):
     name: ClassVar[str]
     tool: ClassVar[Tool]
     uninstall_command: ClassVar[Command]  # selects the user's options that `uninstall` passes on
+    standalone_options: ClassVar[tuple[str, ...]]  # make a --target folder self-contained, whatever is configured
 
     @abstractmethod
     def read_configuration(self) -> list[Option]:
@@ -136,6 +137,11 @@ class Installer(ABC):
         """Whether the installer compiles modules to bytecode by default, and the user has set nothing about that."""
         return False
 
+    @property
+    def has_own_build_settings(self) -> bool:
+        """Whether the installer is told how to build source in a way that pip would not be."""
+        return False
+
     def hidden_by(self, name: str) -> list[str]:
         """The configured values of the option `name` that the installer forgets if we give it that option."""
         return []
@@ -148,6 +154,10 @@ class Installer(ABC):
     def install(self, *arguments: str, to_stdout: bool = False, variables: Mapping[str, str] | None = None) -> None:
         """Run an install. Its output goes to standard error, unless it is a report that the user asked for."""
         self._run("install", arguments, to_stdout, variables or {})
+
+    def reinstall(self, *arguments: str, variables: Mapping[str, str] | None = None) -> None:
+        """Install just the named packages, even if they are installed already."""
+        self.install("--force-reinstall", "--no-deps", *arguments, variables=variables)
 
     def uninstall(self, *names: str) -> None:
         options = [option.argument for option in self.options.passed_to(self.uninstall_command)]

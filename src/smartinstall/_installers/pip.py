@@ -52,6 +52,7 @@ class Pip(Installer):
     name = "pip"
     tool = PIP
     uninstall_command = Command.PIP_UNINSTALL
+    standalone_options = ("--no-user",)
 
     def read_configuration(self) -> list[Option]:
         """The configured options, less our own pin, which is there only to hold other commands to our choice."""

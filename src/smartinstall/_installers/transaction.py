@@ -5,7 +5,7 @@ New files go in before old ones come out, so that an interruption leaves the env
 
 import os
 import shutil
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,7 +26,6 @@ from .base import Installer
 from .cleanup import Distributions, libraries_of, overlaps, plan_cleanup
 from .recovery import Journal, half_written, info_folders, remove_stashes, write_record
 
-_FORCE = ("--force-reinstall", "--no-deps")
 _MOST_WORKERS = 8  # for compiling bytecode; a container may see far more cores than it can use
 _PATHS_AT_ONCE = 100  # Windows limits the length of a command
 _COMPILE_SECONDS = 900
@@ -41,6 +40,7 @@ class Transaction:
     catalog: Catalog
     arguments: InstallArguments
     damaged: frozenset[str]  # the installed distributions whose files are not whole
+    compile_sources: Callable[[Distributions], None]  # installs `to_compile`, given what was installed before
 
     def run(self) -> bool:
         """Install the resolution, and return whether there was anything to do."""
@@ -151,7 +151,7 @@ class Transaction:
         resolution, options = self.resolution, self.installer.options
         self._reinstall(forced, installed)
         if resolution.to_compile:
-            self._build_from_source(installed)
+            self.compile_sources(installed)
         if options.only_deps and (resolution.pins or resolution.constraints):
             # The main install takes these only as limits, and so would not add what the metadata leaves out.
             pins = self.arguments.for_pins(resolution.pins)
@@ -183,24 +183,7 @@ class Transaction:
         pins = {pin.name: pin for pin in self.resolution.pins if pin.name in names}
         others = [f"{name}==={installed[name].version}" for name in names if name not in pins]
         options = self.arguments.follow_up_options()
-        self.installer.install(*options, *_FORCE, *self.arguments.for_pins(pins.values()), *others)
-
-    def _build_from_source(self, installed: Distributions) -> None:
-        """Install the source packages that import their framework to build: after the framework, and not isolated."""
-        packages, arguments = self.resolution.to_compile, self.arguments
-        options, pins = arguments.follow_up_options(), arguments.for_pins(self.resolution.pins)
-        members = filter(None, (self.catalog.member(package.framework) for package in packages))
-        tools = [tool for member in members for tool in self.catalog.build_requires(member.family)]
-        tools += [tool for package in packages for tool in package.build_requires]
-        options += arguments.as_constraints()
-        self.installer.install(*options, *pins, *arguments.for_lines(dict.fromkeys(tools)))
-        # A wheel in the installer's cache, like an installed one, may have been built for another framework release.
-        options += ["--no-build-isolation", "--no-cache-dir"]
-        variables = {name: value for name, value in self.resolution.build_variables.items() if name not in os.environ}
-        stale = [package for package in packages if package.name in installed]
-        if stale and (self.damaged or not all(pin.installed for pin in self.resolution.pins)):
-            self.installer.install(*options, *_FORCE, *arguments.for_sources(stale), variables=variables)
-        self.installer.install(*options, *pins, *arguments.for_sources(packages), variables=variables)
+        self.installer.reinstall(*options, *self.arguments.for_pins(pins.values()), *others)
 
     def _uninstall(self, names: Sequence[str]) -> None:
         installed = find_distributions(self.installer.own_folders)

@@ -39,6 +39,7 @@ from .uv_settings import (
 _PLACING_OPTIONS = (
     "--target", "--prefix", "--link-mode", "--compile", "--compile-bytecode", "--no-compile", "--offline", "--no-deps",
 )  # fmt: skip
+_BUILD_SETTINGS = ("config-settings", "config-settings-package", "extra-build-variables", "extra-build-dependencies")
 _SYSTEM_VARIABLES = ("UV_PIP_SYSTEM_PYTHON", "UV_SYSTEM_PYTHON")  # the first is the newer name, and wins
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _FINDING = threading.Lock()  # find_uv_bin asks sysconfig, which before Python 3.12 gives a second thread None
@@ -63,6 +64,7 @@ class Uv(Installer):
     name = "uv"
     tool = UV
     uninstall_command = Command.UV_UNINSTALL
+    standalone_options = ("--link-mode=copy",)
 
     def command(self, verb: str) -> list[str]:
         return [find_uv(), "pip", verb, "--python", self.environment.executable]
@@ -147,6 +149,11 @@ class Uv(Installer):
             trial = [*self.command("install"), *hidden, "--offline", "--no-deps", "--no-compile", "--link-mode=symlink"]
             pin = f"{name}=={wheel.filename.split('-')[1]}"
             return capture([*trial, f"--target={folder}", pin], timeout=60, env={**self.variables, **secrets}).code == 0
+
+    @property
+    def has_own_build_settings(self) -> bool:
+        keys = {key for table in self._tables for key in (*table.settings, *table.part("pip").settings)}
+        return self.options.has("--config-settings-package") or not keys.isdisjoint(_BUILD_SETTINGS)
 
     def hidden_by(self, name: str) -> list[str]:
         return [option.value or "" for option in self.options.configured if option.name == name]

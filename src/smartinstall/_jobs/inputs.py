@@ -9,11 +9,12 @@ from packaging.version import Version
 
 from .._builds.inputs import Host, ResolverInput
 from .._catalog.catalog import Catalog
-from .._catalog.wheel_tags import wheel_tags_of
+from .._catalog.wheel_tags import platform_of, wheel_tags_of
 from .._environment.installed import installed_binaries
 from .._formats.options import Effect
 from .._formats.requirement import parse_requirement
 from .._formats.rewrite_header import RewriteHeader
+from .._installers.conda import find_conda
 from .._installers.uv import uv_version
 from .._machine.model import Target
 from .._machine.toolchain import find_toolchain
@@ -69,11 +70,18 @@ def _portable(target: Target) -> Target:
 
 def _toolchain(job: Job) -> Toolchain:
     """That of the computer which will compile: this one, unless the plan is only written down for another."""
+    from .toolkits import cached_toolkits, is_offline  # imported late, as few plans compile anything
+
     target = job.target
     is_for_profile = target.declared and not target.gpu_named and job.installs_nothing
     if is_for_profile or job.for_new_environment or not job.environment_suits_target:
         return Toolchain(nvcc=numbers(target.machine.cuda_toolkit or ""))
-    return find_toolchain()
+    store = cached_toolkits(job)
+    return find_toolchain()._replace(
+        cached=store.releases(platform_of(target.machine)) if store else (),
+        has_conda=find_conda() is not None,
+        is_offline=is_offline(job),
+    )
 
 
 def by_package(versions: Mapping[str, Version], catalog: Catalog) -> dict[str, Version]:

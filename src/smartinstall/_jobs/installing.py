@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from .._builds.resolution import PlannedPackage, Resolution, Step
@@ -18,13 +19,15 @@ from .._installers.transaction import Transaction
 from .._model.errors import NoBuildError, SmartinstallError, UsageError
 from .._model.text import listed, without_credentials
 from .._model.urls import as_url, local_path
+from .events import Remark
 from .indexes import vendor_addresses
 from .job import Job
 
 
 def carry_out(job: Job, resolution: Resolution) -> bool:
     """Run the installer, and check that it installed what was chosen. Returns whether there was anything to do."""
-    from .downloads import downloaded_ahead  # imported late, as a dry run starts quicker without it
+    from .compiling import Compilation  # both are imported late, as a dry run starts quicker without them
+    from .downloads import downloaded_ahead
 
     _refuse_what_cannot_be_installed(job, resolution)
     with ExitStack() as stack:
@@ -32,14 +35,17 @@ def carry_out(job: Job, resolution: Resolution) -> bool:
         arguments = _arguments(job, resolution, Path(folder), job.credentials)
         if job.installer.name == "uv" and job.cache.folder:
             arguments = replace(arguments, lasting_folder=job.cache.folder / "commands")
-        downloaded = stack.enter_context(downloaded_ahead(job, resolution, arguments))
+        compilation = Compilation(job, resolution)
+        toolkit = compilation.prepare(arguments, stack)  # a failure here spares the user torch's far larger download
+        arguments = replace(arguments, downloaded=stack.enter_context(downloaded_ahead(job, resolution, arguments)))
         stack.enter_context(_as_installers_own(resolution))
         transaction = Transaction(
             resolution=resolution,
             installer=job.installer,
             catalog=job.context.catalog,
-            arguments=replace(arguments, downloaded=downloaded),
+            arguments=arguments,
             damaged=job.installed.damaged,
+            compile_sources=partial(compilation.run, arguments, toolkit),
         )
         return transaction.run()
 
@@ -48,6 +54,11 @@ def rehearse(job: Job, resolution: Resolution) -> None:
     """For a dry run: fail as `carry_out` would, and give the installer's own report if the user asked for one."""
     _refuse_what_cannot_be_installed(job, resolution)
     options = job.options
+    if resolution.to_compile and job.environment_suits_target:
+        from .compiling import Compilation
+
+        for line in Compilation(job, resolution).preview():
+            job.context.on_event(Remark(line))
     if options.with_effect(Effect.REPORTS):
         flags = [] if options.with_effect(Effect.CHANGES_NOTHING) else ["--dry-run"]
         with tempfile.TemporaryDirectory(prefix="smartinstall-") as folder, _as_installers_own(resolution):

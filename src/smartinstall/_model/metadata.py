@@ -1,12 +1,14 @@
 """The few fields of a distribution's metadata that planning reads, and what a source package needs to build."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+
+from .text import dotted
 
 # The start of a line that neither begins a field nor continues one.
 _STRAY_LINE = re.compile(r"^(?![ \t]|[!-9;-~]+:)", re.M)
@@ -143,10 +145,31 @@ class ProjectFacts(NamedTuple):
     build_needs: BuildNeeds | None = None
 
 
+HostTool = tuple[str, tuple[int, ...]]  # a name, such as gcc or glibc, and its version
+
+
 class Toolchain(NamedTuple):
-    """What a computer has for compiling a source package."""
+    """What a computer has, or can fetch, for compiling a source package."""
 
     nvcc: tuple[int, ...] = ()  # nvcc's CUDA release; empty if there is no nvcc
     cuda_home: str = ""  # nvcc's toolkit, if torch would not find that by itself
-    has_cxx: bool = True
+    host_tools: tuple[HostTool, ...] = ()  # what any nvcc has to work with
+    cxx_cure: str = ""  # if there is no C++ compiler, a sentence that says how to get one
     was_seen: bool = False  # the toolchain was detected on this computer, so what it lacks is really missing
+    cached: Collection[tuple[int, ...]] = ()  # the releases of the toolkits that were fetched earlier
+    in_wheels: Callable[[], Iterable[tuple[int, ...]]] = tuple  # asks for the releases of nvcc on the user's index
+    has_conda: bool = False
+    is_offline: bool = False
+
+
+class Toolkit(NamedTuple):
+    """The CUDA toolkit that a package is compiled with."""
+
+    release: tuple[int, ...]
+    supplier: Literal["", "wheels", "conda"] = ""  # where it is fetched from; empty for the system's
+    home: str = ""  # the system's folder, if torch would not find that by itself
+    with_libraries: bool = False  # cuBLAS and the like are fetched too, as the environment will lack their headers
+
+    def __str__(self) -> str:
+        origin = {"": "this system", "wheels": "NVIDIA's wheels", "conda": "conda-forge"}[self.supplier]
+        return f"nvcc {dotted(self.release)} from {origin}"

@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from .._index import wheel_store
+from .._index import toolkit_store, wheel_store
+from .._index.toolkit_store import ToolkitStore
 from .._index.wheel_store import WheelStore
 from .._model.errors import SmartinstallError
 from .._system.cache import COMMANDS, Cache
@@ -19,21 +20,22 @@ _TRIMMED = "trimmed"  # the kind of the entry whose file's time says when the ca
 
 class CacheUse(NamedTuple):
     folder: Path
-    wheels: int  # all three numbers are bytes
+    wheels: int  # all four numbers are bytes
+    toolkits: int
     others: int  # pages, metadata and the results of tests
-    limit: int  # for both together
+    limit: int  # for all together
 
 
 def cache_use(settings: Settings) -> CacheUse:
-    cache, store = _open(settings)
+    cache, store, toolkits = _open(settings)
     others = sum(map(size_of, cache.files()))
-    return CacheUse(settings.cache_folder(), store.size(), others, settings.cache_limit * 10**9)
+    return CacheUse(settings.cache_folder(), store.size(), toolkits.size(), others, settings.cache_limit * 10**9)
 
 
 def clear_cache(settings: Settings) -> None:
     """Remove only our own files, as the user may have named a folder that holds more."""
-    cache, store = _open(settings)
-    if not store.trim(0):
+    cache, store, toolkits = _open(settings)
+    if not (store.trim(0) and toolkits.trim(0)):
         raise SmartinstallError("another smartinstall is using the cache; try again when it has finished")
     for path in list(filter(cache.is_ours, cache.files())):
         path.unlink(missing_ok=True)
@@ -42,16 +44,17 @@ def clear_cache(settings: Settings) -> None:
 
 
 def trim_cache(settings: Settings) -> None:
-    """Hold the cache to its limit: once a day, after a wheel was added, and whenever the limit is new or 0."""
+    """Hold the cache to its limit: once a day, after a wheel or toolkit came, and whenever the limit is new or 0."""
     if settings.offline:
         return  # nothing could be fetched again
-    (cache, store), limit = _open(settings), settings.cache_limit * 10**9
+    (cache, store, toolkits), limit = _open(settings), settings.cache_limit * 10**9
     last_trim = _modified(cache.path(_TRIMMED, limit))
-    if 0 <= time.time() - last_trim < _DAY and _modified(store.folder) <= last_trim:
+    if 0 <= time.time() - last_trim < _DAY and max(map(_modified, (store.folder, toolkits.folder))) <= last_trim:
         return
     with suppress(OSError):
         kept = _trim_small_files(cache, limit)
-        if store.trim(max(limit - kept, 0)) and kept and limit:
+        is_trimmed = toolkits.trim(max(limit - kept, 0))
+        if store.trim(max(limit - kept - toolkits.size(), 0)) and is_trimmed and kept and limit:
             cache.put(_TRIMMED, limit, True)
 
 
@@ -73,9 +76,9 @@ def _trim_small_files(cache: Cache, limit: int) -> int:
     return kept
 
 
-def _open(settings: Settings) -> tuple[Cache, WheelStore]:
+def _open(settings: Settings) -> tuple[Cache, WheelStore, ToolkitStore]:
     folder = settings.cache_folder()
-    return Cache(folder), WheelStore(folder / wheel_store.FOLDER)
+    return Cache(folder), WheelStore(folder / wheel_store.FOLDER), ToolkitStore(folder / toolkit_store.FOLDER)
 
 
 def _modified(path: Path | None) -> float:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from .._builds.resolution import Pin, Resolution, Step
+from .._catalog.toolkits import packages_of
 from .._jobs.events import PlanOwner, Resolved
 from .._machine.model import Machine
 from .._machine.profile import to_profile
@@ -54,6 +55,7 @@ class Plan:
     overrides: tuple[tuple[str, str], ...] = ()  # the environment variables that conda's command needs
     changes: tuple[dict[str, Any], ...] = field(default=(), hash=False)  # the changes that --relax made
     unchecked: tuple[str, ...] = ()  # other packages that may have GPU code, which was not read
+    compiler: tuple[str, ...] = field(default=(), compare=False)  # the packages of a CUDA toolkit to fetch
     transaction: tuple[Step, ...] = field(default=(), compare=False)  # each package that is added, replaced or removed
     download_size: int = field(default=0, compare=False)  # in bytes, of all the files to install
     # The origin is not a field, as asdict() would then show any password among the plan's arguments.
@@ -68,6 +70,7 @@ class Plan:
             changes=self.changes + other.changes,
             transaction=self.transaction + other.transaction,
             unchecked=self.unchecked + other.unchecked,
+            compiler=self.compiler + other.compiler,
             warnings=tuple(dict.fromkeys(self.warnings + other.warnings)),
         )
 
@@ -86,6 +89,7 @@ class Plan:
             "command": list(self.command),
             **({"changes": list(self.changes)} if self.changes else {}),
             **({"unchecked": list(self.unchecked)} if self.unchecked else {}),
+            **({"compiler": list(self.compiler)} if self.compiler else {}),
             **({"specs": list(self.specs), "overrides": dict(self.overrides)} if self.specs else {}),
         }
 
@@ -110,6 +114,7 @@ def _describe_stage(backend: PlanOwner, resolution: Resolution) -> Plan:
         constraints=tuple(dict.fromkeys([*map(str, resolution.constraints), *limits])),
         changes=tuple(change.to_dict() for change in resolution.changes),
         unchecked=resolution.unchecked_add_ons,
+        compiler=tuple(packages_of(resolution.toolkit)) if resolution.toolkit else (),
         transaction=tuple(step._replace(new=without_credentials(step.new)) for step in resolution.package_changes),
         warnings=(*resolution.warnings, *resolution.redaction_warnings),
         command=tuple(backend.command(resolution)),

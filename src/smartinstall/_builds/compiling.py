@@ -1,0 +1,149 @@
+"""What a solution has to compile against its framework, with which nvcc, and what stands in the way."""
+
+from collections.abc import Iterator
+
+from packaging.requirements import Requirement
+
+from .._catalog.add_on_fit import AddOnRelease
+from .._catalog.build import Build
+from .._catalog.toolkits import toolkit_for, why_no_toolkit
+from .._machine import cuda
+from .._machine.model import Gpu
+from .._model.metadata import Toolkit
+from .._model.releases import Link, wheel_tag
+from .._model.text import dotted, numbers
+from .add_on_results import describe_misfit
+from .misfits import AddOnCheck
+from .packages import PackageCandidate
+from .resolution import SourcePackage
+
+
+def source_packages(check: AddOnCheck) -> dict[SourcePackage, PackageCandidate]:
+    """The add-ons to build once their framework is installed.
+
+    There are none for a file that pip or uv alone will install, or for a lock: neither allows a second step.
+    """
+    inputs = check.state.inputs
+    if inputs.for_plain_installer or inputs.request.hashed or inputs.no_deps or inputs.request.options.only_deps:
+        return {}
+    found = {}
+    for add_on, package in check.requested.items():
+        if add_on.source and add_on.facts.framework in check.solution.leads:
+            limits = ",".join(str(limit.specifier) for limit in check.limits_on(package.name) if limit.specifier)
+            extras = f"[{','.join(sorted(package.extras))}]" if package.extras else ""
+            source = SourcePackage(
+                name=package.name,
+                text=package.direct.text if package.direct else str(Requirement(f"{package.name}{extras}{limits}")),
+                editable=bool(package.direct and package.direct.editable),
+                framework=add_on.facts.framework,
+                build_requires=(*add_on.source.requires, *add_on.facts.build_requires),
+                archive=_archive_of(package),
+            )
+            found[source] = package
+    return found
+
+
+def companions_to_compile(check: AddOnCheck) -> Iterator[SourcePackage]:
+    state = check.state
+    for candidate in check.solution.families:
+        for name in candidate.to_compile:
+            dependencies = candidate.chosen_for.get(name, ())
+            limits = [str(dependency.specifier) for dependency in dependencies if dependency.specifier]
+            releases = () if state.inputs.for_plain_installer else state.packages.candidates(name, dependencies)
+            archive = next(map(_archive_of, releases), None)
+            yield SourcePackage(name, str(Requirement(name + ",".join(limits))), candidate.family.lead, archive=archive)
+
+
+def _archive_of(package: PackageCandidate) -> Link | None:
+    return package.link if package.link and not package.direct and not wheel_tag(package.link) else None
+
+
+# What to tell the user
+
+
+def compiling_warnings(check: AddOnCheck) -> Iterator[str]:
+    for add_on in check.requested:
+        framework = add_on.facts.framework
+        if add_on.source and check.state.inputs.for_plain_installer:
+            yield f"{add_on} imports {framework} to build, so plain pip needs that first, and --no-build-isolation"
+        elif add_on.source and add_on.source.has_cuda and not check.first_misfit(add_on):
+            yield f"{add_on} has no wheel, so it is compiled once {framework} is installed, which can take long"
+        elif add_on.facts.compiles == "at-first-use" and not add_on.is_installed and (lack := _lack(add_on, check)):
+            yield f"{add_on} compiles kernels when they are first used, and {lack}"
+    for add_on in _with_cuda_source(check):
+        yield from _missing_compiler(add_on, check)
+
+
+def build_obstacles(check: AddOnCheck) -> Iterator[str]:
+    """Why a compile is sure to fail, or to give something that cannot run. Any of these stops an install early."""
+    for add_on in _with_cuda_source(check):
+        misfit, lead = check.first_misfit(add_on), check.lead_of(add_on)
+        if add_on.facts.needs_nvcc and misfit and misfit.incompatibility:
+            yield describe_misfit(misfit, check)
+        elif add_on.facts.needs_nvcc and lead and lead.variant.vendor is None:
+            yield f"{add_on} compiles only for a GPU, and {lead} is a CPU build"
+        if add_on.facts.needs_nvcc or check.state.add_ons.toolchain().cxx_cure:
+            yield from _missing_compiler(add_on, check)
+
+
+def _with_cuda_source(check: AddOnCheck) -> list[AddOnRelease]:
+    add_ons = (*check.requested, *check.compiled_companions)
+    return [add_on for add_on in add_ons if add_on.source and add_on.source.has_cuda]
+
+
+def _missing_compiler(add_on: AddOnRelease, check: AddOnCheck) -> Iterator[str]:
+    if lack := _lack(add_on, check):
+        yield f"{add_on} has to be compiled, and {lack}"
+
+
+def _lack(add_on: AddOnRelease, check: AddOnCheck) -> str:
+    """What this computer was seen to lack for compiling the add-on, and what to do about it."""
+    toolchain, lead = check.state.add_ons.toolchain(), check.lead_of(add_on)
+    if toolchain.cxx_cure:
+        return f"no C++ compiler was found. {toolchain.cxx_cure}"
+    if not (toolchain.was_seen and lead and add_on.toolchain):
+        return ""
+    if add_on.source:
+        return "" if toolkit_for(lead, toolchain, check.state.inputs.machine) else why_no_toolkit(lead, toolchain)
+    if toolchain.nvcc:
+        return ""
+    return f"nvcc was not found. Install the CUDA {lead.variant.cuda_major} toolkit, or set CUDA_HOME to it"
+
+
+# The compiler and its targets
+
+
+def toolkit_and_targets(check: AddOnCheck) -> tuple[Toolkit | None, tuple[str, ...]]:
+    """The toolkit to compile with, if any CUDA code is to be compiled, and the compute capabilities to compile for."""
+    machine = check.state.inputs.machine
+    for add_on in _with_cuda_source(check):
+        lead = check.lead_of(add_on)
+        if lead and add_on.toolchain and (toolkit := toolkit_for(lead, add_on.toolchain, machine)):
+            # torch's headers include those of cuBLAS, cuSPARSE and cuSOLVER, which come with its own wheels on Linux.
+            has_headers = machine.os == "linux" and check.has_nvidia_wheels and not lead.from_conda
+            toolkit = toolkit._replace(with_libraries=bool(toolkit.supplier) and not has_headers)
+            return toolkit, tuple(_cuda_targets(lead, check.gpus_of(add_on), toolkit.release))
+    return None, ()
+
+
+def _cuda_targets(lead: Build, gpus: list[Gpu], nvcc: tuple[int, ...]) -> list[str]:
+    """The compute capabilities to compile for.
+
+    A GPU gets its own capability. If torch or nvcc does not know that, it gets the nearest lower one of torch's, with
+    PTX. If that leaves nothing, all of torch's are taken.
+    """
+
+    def is_known(capability: str) -> bool:
+        first = cuda.first_cuda(capability)
+        is_retired = numbers(capability) < cuda.oldest_capability(nvcc)
+        return not is_retired and all(release >= first[: len(release)] for release in (nvcc, lead.variant.version))
+
+    of_lead = sorted({dotted(numbers(target)) for target in lead.facts.gpus if numbers(target)}, key=numbers)
+    of_lead = list(filter(is_known, of_lead))
+    targets = []
+    for capability in filter(None, (gpu.arch for gpu in gpus)):
+        if is_known(capability):
+            targets.append(capability)
+        elif below := [target for target in of_lead if numbers(target) <= numbers(capability)]:
+            targets.append(f"{below[-1]}+PTX")
+    return list(dict.fromkeys(targets)) or of_lead
