@@ -442,6 +442,18 @@ def test_the_next_environment_gets_the_kept_wheel_and_needs_no_nvcc(
         assert "raster==1.0" in venv.pip("freeze").split()
 
 
+def test_a_companion_with_no_wheel_is_compiled_once_and_kept(install, hardware, nvidia_wheels, source, venv):
+    hardware(H100)
+    nvidia_wheels("13.2")
+    source("torch-cluster")
+    request = ["--no-import-check", "-f", "links", "torch==2.15.0", "torch-cluster"]
+    run = install(*request)
+    assert run.code == 0 and "Fetching nvcc" in run.out and "Reusing" not in run.out, run.err
+    venv.pip("uninstall", "--yes", "torch-cluster")
+    run = install("--dry-run", *request)
+    assert "Would reuse the wheel of torch-cluster" in run.err and "nvcc" not in run.err
+
+
 def test_a_kept_wheel_is_only_for_the_same_build(compiles, hardware, nvcc, source, tmp_path, monkeypatch):
     hardware(H100)
     nvcc("12.4")

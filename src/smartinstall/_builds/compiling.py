@@ -1,6 +1,6 @@
 """What a solution has to compile against its framework, with which nvcc, and what stands in the way."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from packaging.requirements import Requirement
 
@@ -43,19 +43,20 @@ def source_packages(check: AddOnCheck) -> dict[SourcePackage, PackageCandidate]:
     return found
 
 
-def companions_to_compile(check: AddOnCheck) -> Iterator[SourcePackage]:
-    state = check.state
+def companions_to_compile(check: AddOnCheck, sources: Collection[SourcePackage]) -> Iterator[SourcePackage]:
+    """The families' own packages that have no wheel, less any that are among `sources` already."""
     for candidate in check.solution.families:
         for name in candidate.to_compile:
-            dependencies = candidate.chosen_for.get(name, ())
-            limits = [str(dependency.specifier) for dependency in dependencies if dependency.specifier]
-            releases = () if state.inputs.for_plain_installer else state.packages.candidates(name, dependencies)
-            archive = next(map(_archive_of, releases), None)
-            yield SourcePackage(name, str(Requirement(name + ",".join(limits))), candidate.family.lead, archive=archive)
+            if all(source.name != name for source in sources):
+                limits = [str(limit.specifier) for limit in candidate.chosen_for.get(name, ()) if limit.specifier]
+                text = str(Requirement(name + ",".join(limits)))
+                archive = _archive_of(check.solution.packages.get(name))
+                yield SourcePackage(name, text, candidate.family.lead, archive=archive)
 
 
-def _archive_of(package: PackageCandidate) -> Link | None:
-    return package.link if package.link and not package.direct and not wheel_tag(package.link) else None
+def _archive_of(package: PackageCandidate | None) -> Link | None:
+    link = package.link if package and not package.direct else None
+    return link if link and not wheel_tag(link) else None
 
 
 # What to tell the user
@@ -87,8 +88,9 @@ def build_obstacles(check: AddOnCheck) -> Iterator[str]:
 
 
 def _with_cuda_source(check: AddOnCheck) -> list[AddOnRelease]:
-    add_ons = (*check.requested, *check.compiled_companions)
-    return [add_on for add_on in add_ons if add_on.source and add_on.source.has_cuda]
+    """A companion may also be among the requested add-ons, which know its version."""
+    add_ons = (*check.compiled_companions, *check.requested)
+    return list({add_on.name: add_on for add_on in add_ons if add_on.source and add_on.source.has_cuda}.values())
 
 
 def _missing_compiler(add_on: AddOnRelease, check: AddOnCheck) -> Iterator[str]:

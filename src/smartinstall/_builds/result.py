@@ -54,7 +54,7 @@ def make_resolution(state: ResolverState, solution: Solution, add_ons: AddOnChec
 
     # What to compile afterwards, and what becomes of the user's lines.
     sources = compiling.source_packages(add_ons)
-    to_compile = (*compiling.companions_to_compile(add_ons), *sources)
+    to_compile = (*compiling.companions_to_compile(add_ons, sources), *sources)
     build_obstacles = tuple(compiling.build_obstacles(add_ons)) if to_compile else ()
     toolkit, cuda_targets = compiling.toolkit_and_targets(add_ons) if to_compile else (None, ())
     pinned = _pins_by_line(state, build_pins, vendor_pins)

@@ -40,6 +40,9 @@ class ToolkitStore(WheelStore):
         with suppress(OSError):
             os.utime(home)
 
+    def size(self) -> int:
+        return sum(map(_size_of_toolkit, self._files()))
+
     def trim(self, limit: int) -> bool:
         if not self._users.is_dir():
             return True
@@ -48,7 +51,7 @@ class ToolkitStore(WheelStore):
                 return False
             kept = 0
             for home in sorted(self._files(), key=lambda path: path.stat().st_mtime, reverse=True):
-                size = size_of(home)
+                size = _size_of_toolkit(home)
                 if limit and kept + size <= limit:
                     kept += size
                 else:
@@ -59,3 +62,8 @@ class ToolkitStore(WheelStore):
 
     def _files(self) -> list[Path]:
         return [path for path in self.folder.glob("cuda-*") if _TOOLKIT.fullmatch(path.name)]
+
+
+def _size_of_toolkit(home: Path) -> int:
+    """A library has several links to it, which take no room."""
+    return sum(size_of(path) for path in home.rglob("*") if path.is_file() and not path.is_symlink())

@@ -45,6 +45,6 @@ def create_folder(program: str, folder: Path, specs: Sequence[str]) -> None:
     if is_conda:
         options.append("--no-default-packages")
     command = [program, "create", "--yes", "--quiet", "--copy", "--no-pin", "--prefix", str(folder), *options, *specs]
-    if code := run(command, env={"CONDA_REGISTER_ENVS": "false", "MAMBA_REGISTER_ENVS": "false"}):
+    if code := run(command, env={"CONDA_REGISTER_ENVS": "false"}):
         raise InstallerFailed(f"{Path(program).stem} create", code)
     shutil.rmtree(folder / "conda-meta")  # its records hold the channels' URLs, and so perhaps a token
