@@ -93,6 +93,13 @@ def test_an_effect_gives_way_to_its_cause(explain):
     assert [finding["cause"] for finding in explain(log, A100, "--json").json["findings"]] == ["driver-too-old"]
 
 
+def test_a_missing_ffmpeg_is_not_also_blamed_on_torch(explain):
+    log = traceback("RuntimeError: Could not load libtorchcodec. Likely causes:")
+    log += "OSError: libavutil.so.60: cannot open shared object file: No such file or directory\n"
+    log += "OSError: Could not load this library: /env/site-packages/torchcodec/libtorchcodec_core8.so\n"
+    assert [finding["cause"] for finding in explain(log, CPU, "--json").json["findings"]] == ["other"]
+
+
 def test_the_exception_comes_before_an_earlier_warning(explain):
     findings = explain(f"UserWarning: _ARRAY_API not found\n{NOT_COMPILED}", CPU, "--json").json["findings"]
     assert [finding["cause"] for finding in findings] == [NO_GPU, "numpy-abi"]
