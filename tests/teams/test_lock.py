@@ -18,8 +18,12 @@ from support.projects import Source, sdist
 from support.projects import project as source_project
 from support.wheels import WINDOWS, Wheel
 
+from smartinstall._formats.pyproject import Project
 from smartinstall._installers.uv import find_uv
-from smartinstall._system.files import read_toml
+from smartinstall._jobs.context import Context
+from smartinstall._operations.teams.lock import plan_locks
+from smartinstall._system.files import read_toml, write_all
+from smartinstall._system.settings import load_settings
 
 both = pytest.mark.parametrize("installer", ["pip", "uv"])
 
@@ -87,6 +91,56 @@ def test_no_version_is_shared_at_the_cost_of_a_gpu(lock, tmp_path):
     assert lock("torch", "--machine=cu117", "--machine=rtx5090").code == 0
     assert versions(tmp_path / "pylock.cu117.toml")["torch"].startswith("2.0.1")
     assert versions(tmp_path / "pylock.rtx5090.toml")["torch"].startswith("2.15.0")
+
+
+def torches(folder, pattern="pylock.*.toml"):
+    return sorted(versions(path)["torch"].partition("+")[0] for path in folder.glob(pattern))
+
+
+def test_each_machine_can_take_its_newest_release_and_the_locks_remember(lock, tmp_path):
+    assert lock("torch", "--machine=h100", "--machine=gtx1080").code == 0
+    assert torches(tmp_path) == ["2.14.0", "2.14.0"]
+    assert (lock("--releases=shared", "--check").code, lock("--releases=newest", "--check").code) == (0, 1)
+    assert lock("--releases=newest").code == 0
+    assert torches(tmp_path) == ["2.14.0", "2.15.0"]
+    assert (lock("--check").code, lock("--releases=shared", "--check").code) == (0, 1)
+    assert lock("torch", "plain").code == lock("--machine=cpu").code == 0
+    assert torches(tmp_path) == ["2.14.0", "2.15.0", "2.15.0"]
+    assert lock("--releases=shared").code == 0
+    assert torches(tmp_path) == ["2.14.0"] * 3
+    assert lock("--releases=newest").code == lock("-U").code == 0
+    assert torches(tmp_path) == ["2.14.0"] * 3
+
+
+def test_wheelhouses_can_take_their_newest_releases(download, tmp_path):
+    assert download("torch", "--machine=h100", "--machine=gtx1080", "--releases=newest").code == 0
+    assert download("--machine=cpu").code == 0
+    assert torches(tmp_path, "house/*/pylock.toml") == ["2.14.0", "2.15.0", "2.15.0"]
+
+
+def test_releases_is_refused_where_it_means_nothing(lock, cli, index, tmp_path, monkeypatch):
+    assert "--releases must be shared or newest, not 'latest'" in lock("torch", "--releases=latest").err
+    for name, text in ("r.txt", "torch\n"), ("environment.yml", "dependencies: [pytorch]\n"):
+        (tmp_path / name).write_text(text)
+        run = cli("rewrite", name, "--releases=newest")
+        assert run.code == 2 and f"{name} is rewritten for one" in run.err
+    monkeypatch.setenv("SMARTINSTALL_RELEASES", "newest")
+    run = cli("rewrite", "r.txt", "--machine=cpu", *index.options)
+    assert run.code == 0 and "newest" not in run.out
+
+
+@pytest.mark.parametrize("is_elsewhere", [False, True])
+def test_locks_can_be_planned_for_a_project_that_is_not_saved(project, cli, monkeypatch, is_elsewhere):
+    checkout = project("torch")
+    before = checkout.files()
+    unsaved = Project(checkout.file, before[checkout.file] + b"[tool.smartinstall]\nmachines = ['m2', 'cpu']\n")
+    if is_elsewhere:
+        monkeypatch.chdir(checkout.path.parent)
+    _, files = plan_locks(Context.load(load_settings({})), [], checkout.path, unsaved)
+    assert [path.name for path in files] == ["pylock.m2.toml", "pylock.cpu.toml"]
+    assert checkout.files() == before
+    write_all({**files, checkout.file: unsaved.data})
+    assert cli("lock", "--check", "-o", checkout.path).code == 0
 
 
 def test_locking_again_keeps_the_versions_until_upgraded(lock, index, tmp_path):

@@ -86,6 +86,10 @@ _OPTIONS: dict[str, dict[str, str]] = {
         "metavar": "DATE|git",
         "help": "choose unpinned packages as on that day; git is the day of the file's last commit",
     },
+    "--releases": {
+        "metavar": "shared|newest",
+        "help": "whether the machines share a release where they can (the default), or each takes its newest",
+    },
     "--pin": {"action": "store_true", "help": "hold later pip and conda commands in the environment to its builds"},
     "--no-pin": {"action": "store_true", "help": "remove that pin"},
     "--dry-run": {"action": "store_true", "help": "show the plan and change nothing"},
@@ -107,6 +111,7 @@ PLANNING_OPTIONS = (
     "--require-gpu",
 )
 REQUEST_OPTIONS = (*PLANNING_OPTIONS, "--relax", "--as-of")
+TEAM_OPTIONS = (*REQUEST_OPTIONS, "--releases")
 VERIFYING_OPTIONS = ("--no-verify", "--no-import-check", "--verify-timeout")
 _VERBOSITY = re.compile(r"-[qv]+|--quiet|--verbose")
 

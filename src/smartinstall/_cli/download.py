@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from . import output
-from .commands import REQUEST_OPTIONS, Parser
+from .commands import TEAM_OPTIONS, Parser
 
 
 def parser() -> Parser:
     command = Parser(
         "download",
-        (*REQUEST_OPTIONS, "--dry-run"),
+        (*TEAM_OPTIONS, "--dry-run"),
         usage="smartinstall download [REQUIREMENT... | -r FILE | pyproject.toml] -d DIR [--machine M]...",
         description="Fill a folder with every wheel for a machine, so that plain pip or uv installs with no network.",
         epilog="An interrupted download goes on where it stopped. pip's index options count too.",

@@ -5,13 +5,13 @@ from pathlib import Path
 from .._model.errors import SmartinstallError, UsageError
 from .._model.text import counted
 from . import output
-from .commands import REQUEST_OPTIONS, Parser
+from .commands import TEAM_OPTIONS, Parser
 
 
 def parser() -> Parser:
     command = Parser(
         "lock",
-        (*REQUEST_OPTIONS, "--dry-run"),
+        (*TEAM_OPTIONS, "--dry-run"),
         usage="smartinstall lock [REQUIREMENT... | -r FILE | pyproject.toml] [--machine M]... [-o DIR] [--check] [-U]",
         description="Write a complete, hashed pylock.NAME.toml for each machine, which plain pip and uv install.",
         epilog="Locking again keeps the versions, unless -U or -P PACKAGE is given. pip's index options count too.",

@@ -9,16 +9,25 @@ from pathlib import Path
 from .._model.errors import SmartinstallError, UsageError
 from .._model.text import printable
 from . import output
-from .commands import REQUEST_OPTIONS, Parser
+from .commands import TEAM_OPTIONS, Parser
 
 # The settings that --check takes only from the command line, each with its value when unset.
-_UNSET = {"machine": (), "driver": "", "python": "", "on_cpu": (), "require_gpu": False, "relax": False, "as_of": ""}
+_UNSET = {
+    "machine": (),
+    "driver": "",
+    "python": "",
+    "on_cpu": (),
+    "require_gpu": False,
+    "relax": False,
+    "as_of": "",
+    "releases": "",
+}
 
 
 def parser() -> Parser:
     command = Parser(
         "rewrite",
-        (*REQUEST_OPTIONS, "--dry-run"),
+        (*TEAM_OPTIONS, "--dry-run"),
         usage="smartinstall rewrite FILE [-o OUT | --in-place | --check] [--undo] [options] [pip's index options]",
         description=(
             "Rewrite a requirements file or environment.yml to name the builds for one machine,\n"

@@ -12,9 +12,9 @@ from hashlib import sha256
 from typing import Any, ClassVar
 
 from .._model.errors import UsageError
-from .._system.settings import Settings
+from .._system.settings import NEWEST, SHARED, Settings
 
-RECORDED_SETTINGS = ("on_cpu", "require_gpu", "relax", "as_of")
+RECORDED_SETTINGS = ("on_cpu", "require_gpu", "relax", "as_of", "releases")
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,14 @@ class Record:
         return day
 
     @property
+    def releases(self) -> str:
+        """NEWEST if each machine took its own newest releases. It is empty if the machines shared theirs."""
+        value = self.values.get("releases", "")
+        if value not in ("", NEWEST):
+            raise self.damaged(self.origin)
+        return str(value)
+
+    @property
     def planned_with(self) -> Settings:
         """The recorded settings, with the defaults for all others."""
         return Settings(
@@ -53,6 +61,7 @@ class Record:
             require_gpu=bool(self.values.get("require_gpu")),
             relax=bool(self.values.get("relax")),
             as_of=self.as_of,
+            releases=self.releases,
         )
 
     def apply(self, settings: Settings, names: Collection[str] = RECORDED_SETTINGS) -> Settings:
@@ -70,9 +79,9 @@ class Record:
 
 
 def settings_record(settings: Settings) -> dict[str, object]:
-    """The settings as a record holds them. Those that are not set are left out."""
+    """The settings as a record holds them. Those that are not set, or are set to the default, are left out."""
     values = {name: getattr(settings, name) for name in RECORDED_SETTINGS} | {"on_cpu": sorted(settings.on_cpu)}
-    return {name: value for name, value in values.items() if value}
+    return {name: value for name, value in values.items() if value and (name, value) != ("releases", SHARED)}
 
 
 def digest(*facts: object) -> str:

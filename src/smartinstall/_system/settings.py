@@ -14,6 +14,8 @@ from .files import read_toml
 
 CONDAS = ("conda", "mamba", "micromamba")
 INSTALLERS = ("pip", "uv", *CONDAS)
+SHARED, NEWEST = "shared", "newest"  # the values of --releases
+_CHOICES = {"installer": INSTALLERS, "releases": (SHARED, NEWEST)}
 _TRUTH = {
     "1": True,
     "true": True,
@@ -44,6 +46,7 @@ class Settings:
     require_gpu: bool = False
     relax: bool = False
     as_of: str = ""
+    releases: str = ""  # empty leaves it to a file's record, and otherwise means SHARED
     pin: bool = False
     no_pin: bool = False
     no_verify: bool = False
@@ -149,6 +152,6 @@ def _typed(name: str, value: object, where: str) -> Any:
         return int(str(value))
     if isinstance(default, tuple):
         return tuple(map(str, value)) if isinstance(value, list | tuple) else tuple(str(value).split())
-    if name == "installer" and value not in INSTALLERS:
-        raise UsageError(f"{where} must be {listed(INSTALLERS, 'or')}, not {value!r}")
+    if name in _CHOICES and value not in (default, *_CHOICES[name]):
+        raise UsageError(f"{where} must be {listed(_CHOICES[name], 'or')}, not {value!r}")
     return str(value)

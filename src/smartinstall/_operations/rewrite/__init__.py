@@ -50,7 +50,13 @@ def would_change(context: Context, path: Path, data: bytes, arguments: Sequence[
 
 
 def _for_rewriting(context: Context, path: Path) -> Context:
-    return replace(context, purpose=Purpose.REWRITE_PROJECT if is_project_file(path) else Purpose.REWRITE)
+    if is_project_file(path):
+        return replace(context, purpose=Purpose.REWRITE_PROJECT)
+    if "releases" in context.settings.given:
+        hint = "For several machines, use `smartinstall lock`, or rewrite a pyproject.toml."
+        raise UsageError(f"--releases chooses between machines, but {path} is rewritten for one", [hint])
+    # The value may still come from the configuration, and must not go into this file's record.
+    return replace(context.with_settings(releases=""), purpose=Purpose.REWRITE)
 
 
 def undo(path: Path, data: bytes, destination: Path) -> Rewritten:

@@ -33,7 +33,7 @@ def with_recorded_settings(context: Context, record: Record) -> Context:
 
 def without_own_settings(context: Context) -> Context:
     """Unset the settings that a record holds, so that a file is judged by its record alone."""
-    return context.with_settings(on_cpu=(), require_gpu=False, relax=False, as_of="")
+    return context.with_settings(on_cpu=(), require_gpu=False, relax=False, as_of="", releases="")
 
 
 def make_record(context: Context, target: Target, pins: Iterable[Pin]) -> dict[str, object]:

@@ -58,7 +58,8 @@ def download(context: Context, arguments: Sequence[str], folder: Path) -> list[W
     if team.request.has_lock:
         plans = [_from_lock(team, machine) for machine in machines]
     else:
-        plans = plan_machines(team, machines, earlier)
+        others = [found for found in for_several if found.record.branch.name not in earlier]
+        plans = plan_machines(team, machines, earlier, others)
     wheelhouses = []
     for plan in plans:
         context.on_event(Planned(plan.resolution))

@@ -14,6 +14,7 @@ from packaging.pylock import Package, PackageArchive, PackageDirectory, PackageS
 from packaging.utils import canonicalize_name
 
 from ..._builds.resolution import Resolution
+from ..._formats.pyproject import Project
 from ..._formats.requirement import parse_requirement
 from ..._formats.written_locks import WrittenLock, lock_path, read_written_lock, render_lock, written_locks_in
 from ..._index.partial_file import hash_of
@@ -46,8 +47,20 @@ class Locked(NamedTuple):
 
 def lock(context: Context, arguments: Sequence[str], folder: Path) -> list[Locked]:
     """Write the locks that are out of date, all or none. A dry run writes none, and downloads no file for its hash."""
+    results, files = plan_locks(context, arguments, folder)
+    write_all(files)
+    return results
+
+
+def plan_locks(
+    context: Context, arguments: Sequence[str], folder: Path, project: Project | None = None
+) -> tuple[list[Locked], dict[Path, bytes]]:
+    """The outcome for each machine, and the files to write, of which a dry run has none. Nothing is written.
+
+    `project` is a pyproject.toml that is not saved yet, and takes the place of the one on the disk.
+    """
     existing = _locks_in(folder)
-    team = _read_request(replace(context, purpose=Purpose.LOCK), arguments, existing)
+    team = _read_request(replace(context, purpose=Purpose.LOCK), arguments, existing, project)
     machines = team.machines(existing)
     earlier = {machine.name: found for machine in machines if (found := _own_lock_at(lock_path(folder, machine.name)))}
     stale = [machine for machine in machines if not team.is_up_to_date(machine, earlier.get(machine.name))]
@@ -62,13 +75,12 @@ def lock(context: Context, arguments: Sequence[str], folder: Path) -> list[Locke
             entries = [_as_entry(package) for package in _with_hashes(team, plan, existing)]
             files[path] = render_lock(entries, plan.branch, team.record(plan.job.context, folder), folder)
         results[name] = Locked(path, len(plan.packages), plan.resolution, tuple(_caveats(plan, folder)))
-    write_all(files)
     names = {machine.name for machine in machines}
     unnamed = (found for found in staying if found.record.branch.name not in names)
     if left_behind := [found.path for found in unnamed if not team.is_request_of(found)]:
         message = f"out of step: {listed(left_behind)}. To lock for every machine, leave out --machine"
         context.on_event(Caution(f"Would be {message}" if context.settings.dry_run else f"Now {message}"))
-    return [results[machine.name] for machine in machines]
+    return [results[machine.name] for machine in machines], files
 
 
 def stale_locks(context: Context, arguments: Sequence[str], folder: Path) -> list[Path]:
@@ -93,8 +105,10 @@ def is_upgraded(team: TeamRequest, name: str) -> bool:
     return options.has("--upgrade") or any(parse_requirement(line).name == name for line in options.upgraded_packages)
 
 
-def _read_request(context: Context, arguments: Sequence[str], existing: Sequence[WrittenLock]) -> TeamRequest:
-    team = TeamRequest.read(context, arguments, existing)
+def _read_request(
+    context: Context, arguments: Sequence[str], existing: Sequence[WrittenLock], project: Project | None = None
+) -> TeamRequest:
+    team = TeamRequest.read(context, arguments, existing, unsaved=project)
     if team.request.has_lock:
         raise UsageError("that is a lock already; name the requirements that it was made from")
     return team

@@ -1,4 +1,4 @@
-"""Resolve a team's request for each machine, keeping earlier versions and sharing the rest."""
+"""Resolve a team's request for each machine, keeping earlier versions and by default sharing the rest."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +23,7 @@ from ..._jobs.job import Job
 from ..._jobs.opening import open_for_new_environment
 from ..._jobs.planning import plan
 from ..._model.errors import NoBuildError, UsageError
+from ..._system.settings import NEWEST
 from .locked_packages import LockedPackage, locked_packages
 from .machines import TeamMachine
 from .team_request import TeamRequest
@@ -73,7 +74,10 @@ def plan_machines(
     earlier: Mapping[str, WrittenLock],
     others: Sequence[WrittenLock] = (),
 ) -> list[MachinePlan]:
-    """Each machine keeps the versions of its `earlier` lock, and shares the rest with the others where it can."""
+    """Each machine keeps the versions of its `earlier` lock, and shares the rest with the others where it can.
+
+    With `--releases newest`, it is planned as if there were no others.
+    """
     with sharing_indexes(team.context) as context:
         return _plan(replace(team, context=context), machines, earlier, others)
 
@@ -85,20 +89,22 @@ def _plan(
     others: Sequence[WrittenLock],
 ) -> list[MachinePlan]:
     catalog, request = team.context.catalog, _without_hashes(team.request)
-    jobs = {
-        machine: open_for_new_environment(team.context_for(earlier.get(machine.name)), request, machine.target)
-        for machine in machines
-    }
-    own = {
-        machine: _not_upgraded(team, _versions_to_keep(team, machine, earlier.get(machine.name)))
-        for machine in machines
-    }
+    locks = [*others, *earlier.values()]
+    jobs, own, shares = {}, {}, {}
+    for machine in machines:
+        lock = earlier.get(machine.name)
+        context = team.context_for(lock, locks)
+        jobs[machine] = open_for_new_environment(context, request, machine.target)
+        shares[machine] = context.settings.releases != NEWEST
+        # Keeping the versions that the other value of --releases chose would leave the change without effect.
+        has_same_rule = lock and shares[machine] == (lock.record.releases != NEWEST)
+        own[machine] = _not_upgraded(team, _versions_to_keep(team, machine, lock if has_same_rule else None))
     # First round: each machine is planned alone, and prefers its own earlier versions, then those of any lock.
-    from_locks = lowest_of(_not_upgraded(team, lock.versions) for lock in (*others, *earlier.values()))
+    from_locks = lowest_of(_not_upgraded(team, lock.versions) for lock in locks)
     resolutions = {}
     for machine, job in jobs.items():
         team.context.on_event(Started(f"Resolving for {machine.name}"))
-        resolutions[machine] = plan(job, prefer=from_locks | own[machine])
+        resolutions[machine] = plan(job, prefer=from_locks | own[machine] if shares[machine] else own[machine])
     chosen = {machine: by_package(versions_in(resolution), catalog) for machine, resolution in resolutions.items()}
     # Second round: so that the team shares versions, a machine is planned again if another took a lower one.
     # A machine's own earlier versions still come first.
@@ -106,7 +112,7 @@ def _plan(
     plans = []
     for machine, job in jobs.items():
         wanted = {name: own[machine].get(name, lowest_now[name]) for name in chosen[machine]}
-        if wanted != chosen[machine] and len(machines) > 1:
+        if shares[machine] and wanted != chosen[machine] and len(machines) > 1:
             resolutions[machine] = plan(job, prefer=wanted)
         packages = [_within_hashes(team, package) for package in locked_packages(resolutions[machine])]
         plans.append(MachinePlan(machine, job, resolutions[machine], packages))

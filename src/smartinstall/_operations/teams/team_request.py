@@ -1,7 +1,7 @@
 """What `lock` and `download` are asked: a request, and the machines to resolve it for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -46,12 +46,20 @@ class TeamRequest:
 
     @classmethod
     def read(
-        cls, context: Context, arguments: Sequence[str], earlier: Sequence[WrittenLock] = (), folder: Path = Path()
+        cls,
+        context: Context,
+        arguments: Sequence[str],
+        earlier: Sequence[WrittenLock] = (),
+        folder: Path = Path(),
+        unsaved: Project | None = None,
     ) -> "TeamRequest":
-        """With no requirement, the request is that of the `earlier` locks, or else the project in `folder`."""
+        """With no requirement, the request is that of the `earlier` locks, or else the project in `folder`.
+
+        `unsaved` takes the place of that project, and of its own file wherever the request names it.
+        """
         words = parse_arguments(arguments, UV)  # to pip, --extra would be short for --extra-index-url
         if earlier and not any(map(_says_what_to_take, words)):
-            return cls.read(context, [*_recorded_request(earlier), *arguments])
+            return cls.read(context, [*_recorded_request(earlier), *arguments], unsaved=unsaved)
         if context.settings.is_for_conda(arguments):
             raise UsageError("locks and wheelhouses are for wheels; for conda, rewrite the environment.yml")
         named = [word for word in words if _names_project(word)]
@@ -60,12 +68,19 @@ class TeamRequest:
             words = words if context.tool is UV else parse_arguments(arguments, context.tool)
             request = request_of(context, [_seen_from(folder, word) for word in words])
             context = with_day(context, paths_in(request))
-            return cls(context, request, Project.around(folder.absolute()), False, words, folder)
+            return cls(context, request, unsaved or Project.around(folder.absolute()), False, words, folder)
         if len(named) > 1:
             raise UsageError("name one pyproject.toml")
-        if not named and not (folder / FILE_NAME).is_file():
+        if unsaved and not named and unsaved.folder.resolve() != folder.resolve():
+            # The record has to name a project that a later run would not find by itself.
+            return cls.read(context, [relative_path(unsaved.path, folder), *arguments], (), folder, unsaved)
+        path = folder / (_text_of(named[0]) if named else FILE_NAME)
+        if unsaved and unsaved.path.resolve() == path.resolve():
+            project = unsaved
+        elif named or path.is_file():
+            project = Project.read(path)
+        else:
             raise UsageError("name the requirements, as with `-r requirements.txt`")
-        project = Project.read(folder / (_text_of(named[0]) if named else FILE_NAME))
         others = [_seen_from(folder, word) for word in words if word not in named]
         context, request = read_project_request(context, project, others)
         request = request.adding(*project.requirements(*selection_in(words, project)))
@@ -97,10 +112,15 @@ class TeamRequest:
 
         return [machine.with_python(python_for(machine)) for machine in machines.values()]
 
-    def context_for(self, earlier: WrittenLock | None) -> Context:
-        """A lock keeps its --on-cpu and the like, until -U."""
-        is_kept = earlier and not self.request.options.has("--upgrade")
-        return with_recorded_settings(self.context, earlier.record) if earlier and is_kept else self.context
+    def context_for(self, earlier: WrittenLock | None, team: Sequence[WrittenLock]) -> Context:
+        """A lock keeps its --on-cpu and the like, until -U. A new machine takes the --releases of the `team`."""
+        if self.request.options.has("--upgrade"):
+            return self.context
+        if earlier:
+            return with_recorded_settings(self.context, earlier.record)
+        if team and all(lock.record.releases for lock in team):
+            return replace(self.context, settings=team[0].record.apply(self.context.settings, ["releases"]))
+        return self.context
 
     @property
     def _recorded_words(self) -> list[str]:
