@@ -13,7 +13,9 @@ from support.world import machine
 
 from smartinstall._environment import pin
 from smartinstall._environment.made_for import read_made_for
+from smartinstall._formats.lock_requirements import render_requirements
 from smartinstall._formats.pyproject import Project
+from smartinstall._formats.written_locks import read_written_lock
 
 FILES = Path(__file__).with_name("files")
 OFFLINE = ("--offline", "--snapshots", "snapshots")
@@ -153,6 +155,16 @@ def test_sync_chooses_from_a_stored_record(cli, hardware, on_linux, folder):
 
 def test_a_lock_is_current(cli):
     assert cli("lock", "torch", "--check", "-o", "team/locks").code == 0
+
+
+def test_a_locks_requirements_file_is_current(cli):
+    shutil.copy("team/requirements.gtx1080.lock.txt", "team/locks")
+    assert cli("lock", "torch", "--check", "-o", "team/locks", "--requirements-txt").code == 0
+
+
+def test_a_wheelhouses_requirements_file_is_what_its_lock_gives():
+    rendered = render_requirements(read_written_lock(Path("team/wheelhouse/pylock.toml")))
+    assert rendered.splitlines() == Path("team/wheelhouse/requirements.txt").read_bytes().splitlines()
 
 
 def test_a_pin(venv, cli):

@@ -17,6 +17,11 @@ def parser() -> Parser:
         epilog="Locking again keeps the versions, unless -U or -P PACKAGE is given. pip's index options count too.",
     )
     command.add_argument("-o", "--output", metavar="DIR", default=".", help="the folder for the locks")
+    command.add_argument(
+        "--requirements-txt",
+        action="store_true",
+        help="also write each lock as requirements.NAME.lock.txt, which any pip installs; later runs update those",
+    )
     command.add_argument("--check", action="store_true", help="write nothing; exit 1 if a lock is out of date")
     return command
 
@@ -37,10 +42,12 @@ def run(arguments: list[str]) -> int:
     if folder.is_file() or folder.suffix == ".toml":
         raise UsageError(f"-o {folder}: name a folder, as each lock is named after its machine")
     command_line = ("lock", *rest) if folder == Path() else ("lock", *rest, "-o", given.output)
+    if requirements_txt := given.requirements_txt:
+        command_line += ("--requirements-txt",)
     with Reporter(settings) as reporter:
         context = replace(Context.load(settings, reporter), command_line=command_line)
-        stale = stale_locks(context, rest, folder) if given.check else []
-        results = [] if given.check else lock(context, rest, folder)
+        stale = stale_locks(context, rest, folder, requirements_txt=requirements_txt) if given.check else []
+        results = [] if given.check else lock(context, rest, folder, requirements_txt=requirements_txt)
     for result in results:
         if result.resolution:
             output.changes(result.resolution.changes, output.result)
@@ -51,6 +58,8 @@ def run(arguments: list[str]) -> int:
         output.result(
             f"{wrote if result.resolution else kept:<8} {result.path}, with {counted(result.packages, 'package')}"
         )
+        if result.requirements:
+            output.result(f"{wrote:<8} {result.requirements}")
     for path in stale:
         command = smartinstall_command(settings, command_line, repeating=settings.given, dry_run=None)
         output.progress(f"{path} {'is out of date' if path.exists() else 'is missing'}; run `{command}`")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from packaging.markers import Marker
 from packaging.pylock import Package, PackageArchive, PackageSdist, PackageWheel, Pylock
@@ -46,6 +46,14 @@ class WrittenLock(NamedTuple):
         """The folder to which the paths in `request` are relative."""
         return Path(os.path.normpath(self.path.absolute().parent / _unescaped(self.record.working_folder)))
 
+    def from_working_folder(self, path: str) -> str:
+        """One of the lock's paths, as seen from `working_folder`."""
+        return relative_path(self.path.parent / path, self.working_folder)
+
+    @property
+    def is_of_wheelhouse(self) -> bool:
+        return self.path.name == WHEELHOUSE_LOCK
+
     @property
     def was_edited(self) -> bool:
         return self.record.written != _digest_of(self.lock)
@@ -68,7 +76,16 @@ def read_written_lock(path: Path) -> WrittenLock | None:
     tools = document.get("tool")
     if not isinstance(tools, dict) or "smartinstall" not in tools:
         return None
-    record = LockRecord.read(tools["smartinstall"], str(path))
+    return _written_lock(path, document)
+
+
+def unsaved_lock(path: Path, data: bytes) -> WrittenLock:
+    """What `render_lock` gave, as it will be read from `path`."""
+    return _written_lock(path, parse_toml(data, path))
+
+
+def _written_lock(path: Path, document: Mapping[str, Any]) -> WrittenLock:
+    record = LockRecord.read(document["tool"]["smartinstall"], str(path))
     return WrittenLock(path, parse_lock(document, str(path)), record)
 
 

@@ -12,8 +12,16 @@ from packaging.pylock import Package, PackageSdist, PackageWheel
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from ..._catalog.wheel_tags import WheelTags
+from ..._formats.lock_requirements import is_written_requirements, render_requirements
 from ..._formats.pylock import LockFile
-from ..._formats.written_locks import WHEELHOUSE_LOCK, WrittenLock, read_written_lock, render_lock, wheelhouses_in
+from ..._formats.written_locks import (
+    WHEELHOUSE_LOCK,
+    WrittenLock,
+    read_written_lock,
+    render_lock,
+    unsaved_lock,
+    wheelhouses_in,
+)
 from ..._index.partial_file import hash_of
 from ..._installers.pip import Pip
 from ..._jobs import planning
@@ -36,7 +44,6 @@ from .team_request import TeamRequest
 
 _REQUIREMENTS, _SCRATCH = "requirements.txt", ".smartinstall-partial"
 _ARRIVALS = "arrivals.txt"  # in the scratch folder: the names of our files that the lock does not list yet
-_HEADER = "# smartinstall wheelhouse, format 1"
 
 
 class Wheelhouse(NamedTuple):
@@ -81,7 +88,7 @@ def _earlier_in(folder: Path) -> WrittenLock | None:
         raise UsageError(f"cannot download into {folder}: it is not a folder")
     found, requirements = read_written_lock(folder / WHEELHOUSE_LOCK), folder / _REQUIREMENTS
     foreign = [WHEELHOUSE_LOCK] if found is None and (folder / WHEELHOUSE_LOCK).exists() else []
-    if requirements.exists() and not requirements.read_bytes().startswith(_HEADER.encode()):
+    if requirements.exists() and not is_written_requirements(requirements):
         foreign.append(_REQUIREMENTS)
     if foreign:
         raise UsageError(
@@ -152,7 +159,8 @@ class _Filler:
         if found := sorted(path.name for path in self._found.intersection(paths.values())):
             record["found"] = found
         lock = render_lock(entries, plan.branch, record, folder)
-        write_all({folder / WHEELHOUSE_LOCK: lock, folder / _REQUIREMENTS: _requirements_file(entries, plan)})
+        requirements = render_requirements(unsaved_lock(folder / WHEELHOUSE_LOCK, lock))
+        write_all({folder / WHEELHOUSE_LOCK: lock, folder / _REQUIREMENTS: requirements})
         outdated = self._outdated(paths.values())
         for path in outdated:
             path.unlink(missing_ok=True)
@@ -279,12 +287,3 @@ def _entry(package: LockedPackage, path: Path, known_hashes: Mapping[Path, str])
         return Package(name=name, version=package.version, sdist=PackageSdist(name=path.name, url=url, hashes=hashes))
     version = parse_wheel_filename(path.name)[1]
     return Package(name=name, version=version, wheels=[PackageWheel(name=path.name, url=url, hashes=hashes)])
-
-
-def _requirements_file(entries: Sequence[Package], plan: MachinePlan) -> bytes:
-    """The wheelhouse's requirements.txt. In its --find-links, pip and uv take `.` for the file's own folder."""
-    machine = plan.machine.target.machine
-    lines = [_HEADER, f"# For {plan.machine.name}, with Python {machine.python}", "--no-index", "--find-links ."]
-    for entry in sorted(entries, key=lambda entry: entry.name):
-        lines.append(f"{entry.name}=={entry.version} --hash=sha256:{_files_of(entry)[0].hashes['sha256']}")
-    return "".join(f"{line}\n" for line in lines).encode()

@@ -14,9 +14,17 @@ from packaging.pylock import Package, PackageArchive, PackageDirectory, PackageS
 from packaging.utils import canonicalize_name
 
 from ..._builds.resolution import Resolution
+from ..._formats.lock_requirements import render_requirements, requirements_path, unhashable_in, written_requirements_in
 from ..._formats.pyproject import Project
 from ..._formats.requirement import parse_requirement
-from ..._formats.written_locks import WrittenLock, lock_path, read_written_lock, render_lock, written_locks_in
+from ..._formats.written_locks import (
+    WrittenLock,
+    lock_path,
+    read_written_lock,
+    render_lock,
+    unsaved_lock,
+    written_locks_in,
+)
 from ..._index.partial_file import hash_of
 from ..._jobs.context import Context, Purpose
 from ..._jobs.downloads import fetch_files
@@ -30,6 +38,7 @@ from ..._system.files import write_all
 from ..._system.process import capture
 from ..rewrite.record import without_own_settings
 from .locked_packages import LockedPackage
+from .machines import TeamMachine
 from .team_plan import MachinePlan, plan_machines
 from .team_request import TeamRequest
 
@@ -43,17 +52,26 @@ class Locked(NamedTuple):
     packages: int
     resolution: Resolution | None = None  # None if the lock was up to date
     warnings: tuple[str, ...] = ()
+    requirements: Path | None = None  # the lock as a requirements file, if one is kept and was out of date
 
 
-def lock(context: Context, arguments: Sequence[str], folder: Path) -> list[Locked]:
-    """Write the locks that are out of date, all or none. A dry run writes none, and downloads no file for its hash."""
-    results, files = plan_locks(context, arguments, folder)
+def lock(context: Context, arguments: Sequence[str], folder: Path, *, requirements_txt: bool = False) -> list[Locked]:
+    """Write the locks that are out of date, all or none. A dry run writes none, and downloads no file for its hash.
+
+    `requirements_txt` adds a requirements file for each lock. A folder that has one of those goes on getting them.
+    """
+    results, files = plan_locks(context, arguments, folder, requirements_txt=requirements_txt)
     write_all(files)
     return results
 
 
 def plan_locks(
-    context: Context, arguments: Sequence[str], folder: Path, project: Project | None = None
+    context: Context,
+    arguments: Sequence[str],
+    folder: Path,
+    project: Project | None = None,
+    *,
+    requirements_txt: bool = False,
 ) -> tuple[list[Locked], dict[Path, bytes]]:
     """The outcome for each machine, and the files to write, of which a dry run has none. Nothing is written.
 
@@ -63,6 +81,7 @@ def plan_locks(
     team = _read_request(replace(context, purpose=Purpose.LOCK), arguments, existing, project)
     machines = team.machines(existing)
     earlier = {machine.name: found for machine in machines if (found := _own_lock_at(lock_path(folder, machine.name)))}
+    requirements = _requirements_paths(team, machines, folder, requirements_txt)
     stale = [machine for machine in machines if not team.is_up_to_date(machine, earlier.get(machine.name))]
     stale_names = {machine.name for machine in stale}
     staying = [found for found in existing if found.record.branch.name not in stale_names]
@@ -75,6 +94,17 @@ def plan_locks(
             entries = [_as_entry(package) for package in _with_hashes(team, plan, existing)]
             files[path] = render_lock(entries, plan.branch, team.record(plan.job.context, folder), folder)
         results[name] = Locked(path, len(plan.packages), plan.resolution, tuple(_caveats(plan, folder)))
+    for name, path in requirements.items():
+        result = results[name]
+        if context.settings.dry_run and name in stale_names:
+            results[name] = result._replace(requirements=path)
+            continue
+        source = unsaved_lock(result.path, files[result.path]) if name in stale_names else earlier[name]
+        if _matches_lock(path, source):
+            continue
+        results[name] = result._replace(requirements=path, warnings=(*result.warnings, *_hashing_caveats(path, source)))
+        if not context.settings.dry_run:
+            files[path] = render_requirements(source)
     names = {machine.name for machine in machines}
     unnamed = (found for found in staying if found.record.branch.name not in names)
     if left_behind := [found.path for found in unnamed if not team.is_request_of(found)]:
@@ -83,12 +113,23 @@ def plan_locks(
     return [results[machine.name] for machine in machines], files
 
 
-def stale_locks(context: Context, arguments: Sequence[str], folder: Path) -> list[Path]:
-    """The paths of the locks that `lock` would write. No index is asked."""
+def stale_locks(
+    context: Context, arguments: Sequence[str], folder: Path, *, requirements_txt: bool = False
+) -> list[Path]:
+    """The paths of the files that `lock` would write. No index is asked."""
     existing = _locks_in(folder)
     team = _read_request(context, arguments, existing)
-    paths = {machine: lock_path(folder, machine.name) for machine in team.machines(existing)}
-    return [path for machine, path in paths.items() if not team.is_up_to_date(machine, _own_lock_at(path))]
+    machines = team.machines(existing)
+    requirements = _requirements_paths(team, machines, folder, requirements_txt)
+    stale = []
+    for machine in machines:
+        path = lock_path(folder, machine.name)
+        found = _own_lock_at(path)
+        if found is None or not team.is_up_to_date(machine, found):
+            stale.append(path)
+        elif machine.name in requirements and not _matches_lock(requirements[machine.name], found):
+            stale.append(requirements[machine.name])
+    return stale
 
 
 def has_request_changed(context: Context, found: WrittenLock) -> bool:
@@ -121,8 +162,45 @@ def _locks_in(folder: Path) -> list[WrittenLock]:
 def _own_lock_at(path: Path) -> WrittenLock | None:
     found = read_written_lock(path)
     if found is None and path.exists():
-        raise UsageError(f"{path} was not written by smartinstall; move it away, or name another folder with -o")
+        raise _not_ours(path)
     return found
+
+
+def _not_ours(path: Path) -> UsageError:
+    return UsageError(f"{path} was not written by smartinstall; move it away, or name another folder with -o")
+
+
+def _requirements_paths(
+    team: TeamRequest, machines: Sequence[TeamMachine], folder: Path, is_asked_for: bool
+) -> dict[str, Path]:
+    """Where each machine's lock is kept as a requirements file too, by the machine's name. Empty if none is."""
+    existing = written_requirements_in(folder)
+    if not existing and not is_asked_for:
+        return {}
+    paths = {machine.name: requirements_path(folder, machine.name) for machine in machines}
+    if foreign := [path for path in paths.values() if path.exists() and path not in existing]:
+        raise _not_ours(foreign[0])
+    read = {line.file.resolve() for line in team.request.lines() if isinstance(line.file, Path)}
+    if circular := [path for path in paths.values() if path.resolve() in read]:
+        raise UsageError(f"{circular[0]} is a lock already; name the requirements that it was made from")
+    of_locks = [requirements_path(folder, found.record.branch.name) for found in _locks_in(folder)]
+    for path in existing:
+        if path not in (*paths.values(), *of_locks):
+            team.context.on_event(Caution(f"{path} is not kept up to date, as its lock is gone. Delete it too"))
+    return paths
+
+
+def _matches_lock(path: Path, source: WrittenLock) -> bool:
+    """git may have changed the line ends."""
+    return path.is_file() and path.read_bytes().replace(b"\r\n", b"\n") == render_requirements(source)
+
+
+def _hashing_caveats(path: Path, source: WrittenLock) -> Iterator[str]:
+    if names := unhashable_in(source):
+        yield (
+            f"{path} cannot be installed with --require-hashes, as a repository or a folder has no hash:"
+            f" {listed(names, at_most=8)}. The hashes of the downloaded files are still checked"
+        )
 
 
 def _with_hashes(team: TeamRequest, plan: MachinePlan, earlier: Sequence[WrittenLock]) -> list[LockedPackage]:
