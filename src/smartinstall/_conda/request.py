@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 from .._catalog.conda import CondaCatalog, CondaFamily
 from .._catalog.wheel_tags import marker_environment
 from .._formats.match_spec import MatchSpec, parse_match_spec
+from .._formats.other_formats import refuse_file_as_package, refuse_other_format
 from .._formats.requirements_file import SIZE_LIMIT, Line, RequirementsFile, read_requirements
 from .._machine.model import Machine, Target
 from .._model.errors import UsageError
@@ -127,6 +128,8 @@ def read_request(arguments: Sequence[str], catalog: CondaCatalog) -> CondaReques
     if flag := next((word for word in rest if _is_dry_run_flag(word)), None):
         raise UsageError(f"{flag} would keep conda from installing; for a dry run, give --dry-run")
     words = [word for word in rest if not word.startswith("-")]
+    for word in words:
+        refuse_file_as_package(word)
     specs = list(map(parse_match_spec, words))
     options = [word for word in rest if word.startswith("-") and word != "--"]
     channels, file, explicit_list = list(given.channel), None, None
@@ -199,6 +202,7 @@ def _read_either_format(path: Path, catalog: CondaCatalog) -> _SpecFile:
         return _SpecFile(requirements=tuple(_requirements_in(read_requirements(path, data=data), catalog)))
     except UsageError:
         text = decode(data, "replace").text
+        refuse_other_format(str(path), text)
         if re.search(r"^\s*-|^[^#\n]*;", text, re.MULTILINE):  # only pip has options and markers
             raise
     return _in_conda_format(text, path)

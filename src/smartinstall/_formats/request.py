@@ -10,6 +10,7 @@ from pathlib import Path
 from .._catalog.wheel_tags import WheelTags
 from .._model.errors import UsageError
 from .options import PIP, UV, InstallOptions, Option, Tool, parse_arguments
+from .other_formats import refuse_file_as_package
 from .project_files import ProjectFile, read_dependencies, read_group, read_script
 from .pylock import LockFile, read_lock, split_lock_name
 from .requirement import InstallRequirement, parse_requirement
@@ -107,9 +108,11 @@ class _ItemReader:
 
     def read(self, word: Option | str) -> RequestItem:
         if isinstance(word, str):
+            refuse_file_as_package(word)
             return parse_requirement(word)
         value = word.value or ""
         if word.name == "--editable":
+            refuse_file_as_package(value)
             return parse_requirement(value, editable=True)
         if word.name == "--constraint":
             return self._requirements_file(value, constraints=True)

@@ -14,6 +14,7 @@ from .._model.tokens import remember_variables
 from .._model.urls import as_url, local_path
 from .._system.files import DecodedFile, decode, read_bytes
 from .options import Effect, Option, parse_arguments
+from .other_formats import refuse_other_format
 from .record import digest
 from .requirement import InstallRequirement, parse_requirement
 from .rewrite_header import RewriteHeader, undo_rewrite
@@ -159,10 +160,14 @@ class _IncludeReader:
         if "\0" in saved.text:
             raise UsageError(f"{name} is binary, or UTF-16 with no byte-order mark; save it as UTF-8")
         users_lines, header = undo_rewrite(saved.text, str(name))
-        lines = tuple(
-            self._parse_line(Line(raw=raw, code=code, file=name, number=number), constraints, (*parents, location))
-            for number, raw, code in _logical_lines(users_lines)
-        )
+        try:
+            lines = tuple(
+                self._parse_line(Line(raw=raw, code=code, file=name, number=number), constraints, (*parents, location))
+                for number, raw, code in _logical_lines(users_lines)
+            )
+        except UsageError:
+            refuse_other_format(str(name), saved.text)
+            raise
         return RequirementsFile(
             path=Path(name), constraints=constraints, saved=saved, lines=lines, header=header, url=url
         )
