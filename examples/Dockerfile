@@ -1,24 +1,24 @@
-# Installs requirements.txt with the builds for the machine that will run the image:
+# Installs one machine's lock. docs/docker.md explains each step.
 #
-#   docker build --build-arg SMARTINSTALL_MACHINE=h100 --build-arg SMARTINSTALL_DRIVER=550 .
+#   smartinstall download ../smartinstall --machine cpu --python 3.12 -d ../toolhouse
+#   smartinstall lock -r requirements.txt --machine h100 --python 3.12
+#   docker build --build-context toolhouse=../toolhouse --build-arg MACHINE=h100 .
 #
-# The build context holds requirements.txt and a checkout of smartinstall in ./smartinstall.
-# Any base with Python 3.10 or later and venv will do.
+# Any base with venv will do, if it has the Python that those commands name.
 ARG BASE=python:3.12-slim
 
 FROM ${BASE} AS tool
-COPY smartinstall /source
-RUN python3 -m venv /opt/smartinstall && /opt/smartinstall/bin/pip install --no-cache-dir /source
+COPY --from=toolhouse . /toolhouse
+RUN python3 -m venv /opt/smartinstall && /opt/smartinstall/bin/pip install -r /toolhouse/requirements.txt
 
 FROM ${BASE}
-# Left empty, a CUDA or ROCm base image sets the target, and any other gets the CPU build.
-ARG SMARTINSTALL_MACHINE
-ARG SMARTINSTALL_DRIVER
-ARG SMARTINSTALL_MIRROR
+# The NAME in pylock.NAME.toml
+ARG MACHINE
 RUN python3 -m venv /opt/venv
-ENV PATH=/opt/venv/bin:$PATH
+ENV VIRTUAL_ENV=/opt/venv PATH=/opt/venv/bin:$PATH
 WORKDIR /app
-COPY requirements.txt .
-# Mounted for this step only, so that nothing of smartinstall stays in the image.
+COPY pylock.${MACHINE}.toml .
+# Mounted for this step only, so that smartinstall does not stay in the image.
 RUN --mount=type=bind,from=tool,source=/opt/smartinstall,target=/opt/smartinstall \
-    /opt/smartinstall/bin/smartinstall -r requirements.txt --python /opt/venv --no-cache-dir
+    /opt/smartinstall/bin/smartinstall sync --machine ${MACHINE} --python /opt/venv --no-cache-dir
+COPY . .

@@ -11,6 +11,7 @@ import sys
 
 import pytest
 from support import world
+from support.dockerfiles import commands_in
 from support.wheels import LINUX, Wheel
 
 from smartinstall._environment import loader_script
@@ -76,6 +77,13 @@ def test_an_unchanged_program_finds_the_libraries(install, onnxruntime, venv, in
     assert runs(venv.python, USES_THE_GPU)
     assert runs(venv.python, "import importlib; importlib.import_module('onnxruntime').start_cuda()")
     assert "smartinstall" not in venv.pip("freeze")
+
+
+def test_the_example_dockerfile_writes_it(cli, onnxruntime, index, hardware, venv):
+    assert cli("lock", "--python", venv.path, *ON_A100, *index.options, GPU_BUILD).code == 0
+    (command,) = commands_in("Dockerfile", "a100-driver550", venv.path)
+    run = cli(*command)
+    assert run.code == 0 and runs(venv.python, USES_THE_GPU), run.err
 
 
 def test_nothing_is_loaded_or_imported_until_the_package_is(installed, venv):
