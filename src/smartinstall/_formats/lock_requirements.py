@@ -68,7 +68,8 @@ def _line(package: Package, lock: WrittenLock, *, is_hash_in_url: bool = False) 
         location = _local(lock, str(Path(folder.path, folder.subdirectory or "")))
         return f"-e {location}" if folder.editable else location
     if vcs := package.vcs:
-        return f"{package.name} @ {vcs.type}+{vcs.url}@{vcs.commit_id}{_fragment(subdirectory=vcs.subdirectory)}"
+        # pip 23 refuses `name @ git+file:///...`, but takes every repository in this form.
+        return f"{vcs.type}+{vcs.url}@{vcs.commit_id}{_fragment(egg=package.name, subdirectory=vcs.subdirectory)}"
     file = _file_of(package)
     subdirectory = file.subdirectory if isinstance(file, PackageArchive) else None
     if file.path:
