@@ -169,12 +169,24 @@ def test_a_target_folder_cannot_have_it(install, onnxruntime, venv, tmp_path):
     assert loader_files(venv) == [] and not list((tmp_path / "folder").glob("_smartinstall*"))
 
 
-def test_a_package_outside_the_catalog_is_served_too(install, onnxruntime, index, venv, library):
+@pytest.fixture
+def engine(onnxruntime, index, library):
+    """Publishes a package outside the catalog, and returns a program that uses it."""
     files = {"gpu_engine/__init__.py": PROVIDER, "gpu_engine/provider.so": library("p.so", needs=["libcublas.so.11"])}
     index.add(Wheel("gpu-engine", "1.0", tag=LINUX, files=files))
+    return "import gpu_engine; gpu_engine.start_cuda()"
+
+
+def test_a_package_outside_the_catalog_is_served_too(install, engine, venv):
     run = install("--installer", "uv", *ON_A100, "gpu-engine")
     assert run.code == 0 and "LD_LIBRARY_PATH" not in run.err, run.err
-    assert runs(venv.python, "import gpu_engine; gpu_engine.start_cuda()")
+    assert runs(venv.python, engine)
+
+
+def test_a_package_outside_the_catalog_is_served_from_a_lock(cli, install, engine, index, venv, tmp_path):
+    assert cli("lock", "--python", venv.path, *ON_A100, *index.options, "gpu-engine").code == 0
+    run = install("--installer", "uv", *ON_A100, "-r", *tmp_path.glob("pylock*.toml"))
+    assert run.code == 0 and runs(venv.python, engine), run.err
 
 
 def test_torch_needs_no_loader(install, hardware, venv):

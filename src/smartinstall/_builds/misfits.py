@@ -107,7 +107,7 @@ class AddOnCheck:
             package
             for name, package in solution.packages.items()
             # A companion is in `solution.packages` only if it is built from source, and so is not ours to choose.
-            if name in names and (self._may_be_add_on(name) or self._is_companion(name))
+            if name in names and (inputs.catalog.may_be_add_on(name) or self._is_companion(name))
         ]
         has_framework = bool(solution.families or inputs.installed.builds)
         for package in packages:
@@ -131,7 +131,7 @@ class AddOnCheck:
         packages = (
             PackageCandidate(name=name, version=distribution.version, installed=distribution)
             for name, distribution in installed.distributions.items()
-            if name not in self.solution.packages and self._may_be_add_on(name)
+            if name not in self.solution.packages and self._inputs.catalog.may_be_add_on(name)
         )
         return [
             add_on
@@ -159,9 +159,6 @@ class AddOnCheck:
     def _is_companion(self, name: str) -> bool:
         member = self._inputs.catalog.member(name)
         return member is not None and not member.is_lead
-
-    def _may_be_add_on(self, name: str) -> bool:
-        return not self._inputs.is_plain(name) and not self._inputs.catalog.is_hardware_bound(name)
 
     # What does not fit
 

@@ -136,6 +136,9 @@ class Catalog:
     def is_hardware_bound(self, name: str) -> bool:
         return self.member(name) is not None or self.is_runtime(name)
 
+    def may_be_add_on(self, name: str) -> bool:
+        return not self.is_plain(name) and not self.is_hardware_bound(name)
+
     def is_variant_specific(self, requirement: str) -> bool:
         """Whether another variant of the same release may lack this line of a build's metadata."""
         return any(matches(requirement, runtime.variant_specific) for runtime in self._runtimes)

@@ -50,7 +50,7 @@ def installed_add_ons(doctor: DoctorContext) -> list[AddOnRelease]:
     others = (
         distribution
         for name, distribution in doctor.distributions.items()
-        if doctor.is_about(name) and not catalog.is_plain(name) and not catalog.is_hardware_bound(name)
+        if doctor.is_about(name) and catalog.may_be_add_on(name)
     )
     add_ons = (read_add_on(distribution, doctor) for distribution in others)
     return [add_on for add_on in add_ons if add_on.has_gpu_code or is_known_add_on(add_on.name)]

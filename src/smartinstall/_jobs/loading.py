@@ -29,8 +29,11 @@ def update_loader(job: Job, resolution: Resolution) -> None:
         return
     earlier, planner = read_loader(job.environment.paths), LoaderPlanner(job)
     builds = (build.name for device in resolution.devices for build in device.builds)
+    # The plan for a lock looks only at the frameworks, so it does not know which of the other packages have GPU code.
+    named = (line.name for line in resolution.request.requirements if not line.constraint)
+    add_ons = (*resolution.add_ons, *filter(job.context.catalog.may_be_add_on, named))
     entries = {}
-    for name in {*builds, *resolution.add_ons, *earlier} & job.installed.distributions.keys():
+    for name in {*builds, *add_ons, *earlier} & job.installed.distributions.keys():
         # On a cluster's login node no GPU is in sight, and what was set up for the other nodes has to stay.
         entry = planner.entry(name) if has_cuda(job.target) or planner.is_build(name) else earlier.get(name)
         if entry:
