@@ -90,6 +90,16 @@ def test_two_needs_that_clash_are_refused(plan):
     assert run.code == 3 and "nvidia-cudnn-cu12" in run.err
 
 
+def test_tensorflow_gets_no_older_cudnn_than_it_was_compiled_with(plan, index):
+    toolkit = "cuda-runtime", "cublas", "cufft", "curand", "cusolver", "cusparse", "cuda-nvcc"
+    index.add(*(Wheel(f"nvidia-{name}-cu11", "11.8") for name in toolkit))
+    index.add(Wheel("nvidia-cudnn-cu11", "8.5"), Wheel("nvidia-cudnn-cu11", "8.6"))
+    index.add(Wheel("tensorflow", "2.13.1", tag=LINUX))
+    index.add(Wheel("app", "1.0", ["nvidia-cudnn-cu11==8.6"]), Wheel("app", "2.0", ["nvidia-cudnn-cu11==8.5"]))
+    steps = plan(world.A100, "tensorflow==2.13.1", "app").json["transaction"]
+    assert {step["name"]: step["new"] for step in steps}["nvidia-cudnn-cu11"] == "8.6"
+
+
 def test_hashes_allow_no_addition(plan, index, tmp_path):
     wheel = Wheel("onnxruntime-gpu", "1.20.1", tag=LINUX)
     (tmp_path / "r.txt").write_text(f"{OLD_BUILD} --hash=sha256:{wheel.sha256}")

@@ -205,6 +205,7 @@ class BuildFacts:
     cpu_features: Words = ()
     toolkit: VersionRange = ""  # the system CUDA releases whose libraries it loads
     loads: Annotated[Words, _check_library] = ()  # NVIDIA's libraries that it does not bundle, by their files' names
+    cudnn: VersionText = ""  # the oldest cuDNN that it accepts, where the major in `loads` is not enough
     finds_nvidia_wheels: bool = False  # it looks for those in NVIDIA's wheels by itself
     tools: Requirements = ()  # the wheels of what else it takes from a toolkit
     variables: Annotated[Words, WHOLE_ITEMS, _check_variable] = ()  # NAME=VALUE, by which it finds its `tools`

@@ -56,7 +56,8 @@ def wheels_to_supply(build: Build, machine: Machine) -> Iterator[tuple[Requireme
     libraries = libraries_to_supply(build, machine)
     for library in libraries:
         if line := library.requirement(build.variant.version[0]):
-            yield Requirement(line), f"{build.name} loads {library.title}"
+            floor = f",>={build.facts.cudnn}" if build.facts.cudnn and library.title == "cuDNN" else ""
+            yield Requirement(line + floor), f"{build.name} loads {library.title}"
     if any(library.in_toolkit for library in libraries):
         yield from ((Requirement(line), f"{build.name} compiles kernels with it") for line in build.facts.tools)
 
