@@ -76,6 +76,11 @@ def test_cudnn_keeps_the_kernels_of_an_old_gpu_whoever_requires_it(plan, machine
     assert {step["name"]: step["new"] for step in steps}["nvidia-cudnn-cu12"] == cudnn
 
 
+def test_a_refusal_says_where_the_limit_on_cudnn_comes_from(plan):
+    run = plan(V100, "jax==0.6.0", "nvidia-cudnn-cu12==9.29")
+    assert run.code == 3 and "nvidia-cudnn-cu12<9.11 was added, as later releases of cuDNN have no" in run.err
+
+
 @host.not_on_windows("JAX has no CUDA build there")
 def test_doctor_finds_and_replaces_a_cudnn_that_has_dropped_the_gpu(cli, index, venv):
     venv.pip("install", *index.options[:2], "jax[cuda12]==0.6.0")

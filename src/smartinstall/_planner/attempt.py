@@ -105,11 +105,17 @@ def _builds_and_graph(
             return builds
         whole = solver.solve(_around(builds, solver, attempt, applications))
         if isinstance(whole, Conflict):
-            return whole
+            return _with_our_limits(whole, library_limits(state.inputs, builds.families))
         unmet = [found for found in _bearing_on_builds(state, whole) if _is_unmet(found, builds, state)]
         if all(dependency in dependencies for dependency in unmet):
             return _Resolved(builds, whole)
         dependencies += unmet
+
+
+def _with_our_limits(conflict: Conflict, limits: Sequence[Dependency]) -> Conflict:
+    """uv's account calls every constraint the user's own."""
+    added = [f"{limit.line} was added, as {limit.reason}." for limit in limits if limit.line in conflict.explanation]
+    return conflict._replace(explanation=" ".join([conflict.explanation, *added]))
 
 
 def _bearing_on_builds(state: ResolverState, graph: Graph) -> Iterator[Dependency]:
