@@ -11,7 +11,7 @@ from pathlib import Path
 from .._model.metadata import Toolkit
 from .._model.text import dotted, numbers
 from .._system.disk import exclusively, size_of
-from .wheel_store import _MARK, WheelStore, _is_held
+from .wheel_store import WheelStore
 
 FOLDER = "toolkits-v1"
 # The user may keep other things in the same folder. A home folder may be shared by computers of several platforms.
@@ -43,22 +43,16 @@ class ToolkitStore(WheelStore):
     def size(self) -> int:
         return sum(map(_size_of_toolkit, self._files()))
 
-    def trim(self, limit: int) -> bool:
-        if not self._users.is_dir():
-            return True
-        with exclusively(self._users):
-            if any(_is_held(mark) for mark in self._users.iterdir() if _MARK.fullmatch(mark.name)):
-                return False
-            kept = 0
-            for home in sorted(self._files(), key=lambda path: path.stat().st_mtime, reverse=True):
-                size = _size_of_toolkit(home)
-                if limit and kept + size <= limit:
-                    kept += size
-                else:
-                    self.scratch.mkdir(exist_ok=True)
-                    home.rename(self.scratch / os.urandom(8).hex())
-            shutil.rmtree(self.scratch, ignore_errors=True)  # along with what a killed run left there
-        return True
+    def _remove_beyond(self, limit: int) -> None:
+        kept = 0
+        for home in sorted(self._files(), key=lambda path: path.stat().st_mtime, reverse=True):
+            size = _size_of_toolkit(home)
+            if limit and kept + size <= limit:
+                kept += size
+            else:
+                self.scratch.mkdir(exist_ok=True)
+                home.rename(self.scratch / os.urandom(8).hex())
+        shutil.rmtree(self.scratch, ignore_errors=True)  # along with what a killed run left there
 
     def _files(self) -> list[Path]:
         return [path for path in self.folder.glob("cuda-*") if _TOOLKIT.fullmatch(path.name)]

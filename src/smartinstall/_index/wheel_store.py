@@ -74,18 +74,21 @@ class WheelStore:
         with exclusively(self._users):
             if any(_is_held(mark) for mark in self._users.iterdir() if _MARK.fullmatch(mark.name)):
                 return False
-            for lock in self.scratch.glob(f"{LOCK}*.whl"):
-                lock.unlink()
-            kept = 0
-            for path in sorted(self._files(), key=self._last_use, reverse=True):
-                size = size_of(path)
-                if limit and kept + size <= limit and not path.parent.name.startswith(_UNHASHED):
-                    kept += size
-                else:
-                    with suppress(OSError):  # the folder stays if it holds more
-                        path.unlink()
-                        path.parent.rmdir()
+            self._remove_beyond(limit)
         return True
+
+    def _remove_beyond(self, limit: int) -> None:
+        for lock in self.scratch.glob(f"{LOCK}*.whl"):
+            lock.unlink()
+        kept = 0
+        for path in sorted(self._files(), key=self._last_use, reverse=True):
+            size = size_of(path)
+            if limit and kept + size <= limit and not path.parent.name.startswith(_UNHASHED):
+                kept += size
+            else:
+                with suppress(OSError):  # the folder stays if it holds more
+                    path.unlink()
+                    path.parent.rmdir()
 
     def _files(self) -> list[Path]:
         """The wheels, and the parts of those that are unfinished."""
