@@ -12,6 +12,7 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import channel, host
@@ -20,6 +21,7 @@ from support.wheels import Wheel
 from support.world import H100, PASCAL, machine
 
 from smartinstall._index.toolkit_store import ToolkitStore
+from smartinstall._installers.conda import create_folder
 from smartinstall._machine.toolchain import find_toolchain
 from smartinstall._model.metadata import Toolkit
 from smartinstall._system.advice import how_to_get_cxx
@@ -379,6 +381,24 @@ def test_cuda_12_comes_from_the_users_conda_channel(install, hardware, source, t
     assert source.built_with() == ["2.14.0+cu126", "6.1", "1"] and source.builds()[-1]["CUDA_HOME"] == str(home)
     assert (home / "include/cuda_runtime.h").is_file()
     assert not any(b"token-secret" in path.read_bytes() for path in home.rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize(
+    ("channels", "are_used"),
+    [
+        (["defaults"], False),
+        (["https://mirror.example/pkgs/main", "https://mirror.example/pkgs/r/"], False),
+        (["https://mirror.example/pkgs/main", "https://mirror.example/community"], True),
+        (["conda-forge"], True),
+    ],
+)
+def test_conda_forge_is_named_unless_the_users_channels_may_have_it(tmp_path, monkeypatch, channels, are_used):
+    commands, shown = [], SimpleNamespace(stdout=json.dumps({"channels": channels}))
+    monkeypatch.setattr("smartinstall._installers.conda.capture", lambda *_, **__: shown)
+    monkeypatch.setattr("smartinstall._installers.conda.run", lambda command, **_: commands.append(command))
+    (tmp_path / "conda-meta").mkdir()
+    create_folder("conda", tmp_path, ["cuda-nvcc-impl"])
+    assert ("--override-channels" not in commands[0]) == are_used
 
 
 def test_a_toolkit_is_whole_or_absent_and_fetched_once(tmp_path):

@@ -1,6 +1,7 @@
 """Find conda, mamba or micromamba, and have one of them put conda-forge's packages into a folder."""
 
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from .._system.settings import CONDAS
 from .base import InstallerFailed
 
 _CHANNEL = "conda-forge"
+_DEFAULTS_URL = re.compile(r'"[^"]*/pkgs/(?:main|r|msys2|free)/?"')  # in JSON, a part of Anaconda's `defaults`
 
 
 def find_conda() -> str | None:
@@ -40,7 +42,7 @@ def create_folder(program: str, folder: Path, specs: Sequence[str]) -> None:
     is_conda = Path(program).stem == "conda"
     configured = capture([program, "config", "--show" if is_conda else "list", "channels", "--json"], timeout=60).stdout
     # A channel that the user names by its URL may be the only mirror of conda-forge that can be reached.
-    has_channel = _CHANNEL in configured or "://" in configured
+    has_channel = _CHANNEL in configured or "://" in _DEFAULTS_URL.sub("", configured)
     options = [] if has_channel else ["--override-channels", "--channel", _CHANNEL]
     if is_conda:
         options.append("--no-default-packages")
