@@ -125,9 +125,9 @@ def test_an_install_with_no_gpu_in_sight_leaves_it(installed, install, venv):
 
 
 @pytest.mark.parametrize("damage", ["py", "pth"])
-def test_the_same_command_mends_it(installed, install, venv, damage):
+def test_the_same_command_mends_it(installed, install, doctor, venv, damage):
     (venv.site / f"_smartinstall_loader.{damage}").write_text("")
-    assert not runs(venv.python, USES_THE_GPU)
+    assert not runs(venv.python, USES_THE_GPU) and "does not look in the wheels" in doctor().out
     assert install("--installer", "uv", *ON_A100, GPU_BUILD).code == 0
     assert runs(venv.python, USES_THE_GPU)
 

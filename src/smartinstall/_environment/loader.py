@@ -14,6 +14,7 @@ from .._system.files import write_all
 
 MODULE = "_smartinstall_loader"
 _LAST_LINE = "PACKAGES = "
+_PTH = f"import {MODULE}; {MODULE}.start()\n"
 
 
 class LoaderEntry(NamedTuple):
@@ -37,7 +38,8 @@ def read_loader(folders: Iterable[Path]) -> dict[str, LoaderEntry]:
 
 
 def is_started(folders: Iterable[Path]) -> bool:
-    return any((folder / f"{MODULE}.pth").is_file() for folder in folders)
+    paths = (folder / f"{MODULE}.pth" for folder in folders)
+    return any(path.is_file() and path.read_bytes() == _PTH.encode() for path in paths)
 
 
 def write_loader(folder: Path, entries: Mapping[str, LoaderEntry]) -> bool:
@@ -47,7 +49,7 @@ def write_loader(folder: Path, entries: Mapping[str, LoaderEntry]) -> bool:
     script = Path(__file__).with_name("loader_script.py").read_text("ascii") if entries else ""
     texts = {
         module: f"{script}{_LAST_LINE}{packages!a}\n",
-        module.with_suffix(".pth"): f"import {MODULE}; {MODULE}.start()\n",
+        module.with_suffix(".pth"): _PTH,
         module.with_suffix(".start"): f"{MODULE}:start\n",
     }
     files = {path: text.encode() if entries else None for path, text in texts.items()}
