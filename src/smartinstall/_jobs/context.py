@@ -86,6 +86,10 @@ class Context:
         # Trimming cannot hold a limit of 0, as a read in the background may store its result afterwards.
         return Cache(folder, read_only=not self.settings.cache_limit)
 
+    def is_offline(self, options: InstallOptions) -> bool:
+        """Whether smartinstall or the installer was told to stay off the network."""
+        return self.settings.offline or options.has("--offline")
+
     def families_on_cpu(self) -> frozenset[str]:
         """The names of the families that --on-cpu means."""
         families = set()

@@ -63,12 +63,11 @@ def open_indexes(
     index_settings = replace(installer.index_settings(vendor_lines), package_indexes=bound)
     if main_only:
         index_settings = replace(index_settings, extra_index_urls=(), find_links=())
-    offline = settings.offline or options.has("--offline")
     client = IndexClient(
         index_settings,
         credentials,
         cache,
-        offline=offline,
+        offline=context.is_offline(options),
         refresh=refresh,
         rechecks_missing=context.purpose is Purpose.LOCK,
         on_reading=lambda filename: context.on_event(Started(f"Reading the libraries in {filename}")),

@@ -70,7 +70,7 @@ def _portable(target: Target) -> Target:
 
 def _toolchain(job: Job) -> Toolchain:
     """That of the computer which will compile: this one, unless the plan is only written down for another."""
-    from .toolkits import cached_toolkits, is_offline  # imported late, as few plans compile anything
+    from .toolkits import cached_toolkits  # imported late, as few plans compile anything
 
     target = job.target
     is_for_profile = target.declared and not target.gpu_named and job.installs_nothing
@@ -80,7 +80,7 @@ def _toolchain(job: Job) -> Toolchain:
     return find_toolchain()._replace(
         cached=store.releases(platform_of(target.machine)) if store else (),
         has_conda=find_conda() is not None,
-        is_offline=is_offline(job),
+        is_offline=job.context.is_offline(job.options),
     )
 
 

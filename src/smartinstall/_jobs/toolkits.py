@@ -29,10 +29,6 @@ def cached_toolkits(job: Job) -> ToolkitStore | None:
     return ToolkitStore(job.context.settings.cache_folder() / toolkit_store.FOLDER)
 
 
-def is_offline(job: Job) -> bool:
-    return job.context.settings.offline or job.options.has("--offline")
-
-
 def is_cached(job: Job, toolkit: Toolkit) -> bool:
     store = cached_toolkits(job)
     return store is not None and store.home_of(toolkit, platform_of(job.target.machine)).is_dir()
@@ -59,7 +55,7 @@ def fetched_toolkit(job: Job, toolkit: Toolkit, arguments: InstallArguments) -> 
 def _fetch(job: Job, toolkit: Toolkit, arguments: InstallArguments, scratch: Path) -> Path:
     failure = f"nvcc {dotted(toolkit.release)} could not be fetched"
     hints = [f"Try again, or install the CUDA {dotted(toolkit.release)} toolkit and set CUDA_HOME to it."]
-    if is_offline(job):
+    if job.context.is_offline(job.options):
         raise SmartinstallError(f"{failure} with --offline", hints)
     job.context.on_event(Info(f"Fetching {toolkit}"))
     folder, conda = scratch / "toolkit", find_conda()
