@@ -187,6 +187,7 @@ def test_a_package_outside_the_catalog_is_served_from_a_lock(cli, install, engin
     assert cli("lock", "--python", venv.path, *ON_A100, *index.options, "gpu-engine").code == 0
     run = install("--installer", "uv", *ON_A100, "-r", *tmp_path.glob("pylock*.toml"))
     assert run.code == 0 and runs(venv.python, engine), run.err
+    assert "Nothing here is bound to hardware" not in run.out + run.err
 
 
 def test_torch_needs_no_loader(install, hardware, venv):

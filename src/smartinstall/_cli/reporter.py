@@ -112,6 +112,8 @@ def _show_plan(backend: PlanOwner, resolution: Resolution, *, explain: bool) -> 
             say(f"Machine  {resolution.target.machine}")
             say(f"There is no framework's build to choose, so the request goes to {backend.name}")
             _show_builds(resolution, say)
+        elif resolution.request.has_lock:  # its other packages are not read, and may yet have GPU code
+            say(f"The lock has no framework's build to check, so it goes to {backend.name}")
         else:
             say(f"Nothing here is bound to hardware, so the request goes to {backend.name}")
         if not backend.dry_run:

@@ -231,6 +231,7 @@ def _can_skip_ordinary_packages(job: Job) -> bool:
         return True
     if job.installs_nothing or settings.relax or settings.as_of:
         return False
+    # A lock has no lines here. Only its builds are checked, as reading its other wheels would take a request for each.
     lines = (line for line in job.request.requirements if not line.constraint)
     return all(
         catalog.is_plain(line.name) and not (catalog.is_runtime(line.name) or line.req.extras or line.location)
