@@ -9,6 +9,8 @@ from support.wheels import LINUX, Wheel
 from smartinstall._catalog.catalog import load_catalog
 from smartinstall._catalog.fit import gpu_incompatibility
 from smartinstall._catalog.known_builds import known_builds
+from smartinstall._catalog.nvidia_libraries import nvidia_library
+from smartinstall._catalog.supply import is_on_system
 from smartinstall._machine import target, toolkit
 from smartinstall._machine.profile import from_profile
 
@@ -57,6 +59,40 @@ def test_this_systems_toolkit_counts_as_far_as_a_program_finds_it(cli, index, on
     machine = from_profile(world.A100 | {"cuda_toolkit": "12.4"}, "test")
     monkeypatch.setattr(target, "detect", lambda _=None: replace(machine, system_libraries=frozenset(found.split())))
     assert cli("--dry-run", "--json", *index.options, OLD_BUILD).json["constraints"] == added
+
+
+@pytest.mark.parametrize(
+    ("machine", "files", "serves"),
+    [
+        (V100, ["libcudnn.so.9.10.2"], True),
+        (V100, ["libcudnn.so.9.11.0"], False),
+        (V100, ["libcudnn.so.9"], False),
+        (V100, ["libcudnn.so.9", "libcudnn.so.9.10.2"], False),
+        (V100, ["libcudnn.so.9.10.2", "libcudnn.so.9.11.0"], True),
+        (V100, ["libcudnn.so.8"], True),
+        (world.A100, ["libcudnn.so.9.11.0"], True),
+        (world.A100, ["libcudnn.so.9"], True),
+    ],
+)
+@pytest.mark.parametrize("by_ldconfig", [False, True])
+@host.not_on_windows("it needs symbolic links")
+def test_the_systems_cudnn_serves_an_old_gpu_only_in_a_release_known_to(
+    tmp_path, monkeypatch, machine, files, serves, by_ldconfig
+):
+    name = files[0][: len("libcudnn.so.9")]
+    folders = [tmp_path / file for file in files]
+    for folder in folders:
+        folder.mkdir()
+        (folder / folder.name).touch()
+        if folder.name != name:
+            (folder / name).symlink_to(folder.name)
+    if by_ldconfig:
+        listing = f"\t{name} (libc6,x86-64) => {folders.pop() / name}"
+        host.write_program(tmp_path / "sbin/ldconfig", f"print({listing!r})")
+    monkeypatch.setattr(toolkit, "_folders_in", lambda _: folders)
+    found = toolkit.system_libraries("linux", tmp_path)
+    detected = replace(from_profile(machine, "test"), cuda_toolkit="12.4", system_libraries=found)
+    assert is_on_system(nvidia_library(name), 12, detected) == serves
 
 
 def test_an_environments_own_wheels_are_not_the_systems(tmp_path, monkeypatch):

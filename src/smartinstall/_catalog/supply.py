@@ -6,7 +6,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from .._machine.model import Gpu, Machine
-from .._model.text import numbers
+from .._model.text import dotted, numbers
 from .build import Build
 from .family import in_range
 from .nvidia_libraries import NvidiaLibrary, gpu_limits, has_wheels_for, nvidia_library
@@ -21,7 +21,19 @@ def is_on_system(library: NvidiaLibrary, cuda_major: int, machine: Machine) -> b
         return False
     if machine.system_libraries is None:
         return library.in_toolkit
-    return library in map(nvidia_library, machine.system_libraries)
+    names = [name for name in machine.system_libraries if nvidia_library(name) == library]
+    limits = (limit for gpu in machine.gpus for limit, _ in limits_for([gpu]))
+    return bool(names) and all(
+        _latest_possible(library, names) in limit.specifier
+        for limit in limits
+        if limit.name == library.distribution(cuda_major)
+    )
+
+
+def _latest_possible(library: NvidiaLibrary, names: Iterable[str]) -> Version:
+    """The release in a name such as libcudnn.so.9.10.2. Where no name has one, it may be the last of its major."""
+    releases = (numbers(name.partition(".so.")[2]) for name in names)
+    return Version(dotted(max((release for release in releases if len(release) > 1), default=(library.version, 999))))
 
 
 def libraries_loaded_by(build: Build) -> list[NvidiaLibrary]:

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 
 from .._catalog.build import Build
 from .._catalog.fit import hsa_override
-from .._catalog.nvidia_libraries import NvidiaLibrary
+from .._catalog.nvidia_libraries import NvidiaLibrary, nvidia_library
 from .._catalog.supply import is_on_system, libraries_loaded_by, libraries_to_supply, limits_for
 from .._environment.distributions import Distribution
 from .._environment.loader import is_started, read_loader
@@ -27,7 +27,9 @@ def check_libraries(build: Build, doctor: DoctorContext) -> Iterator[Finding]:
     needed = libraries_to_supply(build, machine)
     if missing := [library for library in needed if not doctor.loader.files_of([library], major)]:
         titles = listed(library.title for library in missing)
-        message = f"{build} loads {titles} for CUDA {major}, which neither this environment nor the system has."
+        message = f"{build} loads {titles} for CUDA {major}, which neither this environment nor the system has"
+        is_unsuitable = any(nvidia_library(name) in missing for name in machine.system_libraries or ())
+        message += " in a release that is known to suit." if is_unsuitable else "."
         yield doctor.reinstall_finding(Cause.MISSING_CUDA_LIBRARY, message, build)
     elif not build.facts.finds_nvidia_wheels and not _is_served(build.name, doctor):
         from_wheels = (library for library in libraries_loaded_by(build) if not is_on_system(library, major, machine))

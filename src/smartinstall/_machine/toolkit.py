@@ -11,6 +11,8 @@ from . import probes
 _CUDART_FILE = re.compile(r"libcudart\.so\.([0-9]{1,2}\.[0-9])\.[0-9]+")
 # version.json from CUDA 11.1 on, and version.txt before.
 _TOOLKIT_VERSION = re.compile(r'(?:"cuda"\s*:\s*\{[^}]*"version"\s*:\s*"|CUDA Version )([0-9]{1,2}\.[0-9])\b')
+_CUDNN_LINK = re.compile(r"libcudnn\.so\.[0-9]+")
+_CUDNN_FILE = re.compile(r"libcudnn\w*\.so\.[0-9]+\..+")
 
 
 def toolkit_release(root: Path) -> str | None:
@@ -47,13 +49,19 @@ def _releases_in_library_folder(folder: Path) -> Iterator[str]:
 
 
 def system_libraries(system: str, root: Path) -> frozenset[str]:
-    """The names of the libraries that a program finds with no help. A toolkit's folder need not be searched at all."""
+    """The names of the libraries that a program finds with no help. A toolkit's folder need not be searched at all.
+
+    A name that tells cuDNN's release, such as libcudnn.so.9.10.2, is listed only for the copy that would be loaded.
+    """
     if system == "windows":
-        folders, pattern, names = _folders_in("PATH"), "*64_*.dll", []
+        folders, pattern, cached = _folders_in("PATH"), "*64_*.dll", []
     else:
         folders, pattern = _folders_in("LD_LIBRARY_PATH"), "lib*.so.*"
         listing = probes.run_probe(str(root / "sbin/ldconfig"), "--print-cache").stdout
-        names = re.findall(r"^\s+(\S+) \(", listing, re.MULTILINE)
+        cached = re.findall(r"^\s+(\S+) \((?:.* => (.+))?", listing, re.MULTILINE)
     # An environment's wheels may go away with the build that they came with.
     lasting = (folder for folder in folders if "site-packages" not in folder.parts)
-    return frozenset([*names, *(file.name for folder in lasting for file in probes.find(folder, pattern))])
+    on_path = [(file.name, file) for folder in lasting for file in probes.find(folder, pattern)]
+    first = dict(reversed([*on_path, *cached]))
+    releases = (Path(os.path.realpath(path)).name for name, path in first.items() if _CUDNN_LINK.fullmatch(name))
+    return frozenset([*(name for name in first if not _CUDNN_FILE.fullmatch(name)), *filter(None, releases)])
