@@ -114,7 +114,41 @@ def test_cudnn_keeps_the_kernels_of_an_old_gpu_whoever_requires_it(plan, machine
 
 def test_a_refusal_says_where_the_limit_on_cudnn_comes_from(plan):
     run = plan(V100, "jax==0.6.0", "nvidia-cudnn-cu12==9.29")
-    assert run.code == 3 and "nvidia-cudnn-cu12<9.11 was added, as later releases of cuDNN have no" in run.err
+    assert run.code == 3 and "later releases of cuDNN have no kernels for the Card" in run.err
+    run = plan(V100, "--explain", "jax==0.6.0", "nvidia-cudnn-cu12==9.29")
+    assert "nvidia-cudnn-cu12<9.11 was added, as later releases of cuDNN have no" in run.err
+
+
+@pytest.mark.parametrize("line", ["nvidia-cudnn-cu12==9.29", "nvidia-cudnn-cu12"])
+@pytest.mark.parametrize("others", [(), ("plain",), (OLD_BUILD, "--on-cpu", "onnxruntime")])
+def test_a_cudnn_that_nothing_loads_is_the_installers_to_choose(plan, line, others):
+    run = plan(V100, line, *others)
+    assert run.code == 0 and not any("cudnn" in line for line in run.json["constraints"]), run.err
+    assert {step["name"]: step["new"] for step in run.json["transaction"]}["nvidia-cudnn-cu12"] == "9.29"
+
+
+@pytest.mark.parametrize("user", ["jax==0.6.0", OLD_BUILD, "app"])
+def test_a_named_cudnn_that_something_loads_is_held_back_or_relaxed(plan, index, user):
+    index.add(Wheel("app", "1.0", ["nvidia-cudnn-cu12"]))
+    assert "nvidia-cudnn-cu12<9.11" in plan(V100, user, "nvidia-cudnn-cu12").json["constraints"]
+    run = plan(V100, user, "nvidia-cudnn-cu12==9.29")
+    assert run.code == 3 and "--relax" in run.err and "would fail" not in run.err, run.err
+    steps = plan(V100, "--relax", user, "nvidia-cudnn-cu12==9.29").json["transaction"]
+    assert {step["name"]: step["new"] for step in steps}["nvidia-cudnn-cu12"] == "9.10.2"
+
+
+def test_a_named_cudnn_that_an_add_on_loads_is_held_back(plan, index, library):
+    files = {"gpu_engine/engine.so": library("engine.so", needs=["libcudnn.so.9", "libcublas.so.12"])}
+    index.add(Wheel("gpu-engine", "1.0", tag=LINUX, files=files))
+    run = plan(V100, "gpu-engine", "nvidia-cudnn-cu12==9.29")
+    assert run.code == 3 and "nvidia-cudnn-cu12==9.10.2" in run.err, run.err
+
+
+@host.not_on_windows("JAX has no CUDA build there")
+def test_a_named_cudnn_that_an_installed_build_loads_is_held_back(install, index, venv):
+    venv.pip("install", *index.options[:2], "jax[cuda12]==0.6.0", "nvidia-cudnn-cu12<9.11")
+    run = install("--dry-run", "--machine", "v100", "--driver", "550", "nvidia-cudnn-cu12==9.29")
+    assert run.code == 3 and "no kernels for the V100" in run.err, run.err
 
 
 @host.not_on_windows("JAX has no CUDA build there")

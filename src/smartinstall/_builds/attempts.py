@@ -18,6 +18,7 @@ class Attempt:
     mixed_majors: Mapping[str, int] = field(default_factory=dict)  # the CUDA majors that clashed, by package
     added: tuple[Dependency, ...] = ()  # the requirements that mend add-ons; the installer gets them too
     held: tuple[Dependency, ...] = ()  # versions that may not move in this attempt
+    limited: frozenset[str] = frozenset()  # NVIDIA's wheels that the user named, and that have to suit the GPUs
     tolerated: frozenset[object] = frozenset()  # the keys of the add-ons' misfits that nothing mends
 
     @property
@@ -70,6 +71,7 @@ class Conflict(NamedTuple):
 
     explanation: str
     names: frozenset[str]  # every package that plays a part in the conflict, and perhaps some more
+    limits: tuple[Dependency, ...] = ()  # our own limits on NVIDIA's wheels that play a part
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ from packaging.requirements import Requirement
 
 from .._catalog.add_on_fit import has_cuda
 from .._catalog.fit import hardware_incompatibility, hsa_override
-from .._catalog.supply import libraries_to_supply, limits_for
+from .._catalog.supply import libraries_loaded_by, libraries_to_supply, limits_for
+from .._environment.distributions import InstalledGraph
 from .._model.text import listed
-from .attempts import Solution
+from .attempts import Attempt, Solution
 from .dependency import Dependency
 from .families import FamilyCandidate
 from .inputs import ResolverInput
 from .misfits import AddOnCheck
 from .resolution import ExtraConstraint
-from .state import ResolverState
 
 
 def library_limits(inputs: ResolverInput, families: Sequence[FamilyCandidate]) -> list[Dependency]:
@@ -30,11 +30,55 @@ def library_limits(inputs: ResolverInput, families: Sequence[FamilyCandidate]) -
     return [replace(Dependency.of(requirement, reason=reason), is_constraint=True) for requirement, reason in limits]
 
 
-def limits_to_pass_on(state: ResolverState, solution: Solution) -> Iterator[ExtraConstraint]:
+def limits_in_attempt(inputs: ResolverInput, families: Sequence[FamilyCandidate], attempt: Attempt) -> list[Dependency]:
+    """A wheel that the user names has no limit until a solution shows that something loads it."""
+    free = _named(inputs) - attempt.limited
+    return [limit for limit in library_limits(inputs, families) if limit.name not in free]
+
+
+def attempts_within_limits(check: AddOnCheck) -> list[Attempt]:
+    """The attempt to make in place of a solution that breaks one of its limits. Empty if it breaks none."""
+    attempt, packages = check.solution.attempt, check.solution.packages
+    broken = {
+        limit.name
+        for limit in _limits_in_force(check)
+        if (version := packages[limit.name].version) and not limit.allows(version)
+    }
+    return [replace(attempt, limited=attempt.limited | broken)] if broken - attempt.limited else []
+
+
+def _named(inputs: ResolverInput) -> set[str]:
+    return {line.name for line in inputs.request.requirements if not line.constraint}
+
+
+def _limits_in_force(check: AddOnCheck) -> Iterator[Dependency]:
+    inputs, solution = check.state.inputs, check.solution
+    for limit in library_limits(inputs, solution.families):
+        if limit.name in solution.packages and (limit.name not in _named(inputs) or limit.name in _in_use(check)):
+            yield limit
+
+
+def _in_use(check: AddOnCheck) -> set[str | None]:
+    """The distributions that the solution's packages, or the installed builds beside them, require or load."""
+    inputs, solution = check.state.inputs, check.solution
+    names: set[str | None] = {name for name, edges in solution.dependencies.items() if any(e.parent for e in edges)}
+    for add_on in check.requested:
+        if major := check.cuda_major_of(add_on):
+            names.update(library.distribution(major) for library in add_on.code.libraries_for(major))
+    graph, planned = InstalledGraph(inputs.installed.distributions, inputs.markers), solution.leads
+    for build in filter(inputs.computes_with_cuda, inputs.installed.builds.values()):
+        if build.family.lead not in planned:
+            names.update(graph.dependencies(build.name, build.extras))
+            names.update(library.distribution(build.variant.cuda_major or 0) for library in libraries_loaded_by(build))
+    return names
+
+
+def limits_to_pass_on(check: AddOnCheck) -> Iterator[ExtraConstraint]:
     """The `library_limits` without which the installer could take another release. torch, for one, pins its cuDNN."""
-    for limit in library_limits(state.inputs, solution.families):
-        package, dependencies = solution.packages.get(limit.name), solution.dependencies.get(limit.name, ())
-        if package is None or package.installed or any(dependency.is_exact for dependency in dependencies):
+    state, solution = check.state, check.solution
+    for limit in _limits_in_force(check):
+        package, dependencies = solution.packages[limit.name], solution.dependencies.get(limit.name, ())
+        if package.installed or any(dependency.is_exact for dependency in dependencies):
             continue
         published = state.packages.published(limit.name)
         ruled_out = (version for version in published if not limit.allows(version))

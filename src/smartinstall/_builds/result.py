@@ -79,7 +79,7 @@ def make_resolution(state: ResolverState, solution: Solution, add_ons: AddOnChec
 
     packages = planned_packages(state, solution, add_ons, pins, by_url)
     constraints = [*_missing_from_metadata(families), *_step_backs(solution), *protections]
-    constraints += [*add_on_results.added_constraints(add_ons), *limits_to_pass_on(state, solution)]
+    constraints += [*add_on_results.added_constraints(add_ons), *limits_to_pass_on(add_ons)]
     rejected = _rejected_builds(families, restrictions) if inputs.explain else ()
     may_need_vendor = to_compile or vendor_pins or not families
     return Resolution(

@@ -143,7 +143,7 @@ def _with_expected_failure(
         if writes_files and resolution.pins:
             raise conflict
         return replace(resolution, expected_failure=f"no index has {listed(conflict.not_found)}")
-    if conflict.has_framework or writes_files:
+    if conflict.is_about_hardware or writes_files:
         raise conflict
     resolution = planner.resolve(replace(inputs, left_to_installer=_EVERYTHING))
     explanation = conflict.explanation.removesuffix(".")

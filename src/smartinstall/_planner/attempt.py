@@ -18,7 +18,7 @@ from packaging.specifiers import SpecifierSet
 
 from .._builds.attempts import Attempt, Builds, Clash, Conflict, NoMatchingBuild, Solution
 from .._builds.dependency import Dependency, Dependent
-from .._builds.libraries import library_limits
+from .._builds.libraries import limits_in_attempt
 from .._builds.packages import PackageCandidate, Requirements, unversioned
 from .._builds.provider import choose_builds
 from .._builds.state import ResolverState
@@ -105,7 +105,7 @@ def _builds_and_graph(
             return builds
         whole = solver.solve(_around(builds, solver, attempt, applications))
         if isinstance(whole, Conflict):
-            return _with_our_limits(whole, library_limits(state.inputs, builds.families))
+            return _with_our_limits(whole, limits_in_attempt(state.inputs, builds.families, attempt))
         unmet = [found for found in _bearing_on_builds(state, whole) if _is_unmet(found, builds, state)]
         if all(dependency in dependencies for dependency in unmet):
             return _Resolved(builds, whole)
@@ -114,8 +114,9 @@ def _builds_and_graph(
 
 def _with_our_limits(conflict: Conflict, limits: Sequence[Dependency]) -> Conflict:
     """uv's account calls every constraint the user's own."""
-    added = [f"{limit.line} was added, as {limit.reason}." for limit in limits if limit.line in conflict.explanation]
-    return conflict._replace(explanation=" ".join([conflict.explanation, *added]))
+    involved = tuple(limit for limit in limits if limit.line in conflict.explanation)
+    added = [f"{limit.line} was added, as {limit.reason}." for limit in involved]
+    return conflict._replace(explanation=" ".join([conflict.explanation, *added]), limits=involved)
 
 
 def _bearing_on_builds(state: ResolverState, graph: Graph) -> Iterator[Dependency]:
@@ -173,7 +174,7 @@ def _around(builds: Builds, solver: GraphSolver, attempt: Attempt, applications:
         )
         roots.append(Dependency(name=library.name, extras=library.extras, parent=_THE_PLAN))
 
-    roots += library_limits(state.inputs, builds.families)
+    roots += limits_in_attempt(state.inputs, builds.families, attempt)
 
     preferred = dict(state.inputs.preferred)
     preferred |= {name: version for name, version in applications.versions.items() if not state.inputs.is_plain(name)}

@@ -38,6 +38,7 @@ from .._model.variant import CPU
 from .graph import Graph
 from .indexes import IndexPlanner
 from .moves import MoveFinder, Moves, left_out, left_out_for, moved
+from .resolver import ConflictError
 from .solver import GraphSolver
 
 _PYTHON_MINORS = range(7, 16)
@@ -102,7 +103,7 @@ class WayOutFinder:
                 roots = sorted(solver.roots, key=lambda root: root.written not in lacking)
                 if not all(root.is_constraint or solver.available.has_release_for(root) for root in roots):
                     continue
-                with suppress(BrokenAddOnError):
+                with suppress(BrokenAddOnError, ConflictError):
                     if found := self._try(variation, {}):
                         yield found
                         break
@@ -115,9 +116,12 @@ class WayOutFinder:
         *,
         keep_python: bool = False,
     ) -> Found | None:
-        """`limits` and the `omitted` lines keep out the broken add-ons that the search has met so far."""
+        """`limits` and the `omitted` lines keep out the broken add-ons and libraries that the search has met so far."""
         try:
             return self._search_within(inputs, limits, omitted, keep_python=keep_python)
+        except ConflictError as conflict:
+            new = [limit for limit in conflict.limits if limit not in limits]
+            return self._search(inputs, [*limits, *new], omitted, keep_python=keep_python) if new else None
         except BrokenAddOnError as error:
             refusal = error
         for limit in refusal.limits:
@@ -143,7 +147,7 @@ class WayOutFinder:
         *,
         keep_python: bool,
     ) -> Found | None:
-        """Raises BrokenAddOnError."""
+        """Raises BrokenAddOnError, or a ConflictError with one of our limits on NVIDIA's wheels."""
         solver = self._solver(inputs)
         roots, changes = [root for root in solver.roots if root.written not in omitted], dict(omitted)
         roots += [*_pins_of_installed(inputs, roots), *limits]
@@ -232,7 +236,9 @@ class WayOutFinder:
             resolution = self._planner.resolve(revised)
         except BrokenAddOnError:
             raise
-        except SmartinstallError:  # a refusal, or the outage of an index that only this variation needs
+        except SmartinstallError as error:  # a refusal, or the outage of an index that only this variation needs
+            if isinstance(error, ConflictError) and error.limits:
+                raise
             return None
         before, machine = self._inputs.machine, inputs.machine
         families, is_new_environment = inputs.catalog.families, inputs.installed is not self._inputs.installed

@@ -47,7 +47,8 @@ class ConflictError(NoBuildError):
         subject = listed(files) if files else "the request"
         super().__init__(f"{subject} cannot be installed on {inputs.machine}, with Python {inputs.machine.python}")
         self.explanation, self.names = conflict.explanation[:_LONGEST_EXPLANATION], conflict.names
-        self.has_framework = available.has_met_framework
+        self.limits = conflict.limits
+        self.is_about_hardware = available.has_met_framework or bool(conflict.limits)
         # The user's lines for packages that no index has in any release.
         self.not_found = [
             root.written

@@ -12,6 +12,7 @@ Some solutions show that an attempt lacked something. The attempt is then amende
 
 - The solution breaks an installed package's pin on a framework: add that pin.
 - The solution mixes CUDA majors: try it on each single major, the newest first.
+- Something loads a wheel of NVIDIA's that the user named, in a release that has dropped a GPU: limit that wheel.
 - An add-on does not fit: try what `mending` offers, and last the same solution, which may yet be refused.
 
 The first solution that needs no amending wins. If the queue runs out, the last failure is the answer.
@@ -27,6 +28,7 @@ from .._builds.attempts import Attempt, Clash, Conflict, Failure, NoCommonMajor,
 from .._builds.dependency import Dependency, Dependent
 from .._builds.families import Restrictions
 from .._builds.inputs import ResolverInput
+from .._builds.libraries import attempts_within_limits
 from .._builds.mending import attempts_to_mend
 from .._builds.misfits import AddOnCheck
 from .._builds.state import ResolverState
@@ -81,7 +83,8 @@ def _amended_attempts(state: ResolverState, solution: Solution) -> list[Attempt]
         return [replace(attempt, installed_pins=(*attempt.installed_pins, *broken))]
     if attempt.restrictions.cuda_major is None and (by_major := _on_each_cuda_major(state.inputs, solution)):
         return by_major
-    return attempts_to_mend(AddOnCheck(state, solution))
+    check = AddOnCheck(state, solution)
+    return attempts_within_limits(check) or attempts_to_mend(check)
 
 
 def _broken_pins(state: ResolverState, solution: Solution) -> Iterator[Dependency]:
