@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import sys
+import venv as venvs
 
 import pytest
 from support import world
@@ -188,6 +189,24 @@ def test_a_package_outside_the_catalog_is_served_from_a_lock(cli, install, engin
     run = install("--installer", "uv", *ON_A100, "-r", *tmp_path.glob("pylock*.toml"))
     assert run.code == 0 and runs(venv.python, engine), run.err
     assert "Nothing here is bound to hardware" not in run.out + run.err
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_an_environment_on_top_of_another_keeps_what_that_one_serves(
+    cli, install, engine, index, venv, tmp_path, installer
+):
+    assert install("--installer", "uv", *ON_A100, "gpu-engine").code == 0
+    top = type(venv)(tmp_path / "top")
+    venvs.create(top.path, symlinks=True)
+    # As with --system-site-packages, the other folder comes after the environment's own, and its .pth files are read.
+    (top.site / "base.pth").write_text(f"import site; site.addsitedir({str(venv.site)!r})\n")
+    options = "--python", top.path, *index.options, "--installer", installer, "--no-verify"
+    assert cli(*options, "--machine", "cpu", "plain").code == 0
+    assert runs(top.python, engine) and loader_files(top) == []
+    assert "does not look" not in cli("doctor", "--python", top.path, *ON_A100).out
+    assert cli(*options, *ON_A100, GPU_BUILD).code == 0
+    assert cli(*options, "--machine", "cpu", "plain").code == 0
+    assert runs(top.python, engine) and runs(top.python, USES_THE_GPU)
 
 
 def test_torch_needs_no_loader(install, hardware, venv):

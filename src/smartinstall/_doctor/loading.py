@@ -84,7 +84,7 @@ def _folders_off_the_path(libraries: Sequence[NvidiaLibrary], cuda_major: int, d
 def _is_served(name: str, doctor: DoctorContext) -> bool:
     """Whether the environment's loader does for this distribution all that it should do now."""
     folders = doctor.job.environment.paths
-    present, due = read_loader(folders).get(name), doctor.loader.entry(name)
+    present, due = read_loader(folders, doctor.loader.folder).get(name), doctor.loader.entry(name)
     return due is None or (present == due and is_started(folders))
 
 

@@ -27,13 +27,27 @@ class LoaderEntry(NamedTuple):
     variables: Mapping[str, str] = {}  # `{site}` stands for the loader's folder
     gfx_overrides: Mapping[str, str] = {}  # for an AMD card's version, such as 10.3.1, the version to run as
 
+    def anchored_at(self, folder: Path) -> "LoaderEntry":
+        """This entry of the loader in `folder`, as a loader in any other folder has to have it."""
+        return self._replace(
+            metadata=str(folder / self.metadata),
+            libraries=[str(folder / path) for path in self.libraries],
+            variables={name: value.replace("{site}", str(folder)) for name, value in self.variables.items()},
+        )
 
-def read_loader(folders: Iterable[Path]) -> dict[str, LoaderEntry]:
-    """The entries by distribution, of the first loader in these folders. A damaged loader has none."""
+
+def read_loader(folders: Iterable[Path], seen_from: Path | None = None) -> dict[str, LoaderEntry]:
+    """The entries by distribution, of the first loader in these folders. A damaged loader has none.
+
+    With `seen_from`, their paths hold for a loader in that folder.
+    """
     for folder in folders:
         with suppress(OSError, ValueError, SyntaxError, TypeError, AttributeError):
             last_line = (folder / f"{MODULE}.py").read_text("ascii").rpartition(f"\n{_LAST_LINE}")[2]
-            return {name: LoaderEntry(**entry) for name, entry in ast.literal_eval(last_line).items()}
+            entries = {name: LoaderEntry(**entry) for name, entry in ast.literal_eval(last_line).items()}
+            if seen_from in (None, folder):
+                return entries
+            return {name: entry.anchored_at(folder) for name, entry in entries.items()}
     return {}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cache
+from itertools import dropwhile
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -15,7 +16,7 @@ from .._catalog.nvidia_libraries import NvidiaLibrary, in_load_order, nvidia_lib
 from .._catalog.supply import libraries_loaded_by
 from .._environment.distributions import Distribution, InstalledGraph
 from .._environment.installed import installed_add_on
-from .._environment.loader import MODULE, LoaderEntry, read_loader, write_loader
+from .._environment.loader import MODULE, LoaderEntry, is_started, read_loader, write_loader
 from .._environment.modules import outermost_modules
 from .._system.process import capture
 from .job import Job
@@ -27,19 +28,31 @@ def update_loader(job: Job, resolution: Resolution) -> None:
     """Serve the packages of a plan, and again those that were served before. `job` has what is installed now."""
     if not job.can_have_loader:
         return
-    earlier, planner = read_loader(job.environment.paths), LoaderPlanner(job)
+    planner, inherited = LoaderPlanner(job), _inherited_entries(job)
+    earlier = read_loader([planner.folder]) | inherited
     builds = (build.name for device in resolution.devices for build in device.builds)
     # The plan for a lock looks only at the frameworks, so it does not know which of the other packages have GPU code.
     named = (line.name for line in resolution.request.requirements if not line.constraint)
     add_ons = (*resolution.add_ons, *filter(job.context.catalog.may_be_add_on, named))
-    entries = {}
+    entries = dict(inherited)
     for name in {*builds, *add_ons, *earlier} & job.installed.distributions.keys():
         # On a cluster's login node no GPU is in sight, and what was set up for the other nodes has to stay.
         entry = planner.entry(name) if has_cuda(job.target) or planner.is_build(name) else earlier.get(name)
         if entry:
             entries[name] = entry
+    if entries == inherited:
+        entries = {}
     if write_loader(planner.folder, entries) and entries:
         _compile(job, planner.folder)
+
+
+def _inherited_entries(job: Job) -> dict[str, LoaderEntry]:
+    """What a base Python's loader does, as with --system-site-packages. Ours hides that one, so has to do it too."""
+    own = job.installer.own_folders
+    later = [path for path in dropwhile(lambda path: path != own[0], job.environment.paths) if path not in own]
+    hidden = {name for name, found in job.installed.distributions.items() if found.info.parent in own}
+    entries = read_loader(later, seen_from=own[0]) if is_started(later) else {}
+    return {name: entry for name, entry in entries.items() if name not in hidden}
 
 
 def _compile(job: Job, folder: Path) -> None:
@@ -129,8 +142,11 @@ class LoaderPlanner:
 
     def _variables(self, build: Build) -> Mapping[str, str]:
         """A build's variables point into the wheels of its tools, and must not hide a system's toolkit otherwise."""
-        has_tools = all(_name_in(line) in self._installed.distributions for line in build.facts.tools)
-        return dict(line.split("=", 1) for line in build.facts.variables) if has_tools else {}
+        tools = [self._installed.distributions.get(_name_in(line)) for line in build.facts.tools]
+        folders = (tool.info.parent for tool in tools if tool)
+        site = next((str(folder) for folder in folders if folder != self.folder), "{site}")
+        lines = build.facts.variables if all(tools) else ()
+        return dict(line.replace("{site}", site).split("=", 1) for line in lines)
 
     def _relative(self, path: Path) -> str:
         return path.relative_to(self.folder).as_posix() if path.is_relative_to(self.folder) else str(path)
