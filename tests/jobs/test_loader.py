@@ -114,6 +114,37 @@ def test_it_goes_away_with_the_build(installed, install, venv):
     assert venv.installed().keys() == {"onnxruntime", "numpy"} and loader_files(venv) == []
 
 
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+@pytest.mark.parametrize("when", ["before", "with", "after"])
+def test_a_supplied_wheel_that_the_user_named_too_stays(install, onnxruntime, index, venv, installer, when):
+    named, options = "nvidia-cufft-cu11", ("--installer", installer, "--no-verify")
+    if when == "before":
+        venv.pip("install", *index.options[:2], named)
+    assert install(*options, *ON_A100, GPU_BUILD, *([named] if when == "with" else [])).code == 0
+    assert install(*options, *ON_A100, named if when == "after" else GPU_BUILD).code == 0
+    assert install(*options, "--machine", "cpu", "onnxruntime").code == 0
+    assert venv.installed().keys() == {"onnxruntime", "numpy", named}
+
+
+@pytest.mark.parametrize(
+    ("other", "staying"),
+    [
+        ("gpu-engine", {"nvidia-cublas-cu11"}),
+        ("nvidia-npp-cu11", {"nvidia-curand-cu11"}),
+        ("cupy-cuda11x", CUDA_11.keys() - {"nvidia-cudnn-cu11"}),
+    ],
+)
+def test_a_supplied_wheel_that_another_package_needs_stays(installed, install, engine, index, venv, other, staying):
+    index.add(Wheel("nvidia-npp-cu11", "11.8", ["nvidia-curand-cu11"]), Wheel("cupy-cuda11x", "13.6.0", tag=LINUX))
+    venv.pip("install", *index.options[:2], other)
+    next(venv.site.glob(f"{other.replace('-', '_')}-*/REQUESTED")).unlink()
+    request = "--installer", "uv", "--machine", "cpu", "--no-verify", "onnxruntime"
+    steps = install("--dry-run", "--json", *request).json["transaction"]
+    assert CUDA_11.keys() - {step["name"] for step in steps} == staying
+    assert install(*request).code == 0
+    assert venv.installed().keys() & CUDA_11.keys() == staying
+
+
 def test_it_does_nothing_for_a_distribution_that_pip_put_in_the_builds_place(installed, index, venv):
     venv.pip("uninstall", "--yes", "onnxruntime-gpu")
     venv.pip("install", *index.options[:2], "onnxruntime")

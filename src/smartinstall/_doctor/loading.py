@@ -85,7 +85,7 @@ def _is_served(name: str, doctor: DoctorContext) -> bool:
     """Whether the environment's loader does for this distribution all that it should do now."""
     folders = doctor.job.environment.paths
     present, due = read_loader(folders, doctor.loader.folder).get(name), doctor.loader.entry(name)
-    return due is None or (present == due and is_started(folders))
+    return due is None or (due.does_same_as(present) and is_started(folders))
 
 
 def check_gfx_override(lead: Build, doctor: DoctorContext) -> Iterator[Finding]:

@@ -26,6 +26,10 @@ class LoaderEntry(NamedTuple):
     wheels: Sequence[str] = ()  # NVIDIA's distributions that the entry relies on
     variables: Mapping[str, str] = {}  # `{site}` stands for the loader's folder
     gfx_overrides: Mapping[str, str] = {}  # for an AMD card's version, such as 10.3.1, the version to run as
+    named: Sequence[str] = ()  # those of `wheels` that the user asked for too, which the installer's marks cannot tell
+
+    def does_same_as(self, other: "LoaderEntry | None") -> bool:
+        return other is not None and self._replace(named=()) == other._replace(named=())
 
     def anchored_at(self, folder: Path) -> "LoaderEntry":
         """This entry of the loader in `folder`, as a loader in any other folder has to have it."""

@@ -5,7 +5,7 @@ decides; it changes nothing.
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from .._builds.resolution import Resolution
 from .._catalog.catalog import Catalog
 from .._environment.distributions import Distribution, InstalledGraph
-from .._environment.loader import read_loader
+from .._environment.loader import LoaderEntry, read_loader
 
 Distributions = Mapping[str, Distribution]
 
@@ -59,8 +59,12 @@ def libraries_of(
 
 def _supplied_to(names: Iterable[str], distributions: Distributions) -> set[str]:
     """The wheels that these distributions load, and that their metadata may not name."""
-    entries = read_loader(dict.fromkeys(distribution.info.parent for distribution in distributions.values()))
+    entries = _loader_of(distributions)
     return {wheel for name in names if name in entries for wheel in entries[name].wheels}
+
+
+def _loader_of(distributions: Distributions) -> dict[str, LoaderEntry]:
+    return read_loader(dict.fromkeys(distribution.info.parent for distribution in distributions.values()))
 
 
 def _possible_extras(distribution: Distribution, catalog: Catalog) -> Iterable[str]:
@@ -77,11 +81,12 @@ def plan_cleanup(
     *,
     old_libraries: Collection[str],
     inherited: Collection[str] = (),
+    loaded_by: Callable[[str], Iterable[str]] = lambda _: (),
 ) -> Cleanup:
     """Compare the distributions `before` and `after` the installer ran.
 
     `old_libraries` are the runtime libraries of the builds that were replaced. `inherited` distributions belong to
-    another Python, and must not change.
+    another Python, and must not change. `loaded_by` gives the wheels that a distribution from `before` loads.
     """
     pins = {pin.name: pin for pin in resolution.pins}
     named = set(_left_as_written(resolution))
@@ -102,29 +107,40 @@ def plan_cleanup(
                 reinstall.append(winner)
 
     # A supplied wheel was named to the installer by us, and is wanted for as long as something else loads it.
-    unchanged = (name for name in after if name not in displaced and not was_just_installed(name))
-    named_earlier = _named_earlier(before, resolution, catalog) - _supplied_to(before, before)
-    wanted = planned | ((named_earlier | _supplied_to(unchanged, after)) - displaced)
+    unchanged = [name for name in after if name not in displaced and not was_just_installed(name)]
+    libraries = {name for name in (*old_libraries, *displaced) if catalog.is_runtime(name)}
+    loaded = _supplied_to(unchanged, after)
+    if libraries - planned:  # reading every package's compiled files takes a while
+        loaded.update(wheel for name in unchanged for wheel in loaded_by(name))
+    wanted = planned | ((_named_earlier(before, resolution, catalog) | loaded) - displaced)
     staying = {
         name: pins[name].extras if name in pins else _possible_extras(distribution, catalog)
         for name, distribution in after.items()
-        if name in wanted or not (catalog.is_runtime(name) or name in displaced)
+        if name in wanted or not (name in libraries or name in displaced)
     }
     needed = InstalledGraph(after, markers).with_dependencies(staying)
 
-    unused_libraries = {name for name in (*old_libraries, *displaced) if catalog.is_runtime(name)} - needed
+    unused_libraries = libraries - needed
     # A displaced framework goes even if something requires it: onnxruntime-gpu serves those who ask for onnxruntime.
     displaced_frameworks = {name for name in displaced if not catalog.is_runtime(name)}
     removable = {name for name in after if name not in inherited and not after[name].from_conda}
     return Cleanup(sorted((unused_libraries | displaced_frameworks) & removable), reinstall)
 
 
+def named_by_user(before: Distributions, resolution: Resolution, catalog: Catalog) -> set[str]:
+    """The distributions that the user asks for by name, or once did. A lock names everything, so it does not count."""
+    locked = {line.name for line in resolution.request.requirements if line.locked}
+    return _named_earlier(before, resolution, catalog) | (set(_left_as_written(resolution)) - locked)
+
+
 def _named_earlier(before: Distributions, resolution: Resolution, catalog: Catalog) -> set[str]:
-    """The distributions that the user once asked for by name, as far as their REQUESTED files tell."""
+    """The distributions that the user once asked for by name, as far as REQUESTED files and the loader tell."""
     by_uv = {name for name, distribution in before.items() if distribution.installer == "uv"}
     marked = {name for name, distribution in before.items() if distribution.requested}
     if by_uv <= marked:  # before 0.14, uv marks all that it installs
         marked -= by_uv
+    marked -= _supplied_to(before, before)
+    marked |= {name for entry in _loader_of(before).values() for name in entry.named if name in before}
     marked -= {line.name for line in resolution.request.requirements if line in resolution.dropped}
     return {name for name in marked if not catalog.required_index(name)}  # a vendor's libraries were our own pins
 

@@ -5,7 +5,7 @@ New files go in before old ones come out, so that an interruption leaves the env
 
 import os
 import shutil
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -40,6 +40,7 @@ class Transaction:
     catalog: Catalog
     arguments: InstallArguments
     damaged: frozenset[str]  # the installed distributions whose files are not whole
+    loaded_by: Callable[[str], Iterable[str]]  # NVIDIA's wheels that an installed distribution loads
     compile_sources: Callable[[Distributions], None]  # installs `to_compile`, given what was installed before
 
     def run(self) -> bool:
@@ -138,7 +139,14 @@ class Transaction:
         inherited = [name for name in after if name not in own or not own[name].info.samefile(after[name].info)]
         markers = self.installer.environment.markers
         cleanup = plan_cleanup(
-            before, after, resolution, self.catalog, markers, old_libraries=old_libraries, inherited=inherited
+            before,
+            after,
+            resolution,
+            self.catalog,
+            markers,
+            old_libraries=old_libraries,
+            inherited=inherited,
+            loaded_by=self.loaded_by,
         )
         changed = has_work or bool(cleanup.uninstall)
         if changed:

@@ -22,6 +22,7 @@ from .._model.urls import as_url, local_path
 from .events import Remark
 from .indexes import vendor_addresses
 from .job import Job
+from .loading import wheels_loaded_by
 
 
 def carry_out(job: Job, resolution: Resolution) -> bool:
@@ -45,6 +46,7 @@ def carry_out(job: Job, resolution: Resolution) -> bool:
             catalog=job.context.catalog,
             arguments=arguments,
             damaged=job.installed.damaged,
+            loaded_by=partial(wheels_loaded_by, job, resolution),
             compile_sources=partial(compilation.run, arguments, toolkit),
         )
         return transaction.run()
@@ -139,7 +141,14 @@ def foreseen_steps(job: Job, resolution: Resolution) -> tuple[Step, ...]:
     libraries = libraries_of(replaced, before, catalog, job.markers)
     if (resolution.pins or resolution.stand_ins) and (libraries or overlaps(after, catalog)):
         cleanup = plan_cleanup(
-            before, after, resolution, catalog, job.markers, old_libraries=libraries, inherited=inherited
+            before,
+            after,
+            resolution,
+            catalog,
+            job.markers,
+            old_libraries=libraries,
+            inherited=inherited,
+            loaded_by=partial(wheels_loaded_by, job, resolution),
         )
         removed.update(cleanup.uninstall)
     if job.options.with_effect(Effect.REMOVES_OTHERS) and not resolution.unread:

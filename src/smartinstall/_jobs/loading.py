@@ -18,14 +18,18 @@ from .._environment.distributions import Distribution, InstalledGraph
 from .._environment.installed import installed_add_on
 from .._environment.loader import MODULE, LoaderEntry, is_started, read_loader, write_loader
 from .._environment.modules import outermost_modules
+from .._installers.cleanup import Distributions, named_by_user
 from .._system.process import capture
 from .job import Job
 
 _COMPILE_SECONDS = 60
 
 
-def update_loader(job: Job, resolution: Resolution) -> None:
-    """Serve the packages of a plan, and again those that were served before. `job` has what is installed now."""
+def update_loader(job: Job, resolution: Resolution, before: Distributions | None = None) -> None:
+    """Serve the packages of a plan, and again those that were served before.
+
+    `job` has what is installed now, and `before` what was there before the plan was carried out, if that differs.
+    """
     if not job.can_have_loader:
         return
     planner, inherited = LoaderPlanner(job), _inherited_entries(job)
@@ -38,10 +42,15 @@ def update_loader(job: Job, resolution: Resolution) -> None:
     for name in {*builds, *add_ons, *earlier} & job.installed.distributions.keys():
         # On a cluster's login node no GPU is in sight, and what was set up for the other nodes has to stay.
         entry = planner.entry(name) if has_cuda(job.target) or planner.is_build(name) else earlier.get(name)
-        if entry:
+        if entry and not entry.does_same_as(inherited.get(name)):
             entries[name] = entry
     if entries == inherited:
         entries = {}
+    if own := entries.keys() - inherited.keys():
+        by_user = named_by_user(
+            job.installed.distributions if before is None else before, resolution, job.context.catalog
+        )
+        entries |= {name: entries[name]._replace(named=sorted(by_user & {*entries[name].wheels})) for name in own}
     if write_loader(planner.folder, entries) and entries:
         _compile(job, planner.folder)
 
@@ -53,6 +62,23 @@ def _inherited_entries(job: Job) -> dict[str, LoaderEntry]:
     hidden = {name for name, found in job.installed.distributions.items() if found.info.parent in own}
     entries = read_loader(later, seen_from=own[0]) if is_started(later) else {}
     return {name: entry for name, entry in entries.items() if name not in hidden}
+
+
+def wheels_loaded_by(job: Job, resolution: Resolution, name: str) -> list[str]:
+    """NVIDIA's wheels that an installed distribution will load once the plan is carried out, whoever installed it."""
+    installed, catalog, machine = job.installed, job.context.catalog, job.target.machine
+    planned = {build.package: build for device in resolution.devices for build in device.builds}
+    build = next((build for build in installed.builds.values() if build.name == name), None)
+    if build and build.package not in planned:
+        major, libraries = build.variant.cuda_major, libraries_loaded_by(build)
+    elif name in installed.distributions and catalog.may_be_add_on(name):
+        add_on = installed_add_on(installed.distributions[name], catalog, machine, job.markers, job.cache)
+        major = cuda_major_in_use(add_on, {**installed.builds, **planned}.get(add_on.facts.framework), machine)
+        libraries = add_on.code.libraries_for(major or 0)
+    else:
+        return []
+    wheels = (library.distribution(major) for library in with_their_needs(libraries, major)) if major else ()
+    return list(filter(None, wheels))
 
 
 def _compile(job: Job, folder: Path) -> None:

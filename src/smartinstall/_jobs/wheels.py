@@ -87,7 +87,7 @@ class WheelBackend:
             with after_changes():
                 resolution = resolution.followed_by(_second_pass(job, resolution, unplanned))
             after = job.reread()
-        update_loader(after, resolution)
+        update_loader(after, resolution, before)
         if job.changes_ourselves and (problem := breakage()):
             job.context.on_event(Caution(problem))
         if not job.options.with_effect(Effect.INSTALLS_ELSEWHERE):
