@@ -103,9 +103,9 @@ def source(tmp_path, index, monkeypatch):
     monkeypatch.setenv("BUILD_RECORD", str(tmp_path / "built.json"))
     (tmp_path / "links").mkdir()
 
-    def make(name="raster", requires=("plain",)):
+    def make(name="raster", requires=("plain",), setup=SETUP):
         folder = project(tmp_path / name, list(requires), RECORD, name)
-        (tmp_path / name / "setup.py").write_text(SETUP)
+        (tmp_path / name / "setup.py").write_text(setup)
         with tarfile.open(tmp_path / f"links/{name.replace('-', '_')}-1.0.tar.gz", "w:gz") as archive:
             archive.add(folder, f"{name}-1.0")
         return tmp_path / name
@@ -314,6 +314,23 @@ def test_a_missing_cxx_compiler_is_refused_before_any_download(
     run = install("-f", "links", "raster")
     assert run.code == 3 and f"no C++ compiler was found. {how_to_get_cxx()}" in run.err
     assert not index.downloads() and not toolkits()
+
+
+@pytest.mark.parametrize(
+    ("name", "setup", "code"),
+    [
+        ("raster", "from torch.utils.cpp_extension import CppExtension", 3),
+        ("raster", "import torch", 0),
+        ("deepspeed", "from torch.utils.cpp_extension import CppExtension", 0),
+    ],
+)
+def test_an_extension_with_no_cuda_needs_a_cxx_compiler_too(install, source, index, host_tools, name, setup, code):
+    source(name, setup=setup)
+    assert install("--dry-run", "-f", "links", name).code == 0
+    host_tools()
+    run = install("--no-import-check", "-f", "links", name)
+    assert run.code == code, run.err
+    assert not code or ("no C++ compiler was found" in run.err and not index.downloads())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the package managers are Linux's")

@@ -85,6 +85,10 @@ def build_obstacles(check: AddOnCheck) -> Iterator[str]:
             yield f"{add_on} compiles only for a GPU, and {lead} is a CPU build"
         if add_on.facts.needs_nvcc or check.state.add_ons.toolchain().cxx_cure:
             yield from _missing_compiler(add_on, check)
+    for add_on in check.requested:
+        is_cpp_only = add_on.source and add_on.source.has_cpp and not add_on.source.has_cuda
+        if is_cpp_only and add_on.facts.compiles != "at-first-use" and check.state.add_ons.toolchain().cxx_cure:
+            yield from _missing_compiler(add_on, check)
 
 
 def _with_cuda_source(check: AddOnCheck) -> list[AddOnRelease]:

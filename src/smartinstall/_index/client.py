@@ -207,7 +207,7 @@ class IndexClient:
 
     def _build_needs(self, link: Link) -> BuildNeeds | None:
         """What a source archive needs to build, if it imports torch for that. The installer reports a bad file."""
-        reader = FileReader("build-needs", self._read_build_needs, lambda needs: needs or [], _build_needs_from_json)
+        reader = FileReader("build-needs-v2", self._read_build_needs, lambda needs: needs or [], _build_needs_from_json)
         try:
             return self._files.read(link, reader)
         except (IndexFailure, OSError):
@@ -279,7 +279,7 @@ def _build_info_from_json(data: Any) -> BuildInfo | None:
 
 
 def _build_needs_from_json(data: Any) -> BuildNeeds | None:
-    return BuildNeeds(data[0], tuple(data[1])) if data else None
+    return BuildNeeds(data[0], tuple(data[1]), data[2]) if data else None
 
 
 def _parse_response(response: "Response") -> Page | None:

@@ -60,4 +60,4 @@ def build_needs_in(files: Mapping[str, bytes]) -> BuildNeeds | None:
     others = [line for line in declared if not _REQUIRES_TORCH.match(line)]
     if others == declared and not _IMPORTS_TORCH.search(script):
         return None
-    return BuildNeeds(has_cuda="CUDAExtension" in script, requires=tuple(others))
+    return BuildNeeds(has_cuda="CUDAExtension" in script, requires=tuple(others), has_cpp="CppExtension" in script)

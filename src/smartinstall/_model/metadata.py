@@ -136,6 +136,7 @@ class BuildNeeds(NamedTuple):
 
     has_cuda: bool = False  # the package compiles CUDA code, at least where it finds a toolkit
     requires: tuple[str, ...] = ()  # its other build requirements
+    has_cpp: bool = False  # the package compiles C++ against torch, with or without CUDA
 
 
 class ProjectFacts(NamedTuple):
