@@ -12,6 +12,7 @@ from support.wheels import LINUX, Wheel
 from support.world import machine
 
 from smartinstall._environment import pin
+from smartinstall._environment.loader import is_started, read_loader
 from smartinstall._environment.made_for import read_made_for
 from smartinstall._formats.lock_requirements import render_requirements
 from smartinstall._formats.pyproject import Project
@@ -180,3 +181,30 @@ def test_the_machine_that_an_environment_was_made_for(venv, cli, index, hardware
     assert (made_for.on_cpu, made_for.other_gpus) == (("jax",), ("8.6",))
     run = cli("--dry-run", "--json", "--python", venv.path, *index.options, "torch")
     assert run.builds == ["torch 2.14.0 cu126"] and run.json["machine"]["nvidia_driver"].startswith("535")
+
+
+# The loader
+
+
+def test_a_loader_is_read():
+    entries = read_loader([Path("loader")])
+    assert is_started([Path("loader")]) and list(entries) == ["gpu-engine", "tensorflow", "torch"]
+    assert entries["gpu-engine"].libraries == ["nvidia/cublas/lib/libcublas.so.11"]
+    assert entries["tensorflow"].variables == {"XLA_FLAGS": '--xla_gpu_cuda_data_dir="{site}/nvidia/cuda_nvcc"'}
+    assert entries["tensorflow"].named == ["nvidia-cufft-cu11"]
+    assert entries["torch"].gfx_overrides == {"10.3.1": "10.3.0"}
+
+
+def test_a_loader_is_updated_and_at_last_removed(install, index, venv, library):
+    cublas = {"nvidia/cublas/lib/libcublas.so.11": library("libcublas.so.11")}
+    engine = {"gpu_engine/__init__.py": "", "gpu_engine/engine.so": library("engine.so", needs=["libcublas.so.11"])}
+    index.add(Wheel("nvidia-cublas-cu11", "11.11", files=cublas), Wheel("gpu-engine", "1.0", tag=LINUX, files=engine))
+    venv.pip("install", *index.options[:2], "gpu-engine", "nvidia-cublas-cu11")
+    shutil.copytree("loader", venv.site, dirs_exist_ok=True)
+    # With no GPU in sight, only the stored entry can tell what the package needs.
+    request = "--mirror", "all=off", "--installer", "uv", "--machine", "cpu", "plain"
+    assert install(*request).code == 0 and list(read_loader([venv.site])) == ["gpu-engine"]
+    assert "libcublas.so.11" in venv.run("import gpu_engine; print(open('/proc/self/maps').read())")
+    venv.pip("uninstall", "--yes", "gpu-engine")
+    shutil.copytree("loader", venv.site, dirs_exist_ok=True)
+    assert install(*request).code == 0 and not list(venv.site.rglob("_smartinstall_loader*"))
