@@ -34,6 +34,18 @@ def test_a_plan_stays_within_its_budget_and_says_what_it_left(plan, index):
     assert run.err.count("has no kernels") == 2 and len(run.json["unchecked"]) == 1
 
 
+def test_a_wheel_that_the_budget_cut_short_is_read_again_by_a_later_plan(plan, index):
+    index.side_metadata = True
+    index.add(*(large(f"gpu-{name}", 30) for name in ("one", "two")))
+    plan(PASCAL, "gpu-one", "gpu-two", "--no-deps")
+    was_read = []
+    for name in ("gpu-one", "gpu-two"):
+        index.requests.clear()
+        plan(PASCAL, name)
+        was_read.append(bool(index.asked_for(r"\.whl$")))
+    assert sorted(was_read) == [False, True]
+
+
 @pytest.mark.parametrize("fault", ["no ranges", "error"])
 def test_a_server_that_fails_leaves_the_wheel_unchecked(plan, index, fault):
     index.side_metadata = True
