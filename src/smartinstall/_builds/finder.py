@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
+from itertools import chain
 
 from packaging.version import Version
 
@@ -13,7 +14,7 @@ from .._catalog.known_builds import is_default_for, is_offered_to
 from .._catalog.wheel_tags import platform_of
 from .._environment.distributions import Distribution
 from .._model.causes import Cause, Incompatibility
-from .._model.metadata import Metadata
+from .._model.metadata import Metadata, has_extras
 from .._model.releases import Link, first_upload, late_last, late_releases, parse_version, wheel_tag
 from .._model.urls import link_to
 from .._model.variant import CPU, Variant
@@ -280,12 +281,21 @@ class BuildFinder:
         if version is None:
             return
         name = parts[0].lower().replace("_", "-")
-        offers = (offer for offer in self.family.offers_of(package) if offer.distribution_of(package) == name)
-        plain_offers = (offer for offer in offers if not offer.vendor_index and not offer.extras)
+        offers = [offer for offer in self.family.offers_of(package) if offer.distribution_of(package) == name]
+        with_extras = (offer for offer in offers if offer.extras and self._is_locked_with(offer, name, link, version))
+        fitting = chain(with_extras, (offer for offer in offers if not offer.vendor_index and not offer.extras))
         variant = Variant.mentioned_in(version.local or "")
         if lead and not variant and self.family.packages[package].compiles:
             variant = lead.variant  # the user compiled it, presumably against this lead
-        yield BuildFiles(next(plain_offers, Offer(source="", distribution=name)), version, variant, [link])
+        yield BuildFiles(next(fitting, Offer(source="", distribution=name)), version, variant, [link])
+
+    def _is_locked_with(self, offer: Offer, name: str, link: Link, version: Version) -> bool:
+        """Whether the request is a lock that holds what the offer's extras add, such as the plugin of `jax[cuda12]`."""
+        request = self.inputs.request
+        if not request.hashed or not in_range(version, offer.versions) or not is_offered_to(self.inputs.machine, offer):
+            return False
+        info, locked = self.repository.inspect(name, link, ""), {line.name for line in request.requirements}
+        return info is not None and has_extras(info.metadata.requires, offer.extras, locked, self.inputs.markers)
 
     # From files to a build
 

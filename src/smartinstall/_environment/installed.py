@@ -14,7 +14,7 @@ from .._catalog.wheel_tags import platform_of
 from .._inspect.build_info import inspect_folder
 from .._machine.model import Machine
 from .._model.binaries import Binaries, binaries_from_json, binaries_to_json
-from .._model.metadata import applicable
+from .._model.metadata import applicable, has_extras
 from .._model.variant import CPU, Variant
 from .._system.cache import Cache, stamp
 from .distributions import Distribution, Stamp
@@ -99,13 +99,8 @@ def _offer_it_came_by(
     """The offer that a distribution came by, inferred from its name, its version and what else is installed."""
     every_offer = member.family.offers_of(member.package.name)
 
-    def has_extras(offer: Offer) -> bool:
-        """Extras leave no record, so they count as installed where everything that they add is there."""
-        if not offer.extras:
-            return True
-        requires = distribution.metadata.requires
-        added = set(applicable(requires, markers, offer.extras)) - set(applicable(requires, markers))
-        return bool(added) and all(canonicalize_name(requirement.name) in others for requirement in added)
+    def is_complete(offer: Offer) -> bool:
+        return not offer.extras or has_extras(distribution.metadata.requires, offer.extras, others, markers)
 
     offers = [
         offer
@@ -115,7 +110,7 @@ def _offer_it_came_by(
         and matches(platform, offer.platforms)
         and not offer.for_gpus
     ]
-    fitting = sorted(filter(has_extras, offers), key=lambda offer: (not offer.extras, bool(offer.vendor_index)))
+    fitting = sorted(filter(is_complete, offers), key=lambda offer: (not offer.extras, bool(offer.vendor_index)))
     if offers and not fitting:
         return replace(offers[0], extras=())
     if fitting and not (fitting[0].vendor_index and fitting[0].variant):

@@ -1,7 +1,7 @@
 """The few fields of a distribution's metadata that planning reads, and what a source package needs to build."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Literal, NamedTuple
 
@@ -112,6 +112,14 @@ def applies(requirement: Requirement, markers: Mapping[str, str], extras: Iterab
 def named_extras(line: str) -> list[str]:
     """The extras that a requirement's marker mentions."""
     return [canonicalize_name(extra) for extra in _EXTRA.findall(line)]
+
+
+def has_extras(
+    requires: Collection[str], extras: Collection[str], present: Container[str], markers: Mapping[str, str]
+) -> bool:
+    """Extras leave no record in an environment or a lock, so they count as there if all that they add is `present`."""
+    added = set(applicable(requires, markers, extras)) - set(applicable(requires, markers))
+    return bool(added) and all(canonicalize_name(requirement.name) in present for requirement in added)
 
 
 def applicable(lines: Iterable[str], markers: Mapping[str, str], extras: Iterable[str] = ()) -> Iterator[Requirement]:

@@ -37,6 +37,7 @@ from .._environment.distributions import InstalledGraph
 from .attempt import make_attempt
 from .solver import GraphSolver
 
+_KEPT = "kept from a lock, or shared with another machine"
 _THIS_ENVIRONMENT = Dependent("this environment")
 
 
@@ -69,7 +70,7 @@ def _first_attempts(state: ResolverState) -> list[Attempt]:
         ladder += [replace(restrictions, keep_installed=False) for restrictions in ladder]
     attempts = [Attempt(restrictions=restrictions, roots=state.user.dependencies) for restrictions in ladder]
     earlier = tuple(
-        Dependency(name=name, specifier=SpecifierSet(f"=={release.public}"), is_constraint=True)
+        Dependency(name=name, specifier=SpecifierSet(f"=={release.public}"), reason=_KEPT, is_constraint=True)
         for name, release in inputs.preferred.items()
         if (member := inputs.catalog.member(name)) and member.is_lead
     )
