@@ -141,11 +141,11 @@ def test_a_configuration(cli, monkeypatch):
 def test_a_rewritten_project(cli, folder):
     file = Path("team", folder, "pyproject.toml")
     assert cli("rewrite", file, "--check").code == 0
-    assert Project.read(file).record.names == ["m2", "gtx1080"]
+    assert [machine.name for machine in Project.read(file).machines] == ["m2", "gtx1080"]
     assert "smartinstall" not in cli("rewrite", file, "--undo").out
 
 
-@pytest.mark.parametrize("folder", ["uv", "locks", "wheelhouse"])
+@pytest.mark.parametrize("folder", ["locks", "wheelhouse"])
 def test_sync_chooses_from_a_stored_record(cli, hardware, on_linux, folder):
     hardware(machine("6.1", driver="580.95.05"))
     run = cli("sync", "--dry-run", "--project", f"team/{folder}")

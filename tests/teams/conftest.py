@@ -35,6 +35,15 @@ class Checkout:
         names = (folder.stem.partition("-") for folder in folders)
         return {name.replace("_", "-"): version for name, _, version in names if name != "pip"}
 
+    def exported(self, *options):
+        """What `uv sync` would install with these options, for any system."""
+        lines = self.run("uv", "export", "--no-hashes", "--no-header", "--no-annotate", *options).stdout.splitlines()
+        return {line.partition(" ;")[0] for line in lines}
+
+    def edit(self, old, new):
+        assert old in self.file.read_text()
+        self.file.write_text(self.file.read_text().replace(old, new))
+
     def clone(self, name):
         shutil.copytree(self.path, self.path.with_name(name), ignore=shutil.ignore_patterns(".venv"))
         return Checkout(self.path.with_name(name))
@@ -58,6 +67,7 @@ def mirror(index, monkeypatch):
     """The vendor's index as a team would configure it, and some packages beyond torch."""
     monkeypatch.setenv("SMARTINSTALL_MIRROR", f"all=off pytorch={index.url}/whl")
     index.add(
+        *(Wheel(f"nvidia-{name}-cu12", "12.9") for name in ("cuda-runtime", "cuda-nvrtc", "cublas", "cufft", "curand")),
         Wheel("reader", "1.0", ["onnxruntime>=1.17"]),
         Wheel("onnxruntime", "1.20.1", files={"onnxruntime/__init__.py": "DEVICE = 'cpu'"}),
         Wheel("onnxruntime-gpu", "1.20.1", tag=host.TAG, files={"onnxruntime/__init__.py": "DEVICE = 'gpu'"}),
@@ -67,7 +77,7 @@ def mirror(index, monkeypatch):
 
 @pytest.fixture
 def project(mirror, tmp_path, monkeypatch, hardware):
-    """Makes a project and goes into it. `more` is TOML that follows [project]."""
+    """Makes a project and goes into it. `more` is TOML that follows [project], with URL for the index."""
     monkeypatch.delenv("UV_NO_CONFIG")
     monkeypatch.delenv("CONDA_PREFIX", raising=False)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
@@ -75,13 +85,19 @@ def project(mirror, tmp_path, monkeypatch, hardware):
     monkeypatch.setenv("POETRY_CACHE_DIR", str(tmp_path / "poetry"))
     monkeypatch.setenv("POETRY_VIRTUALENVS_IN_PROJECT", "1")
     monkeypatch.setenv("POETRY_KEYRING_ENABLED", "0")
+    for name, value in {"CACHE_DIR": tmp_path / "pdm", "LOG_DIR": tmp_path / "pdm", "CHECK_UPDATE": 0}.items():
+        monkeypatch.setenv(f"PDM_{name}", str(value))
+    monkeypatch.delenv("VIRTUAL_ENV", raising=False)
     # uv makes a project's environment only from a Python that is outside any environment.
     folders = [UV_FOLDER, Path(sys.executable).parent, Path(sys.executable).resolve().parent, os.environ["PATH"]]
     monkeypatch.setenv("PATH", os.pathsep.join(map(str, folders)))
 
-    def make(*dependencies, more="", tool="uv", python=f"=={PYTHON}.*"):
+    def make(*dependencies, more="", tool="uv", python=f"=={PYTHON}.*", library=False):
+        more = more.replace("URL", mirror.url)
         if tool == "uv":
             own = f'[[tool.uv.index]]\nurl = "{mirror.url}/simple"\ndefault = true\n'
+        elif tool == "pdm":
+            own = f'[tool.pdm]\ndistribution = false\n[[tool.pdm.source]]\nname = "pypi"\nurl = "{mirror.url}/simple"\n'
         else:
             own = '[tool.poetry]\npackage-mode = false\n\n[[tool.poetry.source]]\nname = "main"\n'
             own += f'url = "{mirror.url}/simple"\n'
@@ -91,6 +107,8 @@ def project(mirror, tmp_path, monkeypatch, hardware):
             f'[project]\nname = "demo"  # ours\nversion = "0"\nrequires-python = "{python}"\n'
             f"dependencies = {list(dependencies)}\n\n{more}\n{own}"
         )
+        if library:  # so that others can install it, while uv has nothing to build
+            (checkout.path / "setup.py").touch()
         monkeypatch.chdir(checkout.path)
         return checkout
 

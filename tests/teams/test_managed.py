@@ -10,10 +10,10 @@ from support import world
 @pytest.mark.parametrize(
     ("folder", "lock", "undoing", "cure"),
     [
-        (".venv", "uv.lock", "`uv run`", "smartinstall rewrite pyproject.toml"),
-        (".venv", "poetry.lock", "`poetry install`", "`smartinstall lock`"),
+        (".venv", "uv.lock", "`uv run`", "`smartinstall sync`"),
+        (".venv", "poetry.lock", "`poetry install`", "`poetry add`"),
         ("cache/pypoetry/virtualenvs/demo-AbC123-py3.12", "poetry.lock", "`poetry install`", "smartinstall sync"),
-        (".venv", "pdm.lock", "`pdm sync`", "include_packages"),
+        (".venv", "pdm.lock", "`pdm sync`", "`smartinstall sync`"),
         (".pixi/envs/default", "pixi.lock", "`pixi run`", "`pixi add`"),
     ],
 )

@@ -6,9 +6,6 @@ import shutil
 import pytest
 from support import ROOT, host, world
 
-from smartinstall._formats.pyproject import Project
-from smartinstall._operations.rewrite.project_digests import digest_of_entries
-
 pytestmark = host.not_on_windows("the stored branches are for Linux")
 needs_poetry = pytest.mark.skipif(not shutil.which("poetry"), reason="poetry is not on PATH")
 STORED = ROOT / "tests/released/files/team"
@@ -26,9 +23,6 @@ def stored(project, mirror):
         (checkout.path / "demo.py").touch()  # for Poetry to install
         for file in checkout.path.glob("*.toml"):
             file.write_text(re.sub(r"http://127\.0\.0\.1:\d+", mirror.url, file.read_text()))
-        moved = Project.read(checkout.file)
-        written = digest_of_entries(moved.document, moved.record)  # which covers the addresses
-        checkout.file.write_text(checkout.file.read_text().replace(moved.record.written, written))
         return checkout
 
     return check_out
@@ -104,8 +98,8 @@ def test_undo_gives_the_original_back(cli, name):
 def test_a_workspace_root_gets_groups_once_it_is_a_project(stored, rewrite):
     checkout = stored("uv-workspace")
     before = checkout.file.read_text()
-    run = rewrite()
-    assert (run.code, checkout.file.read_text()) == (2, before) and "Add a [project] table" in run.err
+    assert rewrite().code == 0 and "platform_version" not in checkout.file.read_text()
+    assert (checkout.path / "pylock.gtx1080.toml").is_file()
     checkout.file.write_text(f'[project]\nname = "root"\nversion = "0"\nrequires-python = ">=3.10"\n{before}')
     assert rewrite().code == 0
     checkout.run("uv", "sync", "--all-packages", "--group", "gtx1080")
@@ -118,13 +112,12 @@ def test_poetrys_branches_give_way_to_locks_for_the_same_machines(stored, rewrit
     sync_with_label(checkout, "poetry")
     run = rewrite()
     assert run.code == 0 and "platform_version" not in checkout.file.read_text(), run.err
-    checkout.run("poetry", "lock")
-    assert cli(*run.err.partition("each machine: smartinstall ")[2].splitlines()[0].split()).code == 0
     assert sorted(path.name for path in checkout.path.glob("pylock*")) == ["pylock.gtx1080.toml", "pylock.m2.toml"]
     hardware(world.PASCAL)
     run = cli("sync")
     assert (run.code, checkout.installed()["torch"], label(checkout).exists()) == (0, "2.14.0+cu126", False), run.err
-    checkout.run("poetry", "install", "--only-root")
+    assert checkout.installed()["demo"] == "0"
+    checkout.run("poetry", "lock")
     checkout.run("poetry", "add", "--lock", "plain")
     assert checkout.installed()["torch"] == "2.14.0+cu126"
     assert rewrite(options=["--undo"]).code == 0 and "smartinstall" not in checkout.file.read_text()

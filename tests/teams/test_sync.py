@@ -5,13 +5,12 @@ import pytest
 from support import ROOT, host, world
 from support.wheels import Wheel
 
-from smartinstall._installers import project_tools
+from smartinstall._installers.uv_project import UvProject
 from smartinstall._system.files import read_toml
 
 ONE_PYTHON = f"==3.{sys.version_info.minor}.*"
 TEAM = ("m2", "cpu", "gtx1080", "h100")
 needs_poetry = pytest.mark.skipif(not shutil.which("poetry"), reason="poetry is not on PATH")
-KEPLER = world.machine("3.7", driver="470.82")  # too old for cu128 on any system, though not for every build
 OWN_EXTRAS = """
 [project.optional-dependencies]
 cpu = ["torch==2.7.1"]
@@ -32,8 +31,8 @@ explicit = true
 
 
 def test_clones_get_their_different_builds_from_one_lock(project, rewrite, cli, hardware):
-    origin = project("detector", python=">=3.10")
-    run = rewrite(*TEAM)
+    origin = project("detector", python=">=3.10", library=True)
+    run = rewrite(*TEAM, options=["--releases=newest"])
     assert run.code == 0, run.err
     origin.run("uv", "lock")
     lock = (origin.path / "uv.lock").read_bytes()
@@ -51,25 +50,11 @@ def test_clones_get_their_different_builds_from_one_lock(project, rewrite, cli, 
     assert origin.installed()["torch"] == "2.15.0", "a teammate who names no group gets what they always got"
 
 
-@needs_poetry
-def test_a_poetry_project_whose_lock_does_not_suit_is_led_to_a_lock_that_does(project, cli, hardware):
-    checkout = project("detector", tool="poetry")
-    hardware(world.PASCAL)
-    run = cli("sync")
-    assert run.code == 3 and "has no kernels" in run.err
-    assert cli(*run.err.partition("installs: smartinstall ")[2].splitlines()[0].split()).code == 0
-    run = cli("sync")
-    assert run.code == 0 and "Verified: torch and torchvision computed on the Card" in run.out, run.err
-    shown = checkout.run("poetry", "run", "python", "-c", "import torch; print(torch.__version__)")
-    assert shown.stdout == "2.14.0+cu126\n"
-
-
 @pytest.mark.parametrize("machines", [TEAM, ("gtx1080",)])
 def test_a_group_selects_a_branch_with_no_smartinstall(project, rewrite, machines):
-    checkout = project("detector")
+    checkout = project("detector", library=True)
     checkout.run("uv", "sync")
     before = checkout.installed()
-    (checkout.path / "uv.lock").unlink()
     assert rewrite(*machines).code == 0
     checkout.run("uv", "sync", "--group", "gtx1080")
     found = checkout.installed()
@@ -79,7 +64,7 @@ def test_a_group_selects_a_branch_with_no_smartinstall(project, rewrite, machine
 
 
 def test_there_is_one_onnx_runtime_however_the_branch_is_chosen(project, rewrite, cli, hardware):
-    checkout = project("reader", "onnxruntime")
+    checkout = project("reader", "onnxruntime", library=True)
     assert rewrite("cpu", "a100").code == 0
 
     def runtimes():
@@ -111,11 +96,12 @@ def test_a_machine_that_no_branch_suits_is_given_the_command_that_adds_one(proje
     checkout = project("torch")
     assert rewrite("m2", "cpu", "gtx1080").code == 0
     hardware(world.BLACKWELL)
+    checkout.run("uv", "lock")
     before = checkout.files()
-    run = cli("sync")
+    run = cli("sync")  # the driver is too old for every build of the locked release that has kernels
     assert (run.code, checkout.files()) == (3, before)
-    assert "gtx1080 has torch 2.14.0+cu126, which has no kernels" in run.err and "cpu is for the CPU alone" in run.err
-    command = run.err.partition("To add one: smartinstall ")[2].splitlines()[0]
+    assert "gtx1080 has torch 2.14.0+cu126, which has no kernels" in run.err
+    command = run.err.partition("To add this machine: smartinstall ")[2].splitlines()[0]
     assert command == f"rewrite pyproject.toml --in-place --machine {host.team_name('sm_120')} --driver 575"
     assert cli(*command.split()).code == 0
     assert cli("sync").code == 0
@@ -125,17 +111,18 @@ def test_a_machine_that_no_branch_suits_is_given_the_command_that_adds_one(proje
 def test_a_branch_can_be_named_where_its_gpu_is_out_of_sight(project, rewrite, cli):
     checkout = project("torch")
     assert rewrite("h100").code == 0
-    assert cli("sync").code == 3
     run = cli("sync", "--machine", "h100")
     assert run.code == 0, run.err
     assert "Not verified: the plan is for another machine" in run.out
     assert checkout.installed()["torch"] == "2.15.0+cu132"
 
 
-def test_a_tool_that_installs_another_build_is_found_out(project, rewrite, cli):
-    project("torch")
+def test_a_tool_that_installs_another_build_is_found_out(project, rewrite, cli, monkeypatch):
+    project("torch", library=True)
     assert rewrite("cpu").code == 0
-    run = cli("sync", "--no-group", "cpu")
+    sync = UvProject.sync
+    monkeypatch.setattr(UvProject, "sync", lambda tool, options: sync(tool, []))
+    run = cli("sync")
     assert run.code == 4 and "uv installed torch 2.15.0 in place of 2.15.0+cpu" in run.err
 
 
@@ -154,7 +141,7 @@ def test_options_reach_the_tool(project, rewrite, cli):
 
 
 def test_doctor_reports_what_a_bare_sync_installed_and_sync_cures_it(project, rewrite, cli, hardware):
-    checkout = project("torch")
+    checkout = project("torch", library=True)
     assert rewrite("gtx1080", "h100").code == 0
     checkout.run("uv", "sync")
 
@@ -168,26 +155,24 @@ def test_doctor_reports_what_a_bare_sync_installed_and_sync_cures_it(project, re
     assert (findings(), checkout.installed()["torch"]) == ([], "2.14.0+cu126")
 
 
-@pytest.mark.parametrize(
-    ("machine", "build", "warning"),
-    [(world.CPU, "cpu", ""), (world.H100, "cu128", ""), (KEPLER, "cpu", "The GPU is left unused")],
-)
-def test_a_projects_own_extra_is_picked(project, mirror, cli, hardware, machine, build, warning):
-    checkout = project("plain", more=OWN_EXTRAS.replace("URL", mirror.url))
+@pytest.mark.parametrize(("machine", "build"), [(world.CPU, "cpu"), (world.H100, "cu128")])
+def test_a_projects_own_extra_is_picked(project, cli, hardware, machine, build):
+    checkout = project("plain", "torch", more=OWN_EXTRAS)
     hardware(machine)
     run = cli("sync")
     assert run.code == 0, run.err
     assert checkout.installed()["torch"] == f"2.7.1+{build}"
-    assert f"give it --extra={build} each time" in run.err and warning in run.err
+    assert f"give it --extra={build} each time" in run.err
 
 
-def test_an_own_extra_that_cannot_run_is_refused_even_by_name(project, mirror, cli, hardware):
-    checkout = project("plain", more=OWN_EXTRAS.replace("URL", mirror.url))
-    hardware(KEPLER)
+def test_the_projects_own_extra_for_the_cpu_is_the_last_resort(project, cli, hardware):
+    checkout = project("plain", more=OWN_EXTRAS.replace("2.7.1", "2.14.0").replace("cu128", "cu130"))
+    hardware(world.machine("3.7", driver="470.82"))  # only earlier releases have kernels for it
     assert cli("sync", "--require-gpu").code == 3
-    run = cli("sync", "--extra", "cu128")
-    assert (run.code, checkout.installed()) == (3, {})
-    assert "has no kernels" in run.err
+    run = cli("sync", "--extra", "cu130")
+    assert (run.code, checkout.installed()) == (3, {}) and "has no kernels" in run.err
+    run = cli("sync")
+    assert (run.code, checkout.installed()["torch"]) == (0, "2.14.0+cpu") and "is a CPU build" in run.err
 
 
 def test_an_own_default_group_gives_way(project, mirror, cli, hardware):
@@ -227,7 +212,7 @@ def test_a_project_with_no_branches_is_synced_only_if_its_builds_run(project, cl
     hardware(world.PASCAL)
     run = cli("sync")
     assert (run.code, checkout.installed()) == (3, {})
-    assert f"smartinstall rewrite pyproject.toml --in-place --machine {host.team_name('sm_61')}" in run.err
+    assert "has no kernels" in run.err and "smartinstall sync --relax" in run.err
     hardware(world.H100)
     run = cli("sync")
     assert run.code == 0 and "Verified: torch computed on the Card" in run.out
@@ -251,20 +236,27 @@ def test_sync_takes_the_lock_that_suits_the_machine(project, mirror, cli, hardwa
     assert run.code == 0, run.err
     assert "pylock.gtx1080.toml" in run.out and "Verified: torch computed on the Card" in run.out
     assert checkout.installed()["torch"] == "2.14.0+cu126"
-    hardware(world.machine("gfx1100"))
+
+
+def test_a_lock_for_one_machine_does_not_shut_the_others_out(project, cli, hardware):
+    checkout = project("plain", more=OWN_EXTRAS)
+    assert cli("lock", "--machine=h100", "--extra=cu128").code == 0
     run = cli("sync")
-    assert run.code == 3 and f"smartinstall lock --machine {host.team_name('gfx1100')}" in run.err
+    assert (run.code, checkout.installed()["torch"]) == (0, "2.7.1+cpu"), run.err
+    hardware(world.H100)
+    assert cli("sync", "--dry-run", "--json").json["lock"].endswith("pylock.h100.toml")
+    assert cli("sync", "--dry-run", "--json", "--frozen").json["lock"].endswith("uv.lock")
 
 
 def test_a_tool_that_is_too_old_is_refused(project, cli, monkeypatch):
     project("torch")
-    monkeypatch.setitem(project_tools._OLDEST, "uv", "99")
+    monkeypatch.setattr(UvProject, "OLDEST", "99")
     run = cli("sync")
     assert run.code == 2 and "needs uv 99 or later" in run.err
 
 
 def test_a_projects_own_uv_has_the_same_floor_as_ours():
-    assert f"uv>={project_tools._OLDEST['uv']}" in read_toml(ROOT / "pyproject.toml")["project"]["dependencies"]
+    assert f"uv>={UvProject.OLDEST}" in read_toml(ROOT / "pyproject.toml")["project"]["dependencies"]
 
 
 def test_sync_needs_a_project(cli):
@@ -295,7 +287,7 @@ def test_a_framework_that_no_branch_is_for_is_not_passed_as_working(project, rew
     assert rewrite("gtx1080").code == 0
     hardware(world.PASCAL)
     run = cli("sync", "--extra", "train-it", "--no-verify")
-    assert run.code == 4 and "has no kernels" in run.err and "--extra or --group" in run.err
+    assert run.code == 3 and "has no kernels" in run.err
     assert rewrite(options=["--extra", "train-it"]).code == cli("sync", "--all-extras", "--no-verify").code == 0
     assert checkout.installed()["torch"] == "2.14.0+cu126"
 
@@ -306,7 +298,7 @@ def test_a_companion_that_is_added_later_matches_the_branch_after_a_rewrite(proj
     hardware(world.PASCAL)
     checkout.run("uv", "add", "--frozen", "torchvision")
     run = cli("sync")
-    assert run.code == 4 and "The project has changed" in run.err
+    assert "The branches are behind the project, as the group cpu lacks torchvision" in run.err
     assert rewrite().code == cli("sync").code == 0
     assert checkout.installed()["torchvision"] == "0.29.0+cu126"
 
@@ -316,7 +308,7 @@ def test_a_dry_run_and_a_failure_change_nothing(project, rewrite, cli, hardware)
     before = checkout.files()
     hardware(world.H100)
     assert (cli("sync", "--dry-run").code, checkout.files()) == (0, before)
-    assert rewrite("gtx1080", "h100").code == cli("sync").code == 0
+    assert rewrite("gtx1080", "h100", options=["--releases=newest"]).code == cli("sync").code == 0
     checkout.run("uv", "add", "--frozen", "plain")
     hardware(world.PASCAL)
     assert cli("sync", "--locked").code == 1

@@ -402,6 +402,11 @@ class Family:
     def offers_of(self, package: str) -> list[Offer]:
         return [offer for offer in self.offers if package in (offer.packages or (self.lead,))]
 
+    @property
+    def has_rivals(self) -> bool:
+        """Whether the lead's variants go by several names, as onnxruntime and onnxruntime-gpu do."""
+        return len(self.distributions[self.lead]) > 1
+
     @cached_property
     def distributions(self) -> dict[str, list[str]]:
         """The names of the distributions that can provide each package."""

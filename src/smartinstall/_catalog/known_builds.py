@@ -198,19 +198,17 @@ class SavedBuild(NamedTuple):
         return {key: value for key, value in table.items() if value}
 
 
-def restore_leads(
+def restore_builds(
     saved: Iterable[SavedBuild],
     catalog: Catalog,
     machine: Machine,
     inspect: Callable[[SavedBuild], BuildInfo] = lambda build: BuildInfo(),
 ) -> list[Build]:
-    """The saved leads, with what the catalog knows of them on this system. Companions run wherever a lead does."""
+    """The saved builds, with what the catalog knows of them on this system. The leads come first."""
     identifier = Identifier(catalog, platform_of(machine), marker_environment(machine))
-    leads = []
-    for record in saved:
-        member = catalog.member(record.name)
-        if member is None or not member.is_lead:
-            continue
+    members = [(member, record) for record in saved if (member := catalog.member(record.name))]
+    builds: list[Build] = []
+    for member, record in sorted(members, key=lambda pair: not pair[0].is_lead):
         offers = (
             offer
             for offer in member.family.offers_of(member.package.name)
@@ -219,15 +217,16 @@ def restore_leads(
             if is_offered_to(machine, offer)
         )
         variant = Variant.mentioned_in(record.variant or record.version.local or " ".join(record.extras))
+        leads = (build for build in builds if build.is_lead and build.family is member.family and not member.is_lead)
         build = identifier.identify(
             member,
             next(offers, Offer(source="", distribution=record.name)),
             record.version,
             declared_variant=variant,
-            lead_variant=None,
+            lead_variant=next((lead.variant for lead in leads), None),
             inspect=partial(inspect, record),
         )
         if record.variant and variant:
             build = replace(build, variant=variant, facts=replace(build.facts, gpus=record.gpus))
-        leads.append(build)
-    return leads
+        builds.append(build)
+    return builds

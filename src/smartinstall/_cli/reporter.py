@@ -27,8 +27,9 @@ _BAR_WIDTH = 20
 class Reporter:
     """The `on_event` of the command line. Under --json, standard output gets nothing but the JSON."""
 
-    def __init__(self, settings: Settings, *, refusal_as_json: bool = False) -> None:
+    def __init__(self, settings: Settings, *, refusal_as_json: bool = False, plan_as_json: bool = True) -> None:
         self._settings, self._shows_refusal_as_json = settings, refusal_as_json
+        self._shows_plan_as_json = plan_as_json
         self._activity, self._whole_run = ExitStack(), ExitStack()
         self._display: ProgressDisplay | None = None
         self._said: set[str] = set()
@@ -67,7 +68,7 @@ class Reporter:
                 self._warn(line)
         elif isinstance(event, Resolved):
             self._show_resolved(event.backend, event.resolution)
-        elif isinstance(event, Finished) and as_json:
+        elif isinstance(event, Finished) and as_json and self._shows_plan_as_json:
             _show_json(event.stages, explain=self._settings.explain)
 
     def _show_resolved(self, backend: PlanOwner, resolution: Resolution) -> None:

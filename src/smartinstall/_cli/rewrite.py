@@ -1,5 +1,6 @@
 """smartinstall rewrite"""
 
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Mapping
@@ -7,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .._model.errors import SmartinstallError, UsageError
-from .._model.text import printable
+from .._model.text import listed, printable
 from . import output
 from .commands import TEAM_OPTIONS, Parser
 
@@ -31,7 +32,7 @@ def parser() -> Parser:
         usage="smartinstall rewrite FILE [-o OUT | --in-place | --check] [--undo] [options] [pip's index options]",
         description=(
             "Rewrite a requirements file or environment.yml to name the builds for one machine,\n"
-            "or add a branch for each machine to the pyproject.toml of a uv project."
+            "or give each machine its builds in the pyproject.toml of a uv, Poetry or PDM project."
         ),
         epilog="A rewritten file keeps its target unless --machine is given, and its builds unless -U is.",
     )
@@ -120,17 +121,26 @@ def _rewrite(name: str, given: Namespace, pip_arguments: list[str]) -> int:
     if destination and result.resolution:
         show_choice(result.resolution, output.progress)
     for branch, resolution in result.branches:
-        output.progress(f"Branch   {branch}")
+        output.progress(f"For      {branch}")
         show_choice(resolution, output.progress)
     if destination and result.added:
         verb = "Would add" if settings.dry_run else "Added"
         output.progress(f"{verb:<8} {' '.join(map(repr, result.added))}")
     for line in result.warnings:
         output.warning(line)
+    for line in result.notes:
+        output.progress(f"Note     {line}")
+    others = sorted(
+        {
+            Path(os.path.relpath(file, place.absolute().parent)).parts[0]
+            for file, text in result.other_files.items()
+            if text
+        }
+    )
     if destination is None:
         _show(result.data)
         if result.branches:
-            also = ", with the files that it needs in .smartinstall" if any(result.other_files.values()) else ""
+            also = f", with {listed(others)}" if others else ""
             output.progress(f"Nothing was changed; --in-place saves this{also}")
     elif settings.dry_run:
         _say_what_would_change({**result.other_files, destination: result.data})
@@ -139,8 +149,8 @@ def _rewrite(name: str, given: Namespace, pip_arguments: list[str]) -> int:
     else:
         write_all({**result.other_files, destination: result.data})
         if result.branches:
-            also = " Commit the folder .smartinstall too." if any(result.other_files.values()) else ""
-            output.progress(f"On each machine, `smartinstall sync` now installs its branch.{also}")
+            also = f" Commit {listed(others)} too." if others else ""
+            output.progress(f"On each machine, `smartinstall sync` now installs its builds.{also}")
     return 0
 
 

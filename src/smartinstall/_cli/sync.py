@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from . import output
 from .commands import MACHINE_OPTIONS, VERIFYING_OPTIONS, Parser
 
 
@@ -15,12 +16,15 @@ def parser() -> Parser:
             "--catalog",
             "--offline",
             "--require-gpu",
+            "--on-cpu",
+            "--relax",
             "--dry-run",
+            "--json",
             *VERIFYING_OPTIONS,
         ),
-        usage="smartinstall sync [--project DIR] [options] [the options of `uv sync` or `poetry sync`]",
-        description="Bring a project's environment to this machine's branch or lock, and prove it.",
-        epilog="--machine may name a branch or a lock, as on a computer that only prepares the environment.",
+        usage="smartinstall sync [--project DIR] [options] [the options of the project's own `sync`]",
+        description="Install a uv, Poetry or PDM project, or a lock, with the builds that run here, and prove it.",
+        epilog="--machine may name one of the team's machines, as on a computer that only prepares the environment.",
     )
     command.add_argument("--project", metavar="DIR", default=".", help="the project's folder, or one inside it")
     return command
@@ -36,6 +40,8 @@ def run(arguments: list[str]) -> int:
     if not Path(given.project).is_dir():
         parser().error(f"--project {given.project}: no such folder")
     settings = load_settings(vars(given))
-    with Reporter(settings) as reporter:
-        sync(Context.load(settings, reporter), rest, Path(given.project))
+    with Reporter(settings, refusal_as_json=settings.json, plan_as_json=False) as reporter:
+        synced = sync(Context.load(settings, reporter), rest, Path(given.project))
+    if settings.json:
+        output.result_json(synced.to_dict())
     return 0

@@ -11,6 +11,7 @@ from .._formats.pyproject import FILE_NAME, Project
 from .._jobs.job import Job
 from .._model.causes import Cause
 from .._model.errors import UsageError
+from .._model.text import listed
 from .advice import shown_folder
 from .context import DoctorContext, Finding
 
@@ -30,38 +31,16 @@ def undoing_warning(manager: Manager) -> str:
     return f"{manager} manages this environment, so the next {manager.undoing_commands} undoes this. {_cure(manager)}"
 
 
-def _project_of(manager: Manager) -> Project | None:
-    """A project that cannot be read counts as none, as its own tool will report that."""
-    with suppress(UsageError):
-        if manager.project and manager.tool in ("uv", "poetry"):
-            project = Project.read(manager.project / FILE_NAME)
-            return project if project.record or project.document else None
-    return None
-
-
 def _cure(manager: Manager) -> str:
     place = f" in {shown_folder(manager.project)}" if manager.project and manager.project != Path.cwd() else ""
-    if manager.tool == "pdm":
-        return (
-            "To make it last, give the build's index to its packages with `include_packages` in a [[tool.pdm.source]],"
-            f" and run `pdm update`{place}. `smartinstall --dry-run PACKAGE` shows the build and its address."
-        )
     if manager.tool == "pixi":
         return (
             f"To make it last, declare the machine's CUDA in the manifest{place} and add the build there with"
             " `pixi add`. `smartinstall --dry-run --installer conda PACKAGE` shows the specs."
         )
-    project = _project_of(manager)
-    has_own_choice = project and project.has_own_sources and not project.record
-    if manager.tool == "poetry" and not has_own_choice:
-        return (
-            "Poetry cannot hold a build for each machine, so change the project with `poetry add --lock`, and install"
-            f" it with `smartinstall lock` and `smartinstall sync`{place}."
-        )
-    rewriting = "" if has_own_choice else "`smartinstall rewrite pyproject.toml --in-place` and then "
     return (
-        f"To make it last, add packages with `{manager.tool} add`, and run {rewriting}`smartinstall sync`{place}."
-        f" Give later {manager} commands the option that it prints."
+        f"Add packages with `{manager.tool} add`, and run `smartinstall sync`{place}, which installs the project with"
+        " this machine's builds."
     )
 
 
@@ -72,16 +51,37 @@ def with_managers_cure(findings: Sequence[Finding], doctor: DoctorContext) -> tu
         return tuple(findings)
 
     def cured(finding: Finding) -> Finding:
+        if finding.cause is Cause.NO_BRANCH:
+            return finding
         if finding.damaged:
             return replace(finding, fix=f"{manager} manages this environment: run {_REINSTALLING[manager.tool]}.")
         if finding.reinstall_helps and not finding.harmless:
-            now = "" if finding.repairable and not finding.requires else f"{finding.fix} "
+            is_left_to_sync = finding.repairable and not finding.requires
+            now = "" if is_left_to_sync or manager.tool == "pixi" else f"{finding.fix} "
             return replace(
                 finding, fix=f"{now}{manager} manages this environment, and undoes repairs. {_cure(manager)}"
             )
         return finding
 
     return tuple(map(cured, findings))
+
+
+def check_branch(doctor: DoctorContext) -> Iterator[Finding]:
+    """Report an application whose frameworks live in its branches, and whose environment was synced without one."""
+    manager, record, project = None if doctor.is_someone_elses else manager_of(doctor.job), None, None
+    with suppress(UsageError):  # the project's own tool reports a file that cannot be read
+        project = Project.read(manager.project / FILE_NAME) if manager and manager.project else None
+        record = project.record if project and (project.moved_lines or project.is_application) else None
+    names = [name for name in record.words("packages") if doctor.catalog.member(name)] if record else []
+    if project and record and names and not any(name in doctor.distributions for name in names):
+        option = f"--{record.added[0].kind if record.added else 'extra'} NAME"
+        place = "" if project.folder == Path.cwd() else f" in {shown_folder(project.folder)}"
+        yield Finding(
+            cause=Cause.NO_BRANCH,
+            message=f"The project has {listed(names)} only in its branches, and was synced without one.",
+            reinstall_helps=True,
+            fix=f"Run `smartinstall sync`{place}, or `uv sync {option}` with this machine's branch.",
+        )
 
 
 def check_label(doctor: DoctorContext) -> Iterator[Finding]:

@@ -1,10 +1,10 @@
-"""What was planned for each of a team's machines, as a pyproject.toml and a pylock.toml record it."""
+"""The records in a pyproject.toml and a pylock.toml of what was planned for a team's machines."""
 
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._catalog.known_builds import SavedBuild
 from .._machine.model import Target
@@ -14,12 +14,22 @@ from .record import Record
 
 PROJECT_FORMAT = 2
 LOCK_FORMAT = 1
-_GROUP_KEY = re.compile(r"(?:dependency-groups|tool\.poetry\.group)\.([^.]+)")
+EXTRA, GROUP = "extra", "group"
+
+
+class Selection(NamedTuple):
+    """One extra or dependency group."""
+
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"the {self.kind} {self.name}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Branch:
-    """The builds for one machine. Where they differ between Pythons, a project has several branches of one name."""
+    """The builds for one machine, as a lock records them."""
 
     name: str
     target: Target
@@ -51,35 +61,30 @@ class Branch:
 
 @dataclass(frozen=True)
 class ProjectRecord(Record):
-    """The table [tool.smartinstall.rewrite] in a pyproject.toml."""
+    """The table [tool.smartinstall.rewrite] in a pyproject.toml: which entries are ours. docs/teams.md has the keys.
 
-    tool: str
-    branches: tuple[Branch, ...]
-    keys: tuple[str, ...]  # the dotted keys of the entries that smartinstall added
-    written: str  # a digest of those entries
+    It holds no digest, so that an edit elsewhere in the file never has to change it.
+    """
 
     CURE = "Restore it from version control, or delete it and the entries that it lists."
 
     @classmethod
     def read(cls, table: Any, origin: str) -> "ProjectRecord":
         with _reading(cls, table, origin, PROJECT_FORMAT):
-            if not isinstance(table["keys"], list):
-                raise TypeError("not a list")
-            branches = tuple(Branch.from_table(branch, origin) for branch in table["branches"])
-            return cls(table, origin, str(table["tool"]), branches, tuple(map(str, table["keys"])), table["written"])
+            if table["format"] == 1 and not (table["keys"] and table["branches"] and table["tool"]):
+                raise ValueError("no entries")
+            return cls(table, origin)
 
     @property
-    def names(self) -> list[str]:
-        """The names of the branches, each given once."""
-        return list(dict.fromkeys(branch.name for branch in self.branches))
+    def added(self) -> list[Selection]:
+        """The branches that smartinstall added."""
+        kinds = {EXTRA: "added-extras", GROUP: "added-groups"}
+        return [Selection(kind, name) for kind, key in kinds.items() for name in self.words(key)]
 
     @property
-    def added_groups(self) -> set[str]:
-        return {found[1] for found in map(_GROUP_KEY.match, self.keys) if found}
-
-    def has_created(self, path: tuple[str, ...]) -> bool:
-        """Whether smartinstall created this array, to which the user may have added since."""
-        return ".".join(path) in self.words("created")
+    def adopted(self) -> Selection | None:
+        """The added group that has the project's own sources, which used to hold for every install."""
+        return next((Selection(GROUP, name) for name in self.words("adopted")), None)
 
 
 @dataclass(frozen=True)

@@ -11,49 +11,63 @@ from pathlib import Path
 
 from .._environment.interpreter import Environment
 from .._system.files import write_atomically
-from .branches import ProjectRecord
+from .branches import Branch, ProjectRecord
 from .record import Record, digest, settings_record
 
-# The arrays that only format 1 added to or created, each with the value that means the same as its absence.
-FORMER_ARRAYS: dict[tuple[str, ...], object] = {
-    ("tool", "uv", "default-groups"): ["dev"],
-    ("tool", "poetry", "source"): [],
-    ("dependency-groups", "dev"): [],
-}
 _LABEL_GROUP = "smartinstall"
+_GROUP_KEY = re.compile(r"(?:dependency-groups|tool\.poetry\.group)\.([^.]+)")
 _COMPANION_CONSTRAINT = re.compile(r"([\w-]+) *<=[^;]+; *platform_version *== *.smartinstall:.*")
+_SPLITTING_CONSTRAINT = re.compile(r"([\w-]+) *>= *0 *; *sys_platform.*platform_machine.*")
 _UV_FUNCTION = re.compile(rb"^# smartinstall pin, format 1\..*\n(?:.*\n)*?# end of the smartinstall pin\r?\n", re.M)
 
 
-def is_former_project(record: ProjectRecord) -> bool:
-    return bool(record.values["format"] == 1)
+def is_former_project(record: ProjectRecord | None) -> bool:
+    return record is not None and record.values["format"] == 1
 
 
-def is_labelled(record: ProjectRecord) -> bool:
-    return is_former_project(record) and _LABEL_GROUP in record.added_groups
+def former_branches(record: ProjectRecord) -> list[Branch]:
+    """A machine whose builds differ between Pythons has several branches of one name."""
+    try:
+        return [Branch.from_table(table, record.origin) for table in record.values.get("branches", ())]
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise record.damaged(record.origin) from None
+
+
+def former_groups(record: ProjectRecord) -> set[str]:
+    """Format 1 lists the dotted keys of all that it added."""
+    return {found[1] for found in map(_GROUP_KEY.match, record.words("keys")) if found}
+
+
+def is_labelled(record: ProjectRecord | None) -> bool:
+    return record is not None and _LABEL_GROUP in former_groups(record)
 
 
 def needs_label(record: ProjectRecord) -> bool:
     """Whether only a label could select a branch, as in a Poetry project or a workspace root with no [project]."""
-    return is_labelled(record) and record.added_groups == {_LABEL_GROUP}
+    return former_groups(record) == {_LABEL_GROUP}
 
 
-def is_former_item(item: str, record: ProjectRecord) -> bool:
-    """Whether format 1 put this constraint or default group into an array that may hold the user's own too."""
-    if not is_former_project(record):
-        return False
+def is_former_item(item: object, record: ProjectRecord) -> bool:
+    """Whether format 1 put this item into an array that may hold the user's own too."""
+    if isinstance(item, list):  # a set of conflicts
+        groups = [member.get("group") if isinstance(member, dict) else None for member in item]
+        return bool(groups) and former_groups(record).issuperset(groups)
+    if not isinstance(item, str):
+        return is_former_index(item)
+    if found := _SPLITTING_CONSTRAINT.fullmatch(item):
+        return f"tool.uv.sources.{found[1]}" in record.words("keys")
     if found := _COMPANION_CONSTRAINT.fullmatch(item):
         return found[1] in record.words("held")
     return item == _LABEL_GROUP
 
 
+def is_former_index(table: object) -> bool:
+    return isinstance(table, dict) and str(table.get("name", "")).startswith("smartinstall-")
+
+
 def former_settings(record: Record) -> dict[str, object]:
-    """The recorded settings, as they once went into the digests of projects and environment files."""
+    """The recorded settings, as they once went into the digests of environment files."""
     return {"on_cpu": [], "require_gpu": False} | settings_record(record.planned_with)
-
-
-def former_project_digest(facts: Sequence[object], record: ProjectRecord) -> str:
-    return digest(*facts, is_labelled(record), former_settings(record))
 
 
 def former_lock_digest(facts: Sequence[object], record: Record) -> str:

@@ -18,13 +18,17 @@ from .._model.errors import UsageError
 from .._model.text import listed
 from .._system.files import decode, parse_toml, read_bytes
 from . import poetry
-from .branches import ProjectRecord
+from .branches import EXTRA, GROUP, ProjectRecord, Selection
+from .migration import former_groups, is_former_index
 from .options import Option
 from .project_files import ProjectFile, dependencies_in, group_in, project_file, uv_table_of
+from .requirement import InstallRequirement, parse_requirement
 
 FILE_NAME = "pyproject.toml"
-UV_PROJECT, POETRY = "uv", "poetry"
+UV_PROJECT, POETRY, PDM, PIXI = "uv", "poetry", "pdm", "pixi"
+MOVED_ORIGIN = "tool.smartinstall.dependencies"
 _SIZE_LIMIT = 2**22
+_ORIGIN = re.compile(r"(?:dependencies|(extra|group) (\S+)) ([0-9]{1,6})")
 _PYTHONS = tuple(f"3.{minor}" for minor in range(8, 16))  # the Pythons that a branch is planned for
 
 
@@ -45,6 +49,19 @@ class MachineEntry(NamedTuple):
     def to_toml(self) -> object:
         table = {"machine": self.machine, "driver": self.driver, "name": self.own_name}
         return {key: value for key, value in table.items() if value} if self.driver or self.own_name else self.machine
+
+
+class MovedLine(NamedTuple):
+    """One of an application's own requirements, which now stands in [tool.smartinstall] and holds for its branches."""
+
+    text: str
+    part: Selection | None = None  # the extra or group that it came from; None for the dependencies
+    number: int | None = None  # its place there
+
+    @property
+    def origin(self) -> str:
+        """Where the line came from, as the record has it."""
+        return f"{' '.join(self.part or ['dependencies'])} {self.number}"
 
 
 @dataclass(frozen=True)
@@ -97,8 +114,9 @@ class Project:
         if table.get("format", 1) != 1:
             raise UsageError(f"{self.path}: the format of [tool.smartinstall] needs a newer smartinstall")
         # `label` has no effect. Projects that earlier releases rewrote may have it.
-        if unknown := table.keys() - {"format", "machines", "label", "rewrite"}:
-            raise UsageError(f"{self.path}: [tool.smartinstall] takes machines, not {listed(sorted(unknown))}")
+        if unknown := table.keys() - {"format", "machines", "dependencies", "label", "rewrite"}:
+            names = listed(sorted(unknown))
+            raise UsageError(f"{self.path}: [tool.smartinstall] takes machines and dependencies, not {names}")
         return table
 
     @property
@@ -119,6 +137,20 @@ class Project:
         """What an earlier rewrite wrote."""
         table = self._settings.get("rewrite")
         return None if table is None else ProjectRecord.read(table, str(self.path))
+
+    @cached_property
+    def moved_lines(self) -> list[MovedLine]:
+        """Once somebody has added or removed a line, the record no longer tells where the others came from."""
+        lines = self._settings.get("dependencies", [])
+        if not isinstance(lines, list) or not all(isinstance(line, str) for line in lines):
+            raise UsageError(f"{self.path}: tool.smartinstall.dependencies must be a list of requirements")
+        origins = [_ORIGIN.fullmatch(origin) for origin in self.record.words("moved-from")] if self.record else []
+        if len(origins) != len(lines) or not all(origins):
+            return list(map(MovedLine, lines))
+        return [
+            MovedLine(line, Selection(found[1], found[2]) if found[1] else None, int(found[3]))
+            for line, found in zip(lines, filter(None, origins), strict=True)
+        ]
 
     # uv's workspaces
 
@@ -156,19 +188,44 @@ class Project:
     def tool(self) -> str:
         """uv, poetry, pdm or pixi. A lock file counts first, as a tool's table may only configure the build."""
         if self.own_tool or self.record:
-            return self.record.tool if self.record else self.own_tool
-        locked = [name for name in (UV_PROJECT, POETRY, "pdm", "pixi") if (self.folder / f"{name}.lock").is_file()]
-        if locked:
+            return self.own_tool or str(self.table("tool", "smartinstall", "rewrite").get("tool", UV_PROJECT))
+        if locked := [name for name in (UV_PROJECT, POETRY, PDM, PIXI) if (self.folder / f"{name}.lock").is_file()]:
             return locked[0]
         poetry_keys = self.table("tool", POETRY).keys()
-        is_poetrys = "poetry" in str(self.table("build-system").get("build-backend")) or poetry_keys
-        if poetry_keys & {"dependencies", "group", "source"} or (is_poetrys and not uv_table_of(self.document)):
+        if poetry_keys & {"dependencies", "group", "source"}:
             return POETRY
-        return "pixi" if self.table("tool", "pixi") and not uv_table_of(self.document) else UV_PROJECT
+        if (self.folder / ".pdm-python").is_file():
+            return PDM
+        if uv_table_of(self.document):
+            return UV_PROJECT
+        if poetry_keys or "poetry" in str(self.table("build-system").get("build-backend")):
+            return POETRY
+        if self.table("tool", PDM).keys() - {"build", "version"}:  # these two configure the back end alone
+            return PDM
+        return PIXI if self.table("tool", PIXI) or (self.folder / "pixi.toml").is_file() else UV_PROJECT
+
+    @property
+    def is_package(self) -> bool:
+        """Whether the project's tool installs the project itself."""
+        if self.tool == POETRY:
+            return bool(self.table("tool", POETRY).get("package-mode", True))
+        if self.tool == PDM:
+            return bool(self.name and self.table("tool", PDM).get("distribution", True))
+        return bool(self.name and uv_table_of(self.document).get("package", "build-system" in self.document))
+
+    @property
+    def is_application(self) -> bool:
+        """Whether nobody else installs the project by its requirements, so that those may move."""
+        project = self.table("project")
+        with self.reading("project.classifiers"):
+            is_private = any(line.startswith("Private ::") for line in project.get("classifiers", ()))
+            is_static = {"dependencies", "optional-dependencies"}.isdisjoint(project.get("dynamic", ()))
+        has_setup = (self.folder / "setup.py").is_file()
+        return is_static and (is_private or not (self.is_package or has_setup))
 
     @property
     def lock_file(self) -> Path:
-        """The path of uv.lock or poetry.lock, which may not exist yet."""
+        """The path of the tool's own lock, which may not exist yet."""
         return self.root.folder / f"{self.tool}.lock"
 
     @cached_property
@@ -208,12 +265,17 @@ class Project:
 
     @property
     def own_groups(self) -> list[str]:
-        """The groups that the user wrote in this very file."""
+        """The groups in this very file, without any that an earlier release added for its label."""
         names = [*self.table("dependency-groups"), *self.table("tool", POETRY, "group")]
+        names += self.table("tool", PDM, "dev-dependencies")
         if "dev-dependencies" in {*uv_table_of(self.document), *self.table("tool", POETRY)}:
             names.append("dev")
-        ours = self.record.added_groups if self.record else set()
-        return [name for name in dict.fromkeys(map(canonicalize_name, names)) if name not in ours]
+        labelled = former_groups(self.record) & {"smartinstall"} if self.record else set()
+        return [name for name in dict.fromkeys(map(canonicalize_name, names)) if name not in labelled]
+
+    @property
+    def selections(self) -> list[Selection]:
+        return [*(Selection(EXTRA, name) for name in self.extras), *(Selection(GROUP, name) for name in self.groups)]
 
     @property
     def default_groups(self) -> list[str]:
@@ -224,23 +286,44 @@ class Project:
                 canonicalize_name(name) for name in tables if self.table("tool", POETRY, "group", name).get("optional")
             }
             return [name for name in self.groups if name not in optional]
-        named = uv_table_of(self.document).get("default-groups", ["dev"])
+        named = "all" if self.tool == PDM else uv_table_of(self.document).get("default-groups", ["dev"])
         with self.reading("tool.uv.default-groups"):
             return [name for name in self.groups if named == "all" or name in _names(named)]
 
     @property
-    def conflicts(self) -> list[list[tuple[str, str]]]:
-        """uv's sets of extras and groups that exclude each other. Each member is a kind and a name."""
+    def default_parts(self) -> list[Selection]:
+        return [Selection(GROUP, name) for name in self.default_groups]
+
+    @property
+    def conflicts(self) -> list[list[Selection]]:
+        """uv's sets of extras and groups that exclude each other."""
         with self.reading("tool.uv.conflicts"):
-            return [
-                [
-                    (kind, canonicalize_name(member[kind]))
-                    for member in members
-                    for kind in ("extra", "group")
-                    if kind in member
-                ]
-                for members in uv_table_of(self.document).get("conflicts", [])
-            ]
+            sets = uv_table_of(self.document).get("conflicts", [])
+            return [list(filter(None, map(selection_named_in, members))) for members in sets]
+
+    def sources_of(self, name: str) -> list[Mapping[str, Any]]:
+        """The entries of [tool.uv.sources] for one package."""
+        sources = self.table("tool", "uv", "sources")
+        return [table for key in sources if canonicalize_name(key) == name for table in poetry.tables_of(sources[key])]
+
+    @property
+    def indexes(self) -> list[Mapping[str, Any]]:
+        """The entries of [[tool.uv.index]]."""
+        with self.reading("tool.uv.index"):
+            return [index for index in uv_table_of(self.document).get("index", []) if index["url"]]
+
+    def lines(self, parts: Collection[Selection] = ()) -> list[InstallRequirement]:
+        """What the project requires with these extras and groups."""
+        extras, groups = ([part.name for part in parts if part.kind == kind] for kind in (EXTRA, GROUP))
+        return [line for file in self.requirements(extras, groups) for line in file.requirements]
+
+    def added_by(self, part: Selection) -> list[InstallRequirement]:
+        """The lines that an extra or a group adds to the project's dependencies."""
+        added = self.lines([part])
+        for common in self.lines():
+            if same := next((line for line in added if line.text == common.text), None):
+                added.remove(same)
+        return added
 
     def requirements(self, extras: Collection[str] = (), groups: Collection[str] = ()) -> list[ProjectFile]:
         """The project's dependencies, with these extras and groups, as items for a request."""
@@ -269,7 +352,7 @@ class Project:
 
     @property
     def _own_poetry_sources(self) -> list[Mapping[str, Any]]:
-        return [source for source in self.poetry_sources if not is_our_index(source)]
+        return [source for source in self.poetry_sources if not is_former_index(source)]
 
     def own_requirements(self, extras: Collection[str] = (), groups: Collection[str] = ()) -> list[ProjectFile]:
         """The requirements in this file alone. An extra or a group that the file lacks adds nothing."""
@@ -281,6 +364,10 @@ class Project:
                 canonicalize_name(extra) for line in lines if line.name == self.name for extra in line.req.extras
             )
             files.append(self._file(Option("--group", group), (line.text for line in lines if line.name != self.name)))
+        parts = {None, *((EXTRA, name) for name in extras), *((GROUP, canonicalize_name(name)) for name in groups)}
+        if moved := [line.text for line in self.moved_lines if line.part in parts]:
+            requirements = tuple(parse_requirement(text, origin=MOVED_ORIGIN) for text in moved)
+            files.append(replace(self._file(Option("--requirement", str(self.path)), ()), requirements=requirements))
         return [self._dependencies(sorted(extras)), *files]
 
     def _dependencies(self, extras: Collection[str]) -> ProjectFile:
@@ -314,6 +401,10 @@ class Project:
         is_old_dev = group == "dev" and "dev-dependencies" in uv_table_of(self.document)
         if is_old_dev or group in _names(self.table("dependency-groups")):
             yield group_in(self.document, option, self.path, group)
+        for name, lines in self.table("tool", PDM, "dev-dependencies").items():
+            if canonicalize_name(name) == group:
+                with self.reading(f"tool.pdm.dev-dependencies.{name}"):
+                    yield self._file(option, (in_pdm_project(line, self.folder) for line in lines))
         for path, table in self.poetry_dependency_tables():
             name = canonicalize_name(path[1]) if path[0] == "group" else path[0].removesuffix("-dependencies")
             if name == group:
@@ -339,6 +430,9 @@ class Project:
     @property
     def index_options(self) -> list[str]:
         """uv's options for finding packages where the project's tool does."""
+        if self.tool == PDM:
+            with self.reading("tool.pdm.source"):
+                return ["--no-config", "--index-strategy=unsafe-best-match", *map(_pdm_option, self._pdm_sources)]
         if self.tool != POETRY:
             return [f"--project={self.root.folder}"]
         with self.reading("tool.poetry.source"):
@@ -358,11 +452,8 @@ class Project:
         ]
 
     @property
-    def has_own_sources(self) -> bool:
-        """Whether some package is bound to an index."""
-        sources = [*self.table("tool", "uv", "sources").values()]
-        sources += [dependency for _, table in self.poetry_dependency_tables() for dependency in table.values()]
-        return any(form.keys() & {"index", "source"} for source in sources for form in poetry.tables_of(source))
+    def _pdm_sources(self) -> list[Mapping[str, Any]]:
+        return [source for source in self.table("tool", PDM).get("source", []) if source.get("url")]
 
     @property
     def poetry_sources(self) -> list[Mapping[str, Any]]:
@@ -376,8 +467,22 @@ def _names(words: Iterable[str]) -> set[str]:
     return set(map(canonicalize_name, words))
 
 
-def is_our_index(table: Any) -> bool:
-    return isinstance(table, dict) and str(table.get("name", "")).startswith("smartinstall-")
+def selection_named_in(table: Mapping[str, Any]) -> Selection | None:
+    """The extra or group that one of uv's sources or conflicts is for."""
+    kinds = (kind for kind in (EXTRA, GROUP) if kind in table)
+    return next((Selection(kind, canonicalize_name(str(table[kind]))) for kind in kinds), None)
+
+
+def _pdm_option(source: Mapping[str, Any]) -> str:
+    """PDM merges all its sources, and one that is named pypi takes the default's place."""
+    if source.get("type") == "find_links":
+        return f"--find-links={source['url']}"
+    return f"{'--default-index' if source.get('name') == 'pypi' else '--index'}={source['url']}"
+
+
+def in_pdm_project(line: str, folder: Path) -> str:
+    """A line of PDM's as a standard requirement."""
+    return line.removeprefix("-e ").replace("file:///${PROJECT_ROOT}", folder.as_uri())
 
 
 def is_project_file(path: Path) -> bool:

@@ -1,28 +1,29 @@
-"""Add to a TOML file and take out again, leaving every other byte as it is. No comment is ever taken out.
+"""Edit a TOML file and undo that, leaving every other byte as it is. No comment is ever taken out.
 
 tomlkit moves tables that are out of order, such as two `[[tool.x]]` with another table between them. So the file is
-cut at its headers, tomlkit edits one section at a time, and new sections go at the end.
+cut at its headers, tomlkit edits one section at a time, and a new section goes beside its relatives.
 """
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import tomlkit
-from tomlkit.items import InlineTable
+from tomlkit.items import Array, InlineTable
 
 from .._model.errors import UsageError
 from .._system.files import decode, parse_toml
+from .toml_arrays import STRING, ArrayItem, ArrayText
 
 KeyPath = tuple[str, ...]
 
 _OURS = "  # added by smartinstall"
-_WIDTH = 60  # the longest array that stays on one line
+_WIDTH = 88  # the longest array that stays on one line
 _HEADER = re.compile(r"^(?:[ \t]*(?:#.*)?\r?\n)*(?P<header>[ \t]*\[.*)", re.M)  # includes the comments above
-_STRING_OR_COMMENT = re.compile(r'"""(?:\\.|[^\\])*?"{3,5}|"(?:\\.|[^"\\])*"' r"|'''.*?'{3,5}|'[^']*'|(#[^\n]*)", re.S)
+_STRING_OR_COMMENT = re.compile(rf"{STRING}|(#[^\n]*)", re.S)
 _LAST_COMMENTS = re.compile(r"(?:^[ \t]*(?:#.*)?\r?\n)*\Z", re.M)
 
 
@@ -75,7 +76,7 @@ class TomlEditor:
             if key not in table:
                 table[key] = tomlkit.inline_table()
             table = table[key]
-        entry = tomlkit.item(styled(value, may_break=table is document))
+        entry = tomlkit.value(toml_text(value, may_break=table is document))
         if isinstance(table, InlineTable) and table and path[-1] not in table:
             text = f"{{{_inline_entry(path[-1], entry)}{table.as_string().removeprefix('{')}"
             _replace_value(document, path[len(section.path) : -1], text)
@@ -83,27 +84,49 @@ class TomlEditor:
             table[path[-1]] = entry
         section.body = tomlkit.dumps(document)
 
-    def add_item(self, path: KeyPath, item: object, *, at_end: bool = False) -> None:
-        """Add to an array, which is made if need be. A table gets a `[[header]]`, unless the array is written inline.
-
-        In an inline array the item goes first, as only there can it be taken out again with no trace.
-        """
+    def value_text(self, path: KeyPath) -> str:
+        """A value as it is written. It is empty unless it follows one `=`, as a table with a header does not."""
         section = self._home_of(path)
-        if section and value_at(section.values, inner := path[len(section.path) :]) is not None:
-            document, entry = tomlkit.parse(section.body), styled(item, may_break=False)
-            if at_end:
-                value_at(document, inner).append(entry)
-            else:
-                array = value_at(document, inner).as_string()
-                _replace_value(document, inner, _with_first_item(array, tomlkit.item(entry).as_string()))
-            section.body = tomlkit.dumps(document)
-        elif isinstance(item, dict) and not (section and section.path != path[:-1]):
-            body = tomlkit.document()
-            for key, value in item.items():
-                body[key] = styled(value)
-            self._add_section(path, is_array_item=True).body = tomlkit.dumps(body)
+        value = value_at(tomlkit.parse(section.body), path[len(section.path) :]) if section else None
+        return value.as_string() if isinstance(value, Array | InlineTable) else ""
+
+    def replace_value(self, path: KeyPath, text: str) -> None:
+        """Replace what `value_text` gives."""
+        section = self._home_of(path)
+        assert section is not None
+        document = tomlkit.parse(section.body)
+        _replace_value(document, path[len(section.path) :], text)
+        section.body = tomlkit.dumps(document)
+
+    @contextmanager
+    def array(self, path: KeyPath) -> Iterator[ArrayText]:
+        """The array at these keys, to edit in the block. It is made if there is none."""
+        if not self.value_text(path):
+            self.set(path, [])
+        array = ArrayText(self.value_text(path))
+        yield array
+        self.replace_value(path, array.text)
+
+    def add_item(self, path: KeyPath, item: object) -> None:
+        """Add to the end of an array, which is made if need be."""
+        if any(section.is_array_item and section.path == path for section in self._sections):
+            self._add_array_table(path, item)
+            return
+        with self.array(path) as array:
+            text = toml_text(item)
+            array.append(ArrayItem(text, indent="    " if len(text) > _WIDTH // 3 else None))
+
+    def add_table(self, path: KeyPath, table: Mapping[str, object]) -> None:
+        """As `add_item`, but with a `[[header]]` wherever the file allows one."""
+        section = self._home_of(path)
+        if self.value_text(path) or (section and section.path != path[:-1]):
+            self.add_item(path, table)
         else:
-            self.set(path, [item])
+            self._add_array_table(path, table)
+
+    def _add_array_table(self, path: KeyPath, table: Any) -> None:
+        body = "".join(f"{key} = {toml_text(value)}\n" for key, value in table.items())
+        self._add_section(path, is_array_item=True).body = body
 
     def remove(self, path: KeyPath) -> None:
         """Remove a key or a table. It is no error if there is none."""
@@ -126,16 +149,15 @@ class TomlEditor:
 
     def remove_items(self, path: KeyPath, is_unwanted: Callable[[Any], bool]) -> None:
         self._remove_sections(lambda table: table.is_array_item and table.path == path and is_unwanted(table.values))
+        if not self.value_text(path):
+            return
+        with self.array(path) as array:
+            unwanted = [number for number, text in enumerate(array.items) if is_unwanted(parsed(text))]
+            removed = [array.pop(number) for number in reversed(unwanted)]
         section = self._home_of(path)
-        items = value_at(section.values, inner := path[len(section.path) :]) if section else None
-        if section and isinstance(items, list):
-            document = tomlkit.parse(section.body)
-            while items and is_unwanted(items[0]) and (rest := _without_first_item(value_at(document, inner))):
-                _replace_value(document, inner, rest)
-                del items[0]
-            for place in reversed([place for place, item in enumerate(items) if is_unwanted(item)]):
-                del value_at(document, inner)[place]
-            section.shorten_to(tomlkit.dumps(document))
+        assert section is not None
+        comments = _comments_in("\n".join(item.text + item.comment for item in reversed(removed)))
+        section.body += "".join(f"{comment}\n" for comment in comments)
 
     def has_added(self, table: KeyPath) -> bool:
         """Whether the table's header is marked as smartinstall's."""
@@ -168,8 +190,21 @@ class TomlEditor:
     def _add_section(self, path: KeyPath, *, is_array_item: bool = False) -> _TomlSection:
         name = ".".join(path)
         header = f"[[{name}]]" if is_array_item else f"[{name}]"
-        self._sections.append(_TomlSection(path, f"\n{header}{_OURS}\n", "", is_array_item))
-        return self._sections[-1]
+        section = _TomlSection(path, f"\n{header}{_OURS}\n", "", is_array_item)
+        self._sections.insert(self._place_for(path), section)
+        return section
+
+    def _place_for(self, path: KeyPath) -> int:
+        """Before the table's own subtables, else after its nearest relatives, else at the end."""
+        paths = [section.path for section in self._sections]
+        below = [number for number, other in enumerate(paths) if other != path and other[: len(path)] == path]
+        if below and below[0] > 1:  # the comments above a file's first table are about the whole file
+            return below[0]
+        starts = [("project",)] if path == ("dependency-groups",) else [path[:depth] for depth in (3, 2)]
+        for start in starts:
+            if relatives := [number for number, other in enumerate(paths) if other[: len(start)] == start]:
+                return relatives[-1] + 1
+        return len(paths)
 
 
 def value_at(document: Any, path: KeyPath) -> Any:
@@ -183,22 +218,20 @@ def _comments_in(text: str) -> list[str]:
     return list(filter(None, _STRING_OR_COMMENT.findall(text)))
 
 
-def _with_first_item(array: str, item: str) -> str:
-    rest = array.removeprefix("[")
-    if rest == "]":
-        return f"[\n    {item},\n]" if len(item) > _WIDTH else f"[{item}]"
-    if indent := re.search(r"\n[ \t]*", rest):
-        return f"[{indent[0]}{item},{rest}"
-    return f"[{item}, {rest}"
+def toml_text(value: object, *, may_break: bool = False) -> str:
+    """A value as uv's guides write it. With `may_break`, a long array gets a line for each item."""
+    if isinstance(value, Mapping):
+        return f"{{ {', '.join(f'{tomlkit.key(key).as_string()} = {toml_text(value[key])}' for key in value)} }}"
+    if not isinstance(value, list):
+        return tomlkit.item(value).as_string()
+    items = list(map(toml_text, value))
+    text = f"[{', '.join(items)}]"
+    return "[\n" + "".join(f"    {item},\n" for item in items) + "]" if may_break and len(text) > _WIDTH else text
 
 
-def _without_first_item(array: Any) -> str:
-    """The reverse of `_with_first_item`. The result is empty if the array has been reformatted since."""
-    text, item = array.as_string(), tomlkit.item(array[0]).as_string()
-    if text in (f"[{item}]", f"[\n    {item},\n]") and text == _with_first_item("[]", item):
-        return "[]"
-    found = re.match(rf"\[(?:\n[ \t]*{re.escape(item)},|{re.escape(item)}, )", text)
-    return f"[{text[found.end() :]}" if found else ""
+def parsed(text: str) -> Any:
+    """The value that this text stands for."""
+    return _parse(f"value = {text}")["value"]
 
 
 def _inline_entry(key: str, value: Any) -> str:
@@ -259,5 +292,5 @@ def styled(value: object, *, may_break: bool = True) -> Any:
     if isinstance(value, list):
         array = tomlkit.array()
         array.extend(styled(item, may_break=False) for item in value)
-        return array.multiline(may_break and len(array.as_string()) > _WIDTH)
+        return array.multiline(may_break and len(array.as_string()) > 60)
     return value

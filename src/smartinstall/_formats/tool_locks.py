@@ -1,63 +1,167 @@
-"""The versions in a project's uv.lock or poetry.lock."""
+"""What a project's uv.lock, poetry.lock or pdm.lock holds."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from packaging.markers import Marker
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from .._model.releases import parse_version
+from .._model.urls import link_to
 from .._system.files import read_toml
-from .pyproject import Project
+from .poetry import tables_of
+from .pyproject import PDM, POETRY, Project, in_pdm_project
 
 _EXTRA_TEST = re.compile(r"""extra *(==|!=) *["']([^"']*)["']""")
 
 
-def _packages(project: Project) -> Iterator[tuple[str, Version, Mapping[str, Any]]]:
+class LockedDependency(NamedTuple):
+    name: str
+    extras: tuple[str, ...] = ()
+    marker: str = ""
+    for_extra: str = ""  # the dependant's extra that brings it in, where the lock tells
+
+
+class LockedRelease(NamedTuple):
+    name: str
+    version: Version | None  # None for a project whose version is dynamic
+    filenames: tuple[str, ...] = ()
+    hashes: tuple[str, ...] = ()
+    index_url: str = ""  # the index's address, where the lock names one
+    location: str = ""  # the URL of a repository, a folder or a file, which then takes the place of an index
+    editable: bool = False
+    dependencies: tuple[LockedDependency, ...] = ()
+    conditions: tuple[str, ...] = ()  # among several releases of a package, the markers that select this one
+    groups: Mapping[str, str] = {}  # Poetry's groups that install the release, each with its marker
+
+
+def read_lock(project: Project) -> list[LockedRelease]:
+    """Every release in the lock, for whichever machine. There is none if the project has no lock."""
     if not project.lock_file.is_file():
-        return
-    for table in read_toml(project.lock_file).get("package", []):
-        if version := parse_version(table.get("version", "")):
-            yield canonicalize_name(table["name"]), version, table
+        return []
+    read = {POETRY: _from_poetry, PDM: _from_pdm}.get(project.tool, _from_uv)
+    with project.reading(project.lock_file.name):
+        return [read(table, project) for table in read_toml(project.lock_file).get("package", [])]
+
+
+def _from_uv(table: Mapping[str, Any], project: Project) -> LockedRelease:
+    source = table["source"]
+    files = [*table.get("wheels", ()), *([table["sdist"]] if "sdist" in table else [])]
+    by_extra = {"": table.get("dependencies", ()), **table.get("optional-dependencies", {})}
+    return LockedRelease(
+        name=canonicalize_name(table["name"]),
+        version=parse_version(table.get("version", "")),
+        filenames=tuple(
+            link_to(file.get("url") or file.get("path") or file.get("filename", "")).filename for file in files
+        ),
+        index_url=source.get("registry", ""),
+        location="" if "registry" in source else str(next(iter(source.values()))),
+        dependencies=tuple(
+            LockedDependency(entry["name"], tuple(entry.get("extra", ())), entry.get("marker", ""), extra)
+            for extra, entries in by_extra.items()
+            for entry in entries
+        ),
+        conditions=tuple(table.get("resolution-markers", ())),
+    )
+
+
+def _from_poetry(table: Mapping[str, Any], project: Project) -> LockedRelease:
+    source, written = table.get("source", {}), table.get("markers", {})
+    kind, address = source.get("type"), source.get("url", "")
+    if kind == "git":
+        address = re.sub(r"^([\w.-]+@[\w.-]+):", r"ssh://\1/", address)
+        address = f"git+{address}@{source['resolved_reference']}"
+    elif kind in ("directory", "file"):
+        address = (project.folder / address).resolve().as_uri()
+    markers = {
+        str(canonicalize_name(group)): written.get(group, "") if isinstance(written, dict) else written
+        for group in table.get("groups", ())
+    }
+    return _with_files(table)._replace(
+        index_url=address if kind == "legacy" else "",
+        location="" if kind == "legacy" else _with_subdirectory(address, source),
+        editable=bool(table.get("develop")),
+        dependencies=tuple(
+            LockedDependency(canonicalize_name(name), tuple(form.get("extras", ())))
+            for name, forms in table.get("dependencies", {}).items()
+            for form in tables_of(forms)
+        ),
+        conditions=tuple(filter(None, markers.values())),
+        groups=markers,
+    )
+
+
+def _from_pdm(table: Mapping[str, Any], project: Project) -> LockedRelease:
+    address = in_pdm_project(table.get("url", ""), project.folder)
+    if "git" in table:
+        address = f"git+{table['git']}@{table['revision']}"
+    elif "path" in table:
+        address = (project.folder / table["path"]).resolve().as_uri()
+    requirements = (Requirement(in_pdm_project(line, project.folder)) for line in table.get("dependencies", ()))
+    return _with_files(table)._replace(
+        location=_with_subdirectory(address, table),
+        editable=bool(table.get("editable")),
+        dependencies=tuple(LockedDependency(canonicalize_name(line.name), tuple(line.extras)) for line in requirements),
+        conditions=(table["marker"],) if "marker" in table else (),
+    )
+
+
+def _with_files(table: Mapping[str, Any]) -> LockedRelease:
+    """The part that Poetry and PDM write alike."""
+    files = table.get("files", ())
+    return LockedRelease(
+        name=canonicalize_name(table["name"]),
+        version=parse_version(table.get("version", "")),
+        filenames=tuple(file.get("file") or link_to(file["url"]).filename for file in files),
+        hashes=tuple(file["hash"] for file in files if file.get("hash")),
+    )
+
+
+def _with_subdirectory(address: str, table: Mapping[str, Any]) -> str:
+    return f"{address}#subdirectory={table['subdirectory']}" if table.get("subdirectory") else address
 
 
 def locked_versions(project: Project, markers: Mapping[str, str] | None = None) -> dict[str, Version]:
     """Each package's locked version. Among several, those for `markers` are preferred, and then the newest."""
     candidates: dict[str, list[tuple[bool, Version]]] = {}
-    with project.reading(project.lock_file.name):
-        for name, version, table in _packages(project):
-            written = table.get("resolution-markers") or table.get("markers", [])
-            conditions = written.values() if isinstance(written, dict) else written
-            conditions = [conditions] if isinstance(conditions, str) else conditions
-            is_for_markers = markers is not None and any(_holds(condition, markers, ()) for condition in conditions)
-            candidates.setdefault(name, []).append((is_for_markers, version))
+    for release in read_lock(project):
+        if release.version:
+            with project.reading(project.lock_file.name):
+                is_for_markers = markers is not None and any(holds(text, markers) for text in release.conditions)
+            candidates.setdefault(release.name, []).append((is_for_markers, release.version))
     return {name: max(ranked)[1] for name, ranked in candidates.items()}
 
 
-def versions_in_poetry_lock(
-    project: Project, markers: Mapping[str, str], groups: Collection[str], extras: Collection[str]
-) -> dict[str, Version]:
-    """What Poetry installs for these groups and extras."""
-    versions = {}
-    with project.reading(project.lock_file.name):
-        for name, version, table in _packages(project):
-            written = table.get("markers", {})
-            for group in table.get("groups", ["main"]):
-                if canonicalize_name(group) not in groups:
-                    continue
-                condition = written.get(group) if isinstance(written, dict) else written
-                if not condition or _holds(condition, markers, extras):
-                    versions[name] = version
-    return versions
-
-
-def _holds(condition: str, markers: Mapping[str, str], extras: Collection[str]) -> bool:
+def holds(condition: str, markers: Mapping[str, str], extras: Collection[str] = ()) -> bool:
     """Evaluate a lock's marker. uv and Poetry treat `extra` as a set, where the standard gives it one value."""
 
     def decided(test: re.Match[str]) -> str:
         is_true = (canonicalize_name(test[2]) in extras) == (test[1] == "==")
         return "os_name != ''" if is_true else "os_name == ''"
 
-    return Marker(_EXTRA_TEST.sub(decided, condition)).evaluate(dict(markers))
+    return not condition or Marker(_EXTRA_TEST.sub(decided, condition)).evaluate(dict(markers))
+
+
+def walk(
+    releases: Iterable[LockedRelease],
+    roots: Iterable[LockedDependency],
+    is_followed: Callable[[str, LockedDependency], bool],
+) -> Iterator[tuple[str, LockedDependency]]:
+    """The dependencies that `roots` lead to, each with its dependant's name. `is_followed` is asked with the same."""
+    by_name: dict[str, list[LockedDependency]] = {}
+    for release in releases:
+        by_name.setdefault(release.name, []).extend(release.dependencies)
+    waiting = [(root.name, extra) for root in roots for extra in ("", *root.extras)]
+    seen = set()
+    while waiting:
+        name, extra = node = waiting.pop()
+        if node in seen:
+            continue
+        seen.add(node)
+        for dependency in by_name.get(name, ()):
+            if dependency.for_extra == extra and is_followed(name, dependency):
+                yield name, dependency
+                waiting += [(dependency.name, its_extra) for its_extra in ("", *dependency.extras)]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .._catalog.build import Build
 from .._catalog.catalog import Catalog
 from .._catalog.fit import hardware_incompatibility, system_incompatibility
-from .._catalog.known_builds import SavedBuild, has_gpu_build, restore_leads
+from .._catalog.known_builds import has_gpu_build, restore_builds
 from .._formats.branches import Branch
 from .._machine.model import Gpu, Target, architecture_of
 from .._model.text import listed, numbers
@@ -22,8 +22,9 @@ class Fit(NamedTuple):
     rank: tuple[object, ...] = ()  # higher is better
 
 
-def fit_of_builds(builds: Sequence[SavedBuild], target: Target, catalog: Catalog) -> Fit:
-    machine, leads = target.machine, restore_leads(builds, catalog, target.machine)
+def fit_of_builds(builds: Sequence[Build], target: Target, catalog: Catalog) -> Fit:
+    """Only the leads count, as a companion runs wherever its lead does."""
+    machine, leads = target.machine, [build for build in builds if build.is_lead]
     wants_gpu, on_gpu, reasons = _gpu_vendor(target, catalog) is not None, 0, []
     for lead in leads:
         if found := system_incompatibility(lead, machine):
@@ -39,6 +40,12 @@ def fit_of_builds(builds: Sequence[SavedBuild], target: Target, catalog: Catalog
     on_cpu = 0 if wants_gpu else sum(lead.variant == CPU for lead in leads)  # CPU builds are gigabytes smaller
     is_exact = any(lead.variant == target.variant for lead in leads)
     return Fit("", unused_gpu, (on_gpu, driven, on_cpu, is_exact, [(lead.release, lead.variant) for lead in leads]))
+
+
+def is_for_absent_gpu(lead: Build, target: Target) -> bool:
+    """Whether this is a GPU build on a machine with no GPU of that maker, where its gigabytes are of no use."""
+    vendors = {gpu.vendor for gpu in target.machine.gpus} | {target.variant and target.variant.vendor}
+    return lead.variant.vendor is not None and lead.variant.vendor not in vendors
 
 
 def gpus_driven_by(lead: Build, target: Target) -> tuple[Gpu, ...]:
@@ -78,7 +85,7 @@ def fit_of_branch(branch: Branch, target: Target, catalog: Catalog) -> Fit:
     if bool(planned.jetson_l4t) != bool(here.jetson_l4t) or _gpu_vendor(branch.target, catalog) != vendor:
         is_for_cpu = _gpu_vendor(branch.target, catalog) is None
         return Fit("is for the CPU alone" if is_for_cpu else f"is for {listed(planned.gpus) or branch.target.variant}")
-    fit = fit_of_builds(branch.builds, target, catalog)
+    fit = fit_of_builds(restore_builds(branch.builds, catalog, here), target, catalog)
     is_same_gpu = _architectures(planned.gpus) == _architectures(here.gpus)
     if fit.problem or (fit.unused_gpu and not is_same_gpu):  # for this very GPU, the CPU was chosen on purpose
         return Fit(fit.problem or fit.unused_gpu)

@@ -23,6 +23,7 @@ class Cause(str, Enum):
     MISSING_CPU_FEATURE = "missing-cpu-feature"
     CHECKPOINT_NEEDS_MAP_LOCATION = "checkpoint-needs-map-location"
     ENVIRONMENT_LABEL = "environment-label"
+    NO_BRANCH = "no-branch"
     BROKEN_PIN = "broken-pin"
     NOT_AN_INSTALL_PROBLEM = "not-an-install-problem"
     OTHER = "other"

@@ -14,7 +14,7 @@ from .._doctor.examine import examine, summarize
 from .._doctor.imports import Requested
 from .._doctor.log_diagnosis import explain_log
 from .._doctor.logs import Log, anonymous
-from .._doctor.managed import check_label, with_managers_cure
+from .._doctor.managed import check_branch, check_label, with_managers_cure
 from .._doctor.probes import Status
 from .._doctor.repair import Repair, plan_repair
 from .._formats.request import Request
@@ -117,7 +117,7 @@ def _examine(doctor: DoctorContext) -> Diagnosis:
         elif not any(isinstance(outcome.probe, LoadProbe) for outcome in outcomes):
             notes.append("No framework is installed here.")
     report = Report(
-        findings=(*check_pin(doctor), *check_label(doctor), *examination.findings),
+        findings=(*check_pin(doctor), *check_label(doctor), *check_branch(doctor), *examination.findings),
         notes=tuple(notes),
         tests=tuple(_test_line(status, statement) for status, statement in summarize(outcomes)),
         machine=doctor.machine,

@@ -1,26 +1,29 @@
-"""Rewrite a pyproject.toml: add a branch for each machine, or take them all out again."""
+"""Rewrite a pyproject.toml: give each machine a branch or else a lock, or take all that out again."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from ..._formats.branches import PROJECT_FORMAT, ProjectRecord
+from ..._formats.branches import EXTRA, GROUP, Selection
 from ..._formats.migration import is_former_project
 from ..._formats.options import UV, Option, parse_arguments
-from ..._formats.pyproject import POETRY, UV_PROJECT, MachineEntry, Project
-from ..._formats.record import digest, settings_record
-from ..._formats.toml_editor import TomlEditor, value_at
+from ..._formats.pyproject import PIXI, UV_PROJECT, MachineEntry, Project
+from ..._formats.record import settings_record
+from ..._formats.request import Request
+from ..._formats.toml_editor import TomlEditor
 from ..._formats.tool_locks import locked_versions
-from ..._installers.project_tools import Selection
+from ..._formats.written_locks import written_locks_in
 from ..._jobs.context import Context
-from ..._jobs.events import Caution
+from ..._jobs.events import Caution, Remark
 from ..._jobs.indexes import sharing_indexes
 from ..._jobs.inputs import by_package
 from ..._model.errors import SmartinstallError, UsageError
 from ..._model.text import listed
-from ..._system.advice import smartinstall_command
+from ..._system.settings import NEWEST
+from ..teams.declared_builds import DeclaredBuilds
+from ..teams.lock import plan_locks, stale_locks
 from ..teams.machines import (
     TeamMachine,
     declare_entry,
@@ -31,187 +34,235 @@ from ..teams.machines import (
     this_machine,
     usual_python,
 )
-from ..teams.own_variants import own_variants
-from ..teams.team_plan import Versions, branch_releases
+from ..teams.team_plan import branch_releases
 from ..teams.team_request import read_project_request, selection_in
-from .project_branches import ROOMIEST_MACHINE, BranchPlanner
-from .project_conflicts import refuse_other_tools, refuse_own_sources, refuse_taken_keys, refuse_unsuitable_project
-from .project_digests import digest_of_entries, has_edited_entries, is_up_to_date, request_facts, rests_on_other_files
-from .project_entries import (
-    MACHINES,
-    RECORD,
-    check_result,
-    entries_for,
+from .project_branches import ROOMIEST_MACHINE, BranchPlanner, NamesBuildError, PlannedBranch
+from .project_check import unmet_needs
+from .project_edits import (
+    as_parsed,
+    created_machines,
+    excluded_by_us,
+    is_reversible,
+    lines_of_users,
     put_in,
     put_machines,
-    put_record,
     stand_ins_in,
     take_out,
     take_out_machines,
 )
+from .project_entries import Entries, entries_for
+from .project_style import ProjectStyle
 from .record import Rewritten, with_recorded_settings
 
 
 def rewrite_project(context: Context, project: Project, arguments: Sequence[str], folder: Path) -> Rewritten:
     """--machine adds to the machines that the project lists. The result will be saved in `folder`."""
-    project, record = replace(project, with_members=True), project.record
-    if record is None:
-        refuse_other_tools(project, _locking_command(context, project, arguments))
+    if project.root is not project:
+        raise UsageError(f"{project.path} is a member of a workspace, which has one lock; rewrite {project.root.path}")
+    if project.tool == PIXI:
+        hint = "Give it an environment for each machine. `smartinstall --dry-run --installer conda` shows the specs."
+        raise UsageError(f"pixi manages {project.path}, and rewrite is for uv, Poetry and PDM", [hint])
     if context.settings.relax:
         raise UsageError("--relax would change the project's own dependencies, which rewrite never does")
-    if record and has_edited_entries(project):
-        raise UsageError(
-            f"{project.path}: the entries that smartinstall added have been edited, and rewriting would lose that",
-            [f"They are {listed(record.keys, at_most=6)}. Move your own lines elsewhere, and then use --undo."],
-        )
-    words = parse_arguments(arguments, UV)
+    project, record, words = replace(project, with_members=True), project.record, parse_arguments(arguments, UV)
     context, options = read_project_request(context, project, words)
     if not all(isinstance(item, Option) for item in options.items):
         raise UsageError("rewrite takes one file; put further requirements into it")
-    upgrade = options.options.has("--upgrade")
-    if record and not upgrade:
+    if record and not options.options.has("--upgrade"):
         context = with_recorded_settings(context, record)
-    entries = _machine_entries(context, project)
     extras, groups = selection_in(words, project)
-    recorded_parts = (list(record.words("extras")), list(record.words("groups"))) if record else ([], [])
-    if not extras and not groups:
-        extras, groups = recorded_parts
-    is_same_request = entries == project.machines and (extras, groups) == recorded_parts
-    if is_same_request and not upgrade and _needs_no_planning(context, project):
-        return Rewritten(project.data)
+    if record and not extras and not groups:
+        extras, groups = list(record.words("extras")), list(record.words("groups"))
+    return _ProjectRewrite(context, project, options, extras, groups, folder).run(arguments)
 
-    editor = TomlEditor(project.data)
-    if record:
-        take_out(editor, project, record)
-    plain = replace(project, data=editor.to_bytes(), own_tool=project.tool)
-    if plain.tool == POETRY:
+
+@dataclass(frozen=True)
+class _ProjectRewrite:
+    context: Context
+    project: Project
+    options: Request
+    extras: list[str]  # the extras and groups that count as required
+    groups: list[str]
+    folder: Path
+
+    def run(self, arguments: Sequence[str]) -> Rewritten:
+        context, project = self.context, self.project
+        editor = TomlEditor(project.data)
+        if project.record:
+            take_out(editor, project, project.record)
+        plain = replace(project, data=editor.to_bytes(), own_tool=project.tool)
+        entries = _machine_entries(context, project)
         put_machines(editor, plain, entries)
-        parts = [*(f"--extra={name}" for name in extras), *(f"--group={name}" for name in groups)]
-        return Rewritten(editor.to_bytes(), (_next_step_for_poetry(context, plain, parts),))
-    named = python_named(context, project.folder)
-    machines = [declare_entry(entry, project.folder, named or usual_python(context, project)) for entry in entries]
-    if named:
-        machines = [machine.with_python(named) for machine in machines]
-    refuse_unsuitable_project(plain, machines, named)
-    refuse_own_sources(plain, context)
-    selected = [Selection("extra", name) for name in extras]
-    selected += [Selection("group", name) for name in dict.fromkeys([*plain.default_groups, *groups])]
-    with sharing_indexes(context) as shared:
-        planner = BranchPlanner(shared, plain, options, selected, python_is_fixed=bool(named))
-        branches = [
-            planner.plan(machine, {} if upgrade else _kept_releases(context, project, machine)) for machine in machines
-        ]
-    old_files = dict.fromkeys(stand_ins_in(folder))
-    if not any(span.lines for branch in branches for span in branch.spans):
-        unread = sorted({name for branch in branches for name in branch.resolution.unread})
-        if record and unread:
+        style, machines = ProjectStyle(DeclaredBuilds(context, plain, reads_wheels=True)), self._machines(entries)
+        suiting = {machine.name: style.branch_for(machine) for machine in machines if plain.tool == UV_PROJECT}
+        served = {name: branches[0] for name, branches in suiting.items() if branches}
+        obstacle = style.obstacle([machine for machine in machines if machine.name not in served])
+        if len(served) == len(machines) and (obstacle or not (style.moves_frameworks and style.own_branches)):
+            return self._result(editor, Entries(of_machines=served), [])
+        try:
+            plans = [] if obstacle else self._plan(style, machines, served)
+        except NamesBuildError as error:
+            obstacle = error.message
+        if obstacle:
+            return self._with_locks(replace(plain, data=editor.to_bytes()), obstacle, arguments)
+        if not any(span.lines for plan in plans for span in plan.spans) and not served:
+            return self._without_branches(plain, plans)
+        added = entries_for(style, plans, served)
+        self._keep_earlier_entries(added, style)
+        if added.branches or added.exclusions or any(line.name in added.bound for line in plain.lines()):
+            put_in(editor, style, added, self._settings_to_record(editor))
+        if not is_reversible(replace(plain, data=editor.to_bytes()), plain):
+            raise SmartinstallError(f"{plain.path} could not be edited safely; write its tables with plain headers")
+        return self._result(editor, added, [plan for plan in plans if plan.machine.name not in served])
+
+    def _settings_to_record(self, editor: TomlEditor) -> dict[str, object]:
+        created = created_machines(editor, self.project)
+        return {
+            "extras": self.extras,
+            "groups": self.groups,
+            **settings_record(self.context.settings),
+            "created": created,
+        }
+
+    def _machines(self, entries: Sequence[MachineEntry]) -> list[TeamMachine]:
+        named = python_named(self.context, self.project.folder)
+        if named and not self.project.allows_python(named):
+            raise UsageError(f"{self.project.path} does not take Python {named}")
+        python = named or usual_python(self.context, self.project)
+        machines = [declare_entry(entry, self.project.folder, python) for entry in entries]
+        return [machine.with_python(named) for machine in machines] if named else machines
+
+    def _plan(
+        self, style: ProjectStyle, machines: Sequence[TeamMachine], served: Mapping[str, Selection | None]
+    ) -> list[PlannedBranch]:
+        """A new branch starts from the project's lock, and one that is there keeps its builds."""
+        context, project, record = self.context, self.project, self.project.record
+        is_upgrade = self.options.options.has("--upgrade")
+        has_same_rule = record and (record.releases == NEWEST) == (context.settings.releases == NEWEST)
+        locked = by_package(locked_versions(project), context.catalog) if not is_upgrade else {}
+        if record and not has_same_rule:
+            locked = {name: version for name, version in locked.items() if name not in record.words("packages")}
+        keeps = has_same_rule and not is_upgrade
+        own = {machine: branch_releases(context, project, machine) if keeps else {} for machine in machines}
+        groups = dict.fromkeys([*style.project.default_groups, *self.groups])
+        selected = [*(Selection(EXTRA, name) for name in self.extras), *(Selection(GROUP, name) for name in groups)]
+        with sharing_indexes(context) as shared:
+            planner = BranchPlanner(
+                shared,
+                style,
+                self.options,
+                [part for part in selected if part not in style.own_branches],
+                python_is_fixed=bool(python_named(context, project.folder)),
+            )
+            return planner.plan(own, locked, served)
+
+    def _keep_earlier_entries(self, added: Entries, style: ProjectStyle) -> None:
+        """Keep the user's lines in our branches, and the exclusions that only an earlier uv.lock called for."""
+        for branch, lines in added.branches.items():
+            lines += lines_of_users(self.project).get(branch.name, ())
+        locked = {release.name for release in style.declared.lock} - added.bound
+        for dependant, names in excluded_by_us(self.project).items():
+            if dependant in locked and names & added.bound:
+                added.exclusions.setdefault(dependant, set()).update(names & added.bound)
+
+    def _result(self, editor: TomlEditor, added: Entries, plans: Sequence[PlannedBranch]) -> Rewritten:
+        data = editor.to_bytes()
+        if as_parsed(Project(self.project.path, data).document) == as_parsed(self.project.document):
+            data = self.project.data  # a formatter's layout stays
+        warnings = [line for plan in plans for line in plan.resolution.warnings]
+        warnings += _lost_lines(self.project, [branch.name for branch in added.branches])
+        files: dict[Path, bytes | None] = dict.fromkeys(stand_ins_in(self.folder))
+        files |= {self.folder / path: text for path, text in added.stand_ins.items()}
+        uses = [f"{name} takes {branch or 'what a bare sync gives'}" for name, branch in added.of_machines.items()]
+        steps = [] if all(branch and branch.name == name for name, branch in added.of_machines.items()) else uses
+        if added.adopted and not added.bound:
+            steps.append(f"The project's own sources now hold for {added.adopted}, which is a default group")
+        if added.bound:
+            steps.append(
+                f"Only the branches have {listed(sorted(added.bound))} now, so a bare `uv sync` leaves that out"
+            )
+        return Rewritten(
+            data,
+            tuple(dict.fromkeys(warnings)),
+            branches=tuple((plan.machine.name, plan.resolution) for plan in plans),
+            other_files=files,
+            notes=tuple(steps),
+        )
+
+    def _with_locks(self, project: Project, obstacle: str, arguments: Sequence[str]) -> Rewritten:
+        """`project` has the list of machines, and is not saved yet."""
+        is_first = not written_locks_in(self.folder)  # later on, the locks remember what they are for
+        groups = dict.fromkeys([*(project.default_groups if is_first else ()), *self.groups])
+        parts = [*(f"--extra={name}" for name in self.extras), *(f"--group={name}" for name in groups)]
+        given = {name: value for name, value in self.context.settings.given.items() if name != "machine"}
+        context = self.context.with_settings(machine=(), driver="", given=given)
+        words = [*([os.path.relpath(project.path)] if is_first or parts else []), *parts, *arguments]
+        locks, files = plan_locks(context, words, self.folder, replace(project, with_members=False))
+        notes = [f"Each machine has a lock in place of a branch, as {obstacle}"]
+        if project.extras and all(lock.resolution and not lock.resolution.pins for lock in locks):
+            notes.append("They hold no framework. If an extra brings one, name that extra with --extra")
+        return Rewritten(
+            project.data,
+            tuple(dict.fromkeys([*(line for lock in locks for line in lock.warnings), *_lost_lines(self.project)])),
+            branches=tuple((lock.path.name.split(".")[1], lock.resolution) for lock in locks if lock.resolution),
+            other_files={**dict.fromkeys(stand_ins_in(self.folder)), **files},
+            notes=tuple(notes),
+        )
+
+    def _without_branches(self, plain: Project, plans: Sequence[PlannedBranch]) -> Rewritten:
+        unread = sorted({name for plan in plans for name in plan.resolution.unread})
+        if self.project.record and unread:
             raise SmartinstallError(
                 f"cannot learn what {listed(unread)} requires, so the branches may still be needed",
                 ["To take them out all the same, use --undo."],
             )
-        return Rewritten(plain.data, (_why_no_branches(context, plain, unread),), other_files=old_files)
-
-    added = entries_for(plain, branches)
-    refuse_taken_keys(plain, added)
-    put_machines(editor, plain, entries)
-    put_in(editor, plain, added)
-    created = {
-        path for path in (MACHINES, *(path for path, _ in added.items)) if value_at(plain.document, path) is None
-    }
-    if record and record.has_created(MACHINES):
-        created.add(MACHINES)
-    table = {
-        "format": PROJECT_FORMAT,
-        "tool": plain.tool,
-        "extras": extras,
-        "groups": groups,
-        **settings_record(context.settings),
-        "keys": added.dotted_keys,
-        "created": sorted(".".join(path) for path in created),
-    }
-    put_record(editor, table, branches)
-    _add_digests(editor, plain)
-    check_result(Project(project.path, editor.to_bytes()), plain)
-    files = old_files | {folder / path: data for path, data in added.stand_ins.items()}
-    warnings = dict.fromkeys(line for branch in branches for line in branch.resolution.warnings)
-    plans = tuple((branch.machine.name, branch.resolution) for branch in branches)
-    return Rewritten(editor.to_bytes(), tuple(warnings), other_files=files, branches=plans)
+        caveat = f", as far as that is known without {listed(unread)}" if unread else ""
+        message = f"Nothing that {plain.path} requires is bound to hardware{caveat}, so it needs no branches"
+        return Rewritten(
+            plain.data, (message, *_lost_lines(self.project)), other_files=dict.fromkeys(stand_ins_in(self.folder))
+        )
 
 
-def _needs_no_planning(context: Context, project: Project) -> bool:
-    record = project.record
-    if record is None or is_former_project(record) or not is_up_to_date(project, context.settings):
-        return False
-    return _has_python(record, python_named(context, project.folder)) and not rests_on_other_files(project)
-
-
-def _add_digests(editor: TomlEditor, plain: Project) -> None:
-    """The digests are taken from the edited text, exactly as a later run will take them."""
-    editor.set((*RECORD, "asked"), "")
-    editor.set((*RECORD, "written"), "")
-    result = replace(plain, data=editor.to_bytes())
-    assert result.record is not None
-    editor.set((*RECORD, "asked"), digest(*request_facts(result)))
-    editor.set((*RECORD, "written"), digest_of_entries(result.document, result.record))
-
-
-def _locking_command(context: Context, project: Project, arguments: Sequence[str], **options: Any) -> str:
-    output = [] if project.folder == Path.cwd() else ["-o", str(project.path.parent)]
-    return smartinstall_command(context.settings, ["lock", str(project.path), *output, *arguments], **options)
-
-
-def _next_step_for_poetry(context: Context, project: Project, parts: Sequence[str]) -> str:
-    """An earlier release wrote branches for Poetry. The list of machines, and a lock for each, take their place."""
-    command = _locking_command(context, project, parts, machine=None, driver=None, **settings_record(context.settings))
-    return (
-        "The branches are taken out, as Poetry cannot select one. The machines stay listed."
-        f" Run `poetry lock`, and then write a lock for each machine: {command}"
-    )
-
-
-def _why_no_branches(context: Context, project: Project, unread: Sequence[str]) -> str:
-    if variants := own_variants(project, context.catalog):
-        return f"{project.path} needs no branches: `smartinstall sync` picks {listed(variants, 'or')}"
-    caveat = f", as far as that is known without {listed(unread)}" if unread else ""
-    return f"Nothing that {project.path} requires is bound to hardware{caveat}, so it needs no branches"
+def _lost_lines(project: Project, staying: Sequence[str] = ()) -> Iterator[str]:
+    for name, lines in lines_of_users(project).items():
+        if name not in staying:
+            yield f"The branch {name} is gone, and with it these lines of yours: {lines}"
 
 
 def undo_project(project: Project, folder: Path) -> Rewritten:
-    record, editor = project.record, TomlEditor(project.data)
-    if record:
-        take_out(editor, project, record)
-    take_out_machines(editor, record)
-    if record is None:
-        return Rewritten(editor.to_bytes())
-    was_edited = has_edited_entries(project)
-    lost = [f"{key} = {value_at(project.document, tuple(key.split('.')))}" for key in record.keys] if was_edited else []
-    warnings = ("Some of these entries had been edited. All are gone:", *lost) if lost else ()
-    return Rewritten(editor.to_bytes(), warnings, other_files=dict.fromkeys(stand_ins_in(folder)))
+    editor = TomlEditor(project.data)
+    if project.record:
+        take_out(editor, project, project.record)
+    take_out_machines(editor, project.record)
+    return Rewritten(editor.to_bytes(), tuple(_lost_lines(project)), other_files=dict.fromkeys(stand_ins_in(folder)))
 
 
 def project_would_change(context: Context, project: Project, arguments: Sequence[str]) -> bool:
-    """A rewritten project is judged by its own record, so the answer depends on no computer and no index."""
-    if project.record and not arguments and not context.settings.machine:
+    """A rewritten project is judged by its own files, so the answer depends on no computer and no index."""
+    is_plain_check = not arguments and not context.settings.machine
+    if project.record and is_plain_check:
         if is_former_project(project.record):
             context.on_event(Caution(f"An earlier release wrote the branches of {project.path}; rewrite it again"))
-        return not is_up_to_date(project, context.settings)
-    if project.record or project.machines or context.settings.machine:
-        return rewrite_project(context, project, arguments, project.folder).data != project.data
-    if project.tool != UV_PROJECT:
-        return False  # rewrite refuses it
-    if any(context.catalog.member(line.name) for file in project.requirements() for line in file.requirements):
-        return True
-    # Only a plan shows what the project's dependencies bring in. The answer must not depend on this computer.
-    context = context.with_settings(machine=(ROOMIEST_MACHINE.machine,))
-    with suppress(UsageError):  # a project that rewrite refuses stays as it is
-        return rewrite_project(context, project, arguments, project.folder).data != project.data
-    return False
-
-
-def _has_python(record: ProjectRecord, python: str) -> bool:
-    """Whether every branch covers this Python. An empty `python` asks for none in particular."""
-    covering = {branch.name for branch in record.branches if python in branch.pythons}
-    return not python or covering.issuperset(record.names)
+        unmet = unmet_needs(context, replace(project, with_members=True))
+        if settings_record(project.record.apply(context.settings)) != settings_record(project.record.planned_with):
+            unmet.append("they were planned with other options")
+        for reason in unmet:
+            context.on_event(Remark(f"The branches are behind {project.path}, as {reason}"))
+        return bool(unmet)
+    if project.machines and is_plain_check and written_locks_in(project.folder):
+        return bool(stale_locks(context, [], project.folder))
+    if not (project.machines or context.settings.machine):
+        if project.tool != UV_PROJECT:
+            return False  # nobody has said that the project is for several machines
+        if any(context.catalog.member(line.name) for line in project.lines()):
+            return True
+        # Only a plan shows what the project's dependencies bring in. The answer must not depend on this computer.
+        with suppress(UsageError):  # a project that rewrite refuses stays as it is
+            context = context.with_settings(machine=(ROOMIEST_MACHINE.machine,))
+            return rewrite_project(context, project, arguments, project.folder).data != project.data
+        return False
+    result = rewrite_project(context, project, arguments, project.folder)
+    return result.data != project.data or any(not path.exists() for path in result.other_files)
 
 
 def _machine_entries(context: Context, project: Project) -> list[MachineEntry]:
@@ -221,11 +272,3 @@ def _machine_entries(context: Context, project: Project) -> list[MachineEntry]:
         [*project.machines, *(given_entries(context, project.folder, project.machines) if is_given else ())]
     )
     return entries or [entry_for(this_machine(context).target, context.catalog)]
-
-
-def _kept_releases(context: Context, project: Project, machine: TeamMachine) -> Versions:
-    """The branch's own earlier builds. A new branch starts from the releases in the project's lock."""
-    if own := branch_releases(project, machine, context.catalog):
-        return own
-    builds = {name: version for name, version in locked_versions(project).items() if context.catalog.member(name)}
-    return by_package(builds, context.catalog)

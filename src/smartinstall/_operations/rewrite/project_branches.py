@@ -1,12 +1,13 @@
-"""Plan one machine's branch of a project, for every Python that the project takes.
+"""Plan each machine's branch of a project, for every Python that the project takes.
 
 uv locks all of a project at once. So a branch must suit the project's extras and groups too, though it pins only the
 frameworks that a bare sync installs.
 """
 
 import os
+import re
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,12 +16,15 @@ from typing import NamedTuple
 
 from ..._builds.resolution import Pin, Resolution
 from ..._catalog.family import Family
-from ..._catalog.known_builds import SavedBuild, known_builds
+from ..._catalog.known_builds import known_builds
+from ..._catalog.wheel_tags import system_marker
+from ..._formats.branches import Selection
+from ..._formats.poetry import tables_of
+from ..._formats.project_files import ProjectFile
 from ..._formats.pyproject import MachineEntry, Project
 from ..._formats.request import Request
 from ..._formats.requirement import InstallRequirement, parse_requirement
-from ..._index.client import IndexClient
-from ..._installers.project_tools import Selection
+from ..._installers.pip import default_index
 from ..._jobs import planning
 from ..._jobs.context import Context
 from ..._jobs.events import Started
@@ -28,82 +32,23 @@ from ..._jobs.inputs import by_package
 from ..._jobs.job import Job
 from ..._jobs.opening import open_for_new_environment
 from ..._jobs.planning import open_planner
-from ..._model.errors import IndexFailure, NoBuildError, SmartinstallError
-from ..._model.text import holds_token, listed, numbers, without_credentials, without_login
-from ..._model.variant import CPU
+from ..._model.errors import NoBuildError, SmartinstallError
+from ..._model.text import listed, numbers
+from ..._model.variant import CPU, Variant
+from ..._system.settings import NEWEST
+from ..teams.declared_builds import framework_lines
 from ..teams.machines import TeamMachine, declare_entry, nearest_first
-from ..teams.own_variants import own_variants, selections_of
-from ..teams.team_plan import Versions, versions_in
+from ..teams.team_plan import Versions, lowest_of, versions_in
+from .project_dependants import has_other_limit_elsewhere, needs_in, tied_to_release
+from .project_lines import BranchLine, ExplicitIndex, lines_of, public_url
+from .project_style import ProjectStyle
 
 _SECONDS_FOR_OPTIONAL_PARTS = 60  # on each machine, no further set of extras and groups is tried after this time
 ROOMIEST_MACHINE = MachineEntry("a100")  # nearly every package has a wheel for this machine
 
-# A resolution as a branch's requirements
 
-
-class ExplicitIndex(NamedTuple):
-    name: str
-    url: str
-
-
-@dataclass(frozen=True)
-class BranchLine:
-    """One requirement of a branch, with where it comes from."""
-
-    name: str
-    specifier: str
-    extras: tuple[str, ...] = ()
-    index: ExplicitIndex | None = None
-    url: str = ""
-    is_stand_in: bool = False  # an empty project of this name keeps a rival distribution out
-
-
-def lines_of(resolution: Resolution, client: IndexClient, addresses: Mapping[str, str]) -> Iterator[BranchLine]:
-    for pin in resolution.pins:
-        if not pin.is_user_file:
-            yield _pin_line(pin, client, addresses)
-            written = (
-                line.name for line, own in resolution.pinned.items() if own.name == pin.name and not line.constraint
-            )
-            for name in sorted({*written, *pin.stands_in_for} - {pin.name}):
-                yield BranchLine(name, f"=={pin.version.public}", is_stand_in=True)
-    for constraint in resolution.constraints:
-        requirement = constraint.requirement
-        yield BranchLine(constraint.name, str(requirement.specifier), tuple(sorted(requirement.extras)))
-
-
-def _pin_line(pin: Pin, client: IndexClient, addresses: Mapping[str, str]) -> BranchLine:
-    """The vendor's index for the variant is preferred to the file's URL, as an index serves every Python."""
-    line = BranchLine(pin.name, f"=={pin.version}", pin.extras)
-    if not pin.vendor_index or pin.link is None:
-        return line
-    index = f"{addresses[pin.vendor_index]}/{pin.variant}"
-    if not (pin.needs_url and pin.build) and _lists(client, f"{index}/{pin.name}/", pin):
-        name = f"smartinstall-{pin.vendor_index}-{pin.variant}".replace(".", "-")
-        return replace(line, index=ExplicitIndex(name, _public(index)))
-    return replace(line, specifier="", url=_public(pin.link.url))
-
-
-def _lists(client: IndexClient, url: str, pin: Pin) -> bool:
-    assert pin.link is not None
-    if client.offline:
-        return pin.link.url.startswith(without_login(url).removesuffix(f"{pin.name}/"))
-    with suppress(IndexFailure):
-        page = client.page(url, refresh=True)  # the build may be newer than the cache
-        return bool(page and any(link.filename == pin.link.filename for link in page.links))
-    return False
-
-
-def _public(url: str) -> str:
-    """The URL without its login, as a project is shared. uv gets the login from its own settings."""
-    if holds_token(url):
-        raise SmartinstallError(
-            f"{without_credentials(url)} holds a token or a signature, which must not go into a project"
-        )
-    return without_login(url)
-
-
-# Planning a branch
+class NamesBuildError(NoBuildError):
+    """A line that a library publishes names a build, and a machine needs another."""
 
 
 class Span(NamedTuple):
@@ -111,31 +56,75 @@ class Span(NamedTuple):
 
     pythons: tuple[str, ...]
     lines: tuple[BranchLine, ...]
-    builds: tuple[SavedBuild, ...]
 
 
 class PlannedBranch(NamedTuple):
     machine: TeamMachine
     spans: Sequence[Span]
     resolution: Resolution  # the plan to show, which is that for the first Python that worked
+    system: str  # a marker for the machine's system, where the lines must not hold for others
+    # The rest matters only to an application.
+    bound: set[str]  # the branch's frameworks, their rivals, and the packages that are tied to their releases
+    required: set[str]  # those of `bound` that a bare sync needs
+    tied: set[str]  # the packages that are tied to the frameworks' releases, also where only an extra needs them
+    needs: set[tuple[str, str]]  # each dependant, with a package that it requires
+    limits: Sequence[str]  # our limits on ordinary packages, such as numpy<2
 
 
 @dataclass(frozen=True)
 class BranchPlanner:
     context: Context
-    project: Project
+    style: ProjectStyle
     options: Request
     selected: Sequence[Selection]  # the extras and groups that count as required, beside the dependencies
     python_is_fixed: bool  # the user named the Python, so the branch must work with that one
     _for_everything: dict[object, Versions] = field(default_factory=dict)  # a cache, by the value of --on-cpu
 
-    def plan(self, machine: TeamMachine, kept: Versions) -> PlannedBranch:
-        """`kept` are the releases to stay with, if they suit the machine."""
-        self.context.on_event(Started(f"Choosing builds for {machine.name}"))
-        self._refuse_unreadable_dependencies(machine)
-        pythons = nearest_first(self.project.pythons or [machine.target.machine.python], machine.target.machine.python)
-        machine, required = self._first_that_works(machine, pythons[:1] if self.python_is_fixed else pythons, kept)
-        return self._with_optional_frameworks_on_cpu(required)._plan_around(machine, required, pythons, kept)
+    @property
+    def project(self) -> Project:
+        return self.style.project
+
+    def plan(
+        self, own: Mapping[TeamMachine, Versions], locked: Versions, served: Collection[str]
+    ) -> list[PlannedBranch]:
+        """`own` has each machine, with the releases that its branch is to keep. `locked` are the next choice.
+
+        The machines in `served` need no branch, and are planned only to learn what requires their frameworks.
+        """
+        planner, first = self._with_on_cpu_but(self.style.families), {}
+        machines = [machine for machine in own if machine.name not in served or self.style.moves_frameworks]
+        for machine in machines:
+            self.context.on_event(Started(f"Choosing builds for {machine.name}"))
+            self._refuse_unreadable_dependencies(machine)
+            with suppress(*([NoBuildError] if machine.name in served else [])):
+                first[machine] = planner._first_that_works(machine, {**locked, **own[machine]})
+        chosen = (versions_in(plan) for machine, (_, plan) in first.items() if machine.name not in served)
+        lowest = lowest_of(by_package(versions, self.context.catalog) for versions in chosen)
+        shared = {} if self.context.settings.releases == NEWEST else lowest
+        branches = []
+        for listed_machine, (machine, required) in first.items():
+            self.context.on_event(Started(f"Choosing builds for {machine.name}"))
+            kept = {**locked, **shared, **own[listed_machine]}
+            planned = by_package(versions_in(required), self.context.catalog)
+            if any(kept.get(name, version) != version for name, version in planned.items()):
+                required = planner._resolve(machine, (), kept)
+            required = self._within_style(required)
+            is_optional = not required.pins and not required.constraints  # only extras or groups have frameworks
+            families = None if is_optional else {pin.build.family for pin in required.pins if pin.build}
+            branches.append(planner._with_on_cpu_but(families)._plan_around(machine, required, kept))
+        return branches
+
+    def _within_style(self, resolution: Resolution) -> Resolution:
+        """Where a project has branches of its own, ours are about the same frameworks."""
+        if (families := self.style.families) is None:
+            return resolution
+        return replace(
+            resolution, pins=tuple(pin for pin in resolution.pins if not pin.build or pin.build.family in families)
+        )
+
+    def _pythons_for(self, machine: TeamMachine) -> list[str]:
+        python = machine.target.machine.python
+        return nearest_first(self.project.pythons or [python], python)
 
     def _refuse_unreadable_dependencies(self, machine: TeamMachine) -> None:
         """If a project's dynamic dependencies cannot be read, the resolver would plan as if it had none."""
@@ -150,45 +139,71 @@ class BranchPlanner:
                         ["Its dependencies are dynamic, and its build failed. `pip install .` there shows why."],
                     )
 
-    def _with_optional_frameworks_on_cpu(self, required: Resolution) -> "BranchPlanner":
-        """A framework that only an extra needs gets no GPU build, so it must not limit the CUDA of the others."""
-        if not required.pins and not required.constraints:
+    def _with_on_cpu_but(self, branched: Collection[Family] | None) -> "BranchPlanner":
+        """A framework that the branches leave alone gets no GPU build, so it must not limit the CUDA of the others."""
+        if branched is None:
             return self
-        branched, machine = {pin.build.family for pin in required.pins if pin.build}, required.target.machine
+        machine = declare_entry(ROOMIEST_MACHINE, Path(), "3.12").target.machine
         others = (family for family in self.context.catalog.families.values() if family not in branched)
         leads = [
             family.lead for family in others if any(build.variant == CPU for build in known_builds(family, machine))
         ]
         return replace(self, context=self.context.with_settings(on_cpu=(*self.context.settings.on_cpu, *leads)))
 
-    def _plan_around(
-        self, machine: TeamMachine, required: Resolution, pythons: Sequence[str], kept: Versions
-    ) -> PlannedBranch:
+    def _plan_around(self, machine: TeamMachine, required: Resolution, kept: Versions) -> PlannedBranch:
         others, whole = self._with_what_fits(machine, required, kept)
         first, warnings = machine.target.machine.python, list(self._warnings(machine, required, others, whole))
+        trimmed = self._for_each_python(machine, required, whole)
+        shown = replace(trimmed[first], warnings=tuple(warnings))
+        moves = self.style.moves_frameworks
+        tied = tied_to_release(whole) if moves else set()
+        pinned = tied.intersection(required.packages if required.pins else tied)
+        spans = list(self._spans(machine, trimmed, pinned))
+        bound = {*pinned, *(name for resolution in trimmed.values() for name in _frameworks_in(resolution))}
+        bound -= self.style.declared.overridden
+        is_alone = has_other_limit_elsewhere(whole, bound if moves else ())
+        is_alone = is_alone or "required-environments" in self.project.table("tool", "uv")
+        limits = (limit for limit in shown.constraints if not self.context.catalog.is_hardware_bound(limit.name))
+        return PlannedBranch(
+            machine,
+            spans,
+            shown,
+            system=system_marker(machine.target.machine) if is_alone else "",
+            bound=bound,
+            required=bound & {*pinned, *_frameworks_in(required)} if required.pins else bound,
+            tied=tied,
+            needs={
+                (need.dependant, need.name) for plan in trimmed.values() for need in needs_in(plan) if need.dependant
+            },
+            limits=[str(limit) for limit in limits if limit.name not in bound],
+        )
+
+    def _for_each_python(self, machine: TeamMachine, required: Resolution, whole: Resolution) -> dict[str, Resolution]:
+        """`whole` is the plan for the machine's own Python. A Python for which there are no builds is left out."""
+        first = machine.target.machine.python
         trimmed = {first: _trimmed(whole, required)}
         # Resolving every extra and group for every Python takes minutes, so only their limits on builds carry over.
         on_builds = tuple(_lines_on_builds(whole, trimmed[first]))
-        for python in (other for other in pythons if other != first):
+        for python in (other for other in self._pythons_for(machine) if other != first):
             nearest = trimmed[nearest_first(list(trimmed), python)[0]]
             for lines in dict.fromkeys([on_builds, ()]):
                 with suppress(NoBuildError):
                     resolution = self._resolve(machine.with_python(python), (), versions_in(nearest), lines)
-                    trimmed[python] = _trimmed(resolution, required)
+                    trimmed[python] = _trimmed(_with_libraries_of(nearest, resolution), required)
                     break
-        shown = replace(trimmed[first], warnings=tuple(warnings))
-        return PlannedBranch(machine, list(self._spans(machine, trimmed)), shown)
+        return trimmed
 
-    def _first_that_works(
-        self, machine: TeamMachine, pythons: Sequence[str], kept: Versions
-    ) -> tuple[TeamMachine, Resolution]:
-        for python in pythons:
+    def _first_that_works(self, machine: TeamMachine, kept: Versions) -> tuple[TeamMachine, Resolution]:
+        pythons = self._pythons_for(machine)
+        for python in pythons[:1] if self.python_is_fixed else pythons:
             with suppress(NoBuildError):
                 return machine.with_python(python), self._resolve(machine.with_python(python), (), kept)
         try:
             return machine.with_python(pythons[0]), self._resolve(
                 machine.with_python(pythons[0]), (), kept, advise=True
             )
+        except NamesBuildError:
+            raise
         except NoBuildError as refusal:
             hints = [*refusal.hints, "smartinstall never changes a project's own dependencies."]
             worded = NoBuildError(f"no branch for {machine.name}: {refusal.message}", hints)
@@ -198,9 +213,10 @@ class BranchPlanner:
     @cached_property
     def _optional(self) -> list[Selection]:
         """The other extras and groups, without those that exclude each other or are for other hardware."""
-        apart = {*own_variants(self.project, self.context.catalog), *self.selected}
-        apart.update(Selection(*member) for members in self.project.conflicts for member in members)
-        return [part for part in selections_of(self.project) if part not in apart]
+        apart = {*self.style.own_branches, *self.selected}
+        apart.update(part for members in self.project.conflicts for part in members)
+        apart.update(part for part in self.project.selections if Variant.mentioned_in(part.name))
+        return [part for part in self.project.selections if part not in apart]
 
     def _with_what_fits(
         self, machine: TeamMachine, required: Resolution, kept: Versions
@@ -245,9 +261,34 @@ class BranchPlanner:
         wanted = (*self.selected, *parts)
         extras = [part.name for part in wanted if part.kind == "extra"]
         groups = [part.name for part in wanted if part.kind == "group"]
-        request = self.options.adding(*self.project.requirements(extras, groups), *lines)
+        files = (self._without_choice(file) for file in self.project.requirements(extras, groups))
+        request = self.options.adding(*files, *self._of_own_branches, *lines)
         quiet = replace(self.context, on_event=lambda event: None)  # `plan` reports once for each machine
         return replace(open_for_new_environment(quiet, request, machine.target), can_drop_rivals=True)
+
+    def _without_choice(self, file: ProjectFile) -> ProjectFile:
+        """The project's requirements without its sources for frameworks, which hold only for what it has already."""
+        sources = {
+            name: source
+            for name, source in file.uv_table.get("sources", {}).items()
+            if not (self.context.catalog.is_runtime(name) or self.style.chooses_build(name, tables_of(source)))
+        }
+        return replace(file, uv_table={**file.uv_table, "sources": sources})
+
+    @cached_property
+    def _of_own_branches(self) -> list[InstallRequirement]:
+        """The packages that each of the project's own branches has, within the limits that they all agree on."""
+        catalog, by_branch = self.context.catalog, []
+        for branch in self.style.own_branches:
+            members = ((catalog.member(line.name), line) for line in framework_lines(self.project, branch, catalog))
+            by_branch.append({member.package.name: line for member, line in members if member})
+        lines = []
+        for name in [name for name in by_branch[0] if all(name in found for found in by_branch)] if by_branch else ():
+            limits = {re.sub(r"\+[\w.]+", "", str(found[name].req.specifier)) for found in by_branch}
+            lines.append(
+                parse_requirement(name + (limits.pop() if len(limits) == 1 else ""), origin=str(self.project.path))
+            )
+        return lines
 
     def _resolve(
         self,
@@ -259,7 +300,8 @@ class BranchPlanner:
         advise: bool = False,
     ) -> Resolution:
         resolution = planning.plan(self._job(machine, parts, lines), prefer=kept, advise=advise)
-        _refuse_contradicted_lines(resolution)
+        if not self.style.moves_frameworks:
+            _refuse_contradicted_lines(resolution)
         return resolution
 
     def _warnings(
@@ -273,9 +315,11 @@ class BranchPlanner:
         if left_out := [part for part in self._optional if part not in others]:
             names = listed(left_out, at_most=8)
             yield f"No way was found to install {names} on {machine.name} beside the rest, so locking may fail on that"
-        if unpinned := [
-            pin.build.package for pin in whole.pins if pin.build and pin.build.is_lead and pin not in own.pins
-        ]:
+        if self.style.families is None and (
+            unpinned := [
+                pin.build.package for pin in whole.pins if pin.build and pin.build.is_lead and pin not in own.pins
+            ]
+        ):
             yield (
                 f"The branches leave {listed(unpinned)} as it was, since only an extra or a group needs it."
                 " To change that, name it with --extra or --group"
@@ -284,11 +328,17 @@ class BranchPlanner:
             names = listed(package.name for package in own.to_compile)
             yield f"{names} has no wheel for {machine.name}, and has to be compiled there"
 
-    def _spans(self, machine: TeamMachine, resolutions: dict[str, Resolution]) -> Iterator[Span]:
-        with open_planner(self._job(machine, ())) as planner:
-            addresses = planner.repository.vendor_indexes
+    def _spans(self, machine: TeamMachine, resolutions: dict[str, Resolution], tied: Collection[str]) -> Iterator[Span]:
+        job = self._job(machine, ())
+        with open_planner(job) as planner:
+            addresses, default = planner.repository.vendor_indexes, None
+            if self.style.declared.searched_vendor_index:  # which would otherwise be asked first
+                url = planner.client.settings.index_url or default_index(job.cache)
+                default = ExplicitIndex("default", public_url(url.rstrip("/")))
             lines = {
-                python: tuple(lines_of(resolution, planner.client, addresses))
+                python: tuple(
+                    self._as_written(lines_of(resolution, planner.client, addresses), resolution, tied, default)
+                )
                 for python, resolution in resolutions.items()
             }
         runs: list[list[str]] = []
@@ -298,9 +348,29 @@ class BranchPlanner:
                 runs[-1].append(python)
             else:
                 runs.append([python])
-        for pythons in runs:
-            builds = tuple(SavedBuild.of(pin.build) for pin in resolutions[pythons[0]].pins if pin.build)
-            yield Span(tuple(pythons), lines[pythons[0]], builds)
+        return (Span(tuple(pythons), lines[pythons[0]]) for pythons in runs)
+
+    def _as_written(
+        self, lines: Iterable[BranchLine], resolution: Resolution, tied: Collection[str], default: ExplicitIndex | None
+    ) -> Iterator[BranchLine]:
+        """An application needs no stand-in, as nothing requires the rival there, and has our limits among its own."""
+        catalog = self.context.catalog
+        for line in (line for line in lines if line.name not in self.style.declared.overridden):
+            if self.style.moves_frameworks and (line.is_stand_in or not catalog.is_hardware_bound(line.name)):
+                continue
+            has_source = line.index or line.url or line.is_stand_in
+            yield line if has_source or not catalog.member(line.name) else replace(line, index=default)
+        for name in sorted(resolution.packages.keys() & tied):
+            extras = {extra for need in needs_in(resolution) if need.name == name for extra in need.requirement.extras}
+            yield BranchLine(name, f"=={resolution.packages[name].version}", tuple(sorted(extras)))
+
+
+def _frameworks_in(resolution: Resolution) -> Iterator[str]:
+    """The names by which a plan's builds are installed, or are asked for."""
+    for pin in resolution.pins:
+        if pin.build and not pin.is_user_file:
+            yield from (pin.name, *pin.stands_in_for)
+            yield from (line.name for line, own in resolution.pinned.items() if own is pin and not line.constraint)
 
 
 def _lines_on_builds(whole: Resolution, trimmed: Resolution) -> Iterator[InstallRequirement]:
@@ -310,6 +380,15 @@ def _lines_on_builds(whole: Resolution, trimmed: Resolution) -> Iterator[Install
     for line in whole.request.requirements:
         if line.name in packages and line.req.specifier and not line.location:
             yield replace(line, constraint=True)
+
+
+def _with_libraries_of(nearest: Resolution, resolution: Resolution) -> Resolution:
+    """The budget for reading add-ons' wheels is soon spent, and a release loads the same libraries on every Python."""
+    versions, earlier = versions_in(resolution), versions_in(nearest)
+    has_same_add_ons = nearest.add_ons and all(versions.get(name) == earlier.get(name) for name in nearest.add_ons)
+    if not has_same_add_ons or _builds(resolution) != _builds(nearest):
+        return resolution
+    return replace(resolution, constraints=tuple(dict.fromkeys((*nearest.constraints, *resolution.constraints))))
 
 
 def _builds(resolution: Resolution) -> Versions:
@@ -345,19 +424,17 @@ def _trimmed(whole: Resolution, required: Resolution) -> Resolution:
 
 
 def _refuse_contradicted_lines(resolution: Resolution) -> None:
-    """An install replaces a line that names the wrong build. A branch cannot, as uv always reads the project's own."""
+    """An install replaces a line that names the wrong build. A library's branch cannot, as uv reads that line too."""
     compiled = {package.name for package in resolution.to_compile}
     for line in resolution.request.requirements:
         pin = resolution.pinned.get(line)
         if line.constraint or line.likely_name in compiled or not resolution.supersedes(line):
             continue
         if pin is None:
-            raise NoBuildError(f"{line} has to go, as {resolution.dropped[line]}")
+            raise NamesBuildError(f"{line} has to go, as {resolution.dropped[line]}")
         # On Linux, a framework's GPU extra still installs, and still computes on the CPU.
         is_harmless = line.req.extras <= set(pin.extras) or (
             pin.variant == CPU and resolution.target.machine.os == "linux"
         )
         if line.labels or line.location or not is_harmless:
-            plain = f"{line.name}=={pin.version.public}" if line.labels or line.location else line.name
-            hint = f"Write `{plain}`, and the branches name the build; or give the line a marker."
-            raise NoBuildError(f"{line} names a build, and this machine needs {pin.build}", [hint])
+            raise NamesBuildError(f"{line} names a build, and {resolution.target.machine} needs {pin.build}")

@@ -1,124 +1,227 @@
-"""Turn a project's branches into values for its pyproject.toml: conflicting groups, sources and explicit indexes."""
+"""Turn planned branches into what a uv project gets: conflicting groups or extras, sources and explicit indexes."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from itertools import groupby
+from typing import TypeVar
 
-from ..._catalog.wheel_tags import system_marker
-from ..._formats.branches import Branch, ProjectRecord
-from ..._formats.migration import FORMER_ARRAYS, is_former_item
-from ..._formats.pyproject import MachineEntry, Project, is_our_index
-from ..._formats.toml_editor import KeyPath, TomlEditor, value_at
-from ..._model.errors import SmartinstallError, UsageError
+from ..._formats.branches import Selection
+from ..._formats.requirement import InstallRequirement
+from ..._jobs.choosing import is_for_absent_gpu
 from ..._model.text import numbers
-from ..teams.machines import distinct
-from .project_branches import BranchLine, PlannedBranch, Span
+from ..._model.variant import CPU, Variant
+from ..teams.declared_builds import framework_lines
+from .project_branches import PlannedBranch
+from .project_lines import BranchLine, ExplicitIndex
+from .project_style import ProjectStyle
 
 STAND_INS = ".smartinstall"  # a folder beside pyproject.toml
-CONFLICTS: KeyPath = ("tool", "uv", "conflicts")
-CONSTRAINTS: KeyPath = ("tool", "uv", "constraint-dependencies")
-INDEXES: KeyPath = ("tool", "uv", "index")
-_SOURCES: KeyPath = ("tool", "uv", "sources")
-_EMPTY_GROUP = "smartinstall-none"
-MACHINES: KeyPath = ("tool", "smartinstall", "machines")
-RECORD: KeyPath = ("tool", "smartinstall", "rewrite")
-# The arrays that may hold both our items and the user's, each with the value that means the same as its absence.
-SHARED_ARRAYS: Mapping[KeyPath, object] = {CONFLICTS: [], CONSTRAINTS: [], INDEXES: [], **FORMER_ARRAYS}
-_SPLITTING_CONSTRAINT = re.compile(r"([\w-]+) *>= *0 *; *sys_platform.*platform_machine.*")
+_EMPTY_BRANCH = "smartinstall-none"
+_Value = TypeVar("_Value")
+Source = dict[str, str]  # an entry of [tool.uv.sources]
 
 
 @dataclass
 class Entries:
-    keys: dict[KeyPath, list[Any]] = field(default_factory=dict)  # the arrays that hold nothing of the user's
-    items: list[tuple[KeyPath, object]] = field(default_factory=list)  # for the arrays that the user may have too
-    pinned: set[str] = field(default_factory=set)  # the packages that some branch holds to one version
+    branches: dict[Selection, list[str]] = field(default_factory=dict)  # the new ones, each with its lines
+    of_machines: dict[str, Selection | None] = field(default_factory=dict)  # each machine's branch, new or not
+    adopted: Selection | None = None  # the new branch that has what a bare sync gave
+    packages: set[str] = field(default_factory=set)  # all that the new branches name, and all in `bound`
+    bound: set[str] = field(default_factory=set)  # in an application, the packages that only branches may require
+    sources: dict[str, list[Source]] = field(default_factory=dict)  # by package
+    indexes: dict[str, dict[str, object]] = field(default_factory=dict)  # by name
+    constraints: list[str] = field(default_factory=list)
+    exclusions: dict[str, set[str]] = field(default_factory=dict)  # by dependant
+    completions: list[tuple[Selection | None, str]] = field(default_factory=list)  # lines for the project's own arrays
     stand_ins: dict[str, bytes] = field(default_factory=dict)  # files, by their path in the project
 
-    @property
-    def dotted_keys(self) -> list[str]:
-        return [".".join(path) for path in self.keys]
+
+def entries_for(style: ProjectStyle, plans: Sequence[PlannedBranch], served: Mapping[str, Selection | None]) -> Entries:
+    """`served` has the project's own branch for each machine that needs no new one."""
+    return _EntryWriter(style, Entries(of_machines=dict(served))).write(plans)
 
 
-def entries_for(project: Project, branches: Sequence[PlannedBranch]) -> Entries:
-    groups = [branch.machine.name for branch in branches]
-    if len(groups) == 1:
-        groups.append(_EMPTY_GROUP)  # uv resolves a group apart from the project only if it conflicts with another
-    entries = Entries({("dependency-groups", name): [] for name in groups})
-    entries.items.append((CONFLICTS, [{"group": name} for name in groups]))
-    for branch in branches:
-        system = system_marker(branch.machine.target.machine)
-        for span in branch.spans:
-            marker = " and ".join([system, *_python_limits(project, span)])
-            for line in span.lines:
-                _add_line(entries, branch.machine.name, line, marker)
-        entries.keys["dependency-groups", branch.machine.name] += _line_for_other_systems(branch, system)
-    splitting = dict.fromkeys(line for branch in branches for line in _splitting_constraints(entries, branch))
-    entries.items += [(CONSTRAINTS, line) for line in splitting]
-    indexes = {line.index for branch in branches for span in branch.spans for line in span.lines if line.index}
-    # A vendor's index has no dates, so uv would take nothing from it under a project's `exclude-newer`.
-    undated = {"exclude-newer": False} if "exclude-newer" in project.table("tool", "uv") else {}
-    entries.items += [(INDEXES, {**index._asdict(), "explicit": True, **undated}) for index in sorted(indexes)]
-    return entries
+@dataclass(frozen=True)
+class _EntryWriter:
+    style: ProjectStyle
+    entries: Entries
+
+    def write(self, plans: Sequence[PlannedBranch]) -> Entries:
+        entries, style = self.entries, self.style
+        new = [plan for plan in plans if plan.machine.name not in entries.of_machines]
+        if style.moves_frameworks:
+            self._bind(plans)
+        if new and not style.own_branches and (style.common_sources or (entries.bound and style.has_common_choice)):
+            self._adopt(new)
+        by_content: dict[str, Selection] = {}
+        for plan in sorted(new, key=lambda plan: not style.is_plain and plan.machine.target.machine.os == "macos"):
+            lines, sources = list(self._lines_of(plan)), list(self._sources_of(plan))
+            # Where branches go by variant, machines with the same builds share one.
+            content = plan.machine.name if style.is_plain else repr((lines, sources))
+            if content not in by_content:
+                taken = [branch.name for branch in entries.branches]
+                by_content[content] = style.unused_name(self._names_for(plan), taken)
+                self._add_branch(by_content[content], lines, sources)
+                entries.packages.update(_names_in(plan))
+            entries.of_machines[plan.machine.name] = by_content[content]
+        if len(entries.branches) == 1 and not style.own_branches:
+            # uv resolves a branch apart from the rest of the project only if it conflicts with another.
+            entries.branches[style.unused_name([_EMPTY_BRANCH])] = []
+        return entries
+
+    def _names_for(self, plan: PlannedBranch) -> list[str]:
+        """A project that chooses builds itself names its branches after variants, as `cu128`."""
+        leads = [pin.build for pin in plan.resolution.pins if pin.build and pin.build.is_lead]
+        if self.style.is_plain or not leads or is_for_absent_gpu(leads[0], plan.machine.target):
+            return [plan.machine.name]
+        if leads[0].variant == CPU and plan.machine.target.machine.gpus:  # a Mac, or a GPU that has to stay unused
+            return [plan.machine.name]
+        return [str(leads[0].variant).replace(".", ""), plan.machine.name]
+
+    # What is there already
+
+    def _bind(self, plans: Sequence[PlannedBranch]) -> None:
+        """Leave an application's frameworks to its branches, so that no command without a branch brings another."""
+        entries, style = self.entries, self.style
+        for plan in plans:
+            # A branch of the project's own must not gain what only some extra needs.
+            entries.bound |= plan.required if style.own_branches else plan.bound
+            entries.completions += [(None, line) for line in plan.limits if (None, line) not in entries.completions]
+        locked = ((release.name, line.name) for release in style.declared.lock for line in release.dependencies)
+        apart = {style.project.name, *entries.bound, *(name for plan in plans for name in plan.tied)}
+        for dependant, name in (*locked, *(pair for plan in plans for pair in plan.needs)):
+            is_ordinary = not style.declared.context.catalog.is_runtime(dependant)
+            if name in entries.bound and dependant not in apart and is_ordinary:
+                entries.exclusions.setdefault(dependant, set()).add(name)
+        entries.packages |= entries.bound
+        for branch in style.own_branches:
+            entries.completions += [(branch, line) for line in self._lacking_in(branch)]
+
+    def _lacking_in(self, branch: Selection | None) -> Iterator[str]:
+        """The lines without which a branch would lose something, once the bound packages are required nowhere else."""
+        catalog, project = self.style.declared.context.catalog, self.style.project
+
+        def package_of(name: str) -> str:
+            member = catalog.member(name)
+            return member.package.name if member else name
+
+        own = framework_lines(project, branch, catalog) if branch else []
+        exact = {package_of(line.name) for line in own if "==" in str(line.req.specifier) or line.location}
+        common = self._common_lines(self.entries.bound)
+        for line in common:
+            has_package = any(package_of(other.name) == package_of(line.name) for other in own)
+            adds_limit = line.req.specifier and not any(other.req.specifier == line.req.specifier for other in own)
+            if package_of(line.name) not in exact and (not has_package or adds_limit):
+                yield line.text
+        named = {package_of(line.name) for line in (*own, *common)}
+        excluded = {name for names in self.entries.exclusions.values() for name in names}
+        yield from sorted(name for name in excluded if package_of(name) not in named)
+
+    def _common_lines(self, names: set[str]) -> list[InstallRequirement]:
+        """The project's lines on these packages, outside its branches."""
+        parts = [part for part in self.style.project.selections if part not in self.style.own_branches]
+        return list({line.text: line for line in self.style.project.lines(parts) if line.name in names}.values())
+
+    def _adopt(self, plans: Sequence[PlannedBranch]) -> None:
+        """Make a branch of what a bare sync gave, as a source for every install would hold for the new branches too."""
+        entries, style = self.entries, self.style
+        builds = [build for plan in plans for build in style.declared.builds(None, plan.machine.target.machine)]
+        variants = (Variant.mentioned_in(build.version.local or " ".join(build.extras)) for build in builds)
+        names = [str(variant).replace(".", "") for variant in variants if variant and variant.vendor]
+        entries.adopted = style.unused_name([*names[:1], "default"])
+        planned = {name for plan in plans for name in _names_in(plan)}
+        scoped = planned.intersection(style.common_sources)
+        lines = list(self._lacking_in(None)) if entries.bound else [line.text for line in self._common_lines(scoped)]
+        named = {line.name for line in self._common_lines(scoped)} | set(lines)
+        entries.branches[entries.adopted] = [*lines, *sorted(scoped - named)]
+        entries.packages |= scoped
+        entries.of_machines = dict.fromkeys(entries.of_machines, entries.adopted)
+
+    # A new branch
+
+    def _add_branch(self, branch: Selection, lines: list[str], sources: Sequence[tuple[str, Source, str]]) -> None:
+        self.entries.branches[branch] = lines
+        for name, source, marker in sources:
+            if source:
+                table = {**source, branch.kind: branch.name, **({"marker": marker} if marker else {})}
+                self.entries.sources.setdefault(name, []).append(table)
+            if any(other == name and its != source for other, its, _ in sources) and name not in self.entries.bound:
+                # uv before 0.14 reports conflicting indexes unless each marker has a constraint, however loose.
+                self.entries.constraints.append(f"{name}>=0; {marker}")
+
+    def _lines_of(self, plan: PlannedBranch) -> Iterator[str]:
+        for name in _names_in(plan):
+            yield from (
+                f"{text}; {marker}" if marker else text for text, marker in self._runs(plan, name, self._text_of)
+            )
+        if plan.system and (first := plan.spans[0].lines):
+            # uv resolves systems apart only where a package has a line for each.
+            elsewhere = plan.system.replace("==", "!=").replace(" and ", " or ")
+            yield f"{next((line for line in first if line.is_stand_in), first[0]).name}; {elsewhere}"
+
+    def _sources_of(self, plan: PlannedBranch) -> Iterator[tuple[str, Source, str]]:
+        """Each package's name, with its source and the marker for that."""
+        return ((name, *run) for name in _names_in(plan) for run in self._runs(plan, name, self._source_of))
+
+    def _runs(
+        self, plan: PlannedBranch, name: str, value_of: Callable[[BranchLine], _Value]
+    ) -> Iterator[tuple[_Value, str]]:
+        """Each value that a package's line has for a run of Pythons, with the marker for that run.
+
+        The last run has no upper end, so that a later Python fails for want of a wheel, and gets no other build.
+        """
+        lines = [next((line for line in span.lines if line.name == name), None) for span in plan.spans]
+        starts = [numbers(span.pythons[0])[1] for span in plan.spans]
+        for _, run in groupby(range(len(lines)), key=lambda place: (line := lines[place]) and [value_of(line)]):
+            first, *others = run
+            following = max([first, *others]) + 1
+            limits = [plan.system] if plan.system else []
+            if any(self.style.project.allows_python(f"3.{minor}") for minor in range(starts[first])):
+                limits.append(f"python_version >= '3.{starts[first]}'")
+            if following < len(lines):
+                limits.append(f"python_version < '3.{starts[following]}'")
+            if line := lines[first]:
+                yield value_of(line), " and ".join(limits)
+
+    def _text_of(self, line: BranchLine) -> str:
+        """The index tells the variant, so a label is written only where the project's own branches have labels."""
+        project, catalog = self.style.project, self.style.declared.context.catalog
+        own = (own for branch in self.style.own_branches for own in framework_lines(project, branch, catalog))
+        keeps_label = not line.index or any(other.labels for other in own)
+        specifier = line.specifier if keeps_label else line.specifier.partition("+")[0]
+        return f"{line.name}[{','.join(line.extras)}]{specifier}" if line.extras else f"{line.name}{specifier}"
+
+    def _source_of(self, line: BranchLine) -> Source:
+        if line.is_stand_in:
+            version = line.specifier.removeprefix("==")
+            folder = f"{STAND_INS}/{line.name}-{version}"
+            self.entries.stand_ins[f"{folder}/pyproject.toml"] = _stand_in(line.name, version)
+            return {"path": folder}
+        if line.index:
+            return {"index": self._index_name(line.index)}
+        return {"url": line.url} if line.url else {}
+
+    def _index_name(self, index: ExplicitIndex) -> str:
+        """The project's own index of this address, or else a new one after the pattern of its own."""
+        project = self.style.project
+        own = {str(table["url"]).rstrip("/"): str(table["name"]) for table in project.indexes if "name" in table}
+        name, url = index.name, index.url
+        for own_url, own_name in own.items():
+            address = self.style.declared.on_vendor_index(own_url)
+            if address and address.name == index.vendor and Variant.parse(address.path):
+                url = own_url.removesuffix(address.path) + index.variant
+                name = own_name.replace(address.path, index.variant) if address.path in own_name else name
+        if url in own:
+            return own[url]
+        name = f"{name}-builds" if name in own.values() else name
+        # A vendor's index has no dates, so uv would take nothing from it under a project's `exclude-newer`.
+        undated = {"exclude-newer": False} if index.vendor and "exclude-newer" in project.table("tool", "uv") else {}
+        self.entries.indexes[name] = {"name": name, "url": url, "explicit": True, **undated}
+        return name
 
 
-def _python_limits(project: Project, span: Span) -> Iterator[str]:
-    """Markers that keep out the Pythons which the project takes and the span does not cover."""
-    minors = [numbers(python)[1] for python in span.pythons]
-    if any(project.allows_python(f"3.{minor}") for minor in range(minors[0])):
-        yield f"python_version >= '3.{minors[0]}'"
-    if project.allows_python(f"3.{minors[-1] + 1}"):
-        yield f"python_version < '3.{minors[-1] + 1}'"
-
-
-def _line_for_other_systems(branch: PlannedBranch, system: str) -> list[str]:
-    """On any other system, the group asks for the framework with no pin, as the project did.
-
-    uv resolves systems apart only where a package has a line for each. Without this line the branch's pins would hold
-    on every system, and a dependency that needs another torch on Windows could not be locked.
-    """
-    span = branch.spans[0]
-    rivals = [line.name for line in span.lines if line.is_stand_in]
-    names = [*rivals, *(build.name for build in span.builds), *(line.name for line in span.lines)]
-    elsewhere = system.replace("==", "!=").replace(" and ", " or ")
-    return [f"{name} ; {elsewhere}" for name in names[:1]]
-
-
-def _splitting_constraints(entries: Entries, branch: PlannedBranch) -> Iterator[str]:
-    """For a package that a branch takes from one source on some Pythons, and from another source on others.
-
-    uv before 0.14 reports conflicting indexes if the project's dependencies name such a package, unless a constraint
-    for each marker makes it resolve those Pythons apart. The constraints rule out no version.
-    """
-    for path, items in entries.keys.items():
-        if path[:-1] != _SOURCES:
-            continue
-        sources = [source for source in items if source["group"] == branch.machine.name]
-        if len({source.get("index") or source.get("url") or source.get("path") for source in sources}) > 1:
-            yield from (f"{path[-1]}>=0 ; {source['marker']}" for source in sources)
-
-
-def _add_line(entries: Entries, group: str, line: BranchLine, marker: str) -> None:
-    extras = f"[{','.join(line.extras)}]" if line.extras else ""
-    entries.keys["dependency-groups", group].append(f"{line.name}{extras}{line.specifier} ; {marker}")
-    if line.url or line.specifier.startswith("=="):
-        entries.pinned.add(line.name)
-    if source := _source_of(line, entries):
-        sources = entries.keys.setdefault((*_SOURCES, line.name), [])
-        sources.append({**source, "group": group, "marker": marker})
-
-
-def _source_of(line: BranchLine, entries: Entries) -> dict[str, object]:
-    if line.is_stand_in:
-        version = line.specifier.removeprefix("==")
-        folder = f"{STAND_INS}/{line.name}-{version}"
-        entries.stand_ins[f"{folder}/pyproject.toml"] = _stand_in(line.name, version)
-        return {"path": folder}
-    if line.index:
-        return {"index": line.index.name}
-    return {"url": line.url} if line.url else {}
+def _names_in(plan: PlannedBranch) -> list[str]:
+    return list(dict.fromkeys(line.name for span in plan.spans for line in span.lines))
 
 
 def _stand_in(name: str, version: str) -> bytes:
@@ -126,96 +229,3 @@ def _stand_in(name: str, version: str) -> bytes:
         f"# smartinstall stand-in, format 1. It installs nothing, where a branch has a rival of {name}.\n"
         f'[project]\nname = "{name}"\nversion = "{version}"\n\n[tool.uv]\npackage = false\n'
     ).encode()
-
-
-# Putting the entries into a pyproject.toml, and taking them out again
-
-
-def is_our_item(item: object, record: ProjectRecord) -> bool:
-    """Whether smartinstall added this item to one of the shared arrays."""
-    if isinstance(item, list):
-        groups = [member.get("group") if isinstance(member, dict) else None for member in item]
-        return bool(groups) and all(f"dependency-groups.{group}" in record.keys for group in groups)
-    if not isinstance(item, str):
-        return is_our_index(item)
-    if found := _SPLITTING_CONSTRAINT.fullmatch(item):
-        return f"tool.uv.sources.{found[1]}" in record.keys
-    return is_former_item(item, record)
-
-
-def put_record(editor: TomlEditor, table: Mapping[str, object], branches: Sequence[PlannedBranch]) -> None:
-    for key, value in table.items():
-        if value:
-            editor.set((*RECORD, key), value)
-    for branch in branches:
-        for span in branch.spans:
-            saved = Branch(
-                name=branch.machine.name, target=branch.machine.target, pythons=span.pythons, builds=span.builds
-            )
-            editor.add_item((*RECORD, "branches"), saved.to_table())
-
-
-def put_machines(editor: TomlEditor, project: Project, machines: Sequence[MachineEntry]) -> None:
-    """`machines` begins with those that the project lists already."""
-    if value_at(project.document, MACHINES) is None:
-        editor.set(MACHINES, [machine.to_toml() for machine in machines])
-        return
-    for machine in machines[len(distinct(project.machines)) :]:
-        editor.add_item(MACHINES, machine.to_toml(), at_end=True)
-
-
-def put_in(editor: TomlEditor, project: Project, added: Entries) -> None:
-    for path in dict.fromkeys(path for path, _ in added.items):
-        if path != INDEXES and value_at(project.document, path) is None:  # an index gets a header of its own
-            editor.set(path, [])
-    for path, value in added.keys.items():
-        editor.set(path, value)
-    for path, item in added.items:
-        editor.add_item(path, item)
-
-
-def take_out(editor: TomlEditor, project: Project, record: ProjectRecord) -> None:
-    """Remove the record and the branches. The list of machines stays."""
-    editor.remove(RECORD)
-    for key in record.keys:
-        editor.remove(tuple(key.split(".")))
-    for path in SHARED_ARRAYS:
-        editor.remove_items(path, lambda item: is_our_item(item, record))
-    for path, neutral in SHARED_ARRAYS.items():
-        if not record.has_created(path):
-            continue
-        left = Project(project.path, editor.to_bytes())
-        # uv fails on a default group that does not exist.
-        is_needed = path[0] == "dependency-groups" and path[1] in left.table("tool", "uv").get("default-groups", ())
-        if value_at(left.document, path) == neutral and not editor.has_comment(path) and not is_needed:
-            editor.remove(path)
-
-
-def take_out_machines(editor: TomlEditor, record: ProjectRecord | None) -> None:
-    """Remove the list of machines, unless the user wrote it. A project may have the list and no record."""
-    if editor.has_added(MACHINES[:-1]) or (record and record.has_created(MACHINES)):
-        editor.remove(MACHINES)
-
-
-def check_result(result: Project, plain: Project) -> None:
-    """Refuse a result from which --undo would not give `plain` back, as TOML has many ways to write a table."""
-    assert result.record is not None
-    with suppress(UsageError):
-        editor = TomlEditor(result.data)
-        take_out(editor, result, result.record)
-        if _without_settings(Project(plain.path, editor.to_bytes()).document) == _without_settings(plain.document):
-            return
-    raise SmartinstallError(f"{plain.path} could not be edited safely; write its [tool] tables with plain headers")
-
-
-def _without_settings(value: object) -> object:
-    """A document without [tool.smartinstall], and without empty tables."""
-    if not isinstance(value, dict):
-        return value
-    pruned = {key: _without_settings(inner) for key, inner in value.items() if key != "smartinstall"}
-    return {key: inner for key, inner in pruned.items() if inner != {}}
-
-
-def stand_ins_in(folder: Path) -> Iterator[Path]:
-    paths = (folder / STAND_INS).glob("*/pyproject.toml")
-    return (path for path in paths if path.read_bytes().startswith(b"# smartinstall stand-in"))

@@ -24,7 +24,8 @@ class Rewritten(NamedTuple):
     resolution: Resolution | None = None  # the plan for pip's lines, unless they were up to date
     added: tuple[str, ...] = ()  # the specs and channels that were written into an environment file
     branches: tuple[tuple[str, Resolution], ...] = ()  # the name and the plan of each branch of a project
-    other_files: Mapping[Path, bytes | None] = {}  # a project's stand-ins, with None for a file to remove
+    other_files: Mapping[Path, bytes | None] = {}  # a project's stand-ins and locks, with None for a file to remove
+    notes: tuple[str, ...] = ()  # how a rewritten project is used
 
 
 def with_recorded_settings(context: Context, record: Record) -> Context:

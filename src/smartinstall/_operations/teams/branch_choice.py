@@ -1,7 +1,7 @@
-"""The branch or lock for the machine that `sync` runs on, or the refusal that says how to add one."""
+"""The machine that `sync` is for, and the lock for it or the refusal that says how to add one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,9 +22,36 @@ from .machines import entry_for
 _WRITES = {"rewrite": "branch", "lock": "lock", "download": "wheelhouse"}  # by command
 
 
-def recall_machine(context: Context, environment: Path | None) -> Context:
-    """Add the machine that the environment remembers. Its --on-cpu is dropped, as the branch or lock decides that."""
-    return recall(context.with_settings(on_cpu=(NONE,)), environment)
+class NoBranchError(NoBuildError):
+    """None of what was planned for a team's machines suits this one."""
+
+
+def recall_machine(context: Context, environment: Path | None, on_cpu: Sequence[str] | None = ()) -> Context:
+    """Add the machine that the environment remembers.
+
+    `on_cpu` is what a record says, which takes the place of the remembered --on-cpu. It is None if there is no record.
+    """
+    if on_cpu is not None:
+        context = context.with_settings(on_cpu=(NONE, *on_cpu, *context.settings.on_cpu))
+    return recall(context, environment)
+
+
+def named_machines(context: Context, targets: Mapping[str, Target]) -> list[str]:
+    """Those of a team's machines, given by name, that --machine names."""
+    settings = context.settings
+    values = () if context.remembered and context.remembered.target else settings.machine
+    return [name for name in (MachineEntry(value, settings.driver).name for value in values) if name in targets]
+
+
+def target_for(context: Context, targets: Mapping[str, Target]) -> Target:
+    """A team's machine that names only a GPU has an assumed driver. If that GPU is here, the real driver counts."""
+    names = named_machines(context, targets)
+    if not names:
+        return settle_target(context, None)
+    target = replace(targets[names[0]], declared=True)
+    if not target.gpu_named or re.search(r"-driver\d", names[0]):
+        return target
+    return with_own_driver(target, detector(None)) or target
 
 
 def choose_or_refuse(
@@ -34,31 +61,25 @@ def choose_or_refuse(
 
     `place` is a phrase such as " in FOLDER", if that command has to be run in another folder.
     """
-    settings = context.settings
-    values = () if context.remembered and context.remembered.target else settings.machine
-    wanted = {MachineEntry(value, settings.driver).name for value in values}
-    named = [branch for branch in branches if branch.name in wanted]
-    target = _target_of(named[0]) if named else settle_target(context, None)
+    targets = {branch.name: branch.target for branch in branches}
+    named = [branch for branch in branches if branch.name in named_machines(context, targets)]
+    target = target_for(context, targets)
     branch, problems = choose_branch(named or branches, target, context.catalog, python)
     if branch:
         return branch, target
-    entry, noun = entry_for(target, context.catalog), _WRITES[adding[0]]
     is_for_python = choose_branch(named or branches, target, context.catalog, "")[0] is not None
-    options = {"machine": entry.machine, "driver": entry.driver, "python": python if is_for_python else None}
-    command = smartinstall_command(settings, adding, repeating=("mirror", "catalog"), **options)
+    command, noun = adding_command(context, adding, target, python if is_for_python else None), _WRITES[adding[0]]
     hints = [*problems, f"To add one{place}: {command}"]
     if not named:
         hints.append(f"To take a {noun} all the same, name it with --machine.")
-    raise NoBuildError(f"no {noun} suits this machine ({target.machine})", hints)
+    raise NoBranchError(f"no {noun} suits this machine ({target.machine})", hints)
 
 
-def _target_of(branch: Branch) -> Target:
-    """A branch that names only a GPU was planned for an assumed driver. If that GPU is here, the real driver counts."""
-    target = replace(branch.target, declared=True)
-    names_driver = re.search(r"-driver\d", branch.name)
-    if not target.gpu_named or names_driver:
-        return target
-    return with_own_driver(target, detector(None)) or target
+def adding_command(context: Context, words: Sequence[str], target: Target, python: str | None = None) -> str:
+    """The command `words`, for this machine."""
+    entry = entry_for(target, context.catalog)
+    options = {"machine": entry.machine, "driver": entry.driver, "python": python}
+    return smartinstall_command(context.settings, words, repeating=("mirror", "catalog"), **options)
 
 
 def prefix_of(environment: Path) -> Path:

@@ -136,7 +136,7 @@ def has_request_changed(context: Context, found: WrittenLock) -> bool:
     """Whether a lock's request has changed. False if that cannot be read, as when only the lock was copied."""
     with suppress(OSError, SmartinstallError):
         team = TeamRequest.read(without_own_settings(context), found.request, folder=found.working_folder)
-        return not team.is_request_of(found)
+        return not team.is_request_of(found, may_ignore_new_lock=True)
     return False
 
 

@@ -1,28 +1,52 @@
-"""smartinstall sync: bring a project's environment to this machine's branch or lock, and prove it."""
+"""smartinstall sync: bring a project's environment to the builds that run on this machine, and prove it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from ..._formats.pyproject import FILE_NAME, POETRY, UV_PROJECT, Project
-from ..._formats.written_locks import wheelhouses_in, written_locks_in
-from ..._installers.project_tools import open_project_tool
+from ..._formats.options import InstallOptions
+from ..._formats.pyproject import FILE_NAME, PDM, PIXI, POETRY, UV_PROJECT, Project
+from ..._formats.written_locks import WrittenLock, wheelhouses_in, written_locks_in
+from ..._installers.pdm_project import PdmProject
+from ..._installers.poetry_project import PoetryProject
+from ..._installers.project_tools import ProjectTool
+from ..._installers.uv_project import UvProject
 from ..._jobs.context import Context
-from ..._jobs.events import Info
+from ..._jobs.events import Info, Remark
+from ..._jobs.opening import open_installer
 from ..._model.errors import UsageError
-from .branch_choice import recall_machine
-from .sync_lock import sync_lock
+from .branch_choice import NoBranchError, recall_machine
+from .declared_builds import branches_of
+from .sync_lock import project_of, sync_lock
 from .sync_project import ProjectSync
+from .sync_result import Synced
+
+_TOOLS: dict[str, type[ProjectTool]] = {UV_PROJECT: UvProject, POETRY: PoetryProject, PDM: PdmProject}
 
 
-def sync(context: Context, arguments: Sequence[str], folder: Path) -> None:
+def sync(context: Context, arguments: Sequence[str], folder: Path) -> Synced:
     """`arguments` go to the project's tool, or with a lock to the installer."""
+    placing = () if folder == Path() else ("--project", str(folder))
+    context = replace(context, command_line=("sync", *placing, *arguments))
     for place in (folder.absolute(), *folder.absolute().parents):
         project = Project.read(place / FILE_NAME) if (place / FILE_NAME).is_file() else None
         locks = [] if project and project.record else written_locks_in(place)
+        if (
+            project
+            and project.tool in _TOOLS
+            and project.lock_file.is_file()
+            and _open(context, arguments, project).selects
+        ):
+            locks = []  # a lock has no extras or groups to select
         if not project and not locks and place == folder.absolute():
             locks = wheelhouses_in(place)
-        if locks:
-            return sync_lock(context, arguments, locks, place)
+        try:
+            if locks:
+                return _with_project(context, sync_lock(context, arguments, locks, place), locks)
+        except NoBranchError as refusal:
+            if not (project and _can_do_without(context, project, locks)):
+                raise
+            context.on_event(Remark(f"Note     {refusal.message}, so the project itself is synced"))
         if project:
             return _sync_project(context, arguments, project)
     raise UsageError(
@@ -31,15 +55,40 @@ def sync(context: Context, arguments: Sequence[str], folder: Path) -> None:
     )
 
 
-def _sync_project(context: Context, arguments: Sequence[str], project: Project) -> None:
-    if project.root is not project and project.root.record:
+def _with_project(context: Context, synced: Synced, locks: Sequence[WrittenLock]) -> Synced:
+    """A project's lock holds its dependencies alone, so the project is installed after them."""
+    lock = next(lock for lock in locks if lock.path == synced.lock)
+    project = project_of(context, lock) if synced.environment and not lock.is_of_wheelhouse else None
+    if project and project.tool in _TOOLS:
+        uv = open_installer(context.with_settings(python=str(synced.environment), installer="uv"), InstallOptions())
+        _open(context, (), project).install_project(uv)
+    return synced
+
+
+def _open(context: Context, arguments: Sequence[str], project: Project) -> ProjectTool:
+    return _TOOLS[project.tool](project, arguments, context.settings.python, context.settings.offline)
+
+
+def _can_do_without(context: Context, project: Project, locks: Sequence[WrittenLock]) -> bool:
+    """Whether the project says what to install, and does not just configure tools beside a requirements file."""
+    return project.tool in _TOOLS and (project.lock_file.is_file() or project_of(context, locks[0]) is not None)
+
+
+def _sync_project(context: Context, arguments: Sequence[str], project: Project) -> Synced:
+    root = project.root
+    if root is not project and any(branch.name in root.own_groups for branch in branches_of(root, context.catalog)):
         # The branches are dependency groups of the workspace's root, so the root is what has to be synced.
-        project = project.root
+        project = root
         context.on_event(Info(f"Project  the workspace at {project.folder}"))
         if not any(word.partition("=")[0] in ("--package", "--all-packages") for word in arguments):
             arguments = ["--all-packages", *arguments]
-    if project.tool not in (UV_PROJECT, POETRY):
-        raise UsageError(f"sync is for uv and Poetry, and {project.tool} manages {project.folder}")
-    tool = open_project_tool(project, arguments, context.settings.python, offline=context.settings.offline)
+    if project.tool == PIXI:
+        raise UsageError(
+            f"pixi manages {project.folder}, and sync is for uv, Poetry and PDM",
+            ["Run `pixi install`, and then `pixi run smartinstall doctor`."],
+        )
+    tool = _open(context, arguments, project)
+    tool.refuse_old_version()
     tool.refuse_unknown_options()
-    ProjectSync(recall_machine(context, tool.find_environment()), tool).run()
+    on_cpu = project.record.planned_with.on_cpu if project.record else None
+    return ProjectSync(recall_machine(context, tool.find_environment(), on_cpu), tool).run()

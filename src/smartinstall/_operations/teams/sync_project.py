@@ -1,47 +1,60 @@
-"""Sync a uv or Poetry project: choose a branch or an extra, run its tool, and check what arrived."""
+"""Sync a uv, Poetry or PDM project: choose a branch, replace the builds that do not suit, and run the tool."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import re
+import shutil
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.version import Version
 
-from ..._builds.resolution import DeviceAssignment, Resolution
-from ..._catalog.known_builds import SavedBuild, machine_tag
-from ..._catalog.wheel_tags import marker_environment
-from ..._doctor.add_ons import installed_add_ons
-from ..._doctor.context import DoctorContext
-from ..._environment.interpreter import Environment, inspect
+from ..._builds.resolution import Resolution
+from ..._catalog.known_builds import SavedBuild
+from ..._environment.interpreter import Environment, inspect, locate
 from ..._formats import migration
-from ..._formats.branches import Branch, ProjectRecord
-from ..._formats.options import Option
-from ..._formats.pyproject import UV_PROJECT, Project, pinned_python
-from ..._formats.request import Request
-from ..._installers.project_tools import ProjectTool, Selection
-from ..._jobs.backend import Installation
-from ..._jobs.choosing import fit_of_builds, gpus_driven_by
+from ..._formats.options import InstallOptions
+from ..._formats.pyproject import PDM, UV_PROJECT, Project
+from ..._installers.base import Installer
+from ..._installers.project_tools import ProjectTool
 from ..._jobs.context import Context
 from ..._jobs.events import Caution, Info, Started
 from ..._jobs.job import Job
-from ..._jobs.loading import update_loader
-from ..._jobs.opening import open_for_new_environment, open_job, version_named, with_version_named
-from ..._jobs.remembering import settle_target
+from ..._jobs.opening import open_installer, with_version_named
 from ..._jobs.wheels import WheelBackend
 from ..._machine.model import Target
-from ..._model.errors import NoBuildError, ProofError
+from ..._model.errors import IndexFailure, NoBuildError
 from ..._model.text import listed
 from ..._system.advice import smartinstall_command
 from ..._system.cache import Cache
-from ..._system.settings import Settings
-from ..install import install
 from ..pin import remove_uv_function
-from ..rewrite.project_digests import is_up_to_date
-from ..verify import verify_installations
-from .branch_choice import choose_or_refuse, python_of
-from .machines import entry_for
-from .own_variants import identify_leads, own_variants
-from .team_request import read_project_request
+from ..rewrite.project_check import unmet_needs
+from .branch_choice import adding_command, choose_or_refuse, python_of, target_for
+from .locked_choice import LockedChoice, LockJudge, lacking_files
+from .machines import declare_entry, nearest_first
+from .replacing import OwnBuilds
+from .sync_proof import prove_project
+from .sync_result import Synced
+
+
+class Decision(NamedTuple):
+    target: Target
+    choice: LockedChoice
+    is_bare_sync_harmless: bool  # without the branch's options, the tool installs no framework at all
+    replacement: OwnBuilds | None = None  # the last three are None where the lock is installed as it is
+    job: Job | None = None
+    resolution: Resolution | None = None
+
+    @property
+    def builds(self) -> dict[str, Version]:
+        locked = {build.name: build.version for build in self.choice.builds}
+        if not (self.replacement and self.resolution):
+            return locked
+        left_out = self.replacement.left_out(self.resolution)
+        own = {pin.name: pin.version for pin in self.resolution.pins if pin.build}
+        return own | {name: version for name, version in locked.items() if name not in left_out}
 
 
 @dataclass(frozen=True)
@@ -53,248 +66,238 @@ class ProjectSync:
     def project(self) -> Project:
         return self.tool.project
 
-    def run(self) -> None:
-        self.context.on_event(Started(f"Asking {self.project.tool} for the environment"))
-        if self.project.record:
-            self._sync_branch(self.project.record)
-        else:
-            self._sync_as_written()
+    def run(self) -> Synced:
+        context = self.context
+        context.on_event(Started("Reading the project's lock"))
+        self._warn_if_branches_are_behind()
+        targets = {
+            entry.name: declare_entry(entry, self.project.folder, "3.12").target for entry in self.project.machines
+        }
+        target = target_for(context, targets)
+        with self.tool.restoring_lock() if context.settings.dry_run else nullcontext():
+            python, must_be_named = self._choose_python(target)
+            decision = self._decide(with_version_named(target, python))
+        if context.settings.dry_run:
+            return self._announce(decision)
+        context.on_event(Started(f"Asking {self.project.tool} for the environment"))
+        environment = self._create_environment(python if must_be_named else "")
+        if environment.interpreter.python != python and not self._named_python:
+            decision = self._decide(with_version_named(target, environment.interpreter.python))
+        synced = self._announce(decision)
+        environment = self._install(decision, environment)
+        self._say_how_to_keep(decision, synced)
+        prove_project(
+            self._context_for(environment, decision.target),
+            self.project,
+            decision.builds,
+            may_be_partial=bool(self.tool.arguments),
+            no_code_because=self.tool.setting_against_builds(),
+        )
+        return synced._replace(environment=environment.prefix)
 
-    def _python(self) -> str:
-        """The minor version of Python that the environment will have. It is empty if nothing has settled that yet."""
-        if python := self.context.settings.python:
-            return version_named(python) or python_of(python)
-        folders = (self.project.folder, self.project.root.folder) if self.project.tool == UV_PROJECT else ()
-        pinned = next(filter(None, map(pinned_python, folders)), "")
-        environment = None if pinned else self.tool.find_environment()
-        return python_of(environment) if environment else pinned
+    def _warn_if_branches_are_behind(self) -> None:
+        record = self.project.record
+        rewriting = smartinstall_command(self.context.settings, self._rewriting, repeating=())
+        if migration.is_labelled(record):
+            self.context.on_event(Caution(f"An earlier release wrote these branches for a label; run `{rewriting}`"))
+        elif record and (unmet := unmet_needs(self.context, self.project)):
+            self.context.on_event(Caution(f"The branches are behind the project, as {unmet[0]}; run `{rewriting}`"))
 
     @property
     def _rewriting(self) -> list[str]:
         root = self.project.root
         return ["rewrite", root.path.name if root.folder == Path.cwd() else str(root.path), "--in-place"]
 
-    @property
-    def _adding(self) -> list[str]:
-        """The command that adds a machine, without that machine."""
-        if self.project.tool == UV_PROJECT:
-            return self._rewriting
-        if self.project.folder == Path.cwd():
-            return ["lock", self.project.path.name]
-        return ["lock", str(self.project.path), "-o", str(self.project.folder)]
+    # The Python
 
-    def _sync_branch(self, record: ProjectRecord) -> None:
-        context, python = self.context, self._python()
-        rewriting = smartinstall_command(context.settings, self._rewriting, repeating=())
-        if not is_up_to_date(self.project, Settings()):
-            context.on_event(Caution(f"The project has changed since its branches were planned; run `{rewriting}`"))
-        elif migration.is_labelled(record):
-            context.on_event(Caution(f"An earlier release wrote these branches for a label; run `{rewriting}`"))
-        branch, target = choose_or_refuse(context, record.branches, python, self._rewriting)
-        if context.settings.dry_run:
-            self._announce(target, f"Branch   {branch.name}", branch.builds)
-            return
-        environment = self._create_environment([] if python else branch.pythons)
-        branch, target = choose_or_refuse(context, record.branches, environment.interpreter.python, self._rewriting)
-        self._announce(target, f"Branch   {branch.name}", branch.builds)
-        if migration.needs_label(record):
-            self._install_over(self._sync(environment, []), target, branch)
-            return
-        options = self.tool.selecting(Selection("group", branch.name))
-        environment = self._sync(environment, options)
-        # uv may have made the environment anew for another Python, for which the group may have other builds.
-        spans = [span for span in record.branches if span.name == branch.name]
-        branch, target = choose_or_refuse(context, spans, environment.interpreter.python, self._rewriting)
-        self._prove(environment, target, {build.name: build.version for build in branch.builds}, options)
+    @cached_property
+    def _named_python(self) -> str:
+        """The minor version that an option, a variable or a file asks for. It is empty if none does."""
+        request = self.tool.python_request
+        if request and (Path(request).exists() or shutil.which(request)) and not re.fullmatch(r"[\d.]+t?", request):
+            return python_of(request)
+        found = re.search(r"(?<![\d.<>=~!])(3\.\d+)(?:\.\d+)?(t?)", request)
+        return found[1] + found[2] if found else ""
 
-    def _install_over(self, environment: Environment, target: Target, branch: Branch) -> None:
-        """Replace the builds that the tool installed with those of a branch that the tool cannot select."""
-        lines = [f"{build.name}[{','.join(build.extras)}]=={build.version}" for build in branch.builds]
-        install(self._context_for(environment, target), [*self.project.index_options, *lines])
+    @cached_property
+    def _existing(self) -> Environment | None:
+        folder = self.tool.find_environment()
+        return inspect(locate(str(folder)), Cache(None)) if folder else None
 
-    def _sync_as_written(self) -> None:
-        """The project has no branches of ours, but perhaps extras or groups for kinds of hardware."""
-        context = self.context
-        target = with_version_named(settle_target(context, None), self._python())
-        with self.tool.restoring_lock() if context.settings.dry_run else nullcontext():
-            options = self._choose_own_variant(target)
-        if not context.settings.dry_run:
-            environment = self._sync(self._create_environment([]), options)
-            self._prove(environment, target, self._locked_builds(options, environment.markers), options)
+    def _choose_python(self, target: Target) -> tuple[str, bool]:
+        """The environment's minor version, and whether the tool has to be told, as it would take another."""
+        if self._named_python:
+            return self._named_python, False
+        if self._existing and self.project.allows_python(self._existing.interpreter.python):
+            return self._existing.interpreter.python, False
+        default = self.tool.default_python()
+        usual = python_of(default) if default else target.machine.python
+        pythons = nearest_first(self.project.pythons, usual) or [usual]
+        machines = {python: with_version_named(target, python).machine for python in pythons}
+        python = next((python for python in pythons if self._judge.has_files_for(machines[python])), pythons[0])
+        return python, python != usual and self.project.allows_python(usual)
 
-    def _choose_own_variant(self, target: Target) -> list[str]:
-        """Choose among the project's own extras and groups, and return the tool's options for the choice.
-
-        The candidate None stands for the project with no such extra or group.
-        """
-        context, project, catalog = self.context, self.project, self.context.catalog
-        variants = own_variants(project, catalog)
-        asked: list[Selection | None] = [variant for variant in variants if self.tool.is_selected(variant)]
-        options = {
-            candidate: self.tool.selecting(candidate, list(variants)) if candidate else []
-            for candidate in asked or [*variants, None]
-        }
-        fits, builds = {}, {}
-        indexes = open_for_new_environment(*read_project_request(context.with_settings(python=""), project, []), target)
-        context.on_event(Started("Reading the project's lock"))
-        for candidate, selecting in options.items():
-            versions = self._locked_builds(selecting, marker_environment(target.machine))
-            extras = variants[candidate] if candidate else {}
-            builds[candidate] = [SavedBuild(name, version, extras.get(name, ())) for name, version in versions.items()]
-            fits[candidate] = fit_of_builds(identify_leads(builds[candidate], indexes), target, catalog)
-        running = [candidate for candidate, fit in fits.items() if not fit.problem]
-        chosen = max(running, key=lambda candidate: (bool(builds[candidate]), fits[candidate].rank), default=None)
-        gives_up_gpu = running and fits[chosen].unused_gpu and (context.settings.require_gpu or not variants)
-        if not running or gives_up_gpu:
-            raise self._refusal(target, {candidate: fit.problem or fit.unused_gpu for candidate, fit in fits.items()})
-        self._announce(target, f"Taking   {chosen or 'the project as it is locked'}", builds[chosen])
-        if fits[chosen].unused_gpu:
-            context.on_event(Caution(f"The GPU is left unused, as {chosen or 'the project'} {fits[chosen].unused_gpu}"))
-        return options[chosen]
-
-    def _locked_builds(self, options: Sequence[str], markers: Mapping[str, str]) -> dict[str, Version]:
-        versions = self.tool.locked_versions(options, markers)
-        return {name: version for name, version in versions.items() if self.context.catalog.member(name)}
-
-    def _create_environment(self, pythons: Sequence[str]) -> Environment:
-        environment, named = inspect(self.tool.create_environment(pythons), Cache(None)), self.context.settings.python
+    def _create_environment(self, python: str) -> Environment:
+        environment, named = inspect(self.tool.create_environment(python), Cache(None)), self.context.settings.python
         if named and Path(named).is_dir() and not Path(named).samefile(environment.prefix):
             message = f"Only the Python is taken from {named}. The project's environment is {environment.prefix}"
             self.context.on_event(Caution(message))
         return environment
 
-    def _sync(self, environment: Environment, options: Sequence[str]) -> Environment:
-        remove_uv_function(self.context, environment.prefix)
+    # The builds
+
+    @cached_property
+    def _judge(self) -> LockJudge:
+        return LockJudge(self.context, self.tool)
+
+    def _decide(self, target: Target) -> Decision:
+        choices = self._judge.choices(target)
+        is_harmless = any(choice.branch is None and not choice.builds for choice in choices)
+        decision = Decision(target, choices[0], is_harmless)
+        wanted = self._builds_behind_label(target)
+        if decision.choice.flaws or wanted:
+            try:
+                decision = self._with_replacement(decision, wanted)
+            except (NoBuildError, IndexFailure) as failure:
+                decision = decision._replace(choice=self._next_best(choices, target, failure))
+        choice = decision.choice
+        left_out = (
+            decision.replacement.left_out(decision.resolution) if decision.replacement and decision.resolution else ()
+        )
+        if not self.tool.leaves_out_packages and (
+            lacking := set(lacking_files(choice.releases, target.machine)) - set(left_out)
+        ):
+            raise NoBuildError(
+                f"{self.project.lock_file.name} has no file of {listed(sorted(lacking), at_most=6)} for this machine",
+                [f"This is {target.machine}, with Python {target.machine.python}. The lock has to change to serve it."],
+            )
+        return decision
+
+    def _builds_behind_label(self, target: Target) -> Sequence[SavedBuild]:
+        """The builds of a branch that an earlier release wrote, and that the project's tool cannot select."""
         record = self.project.record
+        if not (record and migration.needs_label(record)):
+            return ()
+        branches = migration.former_branches(record)
+        return choose_or_refuse(self.context, branches, target.machine.python, self._rewriting)[0].builds
+
+    def _with_replacement(self, decision: Decision, wanted: Sequence[SavedBuild]) -> Decision:
+        self.context.on_event(Started("Choosing builds"))
+        replacement = OwnBuilds(self.context, self.project, decision.choice, wanted)
+        existing = self._existing
+        can_stay = existing and existing.interpreter.python == decision.target.machine.python
+        executable = existing.executable if existing and can_stay and not self.context.settings.dry_run else ""
+        job, resolution = replacement.plan(decision.target, executable)
+        if not replacement.changes_anything(resolution) and decision.choice.runs:
+            return decision
+        return decision._replace(replacement=replacement, job=job, resolution=resolution)
+
+    def _next_best(
+        self, choices: Sequence[LockedChoice], target: Target, failure: NoBuildError | IndexFailure
+    ) -> LockedChoice:
+        """Where no build can take the place of the locked ones: a choice that runs as it is, or else the failure.
+
+        The GPU is given up only for a branch that the project itself offers for that.
+        """
+        for choice in (choice for choice in choices if choice.runs and choice.builds):
+            may_give_up_gpu = choice.branch and not self.project.record and not self.context.settings.require_gpu
+            if may_give_up_gpu or not choice.fit.unused_gpu:
+                return choice
+        reasons = [f"{_sentence(choice, flaw.reason)}." for choice in choices for flaw in choice.flaws.values()]
+        failure.hints = (*reasons, *failure.hints)
+        if isinstance(failure, NoBuildError) and self.project.machines:
+            failure.hints += (f"To add this machine: {adding_command(self.context, self._rewriting, target)}",)
+        raise failure
+
+    # Carrying the decision out
+
+    def _announce(self, decision: Decision) -> Synced:
+        tell, target, choice, builds = self.context.on_event, decision.target, decision.choice, decision.builds
+        tell(Info(f"Machine  {target.machine}"))
+        for line in (*target.assumptions, *(decision.resolution.warnings if decision.resolution else ())):
+            tell(Caution(line))
+        locked = listed(f"{build.name} {build.version}" for build in choice.builds)
+        tell(Info(f"Taking   {choice}: {locked}" if locked else f"Taking   {choice}"))
+        replaced = [build for build in choice.builds if builds.get(build.name) != build.version]
+        for flaw in choice.flaws.values():
+            line = _sentence(choice, flaw.reason)
+            tell(Info(f"Note     {line}") if decision.resolution else Caution(line))
+        if decision.resolution:
+            for change in decision.resolution.changes:
+                tell(Info(f"Changed  {change.old} -> {change.new or 'left out'}, as {change.reason}"))
+            pins = (f"{pin.name_with_extras} {pin.version}" for pin in decision.resolution.pins)
+            tell(Info(f"Instead  {listed([*pins, *map(str, decision.resolution.constraints)], at_most=8)}"))
+        return Synced(
+            folder=self.project.folder,
+            target=target,
+            builds=[f"{name}=={version}" for name, version in builds.items()],
+            lock=self.project.lock_file,
+            tool=self.project.tool,
+            branch=choice.branch,
+            options=choice.options,
+            replaced=[f"{build.name}=={build.version}" for build in replaced],
+            run="uv run" if self._is_kept_by_uv_run(decision) else self.tool.RUN,
+        )
+
+    def _is_kept_by_uv_run(self, decision: Decision) -> bool:
+        is_default = not decision.choice.options and not decision.replacement
+        return self.project.tool == UV_PROJECT and (is_default or decision.is_bare_sync_harmless)
+
+    def _install(self, decision: Decision, environment: Environment) -> Environment:
+        remove_uv_function(self.context, environment.prefix)
         # uv may still remember a label whose file is gone.
-        if migration.remove_label(environment) or (record and migration.is_labelled(record)):
+        if migration.remove_label(environment) or migration.is_labelled(self.project.record):
             self.tool.refresh_markers()
-        self.tool.sync(options)
+        replacement, job, resolution = decision.replacement, decision.job, decision.resolution
+        if not (replacement and job and resolution):
+            if self.project.tool == PDM:
+                self._remove_other_builds(decision, environment)
+            self.tool.sync(decision.choice.options)
+            return inspect(environment.executable, Cache(None))
+
+        if environment.interpreter.python != decision.target.machine.python:
+            self.tool.renew_environment()
+            environment = inspect(environment.executable, Cache(None))
+        if job.for_new_environment:
+            job, resolution = replacement.plan(decision.target, environment.executable)
+        # The builds come first, as a package may need them to be compiled.
+        backend = WheelBackend(job)
+        backend.install(backend.with_steps(resolution))
+        choice, uv = decision.choice, self._uv_for(environment, decision.target)
+        self.tool.sync_part(choice.options, choice.releases, replacement.left_out(resolution), uv)
         return inspect(environment.executable, Cache(None))
 
-    def _refusal(self, target: Target, problems: Mapping[Selection | None, str]) -> NoBuildError:
-        hints = [
-            f"{str(candidate or 'as it is locked, the project').capitalize()} {why}."
-            for candidate, why in problems.items()
-            if why
+    def _remove_other_builds(self, decision: Decision, environment: Environment) -> None:
+        """PDM takes torch 2.7.1+cpu for the 2.7.1 of its lock, and leaves a former build's libraries in place."""
+        installed, locked = environment.distributions(), {release.name for release in decision.choice.releases}
+        other = [
+            name
+            for name, version in decision.builds.items()
+            if name in installed and installed[name].version != version
         ]
-        entry = entry_for(target, self.context.catalog)
-        command = smartinstall_command(
-            self.context.settings,
-            self._adding,
-            repeating=("mirror", "catalog"),
-            machine=entry.machine,
-            driver=entry.driver,
-        )
-        if self.project.tool != UV_PROJECT:
-            hints.append(f"To write a lock for this machine, which `smartinstall sync` then installs: {command}")
-        elif len(problems) > 1 or None not in problems:
-            tag = machine_tag(target, self.context.catalog)
-            hints.append(
-                f"Add an extra or a group with {tag} builds. Or take out the project's sources, and run: {command}"
-            )
-        else:
-            hints.append(f"To add a branch for this machine: {command}")
-        return NoBuildError(f"nothing in {self.project.path} suits this machine ({target.machine})", hints)
+        if other:
+            libraries = (name for name in installed if self.context.catalog.is_runtime(name) and name not in locked)
+            self._uv_for(environment, decision.target).uninstall(*other, *libraries)
 
-    def _announce(self, target: Target, choice: str, builds: Sequence[SavedBuild]) -> None:
-        self.context.on_event(Info(f"Machine  {target.machine}"))
-        for line in target.assumptions:
-            self.context.on_event(Caution(line))
-        pins = listed(f"{build.name} {build.version}" for build in builds)
-        self.context.on_event(Info(f"{choice}: {pins}" if pins else choice))
+    def _uv_for(self, environment: Environment, target: Target) -> Installer:
+        return open_installer(self._context_for(environment, target), InstallOptions())
+
+    def _say_how_to_keep(self, decision: Decision, synced: Synced) -> None:
+        tool, options = self.project.tool, " ".join(decision.choice.options)
+        if decision.replacement:
+            message = (
+                f"`{tool} sync` would undo this. Use `smartinstall sync` for that, and `{synced.run}` for programs"
+            )
+            self.context.on_event(Caution(message))
+        elif options and self._is_kept_by_uv_run(decision):
+            self.context.on_event(Info(f"Keep     `uv run` and `uv add` keep these builds. Give `uv sync` {options}"))
+        elif options:
+            commands = "`uv sync` or `uv run`" if tool == UV_PROJECT else f"`{tool} sync`"
+            self.context.on_event(Caution(f"A bare {commands} undoes this choice; give it {options} each time"))
 
     def _context_for(self, environment: Environment, target: Target) -> Context:
-        on_cpu = self.project.record.planned_with.on_cpu if self.project.record else ()
-        context = self.context.with_settings(python=environment.executable, installer="uv", on_cpu=on_cpu)
-        return replace(context, target=target)
-
-    def _prove(
-        self, environment: Environment, target: Target, intended: Mapping[str, Version], options: Sequence[str]
-    ) -> None:
-        if options:
-            commands = "`uv sync` or `uv run`" if self.project.tool == UV_PROJECT else "`poetry sync`"
-            message = f"A bare {commands} undoes this choice; give it {' '.join(options)} each time"
-            self.context.on_event(Caution(message))
-        prove_project(
-            self._context_for(environment, target),
-            self.project,
-            intended,
-            self._adding,
-            may_be_partial=bool(self.tool.arguments),
-            no_code_because=self.tool.setting_against_builds(),
-        )
+        return replace(self.context.with_settings(python=environment.executable, installer="uv"), target=target)
 
 
-# After the sync: whether the intended builds arrived, and whether they compute
-
-
-def prove_project(
-    context: Context,
-    project: Project,
-    intended: Mapping[str, Version],
-    adding: Sequence[str],
-    *,
-    may_be_partial: bool,
-    no_code_because: str = "",
-) -> None:
-    """`context` names the environment. `adding` is the command that plans branches.
-
-    `may_be_partial` allows an intended build to be absent, as after --no-dev. `no_code_because` is the tool's
-    setting that rules out builds from source, if it has one.
-    """
-    request = Request((Option("--no-config"),), context.tool)
-    job = open_job(context, request, installs_nothing=False)
-    doctor = DoctorContext(job)
-    _check_arrived(job, project.tool, intended, may_be_partial=may_be_partial)
-    _check_other_frameworks(doctor, intended, smartinstall_command(context.settings, adding, repeating=()))
-    resolution = Resolution(
-        request=request.adding(*project.requirements()),
-        target=job.target,
-        tag=machine_tag(job.target, context.catalog),
-        devices=tuple(_devices(doctor)),
-        add_ons=tuple(add_on.name for add_on in installed_add_ons(doctor) if add_on.has_gpu_code),
-    )
-    WheelBackend(job).remember(resolution)
-    update_loader(job, resolution)
-    verify_installations(context, [Installation(resolution, lambda: job)], no_code_because=no_code_because)
-
-
-def _check_arrived(job: Job, tool: str, intended: Mapping[str, Version], *, may_be_partial: bool) -> None:
-    context, installed = job.context, job.installed.distributions
-    absent = [name for name in intended if name not in installed]
-    wrong = [
-        f"{installed[name]} in place of {version}"
-        for name, version in intended.items()
-        if name in installed and installed[name].version not in (version, _as_in_metadata(name, version, context))
-    ]
-    if wrong or (absent and not may_be_partial):
-        raise ProofError(f"{tool} installed {listed([*wrong, *(f'no {name}' for name in absent)])}")
-    if absent:
-        context.on_event(Caution(f"With these options, {tool} left out {listed(absent)}"))
-
-
-def _check_other_frameworks(doctor: DoctorContext, intended: Collection[str], rewriting: str) -> None:
-    """An extra may bring in a framework that no branch is for. A test on the CPU must not pass for the GPU."""
-    context = doctor.job.context
-    cure = f"To put it into the branches, run `{rewriting}` with its --extra or --group"
-    for lead, *_ in doctor.families.values():
-        if not lead.is_lead or lead.name in intended:
-            continue
-        fit = fit_of_builds([SavedBuild.of(lead)], doctor.target, doctor.catalog)
-        if fit.problem or (fit.unused_gpu and context.settings.require_gpu):
-            raise ProofError(f"the environment {fit.problem or fit.unused_gpu}", [f"{cure}."])
-        if fit.unused_gpu:
-            context.on_event(Caution(f"The environment {fit.unused_gpu}. {cure}"))
-
-
-def _as_in_metadata(name: str, version: Version, context: Context) -> Version:
-    member = context.catalog.member(name)
-    return Version(version.public) if member and member.package.label_only_in_filename else version
-
-
-def _devices(doctor: DoctorContext) -> Iterator[DeviceAssignment]:
-    for builds in doctor.families.values():
-        if builds[0].is_lead:
-            gpus = gpus_driven_by(builds[0], doctor.target)
-            yield DeviceAssignment(tuple(builds), gpus, for_unseen_gpu=bool(doctor.gpu_tag), complete=True)
+def _sentence(choice: LockedChoice, reason: str) -> str:
+    return f"{str(choice.branch or 'the lock').capitalize()} {reason}"

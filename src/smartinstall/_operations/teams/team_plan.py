@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 from packaging.version import Version
 
 from ..._builds.resolution import Resolution
-from ..._catalog.catalog import Catalog
 from ..._catalog.known_builds import SavedBuild
 from ..._catalog.wheel_tags import marker_environment
-from ..._formats.branches import Branch
+from ..._formats.branches import GROUP, Branch, Selection
+from ..._formats.migration import is_former_project
 from ..._formats.options import Effect
 from ..._formats.pyproject import Project
 from ..._formats.request import Request
 from ..._formats.requirement import parse_requirement
 from ..._formats.tool_locks import locked_versions
 from ..._formats.written_locks import WrittenLock
+from ..._jobs.context import Context
 from ..._jobs.events import Started
 from ..._jobs.indexes import sharing_indexes
 from ..._jobs.inputs import by_package
@@ -24,6 +25,7 @@ from ..._jobs.opening import open_for_new_environment
 from ..._jobs.planning import plan
 from ..._model.errors import NoBuildError, UsageError
 from ..._system.settings import NEWEST
+from .declared_builds import DeclaredBuilds
 from .locked_packages import LockedPackage, locked_packages
 from .machines import TeamMachine
 from .team_request import TeamRequest
@@ -35,14 +37,17 @@ def versions_in(resolution: Resolution) -> dict[str, Version]:
     return {name: package.version for name, package in resolution.packages.items() if package.version}
 
 
-def branch_releases(project: Project, machine: TeamMachine, catalog: Catalog) -> dict[str, Version]:
-    """The releases in the project's branch for this machine, by package. Empty if it has no such branch."""
-    branches = project.record.branches if project.record else ()
-    own = [branch for branch in branches if branch.name == machine.name]
-    if not own:
+def branch_releases(context: Context, project: Project, machine: TeamMachine) -> dict[str, Version]:
+    """The releases in the branch that a rewrite gave this machine, by package. Empty if there is no such branch."""
+    if project.record is None:
         return {}
-    nearest = next((branch for branch in own if machine.target.machine.python in branch.pythons), own[-1])
-    return by_package({build.name: build.version for build in nearest.builds}, catalog)
+    declared, target = DeclaredBuilds(context, project), machine.target
+    named = [branch for branch in project.record.added if branch.name == machine.name]
+    if is_former_project(project.record):
+        named = [Selection(GROUP, machine.name)]
+    branches = named or declared.serving(target, project.record.added)
+    builds = (build for branch in branches[:1] for build in declared.builds(branch, target.machine))
+    return by_package({build.name: build.version for build in builds}, context.catalog)
 
 
 def lowest_of(plans: Iterable[Versions]) -> dict[str, Version]:
@@ -90,7 +95,7 @@ def _plan(
 ) -> list[MachinePlan]:
     catalog, request = team.context.catalog, _without_hashes(team.request)
     locks = [*others, *earlier.values()]
-    jobs, own, shares = {}, {}, {}
+    jobs, own, firm, shares = {}, {}, {}, {}
     for machine in machines:
         lock = earlier.get(machine.name)
         context = team.context_for(lock, locks)
@@ -99,6 +104,9 @@ def _plan(
         # Keeping the versions that the other value of --releases chose would leave the change without effect.
         has_same_rule = lock and shares[machine] == (lock.record.releases != NEWEST)
         own[machine] = _not_upgraded(team, _versions_to_keep(team, machine, lock if has_same_rule else None))
+        # A project's own lock has one release for all machines, so sharing a lower one counts for more.
+        is_firm = has_same_rule and lock and lock.record.followed == team.followed
+        firm[machine] = own[machine] if is_firm or (team.project and team.project.record) else {}
     # First round: each machine is planned alone, and prefers its own earlier versions, then those of any lock.
     from_locks = lowest_of(_not_upgraded(team, lock.versions) for lock in locks)
     resolutions = {}
@@ -111,7 +119,7 @@ def _plan(
     lowest_now = lowest_of(chosen.values())
     plans = []
     for machine, job in jobs.items():
-        wanted = {name: own[machine].get(name, lowest_now[name]) for name in chosen[machine]}
+        wanted = {name: firm[machine].get(name, lowest_now[name]) for name in chosen[machine]}
         if shares[machine] and wanted != chosen[machine] and len(machines) > 1:
             resolutions[machine] = plan(job, prefer=wanted)
         packages = [_within_hashes(team, package) for package in locked_packages(resolutions[machine])]
@@ -126,7 +134,7 @@ def _versions_to_keep(team: TeamRequest, machine: TeamMachine, earlier: WrittenL
     if not project or not team.followed:
         return own
     markers = marker_environment(machine.target.machine)
-    projects = by_package(locked_versions(project, markers), catalog) | branch_releases(project, machine, catalog)
+    projects = by_package(locked_versions(project, markers), catalog) | branch_releases(team.context, project, machine)
     if earlier and earlier.record.followed == team.followed:
         return projects | own
     return own | projects

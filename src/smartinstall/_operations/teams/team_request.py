@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from ..._formats.migration import former_lock_digest
+from ..._formats.migration import former_branches, former_lock_digest
 from ..._formats.options import UV, Effect, Option, parse_arguments
 from ..._formats.pyproject import FILE_NAME, Project, is_project_file
 from ..._formats.record import digest, settings_record
@@ -165,8 +165,11 @@ class TeamRequest:
         """A digest of the versions in the project's own lock and branches. It is empty if there are none."""
         if not self.project or not self.is_for_project:
             return ""
-        branches = self.project.record.branches if self.project.record else ()
+        record = self.project.record
+        branches = former_branches(record) if record else ()
         builds = [f"{branch.name} {build.name} {build.version}" for branch in branches for build in branch.builds]
+        added = [branch for branch in record.added if branch in self.project.selections] if record else ()
+        builds += sorted(f"{branch.name} {line.req}" for branch in added for line in self.project.added_by(branch))
         versions = sorted(f"{name} {version}" for name, version in locked_versions(self.project).items())
         return digest(versions, builds) if versions or builds else ""
 
@@ -179,10 +182,11 @@ class TeamRequest:
         is_same_machine = is_same_hardware(was, machine.target) and was.machine.python == machine.target.machine.python
         return is_same_machine and self.is_request_of(lock)
 
-    def is_request_of(self, lock: WrittenLock) -> bool:
+    def is_request_of(self, lock: WrittenLock, *, may_ignore_new_lock: bool = False) -> bool:
+        """`may_ignore_new_lock` passes over a project's own lock that has appeared since, as any sync may make one."""
         facts, record = self._facts(lock.path.parent), lock.record
         is_current = record.is_current(self.context.settings, digest(*facts), former_lock_digest(facts, record))
-        return is_current and self.followed == record.followed
+        return is_current and (self.followed == record.followed or (may_ignore_new_lock and not record.followed))
 
 
 def _text_of(word: Word) -> str:

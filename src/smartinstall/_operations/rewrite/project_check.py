@@ -1,0 +1,145 @@
+"""Tell, with no index, whether a rewritten project's branches still satisfy it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from packaging.version import Version
+
+from ..._catalog.wheel_tags import marker_environment
+from ..._formats.branches import ProjectRecord, Selection
+from ..._formats.migration import former_branches, is_former_project
+from ..._formats.pyproject import Project
+from ..._formats.requirement import InstallRequirement, parse_requirement
+from ..._formats.tool_locks import LockedDependency, holds, walk
+from ..._jobs.choosing import fit_of_builds
+from ..._jobs.context import Context
+from ..._model.metadata import applies
+from ..._model.releases import parse_version
+from ..teams.declared_builds import DeclaredBuilds
+from ..teams.machines import TeamMachine, declare_entry, distinct
+from .project_edits import excluded_by_us
+from .record import with_recorded_settings
+
+
+def unmet_needs(context: Context, project: Project) -> list[str]:
+    """Each reason is the rest of a sentence that ends in "as"."""
+    assert project.record is not None
+    context = with_recorded_settings(context.with_settings(on_cpu=()), project.record)
+    check = _Check(DeclaredBuilds(context, project), project.record)
+    return list(dict.fromkeys(check.reasons()))
+
+
+@dataclass(frozen=True)
+class _Check:
+    declared: DeclaredBuilds
+    record: ProjectRecord
+
+    @property
+    def project(self) -> Project:
+        return self.declared.project
+
+    def reasons(self) -> Iterator[str]:
+        machines = [declare_entry(entry, self.project.folder, "3.12") for entry in distinct(self.project.machines)]
+        for machine in machines:
+            versions = [machine.with_python(python) for python in self.project.pythons] or [machine]
+            served = [(branch, version) for version in versions for branch in self._branches_for(version)[:1]]
+            if not served:
+                yield f"no branch suits {machine.name}"
+            for branch, version in served:
+                yield from self._unmet_on(branch, version)
+        if self._is_by_machine:
+            unused = {branch.name for branch in self.record.added} - {"smartinstall-none"}
+            unused -= {branch.name for machine in machines for branch in self._named_after(machine)}
+            yield from (f"no machine is called {name}" for name in sorted(unused))
+        for name in self.record.words("packages"):
+            paths = (source["path"] for source in self.project.sources_of(name) if "path" in source)
+            yield from (f"{path} is missing" for path in paths if not (self.project.folder / path).exists())
+
+    @cached_property
+    def _added(self) -> list[Selection]:
+        if is_former_project(self.record):
+            return [Selection("group", branch.name) for branch in former_branches(self.record)]
+        return self.record.added
+
+    @cached_property
+    def _is_by_machine(self) -> bool:
+        """Whether each machine has a branch of its name, as in a project that had no style of its own."""
+        has_own = self.record.adopted or any(branch not in self._added for branch in self.declared.branches)
+        names = {entry.name for entry in self.project.machines}
+        return (
+            not has_own
+            and not self.declared.searched_vendor_index
+            and any(branch.name in names for branch in self._added)
+        )
+
+    def _named_after(self, machine: TeamMachine) -> list[Selection]:
+        return [branch for branch in self._added if branch.name in (machine.name, f"{machine.name}-builds")]
+
+    def _branches_for(self, machine: TeamMachine) -> list[Selection | None]:
+        """A machine's own branch only has to run, as the CPU may have been chosen on purpose."""
+        catalog, target = self.declared.context.catalog, machine.target
+        for branch in self._named_after(machine):
+            is_there = is_former_project(self.record) or branch in self.project.selections
+            leads = self.declared.leads(branch, target) or () if is_there else ()
+            leads = [lead for lead in leads if lead.family.name not in self.declared.context.families_on_cpu()]
+            if is_there and not fit_of_builds(leads, target, catalog).problem:
+                return [branch]
+        return [] if self._is_by_machine else self.declared.serving(target, [*self.declared.branches, None])
+
+    def _unmet_on(self, branch: Selection | None, machine: TeamMachine) -> Iterator[str]:
+        markers = marker_environment(machine.target.machine)
+        if branch is None:
+            return
+        if is_former_project(self.record):
+            builds = self.declared.builds(branch, machine.target.machine)
+            own = [parse_requirement(f"{build.name}=={build.version}") for build in builds]
+        else:
+            own = [line for line in self.project.added_by(branch) if applies(line.req, markers)]
+        apart = {*self.declared.branches, *(part for members in self.project.conflicts for part in members)}
+        common = self.project.lines([part for part in self.project.selections if part not in apart])
+        for line in (line for line in common if applies(line.req, markers)):
+            for version in filter(None, (_pinned_release(other) for other in own if other.name == line.name)):
+                if not line.labels and not line.req.specifier.contains(version, prereleases=True):
+                    yield f"{branch} has {line.name} {version}, and the project requires {line.req.specifier}"
+        if own:
+            yield from self._outside(branch, own, markers)
+
+    def _outside(
+        self, branch: Selection, own: Sequence[InstallRequirement], markers: Mapping[str, str]
+    ) -> Iterator[str]:
+        """The frameworks that a sync brings in past the branch, by the project's own lines or by uv.lock."""
+        catalog, project, excluded = self.declared.context.catalog, self.project, excluded_by_us(self.project)
+        selected = [Selection(kind, name) for kind in ("extra", "group") for name in self.record.words(f"{kind}s")]
+        parts = [part for part in (*self.declared.parts_with(None), *selected) if part in project.selections]
+        parts = [part for part in parts if part not in self.declared.branches]
+        lines = [line for line in self.declared.requirements(parts) if applies(line.req, markers)]
+        moved = [parse_requirement(line.text) for line in project.moved_lines]
+        bound = {*(line.name for line in moved), *(name for names in excluded.values() for name in names)}
+
+        def is_followed(dependant: str, dependency: LockedDependency) -> bool:
+            is_excluded = dependency.name in excluded.get(dependant, ())
+            return not is_excluded and not catalog.member(dependant) and holds(dependency.marker, markers)
+
+        roots = [LockedDependency(line.name, tuple(line.req.extras)) for line in lines if not line.location]
+        needs = [*(("the project", root) for root in roots), *walk(self.declared.lock, roots, is_followed)]
+        members = [member for line in own if (member := catalog.member(line.name))]
+        for dependant, dependency in needs:
+            if dependency.name in bound:
+                yield f"{dependant} requires {dependency.name} outside the branches"
+        wanted = [
+            *(dependency.name for _, dependency in needs),
+            *(line.name for line in moved if applies(line.req, markers)),
+        ]
+        for name in (name for name in wanted if name not in self.declared.overridden):
+            member = catalog.member(name)
+            has_own_file = any(source.keys() & {"git", "path", "url"} for source in project.sources_of(name))
+            if member and member not in members and not member.package.compiles and not has_own_file:
+                has_family = any(other.family is member.family for other in members)
+                if self._is_by_machine or (has_family and branch in self._added and branch != self.record.adopted):
+                    yield f"{branch} lacks {name}"
+
+
+def _pinned_release(line: InstallRequirement) -> Version | None:
+    versions = (parse_version(clause.version) for clause in line.req.specifier if clause.operator in ("==", "==="))
+    return next((Version(version.public) for version in versions if version), None)

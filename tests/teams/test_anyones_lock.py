@@ -1,0 +1,162 @@
+"""`sync` of a lock that was made for other machines. Real uv, Poetry and PDM; the hardware and torch are stand-ins."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from support import host, world
+from support.wheels import Wheel, torch, torchvision
+
+from smartinstall._operations.teams.sync_project import ProjectSync
+
+pytestmark = host.not_on_windows("the stand-in's default build is for Linux")
+TOOLS = [
+    pytest.param(name, marks=pytest.mark.skipif(name != "uv" and not shutil.which(name), reason=f"no {name} on PATH"))
+    for name in ("uv", "poetry", "pdm")
+]
+CU128 = """
+[tool.uv.sources]
+torch = { index = "cuda" }
+[[tool.uv.index]]
+name = "cuda"
+url = "URL/whl/cu128"
+explicit = true
+"""
+
+
+def committed(checkout):
+    return {path.name: path.read_bytes() for path in checkout.path.iterdir() if path.suffix in (".toml", ".lock")}
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_the_locked_versions_are_installed_with_this_machines_builds(project, mirror, cli, hardware, tool):
+    # uv locks a release by the metadata of one wheel, so this release has none but for Linux.
+    mirror.add(
+        torch("2.13.0", "cu130", world.NEW, labelled=False), torchvision("0.28.0", "cu130", "==2.13.0", labelled=False)
+    )
+    mirror.add_vendor("cu126", torch("2.13.0", "cu126", world.OLD), torchvision("0.28.0", "cu126", "==2.13.0"))
+    checkout = project("detector", "torch==2.13.0", "torchvision==0.28.0", "plain", tool=tool)
+    checkout.run(tool, "lock")
+    assert "nvidia-cudnn-cu13" in (checkout.path / f"{tool}.lock").read_text()
+    shutil.rmtree(checkout.path / ".venv", ignore_errors=True)  # as in a clone
+    (checkout.path / ".pdm-python").unlink(missing_ok=True)
+    mirror.add(Wheel("plain", "2.0"), Wheel("numpy", "2.9.0"))
+    before, files = committed(checkout), checkout.files()
+    hardware(world.PASCAL)
+    planned = cli("sync", "--dry-run", "--json").json
+    assert checkout.files() == files
+    mirror.requests.clear()
+    run = cli("sync")
+    assert run.code == 0 and "Verified: torch and torchvision computed on the Card" in run.out, run.err
+    found = checkout.installed()
+    assert [f"{name}=={found[name]}" for name in ("torch", "torchvision")] == planned["builds"]
+    assert (found["torch"], found["plain"], found["numpy"]) == ("2.13.0+cu126", "1.0", "2.2.6")
+    assert "nvidia-cudnn-cu13" not in found and not mirror.asked_for(r"cudnn_cu13.*\.whl$")
+    assert planned["replaced"] == ["torch==2.13.0", "torchvision==0.28.0"] and committed(checkout) == before
+    assert f"`{' '.join(planned['run'])}`" in run.err
+    shown = checkout.run(*planned["run"], "python", "-c", "import torch; print(torch.__version__)")
+    assert shown.stdout == "2.13.0+cu126\n"
+    hardware(world.H100)
+    run = cli("sync", "--json")
+    assert (run.json["replaced"], checkout.installed()["torch"]) == ([], "2.13.0"), run.err
+
+
+def test_a_laptop_gets_no_cuda_and_downloads_none(project, mirror, cli):
+    checkout = project("torch==2.7.1", more=CU128)
+    checkout.run("uv", "lock")
+    mirror.requests.clear()
+    assert (cli("sync").code, checkout.installed()) == (0, {"torch": "2.7.1+cpu"})
+    assert not mirror.asked_for(r"(cu128|cudnn).*\.whl$")
+    mirror.requests.clear()
+    assert cli("sync").code == 0 and not mirror.asked_for(r"\.whl$")
+
+
+def test_with_no_other_build_to_be_had_a_lock_that_runs_is_taken(project, cli):
+    checkout = project("torch==2.7.1", "nvidia-cudnn-cu12", "triton")
+    run = cli("sync", "--mirror", "all=off", "--json")
+    assert (run.code, run.json["replaced"], checkout.installed()["torch"]) == (0, [], "2.7.1"), run.err
+    assert "for a GPU that this machine lacks" in run.err
+
+
+def test_a_mac_gets_its_own_wheel_in_place_of_cuda(project, cli):
+    project("torch==2.7.1", more=CU128)
+    result = cli("sync", "--dry-run", "--json", "--machine=m2").json
+    assert (result["replaced"], result["builds"]) == (["torch==2.7.1+cu128"], ["torch==2.7.1"])
+
+
+def test_a_lock_with_no_file_for_this_machine_is_not_approved(project, mirror, cli):
+    mirror.add(Wheel("linux-only", "1.0", tag=host.TAG))
+    project("torch==2.7.1", "linux-only", more=CU128)
+    for options in ([], ["--frozen"]):
+        run = cli("sync", "--dry-run", "--json", "--machine=m2", *options)
+        assert run.code == 3 and "no file of linux-only" in run.json["error"]
+        cli("sync", "--no-verify")
+
+
+def test_a_companion_from_another_index_is_matched_to_the_locked_lead(project, cli, hardware):
+    checkout = project("torch==2.14.0", "torchvision==0.29.0", more=CU128.replace("cu128", "cu126"))
+    hardware(world.H100)
+    assert cli("sync").code == 0
+    assert (checkout.installed()["torch"], checkout.installed()["torchvision"]) == ("2.14.0+cu126", "0.29.0+cu126")
+
+
+def test_a_library_that_another_package_needs_stays(project, mirror, cli):
+    mirror.add(Wheel("speech", "1.0", ["torch", "triton"]))
+    checkout = project("speech", "torch==2.7.1", more=CU128)
+    assert cli("sync").code == 0 and sorted(checkout.installed()) == ["speech", "torch", "triton"]
+
+
+def test_a_release_with_no_build_for_this_gpu_moves_only_with_relax(project, cli, hardware):
+    checkout = project("torch")
+    hardware(world.PASCAL)
+    assert (cli("sync").code, checkout.installed()) == (3, {})
+    run = cli("sync", "--relax")
+    assert (run.code, checkout.installed()["torch"]) == (0, "2.14.0+cu126"), run.err
+    assert "torch==2.15.0" in run.out and "torch==2.14.0" in run.out
+
+
+def test_on_cpu_is_remembered(project, cli, hardware):
+    checkout = project("torch")
+    hardware(world.PASCAL)
+    for options in (["--on-cpu=torch"], []):
+        assert (cli("sync", *options).code, checkout.installed()["torch"]) == (0, "2.15.0+cpu")
+
+
+@pytest.mark.skipif(not shutil.which("pdm"), reason="no pdm on PATH")
+def test_a_pdm_project_with_no_environment_never_changes_the_systems_python(project, cli, monkeypatch):
+    checkout = project("torch==2.7.1", tool="pdm")
+    monkeypatch.setenv("PDM_USE_VENV", "false")
+    monkeypatch.setattr(ProjectSync, "_install", lambda *_: pytest.fail("it would install into the system's Python"))
+    (checkout.path / ".pdm-python").write_text(str(Path(sys.executable).resolve()))
+    run = cli("sync")
+    assert run.code == 2 and "is in no environment" in run.err
+
+
+@pytest.mark.skipif(not shutil.which("poetry"), reason="no poetry on PATH")
+def test_the_project_itself_is_installed_too(project, cli):
+    checkout = project("torch==2.7.1", tool="poetry")
+    written = checkout.file.read_text().replace("package-mode = false", "").replace('"0"', '"1.0"')
+    checkout.file.write_text(written)
+    (checkout.path / "demo.py").touch()
+    run = cli("sync")
+    assert (run.code, checkout.installed()) == (0, {"demo": "1.0", "torch": "2.7.1+cpu"}), run.err
+    shutil.rmtree(checkout.path / ".venv")
+    assert cli("rewrite", "pyproject.toml", "--in-place", "--machine=cpu").code == cli("sync").code == 0
+    assert checkout.installed()["demo"] == "1.0"
+
+
+@pytest.mark.parametrize("rewritten", [False, True])
+def test_uv_python_is_followed_and_no_build_is_installed_twice(project, rewrite, mirror, cli, monkeypatch, rewritten):
+    other = next((name for name in ("python3.10", "python3.13") if shutil.which(name)), None)
+    if not other or other.endswith(f".{sys.version_info.minor}"):
+        pytest.skip("no second Python is on PATH")
+    checkout = project("torch", python=">=3.10")
+    assert not rewritten or rewrite("cpu", "gtx1080").code == 0
+    checkout.run("uv", "venv", "--python", sys.executable)
+    checkout.run("uv", "lock")
+    monkeypatch.setenv("UV_PYTHON", shutil.which(other))
+    mirror.requests.clear()
+    run = cli("sync")
+    assert run.code == 0 and (checkout.path / ".venv/lib" / other).is_dir(), run.err
+    assert checkout.installed()["torch"].endswith("+cpu") and not mirror.asked_for(r"cudnn.*\.whl$")
