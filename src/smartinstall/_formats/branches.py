@@ -61,9 +61,17 @@ class Branch:
 
 @dataclass(frozen=True)
 class ProjectRecord(Record):
-    """The table [tool.smartinstall.rewrite] in a pyproject.toml: which entries are ours. docs/teams.md has the keys.
+    """The table [tool.smartinstall.rewrite] in a pyproject.toml: which entries are ours.
 
-    It holds no digest, so that an edit elsewhere in the file never has to change it.
+    It holds no digest, so that an edit elsewhere in the file never has to change it. Beside the settings, it has:
+
+    packages        the packages that our lines, sources and exclusions are about
+    added-groups    our branches, or under `added-extras` if they are extras
+    adopted         the one of those that has the project's own sources
+    added-lines     our lines in the project's own arrays
+    moved-from      where each line of `tool.smartinstall.dependencies` was
+    single-sources  the packages whose only source was on one line, in brackets or not
+    own             what the project had already that looks like ours
     """
 
     CURE = "Restore it from version control, or delete it and the entries that it lists."
