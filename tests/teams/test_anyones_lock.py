@@ -160,3 +160,13 @@ def test_uv_python_is_followed_and_no_build_is_installed_twice(project, rewrite,
     run = cli("sync")
     assert run.code == 0 and (checkout.path / ".venv/lib" / other).is_dir(), run.err
     assert checkout.installed()["torch"].endswith("+cpu") and not mirror.asked_for(r"cudnn.*\.whl$")
+
+
+def test_a_build_from_a_url_is_told_from_the_locks_other_builds(project, mirror, rewrite, cli, hardware):
+    wheel = f"URL/whl/cu128/torch-2.7.1%2Bcu128-{host.TAG}.whl"
+    checkout = project("torch", more=f'[tool.uv.sources]\ntorch = {{ url = "{wheel}" }}\n')
+    checkout.run("uv", "lock")
+    assert rewrite("cpu", "gtx1080", "h100").code == 0
+    hardware(world.H100)
+    run = cli("sync", "--json")
+    assert (run.code, run.json["replaced"], checkout.installed()["torch"]) == (0, [], "2.7.1+cu128"), run.err

@@ -173,9 +173,13 @@ class ProjectTool(ABC):
         """The releases that the tool's `export` names, in a requirements file without hashes."""
         if (key := tuple(dict.fromkeys(words))) not in self._exports:
             self._exports[key] = self._ask("export", *key, **variables)
-        versions = dict(_pins_in(self._exports[key], markers))
-        named = (release for release in self._lock if release.name in versions)
-        return [release for release in named if versions[release.name] in (None, release.version)]
+        found = []
+        for name, pin in dict(_pins_in(self._exports[key], markers)).items():
+            named = [release for release in self._lock if release.name == name]
+            exact = [release for release in named if pin in (release.version, release.location)]
+            # A tool may spell the URL of a repository or a folder differently in its lock.
+            found += exact or [release for release in named if release.location]
+        return found
 
     def _command(self, *words: str) -> list[str]:
         program = shutil.which(self.project.tool)
@@ -230,15 +234,15 @@ def _line_for(release: LockedRelease) -> str:
     )
 
 
-def _pins_in(text: str, markers: Mapping[str, str]) -> Iterator[tuple[str, Version | None]]:
-    """The packages of a requirements file that apply. One that comes from a URL has no version."""
+def _pins_in(text: str, markers: Mapping[str, str]) -> Iterator[tuple[str, Version | str]]:
+    """The packages of a requirements file that apply, each with its version or else its URL."""
     for line in text.splitlines():
         try:
             requirement = Requirement(line)
         except InvalidRequirement:  # a comment, an option or a path
             if found := _EGG.search(line):
-                yield canonicalize_name(found[1]), None
+                yield canonicalize_name(found[1]), line
             continue
         if applies(requirement, markers):
             versions = (parse_version(clause.version) for clause in requirement.specifier)
-            yield canonicalize_name(requirement.name), next(versions, None)
+            yield canonicalize_name(requirement.name), next(filter(None, versions), requirement.url or "")
