@@ -170,3 +170,13 @@ def test_a_build_from_a_url_is_told_from_the_locks_other_builds(project, mirror,
     hardware(world.H100)
     run = cli("sync", "--json")
     assert (run.code, run.json["replaced"], checkout.installed()["torch"]) == (0, [], "2.7.1+cu128"), run.err
+
+
+@pytest.mark.skipif(not shutil.which("pdm"), reason="no pdm on PATH")
+def test_pdms_editable_line_in_a_dependency_group_is_read(project, cli):
+    groups = '[dependency-groups]\ndev = ["-e file:///${PROJECT_ROOT}/lib#egg=lib"]\n'
+    checkout = project("torch==2.7.1", more=groups, tool="pdm")
+    (checkout.path / "lib").mkdir()
+    (checkout.path / "lib/pyproject.toml").write_text('[project]\nname = "lib"\nversion = "1"\n')
+    run = cli("sync", "--dry-run", "--json")
+    assert (run.code, run.json.get("builds")) == (0, ["torch==2.7.1+cpu"]), run.err

@@ -29,6 +29,7 @@ UV_PROJECT, POETRY, PDM, PIXI = "uv", "poetry", "pdm", "pixi"
 MOVED_ORIGIN = "tool.smartinstall.dependencies"
 _SIZE_LIMIT = 2**22
 _ORIGIN = re.compile(r"(?:dependencies|(extra|group) (\S+)) ([0-9]{1,6})")
+_URL_WITH_EGG = re.compile(r"^(?P<url>[\w+]+://\S*#)egg=(?P<name>[^&\s]+)")
 _PYTHONS = tuple(f"3.{minor}" for minor in range(8, 16))  # the Pythons that a branch is planned for
 
 
@@ -400,7 +401,7 @@ class Project:
         option = Option("--group", group)
         is_old_dev = group == "dev" and "dev-dependencies" in uv_table_of(self.document)
         if is_old_dev or group in _names(self.table("dependency-groups")):
-            yield group_in(self.document, option, self.path, group)
+            yield group_in(self._with_standard_groups, option, self.path, group)
         for name, lines in self.table("tool", PDM, "dev-dependencies").items():
             if canonicalize_name(name) == group:
                 with self.reading(f"tool.pdm.dev-dependencies.{name}"):
@@ -409,6 +410,18 @@ class Project:
             name = canonicalize_name(path[1]) if path[0] == "group" else path[0].removesuffix("-dependencies")
             if name == group:
                 yield self._file(option, self._from_poetry(table))
+
+    @property
+    def _with_standard_groups(self) -> Mapping[str, Any]:
+        """The document, with PDM's own spellings in [dependency-groups] as standard requirements."""
+        if self.tool != PDM:
+            return self.document
+        with self.reading("dependency-groups"):
+            groups = {
+                name: [in_pdm_project(line, self.folder) if isinstance(line, str) else line for line in lines]
+                for name, lines in self.table("dependency-groups").items()
+            }
+        return {**self.document, "dependency-groups": groups}
 
     def poetry_dependency_tables(self) -> Iterator[tuple[tuple[str, ...], Mapping[str, Any]]]:
         """The user's tables of dependencies, each with its keys below [tool.poetry]."""
@@ -482,7 +495,8 @@ def _pdm_option(source: Mapping[str, Any]) -> str:
 
 def in_pdm_project(line: str, folder: Path) -> str:
     """A line of PDM's as a standard requirement."""
-    return line.removeprefix("-e ").replace("file:///${PROJECT_ROOT}", folder.as_uri())
+    line = line.removeprefix("-e ").replace("file:///${PROJECT_ROOT}", folder.as_uri())
+    return _URL_WITH_EGG.sub(r"\g<name> @ \g<url>", line).replace("#&", "#").removesuffix("#")
 
 
 def is_project_file(path: Path) -> bool:
