@@ -148,3 +148,11 @@ def test_what_uv_cannot_branch_gets_a_lock_for_each_machine(project, rewrite, cl
     assert cli("rewrite", "pyproject.toml", "--check").code == 0
     hardware(world.PASCAL)
     assert (cli("sync").code, checkout.installed()["torch"]) == (0, "2.7.1+cu126")
+
+
+def test_dev_stays_a_default_group_in_its_older_spelling(project, rewrite):
+    more = f'[tool.uv]\ndev-dependencies = ["plain"]\n{ONE_SOURCE["a table"]}{INDEXES}'
+    checkout = project("torch==2.7.1", more=more, library=True)
+    original, before = checkout.file.read_bytes(), checkout.exported()
+    assert rewrite("cpu", "h100").code == 0 and checkout.exported() == before
+    assert rewrite(options=["--undo"]).code == 0 and checkout.file.read_bytes() == original

@@ -110,7 +110,7 @@ def put_in(editor: TomlEditor, style: ProjectStyle, entries: Entries, settings: 
     if entries.adopted and not entries.bound:  # a library's bare sync has to give what it gave
         if "default-groups" not in project.table(*_UV):
             editor.set(_DEFAULT_GROUPS, ["dev"])
-            if "dev" not in project.groups:  # uv fails on a default group that does not exist
+            if "dev" not in map(canonicalize_name, project.table(*_DEV[:-1])):  # or uv fails on the default group
                 editor.set(_DEV, [])
         editor.add_item(_DEFAULT_GROUPS, entries.adopted.name)
     for line in dict.fromkeys(entries.constraints):
