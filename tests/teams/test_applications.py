@@ -60,8 +60,9 @@ def test_a_rival_distribution_needs_no_stand_in(project, rewrite):
     assert runtimes == {"onnxruntime-gpu==1.20.1"} and not (checkout.path / ".smartinstall").exists()
 
 
-def test_our_limit_on_numpy_holds_for_a_bare_command_too(project, rewrite):
-    checkout = project("torch==2.0.1", "numpy")
+@pytest.mark.parametrize("line", ["numpy", "numpy<2"])
+def test_our_limit_on_numpy_holds_for_a_bare_command_too(project, rewrite, line):
+    checkout = project("torch==2.0.1", line)
     before = checkout.file.read_bytes()
     assert rewrite("cpu", "gtx1080").code == 0
     assert checkout.exported() == {"numpy==1.26.4"}

@@ -54,6 +54,11 @@ def _path_of(project: Project, part: Selection | None) -> KeyPath:
     return *table, key or part.name
 
 
+def _lines_in(project: Project, part: Selection | None) -> list[Any]:
+    """The items of an extra, a group or the dependencies, as they are written."""
+    return value_at(project.document, _path_of(project, part)) or []
+
+
 def _source_path(project: Project, name: str) -> KeyPath:
     return *_SOURCES, next((key for key in project.table(*_SOURCES) if canonicalize_name(key) == name), name)
 
@@ -102,7 +107,10 @@ def put_in(editor: TomlEditor, style: ProjectStyle, entries: Entries, settings: 
     """`settings` go into the record too. The list of machines has to be there already."""
     project = style.project
     moved = list(_move_out(editor, style, entries.bound))
-    for part, line in entries.completions:
+    completions = [
+        (part, line) for part, line in entries.completions if not any(map(_is_same_as(line), _lines_in(project, part)))
+    ]
+    for part, line in completions:
         editor.add_item(_path_of(project, part), line)
     for branch, lines in entries.branches.items():
         editor.set(_path_of(project, branch), lines)
@@ -135,7 +143,7 @@ def put_in(editor: TomlEditor, style: ProjectStyle, entries: Entries, settings: 
         "added-groups": [branch.name for branch in entries.branches if branch.kind == GROUP],
         "added-extras": [branch.name for branch in entries.branches if branch.kind == EXTRA],
         "adopted": [entries.adopted.name] if entries.adopted else [],
-        "added-lines": [f"{' '.join(part or ['dependencies'])}: {line}" for part, line in entries.completions],
+        "added-lines": [f"{' '.join(part or ['dependencies'])}: {line}" for part, line in completions],
         "moved-from": [line.origin for line in moved],
         "single-sources": list(filter(None, reshaped)),
         "own": list(_own_lookalikes(project, entries)),
@@ -248,7 +256,7 @@ def lines_of_users(project: Project) -> dict[str, list[Any]]:
             return isinstance(line, str) and "sys_platform" not in line
         return _name_in(line) not in record.words("packages")
 
-    lines = {branch.name: value_at(project.document, _path_of(project, branch)) or [] for branch in added}
+    lines = {branch.name: _lines_in(project, branch) for branch in added}
     return {name: own for name, written in lines.items() if (own := list(filter(is_users, written)))}
 
 
