@@ -156,3 +156,9 @@ def test_dev_stays_a_default_group_in_its_older_spelling(project, rewrite):
     original, before = checkout.file.read_bytes(), checkout.exported()
     assert rewrite("cpu", "h100").code == 0 and checkout.exported() == before
     assert rewrite(options=["--undo"]).code == 0 and checkout.file.read_bytes() == original
+
+
+def test_machines_share_a_release_of_a_framework_that_only_an_extra_has(project, rewrite):
+    checkout = project("plain", more='[project.optional-dependencies]\ntrain = ["torch"]\n', library=True)
+    assert rewrite("gtx1080", "h100").code == 0
+    assert read_toml(checkout.file)["dependency-groups"] == {"gtx1080": ["torch==2.14.0"], "h100": ["torch==2.14.0"]}

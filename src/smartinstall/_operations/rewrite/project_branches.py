@@ -98,9 +98,12 @@ class BranchPlanner:
             self._refuse_unreadable_dependencies(machine)
             with suppress(*([NoBuildError] if machine.name in served else [])):
                 first[machine] = planner._first_that_works(machine, {**locked, **own[machine]})
-        chosen = (versions_in(plan) for machine, (_, plan) in first.items() if machine.name not in served)
-        lowest = lowest_of(by_package(versions, self.context.catalog) for versions in chosen)
-        shared = {} if self.context.settings.releases == NEWEST else lowest
+        alone = (
+            planner._releases_alone(machine, required, {**locked, **own[listed_machine]})
+            for listed_machine, (machine, required) in first.items()
+            if machine.name not in served
+        )
+        shared = {} if self.context.settings.releases == NEWEST else lowest_of(alone)
         branches = []
         for listed_machine, (machine, required) in first.items():
             self.context.on_event(Started(f"Choosing builds for {machine.name}"))
@@ -113,6 +116,11 @@ class BranchPlanner:
             families = None if is_optional else {pin.build.family for pin in required.pins if pin.build}
             branches.append(planner._with_on_cpu_but(families)._plan_around(machine, required, kept))
         return branches
+
+    def _releases_alone(self, machine: TeamMachine, required: Resolution, kept: Versions) -> Versions:
+        """What a machine would take by itself, also where only an extra or a group has the frameworks."""
+        resolution = required if required.pins else self._with_what_fits(machine, required, kept)[1]
+        return by_package(versions_in(resolution), self.context.catalog)
 
     def _within_style(self, resolution: Resolution) -> Resolution:
         """Where a project has branches of its own, ours are about the same frameworks."""
