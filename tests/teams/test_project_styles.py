@@ -162,3 +162,11 @@ def test_machines_share_a_release_of_a_framework_that_only_an_extra_has(project,
     checkout = project("plain", more='[project.optional-dependencies]\ntrain = ["torch"]\n', library=True)
     assert rewrite("gtx1080", "h100").code == 0
     assert read_toml(checkout.file)["dependency-groups"] == {"gtx1080": ["torch==2.14.0"], "h100": ["torch==2.14.0"]}
+
+
+def test_a_librarys_bare_sync_does_not_gain_an_extras_framework(project, rewrite, cli):
+    more = f'[project.optional-dependencies]\ntrain = ["torch==2.7.1"]\n{ONE_SOURCE["a table"]}{INDEXES}'
+    checkout = project("plain", more=more, library=True)
+    assert rewrite("cpu", "h100", options=["--extra=train"]).code == 0
+    assert checkout.exported() == {"plain==1.0"} and torches(checkout, "--extra=train") == {"torch==2.7.1+cu128"}
+    assert (cli("sync").code, checkout.installed()["torch"]) == (0, "2.7.1+cpu")

@@ -93,9 +93,8 @@ class ProjectStyle:
             yield f"{Manager(project.tool, None)} cannot hold a build for each machine"
         if not project.table("project"):
             yield "uv keeps groups apart only in a file with a [project] table"
-        for name in sorted(self.declared.overridden):
-            if (found := self.declared.context.catalog.member(name)) and found.is_lead:
-                yield f"the override of {name} would replace each branch's own line"
+        for name in filter(self._is_lead, sorted(self.declared.overridden)):
+            yield f"the override of {name} would replace each branch's own line"
         for member in project.members:
             for name in self._with_source(member, only_common=False):
                 yield f"{member.name} names a source of its own for {name}"
@@ -103,6 +102,11 @@ class ProjectStyle:
             yield f"the source of {self.common_sources[0]} holds for {self.own_branches[0]} too"
         if self.common_sources and self.kind == EXTRA:
             yield 'with default-groups = "all", no group can give way to another'
+        required = {line.name for line in project.lines(project.default_parts)}
+        optional = {line.name for line in project.lines(project.selections)} - required
+        for name in filter(self._is_lead, sorted(optional.intersection(self.common_sources))):
+            if not self.moves_frameworks:
+                yield f"the source of {name} would need a default group, and a bare sync does not install {name}"
         with project.reading("tool.uv.environments"):
             written = table.get("environments", [])
             limits = list(map(Marker, [written] if isinstance(written, str) else written))
@@ -110,6 +114,10 @@ class ProjectStyle:
             systems = [marker_environment(machine.with_python(minor).target.machine) for minor in project.pythons]
             if limits and not any(limit.evaluate(system) for limit in limits for system in systems):
                 yield f"tool.uv.environments rules out {machine.name}"
+
+    def _is_lead(self, name: str) -> bool:
+        member = self.declared.context.catalog.member(name)
+        return member is not None and member.is_lead
 
     def chooses_build(self, name: str, sources: Iterable[Mapping[str, Any]]) -> bool:
         """A companion from a repository, a path or a URL does not count, as it is the user's own build and stays."""
