@@ -132,3 +132,11 @@ def test_an_exclusion_of_the_projects_own_stays(project, rewrite, mirror):
     assert rewrite("cpu", "gtx1080").code == 0
     assert checkout.exported() == {"other==1.0", "backbone==1.0"}
     assert rewrite(options=["--undo"]).code == 0 and checkout.file.read_bytes() == before
+
+
+def test_moved_lines_go_back_after_they_were_sorted_or_added_to(project, rewrite):
+    checkout = project("torch", "plain", more="[dependency-groups]\ndev = ['torchvision']\n")
+    expected = checkout.file.read_text().replace("'plain']", "'plain', 'numpy']")
+    assert rewrite("cpu", "gtx1080").code == 0
+    checkout.edit("['torch', 'torchvision']", "['numpy', 'torchvision', 'torch']")
+    assert rewrite(options=["--undo"]).code == 0 and checkout.file.read_text() == expected

@@ -28,7 +28,7 @@ FILE_NAME = "pyproject.toml"
 UV_PROJECT, POETRY, PDM, PIXI = "uv", "poetry", "pdm", "pixi"
 MOVED_ORIGIN = "tool.smartinstall.dependencies"
 _SIZE_LIMIT = 2**22
-_ORIGIN = re.compile(r"(?:dependencies|(extra|group) (\S+)) ([0-9]{1,6})")
+_ORIGIN = re.compile(r"(?P<package>\S+): (?:dependencies|(?P<kind>extra|group) (?P<name>\S+)) (?P<number>[0-9]{1,6})")
 _URL_WITH_EGG = re.compile(r"^(?P<url>[\w+]+://\S*#)egg=(?P<name>[^&\s]+)")
 _PYTHONS = tuple(f"3.{minor}" for minor in range(8, 16))  # the Pythons that a branch is planned for
 
@@ -62,7 +62,7 @@ class MovedLine(NamedTuple):
     @property
     def origin(self) -> str:
         """Where the line came from, as the record has it."""
-        return f"{' '.join(self.part or ['dependencies'])} {self.number}"
+        return f"{name_in(self.text)}: {' '.join(self.part or ['dependencies'])} {self.number}"
 
 
 @dataclass(frozen=True)
@@ -141,16 +141,17 @@ class Project:
 
     @cached_property
     def moved_lines(self) -> list[MovedLine]:
-        """Once somebody has added or removed a line, the record no longer tells where the others came from."""
+        """A line that the record does not name was added by hand, and counts as one of the dependencies."""
         lines = self._settings.get("dependencies", [])
         if not isinstance(lines, list) or not all(isinstance(line, str) for line in lines):
             raise UsageError(f"{self.path}: tool.smartinstall.dependencies must be a list of requirements")
-        origins = [_ORIGIN.fullmatch(origin) for origin in self.record.words("moved-from")] if self.record else []
-        if len(origins) != len(lines) or not all(origins):
-            return list(map(MovedLine, lines))
+        origins: dict[str, list[tuple[Selection | None, int]]] = {}
+        for found in filter(None, map(_ORIGIN.fullmatch, self.record.words("moved-from") if self.record else ())):
+            part = Selection(found["kind"], found["name"]) if found["kind"] else None
+            origins.setdefault(found["package"], []).append((part, int(found["number"])))
         return [
-            MovedLine(line, Selection(found[1], found[2]) if found[1] else None, int(found[3]))
-            for line, found in zip(lines, filter(None, origins), strict=True)
+            MovedLine(line, *places.pop(0)) if (places := origins.get(name_in(line))) else MovedLine(line)
+            for line in lines
         ]
 
     # uv's workspaces
@@ -478,6 +479,12 @@ class Project:
 
 def _names(words: Iterable[str]) -> set[str]:
     return set(map(canonicalize_name, words))
+
+
+def name_in(line: object) -> str:
+    """It is empty for what is no requirement, such as a group's inclusion of another."""
+    found = re.match(r"\s*([\w.-]+)", line) if isinstance(line, str) else None
+    return canonicalize_name(found[1]) if found else ""
 
 
 def selection_named_in(table: Mapping[str, Any]) -> Selection | None:

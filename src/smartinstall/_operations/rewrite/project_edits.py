@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from ..._formats import migration
 from ..._formats.branches import EXTRA, GROUP, PROJECT_FORMAT, ProjectRecord, Selection
 from ..._formats.poetry import tables_of
-from ..._formats.pyproject import MachineEntry, MovedLine, Project, selection_named_in
+from ..._formats.pyproject import MachineEntry, MovedLine, Project, name_in, selection_named_in
 from ..._formats.toml_arrays import ArrayItem, ArrayText
 from ..._formats.toml_editor import KeyPath, TomlEditor, parsed, toml_text, value_at
 from ..teams.machines import distinct
@@ -61,12 +61,6 @@ def _lines_in(project: Project, part: Selection | None) -> list[Any]:
 
 def _source_path(project: Project, name: str) -> KeyPath:
     return *_SOURCES, next((key for key in project.table(*_SOURCES) if canonicalize_name(key) == name), name)
-
-
-def _name_in(line: object) -> str:
-    """It is empty for what is no requirement, such as a group's inclusion of another."""
-    found = re.match(r"\s*([\w.-]+)", line) if isinstance(line, str) else None
-    return canonicalize_name(found[1]) if found else ""
 
 
 def as_parsed(value: object) -> object:
@@ -159,7 +153,7 @@ def _move_out(editor: TomlEditor, style: ProjectStyle, names: set[str]) -> Itera
     for part in (None, *(part for part in project.selections if part not in style.own_branches)):
         path = _path_of(project, part)
         lines = value_at(project.document, path) or []
-        numbers = [number for number, line in enumerate(lines) if _name_in(line) in names]
+        numbers = [number for number, line in enumerate(lines) if name_in(line) in names]
         for count, number in enumerate(numbers):
             with editor.array(path) as array:
                 item = array.pop(number - count)
@@ -216,7 +210,7 @@ def _exclusions_of(project: Project) -> dict[str, set[str]]:
     with project.reading("tool.uv.exclude-dependencies"):
         for entry in value_at(project.document, _EXCLUSIONS) or ():
             if isinstance(entry, dict):
-                found.setdefault(_name_in(entry["package"]["name"]), set()).update(map(_name_in, entry["dependencies"]))
+                found.setdefault(name_in(entry["package"]["name"]), set()).update(map(name_in, entry["dependencies"]))
     return found
 
 
@@ -225,7 +219,7 @@ def _own_lookalikes(project: Project, entries: Entries) -> Iterator[str]:
     for path, neutral in _SHARED_ARRAYS.items():
         if value_at(project.document, path) == neutral:
             yield ".".join(path)
-    in_use = {source.get("index") for name in project.table(*_SOURCES) for source in project.sources_of(_name_in(name))}
+    in_use = {source.get("index") for name in project.table(*_SOURCES) for source in project.sources_of(name_in(name))}
     ours = {source.get("index") for sources in entries.sources.values() for source in sources}
     yield from (f"index {index['name']}" for index in project.indexes if index.get("name") in ours - in_use - {None})
     yield from (f"exclusion {name}" for name, names in _exclusions_of(project).items() if names <= entries.packages)
@@ -254,7 +248,7 @@ def lines_of_users(project: Project) -> dict[str, list[Any]]:
     def is_users(line: object) -> bool:
         if migration.is_former_project(record):  # each of that format's lines has a marker for the system
             return isinstance(line, str) and "sys_platform" not in line
-        return _name_in(line) not in record.words("packages")
+        return name_in(line) not in record.words("packages")
 
     lines = {branch.name: _lines_in(project, branch) for branch in added}
     return {name: own for name, written in lines.items() if (own := list(filter(is_users, written)))}
@@ -287,9 +281,11 @@ def _take_out_lines(editor: TomlEditor, project: Project, record: ProjectRecord)
     for found in filter(None, map(_COMPLETION.fullmatch, record.words("added-lines"))):
         path = _path_of(project, Selection(found[1], found[2]) if found[1] else None)
         editor.remove_items(path, _is_same_as(found[3]))
+    moved = []
     for line in project.moved_lines:
         with editor.array(_MOVED) as array:
-            item = array.pop(0)
+            moved.append((line, array.pop(0)))
+    for line, item in sorted(moved, key=lambda pair: (pair[0].number is None, pair[0].number)):
         with editor.array(_path_of(project, line.part if line.part in project.selections else None)) as array:
             array.insert(len(array.items) if line.number is None else line.number, item)
     editor.remove(_MOVED)
@@ -312,13 +308,13 @@ def _take_out_settings(editor: TomlEditor, project: Project, record: ProjectReco
         editor.remove_items(_CONFLICTS, lambda members: len(members) < 2)
 
     def is_our_exclusion(entry: Any) -> bool:
-        is_scoped = isinstance(entry, dict) and _name_in(entry["package"]["name"]) in excluded
-        return is_scoped and packages.issuperset(map(_name_in, entry["dependencies"]))
+        is_scoped = isinstance(entry, dict) and name_in(entry["package"]["name"]) in excluded
+        return is_scoped and packages.issuperset(map(name_in, entry["dependencies"]))
 
     editor.remove_items(_EXCLUSIONS, is_our_exclusion)
     editor.remove_items(_DEFAULT_GROUPS, lambda name: (GROUP, name) in added)
     editor.remove_items(
-        _CONSTRAINTS, lambda line: _name_in(line) in packages and bool(_SPLITTING_CONSTRAINT.fullmatch(line))
+        _CONSTRAINTS, lambda line: name_in(line) in packages and bool(_SPLITTING_CONSTRAINT.fullmatch(line))
     )
 
 
@@ -348,7 +344,7 @@ def _take_out_sources(editor: TomlEditor, project: Project, record: ProjectRecor
             editor.replace_value(path, f"[{array.items[0]}]")
     left = replace(project, data=editor.to_bytes())
     unused = {source.get("index") for name in packages for source in project.sources_of(name) if is_ours(source)}
-    unused -= {source.get("index") for name in left.table(*_SOURCES) for source in left.sources_of(_name_in(name))}
+    unused -= {source.get("index") for name in left.table(*_SOURCES) for source in left.sources_of(name_in(name))}
     unused -= {None, *(entry.removeprefix("index ") for entry in record.words("own"))}
     editor.remove_items(_INDEXES, lambda index: index.get("name") in unused)
 
