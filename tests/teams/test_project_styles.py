@@ -170,3 +170,11 @@ def test_a_librarys_bare_sync_does_not_gain_an_extras_framework(project, rewrite
     assert rewrite("cpu", "h100", options=["--extra=train"]).code == 0
     assert checkout.exported() == {"plain==1.0"} and torches(checkout, "--extra=train") == {"torch==2.7.1+cu128"}
     assert (cli("sync").code, checkout.installed()["torch"]) == (0, "2.7.1+cpu")
+
+
+def test_a_default_group_that_includes_a_branch_gives_way_to_another(project, rewrite, cli, hardware):
+    checkout = project("backbone", more=GROUPS.replace("gpu = [", 'dev = [{ include-group = "cpu" }]\ngpu = ['))
+    assert rewrite("cpu", "gtx1080").code == cli("rewrite", "pyproject.toml", "--check").code == 0
+    assert (cli("sync").code, checkout.installed()["torch"]) == (0, "2.7.1+cpu")
+    hardware(world.PASCAL)
+    assert cli("sync", "--json").json["options"] == ["--group=cu126", "--no-group=dev"]

@@ -296,6 +296,16 @@ class Project:
     def default_parts(self) -> list[Selection]:
         return [Selection(GROUP, name) for name in self.default_groups]
 
+    def with_including(self, parts: Collection[Selection]) -> set[Selection]:
+        """`parts`, and the groups that include one of them by `include-group`, however indirectly."""
+        with self.reading("dependency-groups"):
+            including = {
+                Selection(GROUP, canonicalize_name(name))
+                for name, items in self.table("dependency-groups").items()
+                if any(group_included_by(item) in parts for item in items)
+            }
+        return set(parts) if including.issubset(parts) else self.with_including({*parts, *including})
+
     @property
     def conflicts(self) -> list[list[Selection]]:
         """uv's sets of extras and groups that exclude each other."""
@@ -485,6 +495,12 @@ def name_in(line: object) -> str:
     """It is empty for what is no requirement, such as a group's inclusion of another."""
     found = re.match(r"\s*([\w.-]+)", line) if isinstance(line, str) else None
     return canonicalize_name(found[1]) if found else ""
+
+
+def group_included_by(item: object) -> Selection | None:
+    """For an item of a dependency group."""
+    name = item.get("include-group") if isinstance(item, dict) else None
+    return Selection(GROUP, canonicalize_name(str(name))) if name else None
 
 
 def selection_named_in(table: Mapping[str, Any]) -> Selection | None:

@@ -17,7 +17,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from .._formats.branches import GROUP, Selection
+from .._formats.branches import Selection
 from .._formats.options import no_such_option
 from .._formats.pyproject import Project
 from .._formats.tool_locks import LockedRelease, read_lock
@@ -160,9 +160,9 @@ class ProjectTool(ABC):
         return [*named, *(word for word in rest if word in self._SELECTING_FLAGS)]
 
     def _default_rivals(self, chosen: Selection, rivals: Sequence[Selection]) -> list[str]:
-        """The groups among `rivals` that the tool would install unasked."""
-        groups = (rival.name for rival in rivals if rival.kind == GROUP and rival != chosen)
-        return [name for name in groups if name in self.project.default_groups]
+        """The groups that the tool would install unasked, and that are among `rivals` or include one."""
+        unwanted = self.project.with_including(set(rivals) - {chosen}) - {chosen}
+        return [part.name for part in self.project.default_parts if part in unwanted]
 
     @cached_property
     def _lock(self) -> list[LockedRelease]:

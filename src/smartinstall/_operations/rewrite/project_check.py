@@ -96,7 +96,7 @@ class _Check:
             own = [parse_requirement(f"{build.name}=={build.version}") for build in builds]
         else:
             own = [line for line in self.project.added_by(branch) if applies(line.req, markers)]
-        apart = {*self.declared.branches, *(part for members in self.project.conflicts for part in members)}
+        apart = {*self.declared.choosing, *(part for members in self.project.conflicts for part in members)}
         common = self.project.lines([part for part in self.project.selections if part not in apart])
         for line in (line for line in common if applies(line.req, markers)):
             for version in filter(None, (_pinned_release(other) for other in own if other.name == line.name)):
@@ -112,7 +112,7 @@ class _Check:
         catalog, project, excluded = self.declared.context.catalog, self.project, excluded_by_us(self.project)
         selected = [Selection(kind, name) for kind in ("extra", "group") for name in self.record.words(f"{kind}s")]
         parts = [part for part in (*self.declared.parts_with(None), *selected) if part in project.selections]
-        parts = [part for part in parts if part not in self.declared.branches]
+        parts = [part for part in parts if part not in self.declared.choosing]
         lines = [line for line in self.declared.requirements(parts) if applies(line.req, markers)]
         moved = [parse_requirement(line.text) for line in project.moved_lines]
         bound = {*(line.name for line in moved), *(name for names in excluded.values() for name in names)}

@@ -85,6 +85,11 @@ class DeclaredBuilds:
         return branches_of(self.project, self.context.catalog)
 
     @cached_property
+    def choosing(self) -> set[Selection]:
+        """The branches, and the groups that include one."""
+        return self.project.with_including(self.branches)
+
+    @cached_property
     def lock(self) -> list[LockedRelease]:
         return read_lock(self.project)
 
@@ -113,7 +118,7 @@ class DeclaredBuilds:
     def parts_with(self, branch: Selection | None) -> list[Selection]:
         """All that a sync selects for a branch. None stands for a bare sync."""
         unasked = self.project.default_parts
-        return [*(part for part in unasked if part not in self.branches), branch] if branch else unasked
+        return [*(part for part in unasked if part not in self.choosing), branch] if branch else unasked
 
     def builds(self, branch: Selection | None, machine: Machine) -> list[SavedBuild]:
         """Empty if one of the branch's frameworks is known to have no build."""
