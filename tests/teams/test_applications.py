@@ -140,3 +140,30 @@ def test_moved_lines_go_back_after_they_were_sorted_or_added_to(project, rewrite
     assert rewrite("cpu", "gtx1080").code == 0
     checkout.edit("['torch', 'torchvision']", "['numpy', 'torchvision', 'torch']")
     assert rewrite(options=["--undo"]).code == 0 and checkout.file.read_text() == expected
+
+
+def test_check_passes_for_a_workspace_whose_member_requires_the_framework(project, rewrite, check):
+    checkout = project("plain", more='[tool.uv.workspace]\nmembers = ["lib"]\n')
+    member = checkout.path / "lib/pyproject.toml"
+    member.parent.mkdir()
+    member.write_text('[project]\nname = "lib"\nversion = "1"\ndependencies = ["torch<2.8"]\n')
+    assert rewrite("cpu", "gtx1080").code == check().code == 0
+    assert "torch==2.7.1+cu126" in checkout.exported("--package=lib", "--group=gtx1080")
+    member.write_text(member.read_text().replace('"torch<2.8"', '"torch<2.8", "torchvision"'))
+    assert "lacks torchvision" in check().err
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("\ncpu = [", '\nbench = ["torch"]\ncpu = [', "the group bench requires torch outside the branches"),
+        ("\nconflicts", '\nconstraint-dependencies = ["torch<2.8"]\nconflicts', "the project requires <2.8"),
+    ],
+    ids=["group", "constraint"],
+)
+def test_check_sees_a_new_group_and_a_constraint(project, rewrite, check, old, new, reason):
+    checkout = project("torch")
+    assert rewrite("cpu", "gtx1080").code == 0
+    checkout.edit(old, new)
+    assert reason in check().err
+    assert rewrite().code == check().code == 0

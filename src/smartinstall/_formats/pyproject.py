@@ -324,6 +324,12 @@ class Project:
         with self.reading("tool.uv.index"):
             return [index for index in uv_table_of(self.document).get("index", []) if index["url"]]
 
+    def uv_lines(self, key: str) -> list[InstallRequirement]:
+        """The overrides or the constraints in [tool.uv], without those that hold for one dependant only."""
+        with self.reading(f"tool.uv.{key}"):
+            lines = uv_table_of(self.document).get(key, [])
+            return [parse_requirement(line, origin=str(self.path)) for line in lines if isinstance(line, str)]
+
     def lines(self, parts: Collection[Selection] = ()) -> list[InstallRequirement]:
         """What the project requires with these extras and groups."""
         extras, groups = ([part.name for part in parts if part.kind == kind] for kind in (EXTRA, GROUP))

@@ -9,7 +9,7 @@ from packaging.version import Version
 from ..._catalog.wheel_tags import marker_environment
 from ..._formats.branches import ProjectRecord, Selection
 from ..._formats.migration import former_branches, is_former_project
-from ..._formats.pyproject import Project
+from ..._formats.pyproject import Project, name_in
 from ..._formats.requirement import InstallRequirement, parse_requirement
 from ..._formats.tool_locks import LockedDependency, holds, walk
 from ..._jobs.choosing import fit_of_builds
@@ -18,7 +18,7 @@ from ..._model.metadata import applies
 from ..._model.releases import parse_version
 from ..teams.declared_builds import DeclaredBuilds
 from ..teams.machines import TeamMachine, declare_entry, distinct
-from .project_edits import excluded_by_us
+from .project_edits import excluded_by_us, lines_to_move
 from .record import with_recorded_settings
 
 
@@ -98,6 +98,7 @@ class _Check:
             own = [line for line in self.project.added_by(branch) if applies(line.req, markers)]
         apart = {*self.declared.choosing, *(part for members in self.project.conflicts for part in members)}
         common = self.project.lines([part for part in self.project.selections if part not in apart])
+        common += self.project.uv_lines("constraint-dependencies")
         for line in (line for line in common if applies(line.req, markers)):
             for version in filter(None, (_pinned_release(other) for other in own if other.name == line.name)):
                 if not line.labels and not line.req.specifier.contains(version, prereleases=True):
@@ -121,12 +122,16 @@ class _Check:
             is_excluded = dependency.name in excluded.get(dependant, ())
             return not is_excluded and not catalog.member(dependant) and holds(dependency.marker, markers)
 
+        dependants = {str(member.path): member.name for member in project.members}
+        lines = [line for line in lines if line.name not in excluded.get(dependants.get(line.origin, ""), ())]
         roots = [LockedDependency(line.name, tuple(line.req.extras)) for line in lines if not line.location]
         needs = [*(("the project", root) for root in roots), *walk(self.declared.lock, roots, is_followed)]
         members = [member for line in own if (member := catalog.member(line.name))]
         for dependant, dependency in needs:
             if dependency.name in bound:
                 yield f"{dependant} requires {dependency.name} outside the branches"
+        for unmoved in lines_to_move(project, self.declared.branches, bound):
+            yield f"{unmoved.part or 'the project'} requires {name_in(unmoved.text)} outside the branches"
         wanted = [
             *(dependency.name for _, dependency in needs),
             *(line.name for line in moved if applies(line.req, markers)),

@@ -1,7 +1,7 @@
 """Put a rewrite's entries into a pyproject.toml, and take them out again."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -100,7 +100,8 @@ def created_machines(editor: TomlEditor, project: Project) -> list[str]:
 def put_in(editor: TomlEditor, style: ProjectStyle, entries: Entries, settings: Mapping[str, object]) -> None:
     """`settings` go into the record too. The list of machines has to be there already."""
     project = style.project
-    moved = list(_move_out(editor, style, entries.bound))
+    moved = list(lines_to_move(project, style.own_branches, entries.bound))
+    _move_out(editor, project, moved)
     completions = [
         (part, line) for part, line in entries.completions if not any(map(_is_same_as(line), _lines_in(project, part)))
     ]
@@ -147,19 +148,21 @@ def put_in(editor: TomlEditor, style: ProjectStyle, entries: Entries, settings: 
             editor.set((*_RECORD, key), value)
 
 
-def _move_out(editor: TomlEditor, style: ProjectStyle, names: set[str]) -> Iterator[MovedLine]:
-    """Move the project's lines on these packages to [tool.smartinstall], each with its comment."""
-    project = style.project
-    for part in (None, *(part for part in project.selections if part not in style.own_branches)):
-        path = _path_of(project, part)
-        lines = value_at(project.document, path) or []
-        numbers = [number for number, line in enumerate(lines) if name_in(line) in names]
-        for count, number in enumerate(numbers):
-            with editor.array(path) as array:
-                item = array.pop(number - count)
-            with editor.array(_MOVED) as array:
-                array.append(item)
-            yield MovedLine(lines[number], part, number)
+def lines_to_move(project: Project, branches: Collection[Selection], names: Collection[str]) -> Iterator[MovedLine]:
+    """The lines on these packages that the project's own file has outside its branches."""
+    for part in (None, *(part for part in project.selections if part not in branches)):
+        for number, line in enumerate(_lines_in(project, part)):
+            if name_in(line) in names:
+                yield MovedLine(line, part, number)
+
+
+def _move_out(editor: TomlEditor, project: Project, lines: Sequence[MovedLine]) -> None:
+    """Move lines to [tool.smartinstall], each with its comment."""
+    for line in lines:
+        with editor.array(_path_of(project, line.part)) as array:
+            item = array.pop(list(map(parsed, array.items)).index(line.text))
+        with editor.array(_MOVED) as array:
+            array.append(item)
 
 
 def _put_conflicts(editor: TomlEditor, style: ProjectStyle, added: Sequence[Selection]) -> None:

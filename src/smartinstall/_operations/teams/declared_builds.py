@@ -18,7 +18,7 @@ from ..._formats.branches import Selection
 from ..._formats.migration import former_branches, is_former_project
 from ..._formats.project_files import uv_table_of
 from ..._formats.pyproject import MOVED_ORIGIN, Project, selection_named_in
-from ..._formats.requirement import InstallRequirement, parse_requirement
+from ..._formats.requirement import InstallRequirement
 from ..._formats.tool_locks import LockedRelease, holds, read_lock
 from ..._index.errors import Outage
 from ..._jobs.choosing import Fit, fit_of_builds, is_for_absent_gpu
@@ -105,11 +105,7 @@ class DeclaredBuilds:
     @cached_property
     def overridden(self) -> set[str]:
         """The packages for which uv puts an override in the place of every line, a branch's too."""
-        with self.project.reading("tool.uv.override-dependencies"):
-            lines = uv_table_of(self.project.document).get("override-dependencies", [])
-            return {
-                parse_requirement(line, origin=str(self.project.path)).name for line in lines if isinstance(line, str)
-            }
+        return {line.name for line in self.project.uv_lines("override-dependencies")}
 
     def on_vendor_index(self, url: str) -> VendorAddress | None:
         mirrors = vendor_addresses(self.context, ())
