@@ -167,3 +167,32 @@ def test_check_sees_a_new_group_and_a_constraint(project, rewrite, check, old, n
     checkout.edit(old, new)
     assert reason in check().err
     assert rewrite().code == check().code == 0
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("\nconflicts", '\ndefault-groups = ["dev", "cpu"]\nconflicts'),
+        ('"plain"]', '"plain", { include-group = "cpu" }]'),
+        ("conflicts = [\n", 'conflicts = [\n    [{ group = "gtx1080" }, { group = "dev" }],\n'),
+        ('name = "pytorch-cpu"\n', 'name = "pytorch-cpu"\nauthenticate = "never"\n'),
+    ],
+    ids=["default", "included", "conflict", "index"],
+)
+def test_what_the_user_says_of_our_branches_is_kept(project, rewrite, check, old, new):
+    checkout = project("torch", more='[dependency-groups]\ndev = ["plain"]\n')
+    original = checkout.file.read_bytes()
+    assert rewrite("cpu", "gtx1080").code == 0
+    checkout.edit(old, new)
+    edited = checkout.file.read_bytes()
+    assert check().code == rewrite().code == 0 and checkout.file.read_bytes() == edited
+    assert rewrite("h100").code == check().code == 0
+    checkout.run("uv", "lock")
+    assert rewrite(options=["--undo"]).code == 0 and checkout.file.read_bytes() == original
+
+
+def test_a_branch_that_was_deleted_is_written_again(project, rewrite, check):
+    checkout = project("torch")
+    assert rewrite("cpu", "gtx1080").code == 0
+    checkout.edit('cpu = ["torch==2.14.0"]\n', "")
+    assert check().code == 1 and rewrite().code == check().code == 0

@@ -44,6 +44,7 @@ from .project_edits import (
     excluded_by_us,
     is_reversible,
     lines_of_users,
+    mentions_of_branches,
     put_in,
     put_machines,
     stand_ins_in,
@@ -157,9 +158,14 @@ class _ProjectRewrite:
             return planner.plan(own, locked, served)
 
     def _keep_earlier_entries(self, added: Entries, style: ProjectStyle) -> None:
-        """Keep the user's lines in our branches, and the exclusions that only an earlier uv.lock called for."""
+        """Keep what the user has added to our entries, and the exclusions that only an earlier uv.lock called for."""
         for branch, lines in added.branches.items():
             lines += lines_of_users(self.project).get(branch.name, ())
+        mentions = mentions_of_branches(self.project)
+        added.mentions += [mention for mention in mentions if mention.branches.issubset(added.branches)]
+        for index in self.project.indexes:
+            if (name := index.get("name", "")) in added.indexes:
+                added.indexes[name] = {**index, **added.indexes[name]}
         locked = {release.name for release in style.declared.lock} - added.bound
         for dependant, names in excluded_by_us(self.project).items():
             if dependant in locked and names & added.bound:

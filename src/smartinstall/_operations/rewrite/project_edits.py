@@ -14,11 +14,11 @@ from packaging.utils import canonicalize_name
 from ..._formats import migration
 from ..._formats.branches import EXTRA, GROUP, PROJECT_FORMAT, ProjectRecord, Selection
 from ..._formats.poetry import tables_of
-from ..._formats.pyproject import MachineEntry, MovedLine, Project, name_in, selection_named_in
+from ..._formats.pyproject import MachineEntry, MovedLine, Project, group_included_by, name_in, selection_named_in
 from ..._formats.toml_arrays import ArrayItem, ArrayText
 from ..._formats.toml_editor import KeyPath, TomlEditor, parsed, toml_text, value_at
 from ..teams.machines import distinct
-from .project_entries import STAND_INS, Entries
+from .project_entries import STAND_INS, Entries, Mention
 from .project_style import ProjectStyle
 
 _UV: KeyPath = ("tool", "uv")
@@ -110,12 +110,16 @@ def put_in(editor: TomlEditor, style: ProjectStyle, entries: Entries, settings: 
     for branch, lines in entries.branches.items():
         editor.set(_path_of(project, branch), lines)
     _put_conflicts(editor, style, list(entries.branches))
+    mentions = list(entries.mentions)
     if entries.adopted and not entries.bound:  # a library's bare sync has to give what it gave
-        if "default-groups" not in project.table(*_UV):
-            editor.set(_DEFAULT_GROUPS, ["dev"])
-            if "dev" not in map(canonicalize_name, project.table(*_DEV[:-1])):  # or uv fails on the default group
-                editor.set(_DEV, [])
-        editor.add_item(_DEFAULT_GROUPS, entries.adopted.name)
+        default = Mention(_DEFAULT_GROUPS, entries.adopted.name, {entries.adopted})
+        mentions += [] if default in mentions else [default]
+    if any(mention.path == _DEFAULT_GROUPS for mention in mentions) and "default-groups" not in project.table(*_UV):
+        editor.set(_DEFAULT_GROUPS, ["dev"])
+        if "dev" not in map(name_in, project.table(*_DEV[:-1])):  # or uv fails on the default group
+            editor.set(_DEV, [])
+    for mention in mentions:
+        editor.add_item(mention.path, mention.item)
     for line in dict.fromkeys(entries.constraints):
         editor.add_item(_CONSTRAINTS, line)
     own_exclusions = _exclusions_of(project)
@@ -257,6 +261,20 @@ def lines_of_users(project: Project) -> dict[str, list[Any]]:
     return {name: own for name, written in lines.items() if (own := list(filter(is_users, written)))}
 
 
+def mentions_of_branches(project: Project) -> Iterator[Mention]:
+    """Where the project names a branch that we added: as a default, in a group, or in a conflict of the user's."""
+    added = set(project.record.added if project.record else ())
+    for part in (part for part in project.default_parts if part in added):
+        yield Mention(_DEFAULT_GROUPS, part.name, {part})
+    for path in (("dependency-groups", name) for name in project.table("dependency-groups")):
+        with project.reading(".".join(path)):
+            items = [(item, group_included_by(item)) for item in value_at(project.document, path)]
+        yield from (Mention(path, item, {group}) for item, group in items if group and group in added)
+    for item, parts in zip(value_at(project.document, _CONFLICTS) or (), project.conflicts, strict=True):
+        if (named := added.intersection(parts)) and named != added:  # each of our own sets has them all
+            yield Mention(_CONFLICTS, item, named)
+
+
 def take_out(editor: TomlEditor, project: Project, record: ProjectRecord) -> None:
     """Remove the record and the branches, and put back what was moved. The list of machines stays."""
     editor.remove(_RECORD)
@@ -267,6 +285,8 @@ def take_out(editor: TomlEditor, project: Project, record: ProjectRecord) -> Non
             editor.remove_items(path, lambda item: migration.is_former_item(item, record))
         created = [path for path in _SHARED_ARRAYS if ".".join(path) in record.words("created")]
     else:
+        for mention in mentions_of_branches(project):
+            editor.remove_items(mention.path, _is_same_as(mention.item))
         _take_out_lines(editor, project, record)
         _take_out_settings(editor, project, record)
         _take_out_sources(editor, project, record)
@@ -294,8 +314,8 @@ def _take_out_lines(editor: TomlEditor, project: Project, record: ProjectRecord)
     editor.remove(_MOVED)
 
 
-def _is_same_as(line: str) -> Callable[[object], bool]:
-    return lambda other: as_parsed(other) == as_parsed(line)
+def _is_same_as(item: object) -> Callable[[object], bool]:
+    return lambda other: as_parsed(other) == as_parsed(item)
 
 
 def _take_out_settings(editor: TomlEditor, project: Project, record: ProjectRecord) -> None:
@@ -315,7 +335,6 @@ def _take_out_settings(editor: TomlEditor, project: Project, record: ProjectReco
         return is_scoped and packages.issuperset(map(name_in, entry["dependencies"]))
 
     editor.remove_items(_EXCLUSIONS, is_our_exclusion)
-    editor.remove_items(_DEFAULT_GROUPS, lambda name: (GROUP, name) in added)
     editor.remove_items(
         _CONSTRAINTS, lambda line: name_in(line) in packages and bool(_SPLITTING_CONSTRAINT.fullmatch(line))
     )

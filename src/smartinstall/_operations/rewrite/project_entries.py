@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ..._formats.branches import Selection
 from ..._formats.requirement import InstallRequirement
@@ -21,6 +21,14 @@ _Value = TypeVar("_Value")
 Source = dict[str, str]  # an entry of [tool.uv.sources]
 
 
+class Mention(NamedTuple):
+    """An item of one of the project's arrays that names branches of ours, and so has to come and go with them."""
+
+    path: tuple[str, ...]
+    item: object
+    branches: set[Selection]
+
+
 @dataclass
 class Entries:
     branches: dict[Selection, list[str]] = field(default_factory=dict)  # the new ones, each with its lines
@@ -33,6 +41,7 @@ class Entries:
     constraints: list[str] = field(default_factory=list)
     exclusions: dict[str, set[str]] = field(default_factory=dict)  # by dependant
     completions: list[tuple[Selection | None, str]] = field(default_factory=list)  # lines for the project's own arrays
+    mentions: list[Mention] = field(default_factory=list)  # to put back
     stand_ins: dict[str, bytes] = field(default_factory=dict)  # files, by their path in the project
 
 

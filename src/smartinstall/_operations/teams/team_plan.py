@@ -42,10 +42,11 @@ def branch_releases(context: Context, project: Project, machine: TeamMachine) ->
     if project.record is None:
         return {}
     declared, target = DeclaredBuilds(context, project), machine.target
-    named = [branch for branch in project.record.added if branch.name == machine.name]
+    added = [branch for branch in project.record.added if branch in project.selections]
+    named = [branch for branch in added if branch.name == machine.name]
     if is_former_project(project.record):
         named = [Selection(GROUP, machine.name)]
-    branches = named or declared.serving(target, project.record.added)
+    branches = named or declared.serving(target, added)
     builds = (build for branch in branches[:1] for build in declared.builds(branch, target.machine))
     return by_package({build.name: build.version for build in builds}, context.catalog)
 
