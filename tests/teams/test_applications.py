@@ -196,3 +196,16 @@ def test_a_branch_that_was_deleted_is_written_again(project, rewrite, check):
     assert rewrite("cpu", "gtx1080").code == 0
     checkout.edit('cpu = ["torch==2.14.0"]\n', "")
     assert check().code == 1 and rewrite().code == check().code == 0
+
+
+@pytest.mark.parametrize("name", ["old", "cu118"])
+def test_a_branch_that_was_added_by_hand_leaves_ours_as_they_are(project, rewrite, check, name):
+    checkout = project("torch")
+    assert rewrite("cpu", "gtx1080").code == 0
+    checkout.edit("\ncpu = [", f'\n{name} = ["torch==2.7.1"]\ncpu = [')
+    checkout.edit('{ group = "gtx1080" }]', f'{{ group = "gtx1080" }}, {{ group = "{name}" }}]')
+    edited = checkout.file.read_bytes()
+    assert check().code == rewrite().code == 0 and checkout.file.read_bytes() == edited
+    assert rewrite("h100").code == check().code == 0
+    assert "torch==2.7.1" in checkout.exported(f"--group={name}")
+    assert "torch==2.14.0+cu126" in checkout.exported("--group=gtx1080")

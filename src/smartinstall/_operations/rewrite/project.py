@@ -42,6 +42,7 @@ from .project_edits import (
     as_parsed,
     created_machines,
     excluded_by_us,
+    guests_in,
     is_reversible,
     lines_of_users,
     mentions_of_branches,
@@ -94,7 +95,8 @@ class _ProjectRewrite:
         plain = replace(project, data=editor.to_bytes(), own_tool=project.tool)
         entries = _machine_entries(context, project)
         put_machines(editor, plain, entries)
-        style, machines = ProjectStyle(DeclaredBuilds(context, plain, reads_wheels=True)), self._machines(entries)
+        style = ProjectStyle(DeclaredBuilds(context, plain, reads_wheels=True, guests=guests_in(project)))
+        machines = self._machines(entries)
         suiting = {machine.name: style.branch_for(machine) for machine in machines if plain.tool == UV_PROJECT}
         served = {name: branches[0] for name, branches in suiting.items() if branches}
         obstacle = style.obstacle([machine for machine in machines if machine.name not in served])

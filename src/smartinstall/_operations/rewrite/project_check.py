@@ -50,7 +50,7 @@ class _Check:
                 yield from self._unmet_on(branch, version)
         if self._is_by_machine:
             unused = {branch.name for branch in self.record.added} - {"smartinstall-none"}
-            unused -= {branch.name for machine in machines for branch in self._named_after(machine)}
+            unused -= {branch.name for machine in machines for branch in self._named_after(machine.name)}
             yield from (f"no machine is called {name}" for name in sorted(unused))
         for name in self.record.words("packages"):
             paths = (source["path"] for source in self.project.sources_of(name) if "path" in source)
@@ -65,21 +65,17 @@ class _Check:
     @cached_property
     def _is_by_machine(self) -> bool:
         """Whether each machine has a branch of its name, as in a project that had no style of its own."""
-        has_own = self.record.adopted or any(branch not in self._added for branch in self.declared.branches)
-        names = {entry.name for entry in self.project.machines}
-        return (
-            not has_own
-            and not self.declared.searched_vendor_index
-            and any(branch.name in names for branch in self._added)
-        )
+        if self.record.adopted or self.record.words("own-branches") or self.declared.searched_vendor_index:
+            return False
+        return any(self._named_after(entry.name) for entry in self.project.machines)
 
-    def _named_after(self, machine: TeamMachine) -> list[Selection]:
-        return [branch for branch in self._added if branch.name in (machine.name, f"{machine.name}-builds")]
+    def _named_after(self, machine: str) -> list[Selection]:
+        return [branch for branch in self._added if branch.name in (machine, f"{machine}-builds")]
 
     def _branches_for(self, machine: TeamMachine) -> list[Selection | None]:
         """A machine's own branch only has to run, as the CPU may have been chosen on purpose."""
         catalog, target = self.declared.context.catalog, machine.target
-        for branch in self._named_after(machine):
+        for branch in self._named_after(machine.name):
             is_there = is_former_project(self.record) or branch in self.project.selections
             leads = self.declared.leads(branch, target) or () if is_there else ()
             leads = [lead for lead in leads if lead.family.name not in self.declared.context.families_on_cpu()]

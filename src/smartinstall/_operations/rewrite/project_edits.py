@@ -100,7 +100,7 @@ def created_machines(editor: TomlEditor, project: Project) -> list[str]:
 def put_in(editor: TomlEditor, style: ProjectStyle, entries: Entries, settings: Mapping[str, object]) -> None:
     """`settings` go into the record too. The list of machines has to be there already."""
     project = style.project
-    moved = list(lines_to_move(project, style.own_branches, entries.bound))
+    moved = list(lines_to_move(project, style.users_branches, entries.bound))
     _move_out(editor, project, moved)
     completions = [
         (part, line) for part, line in entries.completions if not any(map(_is_same_as(line), _lines_in(project, part)))
@@ -141,6 +141,7 @@ def put_in(editor: TomlEditor, style: ProjectStyle, entries: Entries, settings: 
         "packages": sorted(entries.packages),
         "added-groups": [branch.name for branch in entries.branches if branch.kind == GROUP],
         "added-extras": [branch.name for branch in entries.branches if branch.kind == EXTRA],
+        "own-branches": [branch.name for branch in style.own_branches],
         "adopted": [entries.adopted.name] if entries.adopted else [],
         "added-lines": [f"{' '.join(part or ['dependencies'])}: {line}" for part, line in completions],
         "moved-from": [line.origin for line in moved],
@@ -171,20 +172,20 @@ def _move_out(editor: TomlEditor, project: Project, lines: Sequence[MovedLine]) 
 
 def _put_conflicts(editor: TomlEditor, style: ProjectStyle, added: Sequence[Selection]) -> None:
     """The new branches join the project's own sets. An own branch that is in none keeps going with the other ones."""
-    members, sets = [{branch.kind: branch.name} for branch in added], style.project.conflicts
     if not added:
         return
-    for number in (number for number, parts in enumerate(sets) if set(parts) & set(style.own_branches)):
+    members, sets, own = [{branch.kind: branch.name} for branch in added], style.project.conflicts, style.users_branches
+    for number in (number for number, parts in enumerate(sets) if set(parts) & set(own)):
         with editor.array(_CONFLICTS) as array:
             inner = ArrayText(array.items[number])
             for member in members:
                 inner.append(ArrayItem(toml_text(member)))
             array.replace(number, inner.text)
-    loose = [
-        [{branch.kind: branch.name}] for branch in style.own_branches if not any(branch in parts for parts in sets)
-    ]
-    for own in loose if style.own_branches else [[]]:
-        editor.add_item(_CONFLICTS, [*own, *members])
+    for branch in own:
+        if not any(branch in parts for parts in sets):
+            editor.add_item(_CONFLICTS, [{branch.kind: branch.name}, *members])
+    if not own:
+        editor.add_item(_CONFLICTS, members)
 
 
 def _give_sources_rows(editor: TomlEditor, project: Project, name: str) -> str:
@@ -259,6 +260,15 @@ def lines_of_users(project: Project) -> dict[str, list[Any]]:
 
     lines = {branch.name: _lines_in(project, branch) for branch in added}
     return {name: own for name, written in lines.items() if (own := list(filter(is_users, written)))}
+
+
+def guests_in(project: Project) -> list[Selection]:
+    """The extras and groups that somebody has put into our set of conflicts, in a project that had no branches."""
+    record = project.record
+    if record is None or not record.added or record.words("own-branches"):
+        return []
+    ours = (parts for parts in project.conflicts if set(parts).issuperset(record.added))
+    return list(dict.fromkeys(part for parts in ours for part in parts if part not in record.added))
 
 
 def mentions_of_branches(project: Project) -> Iterator[Mention]:

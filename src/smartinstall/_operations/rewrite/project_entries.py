@@ -128,7 +128,7 @@ class _EntryWriter:
 
     def _common_lines(self, names: set[str]) -> list[InstallRequirement]:
         """The project's lines on these packages, outside its branches."""
-        parts = [part for part in self.style.project.selections if part not in self.style.own_branches]
+        parts = [part for part in self.style.project.selections if part not in self.style.users_branches]
         return list({line.text: line for line in self.style.project.lines(parts) if line.name in names}.values())
 
     def _adopt(self, plans: Sequence[PlannedBranch]) -> None:

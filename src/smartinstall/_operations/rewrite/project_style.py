@@ -32,6 +32,11 @@ class ProjectStyle:
     def own_branches(self) -> list[Selection]:
         return self.declared.branches
 
+    @property
+    def users_branches(self) -> list[Selection]:
+        """The branches whose lines stay where they are, and which new ones have to conflict with."""
+        return [*self.own_branches, *self.declared.guests]
+
     @cached_property
     def common_sources(self) -> list[str]:
         """The frameworks whose index or file the project names for every install, and not for an extra or a group."""

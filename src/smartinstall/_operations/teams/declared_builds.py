@@ -78,16 +78,17 @@ class DeclaredBuilds:
     context: Context
     project: Project
     reads_wheels: bool = False  # otherwise no index is asked, and a build that only its wheel can tell is trusted
+    guests: Sequence[Selection] = ()  # branches that were put beside ours by hand, and so set no style
     _requirements: dict[tuple[Selection, ...], list[InstallRequirement]] = field(default_factory=dict)  # a cache
 
     @cached_property
     def branches(self) -> list[Selection]:
-        return branches_of(self.project, self.context.catalog)
+        return [branch for branch in branches_of(self.project, self.context.catalog) if branch not in self.guests]
 
     @cached_property
     def choosing(self) -> set[Selection]:
-        """The branches, and the groups that include one."""
-        return self.project.with_including(self.branches)
+        """The branches and the guests, and the groups that include one."""
+        return self.project.with_including([*self.branches, *self.guests])
 
     @cached_property
     def lock(self) -> list[LockedRelease]:
