@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -25,6 +26,12 @@ from smartinstall._system.cache import Cache
 def pytest_configure():
     # A script's background job ignores Ctrl-C, and so would the children that some tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_runtest_teardown():
+    # Hypothesis times the garbage collector with a callback, in which threads can switch. CPython 3.11 then crashes
+    # if a collection starts while an object's __dict__ is being made, and another thread asks for that __dict__ too.
+    gc.callbacks[:] = [callback for callback in gc.callbacks if not callback.__module__.startswith("hypothesis")]
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,9 @@
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
+from support.properties import seeded
 
 from smartinstall._machine.model import Gpu, Machine
 from smartinstall._machine.profile import from_profile, read_profile, to_profile
@@ -127,7 +128,7 @@ JSON_VALUES = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, database=None)
+@seeded
 @given(st.sampled_from(list(to_profile(FULL))), JSON_VALUES)
 def test_any_value_is_refused_by_name_or_round_trips(key, value):
     try:
