@@ -94,6 +94,22 @@ def test_a_lock_with_no_file_for_this_machine_is_not_approved(project, mirror, c
         cli("sync", "--no-verify")
 
 
+@pytest.mark.parametrize("machine", ["cpu", "m2", "h100"])
+def test_an_extra_that_is_named_for_hardware_but_chooses_no_build_is_left_out(project, mirror, cli, machine):
+    mirror.add(Wheel("kernels", "1.0"))
+    project("torch==2.7.1", more='[project.optional-dependencies]\nmetal = ["kernels"]\ncuda = ["kernels"]')
+    assert cli("sync", "--dry-run", "--json", f"--machine={machine}").json["branch"] is None
+    assert cli("sync", "--dry-run", "--json", f"--machine={machine}", "--extra=cuda").json["branch"]["name"] == "cuda"
+
+
+@pytest.mark.parametrize("machine", ["cpu", "h100"])
+def test_a_branch_with_a_package_for_another_system_gives_way(project, mirror, cli, machine):
+    mirror.add(Wheel("mac-only", "1.0", tag="py3-none-macosx_11_0_arm64"))
+    project("torch==2.7.1", more='[project.optional-dependencies]\nmetal = ["torch", "mac-only"]')
+    assert cli("sync", "--dry-run", "--json", f"--machine={machine}").json["branch"] is None
+    assert cli("sync", "--dry-run", "--json", "--machine=m2").json["branch"]["name"] == "metal"
+
+
 def test_a_companion_from_another_index_is_matched_to_the_locked_lead(project, cli, hardware):
     checkout = project("torch==2.14.0", "torchvision==0.29.0", more=CU128.replace("cu128", "cu126"))
     hardware(world.H100)

@@ -55,12 +55,16 @@ class LockJudge:
     tool: ProjectTool
 
     @cached_property
+    def _declared(self) -> list[Selection]:
+        return branches_of(self.tool.project, self.context.catalog)
+
+    @cached_property
     def _options(self) -> dict[Selection | None, list[str]]:
         """The branches to choose among, which are those that the user's options name if they name any."""
         project = self.tool.project
-        branches = branches_of(project, self.context.catalog)
         # A name such as `cuda` may also bring in a build by way of another package.
-        branches += [part for part in project.selections if Variant.mentioned_in(part.name) and part not in branches]
+        by_name = (part for part in project.selections if Variant.mentioned_in(part.name))
+        branches = list(dict.fromkeys([*self._declared, *by_name]))
         named: list[Selection | None] = [branch for branch in branches if self.tool.is_selected(branch)]
         rivals = [part for members in project.conflicts for part in members] or branches
         return {branch: self.tool.selecting(branch, rivals) if branch else [] for branch in named or [None, *branches]}
@@ -83,7 +87,11 @@ class LockJudge:
             nearness = (is_for_this_kind, choice.runs) if choice.flaws else (True, True)
             is_meant = choice.branch is not None or is_bare_meant(choice)
             quality = (bool(choice.builds), not choice.flaws, *nearness, choice.fit.rank[:3])
-            return *quality, is_meant, choice.branch is None, is_own, choice.fit.rank
+            return not is_for_other_system(choice), *quality, is_meant, choice.branch is None, is_own, choice.fit.rank
+
+        def is_for_other_system(choice: LockedChoice) -> bool:
+            """Whether the branch needs a package that has no file for this machine, and that another does without."""
+            return any(lacking[choice.branch] - other for other in lacking.values())
 
         def is_bare_meant(bare: LockedChoice) -> bool:
             """Beside branches, a bare sync has the default index's build only by accident, unless one is a default."""
@@ -95,13 +103,25 @@ class LockJudge:
         of_macs = [branch for branch in self._options if (machine := planned_for(branch)) and machine.os == "macos"]
         branches = [branch for branch in self._options if here.os == "macos" or branch not in of_macs]
         choices = [self._judge(branch, target) for branch in branches or self._options]
-        return sorted((choice for choice in choices if not self._is_feature(choice, choices)), key=rank, reverse=True)
+        choices = [choice for choice in choices if not self._is_feature(choice, choices)]
+        lacking = {choice.branch: self._lacking_for_good(choice, here) for choice in choices}
+        return sorted(choices, key=rank, reverse=True)
 
     def _is_feature(self, choice: LockedChoice, choices: Sequence[LockedChoice]) -> bool:
-        """Whether an extra such as `gpu` only adds a further framework, and so is not ours to select."""
-        bare = {build.family for other in choices if other.branch is None for build in other.builds}
+        """Whether an extra such as `gpu` only adds packages or a further framework, and so is not ours to select."""
+        bare = next((other for other in choices if other.branch is None), None)
+        if bare is None or choice is bare:
+            return False
+        if choice.branch not in self._declared and (choice.builds, choice.flaws) == (bare.builds, bare.flaws):
+            return True
+        families = {build.family for build in bare.builds}
         has_rival = any(choice.branch in members for members in self.tool.project.conflicts)
-        return bool(bare) and not has_rival and not bare.issuperset(build.family for build in choice.builds)
+        return bool(families) and not has_rival and not families.issuperset(build.family for build in choice.builds)
+
+    def _lacking_for_good(self, choice: LockedChoice, machine: Machine) -> set[str]:
+        """The packages with no file for this machine, but for builds and their libraries, which can be replaced."""
+        catalog, lacking = self.context.catalog, lacking_files(choice.releases, machine)
+        return {name for name in lacking if not catalog.member(name) and not catalog.is_runtime(name)}
 
     def has_files_for(self, machine: Machine) -> bool:
         """Whether some branch's frameworks have wheels for this machine's Python."""
