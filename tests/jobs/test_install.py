@@ -121,6 +121,13 @@ def test_an_installed_packages_pin_is_a_requirement(install, hardware, venv):
     assert venv.installed()["torch"] == "2.7.1+cu128"
 
 
+def test_an_override_lifts_an_installed_packages_pin(install, venv, tmp_path):
+    assert install("--installer", "uv", "engine==1.0").code == 0
+    (overrides := tmp_path / "overrides.txt").write_text("torch==2.15.0")
+    run = install("--installer", "uv", "torch", "--overrides", str(overrides))
+    assert (run.code, venv.installed()["torch"]) == (0, "2.15.0+cpu"), run.err
+
+
 def test_a_wrong_build_that_nobody_named_keeps_its_version(install, hardware, venv):
     assert install("--installer", "uv", "torch==2.7.1").code == 0
     hardware(world.PASCAL)

@@ -132,6 +132,24 @@ def test_a_release_with_no_build_for_this_gpu_moves_only_with_relax(project, cli
     assert "torch==2.15.0" in run.out and "torch==2.14.0" in run.out
 
 
+def test_a_package_that_the_new_lock_replaces_does_not_hold_the_builds_back(project, cli):
+    checkout = project("engine==1.0")
+    assert (cli("sync").code, checkout.installed()["torch"]) == (0, "2.7.1+cpu")
+    checkout.edit("'engine==1.0'", "'torch==2.14.0'")
+    run = cli("sync")
+    assert (run.code, checkout.installed()["torch"]) == (0, "2.14.0+cpu"), run.err
+
+
+@pytest.mark.parametrize("machines", [[], ["cpu", "gtx1080"]], ids=["own lock", "a lock for each machine"])
+def test_an_overridden_limit_does_not_come_back_once_it_is_installed(project, rewrite, cli, hardware, machines):
+    checkout = project("engine==1.0", more='[tool.uv]\noverride-dependencies = ["torch==2.14.0"]')
+    assert not machines or rewrite(*machines).code == 0
+    assert (cli("sync").code, checkout.installed()["torch"]) == (0, "2.14.0+cpu")
+    hardware(world.PASCAL)
+    run = cli("sync")
+    assert (run.code, checkout.installed()["torch"]) == (0, "2.14.0+cu126"), run.err
+
+
 def test_on_cpu_is_remembered(project, cli, hardware):
     checkout = project("torch")
     hardware(world.PASCAL)

@@ -1,7 +1,7 @@
 """What the resolver is given: a frozen description of the problem, and a repository to ask about packages."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -16,7 +16,7 @@ from .._catalog.family import InspectionRule
 from .._catalog.fit import hardware_incompatibility
 from .._catalog.supply import wheels_to_supply
 from .._catalog.wheel_tags import WheelTags, wheel_tags_of
-from .._environment.distributions import Distribution
+from .._environment.distributions import Distribution, InstalledGraph
 from .._environment.installed import Installed
 from .._formats.options import PIP, Option, PackageSet
 from .._formats.request import Request
@@ -27,6 +27,7 @@ from .._model.changes import Change
 from .._model.metadata import BuildNeeds, Metadata, Toolchain, applicable
 from .._model.releases import Link, Releases
 from .._model.variant import Variant
+from .dependency import Dependency, Dependent
 from .releases import FileRules
 
 
@@ -77,6 +78,7 @@ class ResolverInput:
     upgrades_dependencies: bool = False  # -U also reaches the ordinary packages that only others require
     reinstall: bool = False  # the installer fetches every pin again, so an installed build needs its file too
     no_deps: bool = False
+    is_part_of_lock: bool = False  # a project's lock settles the rest of the environment after this plan
     for_plain_installer: bool = False  # pip or uv alone will install the result, and cannot remove a rival distribution
     preferred: Mapping[str, Version] = field(default_factory=dict)  # an earlier plan's releases, by package
     as_of: str = ""  # the day, as 2024-01-31, on which unpinned packages are to be chosen
@@ -140,6 +142,16 @@ class ResolverInput:
         if name in self.rules.overridden:
             return Requirement(f"{name}[{','.join(requirement.extras)}]")
         return requirement
+
+    def installed_limits(self) -> Iterator[tuple[Dependent, Dependency]]:
+        """What installed packages require, as constraints. A lock's own packages have had their say in the lock."""
+        if self.is_part_of_lock:
+            return
+        locked = {line.name for line in self.request.requirements if line.locked}
+        for required in InstalledGraph(self.installed.distributions, self.markers).all_requirements():
+            dependant = Dependent(required.dependant.name, required.dependant.version, installed=True)
+            if dependant.name not in locked and (requirement := self.after_rules(required.requirement)):
+                yield dependant, replace(Dependency.of(requirement, dependant), is_constraint=True)
 
     def computes_with_cuda(self, build: Build) -> bool:
         """A CUDA build may also be taken only for want of a CPU build, and then needs none of NVIDIA's libraries."""

@@ -55,6 +55,7 @@ def resolver_input(job: Job, prefer: Mapping[str, Version], earlier: RewriteHead
         upgrades_dependencies=job.installer.upgrades_dependencies or job.for_new_environment or bool(settings.as_of),
         reinstall=bool(job.options.with_effect(Effect.OVERWRITES)),
         no_deps=job.options.no_deps or job.request.has_lock,
+        is_part_of_lock=job.is_part_of_lock,
         for_plain_installer=context.writes_files and not job.can_drop_rivals,
         preferred=by_package(prefer, catalog),
         as_of="" if job.is_fixed else settings.as_of,

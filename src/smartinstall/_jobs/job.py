@@ -38,6 +38,7 @@ class Job:
     installed: Installed = field(default_factory=Installed)  # what the plan has to live with
     for_new_environment: bool = False  # true for a rewritten file, say, on which this environment has no bearing
     can_drop_rivals: bool = False  # the file that is written can keep `onnxruntime` out beside `onnxruntime-gpu`
+    is_part_of_lock: bool = False  # the project's tool installs the rest of its lock afterwards
     credentials: Credentials = field(repr=False)  # the logins that planning meets, which the installer needs too
 
     @property

@@ -19,13 +19,12 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from .._builds.attempts import Conflict
-from .._builds.dependency import Dependency, Dependent
+from .._builds.dependency import Dependency
 from .._builds.inputs import ResolverInput
 from .._builds.mending import BrokenAddOnError
 from .._builds.resolution import Resolution
 from .._catalog.nvidia_libraries import OLDEST_MAJOR_IN_WHEELS
 from .._catalog.wheel_tags import marker_environment
-from .._environment.distributions import InstalledGraph
 from .._environment.installed import Installed
 from .._formats.requirement import InstallRequirement
 from .._machine import cuda
@@ -276,12 +275,10 @@ def _in_new_environments(inputs: ResolverInput) -> Iterator[ResolverInput]:
 def _pins_of_installed(inputs: ResolverInput, roots: Sequence[Dependency]) -> Iterator[Dependency]:
     """What the installed packages that stay require of the frameworks."""
     named = {root.name for root in roots}
-    for required in InstalledGraph(inputs.installed.distributions, inputs.markers).all_requirements():
-        dependant, requirement = required.dependant, inputs.after_rules(required.requirement)
+    for dependant, pin in inputs.installed_limits():
         stays = dependant.name not in named and not inputs.catalog.is_hardware_bound(dependant.name)
-        if stays and requirement and requirement.specifier and inputs.catalog.member(required.name):
-            parent = Dependent(dependant.name, dependant.version, installed=True)
-            yield replace(Dependency.of(requirement, parent), is_constraint=True)
+        if stays and pin.specifier and inputs.catalog.member(pin.name):
+            yield pin
 
 
 def _with_newer_drivers(inputs: ResolverInput) -> Iterator[ResolverInput]:

@@ -33,7 +33,6 @@ from .._builds.mending import attempts_to_mend
 from .._builds.misfits import AddOnCheck
 from .._builds.state import ResolverState
 from .._catalog.nvidia_libraries import OLDEST_MAJOR_IN_WHEELS
-from .._environment.distributions import InstalledGraph
 from .attempt import make_attempt
 from .solver import GraphSolver
 
@@ -95,14 +94,12 @@ def _broken_pins(state: ResolverState, solution: Solution) -> Iterator[Dependenc
     new_builds = {member.build.package: member.build for member in members if not member.installed}
     if new_builds.keys().isdisjoint(inputs.installed.builds):
         return
-    for required in InstalledGraph(inputs.installed.distributions, inputs.markers).all_requirements():
-        name = required.dependant.name
+    for dependant, pin in inputs.installed_limits():
+        name = dependant.name
         member, candidate = inputs.catalog.member(name), solution.packages.get(name)
         is_replaced = (candidate and not candidate.installed) or (member and member.package.name in new_builds)
         if is_replaced or inputs.catalog.is_runtime(name):
             continue
-        parent = Dependent(name, required.dependant.version, installed=True)
-        pin = replace(Dependency.of(required.requirement, parent), is_constraint=True)
         pinned = state.member(pin)
         new_build = new_builds.get(pinned.package.name) if pinned else None
         if new_build and not pin.allows(new_build.version):

@@ -42,7 +42,7 @@ class OwnBuilds:
         lines = (parse_requirement(line, origin=self.project.lock_file.name) for line in self._lines())
         request = request.adding(*lines, constraints)
         if executable:
-            job = open_job(context, request, installs_nothing=False)
+            job = replace(open_job(context, request, installs_nothing=False), is_part_of_lock=True)
         else:
             job = open_for_new_environment(context, request, target)
         # What only the builds need keeps its locked version too, where the new builds allow that.
