@@ -176,8 +176,9 @@ def test_the_project_itself_is_installed_too(project, cli):
     run = cli("sync")
     assert (run.code, checkout.installed()) == (0, {"demo": "1.0", "torch": "2.7.1+cpu"}), run.err
     shutil.rmtree(checkout.path / ".venv")
-    assert cli("rewrite", "pyproject.toml", "--in-place", "--machine=cpu").code == cli("sync").code == 0
-    assert checkout.installed()["demo"] == "1.0"
+    assert cli("rewrite", "pyproject.toml", "--in-place", "--machine=cpu").code == 0
+    assert cli("sync", "--no-root").code == 0 and "demo" not in checkout.installed()
+    assert cli("sync").code == 0 and checkout.installed()["demo"] == "1.0"
 
 
 @pytest.mark.parametrize("rewritten", [False, True])

@@ -17,7 +17,7 @@ class PdmProject(ProjectTool):
     RUN = "pdm run"
     _SELECTING = (["--group", "-G", "--with"], ["--without"])
     _SELECTING_FLAGS = ("--no-default", "--prod", "--production", "--dev", "-d")
-    _WITHOUT_PROJECT = "--no-self"
+    WITHOUT_PROJECT = "--no-self"
 
     def find_environment(self) -> Path | None:
         """Any command of PDM's that could tell would create the environment."""

@@ -18,7 +18,7 @@ class PoetryProject(ProjectTool):
     RUN = "poetry run"
     _SELECTING = (["--extras", "-E"], ["--with"], ["--without"], ["--only"])
     _SELECTING_FLAGS = ("--all-extras", "--all-groups")
-    _WITHOUT_PROJECT = "--no-root"
+    WITHOUT_PROJECT = "--no-root"
 
     def find_environment(self) -> Path | None:
         path = capture(self._command("env", "info", "--path"), timeout=SECONDS).stdout.strip()

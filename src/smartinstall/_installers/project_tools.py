@@ -47,7 +47,7 @@ class ProjectTool(ABC):
     # The options of the tool's `sync` that say what to install.
     _SELECTING: ClassVar[Sequence[Sequence[str]]]  # the spellings of each option that takes a name
     _SELECTING_FLAGS: ClassVar[Sequence[str]]
-    _WITHOUT_PROJECT: ClassVar[str] = ""  # the option that leaves the project itself out
+    WITHOUT_PROJECT: ClassVar[str]  # the option that leaves the project itself out
 
     @abstractmethod
     def find_environment(self) -> Path | None:
@@ -85,7 +85,7 @@ class ProjectTool(ABC):
             file.write_text("".join(f"{_line_for(release)}\n" for release in wanted), "utf-8")
             if wanted:
                 uv.install(*searching, "--index-strategy=unsafe-best-match", "--no-deps", f"--requirement={file}")
-        if self._WITHOUT_PROJECT not in self.arguments:
+        if self.WITHOUT_PROJECT not in self.arguments:
             self.install_project(uv)
 
     def install_project(self, uv: Installer) -> None:

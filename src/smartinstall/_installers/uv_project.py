@@ -22,6 +22,7 @@ from .uv_settings import configured_options, find_tables
 class UvProject(ProjectTool):
     OLDEST = "0.12.1"  # a project is synced with the user's own uv, which may be older than ours
     RUN = "uv run --no-sync"
+    WITHOUT_PROJECT = "--no-install-project"
     _SELECTING = tuple([f"--{name}"] for name in ("extra", "no-extra", "group", "no-group", "only-group", "package"))
     _SELECTING_FLAGS = (
         "--all-extras", "--all-groups", "--all-packages", "--no-default-groups", "--no-dev", "--only-dev",

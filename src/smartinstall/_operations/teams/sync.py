@@ -42,7 +42,7 @@ def sync(context: Context, arguments: Sequence[str], folder: Path) -> Synced:
             locks = wheelhouses_in(place)
         try:
             if locks:
-                return _with_project(context, sync_lock(context, arguments, locks, place), locks)
+                return _sync_lock_and_project(context, arguments, locks, place)
         except NoBranchError as refusal:
             if not (project and _can_do_without(context, project, locks)):
                 raise
@@ -55,11 +55,15 @@ def sync(context: Context, arguments: Sequence[str], folder: Path) -> Synced:
     )
 
 
-def _with_project(context: Context, synced: Synced, locks: Sequence[WrittenLock]) -> Synced:
+def _sync_lock_and_project(
+    context: Context, arguments: Sequence[str], locks: Sequence[WrittenLock], folder: Path
+) -> Synced:
     """A project's lock holds its dependencies alone, so the project is installed after them."""
+    without_project = {tool.WITHOUT_PROJECT for tool in _TOOLS.values()}.intersection(arguments)
+    synced = sync_lock(context, [word for word in arguments if word not in without_project], locks, folder)
     lock = next(lock for lock in locks if lock.path == synced.lock)
     project = project_of(context, lock) if synced.environment and not lock.is_of_wheelhouse else None
-    if project and project.tool in _TOOLS:
+    if project and project.tool in _TOOLS and not without_project:
         uv = open_installer(context.with_settings(python=str(synced.environment), installer="uv"), InstallOptions())
         _open(context, (), project).install_project(uv)
     return synced
