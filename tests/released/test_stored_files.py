@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support import host
 from support.wheels import LINUX, Wheel
 from support.world import machine
 
@@ -175,6 +176,7 @@ def test_a_pin(venv, cli):
     assert not (venv.path / pin.PIP_CONFIG).exists()
 
 
+@host.not_on_windows("the stored machine is a Linux one")
 def test_the_machine_that_an_environment_was_made_for(venv, cli, index, hardware):
     shutil.copy("smartinstall-target.json", venv.path)
     made_for = read_made_for(venv.path)

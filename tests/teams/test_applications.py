@@ -1,9 +1,10 @@
 """An application's frameworks live in its branches alone, and the branches outlast a team's edits. Real uv."""
 
+import shutil
 import subprocess
 
 import pytest
-from support import world
+from support import host, world
 from support.wheels import Wheel
 
 
@@ -46,7 +47,7 @@ def test_a_librarys_requirements_never_change(project, rewrite, more, moves):
 def test_a_package_that_is_tied_to_a_release_moves_too(project, rewrite, check):
     checkout = project("engine", "plain")
     assert rewrite("gtx1080", "h100", options=["--releases=newest"]).code == 0
-    assert {"engine==1.0", "torch==2.7.1+cu126"} <= checkout.exported("--group=gtx1080")
+    assert {"engine==1.0", f"torch=={host.TORCH_2_7_ON_PASCAL}"} <= checkout.exported("--group=gtx1080")
     assert {"engine==2.0", "torch==2.15.0+cu132"} <= checkout.exported("--group=h100")
     assert checkout.exported() == {"plain==1.0"}
     checkout.edit("['engine']", "['engine>=2']")
@@ -101,6 +102,7 @@ def test_check_follows_the_list_of_machines(project, rewrite, check):
     assert rewrite().code == check().code == 0 and "gtx1080" not in checkout.file.read_text()
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="git is not on PATH")
 def test_two_bumps_merge(project, rewrite, check):
     checkout = project()
     checkout.edit("[]", '[\n    "numpy>=1.20",\n    "torch",\n    "backbone",\n    "plain>=0.5",\n]')
@@ -148,7 +150,7 @@ def test_check_passes_for_a_workspace_whose_member_requires_the_framework(projec
     member.parent.mkdir()
     member.write_text('[project]\nname = "lib"\nversion = "1"\ndependencies = ["torch<2.8"]\n')
     assert rewrite("cpu", "gtx1080").code == check().code == 0
-    assert "torch==2.7.1+cu126" in checkout.exported("--package=lib", "--group=gtx1080")
+    assert f"torch=={host.TORCH_2_7_ON_PASCAL}" in checkout.exported("--package=lib", "--group=gtx1080")
     member.write_text(member.read_text().replace('"torch<2.8"', '"torch<2.8", "torchvision"'))
     assert "lacks torchvision" in check().err
 

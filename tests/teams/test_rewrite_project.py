@@ -173,8 +173,8 @@ def test_a_poetry_project_gets_its_machines_listed_and_a_lock_for_each(project, 
     assert (rewrite("cpu", "h1000").code, checkout.files()) == (2, before)
     run = rewrite("cpu", "gtx1080")
     assert run.code == 0 and document(checkout)["tool"]["smartinstall"] == {"machines": ["cpu", "gtx1080"]}, run.err
-    for name, variant in [("cpu", "cpu"), ("gtx1080", "cu126")]:
-        assert f'version = "2.7.1+{variant}"' in (checkout.path / f"pylock.{name}.toml").read_text()
+    for name, version in [("cpu", "2.7.1+cpu"), ("gtx1080", host.TORCH_2_7_ON_PASCAL)]:
+        assert f'version = "{version}"' in (checkout.path / f"pylock.{name}.toml").read_text()
     assert cli("rewrite", "pyproject.toml", "--check").code == cli("lock", "--check").code == 0
     checkout.edit('"gtx1080"]', '"gtx1080", "h100"]')
     assert cli("rewrite", "pyproject.toml", "--check").code == 1

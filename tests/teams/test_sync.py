@@ -137,7 +137,7 @@ def test_options_reach_the_tool(project, rewrite, cli):
     assert rewrite("cpu").code == 0
     assert cli("sync", "--locked").code == 1
     run = cli("sync", "--no-install-package", "torch")
-    assert (run.code, checkout.installed()) == (0, {"plain": "1.0"}) and "uv left out torch" in run.err
+    assert (run.code, checkout.installed()) == (0, {"plain": "1.0"}) and "uv left out torch" in run.err, run.err
 
 
 def test_doctor_reports_what_a_bare_sync_installed_and_sync_cures_it(project, rewrite, cli, hardware):
@@ -207,15 +207,15 @@ torch = [
 
 
 def test_a_project_with_no_branches_is_synced_only_if_its_builds_run(project, cli, hardware):
-    # uv locks a release by the metadata of one wheel, and only the stand-in for Linux requires the libraries.
-    checkout = project("torch", "nvidia-cudnn-cu13; sys_platform == 'linux'", "triton; sys_platform == 'linux'")
+    # uv locks a release by the metadata of one wheel, and the Mac's stand-in does not require the libraries.
+    checkout = project("torch", "nvidia-cudnn-cu13", "triton")
     hardware(world.PASCAL)
     run = cli("sync")
     assert (run.code, checkout.installed()) == (3, {})
     assert "has no kernels" in run.err and "smartinstall sync --relax" in run.err
     hardware(world.H100)
     run = cli("sync")
-    assert run.code == 0 and "Verified: torch computed on the Card" in run.out
+    assert run.code == 0 and "Verified: torch computed on the Card" in run.out, run.err
 
 
 def test_an_extras_companion_matches_the_branch_and_its_limits_hold(project, rewrite, mirror):
