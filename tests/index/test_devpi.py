@@ -22,6 +22,7 @@ WHEELS = {
         Wheel("engine", "1.0", ["torch==2.7.1"], files={"engine/data": os.urandom(2**18)}),
         Wheel("corp", "1.0", ["corp-base"]),
         Wheel("corp-base", "1.0"),
+        *world.libraries(),
     ],
     "jp6/cu126": [torch("2.8.0", "cu126", "8.7", labelled=False, tag="py3-none-linux_aarch64")],
 }
@@ -92,6 +93,7 @@ def test_a_project_that_is_missing_or_has_no_files_is_no_failure(plan, devpi, in
 
 
 def test_jetsons_index(plan, devpi, empty_index):
+    empty_index.add(*world.libraries())
     run = plan(
         ORIN, "--index-url", f"{empty_index.url}/simple", "--mirror", "all=off", f"--mirror=jetson={devpi}", "torch"
     )

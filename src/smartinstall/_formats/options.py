@@ -244,7 +244,7 @@ OPTIONS = (
             --cache-dir= --compile --no-compile --refresh-package=
         """),
         *_passed_on(PIP, """
-            --check-build-dependencies --debug --exists-action= --no-clean
+            --check-build-dependencies --debug --exists-action= --global-option= --install-option= --no-clean
             --no-python-version-warning --no-warn-conflicts --no-warn-script-location --prefer-binary
             --progress-bar= --resume-retries= --root-user-action= --upgrade-strategy= --use-deprecated= --use-feature=
             --use-pep517
