@@ -170,6 +170,31 @@ def test_offline_what_is_not_cached_is_named(rewrite, deep_conflict):
     assert run.code == 0 and "nothing is known of what requests and idna would bring in" in run.err
 
 
+@pytest.mark.parametrize(
+    "wheels",
+    [
+        [Wheel("triton", "0.1")],
+        [Wheel("sympy", "0.1"), Wheel("sympy", "1.14.0", tag=WINDOWS)],
+        [Wheel("sympy", "1.14.0", ["mpmath<1.4"]), Wheel("mpmath", "1.4.0")],
+    ],
+    ids=["another release", "another system", "further down"],
+)
+def test_offline_what_a_folder_lacks_does_not_hold_torch_back(cli, profile, tmp_path, wheels):
+    request = ["--dry-run", "--json", "--offline", "--machine", profile(H100), "torch"]
+    without_folder = cli(*request).builds
+    for wheel in wheels:
+        (tmp_path / wheel.filename).write_bytes(wheel.data)
+    run = cli(*request, f"--find-links={tmp_path}")
+    assert run.builds == without_folder and "conflict" not in run.err
+
+
+def test_offline_no_release_is_passed_over_for_a_package_that_is_not_cached(plan, tmp_path):
+    for wheel in (Wheel("app", "2.0", ["uncached"]), Wheel("app", "1.0")):
+        (tmp_path / wheel.filename).write_bytes(wheel.data)
+    run = plan(CPU, "--offline", f"--find-links={tmp_path}", "app")
+    assert "nothing is known of what uncached would bring in" in run.err
+
+
 def test_where_uv_cannot_be_asked_the_work_goes_on(rewrite, deep_conflict, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(planning, "_SECONDS_TO_RESOLVE", 0)

@@ -78,6 +78,17 @@ class AvailableReleases:
         metadata = self.packages.read_project(self.projects[name]) if name in self.projects else None
         return metadata is not None and parse_version(metadata.version) is None
 
+    def leave_out_unreachable(self, dependencies: Iterable[Dependency]) -> None:
+        """An index out of reach may have the release that the others lack, so nothing steps back for want of it."""
+        if self.state.repository.has_every_index:
+            return
+        for dependency in dependencies:
+            name = dependency.name
+            is_users = not (dependency.parent or dependency.reason)
+            is_from_index = not (self.member(name) or dependency.direct or name in self.projects)
+            if is_from_index and not is_users and not self.has_release_for(dependency):
+                self.unknown.setdefault(name, name)
+
     def is_unknown(self, name: str) -> bool:
         return name in self.unknown or (self.inputs.left_to_installer.includes(name) and not self.member(name))
 

@@ -41,16 +41,22 @@ class GraphSolver:
             listing, unknown_before = Listing(self.available, question), len(self.available.unknown)
             outcome = self._ask_uv(listing)
             if isinstance(outcome, Conflict):
-                if not self._learn_from_conflict(listing) and len(self.available.unknown) == unknown_before:
-                    return outcome
-            elif not self._learn_from_answer(listing, outcome):
-                graph = self._without_needless_admissions(outcome, question)
-                remember_answer(self._uv.cache, listing, graph)
-                return graph
+                shows_more = self._learn_from_conflict(listing)
+            else:
+                shows_more = self._learn_from_answer(listing, outcome)
+            # uv has passed over the releases that require a package which only now turned out to be unknown.
+            if not shows_more and len(self.available.unknown) == unknown_before:
+                break
+        if isinstance(outcome, Conflict):
+            return outcome
+        graph = self._without_needless_admissions(outcome, question)
+        remember_answer(self._uv.cache, listing, graph)
+        return graph
 
     def _learn_from_conflict(self, listing: Listing) -> bool:
         """Returns whether uv will be shown more next time."""
         seen = _dependencies_seen(listing, listing.served)
+        self.available.leave_out_unreachable(seen)
         return self.available.add_projects(seen) or self.available.admit_for(_combined(seen))
 
     def _learn_from_answer(self, listing: Listing, graph: Graph) -> bool:
@@ -58,7 +64,9 @@ class GraphSolver:
         not_older = [
             (name, version) for name, version in listing.served if version >= graph.versions.get(name, version)
         ]
-        wanted = _combined(_dependencies_seen(listing, not_older))
+        seen = _dependencies_seen(listing, not_older)
+        self.available.leave_out_unreachable(seen)
+        wanted = _combined(seen)
         return self.available.add_projects(graph.all_dependencies) or self.available.admit_for(wanted, has_answer=True)
 
     def _without_needless_admissions(self, graph: Graph, question: Question) -> Graph:
