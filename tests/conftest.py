@@ -29,8 +29,8 @@ def pytest_configure():
 
 
 def pytest_runtest_teardown():
-    # Hypothesis times the garbage collector with a callback, in which threads can switch. CPython 3.11 then crashes
-    # if a collection starts while an object's __dict__ is being made, and another thread asks for that __dict__ too.
+    # Hypothesis times the garbage collector with a callback, in which threads can switch. That is the likely cause of
+    # a rare crash of CPython 3.11, where a collection starts while two threads ask for an object's first __dict__.
     gc.callbacks[:] = [callback for callback in gc.callbacks if not callback.__module__.startswith("hypothesis")]
 
 

@@ -125,6 +125,10 @@ class Catalog:
     def build_requires(self, family: Family) -> Words:
         return family.build_requires or self.reference_family.build_requires
 
+    def is_lead(self, name: str) -> bool:
+        member = self.member(name)
+        return member is not None and member.is_lead
+
     def is_plain(self, name: str) -> bool:
         """Whether nothing that this package requires can affect the choice of a build."""
         return name in self._plain or name.startswith("types-") or bool(self._runtime_leaves.match(name))

@@ -307,6 +307,11 @@ class Project:
         return set(parts) if including.issubset(parts) else self.with_including({*parts, *including})
 
     @property
+    def conflicting_parts(self) -> list[Selection]:
+        """The extras and groups in any of uv's sets of conflicts."""
+        return [part for members in self.conflicts for part in members]
+
+    @property
     def conflicts(self) -> list[list[Selection]]:
         """uv's sets of extras and groups that exclude each other."""
         with self.reading("tool.uv.conflicts"):

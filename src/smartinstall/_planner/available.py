@@ -79,14 +79,17 @@ class AvailableReleases:
         return metadata is not None and parse_version(metadata.version) is None
 
     def leave_out_unreachable(self, dependencies: Iterable[Dependency]) -> None:
-        """An index out of reach may have the release that the others lack, so nothing steps back for want of it."""
+        """While an index is out of reach, count a package as unknown if the others lack the release that is needed.
+
+        That index may have the release, so uv must not take an older version of what needs it.
+        """
         if self.state.repository.has_every_index:
             return
         for dependency in dependencies:
             name = dependency.name
-            is_users = not (dependency.parent or dependency.reason)
+            is_from_user = not (dependency.parent or dependency.reason)
             is_from_index = not (self.member(name) or dependency.direct or name in self.projects)
-            if is_from_index and not is_users and not self.has_release_for(dependency):
+            if is_from_index and not is_from_user and not self.has_release_for(dependency):
                 self.unknown.setdefault(name, name)
 
     def is_unknown(self, name: str) -> bool:

@@ -71,7 +71,7 @@ def _first_attempts(state: ResolverState) -> list[Attempt]:
     earlier = tuple(
         Dependency(name=name, specifier=SpecifierSet(f"=={release.public}"), reason=_KEPT, is_constraint=True)
         for name, release in inputs.preferred.items()
-        if (member := inputs.catalog.member(name)) and member.is_lead
+        if inputs.catalog.is_lead(name)
     )
     return [replace(attempts[0], held=earlier), *attempts] if earlier else attempts
 

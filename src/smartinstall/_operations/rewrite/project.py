@@ -40,9 +40,9 @@ from .project_branches import ROOMIEST_MACHINE, BranchPlanner, NamesBuildError, 
 from .project_check import unmet_needs
 from .project_edits import (
     as_parsed,
+    branches_added_by_hand,
     created_machines,
     excluded_by_us,
-    guests_in,
     is_reversible,
     lines_of_users,
     mentions_of_branches,
@@ -95,7 +95,8 @@ class _ProjectRewrite:
         plain = replace(project, data=editor.to_bytes(), own_tool=project.tool)
         entries = _machine_entries(context, project)
         put_machines(editor, plain, entries)
-        style = ProjectStyle(DeclaredBuilds(context, plain, reads_wheels=True, guests=guests_in(project)))
+        by_hand = branches_added_by_hand(project)
+        style = ProjectStyle(DeclaredBuilds(context, plain, reads_wheels=True, added_by_hand=by_hand))
         machines = self._machines(entries)
         suiting = {machine.name: style.branch_for(machine) for machine in machines if plain.tool == UV_PROJECT}
         served = {name: branches[0] for name, branches in suiting.items() if branches}

@@ -221,8 +221,7 @@ class BranchPlanner:
     @cached_property
     def _optional(self) -> list[Selection]:
         """The other extras and groups, without those that exclude each other or are for other hardware."""
-        apart = {*self.style.declared.choosing, *self.selected}
-        apart.update(part for members in self.project.conflicts for part in members)
+        apart = {*self.style.declared.parts_choosing_builds, *self.selected, *self.project.conflicting_parts}
         apart.update(part for part in self.project.selections if Variant.mentioned_in(part.name))
         return [part for part in self.project.selections if part not in apart]
 

@@ -92,7 +92,7 @@ class _Check:
             own = [parse_requirement(f"{build.name}=={build.version}") for build in builds]
         else:
             own = [line for line in self.project.added_by(branch) if applies(line.req, markers)]
-        apart = {*self.declared.choosing, *(part for members in self.project.conflicts for part in members)}
+        apart = {*self.declared.parts_choosing_builds, *self.project.conflicting_parts}
         common = self.project.lines([part for part in self.project.selections if part not in apart])
         common += self.project.uv_lines("constraint-dependencies")
         for line in (line for line in common if applies(line.req, markers)):
@@ -109,7 +109,7 @@ class _Check:
         catalog, project, excluded = self.declared.context.catalog, self.project, excluded_by_us(self.project)
         selected = [Selection(kind, name) for kind in ("extra", "group") for name in self.record.words(f"{kind}s")]
         parts = [part for part in (*self.declared.parts_with(None), *selected) if part in project.selections]
-        parts = [part for part in parts if part not in self.declared.choosing]
+        parts = [part for part in parts if part not in self.declared.parts_choosing_builds]
         lines = [line for line in self.declared.requirements(parts) if applies(line.req, markers)]
         moved = [parse_requirement(line.text) for line in project.moved_lines]
         bound = {*(line.name for line in moved), *(name for names in excluded.values() for name in names)}

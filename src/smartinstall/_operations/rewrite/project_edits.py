@@ -113,7 +113,8 @@ def put_in(editor: TomlEditor, style: ProjectStyle, entries: Entries, settings: 
     mentions = list(entries.mentions)
     if entries.adopted and not entries.bound:  # a library's bare sync has to give what it gave
         default = Mention(_DEFAULT_GROUPS, entries.adopted.name, {entries.adopted})
-        mentions += [] if default in mentions else [default]
+        if default not in mentions:
+            mentions.append(default)
     if any(mention.path == _DEFAULT_GROUPS for mention in mentions) and "default-groups" not in project.table(*_UV):
         editor.set(_DEFAULT_GROUPS, ["dev"])
         if "dev" not in map(name_in, project.table(*_DEV[:-1])):  # or uv fails on the default group
@@ -182,7 +183,7 @@ def _put_conflicts(editor: TomlEditor, style: ProjectStyle, added: Sequence[Sele
                 inner.append(ArrayItem(toml_text(member)))
             array.replace(number, inner.text)
     for branch in own:
-        if not any(branch in parts for parts in sets):
+        if branch not in style.project.conflicting_parts:
             editor.add_item(_CONFLICTS, [{branch.kind: branch.name}, *members])
     if not own:
         editor.add_item(_CONFLICTS, members)
@@ -262,7 +263,7 @@ def lines_of_users(project: Project) -> dict[str, list[Any]]:
     return {name: own for name, written in lines.items() if (own := list(filter(is_users, written)))}
 
 
-def guests_in(project: Project) -> list[Selection]:
+def branches_added_by_hand(project: Project) -> list[Selection]:
     """The extras and groups that somebody has put into our set of conflicts, in a project that had no branches."""
     record = project.record
     if record is None or not record.added or record.words("own-branches"):

@@ -35,7 +35,7 @@ class ProjectStyle:
     @property
     def users_branches(self) -> list[Selection]:
         """The branches whose lines stay where they are, and which new ones have to conflict with."""
-        return [*self.own_branches, *self.declared.guests]
+        return [*self.own_branches, *self.declared.added_by_hand]
 
     @cached_property
     def common_sources(self) -> list[str]:
@@ -93,12 +93,12 @@ class ProjectStyle:
         return next(self._obstacles(machines), "")
 
     def _obstacles(self, machines: Sequence[TeamMachine]) -> Iterator[str]:
-        project, table = self.project, uv_table_of(self.project.document)
+        project, table, catalog = self.project, uv_table_of(self.project.document), self.declared.context.catalog
         if project.tool != UV_PROJECT:
             yield f"{Manager(project.tool, None)} cannot hold a build for each machine"
         if not project.table("project"):
             yield "uv keeps groups apart only in a file with a [project] table"
-        for name in filter(self._is_lead, sorted(self.declared.overridden)):
+        for name in filter(catalog.is_lead, sorted(self.declared.overridden)):
             yield f"the override of {name} would replace each branch's own line"
         for member in project.members:
             for name in self._with_source(member, only_common=False):
@@ -107,10 +107,10 @@ class ProjectStyle:
             yield f"the source of {self.common_sources[0]} holds for {self.own_branches[0]} too"
         if self.common_sources and self.kind == EXTRA:
             yield 'with default-groups = "all", no group can give way to another'
-        required = {line.name for line in project.lines(project.default_parts)}
-        optional = {line.name for line in project.lines(project.selections)} - required
-        for name in filter(self._is_lead, sorted(optional.intersection(self.common_sources))):
-            if not self.moves_frameworks:
+        if self.common_sources and not self.moves_frameworks:
+            required = {line.name for line in project.lines(project.default_parts)}
+            optional = {line.name for line in project.lines(project.selections)} - required
+            for name in filter(catalog.is_lead, sorted(optional.intersection(self.common_sources))):
                 yield f"the source of {name} would need a default group, and a bare sync does not install {name}"
         with project.reading("tool.uv.environments"):
             written = table.get("environments", [])
@@ -119,10 +119,6 @@ class ProjectStyle:
             systems = [marker_environment(machine.with_python(minor).target.machine) for minor in project.pythons]
             if limits and not any(limit.evaluate(system) for limit in limits for system in systems):
                 yield f"tool.uv.environments rules out {machine.name}"
-
-    def _is_lead(self, name: str) -> bool:
-        member = self.declared.context.catalog.member(name)
-        return member is not None and member.is_lead
 
     def chooses_build(self, name: str, sources: Iterable[Mapping[str, Any]]) -> bool:
         """A companion from a repository, a path or a URL does not count, as it is the user's own build and stays."""

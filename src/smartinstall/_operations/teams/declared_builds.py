@@ -37,10 +37,10 @@ from .team_request import read_project_request
 def branches_of(project: Project, catalog: Catalog) -> list[Selection]:
     """The extras and groups that offer a choice of builds, as `cpu` and `cu128` do."""
     record, sources = project.record, project.table("tool", "uv", "sources")
-    leads = [name for name in map(canonicalize_name, sources) if (member := catalog.member(name)) and member.is_lead]
+    leads = list(filter(catalog.is_lead, map(canonicalize_name, sources)))
     known = {selection_named_in(source) for name in leads for source in project.sources_of(name)}
     known.update(record.added if record else ())
-    conflicting = {part for members in project.conflicts for part in members}
+    conflicting = set(project.conflicting_parts)
     return [
         part
         for part in project.selections
@@ -78,17 +78,18 @@ class DeclaredBuilds:
     context: Context
     project: Project
     reads_wheels: bool = False  # otherwise no index is asked, and a build that only its wheel can tell is trusted
-    guests: Sequence[Selection] = ()  # branches that were put beside ours by hand, and so set no style
+    added_by_hand: Sequence[Selection] = ()  # the user's branches beside ours, whose style a rewrite does not follow
     _requirements: dict[tuple[Selection, ...], list[InstallRequirement]] = field(default_factory=dict)  # a cache
 
     @cached_property
     def branches(self) -> list[Selection]:
-        return [branch for branch in branches_of(self.project, self.context.catalog) if branch not in self.guests]
+        found = branches_of(self.project, self.context.catalog)
+        return [branch for branch in found if branch not in self.added_by_hand]
 
     @cached_property
-    def choosing(self) -> set[Selection]:
-        """The branches and the guests, and the groups that include one."""
-        return self.project.with_including([*self.branches, *self.guests])
+    def parts_choosing_builds(self) -> set[Selection]:
+        """Every branch, also those added by hand, and each group that includes one."""
+        return self.project.with_including([*self.branches, *self.added_by_hand])
 
     @cached_property
     def lock(self) -> list[LockedRelease]:
@@ -115,7 +116,7 @@ class DeclaredBuilds:
     def parts_with(self, branch: Selection | None) -> list[Selection]:
         """All that a sync selects for a branch. None stands for a bare sync."""
         unasked = self.project.default_parts
-        return [*(part for part in unasked if part not in self.choosing), branch] if branch else unasked
+        return [*(part for part in unasked if part not in self.parts_choosing_builds), branch] if branch else unasked
 
     def builds(self, branch: Selection | None, machine: Machine) -> list[SavedBuild]:
         """Empty if one of the branch's frameworks is known to have no build."""

@@ -66,7 +66,7 @@ class LockJudge:
         by_name = (part for part in project.selections if Variant.mentioned_in(part.name))
         branches = list(dict.fromkeys([*self._declared, *by_name]))
         named: list[Selection | None] = [branch for branch in branches if self.tool.is_selected(branch)]
-        rivals = [part for members in project.conflicts for part in members] or branches
+        rivals = project.conflicting_parts or branches
         return {branch: self.tool.selecting(branch, rivals) if branch else [] for branch in named or [None, *branches]}
 
     def choices(self, target: Target) -> list[LockedChoice]:
@@ -104,7 +104,7 @@ class LockJudge:
         branches = [branch for branch in self._options if here.os == "macos" or branch not in of_macs]
         choices = [self._judge(branch, target) for branch in branches or self._options]
         choices = [choice for choice in choices if not self._is_feature(choice, choices)]
-        lacking = {choice.branch: self._lacking_for_good(choice, here) for choice in choices}
+        lacking = {choice.branch: self._uninstallable(choice, here) for choice in choices}
         return sorted(choices, key=rank, reverse=True)
 
     def _is_feature(self, choice: LockedChoice, choices: Sequence[LockedChoice]) -> bool:
@@ -115,10 +115,10 @@ class LockJudge:
         if choice.branch not in self._declared and (choice.builds, choice.flaws) == (bare.builds, bare.flaws):
             return True
         families = {build.family for build in bare.builds}
-        has_rival = any(choice.branch in members for members in self.tool.project.conflicts)
+        has_rival = choice.branch in self.tool.project.conflicting_parts
         return bool(families) and not has_rival and not families.issuperset(build.family for build in choice.builds)
 
-    def _lacking_for_good(self, choice: LockedChoice, machine: Machine) -> set[str]:
+    def _uninstallable(self, choice: LockedChoice, machine: Machine) -> set[str]:
         """The packages with no file for this machine, but for builds and their libraries, which can be replaced."""
         catalog, lacking = self.context.catalog, lacking_files(choice.releases, machine)
         return {name for name in lacking if not catalog.member(name) and not catalog.is_runtime(name)}
