@@ -22,6 +22,7 @@ ROOMS = [
     "_installers",
     "_planner",
     "_builds",
+    "_checkout",
     "_formats",
     "_environment",
     "_index",

@@ -24,7 +24,7 @@ from smartinstall._index.toolkit_store import ToolkitStore
 from smartinstall._installers.conda import create_folder
 from smartinstall._machine.toolchain import find_toolchain
 from smartinstall._model.metadata import Toolkit
-from smartinstall._system.advice import how_to_get_cxx
+from smartinstall._system.libraries import how_to_get_cxx
 
 SETUP = "from torch.utils.cpp_extension import CUDAExtension\nFEATURE = os.environ.get('RASTER_FEATURE')\n"
 # The build fails without torch, and adds a line that records what it was built with.

@@ -98,7 +98,7 @@ class BuildFinder:
         ]
         usual = [release for release in allowed if in_range(release, self.family.packages[package].versions)]
         # Releases before the catalog's usual range count only where a limit, the day or the lead asks for them.
-        is_day_early = self.inputs.as_of and self.late(package, usual) == set(usual)
+        is_day_early = self.inputs.day_for(package) and self.late(package, usual) == set(usual)
         is_lead_old = lead and not in_range(lead.release, self.family.packages[lead.package].versions)
         return allowed if (limits and not usual) or is_day_early or is_lead_old else usual
 
@@ -118,12 +118,13 @@ class BuildFinder:
         return first_upload(link for releases in listings for link in releases.get(release, ()))
 
     def late(self, package: str, releases: Sequence[Version]) -> set[Version]:
-        """The releases among `releases` that came out after the day of --as-of."""
-        if not self.inputs.as_of:
+        """The releases among `releases` that came out after the package's day."""
+        day = self.inputs.day_for(package)
+        if not day:
             return set()
         known = {*releases, *self._listed_releases(package, None)} if package == self.family.lead else releases
         days = {release: self.day_of(package, release) for release in known}
-        return late_releases(days, self.inputs.as_of).intersection(releases)
+        return late_releases(days, day).intersection(releases)
 
     def candidates(self, package: str, release: Version, lead: Build | None = None) -> list[BuildCandidate]:
         """The builds of one release that install on the target, yanked ones too."""

@@ -82,6 +82,8 @@ class ResolverInput:
     for_plain_installer: bool = False  # pip or uv alone will install the result, and cannot remove a rival distribution
     preferred: Mapping[str, Version] = field(default_factory=dict)  # an earlier plan's releases, by package
     as_of: str = ""  # the day, as 2024-01-31, on which unpinned packages are to be chosen
+    days: Mapping[str, str] = field(default_factory=dict)  # the packages that have a day of their own
+    avoids_compiling: bool = False  # source does not count where the release has wheels for other Pythons
     revisions: Mapping[InstallRequirement, Change] = field(default_factory=dict)  # the lines that --relax changed
     left_to_installer: PackageSet = field(default_factory=PackageSet)  # ordinary packages that are not looked into
     without_wheels: frozenset[str] = frozenset()  # frameworks with no wheel for the request, which the installer builds
@@ -110,7 +112,12 @@ class ResolverInput:
             takes_wheels=not self.rules.no_binary.includes(name),
             takes_source=not self.rules.only_binary.includes(name),
             prefers_wheels=self.rules.prefers_binary,
+            avoids_compiling=self.avoids_compiling and not self.rules.no_binary.includes(name),
         )
+
+    def day_for(self, name: str) -> str:
+        """The day on which this package is to be chosen. Empty means today."""
+        return self.days.get(name, self.as_of)
 
     @cached_property
     def hashes(self) -> Mapping[str, frozenset[str]]:

@@ -179,12 +179,12 @@ class PackageFinder:
         if not (self._inputs.rules.prereleases.includes(name) or names_prerelease(dependencies)):
             allowed = [version for version in allowed if not version.is_prerelease] or allowed
         allowed = [version for version in allowed if not releases[version].is_compiled] or allowed
-        late = self.late(releases)
+        late = self.late(name, releases)
         return sorted(late_last(allowed, late), key=lambda version: releases[version].is_fallback)
 
-    def late(self, releases: Mapping[Version, Release]) -> set[Version]:
-        """The releases from after the day of --as-of."""
-        day = self._inputs.as_of
+    def late(self, name: str, releases: Mapping[Version, Release]) -> set[Version]:
+        """The releases from after the package's day."""
+        day = self._inputs.day_for(name)
         return late_releases({version: release.day for version, release in releases.items()}, day) if day else set()
 
     def has_wheel(self, dependency: Dependency) -> bool:

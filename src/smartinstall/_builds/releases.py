@@ -35,6 +35,7 @@ class FileRules(NamedTuple):
     takes_wheels: bool = True
     takes_source: bool = True
     prefers_wheels: bool = False  # an older release with a wheel comes before newer source
+    avoids_compiling: bool = False  # a release whose wheels for this system are for other Pythons is not taken
     hashes: frozenset[str] = frozenset()  # the SHA-256 that the request allows, if it lists any
 
     def allows_python(self, requires_python: str) -> bool:
@@ -58,10 +59,14 @@ class FileRules(NamedTuple):
     def release(self, links: Sequence[Link]) -> Release | None:
         """None if the installer may take none of these files of one release."""
         files = self.best_first(links)
-        if not files:
+        if not files or (self.avoids_compiling and not wheel_tag(files[0]) and self._has_binary_wheel(links)):
             return None
         comes_last = is_fallback(links) or (self.prefers_wheels and not wheel_tag(files[0]))
         return Release(files, first_upload(links), files[0].yanked, is_fallback=comes_last)
+
+    def _has_binary_wheel(self, links: Iterable[Link]) -> bool:
+        """Whether one of the files is a compiled wheel for this system, with whichever Python."""
+        return any(is_binary_wheel(link) and self.wheel_tags.suits_system(wheel_tag(link) or "") for link in links)
 
     def releases(self, published: Releases) -> Mapping[Version, Release]:
         """The releases that have a file to take, newest first."""

@@ -286,7 +286,7 @@ class CondaBackend:
     def _context_for_wheels(self, prefix: Path | None) -> Context:
         installer = "uv" if self.context.settings.installer == "uv" else "pip"
         context = self.context.with_settings(installer=installer, python=str(prefix or ""))
-        return replace(context, python_is_condas=True)
+        return replace(context, chooses_python=True)
 
 
 def _python_of(record: PackageRecord | None) -> str:

@@ -32,7 +32,7 @@ from .advice import shown_folder
 from .checks import NO_BUILD_FIXES, best_known_build_incompatibility, shadowing_finding
 from .context import DoctorContext, Finding, sentence
 from .logs import Log
-from .symptoms import LogMatch, display_name, shared_data
+from .symptoms import LogMatch, display_name, listed_distribution, shared_data
 from .visibility import MASKS
 
 _KEEP_A_BUILD_FROM_THE_GPU = (
@@ -157,7 +157,7 @@ def distribution_of(module: str, doctor: DoctorContext) -> str:
     top = module.partition(".")[0]
     if owner := owner_of(top, doctor.distributions):
         return owner.name
-    return shared_data().modules.get(top.lower()) or canonicalize_name(top.strip("_"))
+    return listed_distribution(top) or canonicalize_name(top.strip("_"))
 
 
 def handle(context: MatchContext) -> list[Finding]:

@@ -1,15 +1,14 @@
 """Why an import failed, and what is likely to cure it."""
 
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from .._catalog.modules import module_table
 from .._environment.distributions import Distribution
 from .._environment.modules import owner_of
 from .._formats.request import Request
@@ -21,30 +20,25 @@ from .._model.causes import Cause
 from .._model.errors import SmartinstallError, UsageError
 from .._model.releases import first_upload
 from .advice import Advice
-from .context import DoctorContext, Finding
+from .context import Finding
+from .import_failure import MISUSES, NO_MODULE, ImportFailure
 from .log_diagnosis import known_problems, unknown_failure
-from .logs import Log, anonymous
-from .probes import ProbeResult
-from .symptoms import match_symptoms, shared_data
+from .logs import anonymous
 
 _BETWEEN_PACKAGES = (Cause.PACKAGE_CLASH, Cause.NUMPY_ABI, Cause.FAMILY_MISMATCH, Cause.CLOBBERED_DISTRIBUTIONS)
-# Python's own words for a failed import. They name the module, whose distribution can then be looked up.
-_NO_MODULE = re.compile(r"No module named '([\w.]+)'")
-_NO_NAME = re.compile(r"cannot import name '\w+' from '([\w.]+)'|module '([\w.]+)' has no attribute")
-_MISUSES = ("ImportError", "AttributeError", "TypeError")  # what a call into a changed package raises
 _DATE_LIMITS = ("--exclude-newer", "--uploaded-prior-to")
 
 
 @dataclass(frozen=True)
-class FailedImport:
+class FailedImport(ImportFailure):
+    """The failed import of one installed package."""
+
     package: Distribution
     module: str
-    result: ProbeResult
-    doctor: DoctorContext
 
     def explain(self, known: Sequence[Finding]) -> tuple[Finding, bool]:
         """The explanation, and whether the fault lies in the environment. If not, it makes only a note."""
-        if unmet := self._unmet_requirement():
+        if unmet := self.unmet_requirement():
             return self._pinning(Cause.PACKAGE_CLASH, *unmet), True
         general = None  # A symptom with the cause `other`, on which the traceback may improve.
         if symptoms := known_problems(self.result, self.doctor, known):
@@ -56,11 +50,11 @@ class FailedImport:
                 general = replace(finding, repairable=False)
             elif symptom.cause is not Cause.PACKAGE_CLASH:
                 return finding, symptom.cause in _BETWEEN_PACKAGES
-        if of_system := self._system_problem():
-            return general or of_system, False
+        if of_system := self.system_problem():
+            return general or replace(of_system, message=f"{self._headline} {of_system.message}"), False
         if clash := self._clash():
             return clash, True
-        if missing := _NO_MODULE.search(self.result.error):
+        if missing := NO_MODULE.search(self.result.error):
             return self._missing_module(missing[1].partition(".")[0], general), True
         if general:
             return general, False
@@ -74,39 +68,6 @@ class FailedImport:
     def _finding(self, cause: Cause, why: str, fix: str, *, reinstall_helps: bool = True) -> Finding:
         return Finding(cause=cause, message=f"{self._headline} {why}".strip(), reinstall_helps=reinstall_helps, fix=fix)
 
-    @cached_property
-    def _in_traceback(self) -> list[Distribution]:
-        """The distributions that the traceback passes through, innermost first."""
-        # The first two parts of a module's name tell which distribution has it, even in a namespace package.
-        modules = dict.fromkeys(".".join(name.split(".")[:2]) for name in reversed(self.result.modules))
-        owners = (owner_of(module, self.doctor.distributions) for module in modules if module != "__main__")
-        return list(dict.fromkeys(filter(None, owners)))
-
-    @cached_property
-    def _lacking(self) -> Distribution | None:
-        """The installed distribution in which, according to the error, a name or a submodule is missing."""
-        if found := _NO_NAME.search(self.result.error):
-            return owner_of(found[1] or found[2], self.doctor.distributions)
-        if (found := _NO_MODULE.search(self.result.error)) and "." in found[1]:
-            return owner_of(found[1].rpartition(".")[0], self.doctor.distributions)
-        return None
-
-    def _unmet_requirement(self) -> tuple[str, str] | None:
-        """A sentence and a pin, if a package in the traceback has an unmet requirement that the error involves."""
-        doctor = self.doctor
-        involved: set[str] = {canonicalize_name(word) for word in re.findall(r"[\w-]+", self.result.error)}
-        involved.update(distribution.name for distribution in [*self._in_traceback, self._lacking] if distribution)
-        for distribution in self._in_traceback:
-            for required in doctor.graph.requirements(distribution.name):
-                name, requirement = required.name, required.requirement
-                found = doctor.distributions.get(name)
-                is_met = found and requirement.specifier.contains(found.version, prereleases=True)
-                can_be_pinned = not requirement.url and not doctor.catalog.is_hardware_bound(name)
-                if not is_met and name in involved and can_be_pinned:
-                    pin = f"{name}{requirement.specifier}"
-                    return f"{distribution} needs {pin}, and this environment has {found or 'none'}.", pin
-        return None
-
     def _pinning(self, cause: Cause, why: str, *pins: str) -> Finding:
         """The finding for an error that shows which versions would work."""
         advice = self.doctor.advice
@@ -114,21 +75,9 @@ class FailedImport:
         command = advice.conda_install(*pins) if by_conda else advice.smartinstall(*pins)
         return replace(self._finding(cause, why, f"Run `{command}`."), requires=pins, repairable=not by_conda)
 
-    def _system_problem(self) -> Finding | None:
-        """A library or a display that the system lacks, which no install of a Python package can bring."""
-        found = match_symptoms(Log(self.result.error), shared_data().system_symptoms)
-        if not found:
-            return None
-        symptom, groups = found[0].symptom, found[0].groups
-        why, fix = symptom.message.format_map(groups), symptom.fix.format_map(groups)
-        return self._finding(symptom.cause, why, fix, reinstall_helps=symptom.reinstall_helps)
-
     def _clash(self) -> Finding | None:
         """The finding if one distribution is not what another in the traceback expects."""
-        clashing = self._lacking
-        if clashing is None and self._in_traceback and self.result.exception in _MISUSES:
-            clashing = self._in_traceback[0]
-        importer = next((distribution for distribution in self._in_traceback if distribution is not clashing), None)
+        clashing, importer = self.clashing, self.importer
         if clashing is None or importer is None:
             return None
         going_back = _GoingBack(self.doctor.advice, self.doctor.request)
@@ -148,12 +97,14 @@ class FailedImport:
             return self._finding(Cause.OTHER, f"A file of {owner} is missing.", fix)
         if doctor.catalog.member(canonicalize_name(module)):
             return self._finding(Cause.OTHER, "", f"Run {doctor.install_command(canonicalize_name(module))}.")
+        if name := module_table().rows.get(module):
+            return self._finding(Cause.OTHER, "", f"Run `{doctor.advice.smartinstall(name[0])}`.")
         # A module need not have its package's name, and a stranger may hold that name on the index, so none is guessed.
         return from_symptom or self._finding(Cause.OTHER, "", f"Install the package that provides {module}.")
 
     def _unknown(self) -> Finding:
         finding = unknown_failure(self._headline, self.module, self.result, self.doctor)
-        if self.result.crashed or self.result.exception in (*_MISUSES, "ValueError", "RuntimeError"):
+        if self.result.crashed or self.result.exception in (*MISUSES, "ValueError", "RuntimeError"):
             cure = _GoingBack(self.doctor.advice, self.doctor.request).as_of(self.package)
             return replace(finding, fix=f"{finding.fix} {cure}".strip())
         return finding

@@ -49,7 +49,7 @@ class ImportProbe(Probe):
             return Outcome(self, Status.PASSED, "{names} can be imported")
         from .import_diagnosis import FailedImport  # It is imported late, so that a good install stays quick.
 
-        failure = FailedImport(self.doctor.distributions[self.name], self._module, result, self.doctor)
+        failure = FailedImport(result, self.doctor, self.doctor.distributions[self.name], self._module)
         finding, is_problem = failure.explain(known)
         statement = "{names} cannot be imported"
         if is_problem:

@@ -15,7 +15,7 @@ from .context import DoctorContext, Finding, Report
 from .handlers import MatchContext, distribution_of, handle
 from .logs import Log, anonymous
 from .probes import ProbeResult
-from .symptoms import LogMatch, all_symptoms, match_symptoms, shared_data
+from .symptoms import LogMatch, all_symptoms, listed_distribution, match_symptoms
 
 # The path of a compiled module that the loader complains of, without its suffixes.
 _COMPILED_FILE = re.compile(r"(?<![^\s'\"(:])([^\s'\"(:]{1,400}?)(?:\.[\w-]{1,40})?\.so: undefined symbol")
@@ -182,7 +182,7 @@ def unknown_failure(message: str, modules: str, result: ProbeResult, doctor: Doc
 def _is_known_module(module: str, log: Log, doctor: DoctorContext) -> bool:
     """Whether a module surely belongs to a distribution, and not to the user's program or to Python."""
     top = module.partition(".")[0]
-    is_listed = top.lower() in shared_data().modules or canonicalize_name(top) in shared_data().well_known
+    is_listed = bool(listed_distribution(top))
     is_in_catalog = doctor.catalog.member(canonicalize_name(top)) is not None
     return is_listed or is_in_catalog or top in log.modules or owner_of(top, doctor.distributions) is not None
 

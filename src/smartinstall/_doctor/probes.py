@@ -193,12 +193,17 @@ def run_task(task: ProbeTask, doctor: DoctorContext) -> ProbeResult:
     raised = answers.pop()["exception"]
     if raised is None:
         return ProbeResult(answers, log=process.stderr)
+    return result_of(raised, answers, process.stderr)
+
+
+def result_of(raised: Mapping[str, Any], answers: Sequence[Mapping[str, Any]] = (), stderr: str = "") -> ProbeResult:
+    """The result for an exception, as the child process describes one."""
     first_line = raised["message"].strip().partition("\n")[0][:500]
     return ProbeResult(
         answers,
         error=f"{raised['name']}: {first_line}".removesuffix(": "),
         exception=raised["name"],
-        log=f"{process.stderr}\n{raised['traceback']}",
+        log=f"{stderr}\n{raised['traceback']}",
         modules=tuple(raised["modules"]),
     )
 

@@ -8,10 +8,12 @@ from pathlib import Path
 from string import ascii_lowercase, ascii_uppercase
 from typing import NamedTuple
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from .._catalog.catalog import Catalog
 from .._catalog.family import Answer, Name, Pattern, Symptom, VersionRange, VersionText
+from .._catalog.modules import module_table
 from .._catalog.schema import Words, read_table
 from .._system.files import read_toml
 from .logs import Log, anonymous
@@ -49,7 +51,6 @@ class SharedData:
     device_advice: dict[str, str]
     display_names: dict[str, str]
     djl: Djl
-    well_known: Words
     modules: dict[str, str]
 
 
@@ -63,6 +64,13 @@ def shared_data(*, check_values: bool = False) -> SharedData:
 def display_name(name: str) -> str:
     """A name as messages write it, such as NumPy for numpy."""
     return shared_data().display_names.get(name, name)
+
+
+def listed_distribution(module: str) -> str:
+    """The distribution that our tables give for a top-level module or a distribution's own name. It may be empty."""
+    table, name = module_table(), canonicalize_name(module)
+    found = shared_data().modules.get(module.lower()) or table.distribution_of(module)
+    return found or (name if name in table.distributions else "")
 
 
 def all_symptoms(catalog: Catalog) -> list[Symptom]:

@@ -113,6 +113,11 @@ class MatchSpec:
         found = _ONE_VERSION.fullmatch(self.version)
         return found[1] if found else ""
 
+    @property
+    def specifier(self) -> SpecifierSet:
+        """The version for pip. Of alternatives it is the last, which is usually the newest."""
+        return self._alternatives()[-1]
+
     def _alternatives(self) -> list[SpecifierSet]:
         """The version in pip's terms. A version that only conda can read counts as allowing any."""
         try:

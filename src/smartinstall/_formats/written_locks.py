@@ -55,6 +55,12 @@ class WrittenLock(NamedTuple):
         return self.path.name == WHEELHOUSE_LOCK
 
     @property
+    def of_project(self) -> dict[str, object]:
+        """For a lock from `sync --lock`: a digest of the project's requirements, and the packages that stay out."""
+        project = self.record.values.get("project")
+        return {"project": project, "left-out": list(self.record.words("left-out"))} if project else {}
+
+    @property
     def was_edited(self) -> bool:
         return self.record.written != _digest_of(self.lock)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._catalog.build import BuildInfo
 from .._catalog.family import InspectionRule
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from .http import Http, Response
     from .ranges import WheelReader
 
+_T = TypeVar("_T")
 PAGE_LIMIT = 64 * 2**20
 WHOLE_FILE_LIMIT = 32 * 2**20  # for source archives, and wheels on a server with no ranges
 _FRESH_SECONDS = 600
@@ -65,6 +66,7 @@ class IndexClient:
         self.prefetcher = ThreadPool()
         self.page = ComputeOnce(self._page)
         self.build_needs = ComputeOnce(self._build_needs)
+        self.code_files = ComputeOnce(self._code_files)
         self.inspect = ComputeOnce(self._inspect)
         self._files = FileCache(cache, offline=offline)
         self._info_reader = FileReader("files", self._read_info, lambda info: info or [], _build_info_from_json)
@@ -168,12 +170,38 @@ class IndexClient:
         return Downloader(http)
 
     def unpacked_size(self, link: Link) -> int | None:
-        """The total size of a remote wheel's members. None if the list of them cannot be read."""
-        from .._inspect.archives import ARCHIVE_ERRORS, unpacked_size
+        """The total size of a wheel's members. None if the list of them cannot be read."""
+        from .._inspect.archives import unpacked_size
 
-        with suppress(IndexFailure, *ARCHIVE_ERRORS):
-            return self._wheel_reader().read(self.credentials.take_from(link.url), unpacked_size)
+        with suppress(IndexFailure):
+            return self._read_wheel(link, unpacked_size)
         return None
+
+    def _code_files(self, link: Link) -> list[str]:
+        """The paths of a wheel's modules and libraries, below site-packages."""
+        from .._inspect.archives import code_files
+
+        return self._read_list("code-files", link, code_files)
+
+    def words_in(self, link: Link, path: str) -> list[str]:
+        """The words that one of a wheel's `code_files` holds."""
+        from .._inspect.archives import words_in
+
+        return self._read_list("words", link, partial(words_in, path=path), path)
+
+    def _read_list(self, kind: str, link: Link, read: Callable[[Any], list[str]], key: str = "") -> list[str]:
+        reader = FileReader[list[str]](kind, lambda link, _: self._read_wheel(link, read), list, list)
+        return self._files.read(link, reader, key)
+
+    def _read_wheel(self, link: Link, read: Callable[[Any], _T]) -> _T:
+        from .._inspect.archives import ARCHIVE_ERRORS
+
+        try:
+            if path := local_path(link.url):
+                return read(path)
+            return self._wheel_reader().read(self.credentials.take_from(link.url), read)
+        except (*ARCHIVE_ERRORS, OSError) as error:
+            raise DamagedArchive(link.url, f"the archive is damaged: {error}") from None
 
     def download(self, url: str) -> bytes:
         """Fetch the whole of a small file."""

@@ -34,6 +34,8 @@ _LONGEST_READ_AHEAD = 2 * 2**20
 # From 2.2 on, a source archive's metadata holds for its wheels too, but for the fields marked dynamic (PEP 643).
 _RELIABLE_METADATA = re.compile(rb"Metadata-Version: 2\.[2-9]")
 _DYNAMIC_REQUIREMENTS = re.compile(rb"^Dynamic: *requires-dist", re.I | re.M)
+_CODE_ENDING = re.compile(r"\.(?:py|pyd|dll|dylib|so(?:\.\w+)*)\Z")
+_LIBRARY_FOLDER = re.compile(r"\A[^/]+\.data/(?:purelib|platlib)/")
 # What reading a damaged archive raises.
 ARCHIVE_ERRORS = (
     zipfile.BadZipFile,
@@ -83,6 +85,19 @@ class RangeFile(io.RawIOBase):
 def unpacked_size(wheel: Any) -> int:
     with zipfile.ZipFile(wheel) as archive:
         return sum(member.file_size for member in archive.infolist())
+
+
+def code_files(wheel: Any) -> list[str]:
+    """The paths at which the wheel's modules and libraries are installed."""
+    with zipfile.ZipFile(wheel) as archive:
+        return [_LIBRARY_FOLDER.sub("", name) for name in archive.namelist() if _CODE_ENDING.search(name)]
+
+
+def words_in(wheel: Any, path: str) -> list[str]:
+    """The words of one of `code_files`, among which is every name that the module defines or imports by name."""
+    with zipfile.ZipFile(wheel) as archive:
+        name = next(name for name in archive.namelist() if _LIBRARY_FOLDER.sub("", name) == path)
+        return sorted(set(re.findall(r"\w+", _member(archive, name).decode(errors="replace"))))
 
 
 def is_damaged(path: Path, filename: str) -> bool:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -57,7 +57,8 @@ class Context:
     on_event: Callable[[Event], None] = _ignore
     purpose: Purpose = Purpose.INSTALL
     command_line: tuple[str, ...] = ()  # the words after `smartinstall`, less the settings, for repeating in advice
-    python_is_condas: bool = False  # conda chooses the Python, so a refusal for wheels must not advise another
+    chooses_python: bool = False  # conda or `sync` chooses the Python, so a refusal must not advise another
+    days: Mapping[str, str] = field(default_factory=dict)  # the packages that are chosen on another day than --as-of
     target: Target | None = None  # a machine that the caller has settled on, which overrules the settings
     approved_releases: tuple[str, ...] = ()  # the releases in a plan that the user has seen, as `torch==2.7.1`
     planners: SharedPlanners | None = None

@@ -59,6 +59,8 @@ def resolver_input(job: Job, prefer: Mapping[str, Version], earlier: RewriteHead
         for_plain_installer=context.writes_files and not job.can_drop_rivals,
         preferred=by_package(prefer, catalog),
         as_of="" if job.is_fixed else settings.as_of,
+        days=context.days,
+        avoids_compiling=settings.relax and not job.is_fixed,
         revisions=revisions,
         explain=settings.explain,
     )

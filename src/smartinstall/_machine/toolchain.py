@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .._model.metadata import HostTool, Toolchain
 from .._model.text import numbers
-from .._system.advice import how_to_get_cxx
+from .._system.libraries import how_to_get_cxx
 from .._system.process import capture
 
 _SECONDS = 20

@@ -204,8 +204,8 @@ class AvailableReleases:
         return final if final or is_framework else usual
 
     def late_versions(self, name: str) -> set[Version]:
-        """The releases from after the day of --as-of."""
-        return self.packages.late(self.releases(name)) if self.inputs.as_of else set()
+        """The releases from after the package's day."""
+        return self.packages.late(name, self.releases(name)) if self.inputs.day_for(name) else set()
 
     def admit_for(self, dependencies: Iterable[Dependency], *, has_answer: bool = False) -> bool:
         """Show one more release for each dependency that nothing shown can meet. Returns whether there was any.

@@ -6,6 +6,7 @@ They are tried in this order. In each, pins may move, and a line that cannot exi
 2. In a new environment, with another Python if need be.
 3. With a framework on the CPU, and then with both.
 4. On the target as it is, leaving out also the lines that exist only for other Pythons.
+5. All of that again with source that has wheels for other Pythons, which until now has not counted as installable.
 
 Where an add-on cannot work, its release moves, or else its framework's, or else the lines that bring it in are left
 out. A framework is never left out.
@@ -56,7 +57,8 @@ class WayOutFinder:
         self, planner: IndexPlanner, inputs: ResolverInput, *, settle_by: float, other_pythons: bool = True
     ) -> None:
         """After the time `settle_by`, a way out that is found is no longer improved."""
-        self._planner, self._inputs, self._settle_by = planner, inputs, settle_by
+        self._planner, self._settle_by = planner, settle_by
+        self._inputs = replace(inputs, avoids_compiling=True)
         self._may_change_python = other_pythons
         self._solvers: dict[Hashable, GraphSolver] = {}
         self._lines = frozenset(inputs.request.requirements)
@@ -64,13 +66,17 @@ class WayOutFinder:
 
     def _solver(self, inputs: ResolverInput) -> GraphSolver:
         """The solver for this target. It ignores --as-of, which counts only when a way out is planned in full."""
-        key = inputs.machine, inputs.on_cpu, inputs.require_gpu, bool(inputs.installed.distributions)
+        is_empty = not inputs.installed.distributions
+        key = inputs.machine, inputs.on_cpu, inputs.require_gpu, inputs.avoids_compiling, is_empty
         if key not in self._solvers:
-            self._solvers[key] = self._planner.resolver.solver(replace(inputs, as_of=""))
+            self._solvers[key] = self._planner.resolver.solver(replace(inputs, as_of="", days={}))
         return self._solvers[key]
 
     def best(self) -> Found | None:
-        inputs = self._inputs
+        return self._best(self._inputs) or self._best(replace(self._inputs, avoids_compiling=False))
+
+    def _best(self, inputs: ResolverInput) -> Found | None:
+        self._blockers.clear()
         if found := self._search(inputs):
             return found
         for on_cpu in (frozenset(), *self._cpu_choices()):
@@ -192,8 +198,8 @@ class WayOutFinder:
         return all(self._mover(inputs, roots).can_resolve_alone(root) for root in roots if root.written is line)
 
     def _can_be_had(self, line: InstallRequirement, *, any_python: bool) -> bool:
-        """Whether the line resolves on this system, if only on the CPU, for some Python where its marker holds."""
-        inputs = self._inputs
+        """Whether the line resolves on this system, if only on the CPU or by a compile, where its marker holds."""
+        inputs = replace(self._inputs, avoids_compiling=False)
         on_cpu = replace(inputs, on_cpu=frozenset(inputs.catalog.families), require_gpu=False)
         variations = [inputs, on_cpu, *(self._other_pythons(inputs) if any_python else ())]
         return any(self._resolves_alone(line, other) for other in variations if applies(line.req, other.markers))

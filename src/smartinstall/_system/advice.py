@@ -1,9 +1,7 @@
 """Commands for the user to paste. Each repeats the options of this run that it needs."""
 
-import os
 import re
 import shlex
-import shutil
 import sys
 from collections.abc import Collection, Iterable, Iterator
 
@@ -13,19 +11,6 @@ from .settings import Settings
 PLANNING = (
     "machine", "driver", "python", "installer", "mirror", "catalog", "on_cpu", "snapshots", "offline", "require_gpu",
 )  # fmt: skip
-# For each system's package manager, the arguments that install a C++ compiler.
-_INSTALLS_CXX = {
-    "apt-get": "install g++",
-    "dnf": "install gcc-c++",
-    "yum": "install gcc-c++",
-    "zypper": "install gcc-c++",
-    "pacman": "-S gcc",
-    "apk": "add g++",
-}
-_INSTALLS_MSVC = (
-    "winget install Microsoft.VisualStudio.2022.BuildTools"
-    ' --override "--passive --wait --add Microsoft.VisualStudio.Workload.VCTools --includeRecommended"'
-)
 
 
 def smartinstall_command(
@@ -48,19 +33,6 @@ def _option(name: str, value: object) -> Iterator[str]:
         items = value if isinstance(value, list | tuple) else [value]
         for item in items:
             yield from (spelling, str(item))
-
-
-def how_to_get_cxx() -> str:
-    """A sentence with this system's command for installing a C++ compiler."""
-    if sys.platform == "win32":
-        return f"Run `{_INSTALLS_MSVC}`"
-    if os.environ.get("CXX"):
-        return "CXX names one that does not run: correct it, or unset it"
-    if sys.platform == "darwin":
-        return "Run `xcode-select --install`"
-    if manager := next(filter(shutil.which, _INSTALLS_CXX), None):
-        return f"Run `{'sudo ' if os.geteuid() else ''}{manager} {_INSTALLS_CXX[manager]}`"
-    return "Install g++ with this system's package manager"
 
 
 def for_pasting(words: Iterable[str]) -> str:

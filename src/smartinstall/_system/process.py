@@ -127,6 +127,27 @@ def capturing_output(on_line: Callable[[str | None], None]) -> Iterator[list[int
         _capture.reset(token)
 
 
+@contextmanager
+def recording_output(*, shows: bool) -> Iterator[list[str]]:
+    """Keep the lines that `run` prints in this thread. They also go to a capture, or with `shows` to the user."""
+    outer, lines = _capture.get(), []
+
+    def on_line(line: str | None) -> None:
+        if line is not None:
+            lines.append(line)
+        if outer:
+            outer.on_line(line)
+        elif shows and line is not None:
+            os.write(2, f"{line}\n".encode(errors="replace"))
+
+    with capturing_output(on_line) as codes:
+        try:
+            yield lines
+        finally:
+            if outer and shows:
+                outer.codes.extend(codes)
+
+
 def is_capturing_output() -> bool:
     return _capture.get() is not None
 

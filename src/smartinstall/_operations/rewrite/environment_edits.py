@@ -117,7 +117,7 @@ class EnvironmentEditor:
         resolution = None
         if any(line.requirement or line.includes for line in lines.values()):
             pip_file = replace(self.dependencies.pip_file, lines=tuple(lines.values()))
-            context = replace(self.context.with_settings(installer="pip"), python_is_condas=True)
+            context = replace(self.context.with_settings(installer="pip"), chooses_python=True)
             job = open_for_new_environment(context, options.adding(pip_file), self.target)
             pip_edits = resolve_edits(job, pip_file, folder, earlier)
             resolution = pip_edits.resolution

@@ -55,12 +55,20 @@ class Locked(NamedTuple):
     requirements: Path | None = None  # the lock as a requirements file, if one is kept and was out of date
 
 
-def lock(context: Context, arguments: Sequence[str], folder: Path, *, requirements_txt: bool = False) -> list[Locked]:
+def lock(
+    context: Context,
+    arguments: Sequence[str],
+    folder: Path,
+    *,
+    requirements_txt: bool = False,
+    of_project: Mapping[str, object] | None = None,
+) -> list[Locked]:
     """Write the locks that are out of date, all or none. A dry run writes none, and downloads no file for its hash.
 
     `requirements_txt` adds a requirements file for each lock. A folder that has one of those goes on getting them.
+    `of_project` is what `sync --lock` adds to the record.
     """
-    results, files = plan_locks(context, arguments, folder, requirements_txt=requirements_txt)
+    results, files = plan_locks(context, arguments, folder, requirements_txt=requirements_txt, of_project=of_project)
     write_all(files)
     return results
 
@@ -72,6 +80,7 @@ def plan_locks(
     project: Project | None = None,
     *,
     requirements_txt: bool = False,
+    of_project: Mapping[str, object] | None = None,
 ) -> tuple[list[Locked], dict[Path, bytes]]:
     """The outcome for each machine, and the files to write, of which a dry run has none. Nothing is written.
 
@@ -79,6 +88,7 @@ def plan_locks(
     """
     existing = _locks_in(folder)
     team = _read_request(replace(context, purpose=Purpose.LOCK), arguments, existing, project)
+    team = replace(team, of_project=of_project) if of_project else team
     machines = team.machines(existing)
     earlier = {machine.name: found for machine in machines if (found := _own_lock_at(lock_path(folder, machine.name)))}
     requirements = _requirements_paths(team, machines, folder, requirements_txt)

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..._formats.options import UV, Effect, InstallOptions
 from ..._formats.pyproject import Project
 from ..._formats.written_locks import WrittenLock
-from ..._installers.uv import find_uv
+from ..._installers.environments import create_environment, require_python
 from ..._installers.uv_settings import find_tables
 from ..._jobs.context import Context
 from ..._jobs.events import Info
@@ -17,7 +17,6 @@ from ..._jobs.opening import open_installer, read_request, version_named
 from ..._model.errors import SmartinstallError, UsageError
 from ..._system.advice import smartinstall_command
 from ..._system.files import relative_path
-from ..._system.process import run
 from ..install import install
 from ..rewrite.record import without_own_settings
 from .branch_choice import choose_or_refuse, prefix_of, python_of, recall_machine
@@ -56,9 +55,7 @@ def sync_lock(context: Context, arguments: Sequence[str], locks: Sequence[Writte
         open_installer(context.with_settings(python=sys.executable), options).refuse_unknown_options()
         if settings.dry_run or options.with_effect(Effect.CHANGES_NOTHING):
             return result
-        wanted = sys.executable if branch.pythons[0] == python_of(sys.executable) else branch.pythons[0]
-        if run([find_uv(), "venv", "--no-project", f"--python={wanted}", str(environment)]):
-            raise SmartinstallError(f"uv could not create {environment} with Python {branch.pythons[0]}")
+        create_environment(environment, require_python(branch.pythons[0], offline=settings.offline))
     on_cpu = (*chosen.record.planned_with.on_cpu, *context.settings.on_cpu)
     context = context.with_settings(python=str(environment), on_cpu=on_cpu)
     if any(table.listed(key) for table in find_tables(InstallOptions()) for key in _REFUSED_BESIDE_A_LOCK):

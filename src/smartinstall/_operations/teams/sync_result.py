@@ -13,13 +13,16 @@ class Synced(NamedTuple):
     folder: Path
     target: Target
     builds: Sequence[str]  # each as `torch==2.9.1+cu126`
-    lock: Path
-    tool: str = ""  # empty for a lock of smartinstall's
+    lock: Path | None
+    tool: str = ""  # empty for a lock of smartinstall's, and for a project without a lock
     branch: Selection | None = None
     options: Sequence[str] = ()  # the tool's options that select the branch
     replaced: Sequence[str] = ()  # the lock's builds that gave way
     run: str = ""  # the command that runs a program without undoing the choice
     environment: Path | None = None  # None in a dry run
+    as_of: str = ""  # the last three are for a project without a lock
+    packages: Sequence[str] = ()
+    scripts: Sequence[str] = ()  # those that get through their imports
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -27,11 +30,14 @@ class Synced(NamedTuple):
             "project": str(self.folder),
             "machine": target_record(self.target),
             "tool": self.tool or None,
-            "lock": str(self.lock),
+            "lock": self.lock and str(self.lock),
             "branch": self.branch and self.branch._asdict(),
             "options": list(self.options),
             "builds": list(self.builds),
             "replaced": list(self.replaced),
             "run": self.run.split(),
             "environment": self.environment and str(self.environment),
+            "as_of": self.as_of or None,
+            "packages": list(self.packages),
+            "scripts": list(self.scripts),
         }

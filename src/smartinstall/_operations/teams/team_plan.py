@@ -123,7 +123,9 @@ def _plan(
         wanted = {name: firm[machine].get(name, lowest_now[name]) for name in chosen[machine]}
         if shares[machine] and wanted != chosen[machine] and len(machines) > 1:
             resolutions[machine] = plan(job, prefer=wanted)
-        packages = [_within_hashes(team, package) for package in locked_packages(resolutions[machine])]
+        left_out = team.of_project.get("left-out", ())
+        locked = (package for package in locked_packages(resolutions[machine]) if package.name not in left_out)
+        packages = [_within_hashes(team, package) for package in locked]
         plans.append(MachinePlan(machine, job, resolutions[machine], packages))
     return plans
 

@@ -1,9 +1,10 @@
 """What `lock` and `download` are asked: a request, and the machines to resolve it for."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from packaging.utils import canonicalize_name
 
@@ -43,6 +44,7 @@ class TeamRequest:
     is_for_project: bool
     words: Sequence[Word]  # as they were given
     working_folder: Path  # what relative paths in the request start from
+    of_project: Mapping[str, Any] = field(default_factory=dict)  # the keys that `sync --lock` adds to the record
 
     @classmethod
     def read(
@@ -59,7 +61,8 @@ class TeamRequest:
         """
         words = parse_arguments(arguments, UV)  # to pip, --extra would be short for --extra-index-url
         if earlier and not any(map(_says_what_to_take, words)):
-            return cls.read(context, [*_recorded_request(earlier), *arguments], unsaved=unsaved)
+            team = cls.read(context, [*_recorded_request(earlier), *arguments], unsaved=unsaved)
+            return replace(team, of_project=earlier[0].of_project)
         if context.settings.is_for_conda(arguments):
             raise UsageError("locks and wheelhouses are for wheels; for conda, rewrite the environment.yml")
         named = [word for word in words if _names_project(word)]
@@ -139,6 +142,7 @@ class TeamRequest:
             "request": self._recorded_words,
             **settings_record(context.settings),
             "asked": digest(*self._facts(folder)),
+            **self.of_project,
         }
         if (working_folder := relative_path(Path.cwd(), folder)) != ".":
             record["working-folder"] = working_folder
@@ -180,7 +184,7 @@ class TeamRequest:
             return False
         was = lock.record.branch.target
         is_same_machine = is_same_hardware(was, machine.target) and was.machine.python == machine.target.machine.python
-        return is_same_machine and self.is_request_of(lock)
+        return is_same_machine and lock.of_project == self.of_project and self.is_request_of(lock)
 
     def is_request_of(self, lock: WrittenLock, *, may_ignore_new_lock: bool = False) -> bool:
         """`may_ignore_new_lock` passes over a project's own lock that has appeared since, as any sync may make one."""

@@ -1,12 +1,11 @@
-"""smartinstall sync: bring a project's environment to the builds that run on this machine, and prove it."""
+"""Sync a project that has a lock of smartinstall's, or that uv, Poetry or PDM manages."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from ..._formats.options import InstallOptions
-from ..._formats.pyproject import FILE_NAME, PDM, PIXI, POETRY, UV_PROJECT, Project
-from ..._formats.written_locks import WrittenLock, wheelhouses_in, written_locks_in
+from ..._formats.pyproject import PDM, PIXI, POETRY, UV_PROJECT, Project
+from ..._formats.written_locks import WrittenLock
 from ..._installers.pdm_project import PdmProject
 from ..._installers.poetry_project import PoetryProject
 from ..._installers.project_tools import ProjectTool
@@ -24,35 +23,20 @@ from .sync_result import Synced
 _TOOLS: dict[str, type[ProjectTool]] = {UV_PROJECT: UvProject, POETRY: PoetryProject, PDM: PdmProject}
 
 
-def sync(context: Context, arguments: Sequence[str], folder: Path) -> Synced:
-    """`arguments` go to the project's tool, or with a lock to the installer."""
-    placing = () if folder == Path() else ("--project", str(folder))
-    context = replace(context, command_line=("sync", *placing, *arguments))
-    for place in (folder.absolute(), *folder.absolute().parents):
-        project = Project.read(place / FILE_NAME) if (place / FILE_NAME).is_file() else None
-        locks = [] if project and project.record else written_locks_in(place)
-        if (
-            project
-            and project.tool in _TOOLS
-            and project.lock_file.is_file()
-            and _open(context, arguments, project).selects
-        ):
-            locks = []  # a lock has no extras or groups to select
-        if not project and not locks and place == folder.absolute():
-            locks = wheelhouses_in(place)
-        try:
-            if locks:
-                return _sync_lock_and_project(context, arguments, locks, place)
-        except NoBranchError as refusal:
-            if not (project and _can_do_without(context, project, locks)):
-                raise
-            context.on_event(Remark(f"Note     {refusal.message}, so the project itself is synced"))
-        if project:
-            return _sync_project(context, arguments, project)
-    raise UsageError(
-        "there is no pyproject.toml here or above, and no lock of smartinstall's",
-        ["To install a requirements file: smartinstall -r FILE"],
-    )
+def sync_locks(
+    context: Context, arguments: Sequence[str], locks: Sequence[WrittenLock], folder: Path, project: Project | None
+) -> Synced | None:
+    """Install the one of a folder's locks that suits. None if the project itself is to be synced instead."""
+    has_own_lock = project and project.tool in _TOOLS and project.lock_file.is_file()
+    if project and has_own_lock and _open(context, arguments, project).selects:
+        return None  # a lock has no extras or groups to select
+    try:
+        return _sync_lock_and_project(context, arguments, locks, folder)
+    except NoBranchError as refusal:
+        if not (project and _can_do_without(context, project, locks)):
+            raise
+        context.on_event(Remark(f"Note     {refusal.message}, so the project itself is synced"))
+    return None
 
 
 def _sync_lock_and_project(
@@ -78,7 +62,7 @@ def _can_do_without(context: Context, project: Project, locks: Sequence[WrittenL
     return project.tool in _TOOLS and (project.lock_file.is_file() or project_of(context, locks[0]) is not None)
 
 
-def _sync_project(context: Context, arguments: Sequence[str], project: Project) -> Synced:
+def sync_with_tool(context: Context, arguments: Sequence[str], project: Project) -> Synced:
     root = project.root
     if root is not project and any(branch.name in root.own_groups for branch in branches_of(root, context.catalog)):
         # The branches are dependency groups of the workspace's root, so the root is what has to be synced.

@@ -1,0 +1,75 @@
+"""When a project's files last changed."""
+
+import time
+from collections.abc import Sequence
+from datetime import date, timedelta
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from .._model.errors import UsageError
+from .._system.process import ProcessResult, capture
+
+_CURRENT_DAYS = 365  # a project that has changed within so many days counts as current
+_MOST_PATHS = 150  # Windows limits the length of a command line
+_DAY = "--date=format-local:%Y-%m-%d"
+
+
+class LastChange(NamedTuple):
+    day: str
+    is_certain: bool  # false if the history is missing or ends here, so that the real change may be earlier
+
+
+def last_commit(folder: Path, paths: Sequence[str]) -> LastChange:
+    """The last commit to any of the paths, which are relative to `folder`. Raises UsageError with git's reason."""
+    done = _git(folder, "log", "-1", "--no-show-signature", "--format=%cd %H %P", _DAY, "--", *paths[:_MOST_PATHS])
+    if not done.stdout.strip():
+        raise UsageError(done.stderr.strip().partition("\n")[0] or "it was never committed")
+    day, commit, *parents = done.stdout.split()
+    if parents:
+        return LastChange(day, True)
+    # Where a shallow clone ends, the log shows a first commit that adds every file. Its object still names a parent.
+    header = _git(folder, "cat-file", "commit", commit).stdout.partition("\n\n")[0]
+    return LastChange(day, "\nparent " not in header)
+
+
+def last_change(folder: Path, paths: Sequence[str]) -> LastChange:
+    """By git, or else by the files' own times, which an archive of a repository sets to its last commit."""
+    try:
+        return last_commit(folder, paths)
+    except UsageError:
+        latest = max(((folder / path).stat().st_mtime for path in paths), default=time.time())
+        return LastChange(time.strftime("%Y-%m-%d", time.gmtime(min(latest, time.time()))), False)
+
+
+def day_of_line(folder: Path, path: PurePosixPath, line: int) -> str:
+    """The day on which a line of a file was written. It is empty if git cannot tell."""
+    try:
+        done = _git(folder, "log", "-1", "-s", "--no-show-signature", "--format=%cd", _DAY, f"-L{line},{line}:{path}")
+    except UsageError:
+        return ""
+    return done.stdout[:10] if done.code == 0 else ""
+
+
+def tracked_files(folder: Path, pattern: str) -> list[Path]:
+    try:
+        names = _git(folder, "ls-files", "-z").stdout.split("\0")
+    except UsageError:
+        return []
+    return [folder / name for name in names if name and PurePosixPath(name).match(pattern)]
+
+
+def _git(folder: Path, *arguments: str) -> ProcessResult:
+    # An archive may bring a .git/config of its own, whose file monitor git would run.
+    command = ["git", "-C", str(folder), "-c", "core.fsmonitor=false", "--literal-pathspecs", *arguments]
+    try:
+        return capture(command, timeout=60, env={"TZ": "UTC"})
+    except OSError:
+        raise UsageError("git is not on PATH") from None
+
+
+def days_after(day: str, days: int) -> str:
+    return (date.fromisoformat(day) + timedelta(days)).isoformat()
+
+
+def is_recent(day: str) -> bool:
+    return days_after(day, _CURRENT_DAYS) >= date.today().isoformat()

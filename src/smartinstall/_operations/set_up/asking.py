@@ -1,0 +1,139 @@
+"""What `sync` is asked of a project without a lock, and whether its environment is all that already."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from ..._checkout.files import Checkout
+from ..._environment.default import python_in
+from ..._formats.options import UV, Effect, InstallOptions, Option, parse_arguments
+from ..._formats.record import digest
+from ..._formats.requirement import InstallRequirement, parse_requirement
+from ..._jobs.context import Context
+from ..._jobs.events import Caution, Event, Info
+from ..._jobs.remembering import recall, settle_target
+from ..._machine.detect import host
+from ..._machine.model import Target
+from ..._machine.records import target_record
+from ..._machine.target import restrict_to_environment
+from ..._model.errors import UsageError
+from ..._model.text import without_credentials
+from ..._system.cache import stamp
+from ..._system.settings import CONDAS
+from .record import SyncRecord, write_record
+
+_SELECTING = ("--requirement", "--extra")
+_NOT_FOR_A_PROJECT = (Effect.INSTALLS_ELSEWHERE, Effect.OTHER_PLATFORM, Effect.REMOVES_OTHERS, Effect.UPGRADES_PACKAGE)
+
+
+@dataclass(frozen=True)
+class Asking:
+    context: Context
+    checkout: Checkout
+    target: Target
+    words: Sequence[Option | str]  # the packages, files and extras to take, this run's and the remembered ones
+    options: Sequence[Option]  # the installer's
+    starts_afresh: bool
+
+    @classmethod
+    def read(cls, context: Context, arguments: Sequence[str], checkout: Checkout, record: SyncRecord) -> "Asking":
+        """The packages, extras, Python and day of an earlier `sync` still count, until -U."""
+        settings, parsed = context.settings, parse_arguments(arguments, UV)
+        options = [word for word in parsed if isinstance(word, Option) and word.name not in _SELECTING]
+        _refuse_other_uses(context, InstallOptions(tuple(options)))
+        starts_afresh = Option("--upgrade") in options
+        earlier = SyncRecord() if starts_afresh else record
+        given = [_absolute(word) for word in parsed if word not in options]
+        context = recall(context, checkout.folder / ".venv").with_settings(
+            installer="pip" if settings.given.get("installer") == "pip" else "uv",
+            python=settings.python or earlier.python,
+            as_of=settings.as_of or earlier.as_of,
+        )
+        target = settle_target(context, None)
+        if target.declared and not settings.dry_run:
+            target = restrict_to_environment(target, replace(host(), python=target.machine.python))
+        words = list(dict.fromkeys([*parse_arguments(earlier.words, UV), *given]))
+        return cls(context, checkout, target, words, [one for one in options if one.name != "--upgrade"], starts_afresh)
+
+    @property
+    def environment(self) -> Path:
+        return self.checkout.folder / ".venv"
+
+    @property
+    def lines(self) -> list[InstallRequirement]:
+        return [parse_requirement(word) for word in self.words if isinstance(word, str)]
+
+    @property
+    def files(self) -> list[Path]:
+        return list(map(Path, self._values("--requirement")))
+
+    @property
+    def extras(self) -> list[str]:
+        return [canonicalize_name(extra) for extras in self._values("--extra") for extra in extras.split(",")]
+
+    def _values(self, name: str) -> list[str]:
+        return [word.value or "" for word in self.words if isinstance(word, Option) and word.name == name]
+
+    @property
+    def skipping_option(self) -> str:
+        """The option that turns the proof of the scripts off, if one is given."""
+        settings = self.context.settings
+        return "--no-verify" if settings.no_verify else "--no-import-check" if settings.no_import_check else ""
+
+    def remembered_in(self, record: SyncRecord) -> SyncRecord:
+        texts = (word if isinstance(word, str) else word.argument for word in self.words)
+        words = [text for text in texts if text == without_credentials(text)]
+        return replace(record, words=words, python=self.context.settings.python, as_of=self.context.settings.as_of)
+
+    @cached_property
+    def digest(self) -> str:
+        settings = self.context.settings
+        machine = target_record(replace(self.target, machine=replace(self.target.machine, python="3.12")))
+        asked = self.remembered_in(SyncRecord())
+        return digest(machine, sorted(settings.on_cpu), settings.require_gpu, asked.words, asked.python, asked.as_of)
+
+    def stamp(self) -> str:
+        """A digest that changes with the project's files, its place, and any install into its environment."""
+        sites = [*self.environment.glob("lib/*/site-packages"), *self.environment.glob("Lib/site-packages")]
+        installed = sorted(path for site in sites for path in site.glob("*.dist-info/RECORD"))
+        python = python_in(self.environment) or ""
+        return digest(str(self.checkout.folder), self.checkout.stamp(), stamp(python, *installed, *self.files))
+
+    def save(self, record: SyncRecord) -> SyncRecord:
+        """Record a finished `sync`. Only one that was proved lets the next do nothing."""
+        stamped = replace(record, asked=self.digest, stamp="" if self.skipping_option else self.stamp())
+        write_record(self.environment, self.remembered_in(stamped))
+        return stamped
+
+    def noting(self, summary: list[str]) -> Callable[[Event], None]:
+        """An `on_event` that also keeps the lines which the next `sync` is to repeat."""
+
+        def tell(event: Event) -> None:
+            if isinstance(event, Info | Caution):
+                summary.append(event.message)
+            self.context.on_event(event)
+
+        return tell
+
+    def is_met_by(self, record: SyncRecord) -> bool:
+        return not self.starts_afresh and record.asked == self.digest and record.stamp == self.stamp()
+
+
+def _absolute(word: Option | str) -> Option | str:
+    """A remembered file has to be found from any folder."""
+    is_file = isinstance(word, Option) and word.name == "--requirement"
+    return Option(word.name, str(Path(word.value or "").absolute())) if isinstance(word, Option) and is_file else word
+
+
+def _refuse_other_uses(context: Context, options: InstallOptions) -> None:
+    if context.settings.given.get("installer") in CONDAS:
+        raise UsageError(
+            "sync installs wheels, with uv or pip", ["For a conda environment: smartinstall -r environment.yml"]
+        )
+    changing_scope = ("--target", "--no-deps", "--only-deps", "--editable", "--constraint", "--group", "--all-extras")
+    refused = [*filter(options.has, changing_scope), *filter(None, map(options.with_effect, _NOT_FOR_A_PROJECT))]
+    if refused:
+        raise UsageError(f"{refused[0]} cannot go with a project that has no lock, as sync chooses all of its .venv")

@@ -1,0 +1,224 @@
+"""Choose the Python for a recipe, and plan the recipe on it with as few changes as the machine allows."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from ..._builds.dependency import Dependency
+from ..._builds.releases import FileRules
+from ..._builds.resolution import Resolution
+from ..._catalog.wheel_tags import marker_environment, wheel_tags_of
+from ..._checkout.history import days_after
+from ..._formats.options import Option
+from ..._formats.request import Request
+from ..._formats.requirement import InstallRequirement, parse_requirement
+from ..._formats.requirements_file import option_text, read_requirements
+from ..._jobs.context import Context
+from ..._jobs.job import Job
+from ..._jobs.opening import open_for_new_environment, with_version_named
+from ..._jobs.planning import plan
+from ..._machine.model import Target
+from ..._model.errors import NoBuildError
+from ..._model.metadata import applicable, applies
+from ..._model.releases import wheel_tag
+from ..._model.text import numbers
+from .recipe import Recipe
+from .releases import ReleaseLookup
+
+# The first day of each Python that a project may get. Source: devguide.python.org/versions.
+PYTHONS = {
+    "3.7": "2018-06-27", "3.8": "2019-10-14", "3.9": "2020-10-05", "3.10": "2021-10-04", "3.11": "2022-10-24",
+    "3.12": "2023-10-02", "3.13": "2024-10-07", "3.14": "2025-10-07", "3.15": "2026-10-01",
+}  # fmt: skip
+_PYTHONS_TO_COMPARE = 3
+_SAME_AGE = 60  # days by which a framework may be later than the project, and leave the other packages where they are
+
+
+class Cost(NamedTuple):
+    """How far a plan is from the project as it was. The lower is better, and earlier fields count for more."""
+
+    without_gpu: int = 0  # the frameworks that leave a GPU unused
+    left_out: int = 0
+    framework_day: str = ""  # the day of the latest framework that had to move
+    changes: int = 0
+    compiled: int = 0
+    late: int = 0
+
+
+class Choice(NamedTuple):
+    recipe: Recipe
+    python: str
+    resolution: Resolution
+    cost: Cost
+
+    @property
+    def contents(self) -> object:
+        """What an environment of this choice holds. Two choices with the same contents behave alike."""
+        packages = self.resolution.packages.items()
+        versions = {(name, package.version) for name, package in packages if name not in self.recipe.left_out}
+        return self.python, frozenset(versions), frozenset(line.text for line in self.recipe.lines if line.location)
+
+
+def is_planned(line: InstallRequirement) -> bool:
+    """A repository or a folder is not: only the project's Python can build it, and so tell what it requires."""
+    return not line.location or ".whl" in line.location
+
+
+def request_for(context: Context, lines: Iterable[InstallRequirement], options: Sequence[Option]) -> Request:
+    """`options` are a requirements file's, which both installers take there under the same names."""
+    data = "\n".join(map(option_text, options)).encode(errors="surrogateescape")
+    return Request(
+        (*lines, *([read_requirements(Path("<the project's options>"), data=data)] if options else ())), context.tool
+    )
+
+
+@dataclass(frozen=True)
+class Chooser:
+    context: Context
+    target: Target
+    options: Request  # the user's and the project's options, and no requirement
+    lookup: ReleaseLookup
+    day: str  # the project's own; empty for today
+
+    def choose(self, recipe: Recipe, pythons: Sequence[str], favourite: str = "") -> Choice:
+        """`favourite` is the Python to take unless a pin speaks against it. Raises NoBuildError if nothing works."""
+        ranked = self._ranked(recipe, [python for python in pythons if python not in recipe.failed_pythons], favourite)
+        choice = self._cheapest(recipe, self._best_for_frameworks(recipe, ranked)[:_PYTHONS_TO_COMPARE])
+        if recipe.day and choice.cost.framework_day > days_after(recipe.day, _SAME_AGE):
+            return self._cheapest(self._following_framework(choice), [choice.python])
+        return choice
+
+    def file_rules(self, python: str) -> FileRules:
+        machine = with_version_named(self.target, python).machine
+        return FileRules(wheel_tags_of(machine), f"{python}.99", avoids_compiling=True)
+
+    def _ranked(self, recipe: Recipe, pythons: Sequence[str], favourite: str) -> list[str]:
+        """By the pins and the day's releases that lack a wheel, and then the newest that was out on the day."""
+        lines = [line for line in recipe.lines if not line.location and not line.constraint]
+        self.lookup.prefetch(line.name for line in lines)
+        releases = {line: self.lookup.release_on(line, recipe.day_for(line.name)) for line in lines}
+
+        def rank(python: str) -> tuple[int, ...]:
+            rules, markers = (
+                self.file_rules(python),
+                marker_environment(with_version_named(self.target, python).machine),
+            )
+            lacking = [
+                line
+                for line, version in releases.items()
+                if version and applies(line.req, markers)
+                if not rules.release(self.lookup.published(line.name)[version])
+            ]
+            pins = [line for line in lacking if Dependency.of(line.req).is_exact]
+            frameworks = [line for line in pins if self.context.catalog.member(line.name)]
+            is_later, minor = bool(self.day) and PYTHONS.get(python, "9") > self.day, numbers(python)[1]
+            return (
+                len(frameworks),
+                len(pins),
+                python != favourite,
+                len(lacking),
+                is_later,
+                minor if is_later else -minor,
+            )
+
+        return sorted(pythons, key=rank)
+
+    def _best_for_frameworks(self, recipe: Recipe, pythons: list[str]) -> list[str]:
+        """The Pythons on which the frameworks alone move least. A new GPU may need a framework that old ones lack."""
+        frameworks = replace(
+            recipe, lines=tuple(line for line in recipe.lines if self.context.catalog.member(line.name))
+        )
+
+        @cache
+        def cost(python: str) -> tuple[object, ...]:
+            try:
+                return False, *self.plan(frameworks, python).cost[:3]
+            except NoBuildError:
+                return (True,)
+
+        if len(pythons) == 1 or not frameworks.names or cost(pythons[0]) == (False, *Cost()[:3]):
+            return pythons
+        least = min(map(cost, pythons))
+        return [python for python in pythons if cost(python) == least]
+
+    def _cheapest(self, recipe: Recipe, pythons: Sequence[str]) -> Choice:
+        choices, refusals = [], []
+        for python in pythons:
+            try:
+                choices.append(self.plan(recipe, python))
+            except NoBuildError as refusal:
+                refusals.append(refusal)
+            if choices and choices[-1].cost == Cost():
+                break
+        if not choices:
+            raise refusals[0] if refusals else NoBuildError("no Python is left that the project could run on")
+        return min(choices, key=lambda choice: choice.cost)
+
+    def job_for(self, recipe: Recipe, python: str) -> Job:
+        catalog, days = self.context.catalog, dict(recipe.days)
+        for name, day in recipe.days.items():
+            if member := catalog.member(name):  # a family's packages are released together
+                days |= dict.fromkeys(member.family.packages, day)
+        context = replace(self.context.with_settings(as_of=recipe.day), days=days)
+        wheels_only = (Option("--only-binary", name) for name in sorted(recipe.wheels_only))
+        request = self.options.adding(*filter(is_planned, recipe.lines), *wheels_only)
+        job = open_for_new_environment(context, request, with_version_named(self.target, python))
+        return replace(job, builds_sources_later=True)
+
+    def plan(self, recipe: Recipe, python: str) -> Choice:
+        resolution = plan(self.job_for(recipe, python))
+        return Choice(recipe, python, resolution, self._cost(recipe, resolution))
+
+    def _cost(self, recipe: Recipe, resolution: Resolution) -> Cost:
+        packages, catalog = resolution.packages, self.context.catalog
+        changed = {parse_requirement(change.new).name for change in resolution.changes if change.new}
+        days = {
+            name: self.lookup.day_of(name, package.version)
+            for name, package in packages.items()
+            if package.version and recipe.day_for(name) and not package.is_runtime and not recipe.is_pinned(name)
+        }
+        late = {name for name, day in days.items() if day > recipe.day_for(name)}
+        leads = [pin.build for pin in resolution.pins if pin.build and pin.build.is_lead]
+        moved = {catalog.member(name) for name in changed | late}
+        moved_leads = (lead for lead in leads if catalog.member(lead.name) in moved)
+        sources = (package for package in packages.values() if package.files and not wheel_tag(package.files[0]))
+        return Cost(
+            without_gpu=len(resolution.on_cpu) + sum(not device.complete for device in resolution.devices),
+            left_out=sum(change.new is None for change in resolution.changes),
+            framework_day=max((self.lookup.day_of(lead.package, lead.release) for lead in moved_leads), default=""),
+            changes=len(changed),
+            compiled=sum(not package.may_be_pure for package in sources),
+            late=len(late),
+        )
+
+    def _following_framework(self, choice: Choice) -> Recipe:
+        """Move a later framework's dependencies and its libraries to its day, so that ages are not mixed.
+
+        All other packages keep their day, and a pin that still works stays.
+        """
+        recipe, resolution, catalog = choice.recipe, choice.resolution, self.context.catalog
+        markers = marker_environment(resolution.target.machine)
+        requires: dict[str, set[str]] = {
+            name: {canonicalize_name(found.name) for found in applicable(package.metadata.requires, markers)}
+            for name, package in resolution.packages.items()
+            if package.metadata
+        }
+        changed = {parse_requirement(change.new).name for change in resolution.changes if change.new}
+        staying = {name for name in requires if recipe.is_pinned(name) and name not in changed}
+        builds = {pin.name for pin in resolution.pins}
+        followed = builds | (_with_dependencies(builds, requires, staying) & set(catalog.ecosystem.abi_packages))
+        followers = {name for name, needed in requires.items() if needed & followed} - staying
+        moving = _with_dependencies(builds | followers, requires, staying)
+        days = {name: recipe.day_for(name) for name in resolution.packages if name not in moving}
+        lead = next(pin.name for pin in resolution.pins if pin.build and pin.build.is_lead)
+        recipe = recipe.unpinned(sorted(changed & moving - builds), f"goes with {lead}")
+        return replace(recipe, day=days_after(choice.cost.framework_day, _SAME_AGE // 2), days=days)
+
+
+def _with_dependencies(names: set[str], requires: Mapping[str, set[str]], staying: Collection[str]) -> set[str]:
+    more = {needed for name in names for needed in requires.get(name, ()) if needed not in staying} - names
+    return _with_dependencies(names | more, requires, staying) if more else names

@@ -1,0 +1,141 @@
+"""The way into setting a project up: its options and its day before, and the verdict and the record after."""
+
+import sys
+from dataclasses import replace
+
+from ..._builds.dependency import Dependency
+from ..._builds.resolution import Resolution
+from ..._checkout.history import LastChange, days_after, is_recent
+from ..._formats.pyproject import FILE_NAME
+from ..._formats.request import Request
+from ..._formats.requirement import parse_requirement
+from ..._jobs.as_of import with_day
+from ..._jobs.backend import Installation
+from ..._jobs.context import Context
+from ..._jobs.events import Info, Started
+from ..._jobs.indexes import sharing_indexes
+from ..._jobs.opening import open_for_new_environment
+from ..._jobs.planning import open_planner
+from ..._jobs.wheels import WheelBackend
+from ..._model.text import counted, listed
+from ..verify import verify_installations
+from .asking import Asking
+from .choosing import Choice, Chooser, is_planned, request_for
+from .installing import ProjectInstaller
+from .recipe import Recipe
+from .record import SyncRecord, write_record
+from .releases import ReleaseLookup
+from .session import SetUp, Trial
+from .survey import Survey
+from .verdict import judge_scripts
+
+_AFTER_PINS = 90  # days from a project's newest pin to its likely day
+_LAST_DAY_OF_SETUPTOOLS = "2023-10-02"  # until Python 3.12 every new environment had it, so nobody declared it
+
+
+def set_up(asking: Asking, record: SyncRecord) -> SyncRecord:
+    """Returns the new record. Raises ProofError if a main script does not get through its imports."""
+    context = asking.context
+    context.on_event(Started("Reading the project"))
+    survey = Survey.read(asking.checkout, asking.extras, asking.files)
+    survey.declared.lines += asking.lines
+    with sharing_indexes(replace(context.with_settings(relax=True), chooses_python=True, command_line=())) as planning:
+        options = request_for(planning, (), survey.declared.options).adding(*asking.options)
+        job = open_for_new_environment(planning.with_settings(python=sys.executable), options, asking.target)
+        job.installer.refuse_unknown_options()
+        with open_planner(job) as planner:
+            lookup, change = ReleaseLookup(planner), survey.last_change()
+            is_unchanged = record.asked == asking.digest and record.declared == survey.declared.digest()
+            is_same = is_unchanged and record.lines and not asking.starts_afresh
+            day, why = (record.day, "as before") if is_same else _day_for(context, survey, change, lookup)
+            sources = listed(survey.declared.files) or "its imports"
+            context.on_event(Info(f"Project  {sources}, as of {day}, {why}" if day else f"Project  {sources}"))
+            context.on_event(Started("Choosing the Python and the packages"))
+            chooser = Chooser(planning, asking.target, options, lookup, day)
+            session = SetUp(asking, survey, chooser, record, change.day)
+            recipe = _recorded_recipe(record) if is_same else _first_recipe(survey, day, lookup)
+            choice = session.first_choice(recipe)
+            if context.settings.dry_run:
+                session.show_warnings(choice)
+                return SyncRecord(builds=_builds_in(choice.resolution), day=day, lines=_exact_lines(choice))
+            trial = session.run(choice)
+    session.show_warnings(trial.choice)
+    assert session.installer is not None
+    return _conclude(asking, session.installer, trial, replace(session.unproven_record(), day=day))
+
+
+def _day_for(context: Context, survey: Survey, change: LastChange, lookup: ReleaseLookup) -> tuple[str, str]:
+    """The day on which to choose the packages, and why. It is empty for a current project with a pyproject.toml."""
+    if context.settings.as_of.lower() not in ("", "git"):
+        return with_day(context, ()).settings.as_of, "as asked for"
+    has_pyproject = survey.checkout.has(FILE_NAME) and survey.package.name
+    if has_pyproject and is_recent(change.day) and not context.settings.as_of:
+        return "", ""
+    if change.is_certain:
+        return change.day, "when its dependencies or code last changed"
+    pins = [line for line in survey.declared.lines if not line.location and Dependency.of(line.req).is_exact]
+    lookup.prefetch(line.name for line in pins)
+    versions = ((line.name, lookup.release_on(line, "")) for line in pins)
+    newest = max((lookup.day_of(name, version) for name, version in versions if version), default="")
+    if newest and days_after(newest, _AFTER_PINS) < change.day:
+        return days_after(newest, _AFTER_PINS), "going by its pins, as its history is not here"
+    return change.day, "going by its files, as its history is not here"
+
+
+def _first_recipe(survey: Survey, day: str, lookup: ReleaseLookup) -> Recipe:
+    recipe = Recipe(lines=tuple(survey.declared.lines), day=day)
+    if day and day < _LAST_DAY_OF_SETUPTOOLS and not any(line.hashes for line in recipe.lines):
+        # 40.8 is the first that an installer of today can build with.
+        for line in map(parse_requirement, ("setuptools>=40.8", "wheel")):
+            if line.name not in recipe.names and lookup.published(line.name):
+                recipe = recipe.adding(line, "")
+    return recipe
+
+
+def _recorded_recipe(record: SyncRecord) -> Recipe:
+    lines = (parse_requirement(line.removeprefix("-e "), editable=line.startswith("-e ")) for line in record.lines)
+    return Recipe(lines=tuple(lines), day=record.day, left_out=frozenset(record.left_out))
+
+
+def _exact_lines(choice: Choice) -> list[str]:
+    """A request for just these releases. It names no runtime library, as those follow from the builds."""
+    resolution = choice.resolution
+    builds = (pin for pin in resolution.pins if pin.build and (pin.build.is_lead or not pin.needed_by))
+    lines = [f"{pin.name}=={pin.version}" for pin in builds]
+    for name, package in resolution.others.items():
+        if not package.is_runtime and name not in choice.recipe.left_out:
+            lines.append(
+                package.project.text if package.project else f"{name}=={package.version}" if package.version else name
+            )
+    direct = (line for line in choice.recipe.lines if not is_planned(line))
+    return [*sorted(lines), *(f"-e {line.text}" if line.editable else line.text for line in direct)]
+
+
+def _builds_in(resolution: Resolution) -> list[str]:
+    return [f"{pin.name}=={pin.version}" for pin in resolution.pins if pin.build]
+
+
+def _conclude(asking: Asking, installer: ProjectInstaller, trial: Trial, record: SyncRecord) -> SyncRecord:
+    choice, summary = trial.choice, list[str]()
+    count = counted(len(installer.environment.distributions()), "package")
+    asking.context.on_event(Info(f"Installed {count} into .venv"))
+    installer.context = replace(installer.context, on_event=asking.noting(summary))
+    job = installer.job()
+    WheelBackend(job).remember(choice.resolution)
+    write_record(asking.environment, asking.remembered_in(record))
+    if not any(failure.stops_main for failure in trial.failures):
+        # The scripts' own imports take the place of importing each requirement, some of which nothing may use.
+        resolution = replace(choice.resolution, request=Request((), job.request.tool))
+        verify_installations(installer.context, [Installation(resolution, lambda: job)])
+    started = judge_scripts(installer, trial.failures, asking.skipping_option)
+    unbuilt = {parse_requirement(text).name for text in installer.unbuilt}
+    proved = replace(
+        record,
+        declared=installer.survey.declared.digest(),
+        lines=[] if choice.resolution.request.hashed else _exact_lines(choice),
+        left_out=sorted(choice.recipe.left_out | (unbuilt & choice.resolution.packages.keys())),
+        builds=_builds_in(choice.resolution),
+        scripts=started,
+        summary=summary,
+    )
+    return asking.save(proved)

@@ -1,0 +1,169 @@
+"""The amendments to try when a source does not build or an import fails, the smallest first."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ..._catalog.modules import module_table
+from ..._checkout.history import day_of_line, days_after
+from ..._checkout.scripts import is_standard
+from ..._doctor.scripts import ScriptFailure
+from ..._environment.distributions import Distribution, InstalledGraph
+from ..._formats.requirement import InstallRequirement, parse_requirement
+from .choosing import Choice, Chooser
+from .imports import ImportedPackages
+from .recipe import Recipe
+from .survey import Survey
+
+_STEPS = (90, 365, 730)  # days by which to move a package where nothing tells the right one
+
+Move = Mapping[str, str]  # a day for each of some packages
+
+
+@dataclass(frozen=True)
+class Cures:
+    survey: Survey
+    chooser: Chooser
+    imported: ImportedPackages
+    written_on: str  # the project's last change, which a current project has too
+
+    def with_requirements_of(self, choice: Choice, names: Collection[str], graph: InstalledGraph) -> Recipe:
+        """Add what these installed distributions require, which only their builds could tell."""
+        recipe, dropped = choice.recipe, {change.old for change in choice.resolution.changes}
+        for name in names:
+            for required in graph.requirements(name) if name in graph.distributions else ():
+                line, found = parse_requirement(str(required.requirement)), graph.distributions.get(required.name)
+                is_met = found and (line.location or line.req.specifier.contains(found.version, prereleases=True))
+                # The project's own lines, and what became of them, count for more.
+                is_settled = line.name in recipe.names | recipe.left_out | {self.survey.package.name}
+                if not (is_met or is_settled or line.text in dropped):
+                    recipe = recipe.adding(line, f"{name} requires it")
+        return recipe
+
+    def for_build(self, choice: Choice, line: InstallRequirement, why: str) -> Iterator[Recipe]:
+        recipe, name, lookup = choice.recipe, line.name, self.chooser.lookup
+        version = choice.resolution.packages[name].version if not line.location else None
+        if version is None:
+            return
+        reason, rules = (
+            f"{version} cannot be built, as {why.partition('. ')[0]}",
+            self.chooser.file_rules(choice.python),
+        )
+        published = lookup.published(name)
+        with_wheel = [
+            other for other in lookup.days(name) if not other.is_prerelease and rules.best_wheel(published[other])
+        ]
+        nearest = min((other for other in with_wheel if other > version), default=next(iter(with_wheel), None))
+        if nearest:
+            moved = recipe.moving({name: lookup.day_of(name, nearest)}, reason)
+            yield replace(moved, wheels_only=moved.wheels_only | {name})
+        # Another source is worth one try, if the fault is in how this one was packed and there is nothing to compile.
+        later = [other for other in lookup.days(name) if other > version and not other.is_prerelease]
+        is_extension = any(source.name == name for source in choice.resolution.to_compile)
+        if later and not (nearest or is_extension or name in recipe.days):
+            yield recipe.moving({name: lookup.day_of(name, later[-1])}, reason)
+
+    def with_missing_modules(self, recipe: Recipe, failures: Sequence[ScriptFailure]) -> Recipe:
+        for failure in failures:
+            module, importer = failure.missing_module, next(iter(failure.in_traceback), None)
+            is_for_framework = self.chooser.context.catalog.is_lead(module_table().distribution_of(module))
+            if module and not is_standard(module) and (failure.stops_main or not is_for_framework):
+                reason = f"{importer.name if importer else failure.reached.file} imports {module}"
+                recipe = self.imported.providing(recipe, module, reason, is_missing=True) or recipe
+        return recipe
+
+    def for_import(self, choice: Choice, failure: ScriptFailure) -> Iterator[Recipe]:
+        recipe, reason = choice.recipe, self._reason(failure)
+        lacking = failure.missing_module or (failure.absent[0] if failure.absent else "")
+        if failure.reached.folder is not None:
+            return
+        if failure.system_problem() and not is_standard(lacking):
+            yield from self._for_system_library(choice, failure)
+            return
+        problem, unmet = failure.known_problem(), failure.unmet_requirement()
+        for text in (*(problem.requires if problem else ()), *(unmet[1:] if unmet else ())):
+            line = parse_requirement(text)
+            yield recipe.unpinned([line.name], reason).adding(line, reason)
+        if is_standard(lacking.partition(".")[0]) or failure.result.exception == "SyntaxError":
+            if lacking == "distutils":
+                yield recipe.adding("setuptools", reason)
+            yield replace(recipe, failed_pythons=recipe.failed_pythons | {choice.python})
+        elif not failure.missing_module:
+            moves = list(self._moves(failure))
+            # What the project has pinned moves last.
+            for move in sorted(moves, key=lambda move: any(map(recipe.is_pinned, move))):
+                yield recipe.moving(self._with_families(move, recipe), reason)
+
+    def _reason(self, failure: ScriptFailure) -> str:
+        user = failure.importer.name if failure.importer else failure.reached.file
+        if failure.absent:
+            return f"{user} uses {'.'.join(failure.absent)}"
+        return f"`{failure.reached.use}` failed with {failure.result.error[:80].rstrip('.')}"
+
+    def _for_system_library(self, choice: Choice, failure: ScriptFailure) -> Iterator[Recipe]:
+        recipe, error, lookup = choice.recipe, failure.result.error, self.chooser.lookup
+        involved = failure.doctor.graph.with_dependencies({found.name: () for found in failure.in_traceback})
+        involved.update(module_table().rows.get(failure.reached.use.top, ()))
+        amended = recipe
+        for substitute in module_table().substitutes:
+            name = substitute.package
+            found = failure.doctor.distributions.get(name)
+            if found and (name in involved or not failure.in_traceback) and re.search(substitute.library, error):
+                reason = f"{name} needs a library that the system lacks"
+                for line in substitute.beside:
+                    amended = amended.adding(line, reason, wheels_only=True)
+                if substitute.instead:
+                    day = {substitute.instead: days_after(lookup.day_of(name, found.version) or self.written_on, 1)}
+                    amended = amended.without(name, f"{substitute.instead} takes its place")
+                    amended = amended.adding(substitute.instead, reason, wheels_only=True).moving(day, reason)
+        yield amended
+        for found in failure.in_traceback[:1]:
+            rules = self.chooser.file_rules(choice.python)
+            for version in lookup.later_with_library(found.name, found.version, rules, error):
+                reason = f"{found.version} needs a library that the system lacks"
+                yield recipe.moving({found.name: days_after(lookup.day_of(found.name, version), 1)}, reason)
+
+    def _moves(self, failure: ScriptFailure) -> Iterator[Move]:
+        """Packages work with what was current when they were released, so each move brings two to one day."""
+        provider = failure.clashing or next(iter(failure.in_traceback), None)
+        if provider is None or not (day := self._day_of(provider)):
+            return
+        lookup, name = self.chooser.lookup, provider.name
+        importer = failure.importer if failure.clashing else None
+        importers_day = self._day_of(importer) if importer else ""
+        if importer and importers_day:
+            yield {name: importers_day}
+        if failure.absent and (version := lookup.nearest_with_name(name, provider.version, *failure.absent)):
+            yield {name: lookup.day_of(name, version)}
+        if importer and importers_day:
+            yield {importer.name: days_after(day, _STEPS[0]) if day > importers_day else day}
+        elif failure.absent:
+            reached = failure.reached
+            yield {name: day_of_line(self.survey.folder, reached.file, reached.use.line) or self.written_on}
+        if not failure.absent:
+            yield from self._dependencies_to_day(provider, day, failure)
+        if importer and importers_day:
+            yield from ({importer.name: days_after(importers_day, step)} for step in _STEPS)
+        yield from ({name: days_after(day, sign * step)} for step in _STEPS[:2] for sign in (-1, 1))
+
+    def _dependencies_to_day(self, package: Distribution, day: str, failure: ScriptFailure) -> Iterator[Move]:
+        doctor = failure.doctor
+        required = [doctor.distributions[name] for name in sorted(doctor.graph.dependencies(package.name))]
+        ordinary = [found for found in required if not doctor.catalog.is_hardware_bound(found.name)]
+        compiled_against = [found for found in ordinary if found.name in doctor.catalog.ecosystem.abi_packages]
+        later = [found for found in ordinary if self._day_of(found) > day]
+        is_about_abi = any(found.name in failure.result.error for found in compiled_against)
+        for group in (compiled_against if is_about_abi else [], later):
+            if group:
+                yield {found.name: day for found in group}
+
+    def _day_of(self, distribution: Distribution) -> str:
+        is_from_index = not distribution.read_direct_url() or self.chooser.context.catalog.member(distribution.name)
+        return self.chooser.lookup.day_of(distribution.name, distribution.version) if is_from_index else ""
+
+    def _with_families(self, move: Move, recipe: Recipe) -> Move:
+        """A framework takes the project's other lines of its family along."""
+        member = self.chooser.context.catalog.member
+        days = {found.family: day for name, day in move.items() if (found := member(name))}
+        along = {name: days[found.family] for name in recipe.names if (found := member(name)) and found.family in days}
+        return {**along, **move}

@@ -1,0 +1,148 @@
+"""Add the packages that a project imports and does not declare. A name is never guessed from the import."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from ..._builds.resolution import Resolution
+from ..._catalog.catalog import Catalog
+from ..._catalog.modules import module_table
+from ..._checkout.scripts import Reached, Script
+from ..._formats.requirement import InstallRequirement, parse_requirement
+from .recipe import Recipe
+from .releases import ReleaseLookup
+from .survey import Survey
+
+
+@dataclass(frozen=True)
+class ImportedPackages:
+    survey: Survey
+    lookup: ReleaseLookup
+    catalog: Catalog
+    day: str  # the project's own; empty for today
+
+    def added_to(self, recipe: Recipe) -> Recipe:
+        table = module_table()
+        imports = dict(self._first_imports())
+        self.lookup.prefetch(name for module in imports for name in table.rows.get(module, ())[:1])
+        for module, (reached, script) in imports.items():
+            name = table.rows.get(module, ("",))[0]
+            # A second framework is a large thing to install for the sake of a script on the side.
+            if script.is_main or not self.catalog.is_lead(name):
+                recipe = self.providing(recipe, module, f"{reached.file} imports {module}") or recipe
+        for script in self.survey.scripts:
+            if script.is_main and any(reached.compiles for reached in script.imports) and "ninja" not in recipe.names:
+                recipe = recipe.adding("ninja", "torch compiles the project's extensions with it", wheels_only=True)
+        return self._with_asserted_versions(self._with_mentions(recipe))
+
+    def _first_imports(self) -> Iterator[tuple[str, tuple[Reached, Script]]]:
+        """Each module that cannot be done without, as our table names it, and where it is first imported."""
+        seen: set[str] = set()
+        for script in self.survey.scripts:
+            for reached in script.imports:
+                if reached.is_third_party and not reached.use.unless:
+                    modules = module_table().rows_for(reached.use.full_name) or [reached.use.top]
+                    yield from ((module, (reached, script)) for module in modules if module not in seen)
+                    seen.update(modules)
+
+    def providing(self, recipe: Recipe, module: str, reason: str, *, is_missing: bool = False) -> Recipe | None:
+        """The recipe with a package that has the module. None if it has one already, or none is known.
+
+        `is_missing` says that the module was seen to be missing, which is worth a look into every mentioned package.
+        """
+        names = module_table().rows.get(module, ())
+        present = {self._package_of(name) for name in recipe.names} | recipe.left_out
+        if present.intersection(map(self._package_of, names)):
+            return None
+        if not is_missing and any(self._has(line, module) for line in recipe.lines if _resembles(line, module)):
+            return None
+        for line in self.survey.declared.mentions:
+            is_likely = line.likely_name in names or (not names and (is_missing or _resembles(line, module)))
+            if is_likely and line.likely_name not in present and self._has(line, module, names):
+                return recipe.adding(line, f"{reason}, and {line.origin.partition(':')[0]} names it")
+        if not names:
+            return None
+        line, may_build = parse_requirement(names[0]), names[0] in module_table().built_from_source
+        if self.catalog.member(line.name):
+            return recipe.adding(line, reason)
+        if self.lookup.existed(line.name, self.day) and self._has(line, module, names if may_build else ()):
+            return recipe.adding(line, reason, wheels_only=not may_build)
+        return None
+
+    def _package_of(self, name: str) -> str:
+        """tensorflow-gpu and tensorflow are one package."""
+        member = self.catalog.member(name)
+        return member.package.name if member else name
+
+    def _has(self, line: InstallRequirement, module: str, known: Collection[str] | None = None) -> bool:
+        """Whether a package has the module, by its wheel's files.
+
+        Without a wheel, it has to be among the `known` distributions of the module, or if there are none to bear its
+        name. `known` is None for the project's own lines.
+        """
+        wheel = None if line.location else self.lookup.any_wheel(line, self.day)
+        if self.catalog.member(line.name) and line.name in (known or ()):
+            return True  # a framework's wheel may be a shell that only requires another
+        if wheel:
+            return self.lookup.has_module(wheel, module) or (module == "torch.utils.tensorboard" and bool(known))
+        if not line.location and (module in module_table().elsewhere or not self.lookup.published(line.name)):
+            return False
+        return line.likely_name in known if known else _letters(line.likely_name) == _letters(module)
+
+    def _with_mentions(self, recipe: Recipe) -> Recipe:
+        """Follow the instructions' versions, and their other packages where they are all that the project has."""
+        declared, table = self.survey.declared, module_table()
+        imported = {
+            module for script in self.survey.scripts for code in script.files.values() for module in code.mentioned
+        }
+        wanted = {name for module in imported for name in table.rows.get(module, ())}
+        seen = set[str]()
+        for line in declared.mentions:
+            name, source = line.name, line.origin.partition(":")[0]
+            is_instruction = source not in ("setup.py", "setup.cfg", "pyproject.toml") and not line.location
+            if name in seen or not is_instruction or name not in table.distributions:
+                continue
+            seen.add(name)
+            own = [other for other in recipe.lines if self._package_of(other.name) == self._package_of(name)]
+            if own and self.day and line.req.specifier and not any(other.req.specifier for other in own):
+                recipe = recipe.adding(line, "")
+            is_unused_framework = self.catalog.is_lead(name) and name not in wanted
+            if not (own or declared.lines or is_unused_framework or self._has_rival(recipe, name)):
+                recipe = recipe.adding(line, f"{source} names it", wheels_only=name not in wanted)
+        return recipe
+
+    def _has_rival(self, recipe: Recipe, name: str) -> bool:
+        """Whether the recipe or the project itself has one of the package's modules already."""
+        own = {path.parts[0].removesuffix(".py") for path in self.survey.checkout.python_files}
+        rows = ((module, names) for module, names in module_table().rows.items() if name in names)
+        return any(module in own or recipe.names.intersection(names) for module, names in rows)
+
+    def _with_asserted_versions(self, recipe: Recipe) -> Recipe:
+        files = {path: code for script in self.survey.scripts if script.is_main for path, code in script.files.items()}
+        for path, code in files.items():
+            for module, version in code.versions.items():
+                name = module_table().distribution_of(module)
+                if name in recipe.names and not recipe.is_pinned(name):
+                    recipe = recipe.adding(f"{name}=={version}", f"{path} asserts this version")
+        return recipe
+
+    def without_doubles(self, recipe: Recipe, resolution: Resolution) -> Recipe:
+        """Take back each added package whose module another in the plan has, as opencv-python-headless has cv2."""
+        declared = {line.name for line in self.survey.declared.lines}
+        for names in module_table().rows.values():
+            planned = [name for name in names if name in resolution.packages and name not in recipe.left_out]
+            added = [name for name in planned if name in recipe.names - declared and not self.catalog.member(name)]
+            if len(planned) > 1 and added:
+                recipe = recipe.without(added[0])
+        return recipe
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def _resembles(line: InstallRequirement, module: str) -> bool:
+    """Whether a package that our table lacks is worth a look for the module."""
+    name, letters = _letters(line.likely_name), _letters(module)
+    is_listed = line.name in module_table().distributions
+    return not line.constraint and not is_listed and (letters in name or name in letters)

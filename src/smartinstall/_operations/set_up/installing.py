@@ -1,0 +1,220 @@
+"""Bring the project's environment to a choice: its wheels, then each source by itself, and then the project."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ..._builds.resolution import Resolution
+from ..._checkout.history import tracked_files
+from ..._environment.interpreter import Environment
+from ..._formats.options import Option
+from ..._formats.request import Request, RequestItem
+from ..._formats.requirement import InstallRequirement, parse_requirement
+from ..._formats.requirements_file import option_text, quoted, read_requirements
+from ..._installers.base import InstallerFailed
+from ..._installers.build_failures import diagnose_build
+from ..._jobs.context import Context
+from ..._jobs.events import Started
+from ..._jobs.installing import carry_out
+from ..._jobs.job import Job
+from ..._jobs.opening import open_job
+from ..._jobs.wheels import WheelBackend
+from ..._model.errors import NoBuildError, SmartinstallError
+from ..._model.metadata import applies
+from ..._model.releases import wheel_tag
+from ..._system.files import write_all
+from ..._system.process import recording_output
+from .choosing import Choice, is_planned
+from .survey import Survey
+
+PATH_FILE = "smartinstall-project.pth"
+_LAST_LINES = 20
+
+
+class Source(NamedTuple):
+    """Something that has to be built: a source archive on the index, a repository or a folder."""
+
+    line: InstallRequirement
+    imports_framework: bool = False
+
+
+@dataclass
+class ProjectInstaller:
+    context: Context  # names the environment
+    survey: Survey
+    options: Request  # the user's and the project's options, and no requirement
+    environment: Environment
+    ours: set[str]  # the distributions that `sync` has installed, and so may remove
+    built: dict[str, str] = field(default_factory=dict)  # the distribution that each source gave, by its line
+    unbuilt: dict[str, str] = field(default_factory=dict)  # why a source failed, by its line
+
+    def job(self, *items: RequestItem) -> Job:
+        return open_job(self.context, self.options.adding(*items), installs_nothing=False)
+
+    def install(self, choice: Choice) -> list[InstallRequirement]:
+        """Returns the sources that could not be built. The project itself is not among them."""
+        sources = list(self._sources(choice))
+        # A repository takes the place of the index's package of its name.
+        direct = {self.built.get(source.line.text) for source in sources if source.line.location}
+        wanted = choice.resolution.packages.keys() - choice.recipe.left_out - direct
+        self._remove(self.ours - wanted - direct - {self.built.get(self._own_line.text)})
+        self._install_wheels(choice.resolution, wanted - {source.line.name for source in sources})
+        for source in sorted(sources, key=lambda source: (source.imports_framework, bool(source.line.location))):
+            if source.line.location or source.line.name in wanted:
+                self._build(source, choice, is_isolated_first=not choice.recipe.day)
+        self.add_project(choice)
+        return [source.line for source in sources if source.line.text in self.unbuilt]
+
+    def _sources(self, choice: Choice) -> Iterator[Source]:
+        resolution = choice.resolution
+        if resolution.request.hashed:
+            return
+        against_framework = {package.name for package in resolution.to_compile}
+        for name, package in resolution.packages.items():
+            if package.project and not is_planned(package.project):
+                yield Source(package.project, name in against_framework)
+            elif package.files and not wheel_tag(package.files[0]) and name not in choice.recipe.left_out:
+                yield Source(parse_requirement(f"{name}=={package.version}"), name in against_framework)
+        for line in choice.recipe.lines:
+            if not is_planned(line) and not line.constraint and applies(line.req, self.environment.markers):
+                yield Source(line)
+
+    def _remove(self, names: set[str]) -> None:
+        if present := sorted(names & self.environment.distributions().keys()):
+            with self._quietly():
+                self.job().installer.uninstall(*present)
+        self.ours -= names
+
+    def _install_wheels(self, resolution: Resolution, names: Collection[str]) -> None:
+        """The plan is complete, so the installer resolves nothing, and builds nothing in order to resolve."""
+        present = self.environment.distributions()
+        packages = {
+            name: package
+            for name, package in resolution.packages.items()
+            if name in names and (name not in present or present[name].version != package.version)
+        }
+        self.ours.update(packages)
+        pins = tuple(replace(pin, installed=pin.name not in packages) for pin in resolution.pins if pin.name in names)
+        ordinary = packages.keys() - {pin.name for pin in pins if not pin.is_user_file}
+        lines = (packages[name].project or parse_requirement(f"{name}=={packages[name].version}") for name in ordinary)
+        if resolution.request.hashed:
+            lines = (line for line in resolution.request.requirements)
+        if packages:
+            self.context.on_event(Started("Installing"))
+            job = self._exact_job(sorted(lines, key=lambda line: line.name))
+            with self._quietly():
+                WheelBackend(job).install(_as_only(replace(resolution, pins=pins, packages=packages), job))
+
+    def _exact_job(self, lines: Iterable[InstallRequirement], *flags: str) -> Job:
+        """The lines go in a file, as a command line takes no hashes, and on Windows not many lines."""
+        texts = (
+            f"-e {quoted(line.text)}" if line.editable else " ".join([line.text, *map(option_text, line.options)])
+            for line in lines
+        )
+        file = read_requirements(Path("<the plan>"), data="\n".join(texts).encode(errors="surrogateescape"))
+        return self.job(file, *map(Option, ("--no-deps", *flags)))
+
+    def _build(self, source: Source, choice: Choice | None, *, is_isolated_first: bool) -> None:
+        """Build with the environment's tools of the day, as the authors did, and with the newest in isolation."""
+        text, before = source.line.text, self.environment.distributions()
+        present = before.get(self.built.get(text, source.line.name))
+        is_same = present and (text in self.built or not source.line.location)
+        if text in self.unbuilt or (present and is_same and source.line.req.specifier.contains(present.version, True)):
+            return
+        self.context.on_event(Started(f"Building {source.line.likely_name}"))
+        ways = [False] if source.imports_framework else [is_isolated_first, not is_isolated_first]
+        outputs = []
+        for is_isolated in ways:
+            with recording_output(shows=False) as output:
+                try:
+                    self._build_once(source, choice, is_isolated=is_isolated)
+                except (InstallerFailed, NoBuildError) as failure:
+                    outputs += output or [" ".join([f"{failure.message}.", *failure.hints[:1]])]
+                    continue
+            after = self.environment.distributions()
+            new = [name for name in after if name not in before or after[name].info != before[name].info]
+            own = [name for name in new if after[name].read_direct_url() or name == source.line.name]
+            self.built[text] = next(iter(own), source.line.likely_name)
+            self.ours.update(new)
+            return
+        self.unbuilt[text] = diagnose_build(outputs)
+
+    def _build_once(self, source: Source, choice: Choice | None, *, is_isolated: bool) -> None:
+        line, pins = source.line, choice.resolution.pins if choice else ()
+        if is_isolated or not (source.imports_framework or (line.location and pins)):
+            job = self._exact_job([line], *(() if is_isolated else ["--no-build-isolation"]))
+            carry_out(job, Resolution(request=job.request, target=job.target, tag=""))
+            return
+        # An ordinary install knows how to compile against a framework. It must keep the builds that are there.
+        builds = "\n".join(f"{pin.name}=={pin.version.public}" for pin in pins if pin.build)
+        held = read_requirements(Path("<the builds>"), constraints=True, data=builds.encode())
+        backend = WheelBackend(self.job(line, held, Option("--no-build-isolation")))
+        backend.install(backend.resolve())
+
+    # The project itself
+
+    @property
+    def _own_line(self) -> InstallRequirement:
+        return parse_requirement(str(self.survey.folder), editable=True)
+
+    def name_of(self, text: str) -> str:
+        """What to call a source, given its line."""
+        return "The project itself" if text == self._own_line.text else text
+
+    @property
+    def why_not_installed(self) -> str:
+        """Why the project's own build failed. It is empty if it did not."""
+        return self.unbuilt.get(self._own_line.text, "")
+
+    def add_project(self, choice: Choice | None) -> None:
+        """Install the project where it is a package, and put the folders that its scripts import from on the path."""
+        survey = self.survey
+        if survey.package.is_installable:
+            with _keeping(tracked_files(survey.folder, "*.egg-info/*")):
+                self._build(Source(self._own_line), choice, is_isolated_first=True)
+        folders = dict.fromkeys(
+            survey.folder / folder for script in survey.scripts for folder in sorted(script.folders)
+        )
+        site = self.environment.site_folders[0]
+        # Python reads this file in the locale's encoding, and runs a line that starts with `import`. A relative path
+        # spares it the characters of the folders above, and a folder's name must not bring in a line of its own.
+        paths = [os.path.relpath(folder, site) for folder in folders]
+        data = "".join(f"{path}\n" for path in paths if path.isascii() and path.isprintable()).encode()
+        write_all({site / PATH_FILE: data or None})
+
+    @contextmanager
+    def _quietly(self) -> Iterator[None]:
+        """Keep the installer's list of packages from the user, unless it fails."""
+        with recording_output(shows=False) as output:
+            try:
+                yield
+            except InstallerFailed as failure:
+                raise SmartinstallError(failure.message, output[-_LAST_LINES:]) from None
+
+
+def _as_only(resolution: Resolution, job: Job) -> Resolution:
+    """The resolution for a request that names each of its packages exactly."""
+    return Resolution(
+        request=job.request,
+        target=resolution.target,
+        tag=resolution.tag,
+        pins=resolution.pins,
+        packages=resolution.packages,
+        devices=resolution.devices,
+        add_ons=resolution.add_ons,
+        needs_loader=resolution.needs_loader,
+        stand_ins=resolution.stand_ins,
+    )
+
+
+@contextmanager
+def _keeping(paths: Sequence[Path]) -> Iterator[None]:
+    """Put files back as they were. setuptools rewrites an .egg-info folder, which some projects have committed."""
+    saved = {path: path.read_bytes() for path in paths if path.is_file()}
+    try:
+        yield
+    finally:
+        write_all({path: data for path, data in saved.items() if not path.is_file() or path.read_bytes() != data})

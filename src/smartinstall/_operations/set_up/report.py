@@ -1,0 +1,110 @@
+"""Tell the user what `sync` chose, what it changed, and which scripts start."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..._checkout.scripts import Script
+from ..._doctor.scripts import ScriptFailure
+from ..._environment.interpreter import Environment
+from ..._formats.requirement import parse_requirement
+from ..._jobs.context import Context
+from ..._jobs.events import Caution, Info
+from ..._model.text import listed
+from ..._system.advice import for_pasting
+from ..._system.files import relative_path
+from .choosing import Choice
+from .survey import Survey
+
+_MOST_NAMED = 6
+
+
+@dataclass
+class ChoiceReport:
+    """Each choice is shown by how it differs from the one before, and the first from the project's own lines."""
+
+    context: Context
+    survey: Survey
+    _versions: dict[str, str] = field(default_factory=dict)
+    _shown: set[tuple[str, str]] = field(default_factory=set)
+    _python: str = ""
+
+    def show(self, choice: Choice, why_this_python: str) -> None:
+        tell, resolution = self.context.on_event, choice.resolution
+        if choice.python != self._python:
+            tell(Info(f"Python   {choice.python}, {why_this_python}"))
+        if not self._python:
+            tell(Info(f"Machine  {resolution.target.machine}"))
+        rows = [row for row in self._rows(choice) if row[:2] not in self._shown]
+        widths = [max((len(row[column]) for row in rows), default=0) for column in (0, 1)]
+        for name, change, reason in rows:
+            tell(Info(f"  {name:<{widths[0]}}  {change:<{widths[1]}}  {reason}".rstrip()))
+        self._shown.update(row[:2] for row in rows)
+        self._versions = {name: str(package.version) for name, package in resolution.packages.items()}
+        self._python = choice.python
+
+    def show_warnings(self, choice: Choice) -> None:
+        for line in (*choice.resolution.target.assumptions, *choice.resolution.warnings):
+            self.context.on_event(Caution(line))
+
+    def _rows(self, choice: Choice) -> Iterator[tuple[str, str, str]]:
+        recipe, resolution, declared = choice.recipe, choice.resolution, self.survey.declared
+        written = {line.name: str(line.req.specifier).lstrip("=") for line in declared.lines}
+        reasons = {pin.name: "" for pin in resolution.pins if pin.build} | dict(recipe.reasons)
+        for change in (*declared.changes, *resolution.changes):
+            if change.new is None:
+                yield change.old, "left out", change.reason
+            elif change in declared.changes:
+                yield change.old.partition(" @")[0], f"-> {change.new}", change.reason
+            else:
+                line = parse_requirement(change.old)
+                written[line.name], reasons[line.name] = str(line.req.specifier).lstrip("="), change.reason
+        reasons |= dict.fromkeys(resolution.on_cpu, "runs on the CPU, as no build for the GPU suits the project")
+        for name, reason in reasons.items():
+            package = resolution.packages.get(name)
+            new, old = str(package.version) if package else "", self._versions.get(name, written.get(name))
+            if name in recipe.left_out:
+                yield name, "left out", reason
+            elif not package and any(line.likely_name == name and line.location for line in recipe.lines):
+                yield name, "added", reason
+            elif not package or (self._python and old == new):
+                continue
+            elif old is None:
+                yield name, f"{new} added" if reason else new, reason
+            else:
+                yield name, f"{old} -> {new}" if old and reason and old != new.partition("+")[0] else new, reason
+
+
+def verified_line(scripts: Sequence[Script]) -> str:
+    names = [script.name for script in scripts]
+    verb = "gets through its" if len(names) == 1 else "get through their"
+    return f"Verified: {listed(names, at_most=_MOST_NAMED)} {verb} imports"
+
+
+def failure_lines(failures: Sequence[ScriptFailure], unbuilt: dict[str, str]) -> Iterator[str]:
+    """A line for each cause, with the scripts that it stops. `unbuilt` says why each failed source did."""
+    by_cause: dict[str, list[ScriptFailure]] = {}
+    for failure in failures:
+        by_cause.setdefault(failure.missing_module or failure.result.error, []).append(failure)
+    for first, *others in by_cause.values():
+        stopped = dict.fromkeys(script.name for failure in (first, *others) for script in failure.scripts)
+        effect = f"It stops {listed(stopped, at_most=4)}"
+        if module := first.missing_module:
+            importer = first.in_traceback[0].name if first.in_traceback else first.reached.file
+            advice = first.advice() or _advice_for_module(module, unbuilt)
+            yield f"Not installed: {module}, which {importer} imports. {advice} {effect}"
+        else:
+            yield f"{str(first).rstrip('.')}. {first.advice()} {effect}".replace("  ", " ")
+
+
+def _advice_for_module(module: str, unbuilt: dict[str, str]) -> str:
+    for text in unbuilt:
+        if module.lower().replace("_", "") in text.lower().replace("-", "").replace("_", ""):
+            return f"{text} could not be built."
+    return "smartinstall does not know its package, and does not guess: name it, as in `smartinstall sync PACKAGE`."
+
+
+def how_to_run(script: Script, environment: Environment, folder: Path) -> str:
+    """The command, for the project's folder."""
+    python = relative_path(Path(environment.executable).parent, folder) + f"/{Path(environment.executable).name}"
+    return for_pasting([str(Path(python)), *(["-m", script.module] if script.module else [script.name])])

@@ -1,0 +1,36 @@
+"""The end of a `sync`: which of the project's scripts start, and whether that is enough."""
+
+from collections.abc import Sequence
+
+from ..._doctor.scripts import ScriptFailure
+from ..._jobs.events import Caution, Info
+from ..._model.errors import ProofError
+from ..._model.text import listed
+from .installing import ProjectInstaller
+from .report import failure_lines, how_to_run, verified_line
+
+
+def judge_scripts(installer: ProjectInstaller, failures: Sequence[ScriptFailure], skipping_option: str) -> list[str]:
+    """Report on the scripts, and return the names of those that start. Raises ProofError if a main one does not."""
+    survey, tell = installer.survey, installer.context.on_event
+    unbuilt = [f"{installer.name_of(text)} could not be built, as {why}" for text, why in installer.unbuilt.items()]
+    stopped = {script for failure in failures for script in failure.scripts}
+    # Without its extension, a package may be imported and yet lack the modules that do its work.
+    if installer.why_not_installed and survey.package.has_extension:
+        raise ProofError("the project's own extension could not be built", [f"{line}." for line in unbuilt])
+    started = [] if skipping_option else [script for script in survey.scripts if script not in stopped]
+    if skipping_option:
+        tell(Info(f"Not verified: the scripts' imports, because of {skipping_option}"))
+    elif started:
+        tell(Info(verified_line(started)))
+    elif not survey.scripts:
+        tell(Info("Not verified: the project has no script or package to import"))
+    lines = [*failure_lines(failures, installer.unbuilt), *unbuilt]
+    if main := [script.name for script in survey.scripts if script.is_main and script in stopped]:
+        verb = "does not get through its" if len(main) == 1 else "do not get through their"
+        raise ProofError(f"installed, but {listed(main, at_most=4)} {verb} imports", [f"{line}." for line in lines])
+    for line in lines:
+        tell(Caution(line))
+    if runnable := [script for script in started if script.is_main and not script.is_package]:
+        tell(Info(f"Run      {how_to_run(runnable[0], installer.environment, survey.folder)}"))
+    return [script.name for script in started]
