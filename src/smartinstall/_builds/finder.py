@@ -99,8 +99,17 @@ class BuildFinder:
         usual = [release for release in allowed if in_range(release, self.family.packages[package].versions)]
         # Releases before the catalog's usual range count only where a limit, the day or the lead asks for them.
         is_day_early = self.inputs.day_for(package) and self.late(package, usual) == set(usual)
-        is_lead_old = lead and not in_range(lead.release, self.family.packages[lead.package].versions)
+        is_lead_old = lead and usual != allowed and self._predates_usual_releases(lead, package)
         return allowed if (limits and not usual) or is_day_early or is_lead_old else usual
+
+    def _predates_usual_releases(self, lead: Build, package: str) -> bool:
+        """Whether the lead is from before its own usual range, or came out before the package's."""
+        if not in_range(lead.release, self.family.packages[lead.package].versions):
+            return True
+        versions = self.family.packages[package].versions
+        usual = (release for release in self._listed_releases(package, lead) if in_range(release, versions))
+        first, day = min(usual, default=None), self.day_of(lead.package, lead.release)
+        return first is not None and "" < day < self.day_of(package, first)
 
     def releases_to_try(
         self, package: str, dependencies: Sequence[Dependency], lead: Build | None = None

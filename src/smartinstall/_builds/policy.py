@@ -200,7 +200,7 @@ def _guess_from_hints(hints: HostHints, written: Variant | None, cpu_will_do: bo
                 "For the CPU: --machine cpu.",
             ],
         )
-    if hints.container:
+    if hints.container and not hints.is_in_use:
         return None, "No GPU is visible, so this is for the CPU; if the image will run on a GPU, name it with --machine"
     return None, ""
 

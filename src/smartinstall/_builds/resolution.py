@@ -157,6 +157,7 @@ class Resolution:
     pinned: Mapping[InstallRequirement, Pin] = field(default_factory=dict)  # the pin for each of the user's lines
     dropped: Mapping[InstallRequirement | Option, str] = field(default_factory=dict)  # what to leave out, and why
     changes: tuple[Change, ...] = ()  # what --relax changed in the request
+    why_late: Mapping[str, str] = field(default_factory=dict)  # for each framework that is newer than its day
     on_cpu: tuple[str, ...] = ()  # the frameworks that --relax put on the CPU
     replacements: Mapping[InstallRequirement, Change] = field(default_factory=dict)  # for lines that are not builds
     stand_ins: tuple[str, ...] = ()  # other makers' distributions that take the place of a lead

@@ -305,7 +305,8 @@ def _check_answer(answer: Answer, placeholders: Sequence[str], where: str) -> No
     if answer.cause is Cause.REQUEST:
         raise SchemaError(f"{where}.cause", f"{answer.cause} is a cause of refusals, not of errors")
     allowed = [f"{{{name}}}" for name in placeholders]
-    for key, template in {"message": answer.message, "fix": answer.fix}.items():
+    templates = {"message": answer.message, "fix": answer.fix, "fix_on_windows": answer.fix_on_windows}
+    for key, template in templates.items():
         for braces in re.findall(r"\{\{|\}\}|\{\w+\}|[{}]", template):
             if braces not in ("{{", "}}", *allowed):
                 raise SchemaError(f"{where}.{key}", f"may use only {listed(allowed)}; write other braces twice")

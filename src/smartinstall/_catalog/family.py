@@ -337,6 +337,7 @@ class Answer:
     cause: Cause
     message: str
     fix: str
+    fix_on_windows: str = ""  # takes the place of `fix` there
     reinstall_helps: bool = False
     in_program: bool = False  # the fix is a change at the user's own line of the traceback
 

@@ -196,9 +196,9 @@ class _DeclaredReader:
             yield from self._with_location_mended(line, line.location)
         elif name == "python":
             self._note_python(str(line.req.specifier).removeprefix("=="), line.origin.partition(":")[0])
-        elif name in table.other_names and name not in ("pysoundfile", "msgpack-python"):
-            # The version of such a placeholder, as in sklearn==0.0, says nothing of the real package.
-            versions = line.req.specifier if name == "pytorch" else ""
+        elif name in table.other_names and name != "pysoundfile":
+            # The version of a placeholder, as in sklearn==0.0, says nothing of the real package.
+            versions = "" if name in (*table.rows, "pil") else line.req.specifier
             yield self._changed(line, f"{table.other_names[name]}{versions}", "is the name that pip has for it")
         elif name.replace("-", "_") in sys.stdlib_module_names and not line.hashes:
             self.declared.changes.append(Change(line.origin, line.text, None, "is a part of Python"))

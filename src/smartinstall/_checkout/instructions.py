@@ -56,7 +56,7 @@ def read_instructions(checkout: Checkout) -> Instructions:
         for image in _IMAGE.finditer(text):
             spec = f"{image['name'].partition('/')[0]}={image[2]}"
             found.mentions.append(Mention(spec, _origin(path, text, image), is_conda=True))
-        if str(path.with_suffix("")).lower() == "readme":
+        if not path.parent.parts and (path.stem.lower() == "readme" or (path.suffix == ".md" and not found.programs)):
             found.programs += [program for command in _RUN.findall(text) for program in _programs_in(command.split())]
     found.files = [path for path in dict.fromkeys(found.files) if path in checkout.files]
     return found

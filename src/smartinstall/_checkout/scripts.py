@@ -17,9 +17,10 @@ MOST_SCRIPTS = 200
 _ROOT = PurePosixPath()
 _MAIN_NAME = re.compile(
     r"(?:.*_)?(?:main|train|run|demo|app|cli|infer|inference|sample|predict|detect|generate|eval|evaluate|finetune)"
-    r"|(?:main|train|inference|demo)_.*|__main__",
+    r"|(?:main|train|run|inference|demo|generate|sample)_.*|__main__",
     re.I,
 )
+_SCRIPT_FOLDERS = (".", "src", "scripts", "tools", "bin")
 _NO_SCRIPT = re.compile(r"setup|conftest|noxfile|hubconf|versioneer|__init__|.*_test")
 _ASIDE = re.compile(
     r"tests?|testing|docs?|examples?|notebooks?|benchmarks?|third_?party|3rd_?party|externals?|vendor|deprecated|legacy",
@@ -54,6 +55,12 @@ class Script:
     folders: set[PurePosixPath] = field(default_factory=set)  # those that must be on the path, besides its own
     module: str = ""  # the name for `python -m`, if it has relative imports and so cannot be run by its path
 
+    @property
+    def is_program(self) -> bool:
+        """Whether running the file does anything. A command's module may only define a function."""
+        code = next(iter(self.files.values()))
+        return not self.is_package and (code.has_main or code.does_work)
+
 
 def is_standard(module: str) -> bool:
     return module in _STANDARD
@@ -71,15 +78,25 @@ def find_scripts(checkout: Checkout, package: OwnPackage, programs: Sequence[str
     in_front = [path for path in nearby if not any(map(_ASIDE.fullmatch, path.parent.parts))]
     runnable = [path for path in (in_front or candidates)[:MOST_SCRIPTS] if modules.is_runnable(path)]
 
-    # A package that is installed is what its users run. Otherwise the scripts at the top are.
-    depth = 1 if packages or named else min((len(path.parts) for path in runnable), default=1)
-    at_top = [path for path in runnable if len(path.parts) == depth]
-    main = [*named, *(path for path in at_top if _MAIN_NAME.fullmatch(path.stem)), *packages]
-    main = main or at_top or modules.packages("") or [path for path in in_front if not path.parent.parts]
+    in_sight = [path for path in runnable if str(path.parent) in _SCRIPT_FOLDERS]
+    main = [*named, *_with_main_names(in_sight), *packages]
+    main += [commands for path in packages if checkout.has(commands := path.with_name("__main__.py"))]
+    shallowest = [path for path in runnable if len(path.parts) == len(runnable[0].parts)]
+    main = main or in_sight or _with_main_names(shallowest) or shallowest or modules.packages("")
+    main = main or [path for path in in_front if not path.parent.parts]
+    # A package's module may end in a test of itself, and is no script for that.
+    runnable = [path for path in runnable if _MAIN_NAME.fullmatch(path.stem) or modules.base_of(path) == path.parent]
     scripts = [_Walk(modules, path, is_main=path in main).run() for path in dict.fromkeys([*main, *runnable])]
     imported = {path for script in scripts for path in list(script.files)[1:]}
-    # A module that others import is no script, even if it ends in a test of itself.
     return [script for script in scripts if script.is_main or next(iter(script.files)) not in imported]
+
+
+def _with_main_names(paths: Sequence[PurePosixPath]) -> list[PurePosixPath]:
+    """Beside main.py, main_moe.py is only a variation."""
+    named = [path for path in paths if _MAIN_NAME.fullmatch(path.stem)]
+    return [
+        path for path in named if "_" not in path.stem or path.with_stem(path.stem.split("_")[0] or "_") not in named
+    ]
 
 
 class _OwnModules:

@@ -18,6 +18,7 @@ from packaging.version import Version
 
 from .._catalog.build import Build
 from .._catalog.family import Answer, Family, SpecialCase, Symptom, in_range
+from .._catalog.modules import module_table
 from .._catalog.nvidia_libraries import NvidiaLibrary, nvidia_library
 from .._environment.modules import owner_of
 from .._formats.request import Request
@@ -125,7 +126,8 @@ class MatchContext:
     def finding(self, answer: Answer | None = None) -> Finding:
         """The finding that the data gives: the symptom's own, or that of one of its other answers."""
         answer = answer or self.symptom
-        fix = self.format(answer.fix)
+        is_windows = self.doctor.machine.os == "windows" or self.log.is_from_windows
+        fix = self.format((is_windows and answer.fix_on_windows) or answer.fix)
         pip_can_replace = self.build is not None and not self.doctor.belongs_to_conda(self.build.name)
         return Finding(
             cause=answer.cause,
@@ -181,6 +183,14 @@ def _applies(case: SpecialCase, context: MatchContext) -> bool:
     if case.if_program_calls:
         return bool(context.place) and log.calls_directly(case.if_program_calls)
     return True
+
+
+def _handle_module(context: MatchContext) -> list[Finding]:
+    module = context.group("module")
+    if (place := module_table().elsewhere.get(module)) and not context.group("name"):
+        fix = f"It is not the package of that name on the index. Its makers publish it at {place}."
+        return [replace(context.finding(), fix=fix)]
+    return _handle_any_machine(context)
 
 
 def _handle_any_machine(context: MatchContext) -> list[Finding]:
@@ -489,6 +499,6 @@ HANDLERS: dict[str, Callable[[MatchContext], list[Finding]]] = {
     "libcuda": _handle_libcuda,
     "libraries": _handle_libraries,
     "wheel": _handle_wheel,
-    "module": _handle_any_machine,
+    "module": _handle_module,
     "djl": _handle_djl,
 }

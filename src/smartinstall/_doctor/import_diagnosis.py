@@ -12,12 +12,14 @@ from .._catalog.modules import module_table
 from .._environment.distributions import Distribution
 from .._environment.modules import owner_of
 from .._formats.request import Request
+from .._formats.requirement import parse_requirement
 from .._index.errors import Outage
 from .._index.repository import IndexRepository
 from .._jobs.as_of import day_of_last_commit, paths_in
 from .._jobs.indexes import open_indexes
+from .._jobs.planning import plan
 from .._model.causes import Cause
-from .._model.errors import SmartinstallError, UsageError
+from .._model.errors import NoBuildError, SmartinstallError, UsageError
 from .._model.releases import first_upload
 from .advice import Advice
 from .context import Finding
@@ -81,10 +83,29 @@ class FailedImport(ImportFailure):
         if clashing is None or importer is None:
             return None
         going_back = _GoingBack(self.doctor.advice, self.doctor.request)
-        pin = going_back.pin(clashing, importer) or f"{clashing.name} to a release that suits {importer}"
+        pin = going_back.pin(clashing, importer)
+        if pin and not self._can_be_installed(pin):
+            fix = f"The {clashing.name} of its time cannot be had here, so take a later release of {importer.name}."
+            return self._finding(Cause.PACKAGE_CLASH, f"It clashes with {clashing}.", fix)
+        pin = pin or f"{clashing.name} to a release that suits {importer}"
         cure = going_back.as_of(self.package, clashing)
         fix = f"{cure} Or pin {pin}." if cure else f"Pin {pin}, or take another release of {importer.name}."
         return self._finding(Cause.PACKAGE_CLASH, f"It clashes with {clashing}.", fix)
+
+    def _can_be_installed(self, pin: str) -> bool:
+        """Advice must not lead to a refusal, or to a compile. So the pin is planned beside the user's own request."""
+        job, request = self.doctor.job, self.doctor.request
+        lines = request.items if request and not request.hashed else (parse_requirement(self.package.name),)
+        trial = job.with_request(Request((*lines, parse_requirement(pin)), job.request.tool))
+        # With --relax and no advice, a plan refuses a release that would have to be compiled, and changes no line.
+        context = replace(job.context.with_settings(relax=True), on_event=lambda event: None)
+        try:
+            plan(replace(trial, context=context, installs_nothing=True), advise=False)
+        except NoBuildError:
+            return False
+        except SmartinstallError:
+            pass  # An index that fails says nothing against the pin.
+        return True
 
     def _missing_module(self, module: str, from_symptom: Finding | None) -> Finding:
         doctor = self.doctor

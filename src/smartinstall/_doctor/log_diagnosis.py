@@ -13,6 +13,7 @@ from .._model.causes import Cause
 from .checks import check_environment, shadowing_finding, truncated_libraries
 from .context import DoctorContext, Finding, Report
 from .handlers import MatchContext, distribution_of, handle
+from .import_failure import NO_MODULE
 from .logs import Log, anonymous
 from .probes import ProbeResult
 from .symptoms import LogMatch, all_symptoms, listed_distribution, match_symptoms
@@ -53,6 +54,8 @@ def _matches_in(log: Log, doctor: DoctorContext) -> list[LogMatch]:
 
 
 def _unknown_error(log: Log, doctor: DoctorContext) -> Finding:
+    if found := NO_MODULE.search(log.exception.text if log.exception else log.text[-(2**16) :]):
+        return _unknown_module(found[1], doctor)
     what = log.exception.name if log.exception else "message"
     if log.place:
         what += f" from {log.place}"
@@ -63,6 +66,20 @@ def _unknown_error(log: Log, doctor: DoctorContext) -> Finding:
         fix=f"`{doctor.advice.smartinstall('doctor')}` tests the environment.",
         unknown=True,
         known=False,
+    )
+
+
+def _unknown_module(module: str, doctor: DoctorContext) -> Finding:
+    """No package is named, as a stranger may hold the module's name on the index."""
+    return Finding(
+        cause=Cause.OTHER,
+        message=f"The Python that ran the program has no module {module}, and doctor knows no package that has it.",
+        reinstall_helps=False,
+        fix=(
+            "If it is the project's own, run the program from the project's folder. Otherwise its README should name"
+            f" the package. `{doctor.advice.smartinstall('sync')}` in that folder sees to both where it can."
+        ),
+        unknown=True,
     )
 
 

@@ -85,6 +85,10 @@ class Log:
                 return f"{frame.file.rpartition('/')[2]}, line {frame.line}"
         return ""
 
+    @property
+    def is_from_windows(self) -> bool:
+        return any(re.match(r"[A-Za-z]:/", frame.file) for frame in self._frames)
+
     def calls_directly(self, module: str) -> bool:
         """Whether the innermost frame outside this module is the user's own."""
         outside = [frame for frame in self._frames if f"/{module}/" not in frame.file]

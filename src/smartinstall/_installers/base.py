@@ -19,13 +19,13 @@ from .._index.settings import IndexSettings
 from .._model.errors import SmartinstallError
 from .._model.releases import Link
 from .._model.text import without_credentials
-from .._system.process import capture, is_capturing_output, run
+from .._system.process import capture, is_hiding_output, run
 from .secret_arguments import secrets_hidden
 
 
 class InstallerFailed(SmartinstallError):
     def __init__(self, command: str, code: int) -> None:
-        where = "" if is_capturing_output() else "; its own message is above"
+        where = "" if is_hiding_output() else "; its own message is above"
         super().__init__(f"{command} failed with exit code {code}{where}")
         self.code = code
 

@@ -1,5 +1,6 @@
 """Write a plan out as a run of pip or uv, or as the command for one, and list what the run changes."""
 
+import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,8 +18,11 @@ from .._installers.base import InstallerFailed
 from .._installers.cleanup import Distributions, libraries_of, overlaps, plan_cleanup
 from .._installers.transaction import Transaction
 from .._model.errors import NoBuildError, SmartinstallError, UsageError
+from .._model.releases import wheel_tag
 from .._model.text import listed, without_credentials
 from .._model.urls import as_url, local_path
+from .._system.advice import smartinstall_command
+from .._system.process import recording_output
 from .events import Remark
 from .indexes import vendor_addresses
 from .job import Job
@@ -40,6 +44,7 @@ def carry_out(job: Job, resolution: Resolution) -> bool:
         toolkit = compilation.prepare(arguments, stack)  # a failure here spares the user torch's far larger download
         arguments = replace(arguments, downloaded=stack.enter_context(downloaded_ahead(job, resolution, arguments)))
         stack.enter_context(_as_installers_own(resolution))
+        stack.enter_context(_diagnosing_builds(job, resolution))
         transaction = Transaction(
             resolution=resolution,
             installer=job.installer,
@@ -121,6 +126,35 @@ def _as_installers_own(resolution: Resolution) -> Iterator[None]:
         if failure.code == UsageError.exit_code and not resolution.pins:
             raise UsageError(failure.message) from None
         raise
+
+
+@contextmanager
+def _diagnosing_builds(job: Job, resolution: Resolution) -> Iterator[None]:
+    """Say why a source failed to build. At a terminal only a known source is worth the installer's progress bars."""
+    arriving = [package for package in resolution.packages.values() if not package.installed]
+    has_source = any(package.files and not wheel_tag(package.files[0]) for package in arriving)
+    may_have_source = has_source or not all(package.files for package in arriving)
+    if job.is_part_of_set_up or not (has_source if os.isatty(0) or os.isatty(2) else may_have_source):
+        yield
+        return
+    from .._installers.build_failures import diagnose_build, failed_package
+
+    with recording_output(shows=True) as output:
+        try:
+            yield
+        except InstallerFailed as failure:
+            if name := failed_package(output):
+                failure.hints = (f"{name} could not be built, as {diagnose_build(output)}.", *_ways_to_a_wheel(job))
+            raise
+
+
+def _ways_to_a_wheel(job: Job) -> Iterator[str]:
+    context = job.context
+    if context.command_line and not context.settings.relax and not job.is_fixed:
+        command = smartinstall_command(
+            context.settings, context.command_line, repeating=context.settings.given, relax=True
+        )
+        yield f"To take a release or a Python that has a wheel, where there is one: {without_credentials(command)}"
 
 
 # What an install adds, replaces and removes

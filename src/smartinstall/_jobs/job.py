@@ -39,7 +39,7 @@ class Job:
     for_new_environment: bool = False  # true for a rewritten file, say, on which this environment has no bearing
     can_drop_rivals: bool = False  # the file that is written can keep `onnxruntime` out beside `onnxruntime-gpu`
     is_part_of_lock: bool = False  # the project's tool installs the rest of its lock afterwards
-    builds_sources_later: bool = False  # the caller builds each source itself, and then sees to what that requires
+    is_part_of_set_up: bool = False  # one of many jobs of a `sync`, which sees to each source itself
     credentials: Credentials = field(repr=False)  # the logins that planning meets, which the installer needs too
 
     @property

@@ -184,7 +184,7 @@ def _caveats(job: Job, resolution: Resolution, planner: IndexPlanner) -> Iterato
         yield from _loader_caveats(job, listed(resolution.needs_loader))
     named = {line.name for line in job.request.requirements}
     unread = [name for name in resolution.unread if name in named or not catalog.is_plain(name)]
-    if not unread or resolution.expected_failure or job.builds_sources_later or job.context.purpose is Purpose.LOCK:
+    if not unread or resolution.expected_failure or job.is_part_of_set_up or job.context.purpose is Purpose.LOCK:
         return
     if planner.client.offline:
         yield f"Offline, nothing is known of what {listed(unread, at_most=8)} would bring in"

@@ -42,7 +42,8 @@ def way_out_of(refusal: NoBuildError, planner: IndexPlanner, job: Job, inputs: R
 
 def _search(refusal: NoBuildError, planner: IndexPlanner, job: Job, inputs: ResolverInput) -> tuple[list[Found], str]:
     """The ways out, best first, and why the search was cut short, if it was."""
-    job.context.on_event(Started("Looking for changes that make it work"))
+    if not job.is_part_of_set_up:  # `sync` searches many times, and says what it is after
+        job.context.on_event(Started("Looking for changes that make it work"))
     start, other_pythons = time.monotonic(), not job.context.chooses_python
     planner.uv.deadline = start + _SECONDS_TO_SEARCH
     ways: list[Found] = []

@@ -91,6 +91,7 @@ class HostHints:
     """Signs that the machine which installs is not the one that will run."""
 
     container: bool = False
+    is_in_use: bool = field(default=False, compare=False)  # the container is not one step of an image's build
     image_variant: Variant | None = None  # the variant of a CUDA or ROCm base image
     scheduler: str | None = None  # a batch scheduler's command on PATH
 

@@ -14,9 +14,11 @@ from .text import dotted
 _STRAY_LINE = re.compile(r"^(?![ \t]|[!-9;-~]+:)", re.M)
 _EXTRA = re.compile(r"""\bextra\s*==\s*["']([^"']*)""")
 # Parsing every line of every release would take seconds, so this pattern picks out the lines that may be invalid, such
-# as those with `>=1.0.*`, `>=1.0+cpu` or `=1.0`.
+# as those with `>=1.0.*`, `>=1.0+cpu`, `>=3.` or `=1.0`.
 _MAY_BE_INVALID = re.compile(
-    r"""[<>~]=?\s*[\w.]*[*+] | \d\s*[<>*] | [<>=]\s*(?:['"]\d|dev) | =~ | \d(?:a|b|rc)\d+\.0 | ^[\w.-]+\s*=\d""", re.X
+    r"""[<>~]=?\s*[\w.]*[*+] | \d\s*[<>*] | [<>=]\s*(?:['"]\d|dev) | =~ | \d(?:a|b|rc)\d+\.0 | ^[\w.-]+\s*=\d
+    | \d\.\s*(?:[,)]|$)""",
+    re.X,
 )
 # Repairs that give old releases' requirements the meaning that pip before 24.1 and uv before 0.14 read into them.
 _REPAIRS = (
@@ -25,6 +27,7 @@ _REPAIRS = (
     (r"!=~([\d.]+)", r"!=\1.*"),  # !=~5.0
     (r"(\d)\*", r"\1.*"),  # !=3.0*
     (r"([<>]=?\s*[\d.]*\d)\.\*", r"\1"),  # >=5.1.*
+    (r"(\d)\.\s*(?=[,)]|$)", r"\1"),  # >=3.
     (r">dev", ">0.dev"),
     (r"(\d(?:a|b|rc)\d+)\.0", r"\1"),  # >=9.0a1.0
 )

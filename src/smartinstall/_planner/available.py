@@ -36,6 +36,7 @@ class AvailableReleases:
         self._usual = ComputeOnce(self._usual_versions)
         self._considered: set[tuple[str, str, bool]] = set()
         self._named = {root.name for root in state.user.dependencies if root.is_user_requested}
+        self._pinned = {root.name for root in state.user.dependencies if root.is_exact}
         self.has_met_framework = any(state.member(root) for root in state.user.dependencies if not root.is_constraint)
         self.add_projects(state.user.dependencies)
 
@@ -226,6 +227,24 @@ class AvailableReleases:
             if not is_content or not (self.releases(name)[version].is_compiled or version in self.late_versions(name)):
                 self._admitted.setdefault(name, set()).add(version)
                 has_admitted = True
+        return has_admitted
+
+    def admit_later(self, names: Iterable[str]) -> bool:
+        """After a conflict, show these packages' next releases since the day. Returns whether there were any.
+
+        A release of the day may have broken metadata, or not go with a framework that had to be newer.
+        """
+        has_admitted = False
+        for name in names:
+            if self.member(name) or name in self.projects or self.is_unknown(name) or name in self._pinned:
+                continue
+            releases, admitted = self.releases(name), self._admitted.setdefault(name, set())
+            late = sorted(self.late_versions(name) - admitted)
+            final = (version for version in late if not version.is_prerelease)
+            usable = [version for version in final if not (releases[version].yanked or releases[version].is_compiled)]
+            # The steps grow, so that a conflict which no release mends takes few runs of uv.
+            admitted.update(usable[: max(1, len(admitted) - 1)])
+            has_admitted |= bool(usable)
         return has_admitted
 
     def _unshown_choice(self, dependency: Dependency) -> Version | None:

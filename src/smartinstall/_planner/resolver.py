@@ -243,13 +243,13 @@ def with_dates(resolution: Resolution, available: AvailableReleases) -> Resoluti
     """The installer knows no day, so it is held to the plan's versions."""
     resolution, day = replace(resolution, holds_versions=True), available.inputs.as_of
     pinned = {root.name for root in available.state.user.dependencies if root.is_exact}
-    warnings, notes = [], {}
+    warnings, notes, why_late = [], {}, {}
     for pin in resolution.pins:
         if pin.build and pin.build.is_lead and pin.build.package not in pinned:
             notes[pin] = f"as of {day}"
             if pin.build.release in available.late_versions(pin.build.package):
-                notes[pin] = f"the first since {day} that will do"
-                warnings.append(f"{pin.name} {pin.version.public} is newer than {day}, as {_why_late(pin, available)}")
+                notes[pin], why_late[pin.name] = f"the first since {day} that will do", _why_late(pin, available)
+                warnings.append(f"{pin.name} {pin.version.public} is newer than {day}, as {why_late[pin.name]}")
 
     others = {name: version for name, version in resolution.limits.items() if name not in pinned}
     if late := [f"{name} {version}" for name, version in others.items() if version in available.late_versions(name)]:
@@ -262,6 +262,7 @@ def with_dates(resolution: Resolution, available: AvailableReleases) -> Resoluti
         pins=tuple(replace(pin, note=notes.get(pin, pin.note)) for pin in resolution.pins),
         pinned={line: replace(pin, note=notes.get(pin, pin.note)) for line, pin in resolution.pinned.items()},
         warnings=(*resolution.warnings, *warnings),
+        why_late=why_late,
     )
 
 

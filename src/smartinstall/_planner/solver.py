@@ -41,7 +41,7 @@ class GraphSolver:
             listing, unknown_before = Listing(self.available, question), len(self.available.unknown)
             outcome = self._ask_uv(listing)
             if isinstance(outcome, Conflict):
-                shows_more = self._learn_from_conflict(listing)
+                shows_more = self._learn_from_conflict(listing, outcome)
             else:
                 shows_more = self._learn_from_answer(listing, outcome)
             # uv has passed over the releases that require a package which only now turned out to be unknown.
@@ -53,11 +53,13 @@ class GraphSolver:
         remember_answer(self._uv.cache, listing, graph)
         return graph
 
-    def _learn_from_conflict(self, listing: Listing) -> bool:
+    def _learn_from_conflict(self, listing: Listing, conflict: Conflict) -> bool:
         """Returns whether uv will be shown more next time."""
         seen = _dependencies_seen(listing, listing.served)
         self.available.leave_out_unreachable(seen)
-        return self.available.add_projects(seen) or self.available.admit_for(_combined(seen))
+        if self.available.add_projects(seen) or self.available.admit_for(_combined(seen)):
+            return True
+        return self.available.admit_later(conflict.names.intersection(listing.looked_up))
 
     def _learn_from_answer(self, listing: Listing, graph: Graph) -> bool:
         """Returns whether uv will be shown more next time. It may have passed over a release for want of that."""

@@ -88,7 +88,7 @@ def capture_while_serving(
 
 def _communicate(child: "subprocess.Popen[str]", timeout: float) -> tuple[str, str]:
     deadline = time.monotonic() + timeout
-    while is_capturing_output() and deadline - time.monotonic() > _SILENCE_SECONDS:
+    while _capture.get() and deadline - time.monotonic() > _SILENCE_SECONDS:
         with suppress(subprocess.TimeoutExpired):
             return child.communicate(timeout=_SILENCE_SECONDS)
         still_waiting()
@@ -111,15 +111,16 @@ def _kill(child: "subprocess.Popen[Any]") -> tuple[str, str]:
 class _Capture(NamedTuple):
     on_line: Callable[[str | None], None]
     codes: list[int]
+    is_shown: bool = False  # the user sees the lines too
 
 
 _capture: ContextVar[_Capture | None] = ContextVar("capture", default=None)
 
 
 @contextmanager
-def capturing_output(on_line: Callable[[str | None], None]) -> Iterator[list[int]]:
+def capturing_output(on_line: Callable[[str | None], None], *, is_shown: bool = False) -> Iterator[list[int]]:
     """Make `run` in this thread pass each line to `on_line`, and None during a silence. Yields the exit codes."""
-    capturing = _Capture(on_line, [])
+    capturing = _Capture(on_line, [], is_shown)
     token = _capture.set(capturing)
     try:
         yield capturing.codes
@@ -140,7 +141,7 @@ def recording_output(*, shows: bool) -> Iterator[list[str]]:
         elif shows and line is not None:
             os.write(2, f"{line}\n".encode(errors="replace"))
 
-    with capturing_output(on_line) as codes:
+    with capturing_output(on_line, is_shown=shows and not outer) as codes:
         try:
             yield lines
         finally:
@@ -148,8 +149,9 @@ def recording_output(*, shows: bool) -> Iterator[list[str]]:
                 outer.codes.extend(codes)
 
 
-def is_capturing_output() -> bool:
-    return _capture.get() is not None
+def is_hiding_output() -> bool:
+    capturing = _capture.get()
+    return capturing is not None and not capturing.is_shown
 
 
 def still_waiting() -> None:

@@ -1,6 +1,7 @@
 """Choose the Python for a recipe, and plan the recipe on it with as few changes as the machine allows."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -25,7 +26,7 @@ from ..._machine.model import Target
 from ..._model.errors import NoBuildError
 from ..._model.metadata import applicable, applies
 from ..._model.releases import wheel_tag
-from ..._model.text import numbers
+from ..._model.text import listed, numbers
 from .recipe import Recipe
 from .releases import ReleaseLookup
 
@@ -54,6 +55,16 @@ class Choice(NamedTuple):
     python: str
     resolution: Resolution
     cost: Cost
+
+    @property
+    def requires(self) -> dict[str, set[str]]:
+        """The names of the packages that each package requires."""
+        markers = marker_environment(self.resolution.target.machine)
+        return {
+            name: {canonicalize_name(found.name) for found in applicable(package.metadata.requires, markers)}
+            for name, package in self.resolution.packages.items()
+            if package.metadata
+        }
 
     @property
     def contents(self) -> object:
@@ -89,7 +100,9 @@ class Chooser:
         ranked = self._ranked(recipe, [python for python in pythons if python not in recipe.failed_pythons], favourite)
         choice = self._cheapest(recipe, self._best_for_frameworks(recipe, ranked)[:_PYTHONS_TO_COMPARE])
         if recipe.day and choice.cost.framework_day > days_after(recipe.day, _SAME_AGE):
-            return self._cheapest(self._following_framework(choice), [choice.python])
+            with suppress(NoBuildError):
+                followed = self.plan(self._following_framework(choice), choice.python)
+                return followed._replace(cost=followed.cost._replace(framework_day=choice.cost.framework_day))
         return choice
 
     def file_rules(self, python: str) -> FileRules:
@@ -167,7 +180,7 @@ class Chooser:
         wheels_only = (Option("--only-binary", name) for name in sorted(recipe.wheels_only))
         request = self.options.adding(*filter(is_planned, recipe.lines), *wheels_only)
         job = open_for_new_environment(context, request, with_version_named(self.target, python))
-        return replace(job, builds_sources_later=True)
+        return replace(job, is_part_of_set_up=True)
 
     def plan(self, recipe: Recipe, python: str) -> Choice:
         resolution = plan(self.job_for(recipe, python))
@@ -201,22 +214,28 @@ class Chooser:
         All other packages keep their day, and a pin that still works stays.
         """
         recipe, resolution, catalog = choice.recipe, choice.resolution, self.context.catalog
-        markers = marker_environment(resolution.target.machine)
-        requires: dict[str, set[str]] = {
-            name: {canonicalize_name(found.name) for found in applicable(package.metadata.requires, markers)}
-            for name, package in resolution.packages.items()
-            if package.metadata
-        }
+        requires = choice.requires
         changed = {parse_requirement(change.new).name for change in resolution.changes if change.new}
         staying = {name for name in requires if recipe.is_pinned(name) and name not in changed}
-        builds = {pin.name for pin in resolution.pins}
-        followed = builds | (_with_dependencies(builds, requires, staying) & set(catalog.ecosystem.abi_packages))
-        followers = {name for name, needed in requires.items() if needed & followed} - staying
-        moving = _with_dependencies(builds | followers, requires, staying)
+        builds = [pin.build for pin in resolution.pins if pin.build]
+        leads = [build for build in builds if build.is_lead]
+        later = [
+            lead for lead in leads if self.lookup.day_of(lead.package, lead.release) > recipe.day_for(lead.package)
+        ]
+        families = {lead.family for lead in later}
+        moved = {name for build in builds if build.family in families for name in (build.name, build.package)}
+        # A new NumPy breaks what was compiled against an old one, and what uses the names that it has dropped.
+        followed = moved | (_with_dependencies(moved, requires, staying) & set(catalog.ecosystem.abi_packages))
+        others = {build.name for build in builds} - moved
+        followers = {name for name, needed in requires.items() if needed & followed} - staying - others
+        moving = _with_dependencies(moved | followers, requires, staying | others)
         days = {name: recipe.day_for(name) for name in resolution.packages if name not in moving}
-        lead = next(pin.name for pin in resolution.pins if pin.build and pin.build.is_lead)
-        recipe = recipe.unpinned(sorted(changed & moving - builds), f"goes with {lead}")
-        return replace(recipe, day=days_after(choice.cost.framework_day, _SAME_AGE // 2), days=days)
+        names = listed(lead.package for lead in later)
+        recipe = recipe.unpinned(sorted(changed & moving - moved), f"goes with {names}")
+        reasons = dict.fromkeys(sorted(recipe.names & moving - moved), f"goes with {names}") | dict(recipe.reasons)
+        reasons |= {lead.name: why for lead in later if (why := resolution.why_late.get(lead.name))}
+        day = days_after(choice.cost.framework_day, _SAME_AGE // 2)
+        return replace(recipe, day=day, days=days, reasons=reasons)
 
 
 def _with_dependencies(names: set[str], requires: Mapping[str, set[str]], staying: Collection[str]) -> set[str]:

@@ -22,7 +22,7 @@ from ..verify import verify_installations
 from .asking import Asking
 from .choosing import Choice, Chooser, is_planned, request_for
 from .installing import ProjectInstaller
-from .recipe import Recipe
+from .recipe import BUILD_TOOLS, LAST_DAY_WITH_BUILD_TOOLS, Recipe
 from .record import SyncRecord, write_record
 from .releases import ReleaseLookup
 from .session import SetUp, Trial
@@ -30,7 +30,6 @@ from .survey import Survey
 from .verdict import judge_scripts
 
 _AFTER_PINS = 90  # days from a project's newest pin to its likely day
-_LAST_DAY_OF_SETUPTOOLS = "2023-10-02"  # until Python 3.12 every new environment had it, so nobody declared it
 
 
 def set_up(asking: Asking, record: SyncRecord) -> SyncRecord:
@@ -84,10 +83,9 @@ def _day_for(context: Context, survey: Survey, change: LastChange, lookup: Relea
 
 def _first_recipe(survey: Survey, day: str, lookup: ReleaseLookup) -> Recipe:
     recipe = Recipe(lines=tuple(survey.declared.lines), day=day)
-    if day and day < _LAST_DAY_OF_SETUPTOOLS and not any(line.hashes for line in recipe.lines):
-        # 40.8 is the first that an installer of today can build with.
-        for line in map(parse_requirement, ("setuptools>=40.8", "wheel")):
-            if line.name not in recipe.names and lookup.published(line.name):
+    if day and day < LAST_DAY_WITH_BUILD_TOOLS and not any(line.hashes for line in recipe.lines):
+        for name, line in BUILD_TOOLS.items():
+            if name not in recipe.names and lookup.published(name):
                 recipe = recipe.adding(line, "")
     return recipe
 

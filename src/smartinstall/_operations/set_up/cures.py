@@ -12,7 +12,7 @@ from ..._environment.distributions import Distribution, InstalledGraph
 from ..._formats.requirement import InstallRequirement, parse_requirement
 from .choosing import Choice, Chooser
 from .imports import ImportedPackages
-from .recipe import Recipe
+from .recipe import BUILD_TOOLS, Recipe
 from .survey import Survey
 
 _STEPS = (90, 365, 730)  # days by which to move a package where nothing tells the right one
@@ -63,11 +63,17 @@ class Cures:
         if later and not (nearest or is_extension or name in recipe.days):
             yield recipe.moving({name: lookup.day_of(name, later[-1])}, reason)
 
-    def with_missing_modules(self, recipe: Recipe, failures: Sequence[ScriptFailure]) -> Recipe:
+    def for_missing_modules(self, recipe: Recipe, failures: Sequence[ScriptFailure]) -> Iterator[Recipe]:
+        """With all that are missing, and if that cannot be, with each by itself."""
+        missing = list({failure.missing_module: failure for failure in reversed(failures)}.values())[::-1]
+        yield self._with_modules(recipe, missing)
+        yield from (self._with_modules(recipe, [failure]) for failure in missing if len(missing) > 1)
+
+    def _with_modules(self, recipe: Recipe, failures: Sequence[ScriptFailure]) -> Recipe:
         for failure in failures:
             module, importer = failure.missing_module, next(iter(failure.in_traceback), None)
-            is_for_framework = self.chooser.context.catalog.is_lead(module_table().distribution_of(module))
-            if module and not is_standard(module) and (failure.stops_main or not is_for_framework):
+            is_worthwhile = failure.stops_main or not self.imported.is_second_framework(module, recipe)
+            if module and is_worthwhile and not is_standard(module):
                 reason = f"{importer.name if importer else failure.reached.file} imports {module}"
                 recipe = self.imported.providing(recipe, module, reason, is_missing=True) or recipe
         return recipe
@@ -89,10 +95,10 @@ class Cures:
                 yield recipe.adding("setuptools", reason)
             yield replace(recipe, failed_pythons=recipe.failed_pythons | {choice.python})
         elif not failure.missing_module:
-            moves = list(self._moves(failure))
             # What the project has pinned moves last.
-            for move in sorted(moves, key=lambda move: any(map(recipe.is_pinned, move))):
-                yield recipe.moving(self._with_families(move, recipe), reason)
+            for move in sorted(self._moves(failure), key=lambda move: any(map(recipe.is_pinned, move))):
+                moved = recipe.moving(self._with_families(move, recipe), reason)
+                yield self._with_own_dependencies(moved, move, choice)
 
     def _reason(self, failure: ScriptFailure) -> str:
         user = failure.importer.name if failure.importer else failure.reached.file
@@ -150,6 +156,7 @@ class Cures:
         doctor = failure.doctor
         required = [doctor.distributions[name] for name in sorted(doctor.graph.dependencies(package.name))]
         ordinary = [found for found in required if not doctor.catalog.is_hardware_bound(found.name)]
+        ordinary = [found for found in ordinary if found.name not in BUILD_TOOLS]
         compiled_against = [found for found in ordinary if found.name in doctor.catalog.ecosystem.abi_packages]
         later = [found for found in ordinary if self._day_of(found) > day]
         is_about_abi = any(found.name in failure.result.error for found in compiled_against)
@@ -167,3 +174,13 @@ class Cures:
         days = {found.family: day for name, day in move.items() if (found := member(name))}
         along = {name: days[found.family] for name in recipe.names if (found := member(name)) and found.family in days}
         return {**along, **move}
+
+    def _with_own_dependencies(self, recipe: Recipe, move: Move, choice: Choice) -> Recipe:
+        """A package takes along those that nothing else requires, as numba does llvmlite."""
+        requires, catalog = choice.requires, self.chooser.context.catalog
+        for name, day in move.items():
+            shared = {needed for other, names in requires.items() if other != name for needed in names}
+            own = requires.get(name, set()) - shared - recipe.names - move.keys()
+            ordinary = (needed for needed in own if not catalog.is_hardware_bound(needed))
+            recipe = recipe.moving(dict.fromkeys(sorted(ordinary), day), f"goes with {name}")
+        return recipe

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from ..._builds.dependency import Dependency
 from ..._builds.resolution import Resolution
 from ..._catalog.catalog import Catalog
 from ..._catalog.modules import module_table
@@ -26,14 +27,17 @@ class ImportedPackages:
         imports = dict(self._first_imports())
         self.lookup.prefetch(name for module in imports for name in table.rows.get(module, ())[:1])
         for module, (reached, script) in imports.items():
-            name = table.rows.get(module, ("",))[0]
-            # A second framework is a large thing to install for the sake of a script on the side.
-            if script.is_main or not self.catalog.is_lead(name):
+            if script.is_main or not self.is_second_framework(module, recipe):
                 recipe = self.providing(recipe, module, f"{reached.file} imports {module}") or recipe
         for script in self.survey.scripts:
             if script.is_main and any(reached.compiles for reached in script.imports) and "ninja" not in recipe.names:
                 recipe = recipe.adding("ninja", "torch compiles the project's extensions with it", wheels_only=True)
         return self._with_asserted_versions(self._with_mentions(recipe))
+
+    def is_second_framework(self, module: str, recipe: Recipe) -> bool:
+        """That is too large a thing to install for the sake of a script on the side."""
+        is_framework = self.catalog.is_lead(module_table().distribution_of(module))
+        return is_framework and any(map(self.catalog.is_lead, recipe.names))
 
     def _first_imports(self) -> Iterator[tuple[str, tuple[Reached, Script]]]:
         """Each module that cannot be done without, as our table names it, and where it is first imported."""
@@ -105,7 +109,7 @@ class ImportedPackages:
             seen.add(name)
             own = [other for other in recipe.lines if self._package_of(other.name) == self._package_of(name)]
             if own and self.day and line.req.specifier and not any(other.req.specifier for other in own):
-                recipe = recipe.adding(line, "")
+                recipe = recipe.adding(line, f"{source} names this version" if Dependency.of(line.req).is_exact else "")
             is_unused_framework = self.catalog.is_lead(name) and name not in wanted
             if not (own or declared.lines or is_unused_framework or self._has_rival(recipe, name)):
                 recipe = recipe.adding(line, f"{source} names it", wheels_only=name not in wanted)

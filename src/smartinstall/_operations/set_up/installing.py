@@ -52,7 +52,8 @@ class ProjectInstaller:
     unbuilt: dict[str, str] = field(default_factory=dict)  # why a source failed, by its line
 
     def job(self, *items: RequestItem) -> Job:
-        return open_job(self.context, self.options.adding(*items), installs_nothing=False)
+        job = open_job(self.context, self.options.adding(*items), installs_nothing=False)
+        return replace(job, is_part_of_set_up=True)
 
     def install(self, choice: Choice) -> list[InstallRequirement]:
         """Returns the sources that could not be built. The project itself is not among them."""

@@ -9,6 +9,11 @@ from packaging.specifiers import SpecifierSet
 from ..._builds.dependency import Dependency
 from ..._formats.requirement import InstallRequirement, parse_requirement
 
+# Until Python 3.12 every new environment had these, so nobody declared them. An installer of today builds with no
+# setuptools before 40.8.
+BUILD_TOOLS = {"setuptools": "setuptools>=40.8", "wheel": "wheel"}
+LAST_DAY_WITH_BUILD_TOOLS = "2023-10-02"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:

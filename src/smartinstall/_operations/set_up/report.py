@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..._catalog.modules import module_table
 from ..._checkout.scripts import Script
 from ..._doctor.scripts import ScriptFailure
 from ..._environment.interpreter import Environment
@@ -49,8 +50,16 @@ class ChoiceReport:
 
     def _rows(self, choice: Choice) -> Iterator[tuple[str, str, str]]:
         recipe, resolution, declared = choice.recipe, choice.resolution, self.survey.declared
-        written = {line.name: str(line.req.specifier).lstrip("=") for line in declared.lines}
-        reasons = {pin.name: "" for pin in resolution.pins if pin.build} | dict(recipe.reasons)
+        # A build may have another name than its line, as tensorflow-cpu has.
+        names = {pin.build.package: pin.name for pin in resolution.pins if pin.build}
+
+        def name_of(name: str) -> str:
+            member = self.context.catalog.member(name)
+            return names.get(member.package.name, name) if member else name
+
+        written = {name_of(line.name): str(line.req.specifier).lstrip("=") for line in declared.lines}
+        reasons = {name: resolution.why_late.get(name, "") for name in names.values()}
+        reasons |= {name_of(name): reason for name, reason in recipe.reasons.items()}
         for change in (*declared.changes, *resolution.changes):
             if change.new is None:
                 yield change.old, "left out", change.reason
@@ -58,8 +67,14 @@ class ChoiceReport:
                 yield change.old.partition(" @")[0], f"-> {change.new}", change.reason
             else:
                 line = parse_requirement(change.old)
-                written[line.name], reasons[line.name] = str(line.req.specifier).lstrip("="), change.reason
+                written[name_of(line.name)], reasons[name_of(line.name)] = (
+                    str(line.req.specifier).lstrip("="),
+                    change.reason,
+                )
         reasons |= dict.fromkeys(resolution.on_cpu, "runs on the CPU, as no build for the GPU suits the project")
+        builds = {pin.name for pin in resolution.pins}
+        # A package that another requires would be there anyway, so adding it is no change.
+        required = {name for names in choice.requires.values() for name in names} - builds
         for name, reason in reasons.items():
             package = resolution.packages.get(name)
             new, old = str(package.version) if package else "", self._versions.get(name, written.get(name))
@@ -67,7 +82,7 @@ class ChoiceReport:
                 yield name, "left out", reason
             elif not package and any(line.likely_name == name and line.location for line in recipe.lines):
                 yield name, "added", reason
-            elif not package or (self._python and old == new):
+            elif not package or (self._python and old == new) or (old is None and name in required):
                 continue
             elif old is None:
                 yield name, f"{new} added" if reason else new, reason
@@ -101,6 +116,8 @@ def _advice_for_module(module: str, unbuilt: dict[str, str]) -> str:
     for text in unbuilt:
         if module.lower().replace("_", "") in text.lower().replace("-", "").replace("_", ""):
             return f"{text} could not be built."
+    if name := module_table().distribution_of(module):
+        return f"To add it: smartinstall sync {name}."
     return "smartinstall does not know its package, and does not guess: name it, as in `smartinstall sync PACKAGE`."
 
 

@@ -19,7 +19,7 @@ from ..._installers.environments import create_environment, fetch_python, find_i
 from ..._jobs.events import Info, Started
 from ..._jobs.opening import version_named
 from ..._model.errors import NoBuildError, SmartinstallError
-from ..._model.text import listed
+from ..._model.text import listed, numbers
 from ..._system.cache import Cache
 from .asking import Asking
 from .choosing import PYTHONS, Choice, Chooser
@@ -63,10 +63,15 @@ class SetUp:
         self.installer: ProjectInstaller | None = None
 
     def first_choice(self, recipe: Recipe) -> Choice:
-        is_fixed = Request(recipe.lines, self._context.tool).hashed
-        recipe = recipe if is_fixed else self._imported.added_to(recipe)
         favourite = self._existing.interpreter.python if self._existing else self._survey.declared.python
-        choice = self._choose(recipe, max(favourite, "3.7", key=_minor) if favourite else "")
+        favourite = favourite and max(favourite, next(iter(PYTHONS)), key=numbers)
+        completed = recipe if Request(recipe.lines, self._context.tool).hashed else self._imported.added_to(recipe)
+        try:
+            choice = self._choose(completed, favourite)
+        except NoBuildError:
+            if completed == recipe:
+                raise
+            choice = self._choose(recipe, favourite)  # the proof will show which of the additions are needed
         single = self._imported.without_doubles(choice.recipe, choice.resolution)
         choice = choice if single == choice.recipe else self._chooser.plan(single, choice.python)
         self._report.show(choice, self._why_this_python(choice))
@@ -206,7 +211,7 @@ class SetUp:
     def _cure(self, trial: Trial) -> Choice | None:
         """Missing modules are added all at once. Other failures are cured one by one, as one may cause the next."""
         choice, failures = trial
-        if better := self._first_new(choice, [self._cures.with_missing_modules(choice.recipe, failures)]):
+        if better := self._first_new(choice, self._cures.for_missing_modules(choice.recipe, failures)):
             return better
         for failure in failures:
             if failure.stops_main and failure.result.error not in self._incurable:
@@ -227,7 +232,3 @@ class SetUp:
                 if choice.contents not in self._tried and choice.cost[:2] <= present.cost[:2]:
                     return choice
         return None
-
-
-def _minor(python: str) -> int:
-    return int(python.split(".")[1])

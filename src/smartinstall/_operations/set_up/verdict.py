@@ -31,6 +31,6 @@ def judge_scripts(installer: ProjectInstaller, failures: Sequence[ScriptFailure]
         raise ProofError(f"installed, but {listed(main, at_most=4)} {verb} imports", [f"{line}." for line in lines])
     for line in lines:
         tell(Caution(line))
-    if runnable := [script for script in started if script.is_main and not script.is_package]:
+    if runnable := [script for script in started if script.is_main and script.is_program]:
         tell(Info(f"Run      {how_to_run(runnable[0], installer.environment, survey.folder)}"))
     return [script.name for script in started]
