@@ -77,6 +77,9 @@ class FileRules(NamedTuple):
             if release is None:
                 continue
             if has_seen_binary and not release.has_wheel:
+                # Source of which Linux has a wheel is likely to be hard to compile, and a later release spares that.
+                if self.avoids_compiling and any("manylinux" in link.filename for link in published[version]):
+                    continue
                 release = release._replace(is_compiled=True)
             elif not (has_seen_binary or release.yanked or version.is_prerelease):
                 has_seen_binary = is_binary_wheel(release.files[0])

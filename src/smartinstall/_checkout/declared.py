@@ -62,8 +62,11 @@ def read_declared(
         declared.python, declared.python_origin = python, ".python-version"
     manifests = _manifests(checkout, instructions)
     given = [PurePosixPath(relative_path(path, checkout.folder)) for path in files]
-    # A package's own list is complete, so only the usual requirements file adds to it.
-    chosen = given or [path for path in manifests[:1] if not package.requires or str(path) in _USUAL_FILES]
+    # Beside a package's own list, a file with an unusual name is for something else, unless the instructions use it.
+    is_for_all = {
+        path: str(path) in _USUAL_FILES or path in instructions.files or not package.requires for path in manifests
+    }
+    chosen = given or [path for path in manifests if is_for_all[path] or path.stem == "environment"][:1]
     for path in chosen:
         declared.lines += reader.read_file(path)
         declared.files.append(str(path))

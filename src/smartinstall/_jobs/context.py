@@ -62,6 +62,7 @@ class Context:
     target: Target | None = None  # a machine that the caller has settled on, which overrules the settings
     approved_releases: tuple[str, ...] = ()  # the releases in a plan that the user has seen, as `torch==2.7.1`
     planners: SharedPlanners | None = None
+    proves_scripts: bool = False  # `sync` runs a project's imports, so an install need not import each requirement
     from_api: bool = False  # for the API, the running Python is the one to work on unless another is named
     remembered: MadeFor | None = None  # the parts of the environment's record that apply, once it has been read
 

@@ -17,7 +17,7 @@ from .._jobs.context import Context
 from .._jobs.events import Info
 from .._model.errors import UsageError
 from .set_up.asking import Asking
-from .set_up.record import SyncRecord, read_record
+from .set_up.record import read_record
 from .teams.sync_result import Synced
 
 _ONLY_FOR_TOOLS = ("--frozen", "--locked", "--group", "--no-dev", "--all-extras", "--no-install-project", "--inexact")
@@ -94,7 +94,9 @@ def _set_up(
         for line in ("Nothing to do: .venv is up to date", *record.summary):
             context.on_event(Info(line))
     elif locks:
-        record, lock = _from_lock(asking, arguments, locks)
+        from .set_up.locked import sync_kept_lock
+
+        record, lock = sync_kept_lock(asking, arguments, locks)
     else:
         from .set_up.command import set_up
 
@@ -106,15 +108,3 @@ def _set_up(
     environment = None if context.settings.dry_run else asking.environment
     synced = Synced(checkout.folder, asking.target, record.builds, lock, environment=environment)
     return synced._replace(as_of=record.day, packages=record.lines, scripts=record.scripts)
-
-
-def _from_lock(
-    asking: Asking, arguments: Sequence[str], locks: Sequence[WrittenLock]
-) -> tuple[SyncRecord, Path | None]:
-    from .set_up.locked import finish_locked, read_unchanged
-    from .teams.sync_lock import sync_lock
-
-    survey = read_unchanged(asking, locks[0])
-    synced = sync_lock(asking.context, arguments, locks, survey.folder)
-    record = SyncRecord(builds=list(synced.builds))
-    return (finish_locked(asking, survey, record) if synced.environment else record), synced.lock

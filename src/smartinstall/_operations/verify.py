@@ -94,7 +94,7 @@ def _verify(job: Job, resolutions: Sequence[Resolution], no_code_because: str) -
         return ()
     here = detect_here(resolutions[-1].target, job.environment.interpreter)
     computations = planned_computations(resolutions, doctor, here)
-    findings, _, outcomes = examine(doctor, computations, requested, here)
+    findings, _, outcomes = examine(doctor, computations, {} if context.proves_scripts else requested, here)
 
     warnings = tuple(note for outcome in outcomes for note in outcome.notes)
     for warning in warnings:

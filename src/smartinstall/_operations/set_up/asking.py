@@ -100,7 +100,10 @@ class Asking:
         sites = [*self.environment.glob("lib/*/site-packages"), *self.environment.glob("Lib/site-packages")]
         installed = sorted(path for site in sites for path in site.glob("*.dist-info/RECORD"))
         python = python_in(self.environment) or ""
-        return digest(str(self.checkout.folder), self.checkout.stamp(), stamp(python, *installed, *self.files))
+        # The folder is listed afresh, as a build or a lock may have added a file.
+        return digest(
+            str(self.checkout.folder), Checkout(self.checkout.folder).stamp(), stamp(python, *installed, *self.files)
+        )
 
     def save(self, record: SyncRecord) -> SyncRecord:
         """Record a finished `sync`. Only one that was proved lets the next do nothing."""

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from ..._builds.dependency import Dependency
 from ..._builds.releases import FileRules
 from ..._builds.resolution import Resolution
 from ..._catalog.wheel_tags import marker_environment, wheel_tags_of
@@ -27,7 +26,7 @@ from ..._model.errors import NoBuildError
 from ..._model.metadata import applicable, applies
 from ..._model.releases import wheel_tag
 from ..._model.text import listed, numbers
-from .recipe import Recipe
+from .recipe import BUILD_TOOLS, Recipe, is_pin
 from .releases import ReleaseLookup
 
 # The first day of each Python that a project may get. Source: devguide.python.org/versions.
@@ -99,6 +98,8 @@ class Chooser:
         """`favourite` is the Python to take unless a pin speaks against it. Raises NoBuildError if nothing works."""
         ranked = self._ranked(recipe, [python for python in pythons if python not in recipe.failed_pythons], favourite)
         choice = self._cheapest(recipe, self._best_for_frameworks(recipe, ranked)[:_PYTHONS_TO_COMPARE])
+        if choice.cost.framework_day and choice.python != ranked[0]:
+            choice = choice._replace(recipe=replace(recipe, framework_reasons=self._why_not_on(ranked[0], recipe)))
         if recipe.day and choice.cost.framework_day > days_after(recipe.day, _SAME_AGE):
             with suppress(NoBuildError):
                 followed = self.plan(self._following_framework(choice), choice.python)
@@ -126,7 +127,7 @@ class Chooser:
                 if version and applies(line.req, markers)
                 if not rules.release(self.lookup.published(line.name)[version])
             ]
-            pins = [line for line in lacking if Dependency.of(line.req).is_exact]
+            pins = [line for line in lacking if is_pin(line)]
             frameworks = [line for line in pins if self.context.catalog.member(line.name)]
             is_later, minor = bool(self.day) and PYTHONS.get(python, "9") > self.day, numbers(python)[1]
             return (
@@ -157,6 +158,18 @@ class Chooser:
             return pythons
         least = min(map(cost, pythons))
         return [python for python in pythons if cost(python) == least]
+
+    def _why_not_on(self, python: str, recipe: Recipe) -> dict[str, str]:
+        """Why each pinned lead fails on the project's own Python. On another, it would only be said to lack a wheel."""
+        reasons = dict(recipe.framework_reasons)
+        for line in recipe.lines:
+            if is_pin(line) and self.context.catalog.is_lead(line.name):
+                try:
+                    plan(self.job_for(replace(recipe, lines=(line,)), python), advise=False, only_builds=True)
+                except NoBuildError as refusal:
+                    reason = next(iter(refusal.hints), refusal.message)
+                    reasons[line.name] = reason.removeprefix(f"{line.name} ").partition(": ")[0].rstrip(".")
+        return reasons
 
     def _cheapest(self, recipe: Recipe, pythons: Sequence[str]) -> Choice:
         choices, refusals = [], []
@@ -232,7 +245,9 @@ class Chooser:
         days = {name: recipe.day_for(name) for name in resolution.packages if name not in moving}
         names = listed(lead.package for lead in later)
         recipe = recipe.unpinned(sorted(changed & moving - moved), f"goes with {names}")
-        reasons = dict.fromkeys(sorted(recipe.names & moving - moved), f"goes with {names}") | dict(recipe.reasons)
+        reasons = dict.fromkeys(
+            sorted(recipe.names & moving - moved - BUILD_TOOLS.keys()), f"goes with {names}"
+        ) | dict(recipe.reasons)
         reasons |= {lead.name: why for lead in later if (why := resolution.why_late.get(lead.name))}
         day = days_after(choice.cost.framework_day, _SAME_AGE // 2)
         return replace(recipe, day=day, days=days, reasons=reasons)

@@ -3,11 +3,9 @@
 import sys
 from dataclasses import replace
 
-from ..._builds.dependency import Dependency
 from ..._builds.resolution import Resolution
 from ..._checkout.history import LastChange, days_after, is_recent
 from ..._formats.pyproject import FILE_NAME
-from ..._formats.request import Request
 from ..._formats.requirement import parse_requirement
 from ..._jobs.as_of import with_day
 from ..._jobs.backend import Installation
@@ -22,7 +20,7 @@ from ..verify import verify_installations
 from .asking import Asking
 from .choosing import Choice, Chooser, is_planned, request_for
 from .installing import ProjectInstaller
-from .recipe import BUILD_TOOLS, LAST_DAY_WITH_BUILD_TOOLS, Recipe
+from .recipe import BUILD_TOOLS, LAST_DAY_WITH_BUILD_TOOLS, Recipe, is_pin
 from .record import SyncRecord, write_record
 from .releases import ReleaseLookup
 from .session import SetUp, Trial
@@ -72,7 +70,7 @@ def _day_for(context: Context, survey: Survey, change: LastChange, lookup: Relea
         return "", ""
     if change.is_certain:
         return change.day, "when its dependencies or code last changed"
-    pins = [line for line in survey.declared.lines if not line.location and Dependency.of(line.req).is_exact]
+    pins = [line for line in survey.declared.lines if not line.location and is_pin(line)]
     lookup.prefetch(line.name for line in pins)
     versions = ((line.name, lookup.release_on(line, "")) for line in pins)
     newest = max((lookup.day_of(name, version) for name, version in versions if version), default="")
@@ -117,14 +115,12 @@ def _conclude(asking: Asking, installer: ProjectInstaller, trial: Trial, record:
     choice, summary = trial.choice, list[str]()
     count = counted(len(installer.environment.distributions()), "package")
     asking.context.on_event(Info(f"Installed {count} into .venv"))
-    installer.context = replace(installer.context, on_event=asking.noting(summary))
+    installer.context = replace(installer.context, on_event=asking.noting(summary), proves_scripts=True)
     job = installer.job()
     WheelBackend(job).remember(choice.resolution)
     write_record(asking.environment, asking.remembered_in(record))
     if not any(failure.stops_main for failure in trial.failures):
-        # The scripts' own imports take the place of importing each requirement, some of which nothing may use.
-        resolution = replace(choice.resolution, request=Request((), job.request.tool))
-        verify_installations(installer.context, [Installation(resolution, lambda: job)])
+        verify_installations(installer.context, [Installation(choice.resolution, lambda: job)])
     started = judge_scripts(installer, trial.failures, asking.skipping_option)
     unbuilt = {parse_requirement(text).name for text in installer.unbuilt}
     proved = replace(

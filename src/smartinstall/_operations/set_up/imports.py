@@ -4,13 +4,12 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from ..._builds.dependency import Dependency
 from ..._builds.resolution import Resolution
 from ..._catalog.catalog import Catalog
 from ..._catalog.modules import module_table
 from ..._checkout.scripts import Reached, Script
 from ..._formats.requirement import InstallRequirement, parse_requirement
-from .recipe import Recipe
+from .recipe import Recipe, is_pin
 from .releases import ReleaseLookup
 from .survey import Survey
 
@@ -109,7 +108,7 @@ class ImportedPackages:
             seen.add(name)
             own = [other for other in recipe.lines if self._package_of(other.name) == self._package_of(name)]
             if own and self.day and line.req.specifier and not any(other.req.specifier for other in own):
-                recipe = recipe.adding(line, f"{source} names this version" if Dependency.of(line.req).is_exact else "")
+                recipe = recipe.adding(line, f"{source} names this version" if is_pin(line) else "")
             is_unused_framework = self.catalog.is_lead(name) and name not in wanted
             if not (own or declared.lines or is_unused_framework or self._has_rival(recipe, name)):
                 recipe = recipe.adding(line, f"{source} names it", wheels_only=name not in wanted)

@@ -1,10 +1,9 @@
 """Keep a project's set-up as a lock, and finish a later `sync` of that lock."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..._doctor.context import DoctorContext
-from ..._doctor.scripts import check_scripts
 from ..._environment.interpreter import inspect, locate
 from ..._formats.request import Request
 from ..._formats.written_locks import WrittenLock
@@ -13,11 +12,12 @@ from ..._model.errors import UsageError
 from ..._system.cache import Cache
 from ..._system.files import relative_path
 from ..teams.lock import lock
+from ..teams.sync_lock import sync_lock
 from .asking import Asking
 from .installing import ProjectInstaller
 from .record import SyncRecord
 from .survey import Survey
-from .verdict import judge_scripts
+from .verdict import judge_scripts, prove_scripts
 
 
 def keep_as_lock(asking: Asking, record: SyncRecord) -> Path:
@@ -37,25 +37,23 @@ def keep_as_lock(asking: Asking, record: SyncRecord) -> Path:
     return results[0].path
 
 
-def read_unchanged(asking: Asking, found: WrittenLock) -> Survey:
-    """The project, unless its requirements have changed since the lock was written."""
-    survey = Survey.read(asking.checkout)
-    if survey.declared.digest() != found.record.values["project"]:
+def sync_kept_lock(
+    asking: Asking, arguments: Sequence[str], locks: Sequence[WrittenLock]
+) -> tuple[SyncRecord, Path | None]:
+    """Install the lock that suits, add the project itself, and prove its scripts. Nothing is amended."""
+    survey, summary = Survey.read(asking.checkout), list[str]()
+    if survey.declared.digest() != locks[0].of_project["project"]:
         raise UsageError(
-            f"the requirements have changed since {found.path.name} was written, so nothing was installed",
+            f"the requirements have changed since {locks[0].path.name} was written, so nothing was installed",
             ["To set the project up again and lock that, run `smartinstall sync -U --lock`."],
         )
-    return survey
-
-
-def finish_locked(asking: Asking, survey: Survey, record: SyncRecord) -> SyncRecord:
-    """After the lock's packages are installed: add the project itself, and prove its scripts. Nothing is amended."""
-    environment, summary = inspect(locate(str(asking.environment)), Cache(None)), list[str]()
+    synced = sync_lock(replace(asking.context, proves_scripts=True), arguments, locks, survey.folder)
+    record = SyncRecord(builds=list(synced.builds))
+    if synced.environment is None:
+        return record, synced.lock
+    environment = inspect(locate(str(synced.environment)), Cache(None))
     context = replace(asking.context.with_settings(python=environment.executable), on_event=asking.noting(summary))
     installer = ProjectInstaller(context, survey, Request(tuple(asking.options), context.tool), environment, set())
     installer.add_project(None)
-    failures = (
-        [] if asking.skipping_option else check_scripts(survey.scripts, survey.folder, DoctorContext(installer.job()))
-    )
-    scripts = judge_scripts(installer, failures, asking.skipping_option)
-    return asking.save(replace(record, scripts=scripts, summary=summary))
+    scripts = judge_scripts(installer, prove_scripts(installer, asking.skipping_option), asking.skipping_option)
+    return asking.save(replace(record, scripts=scripts, summary=summary)), synced.lock

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from ..._builds.dependency import Dependency
 from ..._formats.requirement import InstallRequirement, parse_requirement
 
 # Until Python 3.12 every new environment had these, so nobody declared them. An installer of today builds with no
@@ -26,6 +25,7 @@ class Recipe:
     left_out: frozenset[str] = frozenset()  # the packages that are not installed, whatever requires them
     failed_pythons: frozenset[str] = frozenset()
     reasons: Mapping[str, str] = field(default_factory=dict)  # by package
+    framework_reasons: Mapping[str, str] = field(default_factory=dict)  # why a lead had to move, on whichever Python
 
     @property
     def names(self) -> set[str]:
@@ -35,7 +35,7 @@ class Recipe:
         return self.days.get(name, self.day)
 
     def is_pinned(self, name: str) -> bool:
-        return any(Dependency.of(line.req).is_exact for line in self.lines if line.name == name)
+        return any(is_pin(line) for line in self.lines if line.name == name)
 
     def adding(self, line: InstallRequirement | str, reason: str, *, wheels_only: bool = False) -> "Recipe":
         line = parse_requirement(line) if isinstance(line, str) else line
@@ -56,11 +56,17 @@ class Recipe:
     def unpinned(self, names: Iterable[str], reason: str) -> "Recipe":
         reasons = dict.fromkeys(names, reason)
         lines = tuple(_for_any_version(line) if line.name in reasons else line for line in self.lines)
-        return replace(self, lines=lines, reasons={**self.reasons, **reasons})
+        others = {name: why for name, why in self.framework_reasons.items() if name not in reasons}
+        return replace(self, lines=lines, reasons={**self.reasons, **reasons}, framework_reasons=others)
 
     def moving(self, days: Mapping[str, str], reason: str) -> "Recipe":
         """The packages as they were on these days, whatever the project's lines say of their versions."""
         return replace(self.unpinned(days, reason), days={**self.days, **days})
+
+
+def is_pin(line: InstallRequirement) -> bool:
+    """Whether a line names one release, or one series as conda's `numpy=1.19` does."""
+    return any(clause.operator in ("==", "===") for clause in line.req.specifier)
 
 
 def _for_any_version(line: InstallRequirement) -> InstallRequirement:

@@ -8,13 +8,14 @@ from ..._catalog.modules import module_table
 from ..._checkout.scripts import Script
 from ..._doctor.scripts import ScriptFailure
 from ..._environment.interpreter import Environment
-from ..._formats.requirement import parse_requirement
+from ..._formats.requirement import InstallRequirement, parse_requirement
 from ..._jobs.context import Context
 from ..._jobs.events import Caution, Info
 from ..._model.text import listed
 from ..._system.advice import for_pasting
 from ..._system.files import relative_path
 from .choosing import Choice
+from .recipe import is_pin
 from .survey import Survey
 
 _MOST_NAMED = 6
@@ -49,33 +50,20 @@ class ChoiceReport:
             self.context.on_event(Caution(line))
 
     def _rows(self, choice: Choice) -> Iterator[tuple[str, str, str]]:
+        """Each package with what became of it, and why."""
         recipe, resolution, declared = choice.recipe, choice.resolution, self.survey.declared
-        # A build may have another name than its line, as tensorflow-cpu has.
-        names = {pin.build.package: pin.name for pin in resolution.pins if pin.build}
-
-        def name_of(name: str) -> str:
-            member = self.context.catalog.member(name)
-            return names.get(member.package.name, name) if member else name
-
-        written = {name_of(line.name): str(line.req.specifier).lstrip("=") for line in declared.lines}
-        reasons = {name: resolution.why_late.get(name, "") for name in names.values()}
-        reasons |= {name_of(name): reason for name, reason in recipe.reasons.items()}
         for change in (*declared.changes, *resolution.changes):
             if change.new is None:
                 yield change.old, "left out", change.reason
             elif change in declared.changes:
                 yield change.old.partition(" @")[0], f"-> {change.new}", change.reason
-            else:
-                line = parse_requirement(change.old)
-                written[name_of(line.name)], reasons[name_of(line.name)] = (
-                    str(line.req.specifier).lstrip("="),
-                    change.reason,
-                )
-        reasons |= dict.fromkeys(resolution.on_cpu, "runs on the CPU, as no build for the GPU suits the project")
-        builds = {pin.name for pin in resolution.pins}
+        moved = (parse_requirement(change.old) for change in resolution.changes if change.new)
+        written = {self._name_in(choice, line.name): _version_in(line) for line in (*declared.lines, *moved)}
         # A package that another requires would be there anyway, so adding it is no change.
-        required = {name for names in choice.requires.values() for name in names} - builds
-        for name, reason in reasons.items():
+        required = {name for names in choice.requires.values() for name in names} - {
+            pin.name for pin in resolution.pins
+        }
+        for name, reason in self._reasons(choice).items():
             package = resolution.packages.get(name)
             new, old = str(package.version) if package else "", self._versions.get(name, written.get(name))
             if name in recipe.left_out:
@@ -87,7 +75,31 @@ class ChoiceReport:
             elif old is None:
                 yield name, f"{new} added" if reason else new, reason
             else:
-                yield name, f"{old} -> {new}" if old and reason and old != new.partition("+")[0] else new, reason
+                yield name, f"{old} -> {new}" if reason and old and old != new.partition("+")[0] else new, reason
+
+    def _reasons(self, choice: Choice) -> dict[str, str]:
+        """By package, the builds first. A build that is simply the project's own has an empty reason."""
+        resolution = choice.resolution
+        reasons = [
+            *((pin.name, resolution.why_late.get(pin.name, "")) for pin in resolution.pins if pin.build),
+            *choice.recipe.reasons.items(),
+            *((parse_requirement(change.old).name, change.reason) for change in resolution.changes if change.new),
+            *choice.recipe.framework_reasons.items(),
+            *((lead, "runs on the CPU, as no build for the GPU suits the project") for lead in resolution.on_cpu),
+        ]
+        return {self._name_in(choice, name): reason for name, reason in reasons}
+
+    def _name_in(self, choice: Choice, name: str) -> str:
+        """A build may have another name than its line, as tensorflow-cpu has."""
+        member = self.context.catalog.member(name)
+        pins = (
+            pin for pin in choice.resolution.pins if member and pin.build and pin.build.package == member.package.name
+        )
+        return next((pin.name for pin in pins), name)
+
+
+def _version_in(line: InstallRequirement) -> str:
+    return str(line.req.specifier).lstrip("=").removesuffix(".*") if is_pin(line) else ""
 
 
 def verified_line(scripts: Sequence[Script]) -> str:

@@ -8,9 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._builds.dependency import Dependency
-from ..._doctor.context import DoctorContext
-from ..._doctor.scripts import ScriptFailure, check_scripts
+from ..._doctor.scripts import ScriptFailure
 from ..._environment.default import python_in
 from ..._environment.distributions import InstalledGraph
 from ..._environment.interpreter import Environment, inspect, locate
@@ -26,10 +24,11 @@ from .choosing import PYTHONS, Choice, Chooser
 from .cures import Cures
 from .imports import ImportedPackages
 from .installing import ProjectInstaller
-from .recipe import Recipe
+from .recipe import Recipe, is_pin
 from .record import SyncRecord, write_record
 from .report import ChoiceReport
 from .survey import Survey
+from .verdict import prove_scripts
 
 MOST_INSTALLS = 10
 _CURES_FOR_ONE_FAILURE = 8  # each takes a plan
@@ -137,7 +136,7 @@ class SetUp:
             return f"as {declared.python_origin} says"
         if choice.cost.framework_day:
             return "the nearest on which its framework runs here"
-        has_pins = any(Dependency.of(line.req).is_exact for line in declared.lines)
+        has_pins = any(is_pin(line) for line in declared.lines)
         return f"the newest with wheels for its {'pins' if has_pins else 'packages'}"
 
     def _choose(self, recipe: Recipe, favourite: str) -> Choice:
@@ -202,11 +201,7 @@ class SetUp:
 
     def _prove(self, choice: Choice) -> Trial:
         assert self.installer is not None
-        if self._asking.skipping_option:
-            return Trial(choice, ())
-        self._context.on_event(Started("Running the scripts' imports"))
-        doctor = DoctorContext(self.installer.job())
-        return Trial(choice, check_scripts(self._survey.scripts, self._survey.folder, doctor))
+        return Trial(choice, prove_scripts(self.installer, self._asking.skipping_option))
 
     def _cure(self, trial: Trial) -> Choice | None:
         """Missing modules are added all at once. Other failures are cured one by one, as one may cause the next."""

@@ -2,12 +2,20 @@
 
 from collections.abc import Sequence
 
-from ..._doctor.scripts import ScriptFailure
-from ..._jobs.events import Caution, Info
+from ..._doctor.context import DoctorContext
+from ..._doctor.scripts import ScriptFailure, check_scripts
+from ..._jobs.events import Caution, Info, Started
 from ..._model.errors import ProofError
 from ..._model.text import listed
 from .installing import ProjectInstaller
 from .report import failure_lines, how_to_run, verified_line
+
+
+def prove_scripts(installer: ProjectInstaller, skipping_option: str) -> list[ScriptFailure]:
+    if skipping_option:
+        return []
+    installer.context.on_event(Started("Running the scripts' imports"))
+    return check_scripts(installer.survey.scripts, installer.survey.folder, DoctorContext(installer.job()))
 
 
 def judge_scripts(installer: ProjectInstaller, failures: Sequence[ScriptFailure], skipping_option: str) -> list[str]:
