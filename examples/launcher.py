@@ -1,4 +1,4 @@
-"""An application's first start: show what it needs, ask, and install it with progress.
+"""An application's first start: make its environment, show what it needs, ask, and install it with progress.
 
 Usage: python launcher.py ENVIRONMENT REQUIREMENT...
 """
@@ -18,7 +18,8 @@ def show(event: smartinstall.Event) -> None:
 
 def main(environment: str, *requirements: str) -> int:
     try:
-        plan = smartinstall.plan(requirements, python=environment)
+        python = smartinstall.create_environment(environment, on_event=show)
+        plan = smartinstall.plan(requirements, python=python)
         for package in plan.packages:
             print(f"{package.name} {package.version}: {package.reason}")
         for warning in plan.warnings:

@@ -8,10 +8,11 @@ from ._model.errors import NoBuildError, ProofError, SmartinstallError, UsageErr
 TYPE_CHECKING = False  # importing typing would slow the command's start
 if TYPE_CHECKING:
     from ._api.events import Event
-    from ._api.functions import detect, doctor, install, plan
+    from ._api.functions import create_environment, detect, doctor, install, plan, sync
     from ._doctor.context import Finding, Report
     from ._machine.model import Gpu, Machine
     from ._operations.plan import Package, Plan
+    from ._operations.teams.sync_result import Synced
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,19 +26,23 @@ __all__ = [
     "ProofError",
     "Report",
     "SmartinstallError",
+    "Synced",
     "UsageError",
+    "create_environment",
     "detect",
     "doctor",
     "install",
     "plan",
+    "sync",
 ]
 
 _HOMES = {
     "_api.events": ("Event",),
-    "_api.functions": ("detect", "doctor", "install", "plan"),
+    "_api.functions": ("create_environment", "detect", "doctor", "install", "plan", "sync"),
     "_doctor.context": ("Finding", "Report"),
     "_machine.model": ("Gpu", "Machine"),
     "_operations.plan": ("Package", "Plan"),
+    "_operations.teams.sync_result": ("Synced",),
 }
 
 

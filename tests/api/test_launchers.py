@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import pickle
+import shutil
 import subprocess
 import sys
 import threading
@@ -167,7 +168,8 @@ def test_replacing_an_imported_package_asks_for_a_restart(index, venv, hardware,
         smartinstall.install(["-i", f"{index.url}/simple", "loaded==2"], **choices)
 
 
-def test_the_example_launcher(index, venv, monkeypatch):
+def test_the_example_launcher_makes_its_environment(index, venv, monkeypatch):
+    shutil.rmtree(venv.path)
     monkeypatch.setenv("PIP_INDEX_URL", f"{index.url}/simple")
     monkeypatch.setenv("SMARTINSTALL_MIRROR", f"all=off pytorch={index.url}/whl")
     monkeypatch.setenv("SMARTINSTALL_MACHINE", "cpu")

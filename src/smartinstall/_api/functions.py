@@ -1,4 +1,4 @@
-"""detect, plan, install and doctor, with a warning if an install replaces code that this process has imported."""
+"""The public functions, with a warning if an install replaces code that this process has imported."""
 
 import os
 import sys
@@ -20,6 +20,7 @@ from .._model.text import listed
 from .._operations import install as operation
 from .._operations.cache import trim_cache
 from .._operations.plan import Plan, describe, with_origin, with_sizes
+from .._operations.teams.sync_result import Synced
 from .._system.cache import Cache, stamp
 from .._system.settings import Settings, load_settings
 from .events import Event, Relay
@@ -129,6 +130,56 @@ def install(
             if on_event is None:
                 warnings.warn(line, RuntimeWarning, stacklevel=2)
     return replace(result, warnings=(*result.warnings, *restart))
+
+
+def create_environment(
+    path: StrPath, python: StrPath | None = None, *, offline: bool | None = None, on_event: OnEvent | None = None
+) -> Path:
+    """Make a virtual environment unless `path` is one, and return its Python.
+
+    `python` is an executable, or a version such as 3.12 to find or fetch. Without it, the running Python is taken.
+    """
+    from .._operations.environment import ensure_environment
+
+    relay = Relay(on_event)
+    with relay.running():
+        return ensure_environment(_context(_settings(None, None, python=python, offline=offline), relay), Path(path))
+
+
+def sync(
+    project: StrPath = ".",
+    arguments: Sequence[str] = (),
+    *,
+    machine: StrPath | None = None,
+    driver: str | None = None,
+    python: StrPath | None = None,
+    installer: str | None = None,
+    mirrors: Mapping[str, str] | None = None,
+    offline: bool | None = None,
+    require_gpu: bool | None = None,
+    on_cpu: Sequence[str] | None = None,
+    relax: bool | None = None,
+    as_of: str | date | None = None,
+    on_event: OnEvent | None = None,
+) -> Synced:
+    """Make a project's environment and prove it. `arguments` are the command's, such as `["--extra", "train"]`."""
+    from .._operations.sync import sync as sync_project
+
+    settings = _settings(
+        machine,
+        mirrors,
+        driver=driver,
+        python=python,
+        installer=installer,
+        offline=offline,
+        require_gpu=require_gpu,
+        on_cpu=on_cpu,
+        relax=relax,
+        as_of=as_of,
+    )
+    relay = Relay(on_event)
+    with relay.running():
+        return sync_project(_context(settings, relay), _as_arguments(arguments), Path(project))
 
 
 def doctor(

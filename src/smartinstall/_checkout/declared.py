@@ -43,6 +43,7 @@ class Declared:
     lines: list[InstallRequirement] = field(default_factory=list)  # requirements and constraints
     options: list[Option] = field(default_factory=list)  # those in the requirements files, such as --extra-index-url
     mentions: list[InstallRequirement] = field(default_factory=list)  # what the project's other files name
+    editable: list[InstallRequirement] = field(default_factory=list)  # the repositories that were written with -e
     python: str = ""  # the minor version that the project names
     python_origin: str = ""
     changes: list[Change] = field(default_factory=list)  # the lines that could not be taken as they are written
@@ -213,8 +214,9 @@ class _DeclaredReader:
         path = local_path(as_url(location)) if is_url else self._checkout.folder / os.path.expanduser(location)  # noqa: PTH111
         if path is None:
             # uv installs no repository as editable, and GitHub no longer serves git://.
-            text = line.text.replace("git+git://", "git+https://")
-            yield replace(parse_requirement(text, origin=line.origin), constraint=line.constraint, options=line.options)
+            mended = parse_requirement(line.text.replace("git+git://", "git+https://"), origin=line.origin)
+            self.declared.editable += [mended] if line.editable else []
+            yield replace(mended, constraint=line.constraint, options=line.options)
         elif os.path.realpath(path) == os.path.realpath(self._checkout.folder):
             extras = map(canonicalize_name, line.req.extras)
             yield from self.read_texts(self._package.lines(list(extras)) if line.req.extras else (), line.origin)

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from .._model.errors import UsageError
-from .._system.process import ProcessResult, capture
+from .._system.git import git_in
 
 _CURRENT_DAYS = 365  # a project that has changed within so many days counts as current
 _MOST_PATHS = 150  # Windows limits the length of a command line
@@ -21,14 +21,14 @@ class LastChange(NamedTuple):
 
 def last_commit(folder: Path, paths: Sequence[str]) -> LastChange:
     """The last commit to any of the paths, which are relative to `folder`. Raises UsageError with git's reason."""
-    done = _git(folder, "log", "-1", "--no-show-signature", "--format=%cd %H %P", _DAY, "--", *paths[:_MOST_PATHS])
+    done = git_in(folder, "log", "-1", "--no-show-signature", "--format=%cd %H %P", _DAY, "--", *paths[:_MOST_PATHS])
     if not done.stdout.strip():
         raise UsageError(done.stderr.strip().partition("\n")[0] or "it was never committed")
     day, commit, *parents = done.stdout.split()
     if parents:
         return LastChange(day, True)
     # Where a shallow clone ends, the log shows a first commit that adds every file. Its object still names a parent.
-    header = _git(folder, "cat-file", "commit", commit).stdout.partition("\n\n")[0]
+    header = git_in(folder, "cat-file", "commit", commit).stdout.partition("\n\n")[0]
     return LastChange(day, "\nparent " not in header)
 
 
@@ -44,7 +44,7 @@ def last_change(folder: Path, paths: Sequence[str]) -> LastChange:
 def day_of_line(folder: Path, path: PurePosixPath, line: int) -> str:
     """The day on which a line of a file was written. It is empty if git cannot tell."""
     try:
-        done = _git(folder, "log", "-1", "-s", "--no-show-signature", "--format=%cd", _DAY, f"-L{line},{line}:{path}")
+        done = git_in(folder, "log", "-1", "-s", "--no-show-signature", "--format=%cd", _DAY, f"-L{line},{line}:{path}")
     except UsageError:
         return ""
     return done.stdout[:10] if done.code == 0 else ""
@@ -52,19 +52,10 @@ def day_of_line(folder: Path, path: PurePosixPath, line: int) -> str:
 
 def tracked_files(folder: Path, pattern: str) -> list[Path]:
     try:
-        names = _git(folder, "ls-files", "-z").stdout.split("\0")
+        names = git_in(folder, "ls-files", "-z").stdout.split("\0")
     except UsageError:
         return []
     return [folder / name for name in names if name and PurePosixPath(name).match(pattern)]
-
-
-def _git(folder: Path, *arguments: str) -> ProcessResult:
-    # An archive may bring a .git/config of its own, whose file monitor git would run.
-    command = ["git", "-C", str(folder), "-c", "core.fsmonitor=false", "--literal-pathspecs", *arguments]
-    try:
-        return capture(command, timeout=60, env={"TZ": "UTC"})
-    except OSError:
-        raise UsageError("git is not on PATH") from None
 
 
 def days_after(day: str, days: int) -> str:

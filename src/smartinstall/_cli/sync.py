@@ -43,8 +43,6 @@ def run(arguments: list[str]) -> int:
     from .._system.settings import load_settings
     from .reporter import Reporter
 
-    if not Path(given.project).is_dir():
-        parser().error(f"--project {given.project}: no such folder")
     settings = load_settings(vars(given))
     with Reporter(settings, refusal_as_json=settings.json, plan_as_json=False) as reporter:
         synced = sync(Context.load(settings, reporter), rest, Path(given.project), keeps_lock=given.lock)

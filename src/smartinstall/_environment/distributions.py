@@ -85,6 +85,11 @@ class Distribution:
         origin = self._read_origin()
         return origin.url if origin else None
 
+    def read_commit(self) -> str:
+        """The commit that the distribution was built from. It is empty unless it came from a repository."""
+        origin = self._read_origin()
+        return origin.vcs_info.commit_id if origin and origin.vcs_info else ""
+
     def read_source(self) -> Path | None:
         """The folder that holds the distribution's code, if it is editable."""
         if self.info.suffix == ".egg-info" and (self.info.parent / "setup.py").exists():  # `setup.py develop`

@@ -36,11 +36,17 @@ def diagnose_build(output: Sequence[str]) -> str:
         return cause
     if header := _NO_HEADER.search(text):
         return f"the system lacks {header[1]}. {how_to_get_library(header[1])}".rstrip(". ")
-    if module := _UNDECLARED.search(text):
-        return f"its build imports {module[1]} without requiring it"
+    if module := undeclared_module(output):
+        return f"its build imports {module} without requiring it"
     errors = [error for error in _ERROR.findall(text) if not _SAYS_NOTHING.search(error)]
     last = errors[-1] if errors else output[-1].strip() if output else "the installer gave no reason"
     return f"its build ends with: {last[:200].rstrip('.')}. {how_to_get_library(last)}".rstrip(". ")
+
+
+def undeclared_module(output: Sequence[str]) -> str:
+    """The module that a failed build looked for in vain, if there is one."""
+    found = _UNDECLARED.search("\n".join(output))
+    return found[1] if found else ""
 
 
 def failed_package(output: Sequence[str]) -> str:

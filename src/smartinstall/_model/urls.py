@@ -1,12 +1,45 @@
 """Paths and URLs as users write them in options and requirements."""
 
 import os
+import re
 from pathlib import Path
-from urllib.parse import unquote, unquote_to_bytes, urlsplit
+from typing import NamedTuple
+from urllib.parse import parse_qs, unquote, unquote_to_bytes, urlsplit
 
 from .errors import UsageError
 from .releases import Link
 from .text import without_credentials
+
+_VCS_URL = re.compile(r"(git|hg|svn|bzr)\+(\w+://[^/]*/[^@#]*)(?:@([^#]*))?(#.*)?")
+
+
+class VcsUrl(NamedTuple):
+    """A repository as a requirement names it: `git+URL@REVISION#FRAGMENT`."""
+
+    kind: str
+    url: str
+    revision: str
+    fragment: str  # with its `#`
+
+    @classmethod
+    def parse(cls, location: str) -> "VcsUrl | None":
+        found = _VCS_URL.fullmatch(location)
+        return cls(*found.groups("")) if found else None
+
+    @property
+    def has_commit(self) -> bool:
+        return bool(re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", self.revision))
+
+    @property
+    def subdirectory(self) -> str:
+        return subdirectory_in(self.fragment)
+
+    def __str__(self) -> str:
+        return f"{self.kind}+{self.url}{self.revision and '@'}{self.revision}{self.fragment}"
+
+
+def subdirectory_in(location: str) -> str:
+    return parse_qs(location.partition("#")[2]).get("subdirectory", [""])[0]
 
 
 def is_well_formed(url: str) -> bool:
@@ -49,3 +82,12 @@ def link_to(location: str) -> Link:
 def folder_of(link: Link) -> str:
     """The name of the folder that holds a file, such as `cu126`."""
     return unquote(link.url.rpartition("/")[0].rpartition("/")[2])
+
+
+def origin_of(url: str) -> Path | str:
+    """A URL without what installers leave out of their record: the login, `git+`, the revision and the fragment."""
+    url = without_credentials(url).partition("#")[0]
+    if path := local_path(url):
+        return Path(os.path.realpath(path))
+    host, _, rest = url.partition("://")[2].partition("/")
+    return f"{host.rpartition('@')[2]}/{rest.partition('@')[0].rstrip('/').removesuffix('.git')}"

@@ -25,6 +25,8 @@ _ONLY_FOR_TOOLS = ("--frozen", "--locked", "--group", "--no-dev", "--all-extras"
 
 def sync(context: Context, arguments: Sequence[str], folder: Path, *, keeps_lock: bool = False) -> Synced:
     """`arguments` go to the project's tool, or else to the installer. `keeps_lock` is --lock."""
+    if not folder.is_dir():
+        raise UsageError(f"--project {folder}: no such folder")
     placing = () if folder == Path() else ("--project", str(folder))
     context = replace(context, command_line=("sync", *placing, *arguments))
     start, project = Path(os.path.normpath(folder.absolute())), None

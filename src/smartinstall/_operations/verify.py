@@ -1,7 +1,6 @@
 """The last step of an install: show that what was asked for works, by the same judgement as `doctor`."""
 
 import json
-import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -24,7 +23,7 @@ from .._machine.target import detect_here
 from .._model.errors import ProofError
 from .._model.metadata import applies
 from .._model.text import without_credentials
-from .._model.urls import as_url, local_path
+from .._model.urls import as_url, origin_of
 
 _METADATA_FOLDER = re.compile(r"site-packages[/\\]([\w.]+)-[^/\\\n]*\.(?:dist|egg)-info")
 
@@ -135,22 +134,13 @@ def _name_of(requirement: InstallRequirement, distributions: Mapping[str, Distri
     """A path or URL need not tell its project's name, but the installer records where each one came from."""
     if requirement.name != UNNAMED or not requirement.location:
         return requirement.name
-    origin = _origin(as_url(requirement.location))
+    origin = origin_of(as_url(requirement.location))
     for name, distribution in distributions.items():
         source = distribution.read_source()
         url = source.as_uri() if source else distribution.read_direct_url()
-        if url and _origin(url) == origin:
+        if url and origin_of(url) == origin:
             return name
     return UNNAMED
-
-
-def _origin(url: str) -> Path | str:
-    """A URL without what installers leave out of their record: the login, `git+`, the revision and the fragment."""
-    url = without_credentials(url).partition("#")[0]
-    if path := local_path(url):
-        return Path(os.path.realpath(path))
-    host, _, rest = url.partition("://")[2].partition("/")
-    return f"{host.rpartition('@')[2]}/{rest.partition('@')[0].rstrip('/').removesuffix('.git')}"
 
 
 def _from_conda(packages: Iterable[str], prefix: Path, distributions: Mapping[str, Distribution]) -> Iterator[str]:

@@ -23,6 +23,8 @@ from .installing import ProjectInstaller
 from .recipe import BUILD_TOOLS, LAST_DAY_WITH_BUILD_TOOLS, Recipe, is_pin
 from .record import SyncRecord, write_record
 from .releases import ReleaseLookup
+from .report import on_cpu_instead
+from .repositories import with_commits
 from .session import SetUp, Trial
 from .survey import Survey
 from .verdict import judge_scripts
@@ -85,7 +87,7 @@ def _first_recipe(survey: Survey, day: str, lookup: ReleaseLookup) -> Recipe:
         for name, line in BUILD_TOOLS.items():
             if name not in recipe.names and lookup.published(name):
                 recipe = recipe.adding(line, "")
-    return recipe
+    return with_commits(recipe)
 
 
 def _recorded_recipe(record: SyncRecord) -> Recipe:
@@ -121,7 +123,7 @@ def _conclude(asking: Asking, installer: ProjectInstaller, trial: Trial, record:
     write_record(asking.environment, asking.remembered_in(record))
     if not any(failure.stops_main for failure in trial.failures):
         verify_installations(installer.context, [Installation(choice.resolution, lambda: job)])
-    started = judge_scripts(installer, trial.failures, asking.skipping_option)
+    started = judge_scripts(installer, trial.failures, asking.skipping_option, on_cpu_instead(*trial))
     unbuilt = {parse_requirement(text).name for text in installer.unbuilt}
     proved = replace(
         record,

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from textwrap import shorten
 
 from ..._catalog.modules import module_table
 from ..._checkout.history import day_of_line, days_after
@@ -45,11 +46,8 @@ class Cures:
         version = choice.resolution.packages[name].version if not line.location else None
         if version is None:
             return
-        reason, rules = (
-            f"{version} cannot be built, as {why.partition('. ')[0]}",
-            self.chooser.file_rules(choice.python),
-        )
-        published = lookup.published(name)
+        reason = f"{version} cannot be built, as {why.partition('. ')[0]}"
+        published, rules = lookup.published(name), self.chooser.file_rules(choice.python)
         with_wheel = [
             other for other in lookup.days(name) if not other.is_prerelease and rules.best_wheel(published[other])
         ]
@@ -62,6 +60,13 @@ class Cures:
         is_extension = any(source.name == name for source in choice.resolution.to_compile)
         if later and not (nearest or is_extension or name in recipe.days):
             yield recipe.moving({name: lookup.day_of(name, later[-1])}, reason)
+
+    def with_build_imports(self, recipe: Recipe, lacked: Mapping[str, str]) -> Iterator[Recipe]:
+        """Add what builds import without requiring it, such as Cython. `lacked` has the module for each line."""
+        for text, module in lacked.items():
+            reason = f"the build of {parse_requirement(text).likely_name} imports {module}"
+            recipe = self.imported.providing(recipe, module, reason) or recipe
+        yield recipe
 
     def for_missing_modules(self, recipe: Recipe, failures: Sequence[ScriptFailure]) -> Iterator[Recipe]:
         """With all that are missing, and if that cannot be, with each by itself."""
@@ -104,7 +109,7 @@ class Cures:
         user = failure.importer.name if failure.importer else failure.reached.file
         if failure.absent:
             return f"{user} uses {'.'.join(failure.absent)}"
-        return f"`{failure.reached.use}` failed with {failure.result.error[:80].rstrip('.')}"
+        return f"`{failure.reached.use}` failed with {shorten(failure.result.error, 80, placeholder=' ...')}"
 
     def _for_system_library(self, choice: Choice, failure: ScriptFailure) -> Iterator[Recipe]:
         recipe, error, lookup = choice.recipe, failure.result.error, self.chooser.lookup
@@ -176,9 +181,14 @@ class Cures:
         return {**along, **move}
 
     def _with_own_dependencies(self, recipe: Recipe, move: Move, choice: Choice) -> Recipe:
-        """A package takes along those that nothing else requires, as numba does llvmlite."""
+        """A package takes along those that nothing else requires, as numba does llvmlite.
+
+        A framework does not: the GPU may hold it where it is, and its dependencies would then move for nothing.
+        """
         requires, catalog = choice.requires, self.chooser.context.catalog
         for name, day in move.items():
+            if catalog.member(name):
+                continue
             shared = {needed for other, names in requires.items() if other != name for needed in names}
             own = requires.get(name, set()) - shared - recipe.names - move.keys()
             ordinary = (needed for needed in own if not catalog.is_hardware_bound(needed))

@@ -11,6 +11,7 @@ from ..._checkout.scripts import Reached, Script
 from ..._formats.requirement import InstallRequirement, parse_requirement
 from .recipe import Recipe, is_pin
 from .releases import ReleaseLookup
+from .repositories import with_commits
 from .survey import Survey
 
 
@@ -62,7 +63,8 @@ class ImportedPackages:
         for line in self.survey.declared.mentions:
             is_likely = line.likely_name in names or (not names and (is_missing or _resembles(line, module)))
             if is_likely and line.likely_name not in present and self._has(line, module, names):
-                return recipe.adding(line, f"{reason}, and {line.origin.partition(':')[0]} names it")
+                named = recipe.adding(line, f"{reason}, and {line.origin.partition(':')[0]} names it")
+                return with_commits(named) if line.location else named
         if not names:
             return None
         line, may_build = parse_requirement(names[0]), names[0] in module_table().built_from_source

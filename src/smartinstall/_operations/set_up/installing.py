@@ -10,12 +10,13 @@ from typing import NamedTuple
 from ..._builds.resolution import Resolution
 from ..._checkout.history import tracked_files
 from ..._environment.interpreter import Environment
+from ..._environment.modules import owner_of
 from ..._formats.options import Option
 from ..._formats.request import Request, RequestItem
 from ..._formats.requirement import InstallRequirement, parse_requirement
 from ..._formats.requirements_file import option_text, quoted, read_requirements
 from ..._installers.base import InstallerFailed
-from ..._installers.build_failures import diagnose_build
+from ..._installers.build_failures import diagnose_build, undeclared_module
 from ..._jobs.context import Context
 from ..._jobs.events import Started
 from ..._jobs.installing import carry_out
@@ -28,6 +29,7 @@ from ..._model.releases import wheel_tag
 from ..._system.files import write_all
 from ..._system.process import recording_output
 from .choosing import Choice, is_planned
+from .repositories import source_folders
 from .survey import Survey
 
 PATH_FILE = "smartinstall-project.pth"
@@ -50,6 +52,7 @@ class ProjectInstaller:
     ours: set[str]  # the distributions that `sync` has installed, and so may remove
     built: dict[str, str] = field(default_factory=dict)  # the distribution that each source gave, by its line
     unbuilt: dict[str, str] = field(default_factory=dict)  # why a source failed, by its line
+    lacked: dict[str, str] = field(default_factory=dict)  # the module that such a source's build lacked, by its line
 
     def job(self, *items: RequestItem) -> Job:
         job = open_job(self.context, self.options.adding(*items), installs_nothing=False)
@@ -123,17 +126,19 @@ class ProjectInstaller:
         text, before = source.line.text, self.environment.distributions()
         present = before.get(self.built.get(text, source.line.name))
         is_same = present and (text in self.built or not source.line.location)
+        if text in self.lacked and owner_of(self.lacked[text], before):
+            del self.lacked[text], self.unbuilt[text]
         if text in self.unbuilt or (present and is_same and source.line.req.specifier.contains(present.version, True)):
             return
         self.context.on_event(Started(f"Building {source.line.likely_name}"))
         ways = [False] if source.imports_framework else [is_isolated_first, not is_isolated_first]
-        outputs = []
+        outputs = {}  # by whether the build was isolated
         for is_isolated in ways:
             with recording_output(shows=False) as output:
                 try:
                     self._build_once(source, choice, is_isolated=is_isolated)
                 except (InstallerFailed, NoBuildError) as failure:
-                    outputs += output or [" ".join([f"{failure.message}.", *failure.hints[:1]])]
+                    outputs[is_isolated] = output or [" ".join([f"{failure.message}.", *failure.hints[:1]])]
                     continue
             after = self.environment.distributions()
             new = [name for name in after if name not in before or after[name].info != before[name].info]
@@ -141,7 +146,11 @@ class ProjectInstaller:
             self.built[text] = next(iter(own), source.line.likely_name)
             self.ours.update(new)
             return
-        self.unbuilt[text] = diagnose_build(outputs)
+        # Where one way lacked a module that the other had, the other got further, and so tells more.
+        telling = [output for output in outputs.values() if not undeclared_module(output)] or [outputs[False]]
+        self.unbuilt[text] = diagnose_build([line for output in telling for line in output])
+        if (module := undeclared_module(outputs[False])) and not owner_of(module, before):
+            self.lacked[text] = module
 
     def _build_once(self, source: Source, choice: Choice | None, *, is_isolated: bool) -> None:
         line, pins = source.line, choice.resolution.pins if choice else ()
@@ -176,9 +185,9 @@ class ProjectInstaller:
         if survey.package.is_installable:
             with _keeping(tracked_files(survey.folder, "*.egg-info/*")):
                 self._build(Source(self._own_line), choice, is_isolated_first=True)
-        folders = dict.fromkeys(
-            survey.folder / folder for script in survey.scripts for folder in sorted(script.folders)
-        )
+        own = (survey.folder / folder for script in survey.scripts for folder in sorted(script.folders))
+        installed = self.environment.distributions().values()
+        folders = dict.fromkeys([*own, *source_folders(survey.declared.editable, installed, survey.folder / ".venv")])
         site = self.environment.site_folders[0]
         # Python reads this file in the locale's encoding, and runs a line that starts with `import`. A relative path
         # spares it the characters of the folders above, and a folder's name must not bring in a line of its own.

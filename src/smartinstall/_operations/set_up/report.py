@@ -12,6 +12,7 @@ from ..._formats.requirement import InstallRequirement, parse_requirement
 from ..._jobs.context import Context
 from ..._jobs.events import Caution, Info
 from ..._model.text import listed
+from ..._model.urls import VcsUrl
 from ..._system.advice import for_pasting
 from ..._system.files import relative_path
 from .choosing import Choice
@@ -60,16 +61,17 @@ class ChoiceReport:
         moved = (parse_requirement(change.old) for change in resolution.changes if change.new)
         written = {self._name_in(choice, line.name): _version_in(line) for line in (*declared.lines, *moved)}
         # A package that another requires would be there anyway, so adding it is no change.
-        required = {name for names in choice.requires.values() for name in names} - {
-            pin.name for pin in resolution.pins
-        }
+        required = {name for names in choice.requires.values() for name in names}
+        required -= {pin.name for pin in resolution.pins}
+        direct = {line.likely_name: line.location for line in recipe.lines if line.location}
         for name, reason in self._reasons(choice).items():
             package = resolution.packages.get(name)
             new, old = str(package.version) if package else "", self._versions.get(name, written.get(name))
             if name in recipe.left_out:
                 yield name, "left out", reason
-            elif not package and any(line.likely_name == name and line.location for line in recipe.lines):
-                yield name, "added", reason
+            elif not package and name in direct:
+                address, is_added = VcsUrl.parse(direct[name]), all(line.likely_name != name for line in declared.lines)
+                yield name, f"{address.revision[:10] if address else ''}{' added' * is_added}".strip(), reason
             elif not package or (self._python and old == new) or (old is None and name in required):
                 continue
             elif old is None:
@@ -131,6 +133,17 @@ def _advice_for_module(module: str, unbuilt: dict[str, str]) -> str:
     if name := module_table().distribution_of(module):
         return f"To add it: smartinstall sync {name}."
     return "smartinstall does not know its package, and does not guess: name it, as in `smartinstall sync PACKAGE`."
+
+
+def on_cpu_instead(choice: Choice, failures: Sequence[ScriptFailure]) -> Iterator[str]:
+    """The way out where a framework had to move for the GPU, and has since dropped what a main script uses."""
+    clashing = {failure.clashing.name for failure in failures if failure.stops_main and failure.clashing}
+    builds = [pin.build for pin in choice.resolution.pins if pin.build and pin.build.variant.vendor]
+    families = {build.family for build in builds if build.name in clashing}
+    for build in builds if choice.cost.framework_day else ():
+        if build.is_lead and build.family in families:
+            command = f"smartinstall sync --on-cpu {build.package}"
+            yield f"No older {build.package} runs on this GPU. To have the project's own on the CPU: {command}"
 
 
 def how_to_run(script: Script, environment: Environment, folder: Path) -> str:

@@ -197,7 +197,8 @@ class SetUp:
         unread = {*choice.resolution.unread, *installer.built.values()}
         cures = (self._cures.for_build(choice, line, installer.unbuilt[line.text]) for line in unbuilt)
         completed = self._cures.with_requirements_of(choice, sorted(unread), graph)
-        return (recipe for recipes in (*cures, [completed]) for recipe in recipes)
+        with_tools = self._cures.with_build_imports(choice.recipe, installer.lacked)
+        return (recipe for recipes in (*cures, with_tools, [completed]) for recipe in recipes)
 
     def _prove(self, choice: Choice) -> Trial:
         assert self.installer is not None

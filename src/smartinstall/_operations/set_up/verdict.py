@@ -1,6 +1,6 @@
 """The end of a `sync`: which of the project's scripts start, and whether that is enough."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..._doctor.context import DoctorContext
 from ..._doctor.scripts import ScriptFailure, check_scripts
@@ -18,7 +18,9 @@ def prove_scripts(installer: ProjectInstaller, skipping_option: str) -> list[Scr
     return check_scripts(installer.survey.scripts, installer.survey.folder, DoctorContext(installer.job()))
 
 
-def judge_scripts(installer: ProjectInstaller, failures: Sequence[ScriptFailure], skipping_option: str) -> list[str]:
+def judge_scripts(
+    installer: ProjectInstaller, failures: Sequence[ScriptFailure], skipping_option: str, ways_out: Iterable[str] = ()
+) -> list[str]:
     """Report on the scripts, and return the names of those that start. Raises ProofError if a main one does not."""
     survey, tell = installer.survey, installer.context.on_event
     unbuilt = [f"{installer.name_of(text)} could not be built, as {why}" for text, why in installer.unbuilt.items()]
@@ -36,7 +38,8 @@ def judge_scripts(installer: ProjectInstaller, failures: Sequence[ScriptFailure]
     lines = [*failure_lines(failures, installer.unbuilt), *unbuilt]
     if main := [script.name for script in survey.scripts if script.is_main and script in stopped]:
         verb = "does not get through its" if len(main) == 1 else "do not get through their"
-        raise ProofError(f"installed, but {listed(main, at_most=4)} {verb} imports", [f"{line}." for line in lines])
+        hints = [f"{line}." for line in (*lines, *ways_out)]
+        raise ProofError(f"installed, but {listed(main, at_most=4)} {verb} imports", hints)
     for line in lines:
         tell(Caution(line))
     if runnable := [script for script in started if script.is_main and script.is_program]:

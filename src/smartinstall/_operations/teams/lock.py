@@ -1,14 +1,11 @@
 """smartinstall lock: a complete, hashed pylock.NAME.toml for each machine."""
 
-import re
-import shlex
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import parse_qs, urlsplit
 
 from packaging.pylock import Package, PackageArchive, PackageDirectory, PackageSdist, PackageVcs, PackageWheel
 from packaging.utils import canonicalize_name
@@ -33,16 +30,14 @@ from ..._jobs.planning import open_planner
 from ..._model.errors import SmartinstallError, UsageError
 from ..._model.releases import Link
 from ..._model.text import holds_token, listed, without_credentials, without_login
-from ..._model.urls import link_to, local_path
+from ..._model.urls import VcsUrl, link_to, local_path, subdirectory_in
 from ..._system.files import write_all
-from ..._system.process import capture
+from ..._system.git import git_remote
 from ..rewrite.record import without_own_settings
 from .locked_packages import LockedPackage
 from .machines import TeamMachine
 from .team_plan import MachinePlan, plan_machines
 from .team_request import TeamRequest
-
-_REPOSITORY = re.compile(r"(?P<type>git|hg|svn|bzr)\+(?P<url>\w+://[^/]*/[^@#]*)(?:@(?P<revision>[^#]*))?(?:#.*)?")
 
 
 class Locked(NamedTuple):
@@ -239,7 +234,7 @@ def _hashed_links(package: LockedPackage, known: Mapping[str, str]) -> list[Link
     """The package's files whose hashes are at hand, or else its best file alone."""
     links = list(package.links)
     location = (package.project and package.project.location) or ""
-    if location and not _REPOSITORY.fullmatch(location) and not _folder_at(location):
+    if location and not VcsUrl.parse(location) and not _folder_at(location):
         links = [link_to(location)]
     for place, link in enumerate(links):
         path = local_path(link.url)
@@ -267,13 +262,13 @@ def _as_entry(package: LockedPackage) -> Package:
         name, url, hashes = files[0]
         return replace(entry, sdist=PackageSdist(name=name, url=url, hashes=hashes))
     location = package.project.location or ""
-    subdirectory = parse_qs(location.partition("#")[2]).get("subdirectory", [""])[0] or None
-    if found := _REPOSITORY.fullmatch(location):
+    subdirectory = subdirectory_in(location) or None
+    if address := VcsUrl.parse(location):
         vcs = PackageVcs(
-            type=found["type"],
-            url=_address(found["url"]),
-            requested_revision=found["revision"],
-            commit_id=_commit_of(found["type"], found["url"], found["revision"] or "HEAD"),
+            type=address.kind,
+            url=_address(address.url),
+            requested_revision=address.revision or None,
+            commit_id=_commit_of(address),
             subdirectory=subdirectory,
         )
         return replace(entry, version=None, vcs=vcs)
@@ -299,38 +294,17 @@ def _address(url: str) -> str:
     return without_login(url)
 
 
-def _commit_of(kind: str, url: str, revision: str) -> str:
-    if re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", revision):
-        return revision
-    if kind == "git":
+def _commit_of(address: VcsUrl) -> str:
+    if address.has_commit:
+        return address.revision
+    revision = address.revision or "HEAD"
+    if address.kind == "git":
         # An annotated tag is listed twice, and its commit comes last.
-        listing = _list_remote(url, [revision, f"{revision}^{{}}"])
+        listing = git_remote(["ls-remote"], address.url, revision, f"{revision}^{{}}").stdout
         names = (revision, *(f"refs/{kind}/{revision}{end}" for kind in ("heads", "tags") for end in ("", "^{}")))
         if commits := [line.split()[0] for line in listing.splitlines() if line.split()[-1] in names]:
             return commits[-1]
-    raise UsageError(f"cannot tell which commit {without_credentials(url)}@{revision} is; write its full hash")
-
-
-def _list_remote(url: str, patterns: Sequence[str]) -> str:
-    """Run `git ls-remote`. Other users can read a command line, so git gets any login from a private file."""
-
-    def ask(*arguments: str) -> str:
-        return capture(["git", *arguments, *patterns], timeout=120, env={"GIT_TERMINAL_PROMPT": "0"}).stdout
-
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or parts.username is None:
-        return ask("ls-remote", "--", url)
-    with tempfile.TemporaryDirectory(prefix="smartinstall-") as folder:
-        store, host = Path(folder, "credentials"), parts.netloc.rpartition("@")[2]
-        store.write_text(f"{parts.scheme}://{parts.username}:{parts.password or ''}@{host}\n", "utf-8", newline="")
-        helper = f"credential.helper=store --file={shlex.quote(store.as_posix())}"
-        # The empty value shuts out the user's own helpers, which might answer first, or save the login.
-        settings = ["-c", "credential.helper=", "-c", helper, "-c", "credential.useHttpPath=false"]
-        listing = ask(*settings, "ls-remote", "--", without_login(url))
-    if listing or parts.password:
-        return listing
-    # The login was not a token but a user's name, whose password the user's own helpers may have.
-    return ask("ls-remote", "--", without_login(url))
+    raise UsageError(f"cannot tell which commit {without_credentials(address.url)}@{revision} is; write its full hash")
 
 
 def _caveats(plan: MachinePlan, folder: Path) -> Iterator[str]:
