@@ -49,9 +49,7 @@ class Script:
     is_main: bool
     is_package: bool = False
     imports: list[Reached] = field(default_factory=list)
-    files: dict[PurePosixPath, ModuleCode] = field(
-        default_factory=dict
-    )  # the own modules that it reaches, itself first
+    files: dict[PurePosixPath, ModuleCode] = field(default_factory=dict)  # itself, then the own modules that it reaches
     folders: set[PurePosixPath] = field(default_factory=set)  # those that must be on the path, besides its own
     module: str = ""  # the name for `python -m`, if it has relative imports and so cannot be run by its path
 

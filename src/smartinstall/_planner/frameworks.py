@@ -58,8 +58,11 @@ class FrameworkBuilds:
             finder, asked = resolver.finder, resolver.request.versions.get(package.name, ANY_VERSION)
             # An extension's vendor has a page for each lead, so the default index has to say which releases there are.
             if member.is_lead or not package.compiles:
-                versions.update(finder.releases(package.name))
-                versions.update(finder.releases(package.name, [Dependency(name=name, specifier=asked)]))
+                versions.update(usual := finder.releases(package.name))
+                versions.update(named := finder.releases(package.name, [Dependency(name=name, specifier=asked)]))
+                if usual and named and named[0] < usual[-1]:  # so old a pin may have to move, and not far
+                    between = SpecifierSet(f"<{usual[-1]}")
+                    versions.update(finder.releases(package.name, [Dependency(name=name, specifier=between)]))
         if installed := self._state.inputs.installed.builds.get(package.name):
             versions.add(installed.release)
         on_default_index, releases = self._state.repository.releases(name), {}

@@ -117,10 +117,8 @@ class Chooser:
         releases = {line: self.lookup.release_on(line, recipe.day_for(line.name)) for line in lines}
 
         def rank(python: str) -> tuple[int, ...]:
-            rules, markers = (
-                self.file_rules(python),
-                marker_environment(with_version_named(self.target, python).machine),
-            )
+            rules = self.file_rules(python)
+            markers = marker_environment(with_version_named(self.target, python).machine)
             lacking = [
                 line
                 for line, version in releases.items()
@@ -130,14 +128,8 @@ class Chooser:
             pins = [line for line in lacking if is_pin(line)]
             frameworks = [line for line in pins if self.context.catalog.member(line.name)]
             is_later, minor = bool(self.day) and PYTHONS.get(python, "9") > self.day, numbers(python)[1]
-            return (
-                len(frameworks),
-                len(pins),
-                python != favourite,
-                len(lacking),
-                is_later,
-                minor if is_later else -minor,
-            )
+            by_age = is_later, minor if is_later else -minor
+            return len(frameworks), len(pins), python != favourite, len(lacking), *by_age
 
         return sorted(pythons, key=rank)
 
@@ -163,13 +155,17 @@ class Chooser:
         """Why each pinned lead fails on the project's own Python. On another, it would only be said to lack a wheel."""
         reasons = dict(recipe.framework_reasons)
         for line in recipe.lines:
-            if is_pin(line) and self.context.catalog.is_lead(line.name):
+            if is_pin(line) and self.context.catalog.is_lead(line.name) and self._has_files(line, python):
                 try:
                     plan(self.job_for(replace(recipe, lines=(line,)), python), advise=False, only_builds=True)
                 except NoBuildError as refusal:
                     reason = next(iter(refusal.hints), refusal.message)
                     reasons[line.name] = reason.removeprefix(f"{line.name} ").partition(": ")[0].rstrip(".")
         return reasons
+
+    def _has_files(self, line: InstallRequirement, python: str) -> bool:
+        version = self.lookup.release_on(line, "")
+        return bool(version and self.file_rules(python).release(self.lookup.published(line.name)[version]))
 
     def _cheapest(self, recipe: Recipe, pythons: Sequence[str]) -> Choice:
         choices, refusals = [], []
@@ -245,9 +241,8 @@ class Chooser:
         days = {name: recipe.day_for(name) for name in resolution.packages if name not in moving}
         names = listed(lead.package for lead in later)
         recipe = recipe.unpinned(sorted(changed & moving - moved), f"goes with {names}")
-        reasons = dict.fromkeys(
-            sorted(recipe.names & moving - moved - BUILD_TOOLS.keys()), f"goes with {names}"
-        ) | dict(recipe.reasons)
+        named_followers = sorted(recipe.names & moving - moved - BUILD_TOOLS.keys())
+        reasons = {**dict.fromkeys(named_followers, f"goes with {names}"), **recipe.reasons}
         reasons |= {lead.name: why for lead in later if (why := resolution.why_late.get(lead.name))}
         day = days_after(choice.cost.framework_day, _SAME_AGE // 2)
         return replace(recipe, day=day, days=days, reasons=reasons)

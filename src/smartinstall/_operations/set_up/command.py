@@ -23,7 +23,7 @@ from .installing import ProjectInstaller
 from .recipe import BUILD_TOOLS, LAST_DAY_WITH_BUILD_TOOLS, Recipe, is_pin
 from .record import SyncRecord, write_record
 from .releases import ReleaseLookup
-from .report import on_cpu_instead
+from .report import on_cpu_instead, refusal_lines
 from .repositories import with_commits
 from .session import SetUp, Trial
 from .survey import Survey
@@ -38,7 +38,8 @@ def set_up(asking: Asking, record: SyncRecord) -> SyncRecord:
     context.on_event(Started("Reading the project"))
     survey = Survey.read(asking.checkout, asking.extras, asking.files)
     survey.declared.lines += asking.lines
-    with sharing_indexes(replace(context.with_settings(relax=True), chooses_python=True, command_line=())) as planning:
+    choosing = replace(context.with_settings(relax=True, python=""), chooses_python=True, command_line=())
+    with sharing_indexes(choosing) as planning:
         options = request_for(planning, (), survey.declared.options).adding(*asking.options)
         job = open_for_new_environment(planning.with_settings(python=sys.executable), options, asking.target)
         job.installer.refuse_unknown_options()
@@ -123,7 +124,8 @@ def _conclude(asking: Asking, installer: ProjectInstaller, trial: Trial, record:
     write_record(asking.environment, asking.remembered_in(record))
     if not any(failure.stops_main for failure in trial.failures):
         verify_installations(installer.context, [Installation(choice.resolution, lambda: job)])
-    started = judge_scripts(installer, trial.failures, asking.skipping_option, on_cpu_instead(*trial))
+    remarks = [*refusal_lines(trial.refusals), *on_cpu_instead(choice, trial.failures)]
+    started = judge_scripts(installer, trial.failures, asking.skipping_option, remarks)
     unbuilt = {parse_requirement(text).name for text in installer.unbuilt}
     proved = replace(
         record,

@@ -139,7 +139,9 @@ class Cures:
         provider = failure.clashing or next(iter(failure.in_traceback), None)
         if provider is None or not (day := self._day_of(provider)):
             return
-        lookup, name = self.chooser.lookup, provider.name
+        # A build's distribution, such as tensorflow-cpu, may have fewer releases than its package.
+        member = self.chooser.context.catalog.member(provider.name)
+        lookup, name = self.chooser.lookup, member.package.name if member else provider.name
         importer = failure.importer if failure.clashing else None
         importers_day = self._day_of(importer) if importer else ""
         if importer and importers_day:

@@ -11,6 +11,7 @@ from ..._environment.interpreter import Environment
 from ..._formats.requirement import InstallRequirement, parse_requirement
 from ..._jobs.context import Context
 from ..._jobs.events import Caution, Info
+from ..._model.errors import NoBuildError
 from ..._model.text import listed
 from ..._model.urls import VcsUrl
 from ..._system.advice import for_pasting
@@ -133,6 +134,11 @@ def _advice_for_module(module: str, unbuilt: dict[str, str]) -> str:
     if name := module_table().distribution_of(module):
         return f"To add it: smartinstall sync {name}."
     return "smartinstall does not know its package, and does not guess: name it, as in `smartinstall sync PACKAGE`."
+
+
+def refusal_lines(refusals: Sequence[NoBuildError]) -> list[str]:
+    reasons = (". ".join([refusal.message, *refusal.hints[:1]]).rstrip(".") for refusal in refusals)
+    return [f"Adding what is missing was tried, but {reason}" for reason in dict.fromkeys(reasons)]
 
 
 def on_cpu_instead(choice: Choice, failures: Sequence[ScriptFailure]) -> Iterator[str]:

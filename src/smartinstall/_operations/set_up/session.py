@@ -1,8 +1,7 @@
 """One `sync` of a project without a lock: choose, install, prove, and amend for as long as that helps."""
 
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -40,6 +39,7 @@ class Trial(NamedTuple):
 
     choice: Choice
     failures: Sequence[ScriptFailure]
+    refusals: list[NoBuildError]  # why the packages of missing modules could not be added
 
     @property
     def shortfall(self) -> tuple[int, int]:
@@ -99,7 +99,7 @@ class SetUp:
             return best
         self._context.on_event(Info("Note     The last changes did not help, and are taken back"))
         self._install(best.choice)
-        return self._prove(best.choice)
+        return self._prove(best.choice)._replace(refusals=best.refusals)
 
     # The Python
 
@@ -110,7 +110,7 @@ class SetUp:
 
     def _allowed_pythons(self) -> tuple[list[str], str]:
         """The Pythons to choose from, and the reason if there is only one."""
-        named, existing = self._context.settings.python, self._existing
+        named, existing = self._asking.context.settings.python, self._existing
         if named and not version_named(named):
             base = inspect(locate(named), Cache(None))
             named, self._executables[base.interpreter.python] = base.interpreter.python, base.executable
@@ -202,12 +202,12 @@ class SetUp:
 
     def _prove(self, choice: Choice) -> Trial:
         assert self.installer is not None
-        return Trial(choice, prove_scripts(self.installer, self._asking.skipping_option))
+        return Trial(choice, prove_scripts(self.installer, self._asking.skipping_option), [])
 
     def _cure(self, trial: Trial) -> Choice | None:
         """Missing modules are added all at once. Other failures are cured one by one, as one may cause the next."""
-        choice, failures = trial
-        if better := self._first_new(choice, self._cures.for_missing_modules(choice.recipe, failures)):
+        choice, failures, refusals = trial
+        if better := self._first_new(choice, self._cures.for_missing_modules(choice.recipe, failures), refusals.append):
             return better
         for failure in failures:
             if failure.stops_main and failure.result.error not in self._incurable:
@@ -218,13 +218,19 @@ class SetUp:
                 self._incurable.add(failure.result.error)
         return None
 
-    def _first_new(self, present: Choice, recipes: Iterable[Recipe]) -> Choice | None:
+    def _first_new(
+        self, present: Choice, recipes: Iterable[Recipe], on_refusal: Callable[[NoBuildError], object] | None = None
+    ) -> Choice | None:
         """The first recipe's choice that has not been tried, and gives up neither the GPU nor a line."""
         for recipe in recipes:
             if recipe == present.recipe or len(recipe.failed_pythons) > _MOST_FAILED_PYTHONS:
                 continue
-            with suppress(NoBuildError):
+            try:
                 choice = self._choose(recipe, present.python)
-                if choice.contents not in self._tried and choice.cost[:2] <= present.cost[:2]:
-                    return choice
+            except NoBuildError as refusal:
+                if on_refusal:
+                    on_refusal(refusal)
+                continue
+            if choice.contents not in self._tried and choice.cost[:2] <= present.cost[:2]:
+                return choice
         return None

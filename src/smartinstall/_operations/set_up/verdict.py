@@ -19,9 +19,12 @@ def prove_scripts(installer: ProjectInstaller, skipping_option: str) -> list[Scr
 
 
 def judge_scripts(
-    installer: ProjectInstaller, failures: Sequence[ScriptFailure], skipping_option: str, ways_out: Iterable[str] = ()
+    installer: ProjectInstaller, failures: Sequence[ScriptFailure], skipping_option: str, remarks: Iterable[str] = ()
 ) -> list[str]:
-    """Report on the scripts, and return the names of those that start. Raises ProofError if a main one does not."""
+    """Report on the scripts, and return the names of those that start. Raises ProofError if a main one does not.
+
+    `remarks` end that error's hints.
+    """
     survey, tell = installer.survey, installer.context.on_event
     unbuilt = [f"{installer.name_of(text)} could not be built, as {why}" for text, why in installer.unbuilt.items()]
     stopped = {script for failure in failures for script in failure.scripts}
@@ -38,7 +41,7 @@ def judge_scripts(
     lines = [*failure_lines(failures, installer.unbuilt), *unbuilt]
     if main := [script.name for script in survey.scripts if script.is_main and script in stopped]:
         verb = "does not get through its" if len(main) == 1 else "do not get through their"
-        hints = [f"{line}." for line in (*lines, *ways_out)]
+        hints = [f"{line}." for line in (*lines, *remarks)]
         raise ProofError(f"installed, but {listed(main, at_most=4)} {verb} imports", hints)
     for line in lines:
         tell(Caution(line))

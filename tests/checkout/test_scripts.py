@@ -1,0 +1,65 @@
+"""Which files are a project's scripts, and which of their imports are not its own."""
+
+import pytest
+
+MAIN = "\nif __name__ == '__main__':\n    pass\n"
+
+
+def foreign(script):
+    return sorted({reached.use.top for reached in script.imports if reached.is_third_party})
+
+
+@pytest.mark.parametrize(
+    ("files", "main", "others"),
+    [
+        ({"train.py": MAIN, "plot.py": MAIN, "util.py": "", "tests/test_a.py": MAIN}, ["train.py"], ["plot.py"]),
+        ({"main.py": MAIN, "main_moe.py": MAIN}, ["main.py"], ["main_moe.py"]),
+        ({"a.py": MAIN, "b.py": "for _ in (): pass"}, ["a.py", "b.py"], []),
+        ({"README.md": "Run `python go.py --fast`", "go.py": MAIN, "plot.py": MAIN}, ["go.py"], ["plot.py"]),
+        ({"README.md": "    cd code\n    python go.py", "code/go.py": MAIN}, ["code/go.py"], []),
+        ({"setup.py": "setup(name='pkg')", "pkg/__init__.py": "", "other/__init__.py": ""}, ["pkg"], []),
+        ({"train.py": "import model" + MAIN, "model.py": MAIN}, ["train.py"], []),
+        ({"train.py": MAIN, "web/requirements.txt": "", "web/app.py": MAIN}, ["train.py"], []),
+        ({"train.py": MAIN, "env/pyvenv.cfg": "", "env/run.py": MAIN, ".hidden/run.py": MAIN}, ["train.py"], []),
+        ({"model.py": "import torch"}, ["model.py"], []),
+    ],
+)
+def test_the_main_scripts(survey, files, main, others):
+    scripts = survey(files).scripts
+    assert [script.name for script in scripts if script.is_main] == main
+    assert [script.name for script in scripts if not script.is_main] == others
+
+
+@pytest.mark.parametrize(
+    ("files", "modules"),
+    [
+        ({"train.py": "import os, util", "util.py": "import yaml", "unused.py": "import cv2"}, ["yaml"]),
+        (
+            {
+                "train.py": "from pkg import a",
+                "pkg/__init__.py": "",
+                "pkg/a.py": "from . import b",
+                "pkg/b.py": "import x",
+            },
+            ["x"],
+        ),
+        ({"train.py": "import datasets", "datasets.py": "import PIL"}, ["PIL"]),
+        ({"train.py": "from datasets import load_dataset", "datasets/prepare.py": ""}, ["datasets"]),
+        ({"train.py": "from datasets.coco import build", "datasets/coco.py": "import x"}, ["x"]),
+        ({"train.py": "import sys\nsys.path.append('core')\nimport datasets", "core/datasets.py": "import x"}, ["x"]),
+        ({"train.py": "import datasets", "tools/datasets.py": "import x"}, ["datasets"]),
+        ({"train.py": "import a", "a.py": "import b", "b.py": "import a, x"}, ["x"]),
+    ],
+)
+def test_own_modules_are_followed_and_not_taken_for_packages(survey, files, modules):
+    assert foreign(survey({**files, "train.py": files["train.py"] + MAIN}).scripts[0]) == modules
+
+
+def test_a_chain_of_imports_may_be_longer_than_the_recursion_limit(survey):
+    chain = {f"m{number}.py": f"import m{number + 1}" for number in range(1200)}
+    assert foreign(survey({"train.py": "import m0" + MAIN, **chain}).scripts[0]) == ["m1200"]
+
+
+def test_a_script_with_relative_imports_is_run_as_a_module(survey):
+    files = {"pkg/__init__.py": "", "pkg/train.py": "from . import util" + MAIN, "pkg/util.py": ""}
+    assert survey(files).scripts[0].module == "pkg.train"
