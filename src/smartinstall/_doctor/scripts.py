@@ -10,6 +10,7 @@ from typing import Any
 from .._catalog.modules import module_table
 from .._checkout.code import Use
 from .._checkout.scripts import Reached, Script
+from .._installers.build_failures import diagnose_build
 from .._model.causes import Cause
 from .context import DoctorContext, Finding
 from .import_failure import NO_MODULE, ImportFailure
@@ -37,7 +38,9 @@ class ScriptFailure(ImportFailure):
             return ""
         is_import_error = self.result.exception in ("ImportError", "ModuleNotFoundError") and not self.absent
         found = re.findall(f"Error: {NO_MODULE.pattern}", self.result.log) if is_import_error else []
-        return str(found[-1]) if found and "." not in found[-1] else ""
+        module = str(found[-1]) if found and "." not in found[-1] else ""
+        # After a compile has failed, torch looks in vain for the extension's own module.
+        return "" if self.reached.compiles and not module_table().distribution_of(module) else module
 
     def known_problem(self) -> Finding | None:
         return next(iter(known_problems(self.result, self.doctor, ())), None)
@@ -59,6 +62,9 @@ class ScriptFailure(ImportFailure):
             return f"{finding.message} {finding.fix}"
         if module:
             return ""
+        if reached.compiles:
+            cause = diagnose_build(self.result.log.splitlines())
+            return f"The file builds an extension as it is imported. That fails, as {cause}."
         # The advice for a clash is to try other releases, which has been done.
         finding = self.known_problem()
         return f"{finding.message} {finding.fix}" if finding and finding.cause is not Cause.PACKAGE_CLASH else ""

@@ -13,6 +13,7 @@ _NO_HEADER = re.compile(r"fatal error(?: C1083)?: (?:Cannot open include file: )
 # Each pattern with the cause that it shows, the more telling first. Source: the programs' own messages.
 _CAUSES = {
     r"CUDA_HOME|nvcc.{0,40}(?:not found|No such file)": "it compiles CUDA code, and no CUDA toolkit was found",
+    r"in _get_cuda_arch_flags\s+arch_list\[-1\]": "it compiles CUDA code, and no GPU is visible to compile it for",
     r"[Cc]an't find Rust compiler|Cargo, the Rust package manager, is not": "it needs a Rust compiler",
     r"CMake must be installed|(?:Could not|[Cc]annot) find .?cmake": "it needs CMake, which was not found",
     r"Failed to (?:fetch|download)|[Gg]it (?:operation failed|executable not found)": "it could not be fetched",

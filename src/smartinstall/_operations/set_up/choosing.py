@@ -2,8 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -93,11 +92,15 @@ class Chooser:
     options: Request  # the user's and the project's options, and no requirement
     lookup: ReleaseLookup
     day: str  # the project's own; empty for today
+    _costs_alone: dict[object, Cost | None] = field(default_factory=dict)
 
-    def choose(self, recipe: Recipe, pythons: Sequence[str], favourite: str = "") -> Choice:
-        """`favourite` is the Python to take unless a pin speaks against it. Raises NoBuildError if nothing works."""
+    def choose(self, recipe: Recipe, pythons: Sequence[str], favourite: str, enough: Cost) -> Choice:
+        """Raises NoBuildError if nothing works.
+
+        `favourite` is the Python to take unless a pin speaks against it. A cost of `enough` ends the search.
+        """
         ranked = self._ranked(recipe, [python for python in pythons if python not in recipe.failed_pythons], favourite)
-        choice = self._cheapest(recipe, self._best_for_frameworks(recipe, ranked)[:_PYTHONS_TO_COMPARE])
+        choice = self._cheapest(recipe, self._best_for_frameworks(recipe, ranked)[:_PYTHONS_TO_COMPARE], enough)
         if choice.cost.framework_day and choice.python != ranked[0]:
             choice = choice._replace(recipe=replace(recipe, framework_reasons=self._why_not_on(ranked[0], recipe)))
         if recipe.day and choice.cost.framework_day > days_after(recipe.day, _SAME_AGE):
@@ -135,21 +138,33 @@ class Chooser:
 
     def _best_for_frameworks(self, recipe: Recipe, pythons: list[str]) -> list[str]:
         """The Pythons on which the frameworks alone move least. A new GPU may need a framework that old ones lack."""
-        frameworks = replace(
-            recipe, lines=tuple(line for line in recipe.lines if self.context.catalog.member(line.name))
+        is_framework = self.context.catalog.member
+        frameworks = Recipe(
+            lines=tuple(line for line in recipe.lines if is_framework(line.name)),
+            day=recipe.day,
+            days={name: day for name, day in recipe.days.items() if is_framework(name)},
         )
-
-        @cache
-        def cost(python: str) -> tuple[object, ...]:
-            try:
-                return False, *self.plan(frameworks, python).cost[:3]
-            except NoBuildError:
-                return (True,)
-
-        if len(pythons) == 1 or not frameworks.names or cost(pythons[0]) == (False, *Cost()[:3]):
+        if len(pythons) == 1 or not frameworks.names or self._cost_alone(frameworks, pythons[0]) == Cost():
             return pythons
-        least = min(map(cost, pythons))
-        return [python for python in pythons if cost(python) == least]
+        costs: dict[str, Cost] = {}
+        for python in sorted(pythons, key=numbers):
+            # No framework for a Python is much older than that Python.
+            at_best = Cost(framework_day=days_after(PYTHONS[python], -_SAME_AGE))
+            if costs and min(costs.values()).framework_day and min(costs.values()) < at_best:
+                break
+            if (cost := self._cost_alone(frameworks, python)) is not None:
+                costs[python] = cost
+        return [python for python in pythons if costs.get(python) == min(costs.values())] if costs else pythons
+
+    def _cost_alone(self, frameworks: Recipe, python: str) -> Cost | None:
+        """The part of the cost that is the frameworks' own. None if they cannot be had."""
+        key = python, frameworks.day, *(line.text for line in frameworks.lines), *frameworks.days.items()
+        if key not in self._costs_alone:
+            try:
+                self._costs_alone[key] = self.plan(frameworks, python).cost._replace(changes=0, compiled=0, late=0)
+            except NoBuildError:
+                self._costs_alone[key] = None
+        return self._costs_alone[key]
 
     def _why_not_on(self, python: str, recipe: Recipe) -> dict[str, str]:
         """Why each pinned lead fails on the project's own Python. On another, it would only be said to lack a wheel."""
@@ -167,14 +182,14 @@ class Chooser:
         version = self.lookup.release_on(line, "")
         return bool(version and self.file_rules(python).release(self.lookup.published(line.name)[version]))
 
-    def _cheapest(self, recipe: Recipe, pythons: Sequence[str]) -> Choice:
+    def _cheapest(self, recipe: Recipe, pythons: Sequence[str], enough: Cost) -> Choice:
         choices, refusals = [], []
         for python in pythons:
             try:
                 choices.append(self.plan(recipe, python))
             except NoBuildError as refusal:
                 refusals.append(refusal)
-            if choices and choices[-1].cost == Cost():
+            if choices and choices[-1].cost <= enough:
                 break
         if not choices:
             raise refusals[0] if refusals else NoBuildError("no Python is left that the project could run on")

@@ -146,7 +146,7 @@ def on_cpu_instead(choice: Choice, failures: Sequence[ScriptFailure]) -> Iterato
     clashing = {failure.clashing.name for failure in failures if failure.stops_main and failure.clashing}
     builds = [pin.build for pin in choice.resolution.pins if pin.build and pin.build.variant.vendor]
     families = {build.family for build in builds if build.name in clashing}
-    for build in builds if choice.cost.framework_day else ():
+    for build in builds if choice.cost.framework_day and choice.resolution.target.machine.gpus else ():
         if build.is_lead and build.family in families:
             command = f"smartinstall sync --on-cpu {build.package}"
             yield f"No older {build.package} runs on this GPU. To have the project's own on the CPU: {command}"

@@ -19,7 +19,7 @@ from ..._model.errors import NoBuildError, SmartinstallError
 from ..._model.text import listed, numbers
 from ..._system.cache import Cache
 from .asking import Asking
-from .choosing import PYTHONS, Choice, Chooser
+from .choosing import PYTHONS, Choice, Chooser, Cost
 from .cures import Cures
 from .imports import ImportedPackages
 from .installing import ProjectInstaller
@@ -66,11 +66,11 @@ class SetUp:
         favourite = favourite and max(favourite, next(iter(PYTHONS)), key=numbers)
         completed = recipe if Request(recipe.lines, self._context.tool).hashed else self._imported.added_to(recipe)
         try:
-            choice = self._choose(completed, favourite)
+            choice = self._choose(completed, favourite, Cost())
         except NoBuildError:
             if completed == recipe:
                 raise
-            choice = self._choose(recipe, favourite)  # the proof will show which of the additions are needed
+            choice = self._choose(recipe, favourite, Cost())  # the proof will show which of the additions are needed
         single = self._imported.without_doubles(choice.recipe, choice.resolution)
         choice = choice if single == choice.recipe else self._chooser.plan(single, choice.python)
         self._report.show(choice, self._why_this_python(choice))
@@ -139,11 +139,11 @@ class SetUp:
         has_pins = any(is_pin(line) for line in declared.lines)
         return f"the newest with wheels for its {'pins' if has_pins else 'packages'}"
 
-    def _choose(self, recipe: Recipe, favourite: str) -> Choice:
+    def _choose(self, recipe: Recipe, favourite: str, enough: Cost) -> Choice:
         """The best choice among the Pythons that can be had."""
         missing = []
         while self._pythons:
-            choice = self._chooser.choose(recipe, self._pythons, favourite)
+            choice = self._chooser.choose(recipe, self._pythons, favourite, enough)
             if self._context.settings.dry_run or self._find(choice.python):
                 return choice
             missing.append(choice.python)
@@ -226,7 +226,7 @@ class SetUp:
             if recipe == present.recipe or len(recipe.failed_pythons) > _MOST_FAILED_PYTHONS:
                 continue
             try:
-                choice = self._choose(recipe, present.python)
+                choice = self._choose(recipe, present.python, present.cost)
             except NoBuildError as refusal:
                 if on_refusal:
                     on_refusal(refusal)
