@@ -9,9 +9,19 @@ import sys
 import pytest
 from packaging.utils import canonicalize_name
 from support import world
+from support.clones import commit
 
 from smartinstall._catalog import catalog as catalog_module
+from smartinstall._catalog.modules import module_table
+from smartinstall._environment.default import python_in
+from smartinstall._formats.request import Request
+from smartinstall._formats.requirement import parse_requirement
+from smartinstall._jobs.context import Context
+from smartinstall._jobs.opening import open_job
+from smartinstall._jobs.planning import open_planner
+from smartinstall._operations.set_up.releases import ReleaseLookup
 from smartinstall._system.files import read_toml
+from smartinstall._system.settings import load_settings
 
 pytestmark = pytest.mark.real
 
@@ -141,3 +151,33 @@ def test_a_wheels_targets_are_read_from_its_header(cli, tmp_path, monkeypatch):
     assert cli("snapshot", "--family", "torch", "-o", "out").code == 0
     build = json.loads((tmp_path / "out/pypi/torch.json").read_bytes())["builds"]["2.7.1 linux_x86_64"]
     assert (build["variant"], build["gpus"]) == ("cu126", world.OLD)
+
+
+@pytest.mark.parametrize(("module", "names"), module_table().rows.items())
+def test_each_module_of_the_table_is_in_its_distribution(lookup, module, names):
+    """Some release has to have it, as a module may have been dropped, or may have come late."""
+    name = names[0]
+    if module == "torch.utils.tensorboard" or catalog_module.load_catalog().member(name):
+        pytest.skip("torch has this module, and the catalog knows the frameworks")
+    assert lookup.published(name)
+    wheels = (lookup.any_wheel(parse_requirement(name), day) for day in ("", "2023-01-01", "2020-01-01"))
+    found = [lookup.has_module(wheel, module) for wheel in wheels if wheel]
+    assert any(found) or (not found and name in module_table().built_from_source)
+
+
+@pytest.fixture
+def lookup():
+    context = Context.load(load_settings({"machine": ["cpu"]}), lambda event: None)
+    with open_planner(open_job(context, Request((), context.tool), installs_nothing=True)) as planner:
+        yield ReleaseLookup(planner)
+
+
+def test_an_old_package_is_set_up_with_the_real_setuptools(cli, tmp_path):
+    setup = (
+        "from setuptools import setup\nsetup(name='paper', version='1', packages=['paper'], install_requires=['fire'])"
+    )
+    code = "import numpy, yaml\nKIND = numpy.float"
+    commit(tmp_path, "2021-06-10", {"setup.py": setup, "paper/__init__.py": code, "train.py": "import paper\nprint(1)"})
+    run = cli("sync", "--json")
+    assert run.code == 0 and {"numpy==1.20.3", "pyyaml==5.4.1", "fire==0.4.0"} <= set(run.json["packages"]), run.err
+    subprocess.run([python_in(tmp_path / ".venv"), "-c", "import paper"], cwd=tmp_path.parent, check=True)

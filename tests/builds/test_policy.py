@@ -112,6 +112,10 @@ def test_a_written_gpu_variant_is_kept_only_in_a_container():
     assert in_container.notice
 
 
+def test_a_container_that_is_in_use_hears_nothing_of_images():
+    assert not policy_for(target(hints=HostHints(container=True, is_in_use=True))).notice
+
+
 def test_a_container_with_no_gpu_gets_the_cpu_and_a_notice():
     policy = policy_for(target(hints=HostHints(container=True)))
     assert not policy.wants_gpu

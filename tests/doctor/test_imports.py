@@ -93,6 +93,13 @@ def test_the_day_of_its_release_cures_it_when_pasted(beside_torch, dated, paste)
     assert "Verified: painter can be imported" in paste(re.search("run `(.*)`", run.err)[1])
 
 
+def test_no_pin_is_advised_that_would_be_refused(beside_torch, index, dated):
+    index.add(package("viewer", requires=["hub>=2"]))
+    run = beside_torch("painter", "viewer", installer="pip")
+    assert "The hub of its time cannot be had here, so take a later release of painter" in run.err
+    assert "hub<=" not in run.err
+
+
 def test_doctors_day_cures_it_when_pasted(doctor, put, index, dated, paste):
     put(HUB, ROTTEN)
     paste(re.search("run `(.*)`", doctor(*index.options).out)[1])
@@ -334,6 +341,9 @@ def test_fix_installs_a_pin_that_the_error_shows(fix, put, index, wheels):
     [
         ("_pickle.UnpicklingError: Weights only load failed.", "weights_only=False"),
         ("ModuleNotFoundError: No module named 'pkg_resources'", in_this_shell("smartinstall 'setuptools<81'")),
+        ("ModuleNotFoundError: No module named 'cv2'", "run `smartinstall opencv-python`"),
+        ("ModuleNotFoundError: No module named 'apex'", "Its makers publish it at github.com/NVIDIA/apex"),
+        ("ModuleNotFoundError: No module named 'my_utils'", "If it is the project's own"),
         ("ImportError: cannot import name 'a' from 'hub.x' (/e/site-packages/hub/x.py)", "Pin hub to a release"),
         ("ImportError: cannot import name 'a' from 'mine' (/project/mine.py)", "tests the environment"),
     ],

@@ -111,3 +111,10 @@ def test_only_a_timeout_suggests_a_longer_one(doctor, put, monkeypatch, fault, h
     monkeypatch.setenv("FAKE_TORCH", fault)
     run = doctor("--verify-timeout", "1" if hinted else "60")
     assert run.code == 4 and ("--verify-timeout allows longer" in run.out) == hinted
+
+
+@pytest.mark.parametrize(("system", "says"), [("linux", False), ("windows", True)])
+def test_advice_for_windows_is_given_only_there(explain, system, says):
+    log = traceback("ModuleNotFoundError: No module named 'triton'")
+    run = explain(log, world.machine("8.6", driver="580.95.05", os=system))
+    assert ("triton-windows" in run.out) == says and "triton" in run.out

@@ -446,6 +446,17 @@ def test_containers(computer, name, text, inside):
 
 
 @pytest.mark.parametrize(
+    ("mark", "first_program", "is_in_use"),
+    [(".dockerenv", "jupyter-lab", True), (".dockerenv", "sh", False), ("run/.containerenv", "jupyter-lab", False)],
+)
+def test_a_container_in_use_is_told_from_a_build(computer, monkeypatch, mark, first_program, is_in_use):
+    monkeypatch.setattr(os, "isatty", lambda _: False)
+    computer.write(mark)
+    computer.write("proc/1/comm", f"{first_program}\n")
+    assert surroundings(root=computer.root).is_in_use == is_in_use
+
+
+@pytest.mark.parametrize(
     ("variables", "variant"),
     [
         ({"CUDA_VERSION": "12.6.3"}, None),

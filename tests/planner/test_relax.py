@@ -93,6 +93,13 @@ def test_pins_move_with_the_framework_and_no_further_than_they_must(rewrite, ind
     assert rewrite.result() == ["torch @ 2.7.1+cu128", 'addon[x]==1.2; os_name == "posix"']
 
 
+def test_a_framework_stays_though_that_takes_a_line_which_the_first_conflict_did_not_name(plan, index):
+    index.add(Wheel("board", "1.0", ["plain>=2"]), Wheel("plain", "2.0"))
+    index.add(Wheel("tensorflow", "2.3.0", ["numpy>=1.26", "board"], LINUX), Wheel("tensorflow", "2.2.0", tag=LINUX))
+    run = plan(CPU, "tensorflow==2.3.0", "numpy==1.23.5", "plain==1.0", "--relax")
+    assert changes(run.json) == {"numpy==1.23.5": "numpy==1.26.4", "plain==1.0": "plain==2.0"}
+
+
 def test_one_shared_pin_moves_and_not_the_many_that_clash_with_it(rewrite, index):
     for name in "abc":
         index.add(Wheel(name, "1.0", ["numpy<2"]), Wheel(name, "2.0", ["numpy"]))
@@ -110,6 +117,20 @@ def test_a_pin_never_moves_to_source_a_prerelease_or_a_yanked_release(rewrite, i
     )
     assert rewrite("fast==1.0", "--relax").code == 0
     assert rewrite.result() == ["fast==1.3"]
+
+
+def test_source_with_wheels_only_for_older_pythons_does_not_count_as_working(plan, index):
+    index.add(Source("fast", "1.0", []), Wheel("fast", "1.0", tag=LINUX.replace("py3-none", "cp38-cp38")))
+    (best, *_) = ways_out(plan(BLACKWELL, "torch==2.0.1", "fast==1.0"))
+    assert (best["python"], changes(best)) == ("3.8", {"torch==2.0.1": "torch==2.7.1"})
+    index.add(Wheel("fast", "1.1", tag=LINUX))
+    assert changes(plan(CPU, "torch", "fast==1.0", "--relax").json) == {"fast==1.0": "fast==1.1"}
+
+
+def test_a_pin_from_before_the_catalogs_releases_moves_no_further_than_it_must(plan, index):
+    for release, python in {"1.12.0": "cp36-cp36m", "1.13.1": "py3-none", "2.1.0": "py3-none"}.items():
+        index.add(Wheel("tensorflow", release, tag=LINUX.replace("py3-none", python)))
+    assert changes(plan(CPU, "tensorflow==1.12.0", "--relax").json) == {"tensorflow==1.12.0": "tensorflow==1.13.1"}
 
 
 def test_a_line_that_needs_what_this_system_lacks_is_left_out(rewrite, index):

@@ -1,9 +1,8 @@
 """How `sync` amends its plan when an import or a build fails, and what moves for the machine."""
 
-import hashlib
-
 import pytest
-from support import host, projects, world
+from support import host, world
+from support.projects import Archive
 
 MAIN = "\nif __name__ == '__main__':\n    pass\n"
 
@@ -99,18 +98,6 @@ def test_a_release_with_broken_metadata_gives_way(sync, clone, publish, environm
     clone({"requirements.txt": "omegaconf==2.0.0", "train.py": "import omegaconf" + MAIN})
     assert "2.0.0 -> 2.1.0" in synced(sync)
     assert environment.installed() == {"omegaconf": "2.1.0"}
-
-
-class Archive:
-    """A source archive whose build runs `guard` first."""
-
-    version, requires_python, yanked = "1.0", "", False
-
-    def __init__(self, folder, name, guard):
-        projects.sdist(folder, name, [], guard)
-        self.name, self.filename = name, f"{name}-1.0.tar.gz"
-        self.data = (folder / self.filename).read_bytes()
-        self.sha256 = hashlib.sha256(self.data).hexdigest()
 
 
 def test_a_build_gets_what_it_imports_without_requiring_it(sync, clone, publish, environment, tmp_path):

@@ -36,6 +36,18 @@ def sdist(folder, name, requires, guard="pass"):
         archive.add(project(folder / stem, requires, guard, name), stem)
 
 
+class Archive:
+    """Such an archive for an index. Its build runs `guard` first."""
+
+    version, requires_python, yanked = "1.0", "", False
+
+    def __init__(self, folder, name, guard):
+        sdist(folder, name, [], guard)
+        self.name, self.filename = name, f"{name}-1.0.tar.gz"
+        self.data = (folder / self.filename).read_bytes()
+        self.sha256 = hashlib.sha256(self.data).hexdigest()
+
+
 @dataclass(eq=False)
 class Source:
     """A source archive for an index, which fails if it is built. With `requires` None, it has no metadata to tell."""

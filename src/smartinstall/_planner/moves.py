@@ -45,12 +45,9 @@ class MoveFinder:
 
     def find(self, *, settle_by: float) -> Moves | Conflict:
         """After the time `settle_by`, changes are no longer made smaller. The Conflict is one that no move mends."""
-        freed: dict[Dependency, frozenset[Version]] = {}
-        while isinstance(graph := self._solve(freed), Conflict):
-            involved = [line for line in self._movable if line.name in graph.names and line not in freed]
-            if not involved:
-                return graph
-            freed |= {line: self._any_release(line) for line in involved}
+        freed, graph = self._freeing({}, self._movable)
+        if isinstance(graph, Conflict):
+            return graph
 
         # Of two lines for one framework, the newer gets to stay.
         frameworks = sorted(
@@ -58,6 +55,7 @@ class MoveFinder:
         )
         frameworks.sort(key=self._lead_first)
         others = [line for line in freed if line not in frameworks]
+        others += [line for line in self._movable if line not in freed]
         steps = [(step, line) for line in frameworks for step in (self._restore, self._move)]
         steps += [(step, line) for step in (self._restore, self._move) for line in others]
         for step, line in steps:
@@ -66,6 +64,18 @@ class MoveFinder:
         versions = {line: graph.versions[line.name] for line in freed if line.name in graph.versions}
         allows = self._solver.available.allows
         return Moves({line: version for line, version in versions.items() if not allows(line)(version)}, graph)
+
+    def _freeing(
+        self, freed: Freed, lines: Sequence[Dependency], near: Graph | None = None
+    ) -> tuple[dict[Dependency, frozenset[Version]], Graph | Conflict]:
+        """Solve, and free those of the lines that a conflict names, for as long as there are any."""
+        freed = dict(freed)
+        while isinstance(outcome := self._solve(freed, near), Conflict):
+            involved = [line for line in lines if line.name in outcome.names and line not in freed]
+            if not involved:
+                break
+            freed |= {line: self._any_release(line) for line in involved}
+        return freed, outcome
 
     def can_resolve_alone(self, line: Dependency) -> bool:
         """Whether the line resolves by itself: in any release, if it may move."""
@@ -83,9 +93,12 @@ class MoveFinder:
     ) -> tuple[dict[Dependency, frozenset[Version]], Graph]:
         without = {other: versions for other, versions in freed.items() if other != line}
         version = graph.versions.get(line.name)
-        outcome = (
-            graph if version is None or self._solver.available.allows(line)(version) else self._solve(without, graph)
-        )
+        if version is None or self._solver.available.allows(line)(version):
+            return without, graph
+        # For a framework's sake, ordinary lines may move that no conflict has named so far.
+        is_framework = self._solver.available.member
+        ordinary = [other for other in self._movable if is_framework(line.name) and not is_framework(other.name)]
+        without, outcome = self._freeing(without, ordinary, graph)
         return (without, outcome) if isinstance(outcome, Graph) else (dict(freed), graph)
 
     def _move(self, line: Dependency, freed: Freed, graph: Graph) -> tuple[dict[Dependency, frozenset[Version]], Graph]:
