@@ -289,7 +289,7 @@ LAZY = "try:\n    from hub import gone\nexcept ImportError as error:\n    raise 
         ("raise ModuleNotFoundError(\"No module named 'cgi'\")", "other", "Upgrade painter, or use Python 3.12"),
         (CRASH, "other", "it crashed"),
         ("raise ImportError('libGL.so.1: cannot open shared object file')", None, "opencv-python-headless"),
-        ("raise ImportError('libzbar.so.0: cannot open shared object file')", None, "Install libzbar.so.0 with"),
+        ("raise ImportError('libzbar.so.0: cannot open shared object file')", None, "The system lacks a library"),
         ("raise OSError('Unable to find zbar shared library')", None, "The system lacks a library"),
         ("raise ModuleNotFoundError(\"No module named '_lzma'\")", None, "packaged without _lzma"),
         ("raise KeyError('DISPLAY')", None, "It needs a display"),

@@ -261,7 +261,7 @@ def test_a_projects_own_uv_has_the_same_floor_as_ours():
 
 def test_sync_needs_a_project(cli):
     run = cli("sync")
-    assert run.code == 2 and "no pyproject.toml" in run.err
+    assert run.code == 2 and "there is no Python project in" in run.err
 
 
 TRAINING = '[project.optional-dependencies]\nTrain_It = ["torch"]\nother = ["numpy"]\n'

@@ -25,7 +25,7 @@ from .._model.urls import as_url, local_path
 from .._system.files import parse_toml, read_bytes, relative_path
 from .._system.settings import is_environment_file
 from .files import MANIFEST, SIZE_LIMIT, Checkout
-from .instructions import Instructions, Mention
+from .instructions import Instructions, NamedPackage
 from .package import OwnPackage
 
 _USUAL_FILES = (
@@ -98,7 +98,7 @@ def _manifests(checkout: Checkout, instructions: Instructions) -> list[PurePosix
     return [path for path in has_list if not _FOR_OTHER_JOBS.search(str(path).lower())]
 
 
-def _extras_in(mentions: Iterable[Mention]) -> list[str]:
+def _extras_in(mentions: Iterable[NamedPackage]) -> list[str]:
     """The extras of the first command that installs the project itself, as in `pip install -e .[train]`."""
     found = next(filter(None, (re.fullmatch(r"\./?(?:\[(.*)\])?", mention.text) for mention in mentions)), None)
     extras = map(canonicalize_name, re.findall(r"[\w-]+", found[1] or "")) if found else ()
@@ -162,7 +162,7 @@ class _DeclaredReader:
             with suppress(UsageError):  # the project's build will say what is wrong with the line
                 yield from self._mended(parse_requirement(text, origin=origin))
 
-    def read_mentions(self, mentions: Iterable[Mention]) -> Iterator[InstallRequirement]:
+    def read_mentions(self, mentions: Iterable[NamedPackage]) -> Iterator[InstallRequirement]:
         quiet = _DeclaredReader(self._checkout, self._package)  # a mere mention that is mended is no change
         for mention in mentions:
             if mention.is_conda:

@@ -27,7 +27,7 @@ _TAKE_VALUES = ("-n", "--name", "-c", "--channel", "-p", "--prefix", "-t", "--ta
 _FOLDERS = ((), ("docs",), ("doc",), ("docker",), ("scripts",))
 
 
-class Mention(NamedTuple):
+class NamedPackage(NamedTuple):
     """A package that a command names."""
 
     text: str
@@ -38,7 +38,7 @@ class Mention(NamedTuple):
 
 @dataclass
 class Instructions:
-    mentions: list[Mention] = field(default_factory=list)
+    mentions: list[NamedPackage] = field(default_factory=list)
     files: list[PurePosixPath] = field(default_factory=list)  # the requirements and environment files that are named
     programs: list[str] = field(default_factory=list)  # the scripts' paths and the modules that are run
 
@@ -55,7 +55,7 @@ def read_instructions(checkout: Checkout) -> Instructions:
             _read_install(_words(command[2]), _origin(path, text, command), bool(command["conda"]), found)
         for image in _IMAGE.finditer(text):
             spec = f"{image['name'].partition('/')[0]}={image[2]}"
-            found.mentions.append(Mention(spec, _origin(path, text, image), is_conda=True))
+            found.mentions.append(NamedPackage(spec, _origin(path, text, image), is_conda=True))
         if not path.parent.parts and (path.stem.lower() == "readme" or (path.suffix == ".md" and not found.programs)):
             found.programs += [program for command in _RUN.findall(text) for program in _programs_in(command.split())]
     found.files = [path for path in dict.fromkeys(found.files) if path in checkout.files]
@@ -84,7 +84,7 @@ def _read_install(words: Sequence[str], origin: str, is_conda: bool, found: Inst
         if before in _NAME_FILES:
             found.files.append(PurePosixPath(word))
         elif not word.startswith("-") and before not in (*_TAKE_VALUES, *_NAME_INDEXES):
-            found.mentions.append(Mention(word, origin, is_conda, has_own_index))
+            found.mentions.append(NamedPackage(word, origin, is_conda, has_own_index))
 
 
 def _programs_in(words: Sequence[str]) -> Iterator[str]:

@@ -11,8 +11,9 @@ from packaging.version import Version
 from .._catalog.modules import module_table
 from .._environment.distributions import Distribution
 from .._environment.modules import owner_of
+from .._formats.options import Option
 from .._formats.request import Request
-from .._formats.requirement import parse_requirement
+from .._formats.requirement import InstallRequirement, parse_requirement
 from .._index.errors import Outage
 from .._index.repository import IndexRepository
 from .._jobs.as_of import day_of_last_commit, paths_in
@@ -94,9 +95,14 @@ class FailedImport(ImportFailure):
 
     def _can_be_installed(self, pin: str) -> bool:
         """Advice must not lead to a refusal, or to a compile. So the pin is planned beside the user's own request."""
-        job, request = self.doctor.job, self.doctor.request
-        lines = request.items if request and not request.hashed else (parse_requirement(self.package.name),)
-        trial = job.with_request(Request((*lines, parse_requirement(pin)), job.request.tool))
+        job, request, pinned = self.doctor.job, self.doctor.request, parse_requirement(pin)
+        # Where the user has a version of that package already, the pin is to take that line's place.
+        if request and not request.hashed and not any(_limits(line, pinned.name) for line in request.requirements):
+            items = request.items
+        else:
+            options = (item for item in job.request.items if isinstance(item, Option))
+            items = (*options, parse_requirement(self.package.name))
+        trial = job.with_request(Request((*items, pinned), job.request.tool))
         # With --relax and no advice, a plan refuses a release that would have to be compiled, and changes no line.
         context = replace(job.context.with_settings(relax=True), on_event=lambda event: None)
         try:
@@ -210,3 +216,7 @@ def _is_from_index(package: Distribution) -> bool:
 def _pins(request: Request, package: Distribution) -> bool:
     named = (requirement for requirement in request.requirements if requirement.name == package.name)
     return any(clause.operator in ("==", "===") for requirement in named for clause in requirement.req.specifier)
+
+
+def _limits(line: InstallRequirement, name: str) -> bool:
+    return line.name == name and bool(line.req.specifier)

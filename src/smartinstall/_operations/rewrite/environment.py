@@ -21,7 +21,7 @@ from ..._machine.model import Target
 from ..._machine.target import find_target
 from ..._model.changes import WayOut
 from ..._model.errors import NoBuildError
-from .environment_choice import Choice, Chooser
+from .environment_choice import EnvironmentChoice, EnvironmentChooser
 from .environment_edits import EnvironmentEditor
 from .record import Rewritten, changes_record, make_record, recorded_target, with_recorded_settings
 
@@ -54,13 +54,13 @@ def rewrite_environment(
         on_cpu=families_on_cpu(context.settings.on_cpu, catalog),
         require_gpu=context.settings.require_gpu,
     )
-    chooser = Chooser(context, file, inputs)
+    chooser = EnvironmentChooser(context, file, inputs)
     relaxed_before = recorded_changes(header, inputs) if header and context.settings.relax else {}
     choice = chooser.choose(relaxed_before, again=not earlier) if solves else chooser.from_catalog(relaxed_before)
     # A refusal gives the whole way out, and so the changes that the `pip:` lists would need too.
     pip_context = context.with_settings(relax=True) if choice.refusal else context
 
-    def edit(choice: Choice, python: MatchSpec) -> tuple[EnvironmentEditor, Resolution | None]:
+    def edit(choice: EnvironmentChoice, python: MatchSpec) -> tuple[EnvironmentEditor, Resolution | None]:
         on = with_python(target, python)
         editor = EnvironmentEditor(pip_context, file, on, catalog, dependencies, choice, ListEdits(file))
         editor.edit_conda_items()

@@ -27,7 +27,7 @@ _SOLVE_SECONDS = 300  # the first solve downloads the channels' indexes
 
 
 @dataclass(frozen=True, kw_only=True)
-class Choice:
+class EnvironmentChoice:
     """conda's part of the rewritten file."""
 
     spec_set: SpecSet  # applies to the user's specs after the changes in `relaxed`
@@ -40,16 +40,16 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Chooser:
+class EnvironmentChooser:
     context: Context
     file: EnvironmentFile
     inputs: CondaInput
 
-    def from_catalog(self, relaxed: Changes) -> Choice:
+    def from_catalog(self, relaxed: Changes) -> EnvironmentChoice:
         inputs = replace(self.inputs, specs=changed(self.inputs.specs, relaxed))
-        return Choice(spec_set=spec_sets(inputs, merged=True)[0], relaxed=relaxed)
+        return EnvironmentChoice(spec_set=spec_sets(inputs, merged=True)[0], relaxed=relaxed)
 
-    def choose(self, relaxed_before: Changes, *, again: bool) -> Choice:
+    def choose(self, relaxed_before: Changes, *, again: bool) -> EnvironmentChoice:
         """`relaxed_before` are an earlier rewrite's changes. They also stay if the solver cannot be run."""
         if not self.inputs.specs:
             return self.from_catalog({})
@@ -66,7 +66,7 @@ class Chooser:
         self.context.on_event(Caution(f"{self.file.path} was not solved, so it may not install: {why}"))
         return choice
 
-    def _by_solving(self, earlier: Changes, *, again: bool) -> Choice:
+    def _by_solving(self, earlier: Changes, *, again: bool) -> EnvironmentChoice:
         program = self._resolver.solver.program
         if any(spec.url for spec in self.inputs.specs):
             raise SmartinstallError("it lists package files, which conda takes with no solve")
@@ -86,7 +86,7 @@ class Chooser:
         choice = replace(_choice_of(found.solution, found.ways[0]), warnings=found.warnings)
         return choice if self.context.settings.relax else replace(choice, refusal=refusal)
 
-    def with_one_python(self, choice: Choice, preferred: str) -> tuple[Choice, MatchSpec] | None:
+    def with_one_python(self, choice: EnvironmentChoice, preferred: str) -> tuple[EnvironmentChoice, MatchSpec] | None:
         """Wheels hold a file to one Python: the `preferred` one if that solves, or else the one that the solver chose.
 
         Returns None if those two are the same.
@@ -119,8 +119,8 @@ class Chooser:
         return CondaResolver(solver=solver).as_trial()
 
 
-def _choice_of(solution: CondaSolution, way: Way) -> Choice:
-    return Choice(
+def _choice_of(solution: CondaSolution, way: Way) -> EnvironmentChoice:
+    return EnvironmentChoice(
         spec_set=solution.spec_set,
         relaxed=way.changes,
         on_cpu=way.on_cpu,

@@ -24,7 +24,7 @@ from ..._model.errors import UsageError
 from ..._model.metadata import applies
 from ..._model.text import listed
 from .edits import as_seen_from, resolve_edits
-from .environment_choice import Choice, channels_after, with_channel
+from .environment_choice import EnvironmentChoice, channels_after, with_channel
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class EnvironmentEditor:
     target: Target
     catalog: CondaCatalog
     dependencies: DividedDependencies
-    choice: Choice
+    choice: EnvironmentChoice
     edits: ListEdits
 
     @property

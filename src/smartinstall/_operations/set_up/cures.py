@@ -12,7 +12,7 @@ from ..._doctor.scripts import ScriptFailure
 from ..._environment.distributions import Distribution, InstalledGraph
 from ..._formats.requirement import InstallRequirement, parse_requirement
 from .choosing import Choice, Chooser
-from .imports import ImportedPackages
+from .imports import ImportProviders
 from .recipe import BUILD_TOOLS, Recipe
 from .survey import Survey
 
@@ -25,7 +25,7 @@ Move = Mapping[str, str]  # a day for each of some packages
 class Cures:
     survey: Survey
     chooser: Chooser
-    imported: ImportedPackages
+    providers: ImportProviders
     written_on: str  # the project's last change, which a current project has too
 
     def with_requirements_of(self, choice: Choice, names: Collection[str], graph: InstalledGraph) -> Recipe:
@@ -65,7 +65,7 @@ class Cures:
         """Add what builds import without requiring it, such as Cython. `lacked` has the module for each line."""
         for text, module in lacked.items():
             reason = f"the build of {parse_requirement(text).likely_name} imports {module}"
-            recipe = self.imported.providing(recipe, module, reason) or recipe
+            recipe = self.providers.providing(recipe, module, reason) or recipe
         yield recipe
 
     def for_missing_modules(self, recipe: Recipe, failures: Sequence[ScriptFailure]) -> Iterator[Recipe]:
@@ -77,10 +77,10 @@ class Cures:
     def _with_modules(self, recipe: Recipe, failures: Sequence[ScriptFailure]) -> Recipe:
         for failure in failures:
             module, importer = failure.missing_module, next(iter(failure.in_traceback), None)
-            is_worthwhile = failure.stops_main or not self.imported.is_second_framework(module, recipe)
+            is_worthwhile = failure.stops_main or not self.providers.is_second_framework(module, recipe)
             if module and is_worthwhile and not is_standard(module):
                 reason = f"{importer.name if importer else failure.reached.file} imports {module}"
-                recipe = self.imported.providing(recipe, module, reason, is_missing=True) or recipe
+                recipe = self.providers.providing(recipe, module, reason, is_missing=True) or recipe
         return recipe
 
     def for_import(self, choice: Choice, failure: ScriptFailure) -> Iterator[Recipe]:

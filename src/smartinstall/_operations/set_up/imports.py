@@ -16,7 +16,7 @@ from .survey import Survey
 
 
 @dataclass(frozen=True)
-class ImportedPackages:
+class ImportProviders:
     survey: Survey
     lookup: ReleaseLookup
     catalog: Catalog

@@ -21,7 +21,7 @@ from ..._system.cache import Cache
 from .asking import Asking
 from .choosing import PYTHONS, Choice, Chooser, Cost
 from .cures import Cures
-from .imports import ImportedPackages
+from .imports import ImportProviders
 from .installing import ProjectInstaller
 from .recipe import Recipe, is_pin
 from .record import SyncRecord, write_record
@@ -51,8 +51,8 @@ class SetUp:
     def __init__(self, asking: Asking, survey: Survey, chooser: Chooser, record: SyncRecord, written_on: str) -> None:
         self._asking = asking
         self._survey, self._chooser, self._record, self._context = survey, chooser, record, chooser.context
-        self._imported = ImportedPackages(survey, chooser.lookup, self._context.catalog, chooser.day)
-        self._cures = Cures(survey, chooser, self._imported, written_on)
+        self._providers = ImportProviders(survey, chooser.lookup, self._context.catalog, chooser.day)
+        self._cures = Cures(survey, chooser, self._providers, written_on)
         self._report = ChoiceReport(self._context, survey)
         self._folder = asking.environment
         self._executables: dict[str, str] = {}  # by minor version
@@ -64,14 +64,14 @@ class SetUp:
     def first_choice(self, recipe: Recipe) -> Choice:
         favourite = self._existing.interpreter.python if self._existing else self._survey.declared.python
         favourite = favourite and max(favourite, next(iter(PYTHONS)), key=numbers)
-        completed = recipe if Request(recipe.lines, self._context.tool).hashed else self._imported.added_to(recipe)
+        completed = recipe if Request(recipe.lines, self._context.tool).hashed else self._providers.added_to(recipe)
         try:
             choice = self._choose(completed, favourite, Cost())
         except NoBuildError:
             if completed == recipe:
                 raise
             choice = self._choose(recipe, favourite, Cost())  # the proof will show which of the additions are needed
-        single = self._imported.without_doubles(choice.recipe, choice.resolution)
+        single = self._providers.without_doubles(choice.recipe, choice.resolution)
         choice = choice if single == choice.recipe else self._chooser.plan(single, choice.python)
         self._report.show(choice, self._why_this_python(choice))
         return choice
