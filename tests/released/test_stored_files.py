@@ -12,12 +12,15 @@ from support import host
 from support.wheels import LINUX, Wheel
 from support.world import machine
 
+from smartinstall._checkout.files import Checkout
 from smartinstall._environment import pin
 from smartinstall._environment.loader import is_started, read_loader
 from smartinstall._environment.made_for import read_made_for
 from smartinstall._formats.lock_requirements import render_requirements
 from smartinstall._formats.pyproject import Project
 from smartinstall._formats.written_locks import read_written_lock
+from smartinstall._operations.set_up.record import read_record
+from smartinstall._operations.set_up.survey import Survey
 
 FILES = Path(__file__).with_name("files")
 OFFLINE = ("--offline", "--snapshots", "snapshots")
@@ -183,6 +186,20 @@ def test_the_machine_that_an_environment_was_made_for(venv, cli, index, hardware
     assert (made_for.on_cpu, made_for.other_gpus) == (("jax",), ("8.6",))
     run = cli("--dry-run", "--json", "--python", venv.path, *index.options, "torch")
     assert run.builds == ["torch 2.14.0 cu126"] and run.json["machine"]["nvidia_driver"].startswith("535")
+
+
+# A project that `sync` has set up
+
+
+def test_the_record_of_a_sync():
+    record = read_record(Path("set-up"))
+    assert (record.day, record.lines, record.python) == ("2021-06-10", ["pyyaml==5", "timm==1"], "3.11")
+    assert record.created and record.declared == Survey.read(Checkout(Path("set-up"))).declared.digest()
+
+
+def test_a_lock_that_sync_wrote_still_suits_its_project(cli, on_linux, hardware):
+    run = cli("sync", "--project", "set-up", "--dry-run", "--json", "--offline")
+    assert run.json["lock"].endswith("pylock.cpu.toml")
 
 
 # The loader
