@@ -1,5 +1,7 @@
 """The requirements in each kind of file that a project may have."""
 
+import sys
+
 import pytest
 from support.clones import write_files
 
@@ -7,6 +9,7 @@ from smartinstall._checkout import files as checkout_files
 from smartinstall._checkout.files import Checkout
 from smartinstall._model.errors import UsageError
 
+SYSTEM = {"darwin": "mac", "win32": "win"}.get(sys.platform, "linux")
 ENVIRONMENT = """
     name: paper
     dependencies:
@@ -41,6 +44,10 @@ ENVIRONMENT = """
         ),
         ({"requirements.txt": "certifi @ file:///tmp/build/certifi/work\n-e .\n-e ./gone"}, ["certifi"]),
         ({"requirements.txt": "-e git+git://127.0.0.1/a.git#egg=a"}, ["git+https://127.0.0.1/a.git#egg=a"]),
+        ({"requirements.txt": "a==1", "setup.py": "setup(name='p', install_requires=['a[x]>2'])"}, ["a==1", "a[x]"]),
+        ({"requirements_mac.txt": "mac", "requirements_linux.txt": "linux", "requirements_win.txt": "win"}, [SYSTEM]),
+        ({"requirements.txt": "a\n--no-cache-dir", "setup.cfg": "[flake8]\nx", "env.yaml": "dependencies: 3"}, ["a"]),
+        ({"setup.cfg": b"[options]\rinstall_requires =\r  a\r"}, ["a"]),
         ({"requirements.txt": "a==1\r\nb\r\n".encode("utf-16")}, ["a==1", "b"]),
     ],
 )
@@ -97,7 +104,7 @@ def test_extras_come_from_the_user_and_from_the_readme(survey):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("setup.cfg", "no section"),
+        ("setup.cfg", "[options]\nno value"),
         ("pyproject.toml", "[project"),
         ("Pipfile", "packages = 1"),
         ("environment.yml", "dependencies: ["),
@@ -113,6 +120,7 @@ def test_the_project_around_a_folder(tmp_path):
     repository = (
         write_files(tmp_path, dict.fromkeys([*files, "outer/repo/app/lib/b.py", "empty/a.txt"], "")) / "outer/repo"
     )
+    write_files(repository, {"src/env.yaml": "seed: 1"})
     assert Checkout.around(repository / "src").folder == repository
     assert Checkout.around(repository / "app/lib").folder == repository / "app"
     assert Checkout.around(tmp_path / "empty") is None

@@ -6,7 +6,7 @@ MAIN = "\nif __name__ == '__main__':\n    pass\n"
 
 
 def foreign(script):
-    return sorted({reached.use.top for reached in script.imports if reached.is_third_party})
+    return sorted({found.top for found in script.imports})
 
 
 @pytest.mark.parametrize(
@@ -21,6 +21,10 @@ def foreign(script):
         ({"train.py": "import model" + MAIN, "model.py": MAIN}, ["train.py"], []),
         ({"train.py": MAIN, "web/requirements.txt": "", "web/app.py": MAIN}, ["train.py"], []),
         ({"train.py": MAIN, "env/pyvenv.cfg": "", "env/run.py": MAIN, ".hidden/run.py": MAIN}, ["train.py"], []),
+        ({"train.py": "model = fit()", "__init__.py": "", "util.py": MAIN}, ["train.py"], ["util.py"]),
+        ({"README.md": "bash go.sh", "go.sh": "python -u \\\n $HOME/a/b/go.py", "a/b/go.py": MAIN}, ["a/b/go.py"], []),
+        ({"README.md": "python tools/trt.py", "tools/trt.py": MAIN, "train.py": MAIN}, ["train.py"], ["tools/trt.py"]),
+        ({"setup.py": "setup(name='pkg')", "python/lib/pkg/__init__.py": ""}, ["pkg"], []),
         ({"model.py": "import torch"}, ["model.py"], []),
     ],
 )
@@ -63,3 +67,8 @@ def test_a_chain_of_imports_may_be_longer_than_the_recursion_limit(survey):
 def test_a_script_with_relative_imports_is_run_as_a_module(survey):
     files = {"pkg/__init__.py": "", "pkg/train.py": "from . import util" + MAIN, "pkg/util.py": ""}
     assert survey(files).scripts[0].module == "pkg.train"
+
+
+def test_a_script_is_run_as_the_readme_runs_it(survey):
+    files = {"README.md": "python -m pkg.train; python pkg/eval.py", "pkg/train.py": MAIN, "pkg/eval.py": MAIN}
+    assert [script.module for script in survey(files).scripts] == ["pkg.train", ""]

@@ -15,6 +15,11 @@ def torch_that_runs(code):
     return wheel
 
 
+@pytest.mark.parametrize("name", ["importer_script.py", "walk_script.py"])
+def test_the_walk_has_the_syntax_of_the_oldest_python(name):
+    assert ast.parse(Path(probe_script.__file__).with_name(name).read_bytes(), feature_version=(3, 7)).body
+
+
 def test_the_script_has_the_syntax_of_the_oldest_python_and_imports_nothing_of_ours():
     tree = ast.parse(Path(probe_script.__file__).read_bytes(), feature_version=(3, 7))
     assert not [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node.level]

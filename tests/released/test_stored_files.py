@@ -194,7 +194,7 @@ def test_the_machine_that_an_environment_was_made_for(venv, cli, index, hardware
 def test_the_record_of_a_sync():
     record = read_record(Path("set-up"))
     assert (record.day, record.lines, record.python) == ("2021-06-10", ["pyyaml==5", "timm==1"], "3.11")
-    assert record.created and record.declared == Survey.read(Checkout(Path("set-up"))).declared.digest()
+    assert record.created and record.declared == Survey.read(Checkout(Path("set-up"))).digest
 
 
 def test_a_lock_that_sync_wrote_still_suits_its_project(cli, on_linux, hardware):

@@ -5,15 +5,12 @@ from support import host
 from support.clones import commit
 from support.wheels import Wheel
 
-from smartinstall._installers import environments
-
 THIS_PYTHON = "{}.{}".format(*sys.version_info)
 
 
 @pytest.fixture(autouse=True)
-def only_this_python(monkeypatch):
+def no_downloads_of_python(monkeypatch):
     monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
-    monkeypatch.setattr(environments, "find_conda", lambda: None)
 
 
 @pytest.fixture
@@ -33,7 +30,7 @@ def publish(empty_index):
 
 @pytest.fixture
 def project(tmp_path):
-    return tmp_path / "paper"
+    return tmp_path / "my paper"
 
 
 @pytest.fixture

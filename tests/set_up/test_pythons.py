@@ -10,7 +10,7 @@ from support import host
 from support.projects import Source
 
 import smartinstall
-from smartinstall._installers import conda, environments
+from smartinstall._installers import environments
 
 MAIN = "\nif __name__ == '__main__':\n    pass\n"
 THIS_PYTHON = "{}.{}".format(*sys.version_info)
@@ -29,6 +29,7 @@ def tag(python):
         ({"requirements.txt": "tqdm", "README.md": "`conda create -n a python=3.7`"}, "3.7, as README.md says"),
         ({"requirements.txt": "scipy==1", ".python-version": "3.9"}, "3.8, the newest with wheels for its pins"),
         ({"setup.py": "setup(name='a', python_requires='<3.9')"}, "3.8"),
+        ({"setup.py": "setup(name='a', python_requires='==3.7.13')"}, "3.7"),
     ],
 )
 def test_the_right_python_comes_before_a_compile(sync, clone, publish, files, line):
@@ -87,7 +88,8 @@ def test_the_api_creates_an_environment_and_never_replaces_one(tmp_path):
 def test_conda_fetches_a_python_that_the_machine_lacks(tmp_path, monkeypatch):
     if not (shutil.which("micromamba") or shutil.which("conda")):
         pytest.skip("needs conda or micromamba")
-    monkeypatch.setattr(environments, "find_conda", conda.find_conda)
+    monkeypatch.delenv("UV_PYTHON_DOWNLOADS")
+    monkeypatch.setenv("UV_PYTHON_INSTALL_MIRROR", tmp_path.as_uri())  # so that uv finds none
     monkeypatch.setattr(environments, "_fetched_folder", lambda version: tmp_path / "pythons" / version)
     monkeypatch.setattr(environments, "_candidates", lambda version: [])
     python = smartinstall.create_environment(tmp_path / "app", "3.9")

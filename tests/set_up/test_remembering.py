@@ -4,6 +4,8 @@ import json
 import shutil
 
 import pytest
+from support import projects
+from support.clones import write_files
 
 MAIN = "\nif __name__ == '__main__':\n    pass\n"
 
@@ -60,3 +62,63 @@ def test_a_lock_gives_another_clone_the_same(sync, clone, project, environment, 
     done = sync()
     assert done.code == 2 and "smartinstall sync -U --lock" in done.err
     assert sync("-U", "--lock").code == 0 and "tqdm" in lock.read_text()
+
+
+def test_a_lock_is_changed_only_with_lock(sync, clone, project, environment):
+    assert sync("--lock").code == 0
+    shutil.rmtree(environment.path)
+    assert sync().code == 0
+    assert "give --lock too" in sync("tqdm").err
+    assert sync("--lock").code == 0 and sync("tqdm", "--lock").code == 0
+    assert environment.installed() == {"timm": "1", "pyyaml": "5", "tqdm": "1"}
+
+
+def test_a_lock_with_a_local_package_holds_in_a_clone_elsewhere(cli, sync, clone, project, tmp_path, monkeypatch):
+    projects.project(project / "part", [], name="part")
+    clone({"requirements.txt": "timm\n-e ./part"})
+    monkeypatch.chdir(project)
+    assert sync("--lock").code == 0
+    assert str(tmp_path) not in next(project.glob("pylock*.toml")).read_text()
+    monkeypatch.chdir(shutil.copytree(project, tmp_path / "other", ignore=shutil.ignore_patterns(".venv")))
+    done = cli("sync")
+    assert done.code == 0, done.err
+
+
+@pytest.mark.parametrize("name", ["deps/core.txt", "build/model.py"])
+def test_an_edit_to_any_file_that_was_read_is_noticed(sync, clone, environment, name):
+    files = {"requirements.txt": "-r deps/core.txt", "train.py": "import build.model" + MAIN}
+    clone({**files, "deps/core.txt": "timm", "build/model.py": ""})
+    assert sync().code == 0
+    clone({name: "tqdm" if name.endswith(".txt") else "import tqdm"})
+    assert sync().code == 0 and "tqdm" in environment.installed()
+
+
+def test_a_new_argument_takes_the_place_of_a_remembered_one(sync, publish, environment):
+    publish("tqdm 2")
+    assert sync("tqdm==1").code == 0 and sync("tqdm==2").code == 0 and sync().code == 0
+    assert environment.installed()["tqdm"] == "2"
+
+
+@pytest.mark.parametrize("is_argument", [False, True])
+def test_a_password_is_not_recorded_and_its_package_stays(sync, clone, publish, empty_index, environment, is_argument):
+    publish("private 1")
+    line = f"private @ {empty_index.url.replace('://', '://ada:s3cret@')}/files/private-1-py3-none-any.whl"
+    clone({"requirements.txt": "timm" if is_argument else f"timm\n{line}", "notes.txt": ""})
+    assert sync(*[line] * is_argument).code == 0
+    clone({"plot.py": MAIN})
+    assert sync().code == 0 and "private" in environment.installed()
+    assert "s3cret" not in (environment.path / "smartinstall-sync.json").read_text()
+
+
+def test_an_environment_whose_python_is_gone_is_made_again_unless_it_has_the_users_packages(
+    sync, environment, empty_index
+):
+    write_files(environment.path, {"src/edited.py": ""})
+    for python in environment.python.parent.glob("python*"):
+        python.unlink()
+    assert sync().code == 0 and (environment.path / "src/edited.py").exists()
+    environment.pip("install", "-i", f"{empty_index.url}/simple", "tqdm")
+    site = environment.site
+    for python in environment.python.parent.glob("python*"):
+        python.unlink()
+    assert "has a Python that is gone" in sync().err and (site / "tqdm").exists()

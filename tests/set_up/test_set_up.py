@@ -81,15 +81,55 @@ def test_a_script_on_the_side_that_fails_is_named_and_not_claimed(sync, clone):
         ({"train.py": "import util" + MAIN, "util.py": "print 'old'"}, "util.py is not valid for Python"),
         ({"train.py": "import ops._C" + MAIN, "ops/__init__.py": ""}, "That module is the project's own"),
         ({"train.py": "import einops" + MAIN}, "`import einops` fails"),
+        ({"train.py": "print 'old'"}, "It is written for Python 2"),
+        (
+            {"requirements.txt": "tqdm", "train.py": "import tqdm.own" + MAIN, "tqdm/own.py": ""},
+            "hides the project's own",
+        ),
     ],
 )
 def test_a_main_script_that_cannot_start_is_exit_4(sync, clone, publish, files, cause):
     publish("einops 1", code="import os; os._exit(3)")
+    publish("tqdm 1")
     clone(files)
     done = sync()
     assert done.code == 4 and cause in done.err and "Verified" not in done.out
     assert sync().code == 4, "a failure is not remembered as a success"
     assert "Not verified" in sync("--no-verify").out
+
+
+def test_a_crash_in_one_script_does_not_count_against_the_next(sync, clone, publish):
+    publish("einops 1", code="import os; os._exit(3)")
+    clone({"train.py": MAIN, "a.py": "import einops" + MAIN, "b.py": MAIN})
+    assert sync("--json").json["scripts"] == ["train.py", "b.py"]
+
+
+def test_a_missing_submodule_is_named(sync, clone, project):
+    first = clone({"train.py": "import third.net" + MAIN})
+    git(project, "update-index", "--add", "--cacheinfo", f"160000,{first},third")
+    assert "git submodule update --init" in sync().err
+
+
+def test_a_failed_download_shows_the_installers_reason(sync, clone, publish, empty_index):
+    publish("einops 1")
+    empty_index.side_metadata = True
+    empty_index.faults[r"\.whl$"] = lambda handler: (
+        handler.send(404) if "uv/" in handler.headers["User-Agent"] else False
+    )
+    clone({"requirements.txt": "einops", "train.py": MAIN})
+    done = sync()
+    assert done.code == 1 and "404" in done.err
+
+
+def test_a_build_changes_no_tracked_file_and_is_repeated_after_an_edit(sync, clone, project, environment):
+    projects.project(project, [], "open('paper/version.py', 'a').write('x'); open('builds', 'a').write('x')", "paper")
+    clone({"setup.py": "setup(name='paper')", "paper/__init__.py": "", "paper/version.py": ""})
+    assert sync().code == 0 and git(project, "diff") == "" and "paper" in environment.installed()
+    builds = (project / "builds").read_text()
+    clone({"train.py": MAIN})
+    assert sync().code == 0 and (project / "builds").read_text() == builds
+    clone({"setup.py": "setup(name='paper', version='2')"})
+    assert sync().code == 0 and (project / "builds").read_text() != builds
 
 
 def test_an_environment_file_is_served_with_wheels(sync, clone, publish, environment):

@@ -17,10 +17,11 @@ from .._formats.match_spec import MatchSpec, parse_match_spec
 from .._formats.options import Effect, Option
 from .._formats.pyproject import pinned_python
 from .._formats.record import digest
-from .._formats.requirement import InstallRequirement, parse_requirement
+from .._formats.requirement import InstallRequirement, for_any_version, parse_requirement
 from .._formats.requirements_file import Line, read_requirements
 from .._model.changes import Change
 from .._model.errors import UsageError
+from .._model.text import without_credentials
 from .._model.urls import as_url, local_path
 from .._system.files import parse_toml, read_bytes, relative_path
 from .._system.settings import is_environment_file
@@ -33,6 +34,20 @@ _USUAL_FILES = (
     *(f"requirements/{name}.txt" for name in ("requirements", "runtime", "base", "main")),
 )
 _FOR_OTHER_JOBS = re.compile(r"(?<![a-z])(?:dev|develop|tests?|docs?|lint|ci|tpu|optional|build|examples?)(?![a-z])")
+_OPTIONS_OF_FILES = [
+    "--no-index",
+    "--no-binary",
+    "--only-binary",
+    "--prefer-binary",
+    "--pre",
+    "--require-hashes",
+    "--trusted-host",
+]
+_SYSTEMS = {
+    **dict.fromkeys(("linux", "ubuntu"), "linux"),
+    **dict.fromkeys(("mac", "macos", "osx", "darwin", "apple", "m1"), "darwin"),
+    **dict.fromkeys(("win", "windows"), "win32"),
+}
 # What `pip freeze` lists, and is no package or not the project's: Ubuntu's phantom, and the installers.
 _NEVER_NEEDED = ("pkg-resources", "pip", "conda")
 
@@ -48,9 +63,14 @@ class Declared:
     python_origin: str = ""
     changes: list[Change] = field(default_factory=list)  # the lines that could not be taken as they are written
 
-    def digest(self) -> str:
-        lines = [[line.text, line.constraint, sorted(line.hashes)] for line in (*self.lines, *self.mentions)]
-        return digest(lines, [option.argument for option in self.options], self.python)
+    def digest(self, folder: Path) -> str:
+        """It is the same in every clone, and for every user's login."""
+
+        def portable(text: str) -> str:
+            return without_credentials(text).replace(str(folder), ".").replace(os.sep, "/")
+
+        lines = [[portable(line.text), line.constraint, sorted(line.hashes)] for line in (*self.lines, *self.mentions)]
+        return digest(lines, [portable(option.argument) for option in self.options], self.python)
 
 
 def read_declared(
@@ -74,7 +94,11 @@ def read_declared(
 
     in_files = {line.name for line in declared.lines if line.req.specifier or line.location}
     own = list(reader.read_texts(package.lines({*extras, *_extras_in(instructions.mentions)}), package.file))
-    declared.lines += [line for line in own if line.name not in in_files]
+    for line in own:
+        if line.name not in in_files:
+            declared.lines.append(line)
+        elif line.req.extras:
+            declared.lines.append(for_any_version(line))
     declared.files += [package.file] if own else []
 
     declared.mentions += reader.read_mentions(instructions.mentions)
@@ -94,8 +118,14 @@ def _manifests(checkout: Checkout, instructions: Instructions) -> list[PurePosix
     folders = {path.parts[0] for path in checkout.python_files if path.name != "setup.py"}
     beside_all_code = [path for path in listing if {str(path.parent)} == folders]
     found = dict.fromkeys([*usual, *instructions.files, *at_top, *beside_all_code])
-    has_list = (path for path in found if not is_environment_file(Path(path)) or "dependencies:" in checkout.read(path))
-    return [path for path in has_list if not _FOR_OTHER_JOBS.search(str(path).lower())]
+    has_list = [path for path in found if not checkout.is_configuration(path)]
+    for_the_job = [path for path in has_list if not _FOR_OTHER_JOBS.search(str(path).lower())]
+    return sorted(for_the_job, key=lambda path: _is_for_other_system(path.stem))
+
+
+def _is_for_other_system(stem: str) -> bool:
+    systems = {_SYSTEMS[word] for word in re.split(r"[\W_]+", stem.lower()) if word in _SYSTEMS}
+    return bool(systems) and sys.platform not in systems
 
 
 def _extras_in(mentions: Iterable[NamedPackage]) -> list[str]:
@@ -153,7 +183,12 @@ class _DeclaredReader:
 
     def _read_lines(self, lines: Iterable[Line]) -> Iterator[InstallRequirement]:
         for line in lines:
-            self.declared.options += [option for option in line.options if not option.has_effect(Effect.INCLUDES_FILE)]
+            for option in line.options:
+                if option.has_effect(Effect.NAMES_INDEX) or option.name in _OPTIONS_OF_FILES:
+                    self.declared.options.append(option)
+                elif not option.has_effect(Effect.INCLUDES_FILE) and not line.requirement:
+                    self.declared.changes.append(Change(line.origin, option.name, None, "is no option for this file"))
+            self._checkout.files_read.add(self._relative(line.origin).rpartition(":")[0])
             if line.requirement:
                 yield from self._mended(replace(line.requirement, origin=self._relative(line.origin)))
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from .._formats.record import digest
@@ -24,11 +25,15 @@ INSTRUCTIONS = re.compile(
     r"|dockerfile[\w.-]*|[\w.-]+\.dockerfile|(?:install|setup|requirements)[\w.-]*\.sh",
     re.I,
 )
+_CONDAS_LIST = re.compile(r"""^["']?dependencies["']? *: *(?:$|[#\[])""", re.M)
 _OTHERS = re.compile(r"\w[\w.-]*\.py|pylock.*\.toml|\w+\.lock|\.python-version")
 _SKIPPED_FOLDERS = re.compile(r"\..*|__pycache__|node_modules|site-packages|build|dist|.*\.egg-info")
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
-# A data set may have millions of files. So the walk enters only this many folders in a row that hold no Python.
-_FOLDERS_WITHOUT_CODE = 2
+# A data set may have millions of files. So below the top, the walk reads only so many entries of a folder. It enters
+# only so many folders in a row that hold no Python, and does not go on from such a folder if it has many entries.
+_MOST_ENTRIES = 2000
+_FOLDERS_WITHOUT_CODE = 4
+_MOST_ENTRIES_WITHOUT_CODE = 40
 
 
 class Checkout:
@@ -36,6 +41,7 @@ class Checkout:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.files_read: set[str] = set()
 
     @classmethod
     def around(cls, start: Path) -> "Checkout | None":
@@ -46,13 +52,20 @@ class Checkout:
         start = Path(os.path.normpath(start.absolute()))
         folders = up_to_repository(start)
         if not (folders[-1] / ".git").exists() or folders[-1] == Path.home():
-            names = [path.name for path in start.iterdir()]
-            return cls(start) if any(MANIFEST.fullmatch(name) or name.endswith(".py") for name in names) else None
-        with_manifest = (
-            folder for folder in folders if any(MANIFEST.fullmatch(path.name) for path in folder.iterdir())
-        )
-        checkout = cls(next(with_manifest, folders[-1]))
+            checkout = cls(start)
+            return checkout if checkout.has_manifest or any(start.glob("*.py")) else None
+        checkout = next((checkout for checkout in map(cls, folders) if checkout.has_manifest), cls(folders[-1]))
         return checkout if checkout.python_files or checkout.named(MANIFEST) else None
+
+    @property
+    def has_manifest(self) -> bool:
+        """At the top."""
+        names = (path.name for path in self.folder.iterdir() if MANIFEST.fullmatch(path.name))
+        return not all(self.is_configuration(PurePosixPath(name)) for name in names)
+
+    def is_configuration(self, path: PurePosixPath) -> bool:
+        """Whether a file such as env.yaml is not conda's, but a program's own."""
+        return path.suffix in (".yml", ".yaml") and not _CONDAS_LIST.search(self.read(path))
 
     @cached_property
     def files(self) -> list[PurePosixPath]:
@@ -67,14 +80,15 @@ class Checkout:
     def _walk(self, folder: PurePosixPath, allowance: int) -> Iterator[PurePosixPath]:
         entries: list[os.DirEntry[str]] = []
         with suppress(OSError), os.scandir(self.folder / folder) as listing:
-            entries = list(listing)
+            entries = list(islice(listing, _MOST_ENTRIES if folder.parts else None))
         if folder.parts and any(entry.name in _ENVIRONMENT_MARKS for entry in entries):
             return
         names = [entry.name for entry in entries if _is_wanted(folder, entry.name) and entry.is_file()]
         yield from (folder / name for name in names)
         has_code = not folder.parts or any(name.endswith(".py") for name in names)
         allowance = _FOLDERS_WITHOUT_CODE if has_code else allowance - 1
-        for entry in entries if allowance else ():
+        goes_on = has_code or (allowance and len(entries) <= _MOST_ENTRIES_WITHOUT_CODE)
+        for entry in entries if goes_on else ():
             if entry.is_dir(follow_symlinks=False) and not _SKIPPED_FOLDERS.fullmatch(entry.name):
                 yield from self._walk(folder / entry.name, allowance)
 
@@ -90,8 +104,9 @@ class Checkout:
 
     def read(self, path: PurePosixPath | str) -> str:
         """The text of a file. It is empty for one that is missing, unreadable or past the limit."""
+        self.files_read.add(str(path))
         with suppress(UsageError):
-            return decode(read_bytes(self.folder / path, SIZE_LIMIT), "replace").text.replace("\r\n", "\n")
+            return re.sub(r"\r\n?", "\n", decode(read_bytes(self.folder / path, SIZE_LIMIT), "replace").text)
         return ""
 
     def stamp(self) -> str:

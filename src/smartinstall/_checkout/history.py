@@ -50,12 +50,21 @@ def day_of_line(folder: Path, path: PurePosixPath, line: int) -> str:
     return done.stdout[:10] if done.code == 0 else ""
 
 
-def tracked_files(folder: Path, pattern: str) -> list[Path]:
+def tracked_files(folder: Path) -> list[Path]:
     try:
         names = git_in(folder, "ls-files", "-z").stdout.split("\0")
     except UsageError:
         return []
-    return [folder / name for name in names if name and PurePosixPath(name).match(pattern)]
+    return [folder / name for name in names if name]
+
+
+def lacks_submodules(folder: Path) -> bool:
+    try:
+        entries = git_in(folder, "ls-files", "--stage", "-z").stdout.split("\0")
+    except UsageError:
+        return False
+    submodules = (folder / entry.partition("\t")[2] for entry in entries if entry.startswith("160000 "))
+    return any(not (submodule / ".git").exists() for submodule in submodules)
 
 
 def days_after(day: str, days: int) -> str:

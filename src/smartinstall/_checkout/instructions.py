@@ -18,6 +18,7 @@ _INSTALL = re.compile(
     rf"{_START}(?:{_PIP}|(?P<conda>conda|mamba|micromamba)) +(?:install|create|env) ([^`\n;&|]*)", re.M
 )
 _RUN = re.compile(r"\b(?:python[\d.]*|torchrun|deepspeed|accelerate launch|streamlit run|uv run) ([^`\n;&|]{1,300})")
+_LAUNCHER = re.compile(r"(?:\b(?:ba)?sh +(?:\./)?|(?<![\w./])\./)(\w[\w./-]*\.sh)\b")
 _IMAGE = re.compile(
     r"^FROM +(?:\S+/)?(?P<name>python|tensorflow/tensorflow|pytorch/pytorch):([0-9]+(?:\.[0-9]+)+)", re.M
 )
@@ -57,7 +58,9 @@ def read_instructions(checkout: Checkout) -> Instructions:
             spec = f"{image['name'].partition('/')[0]}={image[2]}"
             found.mentions.append(NamedPackage(spec, _origin(path, text, image), is_conda=True))
         if not path.parent.parts and (path.stem.lower() == "readme" or (path.suffix == ".md" and not found.programs)):
-            found.programs += [program for command in _RUN.findall(text) for program in _programs_in(command.split())]
+            launchers = (checkout.read(name) for name in dict.fromkeys(_LAUNCHER.findall(text)) if ".." not in name)
+            commands = _RUN.findall("\n".join([text, *launchers]).replace("\\\n", " "))
+            found.programs += [program for command in commands for program in _programs_in(command.split())]
     found.files = [path for path in dict.fromkeys(found.files) if path in checkout.files]
     return found
 
@@ -90,6 +93,6 @@ def _read_install(words: Sequence[str], origin: str, is_conda: bool, found: Inst
 def _programs_in(words: Sequence[str]) -> Iterator[str]:
     for before, word in zip(["", *words], words, strict=False):
         if before == "-m" or word.endswith(".py"):
-            yield word.removeprefix("./")
+            yield re.sub(r"""^.*[$})"']/|^\$\w+/|^\./""", "", word)  # a launcher may start from a variable
         if word.endswith(".py"):
             return

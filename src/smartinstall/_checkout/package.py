@@ -82,11 +82,13 @@ def _setup_arguments(text: str) -> dict[str, Any]:
 
 
 def _configured_arguments(text: str) -> dict[str, Any]:
+    if "[metadata]" not in text and "[options" not in text:
+        return {}  # the file only configures tools
     parser = configparser.ConfigParser(interpolation=None, strict=False, inline_comment_prefixes="#")
     try:
-        parser.read_string(text)
+        parser.read_string(text, "setup.cfg")
     except configparser.Error as error:
-        raise UsageError(f"setup.cfg cannot be read: {error.message.splitlines()[0]}") from None
+        raise UsageError(f"setup.cfg cannot be read: {' '.join(error.message.split())}") from None
     sections = {name: dict(parser[name]) for name in parser.sections()}
     extras = sections.get("options.extras_require")
     return {**sections.get("metadata", {}), **sections.get("options", {}), "extras_require": extras}

@@ -1,4 +1,4 @@
-"""A project's scripts, and the imports that each reaches through the project's own modules."""
+"""A project's scripts, and the packages that each is seen to import through the project's own modules."""
 
 import re
 import sys
@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import PurePosixPath
-from typing import NamedTuple
 
 from .._catalog.modules import module_table
-from .code import ModuleCode, Use, read_code
+from .code import Import, ModuleCode, read_code
 from .files import MANIFEST, Checkout
 from .package import OwnPackage
 
@@ -30,33 +29,28 @@ _ASIDE = re.compile(
 _STANDARD = {*sys.stdlib_module_names, "__main__", "imp", "distutils", "cgi", "asyncore", "audioop", "pipes", "tomllib"}
 
 
-class Reached(NamedTuple):
-    """An import from outside the project, or of an own module that only a build makes."""
-
-    use: Use  # with an absolute module
-    file: PurePosixPath  # where it is written
-    folder: PurePosixPath | None = None  # for an own module: the folder that has its top-level package
-    compiles: bool = False  # the own module compiles an extension as it is imported
-
-    @property
-    def is_third_party(self) -> bool:
-        return self.folder is None and not is_standard(self.use.top)
-
-
 @dataclass(eq=False)
 class Script:
-    name: str  # its path, or for the project's package that package's name
+    file: PurePosixPath  # for the project's package, its __init__.py
     is_main: bool
-    is_package: bool = False
-    imports: list[Reached] = field(default_factory=list)
+    module: str  # the package's name, or the name for `python -m`; empty for a file that is run by its path
+    first_folder: PurePosixPath  # the one that Python puts first on the path
+    imports: dict[Import, PurePosixPath] = field(default_factory=dict)  # of packages, each with the first file to do so
     files: dict[PurePosixPath, ModuleCode] = field(default_factory=dict)  # itself, then the own modules that it reaches
-    folders: set[PurePosixPath] = field(default_factory=set)  # those that must be on the path, besides its own
-    module: str = ""  # the name for `python -m`, if it has relative imports and so cannot be run by its path
+    folders: set[PurePosixPath] = field(default_factory=set)  # the others that must be on the path
+
+    @property
+    def is_package(self) -> bool:
+        return self.file.name == "__init__.py"
+
+    @property
+    def name(self) -> str:
+        return self.file.parent.name if self.is_package else str(self.file)
 
     @property
     def is_program(self) -> bool:
         """Whether running the file does anything. A command's module may only define a function."""
-        code = next(iter(self.files.values()))
+        code = self.files[self.file]
         return not self.is_package and (code.has_main or code.does_work)
 
 
@@ -65,10 +59,12 @@ def is_standard(module: str) -> bool:
 
 
 def find_scripts(checkout: Checkout, package: OwnPackage, programs: Sequence[str]) -> list[Script]:
-    """The scripts and packages, the main ones first. `programs` are what the README runs."""
+    """The scripts and packages, the main ones first. `programs` are the paths and modules that the README runs."""
     modules = _OwnModules(checkout)
     candidates = [path for path in checkout.python_files if not _NO_SCRIPT.fullmatch(path.stem)]
-    named = list(filter(None, (modules.program(name, candidates) for name in (*programs, *package.entry_modules))))
+    found = {name: modules.program(name, candidates) for name in (*programs, *package.entry_modules)}
+    named = [path for path in found.values() if path]
+    as_modules = {path for name, path in found.items() if not name.endswith(".py")}
     packages = modules.packages(package.name) if package.is_installable else []
 
     own_projects = {path.parent for path in checkout.named(MANIFEST)} - {_ROOT, *(path.parent for path in named)}
@@ -77,16 +73,21 @@ def find_scripts(checkout: Checkout, package: OwnPackage, programs: Sequence[str
     runnable = [path for path in (in_front or candidates)[:MOST_SCRIPTS] if modules.is_runnable(path)]
 
     in_sight = [path for path in runnable if str(path.parent) in _SCRIPT_FOLDERS]
-    main = [*named, *_with_main_names(in_sight), *packages]
-    main += [commands for path in packages if checkout.has(commands := path.with_name("__main__.py"))]
+    # A README also shows tools that few people need, and those are mostly kept in folders.
+    main = [path for path in named if path in as_modules or not path.parent.parts or _MAIN_NAME.fullmatch(path.stem)]
+    main = [*main, *_with_main_names(in_sight)] or named
+    main = [*main, *packages, *filter(checkout.has, (path.with_name("__main__.py") for path in packages))]
     shallowest = [path for path in runnable if len(path.parts) == len(runnable[0].parts)]
     main = main or in_sight or _with_main_names(shallowest) or shallowest or modules.packages("")
     main = main or [path for path in in_front if not path.parent.parts]
     # A package's module may end in a test of itself, and is no script for that.
     runnable = [path for path in runnable if _MAIN_NAME.fullmatch(path.stem) or modules.base_of(path) == path.parent]
-    scripts = [_Walk(modules, path, is_main=path in main).run() for path in dict.fromkeys([*main, *runnable])]
+    scripts = [
+        _Walk(modules, path, is_main=path in main, as_module=path in as_modules).run()
+        for path in dict.fromkeys([*main, *named, *runnable])
+    ]
     imported = {path for script in scripts for path in list(script.files)[1:]}
-    return [script for script in scripts if script.is_main or next(iter(script.files)) not in imported]
+    return [script for script in scripts if script.is_main or script.file not in imported]
 
 
 def _with_main_names(paths: Sequence[PurePosixPath]) -> list[PurePosixPath]:
@@ -116,8 +117,9 @@ class _OwnModules:
         return module in self._with_code
 
     def is_runnable(self, path: PurePosixPath) -> bool:
-        code = self.code(path)
-        return code.has_main or (code.does_work and not self.checkout.has(path.with_name("__init__.py")))
+        code, is_in_package = self.code(path), self.base_of(path) != path.parent
+        has_main_name = str(path.parent) in _SCRIPT_FOLDERS and _MAIN_NAME.fullmatch(path.stem)
+        return code.has_main or (bool(code.does_work or has_main_name) and not is_in_package)
 
     def base_of(self, path: PurePosixPath) -> PurePosixPath:
         """The folder above the outermost package that holds a file."""
@@ -140,9 +142,11 @@ class _OwnModules:
         tops = [
             path for path in files if str(path.parent.parent) in (".", "src") and not _ASIDE.fullmatch(path.parts[-2])
         ]
-        return [path for path in tops if path.parts[-2].lower().replace("_", "-") in project] or tops
+        outermost = [path for path in files if self.base_of(path) == path.parent.parent]
+        named = [path for path in outermost if path.parts[-2].lower().replace("_", "-") == project]
+        return [path for path in tops if path.parts[-2].lower().replace("_", "-") in project] or named[:1] or tops
 
-    def find(self, use: Use, folders: Sequence[PurePosixPath]) -> PurePosixPath | None:
+    def find(self, use: Import, folders: Sequence[PurePosixPath]) -> PurePosixPath | None:
         """The first of the folders that has the module. One without `__init__.py` loses to an installed one."""
         for folder in folders:
             if self.file_of(folder / use.top):
@@ -155,7 +159,7 @@ class _OwnModules:
                 return folder
         return None
 
-    def find_anywhere(self, use: Use, near: PurePosixPath) -> PurePosixPath | None:
+    def find_anywhere(self, use: Import, near: PurePosixPath) -> PurePosixPath | None:
         folders = sorted(self._with_code, key=lambda folder: (folder not in near.parents, len(folder.parts), folder))
         return self.find(use, [folder for folder in folders if not self.checkout.has(folder / "__init__.py")] + folders)
 
@@ -163,16 +167,16 @@ class _OwnModules:
 class _Walk:
     """Follows one script's imports in the order in which Python would."""
 
-    def __init__(self, modules: _OwnModules, path: PurePosixPath, *, is_main: bool) -> None:
-        self._modules, self._path, is_package = modules, path, path.name == "__init__.py"
-        self._script = Script(path.parent.name if is_package else str(path), is_main, is_package)
-        self._base, code = modules.base_of(path), modules.code(path)
-        if any(use.module.startswith(".") for use in code.uses):
-            self._script.module = _module_name(path, self._base).removesuffix(".__main__")
-        # A file in a package that imports that package is run with -m, and so has no folder of its own on the path.
-        outermost = path.relative_to(self._base).parts[0]
-        is_member = is_package or self._script.module or any(use.top == outermost for use in code.uses)
-        self._folders = [*([] if is_member else [path.parent]), self._base, _ROOT, PurePosixPath("src")]
+    def __init__(self, modules: _OwnModules, path: PurePosixPath, *, is_main: bool, as_module: bool) -> None:
+        self._modules, self._path, self._base = modules, path, modules.base_of(path)
+        is_relative = any(use.module.startswith(".") for use in modules.code(path).imports)
+        if as_module or is_relative or (path.stem in ("__init__", "__main__") and self._base != path.parent):
+            # `python -m` is run at the top, unless the package has a folder such as src above it.
+            self._base = _ROOT if self._base == path.parent and path.parts[0] != "src" else self._base
+            self._script = Script(path, is_main, _module_name(path, self._base), _ROOT, folders={self._base})
+        else:
+            self._script = Script(path, is_main, "", path.parent)
+        self._folders = [self._script.first_folder, self._base, _ROOT, PurePosixPath("src")]
         self._added_folders: set[str] = set()
 
     def run(self) -> Script:
@@ -183,8 +187,6 @@ class _Walk:
                 stack.append(self._enter(*entry))
             else:
                 stack.pop()
-        if self._script.is_package or self._script.module:
-            self._script.folders.add(self._base)
         return self._script
 
     def _enter(self, path: PurePosixPath, base: PurePosixPath) -> Iterator[tuple[PurePosixPath, PurePosixPath]]:
@@ -193,23 +195,19 @@ class _Walk:
             return
         code = self._script.files[path] = self._modules.code(path)
         self._added_folders |= code.added_folders
-        for use in (*code.uses, *(code.uses_as_script if path == self._path else ())):
-            own_alternatives = [tried for tried in use.unless if self._locate(tried, path, base)]
-            for taken in own_alternatives or [use]:
-                if found := self._locate(taken, path, base):
-                    yield from self._own_files(*found, path)
-                else:
-                    self._script.imports.append(Reached(taken, path))
-        if code.compiles:
-            self._script.imports.append(Reached(Use(_module_name(path, base)), path, base, compiles=True))
+        for use in (*code.imports, *(code.imports_as_script if path == self._path else ())):
+            if found := self._locate(use, path, base):
+                yield from self._own_files(*found)
+            elif not is_standard(use.top):
+                self._script.imports.setdefault(use, path)
 
-    def _locate(self, use: Use, importer: PurePosixPath, base: PurePosixPath) -> tuple[Use, PurePosixPath] | None:
+    def _locate(self, use: Import, importer: PurePosixPath, base: PurePosixPath) -> tuple[Import, PurePosixPath] | None:
         """An import of an own module, made absolute, and the folder that it is found in. None for any other."""
         if dots := len(use.module) - len(use.module.lstrip(".")):
             package = importer.parent.parts[: max(0, len(importer.parent.parts) - dots + 1)]
             base = base if len(package) > len(base.parts) else PurePosixPath(*package[:-1])
             parts = [*package[len(base.parts) :], *filter(None, use.module.split("."))]
-            return use._replace(module=".".join(parts) or use.name, name=use.name if parts else ""), base
+            return Import(".".join(parts) or use.name, use.name if parts else ""), base
         modules = self._modules
         folder = modules.find(use, self._folders[:1] if is_standard(use.top) else self._folders)
         if folder is None and not is_standard(use.top):
@@ -221,22 +219,14 @@ class _Walk:
             self._script.folders.add(folder)
         return None if folder is None else (use, folder)
 
-    def _own_files(
-        self, use: Use, base: PurePosixPath, importer: PurePosixPath
-    ) -> Iterator[tuple[PurePosixPath, PurePosixPath]]:
-        modules, module = self._modules, base
-        for part in use.module.split("."):
+    def _own_files(self, use: Import, base: PurePosixPath) -> Iterator[tuple[PurePosixPath, PurePosixPath]]:
+        module = base
+        for part in use.full_name.split("."):
             module /= part
-            file = modules.file_of(module)
-            if file:
+            if file := self._modules.file_of(module):
                 yield file, base
-            elif not modules.is_folder(module):
-                self._script.imports.append(Reached(Use(use.module, line=use.line), importer, base))
-                return
-            if file and file.name != "__init__.py":
-                return
-        if use.name and (file := modules.file_of(module / use.name)):
-            yield file, base
+                if file.name != "__init__.py":
+                    return
 
 
 def _module_name(path: PurePosixPath, base: PurePosixPath) -> str:

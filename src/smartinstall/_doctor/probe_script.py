@@ -13,10 +13,8 @@ import os
 import signal
 import sys
 import traceback
-from importlib.machinery import PathFinder
 from pathlib import Path
-from types import ModuleType
-from typing import Any, Callable, Sequence
+from typing import Any, Callable
 
 TASK = "smartinstall-task.json"
 ANSWERS = "smartinstall-answers.json"
@@ -52,55 +50,21 @@ def import_module(answer: SaveAnswer, module: str) -> None:
     __import__(module)
 
 
-def run_imports(answer: SaveAnswer, steps: list[dict[str, Any]]) -> None:
-    """Take each of a project's steps, also after one has failed. `_take_step` has their keys."""
-    broken: dict[str, dict[str, Any]] = {}  # A second import of a module that failed half-way shows nothing.
-    for place, step in enumerate(steps):
-        answer(begun=place)
-        top = step.get("module", "").partition(".")[0]
-        if top in broken and not step.get("unless"):
-            answer(failed=place, raised=broken[top])
-            continue
-        try:
-            _take_step(**step)
-        except BaseException as error:
-            answer(failed=place, raised=_describe(error))
-            if top and top not in sys.modules and not step.get("folder"):
-                broken[top] = _describe(error)
+def walk_scripts(answer: SaveAnswer, folder: str, scripts: list[dict[str, Any]]) -> None:
+    """Take each of a project's scripts through its imports. A script's keys are the arguments of `walk_script`."""
 
+    def fail(error: BaseException, **place: object) -> None:
+        answer(failed=place, raised=_describe(error))
 
-def _take_step(
-    *,
-    file: str = "",
-    module: str = "",
-    name: str = "",
-    attributes: Sequence[str] = (),
-    unless: Sequence[dict[str, Any]] = (),
-    folder: str = "",
-    runs: bool = False,
-) -> None:
-    """Compile a `file`, or import a `module`. One in the project's `folder` is only looked for, unless it `runs`."""
-    if file:
-        compile(Path(file).read_bytes(), file, "exec", dont_inherit=True)
-        return
-    if folder and not runs:
-        *packages, last = module.split(".")
-        if not PathFinder.find_spec(last, [str(Path(folder, *packages))]):
-            raise ModuleNotFoundError(f"No module named {module!r}")
-        return
-    if unless:
-        with contextlib.suppress(Exception):
-            for tried in unless:
-                _take_step(**tried)
-            return
-    sys.path[:0] = [folder] if folder else []
-    scope: dict[str, Any] = {"__name__": "__main__"}
-    statement = f"from {module} import {name}" if name else f"import {module}"
-    exec(f"{statement} as found" if attributes else statement, scope)
-    found = scope.get("found")
-    for attribute in attributes:
-        # Any other object may get its attributes from statements that are not run here.
-        found = getattr(found, attribute) if isinstance(found, ModuleType) else None
+    sys.path.insert(0, str(Path(__file__).parent))
+    importer = __import__("importer_script").OwnImporter(folder)
+    walker = __import__("walk_script").ScriptWalker(importer, answer, fail)
+    del sys.path[0]
+    os.chdir(folder)
+    sys.setrecursionlimit(4 * sys.getrecursionlimit())  # The walk takes more frames for an import than Python does.
+    for script in scripts:
+        answer(script=script["file"])
+        walker.walk_script(**script)
 
 
 def load_libraries(answer: SaveAnswer, framework: str, module: str, files: list[str], names: list[str]) -> None:
@@ -122,7 +86,7 @@ FUNCTIONS: dict[str, Callable[..., None]] = {
     "import_module": import_module,
     "list_cuda_devices": list_cuda_devices,
     "load_libraries": load_libraries,
-    "run_imports": run_imports,
+    "walk_scripts": walk_scripts,
 }
 
 

@@ -1,17 +1,17 @@
-"""Run the imports that a project's scripts reach. The project's own statements are not run, so no training starts."""
+"""Find out whether a project's scripts get through their imports. `walk_script` does the work, in a child process."""
 
-import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal
 
 from .._catalog.modules import module_table
-from .._checkout.code import Use
-from .._checkout.scripts import Reached, Script
+from .._checkout.files import Checkout
+from .._checkout.scripts import Script
 from .._installers.build_failures import diagnose_build
 from .._model.causes import Cause
+from .._system.files import relative_path
 from .context import DoctorContext, Finding
 from .import_failure import NO_MODULE, ImportFailure
 from .log_diagnosis import known_problems
@@ -19,12 +19,17 @@ from .probes import ProbeResult, ProbeTask, result_of, run_task
 
 _MOST_CRASHES = 3
 
+Place = Mapping[str, Any]
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class ScriptFailure(ImportFailure):
-    """An import that fails, or one of the project's files that this Python cannot compile."""
-
-    reached: Reached  # for a file, a use with no module
+    # The fault is in a package, in an own module, in code that this Python does not take, or in a compile.
+    kind: Literal["package", "own", "language", "extension"]
+    file: PurePosixPath
+    line: int
+    statement: str  # the import or the attribute that failed, if it was one
+    module: str  # the module in that statement
     scripts: tuple[Script, ...]  # those that it stops
 
     @property
@@ -32,37 +37,59 @@ class ScriptFailure(ImportFailure):
         return any(script.is_main for script in self.scripts)
 
     @property
+    def subject(self) -> str:
+        return f"`{self.statement}`" if self.statement else str(self.file)
+
+    @property
+    def is_hidden(self) -> bool:
+        """Whether the project has the module, and Python takes an installed package of the same top-level name."""
+        path = "/" + self.module.replace(".", "/")
+        files = (f"/{file}" for script in self.scripts for file in script.files)
+        is_lacking = self.kind == "package" and self.absent is not None and not self.in_traceback
+        return is_lacking and any(file.endswith((f"{path}.py", f"{path}/__init__.py")) for file in files)
+
+    @property
+    def is_python_2(self) -> bool:
+        return "Missing parentheses in call to" in self.result.error
+
+    @property
     def missing_module(self) -> str:
         """The top-level module that is not installed, also where a package reports that in words of its own."""
-        if self.reached.folder is not None and not self.reached.compiles:
-            return ""
         is_import_error = self.result.exception in ("ImportError", "ModuleNotFoundError") and not self.absent
         found = re.findall(f"Error: {NO_MODULE.pattern}", self.result.log) if is_import_error else []
         module = str(found[-1]) if found and "." not in found[-1] else ""
         # After a compile has failed, torch looks in vain for the extension's own module.
-        return "" if self.reached.compiles and not module_table().distribution_of(module) else module
+        return "" if self.kind == "extension" and not module_table().distribution_of(module) else module
 
     def known_problem(self) -> Finding | None:
         return next(iter(known_problems(self.result, self.doctor, ())), None)
 
     def __str__(self) -> str:
-        use, file = self.reached.use, self.reached.file
-        if not use.module:
-            return f"{file} is not valid for Python {self.doctor.machine.python}: {self.result.error}"
-        return f"{file}:{use.line}: `{use}` fails: {self.result.error}" if use.line else f"{file}: {self.result.error}"
+        place = f"{self.file}:{self.line}" if self.line else str(self.file)
+        if self.kind == "language":
+            return f"{place} is not valid for Python {self.doctor.machine.python}: {self.result.error}"
+        return f"{place}: {f'{self.subject} fails: ' if self.statement else ''}{self.result.error}"
 
     def advice(self) -> str:
         """What the user can do. It is empty if nothing is known."""
-        module, reached = self.missing_module, self.reached
-        if reached.folder is not None and not reached.compiles:
-            return "That module is the project's own, and is not there. Its README may say how to build or fetch it."
+        module = self.missing_module
         if place := module_table().elsewhere.get(module):
             return f"{module} is not the package of that name on the index. Its makers publish it at {place}."
+        if self.is_python_2:
+            return "It is written for Python 2, which smartinstall does not serve."
         if finding := self.system_problem():
             return f"{finding.message} {finding.fix}"
         if module:
             return ""
-        if reached.compiles:
+        if self.is_hidden:
+            top = self.module.partition(".")[0]
+            return (
+                f"An installed package hides the project's own {top}. To let that win, give it an __init__.py,"
+                " and put the folder above it on PYTHONPATH."
+            )
+        if self.kind == "own":
+            return "That module is the project's own. Its README may say how to build or fetch what is missing."
+        if self.kind == "extension":
             cause = diagnose_build(self.result.log.splitlines())
             return f"The file builds an extension as it is imported. That fails, as {cause}."
         # The advice for a clash is to try other releases, which has been done.
@@ -70,58 +97,63 @@ class ScriptFailure(ImportFailure):
         return f"{finding.message} {finding.fix}" if finding and finding.cause is not Cause.PACKAGE_CLASH else ""
 
 
-def check_scripts(scripts: Sequence[Script], folder: Path, doctor: DoctorContext) -> list[ScriptFailure]:
-    """The failures, in the order in which the scripts meet them. All scripts share one process, for speed."""
-    steps: dict[str, tuple[Reached, dict[Script, None]]] = {}
-    for script in scripts:
-        files = (Reached(Use(""), path) for path in script.files)
-        for reached in (*files, *script.imports):
-            steps.setdefault(json.dumps(_step(reached, folder)), (reached, {}))[1][script] = None
-    results = dict(_failures(list(steps), doctor))
+def check_scripts(scripts: Sequence[Script], checkout: Checkout, doctor: DoctorContext) -> list[ScriptFailure]:
+    """The failures, in the order in which the scripts meet them."""
+    folder = checkout.folder
+    found: dict[object, tuple[Place, ProbeResult, dict[Script, None]]] = {}
+    for script, place, result in _failures(scripts, checkout, doctor):
+        found.setdefault((place["file"], place["line"], result.error), (place, result, {}))[2][script] = None
     return [
-        ScriptFailure(results[step], doctor, reached, tuple(stopped))
-        for step, (reached, stopped) in steps.items()
-        if step in results
+        ScriptFailure(
+            result,
+            doctor,
+            **{**place, "file": PurePosixPath(relative_path(folder / place["file"], folder))},
+            scripts=tuple(stopped),
+        )
+        for place, result, stopped in found.values()
     ]
 
 
-def _step(reached: Reached, folder: Path) -> dict[str, Any]:
-    """The arguments of `probe_script._take_step`."""
-    use = reached.use
-    if not use.module:
-        return {"file": str(folder / reached.file)}
-    step: dict[str, Any] = {"module": use.module, "name": use.name, "attributes": use.attributes}
-    step["unless"] = [{"module": tried.module, "name": tried.name} for tried in use.unless]
-    if reached.folder is not None:
-        step |= {"folder": str(folder / reached.folder), "runs": reached.compiles}
-    return step
-
-
-def _failures(steps: Sequence[str], doctor: DoctorContext) -> Iterator[tuple[str, ProbeResult]]:
-    """After a crash, a new process takes the remaining steps. The last crash counts for all that then remain."""
+def _failures(
+    scripts: Sequence[Script], checkout: Checkout, doctor: DoctorContext
+) -> Iterator[tuple[Script, Place, ProbeResult]]:
+    """The scripts share a process, for speed. After a crash a new one takes the rest, and the last counts for all."""
+    waiting = list(scripts)
     for crashes_left in reversed(range(_MOST_CRASHES)):
-        task = ProbeTask(
-            function="run_imports",
-            arguments={"steps": list(map(json.loads, steps))},
-            timeout=doctor.settings.verify_timeout,
-            keeps_stderr=True,
-            writes_bytecode=True,  # the user's first run is then as quick as a later one
-        )
-        result = run_task(task, doctor)
+        if not waiting:
+            return
+        result = run_task(_task_for(waiting, checkout.folder, doctor), doctor)
+        script = waiting[0]
+        place = {"kind": "package", "file": str(script.file), "line": 0, "statement": "", "module": ""}
         for answer in result.answers:
-            if "failed" in answer:
-                yield steps[answer["failed"]], result_of(answer["raised"])
+            if "script" in answer:
+                script = waiting.pop(0)
+            elif "failed" in answer:
+                yield script, answer["failed"], result_of(answer["raised"])
+            elif "read" in answer:
+                checkout.files_read.add(relative_path(Path(answer["read"]), checkout.folder))
+            place = answer.get("begun", place)
         if not result.error:
             return
-        place = max((answer.get("begun", 0) for answer in result.answers), default=0)
-        top = _top_module(steps[place])
         goes_on = crashes_left and not result.timed_out
-        remaining = [step for step in steps[place + 1 :] if goes_on and _top_module(step) != top]
-        yield from ((step, result) for step in steps[place:] if step not in remaining)
-        steps = remaining
-        if not steps:
-            return
+        yield from ((stopped, place, result) for stopped in ([script] if goes_on else [script, *waiting]))
+        waiting = waiting if goes_on else []
 
 
-def _top_module(step: str) -> str:
-    return str(json.loads(step).get("module", "").partition(".")[0])
+def _task_for(scripts: Sequence[Script], folder: Path, doctor: DoctorContext) -> ProbeTask:
+    described = [
+        {
+            "file": str(folder / script.file),
+            "first_folder": str(folder / script.first_folder),
+            "module": script.module,
+            "is_package": script.is_package,
+        }
+        for script in scripts
+    ]
+    return ProbeTask(
+        function="walk_scripts",
+        arguments={"folder": str(folder), "scripts": described},
+        timeout=doctor.settings.verify_timeout,
+        keeps_stderr=True,
+        writes_bytecode=True,  # the user's first run is then as quick as a later one
+    )

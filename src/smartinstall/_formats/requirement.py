@@ -2,12 +2,13 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from .._model.errors import UsageError
@@ -122,3 +123,11 @@ def _parse_location(text: str) -> tuple[Requirement, str]:
         egg = re.search(r"[#&]egg=([A-Za-z0-9][\w.-]*)", location)
         name = egg[1] if egg else UNNAMED
     return Requirement(f"{name}{extras}; {marker}" if marker else f"{name}{extras}"), location
+
+
+def for_any_version(line: InstallRequirement) -> InstallRequirement:
+    if line.location:
+        return line
+    requirement = Requirement(str(line.req))
+    requirement.specifier = SpecifierSet()
+    return replace(line, text=str(requirement), req=requirement)

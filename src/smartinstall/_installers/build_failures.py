@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from .._system.libraries import how_to_get_cxx, how_to_get_library
 
+NOT_FETCHED = "it could not be fetched"
 _NO_COMPILER = re.compile(
     r"Microsoft Visual C\+\+ [\d.]+ (?:or greater )?is required|xcrun: error|cannot execute .cc1plus"
     r"|(?:gcc|g\+\+|c\+\+|\bcc|clang)'?(?: failed)?: (?:No such file|(?:command )?not found)"
@@ -16,7 +17,7 @@ _CAUSES = {
     r"in _get_cuda_arch_flags\s+arch_list\[-1\]": "it compiles CUDA code, and no GPU is visible to compile it for",
     r"[Cc]an't find Rust compiler|Cargo, the Rust package manager, is not": "it needs a Rust compiler",
     r"CMake must be installed|(?:Could not|[Cc]annot) find .?cmake": "it needs CMake, which was not found",
-    r"Failed to (?:fetch|download)|[Gg]it (?:operation failed|executable not found)": "it could not be fetched",
+    r"Failed to (?:fetch|download)|[Gg]it (?:operation failed|executable not found)": NOT_FETCHED,
     r"use_2to3|'extras_require' must be|invalid (?:command|metadata)|InvalidVersion|cython_sources"
     r"|No module named 'pkg_resources'": "it was written for older build tools",
     r"longintrepr\.h|PyThreadState|PyFrameObject|PyLongObject|SafeConfigParser|ImpImporter"

@@ -41,12 +41,13 @@ def _candidates(version: str) -> Iterator[str | None]:
 
 
 def fetch_python(version: str) -> str | None:
-    """Have uv download a Python, or else conda. None if neither can."""
-    if os.environ.get("UV_PYTHON_DOWNLOADS") not in ("never", "manual"):
-        with recording_output(shows=False):
-            run([find_uv(), "python", "install", "--no-bin", "--no-registry", version])
-        if found := find_installed_python(version):
-            return found
+    """Have uv download a Python, or else conda. None if neither can, or if the user has turned uv's downloads off."""
+    if os.environ.get("UV_PYTHON_DOWNLOADS") in ("never", "manual"):
+        return None
+    with recording_output(shows=False):
+        run([find_uv(), "python", "install", "--no-bin", "--no-registry", version])
+    if found := find_installed_python(version):
+        return found
     conda, folder = find_conda(), _fetched_folder(version)
     if conda is None:
         return None
@@ -74,9 +75,10 @@ def require_python(version: str, *, offline: bool = False) -> str:
     return found
 
 
-def create_environment(folder: Path, python: str, *, with_pip: bool = False) -> Environment:
-    """`python` is an executable. uv refuses a folder that holds anything already."""
-    command = [find_uv(), "venv", "--quiet", "--no-project", f"--python={python}", *(["--seed"] if with_pip else [])]
+def create_environment(folder: Path, python: str, *, in_place: bool = False) -> Environment:
+    """`python` is an executable. Without `in_place`, uv refuses a folder that holds anything already."""
+    command = [find_uv(), "venv", "--quiet", "--no-project", f"--python={python}"]
+    command += ["--allow-existing"] if in_place else []
     if run([*command, "--", str(folder)], env={"UV_VENV_CLEAR": None}):
         raise SmartinstallError(f"uv could not create {folder} with {python}")
     return inspect(locate(str(folder)), Cache(None))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from .._checkout.files import MANIFEST, Checkout, up_to_repository
+from .._checkout.files import Checkout, up_to_repository
 from .._checkout.history import is_recent, last_change
 from .._formats.pyproject import FILE_NAME, UV_PROJECT, Project
 from .._formats.written_locks import WrittenLock, wheelhouses_in, written_locks_in
@@ -42,7 +42,7 @@ def sync(context: Context, arguments: Sequence[str], folder: Path, *, keeps_lock
         if project:
             break
     checkout = Checkout.around(start)
-    if project and not (checkout and any(MANIFEST.fullmatch(path.name) for path in checkout.folder.iterdir())):
+    if project and not (checkout and checkout.has_manifest):
         checkout = Checkout(project.folder)
     if checkout is None:
         raise UsageError(
@@ -92,13 +92,14 @@ def _set_up(
     """`locks` are those that an earlier `sync --lock` wrote."""
     record = read_record(checkout.folder / ".venv")
     asking, lock = Asking.read(context, arguments, checkout, record), None
-    if asking.is_met_by(record):
+    # An environment that came from a lock has no releases on record, from which to write another.
+    if asking.is_met_by(record) and (record.lines or not keeps_lock):
         for line in ("Nothing to do: .venv is up to date", *record.summary):
             context.on_event(Info(line))
     elif locks:
         from .set_up.locked import sync_kept_lock
 
-        record, lock = sync_kept_lock(asking, arguments, locks)
+        record, lock = sync_kept_lock(asking, arguments, locks, record)
     else:
         from .set_up.command import set_up
 

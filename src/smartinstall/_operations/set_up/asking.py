@@ -23,7 +23,7 @@ from ..._model.errors import UsageError
 from ..._model.text import without_credentials
 from ..._system.cache import stamp
 from ..._system.settings import CONDAS
-from .record import SyncRecord, write_record
+from .record import SyncRecord, has_secret, write_record
 
 _SELECTING = ("--requirement", "--extra")
 _NOT_FOR_A_PROJECT = (Effect.INSTALLS_ELSEWHERE, Effect.OTHER_PLATFORM, Effect.REMOVES_OTHERS, Effect.UPGRADES_PACKAGE)
@@ -34,19 +34,18 @@ class Asking:
     context: Context
     checkout: Checkout
     target: Target
-    words: Sequence[Option | str]  # the packages, files and extras to take, this run's and the remembered ones
-    options: Sequence[Option]  # the installer's
+    words: Sequence[Option | str]  # the remembered arguments, and this run's
     starts_afresh: bool
+    asks_for_more: bool  # this run names packages, files or extras, or starts afresh
 
     @classmethod
     def read(cls, context: Context, arguments: Sequence[str], checkout: Checkout, record: SyncRecord) -> "Asking":
-        """The packages, extras, Python and day of an earlier `sync` still count, until -U."""
+        """The packages, extras, indexes, Python and day of an earlier `sync` count until others are given, or -U."""
         settings, parsed = context.settings, parse_arguments(arguments, UV)
-        options = [word for word in parsed if isinstance(word, Option) and word.name not in _SELECTING]
-        _refuse_other_uses(context, InstallOptions(tuple(options)))
-        starts_afresh = Option("--upgrade") in options
+        _refuse_other_uses(context, InstallOptions(tuple(word for word in parsed if isinstance(word, Option))))
+        starts_afresh = Option("--upgrade") in parsed
         earlier = SyncRecord() if starts_afresh else record
-        given = [_absolute(word) for word in parsed if word not in options]
+        given = [_absolute(word) for word in parsed if word != Option("--upgrade")]
         context = recall(context, checkout.folder / ".venv").with_settings(
             installer="pip" if settings.given.get("installer") == "pip" else "uv",
             python=settings.python or earlier.python,
@@ -55,12 +54,34 @@ class Asking:
         target = settle_target(context, None)
         if target.declared and not settings.dry_run:
             target = restrict_to_environment(target, replace(host(), python=target.machine.python))
-        words = list(dict.fromkeys([*parse_arguments(earlier.words, UV), *given]))
-        return cls(context, checkout, target, words, [one for one in options if one.name != "--upgrade"], starts_afresh)
+        replaced = set(map(_subject_of, given))
+        kept = (word for word in parse_arguments(earlier.words, UV) if _subject_of(word) not in replaced)
+        asks_for_more = starts_afresh or any(isinstance(word, str) or word.name in _SELECTING for word in given)
+        return cls(context, checkout, target, [*kept, *given], starts_afresh, asks_for_more)
+
+    @property
+    def options(self) -> list[Option]:
+        """The installer's."""
+        return [word for word in self.words if isinstance(word, Option) and word.name not in _SELECTING]
+
+    @property
+    def has_secret(self) -> bool:
+        return any(map(has_secret, self._lasting_words))
+
+    @property
+    def _lasting_words(self) -> list[str]:
+        """Those that say what to install, and from where."""
+        words = (word for word in self.words if word not in self.options or _names_index(word))
+        return [word if isinstance(word, str) else word.argument for word in words]
 
     @property
     def environment(self) -> Path:
         return self.checkout.folder / ".venv"
+
+    @property
+    def site_folders(self) -> list[Path]:
+        """Those of the environment, even if its Python no longer runs."""
+        return [*self.environment.glob("lib/*/site-packages"), *self.environment.glob("Lib/site-packages")]
 
     @property
     def lines(self) -> list[InstallRequirement]:
@@ -84,8 +105,7 @@ class Asking:
         return "--no-verify" if settings.no_verify else "--no-import-check" if settings.no_import_check else ""
 
     def remembered_in(self, record: SyncRecord) -> SyncRecord:
-        texts = (word if isinstance(word, str) else word.argument for word in self.words)
-        words = [text for text in texts if text == without_credentials(text)]
+        words = [text for text in self._lasting_words if not has_secret(text)]
         return replace(record, words=words, python=self.context.settings.python, as_of=self.context.settings.as_of)
 
     @cached_property
@@ -93,21 +113,24 @@ class Asking:
         settings = self.context.settings
         machine = target_record(replace(self.target, machine=replace(self.target.machine, python="3.12")))
         asked = self.remembered_in(SyncRecord())
-        return digest(machine, sorted(settings.on_cpu), settings.require_gpu, asked.words, asked.python, asked.as_of)
+        choices = sorted(settings.on_cpu), settings.require_gpu, asked.python, asked.as_of
+        return digest(machine, sorted(asked.words), *choices)
 
-    def stamp(self) -> str:
+    def _stamp(self, files: Sequence[str]) -> str:
         """A digest that changes with the project's files, its place, and any install into its environment."""
-        sites = [*self.environment.glob("lib/*/site-packages"), *self.environment.glob("Lib/site-packages")]
-        installed = sorted(path for site in sites for path in site.glob("*.dist-info/RECORD"))
-        python = python_in(self.environment) or ""
+        folder, python = self.checkout.folder, python_in(self.environment) or ""
+        patterns = "*.dist-info/RECORD", "*.pth"
+        installed = sorted(path for site in self.site_folders for pattern in patterns for path in site.glob(pattern))
         # The folder is listed afresh, as a build or a lock may have added a file.
         return digest(
-            str(self.checkout.folder), Checkout(self.checkout.folder).stamp(), stamp(python, *installed, *self.files)
+            str(folder), Checkout(folder).stamp(), stamp(python, *installed, *(folder / file for file in files))
         )
 
-    def save(self, record: SyncRecord) -> SyncRecord:
-        """Record a finished `sync`. Only one that was proved lets the next do nothing."""
-        stamped = replace(record, asked=self.digest, stamp="" if self.skipping_option else self.stamp())
+    def save(self, record: SyncRecord, *, is_final: bool = True) -> SyncRecord:
+        """Record a finished `sync`. Only one that was proved, and `is_final`, lets the next do nothing."""
+        files = sorted(filter(self.checkout.has, {*record.files, *self.checkout.files_read}))
+        is_final = is_final and not self.skipping_option
+        stamped = replace(record, asked=self.digest, files=files, stamp=self._stamp(files) if is_final else "")
         write_record(self.environment, self.remembered_in(stamped))
         return stamped
 
@@ -116,13 +139,25 @@ class Asking:
 
         def tell(event: Event) -> None:
             if isinstance(event, Info | Caution):
-                summary.append(event.message)
+                summary.append(without_credentials(event.message))
             self.context.on_event(event)
 
         return tell
 
     def is_met_by(self, record: SyncRecord) -> bool:
-        return not self.starts_afresh and record.asked == self.digest and record.stamp == self.stamp()
+        is_asked_again = not (self.starts_afresh or self.has_secret) and record.asked == self.digest
+        return is_asked_again and record.stamp == self._stamp(record.files)
+
+
+def _names_index(word: Option | str) -> bool:
+    return isinstance(word, Option) and word.has_effect(Effect.NAMES_INDEX)
+
+
+def _subject_of(word: Option | str) -> object:
+    """A new word takes the place of a remembered one with the same subject. Extras add up."""
+    if isinstance(word, Option):
+        return word if word.name == "--extra" else word.name
+    return parse_requirement(word).likely_name
 
 
 def _absolute(word: Option | str) -> Option | str:

@@ -7,6 +7,7 @@ from ..._builds.resolution import Resolution
 from ..._checkout.history import LastChange, days_after, is_recent
 from ..._formats.pyproject import FILE_NAME
 from ..._formats.requirement import parse_requirement
+from ..._installers.build_failures import NOT_FETCHED
 from ..._jobs.as_of import with_day
 from ..._jobs.backend import Installation
 from ..._jobs.context import Context
@@ -21,7 +22,7 @@ from .asking import Asking
 from .choosing import Choice, Chooser, is_planned, request_for
 from .installing import ProjectInstaller
 from .recipe import BUILD_TOOLS, LAST_DAY_WITH_BUILD_TOOLS, Recipe, is_pin
-from .record import SyncRecord, write_record
+from .record import SyncRecord, has_secret, write_record
 from .releases import ReleaseLookup
 from .report import on_cpu_instead, refusal_lines
 from .repositories import with_commits
@@ -45,16 +46,16 @@ def set_up(asking: Asking, record: SyncRecord) -> SyncRecord:
         job.installer.refuse_unknown_options()
         with open_planner(job) as planner:
             lookup, change = ReleaseLookup(planner), survey.last_change()
-            is_unchanged = record.asked == asking.digest and record.declared == survey.declared.digest()
-            is_same = is_unchanged and record.lines and not asking.starts_afresh
+            is_unchanged = record.asked == asking.digest and record.declared == survey.digest
+            is_same = is_unchanged and bool(record.lines) and not (asking.starts_afresh or asking.has_secret)
             day, why = (record.day, "as before") if is_same else _day_for(context, survey, change, lookup)
             sources = listed(survey.declared.files) or "its imports"
             context.on_event(Info(f"Project  {sources}, as of {day}, {why}" if day else f"Project  {sources}"))
             context.on_event(Started("Choosing the Python and the packages"))
             chooser = Chooser(planning, asking.target, options, lookup, day)
             session = SetUp(asking, survey, chooser, record, change.day)
-            recipe = _recorded_recipe(record) if is_same else _first_recipe(survey, day, lookup)
-            choice = session.first_choice(recipe)
+            recipe = recorded_recipe(record, survey) if is_same else _first_recipe(survey, day, lookup)
+            choice = session.first_choice(recipe, is_recorded=is_same)
             if context.settings.dry_run:
                 session.show_warnings(choice)
                 return SyncRecord(builds=_builds_in(choice.resolution), day=day, lines=_exact_lines(choice))
@@ -91,9 +92,10 @@ def _first_recipe(survey: Survey, day: str, lookup: ReleaseLookup) -> Recipe:
     return with_commits(recipe)
 
 
-def _recorded_recipe(record: SyncRecord) -> Recipe:
+def recorded_recipe(record: SyncRecord, survey: Survey) -> Recipe:
     lines = (parse_requirement(line.removeprefix("-e "), editable=line.startswith("-e ")) for line in record.lines)
-    return Recipe(lines=tuple(lines), day=record.day, left_out=frozenset(record.left_out))
+    with_logins = (line for line in survey.declared.lines if has_secret(line.text))
+    return with_commits(Recipe(lines=(*lines, *with_logins), day=record.day, left_out=frozenset(record.left_out)))
 
 
 def _exact_lines(choice: Choice) -> list[str]:
@@ -107,7 +109,8 @@ def _exact_lines(choice: Choice) -> list[str]:
                 package.project.text if package.project else f"{name}=={package.version}" if package.version else name
             )
     direct = (line for line in choice.recipe.lines if not is_planned(line))
-    return [*sorted(lines), *(f"-e {line.text}" if line.editable else line.text for line in direct)]
+    lines = [*sorted(lines), *(f"-e {line.text}" if line.editable else line.text for line in direct)]
+    return [line for line in lines if not has_secret(line)]
 
 
 def _builds_in(resolution: Resolution) -> list[str]:
@@ -126,14 +129,15 @@ def _conclude(asking: Asking, installer: ProjectInstaller, trial: Trial, record:
         verify_installations(installer.context, [Installation(choice.resolution, lambda: job)])
     remarks = [*refusal_lines(trial.refusals), *on_cpu_instead(choice, trial.failures)]
     started = judge_scripts(installer, trial.failures, asking.skipping_option, remarks)
-    unbuilt = {parse_requirement(text).name for text in installer.unbuilt}
+    unfetched = {text for text, why in installer.unbuilt.items() if why == NOT_FETCHED}  # the next `sync` tries again
+    unbuilt = {parse_requirement(text).name for text in installer.unbuilt.keys() - unfetched}
     proved = replace(
         record,
-        declared=installer.survey.declared.digest(),
+        declared=installer.survey.digest,
         lines=[] if choice.resolution.request.hashed else _exact_lines(choice),
         left_out=sorted(choice.recipe.left_out | (unbuilt & choice.resolution.packages.keys())),
         builds=_builds_in(choice.resolution),
         scripts=started,
         summary=summary,
     )
-    return asking.save(proved)
+    return asking.save(proved, is_final=not unfetched)

@@ -11,7 +11,8 @@ from ..._checkout.scripts import is_standard
 from ..._doctor.scripts import ScriptFailure
 from ..._environment.distributions import Distribution, InstalledGraph
 from ..._formats.requirement import InstallRequirement, parse_requirement
-from .choosing import Choice, Chooser
+from ..._model.text import numbers
+from .choosing import PYTHONS, Choice, Chooser
 from .imports import ImportProviders
 from .recipe import BUILD_TOOLS, Recipe
 from .survey import Survey
@@ -79,14 +80,14 @@ class Cures:
             module, importer = failure.missing_module, next(iter(failure.in_traceback), None)
             is_worthwhile = failure.stops_main or not self.providers.is_second_framework(module, recipe)
             if module and is_worthwhile and not is_standard(module):
-                reason = f"{importer.name if importer else failure.reached.file} imports {module}"
+                reason = f"{importer.name if importer else failure.file} imports {module}"
                 recipe = self.providers.providing(recipe, module, reason, is_missing=True) or recipe
         return recipe
 
     def for_import(self, choice: Choice, failure: ScriptFailure) -> Iterator[Recipe]:
         recipe, reason = choice.recipe, self._reason(failure)
         lacking = failure.missing_module or (failure.absent[0] if failure.absent else "")
-        if failure.reached.folder is not None:
+        if failure.kind in ("own", "extension") or failure.is_python_2 or failure.is_hidden:
             return
         if failure.system_problem() and not is_standard(lacking):
             yield from self._for_system_library(choice, failure)
@@ -95,7 +96,10 @@ class Cures:
         for text in (*(problem.requires if problem else ()), *(unmet[1:] if unmet else ())):
             line = parse_requirement(text)
             yield recipe.unpinned([line.name], reason).adding(line, reason)
-        if is_standard(lacking.partition(".")[0]) or failure.result.exception == "SyntaxError":
+        if failure.kind == "language" or failure.result.exception == "SyntaxError":
+            older = {python for python in PYTHONS if numbers(python) <= numbers(choice.python)}
+            yield replace(recipe, failed_pythons=recipe.failed_pythons | older)
+        elif is_standard(lacking.partition(".")[0]):
             if lacking == "distutils":
                 yield recipe.adding("setuptools", reason)
             yield replace(recipe, failed_pythons=recipe.failed_pythons | {choice.python})
@@ -106,15 +110,15 @@ class Cures:
                 yield self._with_own_dependencies(moved, move, choice)
 
     def _reason(self, failure: ScriptFailure) -> str:
-        user = failure.importer.name if failure.importer else failure.reached.file
+        user = failure.importer.name if failure.importer else failure.file
         if failure.absent:
             return f"{user} uses {'.'.join(failure.absent)}"
-        return f"`{failure.reached.use}` failed with {shorten(failure.result.error, 80, placeholder=' ...')}"
+        return f"{failure.subject} failed with {shorten(failure.result.error, 80, placeholder=' ...')}"
 
     def _for_system_library(self, choice: Choice, failure: ScriptFailure) -> Iterator[Recipe]:
         recipe, error, lookup = choice.recipe, failure.result.error, self.chooser.lookup
         involved = failure.doctor.graph.with_dependencies({found.name: () for found in failure.in_traceback})
-        involved.update(module_table().rows.get(failure.reached.use.top, ()))
+        involved.update(module_table().rows.get(failure.module.partition(".")[0], ()))
         amended = recipe
         for substitute in module_table().substitutes:
             name = substitute.package
@@ -151,8 +155,7 @@ class Cures:
         if importer and importers_day:
             yield {importer.name: days_after(day, _STEPS[0]) if day > importers_day else day}
         elif failure.absent:
-            reached = failure.reached
-            yield {name: day_of_line(self.survey.folder, reached.file, reached.use.line) or self.written_on}
+            yield {name: day_of_line(self.survey.folder, failure.file, failure.line) or self.written_on}
         if not failure.absent:
             yield from self._dependencies_to_day(provider, day, failure)
         if importer and importers_day:

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from ..._builds.resolution import Resolution
 from ..._catalog.catalog import Catalog
 from ..._catalog.modules import module_table
-from ..._checkout.scripts import Reached, Script
+from ..._checkout.scripts import Script
 from ..._formats.requirement import InstallRequirement, parse_requirement
 from .recipe import Recipe, is_pin
 from .releases import ReleaseLookup
@@ -26,12 +27,11 @@ class ImportProviders:
         table = module_table()
         imports = dict(self._first_imports())
         self.lookup.prefetch(name for module in imports for name in table.rows.get(module, ())[:1])
-        for module, (reached, script) in imports.items():
+        for module, (file, script) in imports.items():
             if script.is_main or not self.is_second_framework(module, recipe):
-                recipe = self.providing(recipe, module, f"{reached.file} imports {module}") or recipe
-        for script in self.survey.scripts:
-            if script.is_main and any(reached.compiles for reached in script.imports) and "ninja" not in recipe.names:
-                recipe = recipe.adding("ninja", "torch compiles the project's extensions with it", wheels_only=True)
+                recipe = self.providing(recipe, module, f"{file} imports {module}") or recipe
+        if "ninja" not in recipe.names and any(code.compiles for code in self.survey.main_files.values()):
+            recipe = recipe.adding("ninja", "torch compiles the project's extensions with it", wheels_only=True)
         return self._with_asserted_versions(self._with_mentions(recipe))
 
     def is_second_framework(self, module: str, recipe: Recipe) -> bool:
@@ -39,15 +39,14 @@ class ImportProviders:
         is_framework = self.catalog.is_lead(module_table().distribution_of(module))
         return is_framework and any(map(self.catalog.is_lead, recipe.names))
 
-    def _first_imports(self) -> Iterator[tuple[str, tuple[Reached, Script]]]:
+    def _first_imports(self) -> Iterator[tuple[str, tuple[PurePosixPath, Script]]]:
         """Each module that cannot be done without, as our table names it, and where it is first imported."""
         seen: set[str] = set()
         for script in self.survey.scripts:
-            for reached in script.imports:
-                if reached.is_third_party and not reached.use.unless:
-                    modules = module_table().rows_for(reached.use.full_name) or [reached.use.top]
-                    yield from ((module, (reached, script)) for module in modules if module not in seen)
-                    seen.update(modules)
+            for use, file in script.imports.items():
+                modules = module_table().rows_for(use.full_name) or [use.top]
+                yield from ((module, (file, script)) for module in modules if module not in seen)
+                seen.update(modules)
 
     def providing(self, recipe: Recipe, module: str, reason: str, *, is_missing: bool = False) -> Recipe | None:
         """The recipe with a package that has the module. None if it has one already, or none is known.
@@ -123,8 +122,7 @@ class ImportProviders:
         return any(module in own or recipe.names.intersection(names) for module, names in rows)
 
     def _with_asserted_versions(self, recipe: Recipe) -> Recipe:
-        files = {path: code for script in self.survey.scripts if script.is_main for path, code in script.files.items()}
-        for path, code in files.items():
+        for path, code in self.survey.main_files.items():
             for module, version in code.versions.items():
                 name = module_table().distribution_of(module)
                 if name in recipe.names and not recipe.is_pinned(name):

@@ -1,7 +1,8 @@
 """Bring the project's environment to a choice: its wheels, then each source by itself, and then the project."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,12 +10,13 @@ from typing import NamedTuple
 
 from ..._builds.resolution import Resolution
 from ..._checkout.history import tracked_files
+from ..._environment.distributions import Distribution
 from ..._environment.interpreter import Environment
 from ..._environment.modules import owner_of
 from ..._formats.options import Option
 from ..._formats.request import Request, RequestItem
 from ..._formats.requirement import InstallRequirement, parse_requirement
-from ..._formats.requirements_file import option_text, quoted, read_requirements
+from ..._formats.requirements_file import option_text, read_requirements
 from ..._installers.base import InstallerFailed
 from ..._installers.build_failures import diagnose_build, undeclared_module
 from ..._jobs.context import Context
@@ -26,6 +28,7 @@ from ..._jobs.wheels import WheelBackend
 from ..._model.errors import NoBuildError, SmartinstallError
 from ..._model.metadata import applies
 from ..._model.releases import wheel_tag
+from ..._model.urls import as_url, local_path
 from ..._system.files import write_all
 from ..._system.process import recording_output
 from .choosing import Choice, is_planned
@@ -34,6 +37,7 @@ from .survey import Survey
 
 PATH_FILE = "smartinstall-project.pth"
 _LAST_LINES = 20
+_GENERATED = re.compile(r"(?:\.egg-info/[^/]+|/_*(?i:version)\w*(?:\.py|\.txt)?|\.(?:so|pyd|pyc|o))\Z")
 
 
 class Source(NamedTuple):
@@ -51,8 +55,9 @@ class ProjectInstaller:
     environment: Environment
     ours: set[str]  # the distributions that `sync` has installed, and so may remove
     built: dict[str, str] = field(default_factory=dict)  # the distribution that each source gave, by its line
-    unbuilt: dict[str, str] = field(default_factory=dict)  # why a source failed, by its line
+    unbuilt: dict[str, str] = field(default_factory=dict)  # why a source of the present choice failed, by its line
     lacked: dict[str, str] = field(default_factory=dict)  # the module that such a source's build lacked, by its line
+    _failed: dict[str, str] = field(default_factory=dict)  # as `unbuilt`, for every choice so far
 
     def job(self, *items: RequestItem) -> Job:
         job = open_job(self.context, self.options.adding(*items), installs_nothing=False)
@@ -60,7 +65,7 @@ class ProjectInstaller:
 
     def install(self, choice: Choice) -> list[InstallRequirement]:
         """Returns the sources that could not be built. The project itself is not among them."""
-        sources = list(self._sources(choice))
+        sources, self.unbuilt = list(self._sources(choice)), {}
         # A repository takes the place of the index's package of its name.
         direct = {self.built.get(source.line.text) for source in sources if source.line.location}
         wanted = choice.resolution.packages.keys() - choice.recipe.left_out - direct
@@ -114,27 +119,24 @@ class ProjectInstaller:
 
     def _exact_job(self, lines: Iterable[InstallRequirement], *flags: str) -> Job:
         """The lines go in a file, as a command line takes no hashes, and on Windows not many lines."""
-        texts = (
-            f"-e {quoted(line.text)}" if line.editable else " ".join([line.text, *map(option_text, line.options)])
-            for line in lines
-        )
-        file = read_requirements(Path("<the plan>"), data="\n".join(texts).encode(errors="surrogateescape"))
+        data = "\n".join(map(_as_file_line, lines)).encode(errors="surrogateescape")
+        file = read_requirements(Path("<the plan>"), data=data)
         return self.job(file, *map(Option, ("--no-deps", *flags)))
 
     def _build(self, source: Source, choice: Choice | None, *, is_isolated_first: bool) -> None:
         """Build with the environment's tools of the day, as the authors did, and with the newest in isolation."""
         text, before = source.line.text, self.environment.distributions()
-        present = before.get(self.built.get(text, source.line.name))
-        is_same = present and (text in self.built or not source.line.location)
         if text in self.lacked and owner_of(self.lacked[text], before):
-            del self.lacked[text], self.unbuilt[text]
-        if text in self.unbuilt or (present and is_same and source.line.req.specifier.contains(present.version, True)):
+            del self.lacked[text], self._failed[text]
+        if text in self._failed:
+            self.unbuilt[text] = self._failed[text]
+        if text in self.unbuilt or self._is_built(source.line, before):
             return
         self.context.on_event(Started(f"Building {source.line.likely_name}"))
         ways = [False] if source.imports_framework else [is_isolated_first, not is_isolated_first]
         outputs = {}  # by whether the build was isolated
         for is_isolated in ways:
-            with recording_output(shows=False) as output:
+            with recording_output(shows=False) as output, _keeping_generated(_folder_of(source.line)):
                 try:
                     self._build_once(source, choice, is_isolated=is_isolated)
                 except (InstallerFailed, NoBuildError) as failure:
@@ -148,9 +150,15 @@ class ProjectInstaller:
             return
         # Where one way lacked a module that the other had, the other got further, and so tells more.
         telling = [output for output in outputs.values() if not undeclared_module(output)] or [outputs[False]]
-        self.unbuilt[text] = diagnose_build([line for output in telling for line in output])
+        self.unbuilt[text] = self._failed[text] = diagnose_build([line for output in telling for line in output])
         if (module := undeclared_module(outputs[False])) and not owner_of(module, before):
             self.lacked[text] = module
+
+    def _is_built(self, line: InstallRequirement, installed: Mapping[str, Distribution]) -> bool:
+        present = installed.get(self.built.get(line.text, line.name))
+        if present is None or (line.location and line.text not in self.built):
+            return False
+        return line.req.specifier.contains(present.version, prereleases=True) and not _is_outdated(present, line)
 
     def _build_once(self, source: Source, choice: Choice | None, *, is_isolated: bool) -> None:
         line, pins = source.line, choice.resolution.pins if choice else ()
@@ -183,8 +191,7 @@ class ProjectInstaller:
         """Install the project where it is a package, and put the folders that its scripts import from on the path."""
         survey = self.survey
         if survey.package.is_installable:
-            with _keeping(tracked_files(survey.folder, "*.egg-info/*")):
-                self._build(Source(self._own_line), choice, is_isolated_first=True)
+            self._build(Source(self._own_line), choice, is_isolated_first=True)
         own = (survey.folder / folder for script in survey.scripts for folder in sorted(script.folders))
         installed = self.environment.distributions().values()
         folders = dict.fromkeys([*own, *source_folders(survey.declared.editable, installed, survey.folder / ".venv")])
@@ -205,6 +212,24 @@ class ProjectInstaller:
                 raise SmartinstallError(failure.message, output[-_LAST_LINES:]) from None
 
 
+def _as_file_line(line: InstallRequirement) -> str:
+    if line.editable and line.location:  # as a URL, since pip needs quotes around a space, and uv takes none
+        return f"-e {line.text.replace(line.location, as_url(line.location), 1)}"
+    return " ".join([line.text, *map(option_text, line.options)])
+
+
+def _folder_of(line: InstallRequirement) -> Path | None:
+    path = local_path(as_url(line.location)) if line.location else None
+    return path if path and path.is_dir() else None
+
+
+def _is_outdated(distribution: Distribution, line: InstallRequirement) -> bool:
+    """Whether a folder's description of itself has been edited since it was built."""
+    folder, built = _folder_of(line), distribution.info.stat().st_mtime
+    described = [folder / name for name in ("pyproject.toml", "setup.cfg", "setup.py")] if folder else []
+    return any(path.exists() and path.stat().st_mtime > built for path in described)
+
+
 def _as_only(resolution: Resolution, job: Job) -> Resolution:
     """The resolution for a request that names each of its packages exactly."""
     return Resolution(
@@ -221,8 +246,14 @@ def _as_only(resolution: Resolution, job: Job) -> Resolution:
 
 
 @contextmanager
-def _keeping(paths: Sequence[Path]) -> Iterator[None]:
-    """Put files back as they were. setuptools rewrites an .egg-info folder, which some projects have committed."""
+def _keeping_generated(folder: Path | None) -> Iterator[None]:
+    """Put back the files that a build writes, and that some projects have committed all the same.
+
+    Only their names tell them. A change to any other file may be the user's, made while the build ran.
+    """
+    tracked = tracked_files(folder) if folder else []
+    cython = {path.with_suffix(ending) for path in tracked if path.suffix == ".pyx" for ending in (".c", ".cpp")}
+    paths = [path for path in tracked if path in cython or _GENERATED.search(path.as_posix())]
     saved = {path: path.read_bytes() for path in paths if path.is_file()}
     try:
         yield

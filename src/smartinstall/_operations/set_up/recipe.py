@@ -3,10 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
-
-from ..._formats.requirement import InstallRequirement, parse_requirement
+from ..._formats.requirement import InstallRequirement, for_any_version, parse_requirement
 
 # Until Python 3.12 every new environment had these, so nobody declared them. An installer of today builds with no
 # setuptools before 40.8.
@@ -55,7 +52,7 @@ class Recipe:
 
     def unpinned(self, names: Iterable[str], reason: str) -> "Recipe":
         reasons = dict.fromkeys(names, reason)
-        lines = tuple(_for_any_version(line) if line.name in reasons else line for line in self.lines)
+        lines = tuple(for_any_version(line) if line.name in reasons else line for line in self.lines)
         others = {name: why for name, why in self.framework_reasons.items() if name not in reasons}
         return replace(self, lines=lines, reasons={**self.reasons, **reasons}, framework_reasons=others)
 
@@ -67,11 +64,3 @@ class Recipe:
 def is_pin(line: InstallRequirement) -> bool:
     """Whether a line names one release, or one series as conda's `numpy=1.19` does."""
     return any(clause.operator in ("==", "===") for clause in line.req.specifier)
-
-
-def _for_any_version(line: InstallRequirement) -> InstallRequirement:
-    if line.location:
-        return line
-    requirement = Requirement(str(line.req))
-    requirement.specifier = SpecifierSet()
-    return replace(line, text=str(requirement), req=requirement)

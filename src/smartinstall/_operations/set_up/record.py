@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from ..._model.errors import UsageError
+from ..._model.text import without_credentials
 from ..._system.files import read_bytes, write_atomically
 
 FORMAT = 1
@@ -17,19 +18,24 @@ class SyncRecord:
     created: bool = False  # `sync` made the environment, and so may make it again with another Python
     ours: list[str] = field(default_factory=list)  # the distributions that `sync` installed
     built: dict[str, str] = field(default_factory=dict)  # the distribution of each source, by its line
-    words: list[str] = field(default_factory=list)  # the packages, files and extras that the user has named
+    words: list[str] = field(default_factory=list)  # the packages, files, extras and indexes that the user has named
     python: str = ""  # the values of --python and --as-of
     as_of: str = ""
     # The rest is set once the scripts have got through their imports.
     asked: str = ""  # a digest of the machine and the command's options
     declared: str = ""  # a digest of the project's requirements
     stamp: str = ""  # a digest of the times and sizes of the project's files and of what is installed
+    files: list[str] = field(default_factory=list)  # the project's files that were read
     day: str = ""
-    lines: list[str] = field(default_factory=list)  # every package, exactly
+    lines: list[str] = field(default_factory=list)  # every package, exactly, but for those whose address has a login
     left_out: list[str] = field(default_factory=list)
     builds: list[str] = field(default_factory=list)
     scripts: list[str] = field(default_factory=list)  # those that get through their imports
     summary: list[str] = field(default_factory=list)  # the closing lines of the output
+
+
+def has_secret(text: str) -> bool:
+    return text != without_credentials(text)
 
 
 def read_record(environment: Path) -> SyncRecord:

@@ -120,7 +120,7 @@ def failure_lines(failures: Sequence[ScriptFailure], unbuilt: dict[str, str]) ->
         stopped = dict.fromkeys(script.name for failure in (first, *others) for script in failure.scripts)
         effect = f"It stops {listed(stopped, at_most=4)}"
         if module := first.missing_module:
-            importer = first.in_traceback[0].name if first.in_traceback else first.reached.file
+            importer = first.in_traceback[0].name if first.in_traceback else first.file
             advice = first.advice() or _advice_for_module(module, unbuilt)
             yield f"Not installed: {module}, which {importer} imports. {advice} {effect}"
         else:
@@ -155,4 +155,6 @@ def on_cpu_instead(choice: Choice, failures: Sequence[ScriptFailure]) -> Iterato
 def how_to_run(script: Script, environment: Environment, folder: Path) -> str:
     """The command, for the project's folder."""
     python = relative_path(Path(environment.executable).parent, folder) + f"/{Path(environment.executable).name}"
-    return for_pasting([str(Path(python)), *(["-m", script.module] if script.module else [script.name])])
+    return for_pasting(
+        [str(Path(python)), *(["-m", script.module.removesuffix(".__main__")] if script.module else [script.name])]
+    )

@@ -1,37 +1,31 @@
 """One `sync` of a project without a lock: choose, install, prove, and amend for as long as that helps."""
 
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 from ..._doctor.scripts import ScriptFailure
-from ..._environment.default import python_in
 from ..._environment.distributions import InstalledGraph
-from ..._environment.interpreter import Environment, inspect, locate
 from ..._formats.request import Request
-from ..._installers.environments import create_environment, fetch_python, find_installed_python
 from ..._jobs.events import Info, Started
-from ..._jobs.opening import version_named
 from ..._model.errors import NoBuildError, SmartinstallError
 from ..._model.text import listed, numbers
-from ..._system.cache import Cache
 from .asking import Asking
 from .choosing import PYTHONS, Choice, Chooser, Cost
 from .cures import Cures
 from .imports import ImportProviders
 from .installing import ProjectInstaller
+from .pythons import Pythons
 from .recipe import Recipe, is_pin
-from .record import SyncRecord, write_record
+from .record import SyncRecord, has_secret, write_record
 from .report import ChoiceReport
 from .survey import Survey
 from .verdict import prove_scripts
 
 MOST_INSTALLS = 10
 _CURES_FOR_ONE_FAILURE = 8  # each takes a plan
-_MOST_FAILED_PYTHONS = 3
+_MOST_PYTHONS = 3
 
 
 class Trial(NamedTuple):
@@ -50,19 +44,21 @@ class Trial(NamedTuple):
 class SetUp:
     def __init__(self, asking: Asking, survey: Survey, chooser: Chooser, record: SyncRecord, written_on: str) -> None:
         self._asking = asking
-        self._survey, self._chooser, self._record, self._context = survey, chooser, record, chooser.context
+        self._survey, self._chooser, self._context = survey, chooser, chooser.context
         self._providers = ImportProviders(survey, chooser.lookup, self._context.catalog, chooser.day)
         self._cures = Cures(survey, chooser, self._providers, written_on)
         self._report = ChoiceReport(self._context, survey)
-        self._folder = asking.environment
-        self._executables: dict[str, str] = {}  # by minor version
-        self._pythons, self._why_python = self._allowed_pythons()
+        self._pythons = Pythons.for_project(asking, survey, record)
         self._tried: set[object] = set()
+        self._tried_pythons: set[str] = set()
         self._incurable: set[str] = set()
         self.installer: ProjectInstaller | None = None
 
-    def first_choice(self, recipe: Recipe) -> Choice:
-        favourite = self._existing.interpreter.python if self._existing else self._survey.declared.python
+    def first_choice(self, recipe: Recipe, *, is_recorded: bool) -> Choice:
+        """`is_recorded` says that the recipe is the result of the last `sync`."""
+        existing, favourite = self._pythons.existing, self._survey.declared.python
+        if existing and (is_recorded or not (favourite or self._asking.starts_afresh)):
+            favourite = existing.interpreter.python
         favourite = favourite and max(favourite, next(iter(PYTHONS)), key=numbers)
         completed = recipe if Request(recipe.lines, self._context.tool).hashed else self._providers.added_to(recipe)
         try:
@@ -85,6 +81,7 @@ class SetUp:
         for installs_left in reversed(range(MOST_INSTALLS)):
             may_amend = installs_left and not choice.resolution.request.hashed
             self._tried.add(choice.contents)
+            self._tried_pythons.add(choice.python)
             completing = self._install(choice)
             better = self._first_new(choice, completing) if may_amend else None
             if better is None:
@@ -103,35 +100,10 @@ class SetUp:
 
     # The Python
 
-    @property
-    def _existing(self) -> Environment | None:
-        executable = python_in(self._folder)
-        return inspect(executable, Cache(None)) if executable else None
-
-    def _allowed_pythons(self) -> tuple[list[str], str]:
-        """The Pythons to choose from, and the reason if there is only one."""
-        named, existing = self._asking.context.settings.python, self._existing
-        if named and not version_named(named):
-            base = inspect(locate(named), Cache(None))
-            named, self._executables[base.interpreter.python] = base.interpreter.python, base.executable
-        if existing:
-            self._executables[existing.interpreter.python] = existing.executable
-        is_users = existing and not (self._record.created and existing.distributions().keys() <= {*self._record.ours})
-        if existing and is_users:
-            if named not in ("", existing.interpreter.python):
-                message = f"{self._folder} has Python {existing.interpreter.python}, and packages that are not sync's"
-                raise SmartinstallError(message, [f"Remove it, so that it can be made with Python {named}."])
-            return [existing.interpreter.python], "as .venv has it. Remove .venv to have the Python chosen"
-        if named:
-            return [named], "as asked for"
-        ranges = self._survey.package.pythons
-        allowed = [python for python in PYTHONS if any(limits.contains(f"{python}.20") for limits in ranges)]
-        return allowed or list(PYTHONS), ""
-
     def _why_this_python(self, choice: Choice) -> str:
         declared = self._survey.declared
-        if self._why_python:
-            return self._why_python
+        if self._pythons.why_only_one:
+            return self._pythons.why_only_one
         if choice.python == declared.python:
             return f"as {declared.python_origin} says"
         if choice.cost.framework_day:
@@ -142,41 +114,24 @@ class SetUp:
     def _choose(self, recipe: Recipe, favourite: str, enough: Cost) -> Choice:
         """The best choice among the Pythons that can be had."""
         missing = []
-        while self._pythons:
-            choice = self._chooser.choose(recipe, self._pythons, favourite, enough)
-            if self._context.settings.dry_run or self._find(choice.python):
+        while self._pythons.allowed:
+            choice = self._chooser.choose(recipe, self._pythons.allowed, favourite, enough)
+            if self._context.settings.dry_run or self._pythons.find(choice.python):
                 return choice
             missing.append(choice.python)
-            self._pythons.remove(choice.python)
+            self._pythons.allowed.remove(choice.python)
         raise SmartinstallError(
             f"Python {listed(missing, 'or', at_most=3)} is not on this machine, and could not be fetched",
             ["Install it with uv, pyenv or conda, or name another with --python."],
         )
-
-    def _find(self, python: str) -> bool:
-        found = self._executables.get(python) or find_installed_python(python)
-        if not found and not self._context.settings.offline:
-            self._context.on_event(Started(f"Fetching Python {python}"))
-            found = fetch_python(python)
-        if found:
-            self._executables[python] = found
-        return bool(found)
 
     # One round
 
     def _open_installer(self, python: str) -> ProjectInstaller:
         if self.installer and self.installer.environment.interpreter.python == python:
             return self.installer
-        environment, record = self._existing, self._record
-        if environment is None or environment.interpreter.python != python:
-            if record.created:
-                shutil.rmtree(self._folder)
-                self._executables = {key: path for key, path in self._executables.items() if Path(path).exists()}
-                self._find(python)
-            with_pip = self._context.settings.installer == "pip"
-            environment = create_environment(self._folder, self._executables[python], with_pip=with_pip)
-            record = self._record = SyncRecord(created=True)
-            write_record(self._folder, record)
+        environment = self._pythons.environment_with(python)
+        record = self._pythons.record
         named = self._asking.context.with_settings(python=environment.executable, relax=False, as_of="")
         context = replace(named, target=self._chooser.target, command_line=())
         options = self._chooser.options
@@ -184,7 +139,11 @@ class SetUp:
 
     def unproven_record(self) -> SyncRecord:
         assert self.installer is not None
-        return SyncRecord(created=self._record.created, ours=sorted(self.installer.ours), built=self.installer.built)
+        before, ours = self._pythons.record, self.installer.ours
+        # A login is not remembered, so what was installed with one must not be taken away by the next `sync`.
+        ours = ours.intersection(before.ours) if self._asking.has_secret else ours
+        built = {text: name for text, name in self.installer.built.items() if not has_secret(text)}
+        return SyncRecord(created=before.created, ours=sorted(ours), built=built)
 
     def _install(self, choice: Choice) -> Iterator[Recipe]:
         """Returns the recipes that would complete the install, which need no proof to be worth a try."""
@@ -192,7 +151,7 @@ class SetUp:
         try:
             unbuilt = installer.install(choice)
         finally:
-            write_record(self._folder, self.unproven_record())
+            write_record(self._asking.environment, self.unproven_record())
         graph = InstalledGraph(installer.environment.distributions(), installer.environment.markers)
         unread = {*choice.resolution.unread, *installer.built.values()}
         cures = (self._cures.for_build(choice, line, installer.unbuilt[line.text]) for line in unbuilt)
@@ -211,7 +170,7 @@ class SetUp:
             return better
         for failure in failures:
             if failure.stops_main and failure.result.error not in self._incurable:
-                self._context.on_event(Started(f"Looking for releases with which `{failure.reached.use}` works"))
+                self._context.on_event(Started(f"Looking for releases with which {failure.subject} works"))
                 recipes = islice(self._cures.for_import(choice, failure), _CURES_FOR_ONE_FAILURE)
                 if better := self._first_new(choice, recipes):
                     return better
@@ -223,7 +182,8 @@ class SetUp:
     ) -> Choice | None:
         """The first recipe's choice that has not been tried, and gives up neither the GPU nor a line."""
         for recipe in recipes:
-            if recipe == present.recipe or len(recipe.failed_pythons) > _MOST_FAILED_PYTHONS:
+            is_one_too_many = present.python in recipe.failed_pythons and len(self._tried_pythons) >= _MOST_PYTHONS
+            if recipe == present.recipe or is_one_too_many:
                 continue
             try:
                 choice = self._choose(recipe, present.python, present.cost)

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+from ..._checkout.code import ModuleCode
 from ..._checkout.declared import Declared, read_declared
 from ..._checkout.files import Checkout
 from ..._checkout.history import LastChange, last_change
@@ -32,6 +33,16 @@ class Survey:
     @property
     def folder(self) -> Path:
         return self.checkout.folder
+
+    @property
+    def main_files(self) -> dict[PurePosixPath, ModuleCode]:
+        """The files that the main scripts are seen to reach."""
+        return {path: code for script in self.scripts if script.is_main for path, code in script.files.items()}
+
+    @property
+    def digest(self) -> str:
+        """Of the declared requirements."""
+        return self.declared.digest(self.folder)
 
     def last_change(self) -> LastChange:
         """When the requirements or the code that the scripts reach last changed. The README does not count."""

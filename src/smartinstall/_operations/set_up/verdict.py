@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from ..._checkout.history import lacks_submodules
 from ..._doctor.context import DoctorContext
 from ..._doctor.scripts import ScriptFailure, check_scripts
 from ..._jobs.events import Caution, Info, Started
@@ -15,7 +16,7 @@ def prove_scripts(installer: ProjectInstaller, skipping_option: str) -> list[Scr
     if skipping_option:
         return []
     installer.context.on_event(Started("Running the scripts' imports"))
-    return check_scripts(installer.survey.scripts, installer.survey.folder, DoctorContext(installer.job()))
+    return check_scripts(installer.survey.scripts, installer.survey.checkout, DoctorContext(installer.job()))
 
 
 def judge_scripts(
@@ -41,6 +42,8 @@ def judge_scripts(
     lines = [*failure_lines(failures, installer.unbuilt), *unbuilt]
     if main := [script.name for script in survey.scripts if script.is_main and script in stopped]:
         verb = "does not get through its" if len(main) == 1 else "do not get through their"
+        if lacks_submodules(survey.folder):
+            lines.append("The clone lacks its submodules: run `git submodule update --init --recursive`")
         hints = [f"{line}." for line in (*lines, *remarks)]
         raise ProofError(f"installed, but {listed(main, at_most=4)} {verb} imports", hints)
     for line in lines:
