@@ -174,6 +174,24 @@ def test_the_gpu_is_not_given_up_unasked(sync, clone, hardware, environment):
 
 
 @pytest.mark.usefixtures("torches")
+def test_the_package_behind_a_frameworks_module_is_in_the_first_plan(sync, clone, publish):
+    publish("tensorboard 2")
+    clone({"train.py": "from torch.utils.tensorboard import SummaryWriter" + MAIN}, "2023-06-01")
+    assert "tensorboard==2" in sync("--dry-run", "--json").json["packages"]
+
+
+def test_a_known_clash_gets_its_known_cure(sync, clone, publish, environment):
+    publish("setuptools 59.5.0", "2021-12-05")
+    publish(
+        "setuptools 60.5.0", "2022-01-08", "raise AttributeError(\"module 'distutils' has no attribute 'version'\")"
+    )
+    publish("timm 1", code="import setuptools")
+    clone({"train.py": "import timm" + MAIN}, "2022-01-11")
+    synced(sync)
+    assert environment.installed()["setuptools"] == "59.5.0"
+
+
+@pytest.mark.usefixtures("torches")
 def test_another_gpu_is_noticed(sync, clone, hardware, environment):
     clone({"train.py": "import torch" + MAIN}, "2023-06-01")
     synced(sync)

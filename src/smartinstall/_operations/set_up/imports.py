@@ -88,10 +88,15 @@ class ImportProviders:
         if self.catalog.member(line.name) and line.name in (known or ()):
             return True  # a framework's wheel may be a shell that only requires another
         if wheel:
-            return self.lookup.has_module(wheel, module) or (module == "torch.utils.tensorboard" and bool(known))
+            return self.lookup.has_module(wheel, self._module_to_find(module))
         if not line.location and (module in module_table().elsewhere or not self.lookup.published(line.name)):
             return False
         return line.likely_name in known if known else _letters(line.likely_name) == _letters(module)
+
+    def _module_to_find(self, module: str) -> str:
+        """A framework's module may only stand for a package, as torch.utils.tensorboard does for tensorboard."""
+        is_frameworks = "." in module and self.catalog.member(module.partition(".")[0])
+        return module.rpartition(".")[2] if is_frameworks else module
 
     def _with_mentions(self, recipe: Recipe) -> Recipe:
         """Follow the instructions' versions, and their other packages where they are all that the project has."""

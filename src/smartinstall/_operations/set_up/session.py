@@ -36,9 +36,10 @@ class Trial(NamedTuple):
     refusals: list[NoBuildError]  # why the packages of missing modules could not be added
 
     @property
-    def shortfall(self) -> tuple[int, int]:
-        """The imports that fail in main scripts, and those that fail in any."""
-        return sum(failure.stops_main for failure in self.failures), len(self.failures)
+    def shortfall(self) -> tuple[int, ...]:
+        """The failures in main scripts, those in any, and those of them that are only for want of a package."""
+        missing = sum(bool(failure.missing_module) for failure in self.failures)
+        return sum(failure.stops_main for failure in self.failures), len(self.failures), missing
 
 
 class SetUp:
