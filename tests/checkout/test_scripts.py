@@ -25,6 +25,11 @@ def foreign(script):
         ({"README.md": "bash go.sh", "go.sh": "python -u \\\n $HOME/a/b/go.py", "a/b/go.py": MAIN}, ["a/b/go.py"], []),
         ({"README.md": "python tools/trt.py", "tools/trt.py": MAIN, "train.py": MAIN}, ["train.py"], ["tools/trt.py"]),
         ({"setup.py": "setup(name='pkg')", "python/lib/pkg/__init__.py": ""}, ["pkg"], []),
+        (
+            {"train.py": "import run_lib" + MAIN, "run_lib.py": "x = f()", "predict.py": "class A: pass"},
+            ["train.py"],
+            [],
+        ),
         ({"model.py": "import torch"}, ["model.py"], []),
     ],
 )

@@ -162,3 +162,11 @@ def test_scripts_do_not_help_or_harm_one_another(walk):
 def test_a_union_in_an_annotation_needs_a_python_that_has_it(walk, python):
     (errors,) = walk({"train.py": "class A: pass\ndef f(x: int | None, y: A[int]): pass"})
     assert len(errors) == (python != sys.executable)
+
+
+def test_an_extension_is_really_compiled_and_only_once(walk, tmp_path):
+    load = "tries = []\ndef load(name, sources):\n    tries.append(name)\n    raise OSError(f'no nvcc for {tries}')"
+    write_files(tmp_path / "site", {"torch/utils/cpp_extension.py": load})
+    op = "from torch.utils.cpp_extension import load\nop = load('fused', sources=['a.cu'])"
+    errors = walk({"a.py": "import op", "b.py": "import op", "op.py": op}, ["a.py", "b.py"])
+    assert errors == [["no nvcc for ['fused']"]] * 2

@@ -13,6 +13,7 @@ _MAIN_GUARD = re.compile(r"^if\b(?=.*__name__)(?!.*!=).*__main__", re.M)
 _PATH_CHANGE = re.compile(r"^\s*sys\.path\b.*", re.M)
 _ASSERTED_VERSION = re.compile(r"""^assert (\w+)\.__version__ == ["']([0-9][\w.]*)["']""", re.M)
 _COMPILE = re.compile(r"^\w+ = (?:[\w.]*cpp_extension\.)?load(?:_inline)?\(", re.M)
+_ASSIGNS_CALL = re.compile(r"^(?:\w[\w, ]* ?= ?[\w.]+\(|print [^=])", re.M)
 _PARSES_ARGUMENTS = re.compile(r"^\w.*\.parse_(?:known_)?args\(", re.M)
 
 
@@ -40,6 +41,7 @@ class ModuleCode:
     versions: dict[str, str]  # by module, the version that the file asserts
     has_main: bool
     does_work: bool  # importing the file runs a loop or a call, as in a script without a main guard
+    may_work: bool  # it assigns the result of a call, as many a module does too, or has Python 2's print
     compiles: bool  # importing the file compiles an extension
 
 
@@ -60,6 +62,7 @@ def read_code(text: str) -> ModuleCode:
         versions=dict(_ASSERTED_VERSION.findall(text)),
         has_main=bool(_MAIN_GUARD.search(text)),
         does_work=has_work or bool(_PARSES_ARGUMENTS.search(text)),
+        may_work=bool(_ASSIGNS_CALL.search(text)),
         compiles="cpp_extension" in text and bool(_COMPILE.search(text)),
     )
 

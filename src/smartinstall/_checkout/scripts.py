@@ -87,7 +87,14 @@ def find_scripts(checkout: Checkout, package: OwnPackage, programs: Sequence[str
         for path in dict.fromkeys([*main, *named, *runnable])
     ]
     imported = {path for script in scripts for path in list(script.files)[1:]}
-    return [script for script in scripts if script.is_main or script.file not in imported]
+    return [
+        script
+        for script in scripts
+        if script.file not in imported
+        or script.file in named
+        or script.is_package
+        or (script.is_main and script.is_program)
+    ]
 
 
 def _with_main_names(paths: Sequence[PurePosixPath]) -> list[PurePosixPath]:
@@ -119,7 +126,7 @@ class _OwnModules:
     def is_runnable(self, path: PurePosixPath) -> bool:
         code, is_in_package = self.code(path), self.base_of(path) != path.parent
         has_main_name = str(path.parent) in _SCRIPT_FOLDERS and _MAIN_NAME.fullmatch(path.stem)
-        return code.has_main or (bool(code.does_work or has_main_name) and not is_in_package)
+        return code.has_main or (bool(code.does_work or (has_main_name and code.may_work)) and not is_in_package)
 
     def base_of(self, path: PurePosixPath) -> PurePosixPath:
         """The folder above the outermost package that holds a file."""

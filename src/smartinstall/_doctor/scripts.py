@@ -57,9 +57,7 @@ class ScriptFailure(ImportFailure):
         """The top-level module that is not installed, also where a package reports that in words of its own."""
         is_import_error = self.result.exception in ("ImportError", "ModuleNotFoundError") and not self.absent
         found = re.findall(f"Error: {NO_MODULE.pattern}", self.result.log) if is_import_error else []
-        module = str(found[-1]) if found and "." not in found[-1] else ""
-        # After a compile has failed, torch looks in vain for the extension's own module.
-        return "" if self.kind == "extension" and not module_table().distribution_of(module) else module
+        return str(found[-1]) if found and "." not in found[-1] else ""
 
     def known_problem(self) -> Finding | None:
         return next(iter(known_problems(self.result, self.doctor, ())), None)

@@ -111,6 +111,7 @@ class ScriptWalker:
         sys.meta_path.insert(0, importer)
         self._trees: dict[str, tuple[ast.Module, bool, set[str]]] = {}
         self._compiled: dict[ast.AST, CodeType] = {}
+        self._uncompiled: dict[str, Exception] = {}  # the extensions that failed
         self._scopes: dict[str, _Scope] = {}  # by module
         self._walked: set[ast.AST] = set()  # the functions
         self._patched: set[str] = set()  # the attributes that the program sets to values which are not known
@@ -405,10 +406,7 @@ class ScriptWalker:
             raise _Undecided from None
         name = f"{getattr(function, '__module__', '')}.{getattr(function, '__name__', '')}"
         if name in _COMPILERS:
-            try:
-                return function(*arguments, **keywords)
-            except Exception as error:
-                raise _Failure(error, "extension") from None
+            return self._compile(function, arguments, keywords)
         if _HARMLESS.fullmatch(name) or _is_plain(function):
             return function(*map(_real, arguments), **keywords)
         self._enter(function)
@@ -416,6 +414,16 @@ class ScriptWalker:
             if isinstance(argument, _OwnFunction) and argument.node.name == "main":
                 self._enter(argument)
         raise _Undecided
+
+    def _compile(self, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """torch takes an extension for built once it has tried, so a second try would hide the cause."""
+        key = repr((arguments, keywords))
+        if key not in self._uncompiled:
+            try:
+                return function(*arguments, **keywords)
+            except Exception as error:
+                self._uncompiled[key] = error
+        raise _Failure(self._uncompiled[key], "extension")
 
     def _enter(self, function: object) -> None:
         if not isinstance(function, _OwnFunction) or function.node in self._walked:
