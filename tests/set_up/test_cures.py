@@ -180,6 +180,15 @@ def test_the_package_behind_a_frameworks_module_is_in_the_first_plan(sync, clone
     assert "tensorboard==2" in sync("--dry-run", "--json").json["packages"]
 
 
+@pytest.mark.usefixtures("torches")
+def test_a_script_on_the_side_brings_no_second_framework(sync, clone, publish, environment):
+    publish("xgboost 2.0")
+    publish("shap 1", requires=["xgboost"])
+    clone({"train.py": "import torch" + MAIN, "explain.py": "import shap, tqdm" + MAIN}, "2023-06-01")
+    assert "would bring xgboost, and no main script needs it" in synced(sync)
+    assert environment.installed().keys() & {"shap", "xgboost", "tqdm"} == {"tqdm"}
+
+
 def test_a_known_clash_gets_its_known_cure(sync, clone, publish, environment):
     publish("setuptools 59.5.0", "2021-12-05")
     publish(

@@ -28,6 +28,7 @@ class OwnPackage:
     pythons: list[SpecifierSet] = field(default_factory=lambda: [SpecifierSet()])  # any one of these will do
     entry_modules: list[str] = field(default_factory=list)  # the modules of its commands
     has_extension: bool = False  # without a build, its own modules are not all there
+    compiles_against_torch: bool = False
 
     def lines(self, extras: Collection[str]) -> list[str]:
         return [*self.requires, *(line for extra in extras for line in self.extras.get(extra, ()))]
@@ -38,6 +39,7 @@ def read_package(checkout: Checkout) -> OwnPackage:
     package = OwnPackage(
         entry_modules=_ENTRY_POINT.findall("\n".join([setup_py, setup_cfg, checkout.read(FILE_NAME)])),
         has_extension="ext_modules" in setup_py,
+        compiles_against_torch="cpp_extension" in setup_py,
     )
     _take(package, "setup.py", _setup_arguments(setup_py))
     _take(package, "setup.cfg", _configured_arguments(setup_cfg))

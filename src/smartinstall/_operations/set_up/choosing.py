@@ -249,10 +249,10 @@ class Chooser:
         families = {lead.family for lead in later}
         moved = {name for build in builds if build.family in families for name in (build.name, build.package)}
         # A new NumPy breaks what was compiled against an old one, and what uses the names that it has dropped.
-        followed = moved | (_with_dependencies(moved, requires, staying) & set(catalog.ecosystem.abi_packages))
+        followed = moved | (with_dependencies(moved, requires, staying) & set(catalog.ecosystem.abi_packages))
         others = {build.name for build in builds} - moved
         followers = {name for name, needed in requires.items() if needed & followed} - staying - others
-        moving = _with_dependencies(moved | followers, requires, staying | others)
+        moving = with_dependencies(moved | followers, requires, staying | others)
         days = {name: recipe.day_for(name) for name in resolution.packages if name not in moving}
         names = listed(lead.package for lead in later)
         recipe = recipe.unpinned(sorted(changed & moving - moved), f"goes with {names}")
@@ -263,6 +263,6 @@ class Chooser:
         return replace(recipe, day=day, days=days, reasons=reasons)
 
 
-def _with_dependencies(names: set[str], requires: Mapping[str, set[str]], staying: Collection[str]) -> set[str]:
+def with_dependencies(names: set[str], requires: Mapping[str, set[str]], staying: Collection[str]) -> set[str]:
     more = {needed for name in names for needed in requires.get(name, ()) if needed not in staying} - names
-    return _with_dependencies(names | more, requires, staying) if more else names
+    return with_dependencies(names | more, requires, staying) if more else names

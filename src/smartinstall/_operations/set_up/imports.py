@@ -10,6 +10,8 @@ from ..._catalog.catalog import Catalog
 from ..._catalog.modules import module_table
 from ..._checkout.scripts import Script
 from ..._formats.requirement import InstallRequirement, parse_requirement
+from ..._model.text import listed
+from .choosing import Choice, with_dependencies
 from .recipe import Recipe, is_pin
 from .releases import ReleaseLookup
 from .repositories import with_commits
@@ -132,6 +134,18 @@ class ImportProviders:
                 name = module_table().distribution_of(module)
                 if name in recipe.names and not recipe.is_pinned(name):
                     recipe = recipe.adding(f"{name}=={version}", f"{path} asserts this version")
+        return recipe
+
+    def without_side_frameworks(self, choice: Choice) -> Recipe:
+        """Take back what was added for a script on the side, and turns out to bring a second framework."""
+        recipe, requires, table = choice.recipe, choice.requires, module_table()
+        on_the_side = (module for module, (_, script) in self._first_imports() if not script.is_main)
+        added = {name for module in on_the_side for name in table.rows.get(module, ())} & recipe.names
+        added -= {line.name for line in self.survey.declared.lines}
+        needed = with_dependencies(recipe.names - added, requires, ())
+        for name in sorted(added - needed) if any(map(self.catalog.is_lead, needed)) else ():
+            if brought := sorted(filter(self.catalog.is_lead, with_dependencies({name}, requires, needed))):
+                recipe = recipe.without(name, f"would bring {listed(brought)}, and no main script needs it")
         return recipe
 
     def without_doubles(self, recipe: Recipe, resolution: Resolution) -> Recipe:

@@ -191,7 +191,8 @@ class ProjectInstaller:
         """Install the project where it is a package, and put the folders that its scripts import from on the path."""
         survey = self.survey
         if survey.package.is_installable:
-            self._build(Source(self._own_line), choice, is_isolated_first=True)
+            # An isolated build would compile against a torch of its own, which need not be the environment's.
+            self._build(Source(self._own_line), choice, is_isolated_first=not survey.package.compiles_against_torch)
         own = (survey.folder / folder for script in survey.scripts for folder in sorted(script.folders))
         installed = self.environment.distributions().values()
         folders = dict.fromkeys([*own, *source_folders(survey.declared.editable, installed, survey.folder / ".venv")])

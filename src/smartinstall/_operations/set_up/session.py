@@ -68,8 +68,8 @@ class SetUp:
             if completed == recipe:
                 raise
             choice = self._choose(recipe, favourite, Cost())  # the proof will show which of the additions are needed
-        single = self._providers.without_doubles(choice.recipe, choice.resolution)
-        choice = choice if single == choice.recipe else self._chooser.plan(single, choice.python)
+        lean = self._providers.without_doubles(self._providers.without_side_frameworks(choice), choice.resolution)
+        choice = choice if lean == choice.recipe else self._choose(lean, favourite, Cost())
         self._report.show(choice, self._why_this_python(choice))
         return choice
 
