@@ -30,6 +30,7 @@ def foreign(script):
             ["train.py"],
             [],
         ),
+        ({"setup.py": "setup(name='a')", "a/__init__.py": "", "bin/run_lint.py": MAIN}, ["a"], ["bin/run_lint.py"]),
         ({"model.py": "import torch"}, ["model.py"], []),
     ],
 )

@@ -73,6 +73,17 @@ def test_a_module_that_python_has_dropped_changes_the_python(sync, clone, enviro
     environment.run("import imp")
 
 
+def test_a_dataclass_that_python_3_11_refuses_changes_the_python(sync, clone, publish):
+    if not all(map(environments.find_installed_python, ("3.10", "3.13"))):
+        pytest.skip("needs Python 3.10 and 3.13")
+    publish(
+        "timm 1", code="from dataclasses import dataclass\n@dataclass\nclass A: pass\n@dataclass\nclass B: a: A = A()"
+    )
+    clone({"train.py": "import timm" + MAIN}, "2025-01-01")
+    done = sync(python=None)
+    assert done.code == 0 and "Python   3.10, as the project failed on the other" in done.out
+
+
 def test_the_api_creates_an_environment_and_never_replaces_one(tmp_path):
     python = smartinstall.create_environment(tmp_path / "app", THIS_PYTHON)
     prefix = subprocess.run([python, "-c", "import sys; print(sys.prefix)"], capture_output=True, text=True, check=True)

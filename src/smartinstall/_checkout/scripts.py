@@ -75,7 +75,9 @@ def find_scripts(checkout: Checkout, package: OwnPackage, programs: Sequence[str
     in_sight = [path for path in runnable if str(path.parent) in _SCRIPT_FOLDERS]
     # A README also shows tools that few people need, and those are mostly kept in folders.
     main = [path for path in named if path in as_modules or not path.parent.parts or _MAIN_NAME.fullmatch(path.stem)]
-    main = [*main, *_with_main_names(in_sight)] or named
+    # Beside a package, a file such as scripts/generate_docs.py is a chore of its makers.
+    for_users = [path for path in in_sight if not (packages and path.parent.parts and "_" in path.stem)]
+    main = [*main, *_with_main_names(for_users)] or named
     main = [*main, *packages, *filter(checkout.has, (path.with_name("__main__.py") for path in packages))]
     shallowest = [path for path in runnable if len(path.parts) == len(runnable[0].parts)]
     main = main or in_sight or _with_main_names(shallowest) or shallowest or modules.packages("")

@@ -18,6 +18,8 @@ from .recipe import BUILD_TOOLS, Recipe
 from .survey import Survey
 
 _STEPS = (90, 365, 730)  # days by which to move a package where nothing tells the right one
+# From Python 3.11 on, dataclasses refuse any default that has no hash. Source: "What's New in Python 3.11".
+_MUTABLE_DEFAULT = "is not allowed: use default_factory"
 
 Move = Mapping[str, str]  # a day for each of some packages
 
@@ -92,6 +94,9 @@ class Cures:
         if failure.system_problem() and not is_standard(lacking):
             yield from self._for_system_library(choice, failure)
             return
+        if _MUTABLE_DEFAULT in failure.result.error:
+            newer = {python for python in PYTHONS if numbers(python) >= (3, 11)}
+            yield replace(recipe, failed_pythons=recipe.failed_pythons | newer)
         problem, unmet = failure.known_problem(), failure.unmet_requirement()
         for text in (*(problem.requires if problem else ()), *(unmet[1:] if unmet else ())):
             line = parse_requirement(text)

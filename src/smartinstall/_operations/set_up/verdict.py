@@ -42,7 +42,8 @@ def judge_scripts(
     lines = [*failure_lines(failures, installer.unbuilt), *unbuilt]
     if main := [script.name for script in survey.scripts if script.is_main and script in stopped]:
         verb = "does not get through its" if len(main) == 1 else "do not get through their"
-        if lacks_submodules(survey.folder):
+        lacks_module = any(failure.missing_module or failure.kind == "own" for failure in failures)
+        if lacks_module and lacks_submodules(survey.folder):
             lines.append("The clone lacks its submodules: run `git submodule update --init --recursive`")
         hints = [f"{line}." for line in (*lines, *remarks)]
         raise ProofError(f"installed, but {listed(main, at_most=4)} {verb} imports", hints)
