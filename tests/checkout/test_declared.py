@@ -81,6 +81,10 @@ def test_the_python_that_a_project_names(survey, files, python):
     ("files", "mentions"),
     [
         ({"README.md": "$ pip install a==1 \\\n  'b>=2'  # and c"}, ["a==1", "b>=2"]),
+        (
+            {"a/requirements.txt": "x==1", "b/env.yml": "dependencies:\n- pip:\n  - y", "a/a.py": "", "b/b.py": ""},
+            ["x==1", "y"],
+        ),
         ({"README.md": "You can pip install the rest later"}, []),
         ({"README.md": "pip install --index-url http://127.0.0.1/simple private torch"}, ["torch"]),
         ({"README.md": "conda install pytorch==1.8.0 -c pytorch"}, ["torch==1.8.0"]),

@@ -26,7 +26,9 @@ def walk(tmp_path, python):
 
     def run(files, scripts=("train.py",)):
         project, site = write_files(tmp_path / "project", files), tmp_path / "site"
-        write_files(site, {"lib/__init__.py": "real = 1", "lib/sub.py": "", "rotten.py": "import gone"})
+        write_files(
+            site, {"lib/__init__.py": "real = 1\ndef f(a=1): return id", "lib/sub.py": "", "rotten.py": "import gone"}
+        )
         described = [
             {"file": str(path), "first_folder": str(path.parent), "module": "", "is_package": False}
             for path in (project / script for script in scripts)
@@ -91,6 +93,8 @@ def walk(tmp_path, python):
         ("import lib\nlib.gone = 1\nkind = lib.gone", {}, ""),
         (f"{WORK}import lib\nlib.gone = work()\nkind = lib.gone", {}, ""),
         ("import lib\nkind = lib.gone if hasattr(lib, 'gone') else lib.real", {}, ""),
+        ("import lib\n@lib.f(gone=1)\ndef g(): pass", {}, "gone"),
+        ("import lib\n@lib.f(a=1)\ndef g(): pass", {}, ""),
         ("from own import gone", {"own.py": "x = 1"}, "gone"),
         ("from own import x, y, z", {"own.py": f"{WORK}x = work()\nfor y in [1]:\n    import json as z"}, ""),
         ("from own import x", {"own.py": "globals().update(x=1)"}, ""),

@@ -172,6 +172,14 @@ def test_without_nvcc_a_package_that_needs_it_is_refused_before_any_download(
     assert install("--no-build-isolation", "-f", "links", "simple-knn").code == 0
 
 
+def test_uv_is_not_given_the_users_own_option_twice(install, hardware, nvcc, source):
+    hardware(H100)
+    nvcc("13.2")
+    source()
+    run = install("--installer", "uv", "--no-build-isolation", "--no-cache-dir", "./raster")
+    assert run.code == 0, run.err
+
+
 def test_a_gpu_that_is_too_old_is_refused_before_any_download(install, hardware, nvcc, source, index):
     hardware(PASCAL)
     nvcc("12.4")

@@ -47,6 +47,23 @@ def test_the_nearest_release_with_the_name_that_the_project_uses(sync, clone, pu
     assert environment.installed() == {"scipy": "1.2018"}
 
 
+def test_a_package_that_has_dropped_a_parameter_goes_back_to_the_day_of_the_call(sync, clone, publish, environment):
+    publish("timm 1", "2018-01-01", "def register(name): return id")
+    publish("timm 2", "2019-01-01", "def register(): return id")
+    clone({"model.py": "import timm\n@timm.register(name='a')\nclass A: pass"}, "2018-06-01")
+    clone({"train.py": "import model" + MAIN})
+    synced(sync)
+    assert environment.installed() == {"timm": "1"}
+
+
+def test_a_limit_on_python_that_uv_cannot_read_gives_way(sync, clone, publish, environment):
+    publish("nltk 3.6.2", requires_python=">=3.5.*")
+    publish("nltk 3.6.3", "2022-01-01")
+    clone({"requirements.txt": "nltk", "train.py": "import nltk" + MAIN})
+    synced(sync)
+    assert "nltk" in environment.installed()
+
+
 def test_changes_that_do_not_help_are_taken_back(sync, clone, publish, environment):
     for year in range(2000, 2022):
         publish(f"scipy 1.{year}", f"{year}-01-01", "raise RuntimeError('never')")

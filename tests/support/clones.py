@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import textwrap
+from datetime import datetime
 
 import pytest
 
@@ -26,9 +27,14 @@ def git(folder, *words, day="2020-01-01"):
 
 
 def commit(folder, day, files):
-    """Write the files, and commit them on that day. Returns the commit."""
-    folder.mkdir(exist_ok=True)
-    git(write_files(folder, files), "init", "--quiet", "--initial-branch=main")
+    """Write the files, and commit them on that day. Returns the commit. Without git, only their times tell the day."""
+    write_files(folder, files)
+    if not shutil.which("git"):
+        moment = datetime.fromisoformat(f"{day}T12:00:00+00:00").timestamp()
+        for name in files:
+            os.utime(folder / name, (moment, moment))
+        return ""
+    git(folder, "init", "--quiet", "--initial-branch=main")
     git(folder, "add", "--", *files)
     git(folder, "commit", "--quiet", "--message", day, day=day)
     return git(folder, "rev-parse", "HEAD")

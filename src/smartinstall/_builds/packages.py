@@ -286,6 +286,9 @@ class PackageFinder:
         if problem := self.python_problem(name, metadata):
             return problem
         is_pip = self._inputs.request.tool is PIP
+        limit = metadata.requires_python
+        if not is_pip and list(invalid_requirements([f"python{limit}"])) and self._refuses_invalid_lines(is_pip=False):
+            return f"has a limit on Python that uv refuses as invalid: {limit}"
         for line in invalid_requirements(metadata.requires):
             if self._refuses_invalid_lines(is_pip=is_pip) or not (is_pip or repaired(line)):
                 installer = "pip" if is_pip else "uv"

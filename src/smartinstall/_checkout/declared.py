@@ -103,7 +103,9 @@ def read_declared(
 
     declared.mentions += reader.read_mentions(instructions.mentions)
     declared.mentions += reader.read_texts((line for lines in package.extras.values() for line in lines), package.file)
-    for path in manifests:
+    # With no list at the top, those of the project's parts at least tell names and versions.
+    of_parts = [] if declared.lines else _manifests_of_parts(checkout)
+    for path in dict.fromkeys([*manifests, *of_parts]):
         others = _DeclaredReader(checkout, package)
         with suppress(UsageError):
             declared.mentions += [*others.read_file(path), *others.declared.mentions] if path not in chosen else []
@@ -121,6 +123,12 @@ def _manifests(checkout: Checkout, instructions: Instructions) -> list[PurePosix
     has_list = [path for path in found if not checkout.is_configuration(path)]
     for_the_job = [path for path in has_list if not _FOR_OTHER_JOBS.search(str(path).lower())]
     return sorted(for_the_job, key=lambda path: _is_for_other_system(path.stem))
+
+
+def _manifests_of_parts(checkout: Checkout) -> list[PurePosixPath]:
+    listing = (path for path in checkout.named(MANIFEST) if path.stem not in ("setup", "pyproject"))
+    near = (path for path in listing if len(path.parts) == 2 and not checkout.is_configuration(path))
+    return [path for path in near if not _FOR_OTHER_JOBS.search(str(path).lower())]
 
 
 def _is_for_other_system(stem: str) -> bool:

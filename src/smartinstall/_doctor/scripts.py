@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
@@ -127,7 +127,7 @@ def _failures(
             if "script" in answer:
                 script = waiting.pop(0)
             elif "failed" in answer:
-                yield script, answer["failed"], result_of(answer["raised"])
+                yield script, answer["failed"], _result_at(answer["failed"], answer["raised"])
             elif "read" in answer:
                 checkout.files_read.add(relative_path(Path(answer["read"]), checkout.folder))
             place = answer.get("begun", place)
@@ -136,6 +136,13 @@ def _failures(
         goes_on = crashes_left and not result.timed_out
         yield from ((stopped, place, result) for stopped in ([script] if goes_on else [script, *waiting]))
         waiting = waiting if goes_on else []
+
+
+def _result_at(place: Place, raised: Mapping[str, Any]) -> ProbeResult:
+    """A call with a wrong keyword is not made, so its traceback lacks the package that a real one would end in."""
+    result = result_of(raised)
+    is_call = result.exception == "TypeError" and place["statement"].endswith(")")
+    return replace(result, modules=(place["module"],)) if is_call else result
 
 
 def _task_for(scripts: Sequence[Script], folder: Path, doctor: DoctorContext) -> ProbeTask:

@@ -14,6 +14,7 @@ import re
 import sys
 from contextlib import contextmanager, suppress
 from copy import deepcopy
+from inspect import CO_VARKEYWORDS
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, Callable, Iterator, Sequence
@@ -409,6 +410,7 @@ class ScriptWalker:
             return self._compile(function, arguments, keywords)
         if _HARMLESS.fullmatch(name) or _is_plain(function):
             return function(*map(_real, arguments), **keywords)
+        _check_signature(function, keywords)
         self._enter(function)
         for argument in arguments:  # as in `app.run(main)`
             if isinstance(argument, _OwnFunction) and argument.node.name == "main":
@@ -435,6 +437,16 @@ class ScriptWalker:
         if not any(isinstance(part, (ast.Yield, ast.YieldFrom)) for part in ast.walk(node)):
             with suppress(_Return):
                 self._walk(node.body, scope)
+
+
+def _check_signature(function: object, keywords: dict[str, Any]) -> None:
+    """A package's function shows, without a call, that it has dropped a parameter or does not have it yet."""
+    if not isinstance(function, FunctionType) or function.__code__.co_flags & CO_VARKEYWORDS:
+        return
+    code = function.__code__
+    for keyword in keywords.keys() - set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]):
+        error = TypeError(f"{function.__name__}() got an unexpected keyword argument {keyword!r}")
+        raise _Failure(error, "package", f"{function.__name__}({keyword}=...)", function.__module__)
 
 
 def _pass_over(node: ast.stmt, scope: _Scope) -> None:

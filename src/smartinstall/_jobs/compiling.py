@@ -77,7 +77,7 @@ class Compilation:
             from_cache = ["--no-index", f"--find-links={path.parent.as_uri()}"]
             installer.reinstall(*placing, *from_cache, f"{package.name}==={path.name.split('-')[1]}")
         # A wheel in the installer's cache, like an installed one, may have been built for another framework release.
-        options += ["--no-build-isolation", "--no-cache-dir"]
+        options += [flag for flag in ("--no-build-isolation", "--no-cache-dir") if flag not in options]  # uv takes one
         stale = [package for package in packages if package.name in installed and package not in self._wheels]
         if stale and self._is_framework_new:
             installer.reinstall(*options, *arguments.for_sources(stale), variables=variables)

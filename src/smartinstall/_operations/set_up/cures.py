@@ -159,7 +159,7 @@ class Cures:
             yield {name: lookup.day_of(name, version)}
         if importer and importers_day:
             yield {importer.name: days_after(day, _STEPS[0]) if day > importers_day else day}
-        elif failure.absent:
+        elif failure.clashing:
             yield {name: day_of_line(self.survey.folder, failure.file, failure.line) or self.written_on}
         if not failure.absent:
             yield from self._dependencies_to_day(provider, day, failure)
