@@ -34,7 +34,7 @@ def test_a_package_goes_back_to_the_day_of_the_pin_that_uses_it(sync, clone, pub
     publish("timm 1", "2019-06-01", "from scipy import old", requires=["scipy"])
     publish("timm 2", "2021-02-01", requires=["scipy"])
     clone({"requirements.txt": "timm==1", "train.py": "import timm" + MAIN})
-    assert "scipy  2.0 -> 1.0  timm uses scipy.old" in synced(sync)
+    assert "scipy  2.0 -> 1.0  timm uses scipy.old" in synced(sync, "--as-of", "2021-06-10")
     assert environment.installed() == {"timm": "1", "scipy": "1.0"}
 
 

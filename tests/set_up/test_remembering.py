@@ -89,7 +89,7 @@ def test_an_edit_to_any_file_that_was_read_is_noticed(sync, clone, environment, 
     files = {"requirements.txt": "-r deps/core.txt", "train.py": "import build.model" + MAIN}
     clone({**files, "deps/core.txt": "timm", "build/model.py": ""})
     assert sync().code == 0
-    clone({name: "tqdm" if name.endswith(".txt") else "import tqdm"})
+    clone({name: "timm\ntqdm" if name.endswith(".txt") else "import tqdm"})
     assert sync().code == 0 and "tqdm" in environment.installed()
 
 

@@ -153,12 +153,13 @@ def test_a_package_is_installed_with_what_only_its_build_can_tell(sync, clone, p
 
 
 def test_a_script_in_a_folder_finds_the_projects_modules(sync, clone, project, environment):
-    clone({"scripts/train.py": "import paper.model" + MAIN, "paper/model.py": ""})
+    clone({"scripts/train.py": "import paper.model" + MAIN, "paper/model.py": "", "README.md": ""})
     assert sync().code == 0
     subprocess.run([environment.python, "scripts/train.py"], cwd=project, check=True)
 
 
 def test_a_repository_is_taken_at_the_day_and_an_editable_one_with_its_source(sync, clone, tmp_path, environment):
+    git(tmp_path, "version")  # skips without git
     library = projects.project(tmp_path / "library", [], name="library")
     (library / "unpackaged.py").write_text("AGE = 'then'")
     files = {path.name: path.read_bytes() for path in library.iterdir()}

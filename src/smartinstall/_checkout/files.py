@@ -47,13 +47,14 @@ class Checkout:
     def around(cls, start: Path) -> "Checkout | None":
         """The project that a folder belongs to: the nearest one with a manifest in its repository, or else all of that.
 
-        Outside a repository it is the folder itself, if that has a manifest or a Python file.
+        Outside a repository it is the folder itself, if that has a manifest, a Python file, or a README above some.
         """
         start = Path(os.path.normpath(start.absolute()))
         folders = up_to_repository(start)
         if not (folders[-1] / ".git").exists() or folders[-1] == Path.home():
             checkout = cls(start)
-            return checkout if checkout.has_manifest or any(start.glob("*.py")) else None
+            is_archive = any(start.glob("README*")) and any(start.glob("*/*.py"))
+            return checkout if checkout.has_manifest or any(start.glob("*.py")) or is_archive else None
         checkout = next((checkout for checkout in map(cls, folders) if checkout.has_manifest), cls(folders[-1]))
         return checkout if checkout.python_files or checkout.named(MANIFEST) else None
 
