@@ -58,11 +58,11 @@ class Cures:
         if nearest:
             moved = recipe.moving({name: lookup.day_of(name, nearest)}, reason)
             yield replace(moved, wheels_only=moved.wheels_only | {name})
-        # Another source is worth one try, if the fault is in how this one was packed and there is nothing to compile.
+        # The fault may be in how this source was packed. So the next is worth a try, and after that the newest.
         later = [other for other in lookup.days(name) if other > version and not other.is_prerelease]
         is_extension = any(source.name == name for source in choice.resolution.to_compile)
-        if later and not (nearest or is_extension or name in recipe.days):
-            yield recipe.moving({name: lookup.day_of(name, later[-1])}, reason)
+        if later and not (nearest or is_extension):
+            yield recipe.moving({name: lookup.day_of(name, later[0 if name in recipe.days else -1])}, reason)
 
     def with_build_imports(self, recipe: Recipe, lacked: Mapping[str, str]) -> Iterator[Recipe]:
         """Add what builds import without requiring it, such as Cython. `lacked` has the module for each line."""
