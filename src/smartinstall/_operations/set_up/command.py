@@ -26,7 +26,7 @@ from .record import SyncRecord, has_secret, write_record
 from .releases import ReleaseLookup
 from .report import on_cpu_instead, refusal_lines
 from .repositories import with_commits
-from .session import SetUp, Trial
+from .rounds import Rounds, Trial
 from .survey import Survey
 from .verdict import judge_scripts
 
@@ -53,16 +53,16 @@ def set_up(asking: Asking, record: SyncRecord) -> SyncRecord:
             context.on_event(Info(f"Project  {sources}, as of {day}, {why}" if day else f"Project  {sources}"))
             context.on_event(Started("Choosing the Python and the packages"))
             chooser = Chooser(planning, asking.target, options, lookup, day)
-            session = SetUp(asking, survey, chooser, record, change.day)
+            rounds = Rounds(asking, survey, chooser, record, change.day)
             recipe = recorded_recipe(record, survey) if is_same else _first_recipe(survey, day, lookup)
-            choice = session.first_choice(recipe, is_recorded=is_same)
+            choice = rounds.first_choice(recipe, is_recorded=is_same)
             if context.settings.dry_run:
-                session.show_warnings(choice)
+                rounds.show_warnings(choice)
                 return SyncRecord(builds=_builds_in(choice.resolution), day=day, lines=_exact_lines(choice))
-            trial = session.run(choice)
-    session.show_warnings(trial.choice)
-    assert session.installer is not None
-    return _conclude(asking, session.installer, trial, replace(session.unproven_record(), day=day))
+            trial = rounds.run(choice)
+    rounds.show_warnings(trial.choice)
+    assert rounds.installer is not None
+    return _conclude(asking, rounds.installer, trial, replace(rounds.unproven_record(), day=day))
 
 
 def _day_for(context: Context, survey: Survey, change: LastChange, lookup: ReleaseLookup) -> tuple[str, str]:

@@ -42,7 +42,7 @@ class Trial(NamedTuple):
         return sum(failure.stops_main for failure in self.failures), len(self.failures), missing
 
 
-class SetUp:
+class Rounds:
     def __init__(self, asking: Asking, survey: Survey, chooser: Chooser, record: SyncRecord, written_on: str) -> None:
         self._asking = asking
         self._survey, self._chooser, self._context = survey, chooser, chooser.context
