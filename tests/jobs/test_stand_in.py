@@ -277,7 +277,11 @@ def outcome(folder, installer, case, addresses, pip_folder, *, through_smartinst
 
 @pytest.mark.parametrize(
     ("installer", "case"),
-    [*(("pip", case) for case in BOTH + ONLY_PIP), *(("uv", case) for case in BOTH + ONLY_UV)],
+    [
+        *(pytest.param("pip", case, marks=pytest.mark.pip_twin) for case in BOTH),
+        *(("pip", case) for case in ONLY_PIP),
+        *(("uv", case) for case in BOTH + ONLY_UV),
+    ],
 )
 def test_the_same_as_the_bare_installer(tmp_path, indexes, pip_folder, installer, case):
     skip_unless_installer_has(installer, case.replace("--no-such-option", ""))
