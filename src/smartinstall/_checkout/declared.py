@@ -104,7 +104,8 @@ def read_declared(
     declared.mentions += reader.read_mentions(instructions.mentions)
     declared.mentions += reader.read_texts((line for lines in package.extras.values() for line in lines), package.file)
     # With no list at the top, those of the project's parts at least tell names and versions.
-    of_parts = [] if declared.lines else _manifests_of_parts(checkout)
+    in_folders = (path for path in _listing_files(checkout) if len(path.parts) == 2)
+    of_parts = [] if declared.lines else _for_running(checkout, in_folders)
     for path in dict.fromkeys([*manifests, *of_parts]):
         others = _DeclaredReader(checkout, package)
         with suppress(UsageError):
@@ -114,21 +115,24 @@ def read_declared(
 
 def _manifests(checkout: Checkout, instructions: Instructions) -> list[PurePosixPath]:
     """The files that list requirements, the likeliest first. One in a folder may be for a part of the project alone."""
-    listing = [path for path in checkout.named(MANIFEST) if path.stem not in ("setup", "pyproject")]
+    listing = _listing_files(checkout)
     usual = [PurePosixPath(name) for name in _USUAL_FILES if checkout.has(name)]
     at_top = sorted((path for path in listing if not path.parent.parts), key=lambda path: len(path.name))
     folders = {path.parts[0] for path in checkout.python_files if path.name != "setup.py"}
     beside_all_code = [path for path in listing if {str(path.parent)} == folders]
     found = dict.fromkeys([*usual, *instructions.files, *at_top, *beside_all_code])
-    has_list = [path for path in found if not checkout.is_configuration(path)]
-    for_the_job = [path for path in has_list if not _FOR_OTHER_JOBS.search(str(path).lower())]
-    return sorted(for_the_job, key=lambda path: _is_for_other_system(path.stem))
+    return sorted(_for_running(checkout, found), key=lambda path: _is_for_other_system(path.stem))
 
 
-def _manifests_of_parts(checkout: Checkout) -> list[PurePosixPath]:
-    listing = (path for path in checkout.named(MANIFEST) if path.stem not in ("setup", "pyproject"))
-    near = (path for path in listing if len(path.parts) == 2 and not checkout.is_configuration(path))
-    return [path for path in near if not _FOR_OTHER_JOBS.search(str(path).lower())]
+def _listing_files(checkout: Checkout) -> list[PurePosixPath]:
+    """The manifests that only list requirements, and do not describe a package."""
+    return [path for path in checkout.named(MANIFEST) if path.stem not in ("setup", "pyproject")]
+
+
+def _for_running(checkout: Checkout, paths: Iterable[PurePosixPath]) -> list[PurePosixPath]:
+    """The files that list what running the project needs, as against its tests, its docs or its own configuration."""
+    has_list = (path for path in paths if not checkout.is_configuration(path))
+    return [path for path in has_list if not _FOR_OTHER_JOBS.search(str(path).lower())]
 
 
 def _is_for_other_system(stem: str) -> bool:

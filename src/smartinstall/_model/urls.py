@@ -79,6 +79,12 @@ def link_to(location: str) -> Link:
     return Link(url, filename, sha256=fragment.partition("sha256=")[2][:64])
 
 
+def folder_at(location: str) -> Path | None:
+    """The folder that a path or URL names; None for anything else."""
+    path = local_path(link_to(location).url)
+    return path if path and path.is_dir() else None
+
+
 def folder_of(link: Link) -> str:
     """The name of the folder that holds a file, such as `cu126`."""
     return unquote(link.url.rpartition("/")[0].rpartition("/")[2])

@@ -10,8 +10,6 @@ from .._model.errors import UsageError
 from .._model.text import without_login
 from .process import ProcessResult, capture
 
-_REMOTE_SECONDS = 600
-
 
 def git_in(folder: Path, *arguments: str) -> ProcessResult:
     """Days are in UTC. Raises UsageError if there is no git."""
@@ -19,11 +17,11 @@ def git_in(folder: Path, *arguments: str) -> ProcessResult:
     return _git(["-C", str(folder), "-c", "core.fsmonitor=false", "--literal-pathspecs", *arguments], 60)
 
 
-def git_remote(command: Sequence[str], url: str, *operands: str) -> ProcessResult:
+def git_remote(command: Sequence[str], url: str, *operands: str, timeout: float) -> ProcessResult:
     """Run `git COMMAND URL OPERANDS`. Other users can read a command line, so git gets a login from a private file."""
 
     def ask(address: str, *settings: str) -> ProcessResult:
-        return _git([*settings, *command, "--", address, *operands], _REMOTE_SECONDS)
+        return _git([*settings, *command, "--", address, *operands], timeout)
 
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or parts.username is None:

@@ -97,8 +97,8 @@ class ImportProviders:
 
     def _module_to_find(self, module: str) -> str:
         """A framework's module may only stand for a package, as torch.utils.tensorboard does for tensorboard."""
-        is_frameworks = "." in module and self.catalog.member(module.partition(".")[0])
-        return module.rpartition(".")[2] if is_frameworks else module
+        is_in_framework = "." in module and self.catalog.member(module.partition(".")[0])
+        return module.rpartition(".")[2] if is_in_framework else module
 
     def _with_mentions(self, recipe: Recipe) -> Recipe:
         """Follow the instructions' versions, and their other packages where they are all that the project has."""

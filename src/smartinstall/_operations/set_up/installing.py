@@ -28,7 +28,7 @@ from ..._jobs.wheels import WheelBackend
 from ..._model.errors import NoBuildError, SmartinstallError
 from ..._model.metadata import applies
 from ..._model.releases import wheel_tag
-from ..._model.urls import as_url, local_path
+from ..._model.urls import as_url, folder_at
 from ..._system.files import write_all
 from ..._system.process import recording_output
 from .choosing import Choice, is_planned
@@ -220,8 +220,7 @@ def _as_file_line(line: InstallRequirement) -> str:
 
 
 def _folder_of(line: InstallRequirement) -> Path | None:
-    path = local_path(as_url(line.location)) if line.location else None
-    return path if path and path.is_dir() else None
+    return folder_at(line.location) if line.location else None
 
 
 def _is_outdated(distribution: Distribution, line: InstallRequirement) -> bool:

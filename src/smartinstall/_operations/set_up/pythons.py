@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from ..._environment.default import python_in
@@ -41,7 +42,7 @@ class Pythons:
             pythons.allowed = [python for python in PYTHONS if python in suiting or not suiting]
         return pythons
 
-    @property
+    @cached_property
     def existing(self) -> Environment | None:
         executable = python_in(self.asking.environment)
         return inspect(executable, Cache(None)) if executable else None
@@ -62,7 +63,7 @@ class Pythons:
             return existing.interpreter.python, "as .venv has it. Remove .venv to have the Python chosen"
         state = f"has Python {existing.interpreter.python}" if existing else "has a Python that is gone"
         raise SmartinstallError(
-            f"{folder} {state}, and sync did not put all of it there",
+            f"{folder} {state}, and sync does not replace an environment that you have made or added to",
             [f"Remove it, so that it can be made {f'with Python {named}' if named else 'again'}."],
         )
 
@@ -85,7 +86,7 @@ class Pythons:
                 _remove(folder / part)
             self._executables = {key: path for key, path in self._executables.items() if Path(path).exists()}
             self.find(python)
-        environment = create_environment(folder, self._executables[python], in_place=is_again)
+        environment = self.existing = create_environment(folder, self._executables[python], in_place=is_again)
         self.record = SyncRecord(created=True)
         write_record(folder, self.record)
         return environment

@@ -14,6 +14,8 @@ from ..._model.urls import VcsUrl, origin_of
 from ..._system.git import git_in, git_remote
 from .recipe import Recipe
 
+_CLONE_SECONDS = 600
+
 
 def with_commits(recipe: Recipe) -> Recipe:
     """Hold each line that follows a branch to that branch's commit on the recipe's day."""
@@ -37,7 +39,8 @@ def _commit_on(address: VcsUrl, day: str) -> str:
     """It is empty for a tag, and where git fails. The build then says why."""
     branch = [f"--branch={address.revision}"] if address.revision else []
     with suppress(UsageError), tempfile.TemporaryDirectory(prefix="smartinstall-") as folder:
-        cloned = git_remote(["clone", "--bare", "--filter=tree:0", "--single-branch", *branch], address.url, folder)
+        clone = ["clone", "--bare", "--filter=tree:0", "--single-branch", *branch]
+        cloned = git_remote(clone, address.url, folder, timeout=_CLONE_SECONDS)
         if cloned.code == 0 and git_in(Path(folder), "symbolic-ref", "--quiet", "HEAD").code == 0:
             until = [f"--until={day}T23:59:59Z"] if day else []
             return git_in(Path(folder), "rev-list", "-1", "--first-parent", *until, "HEAD").stdout.strip()
@@ -66,7 +69,7 @@ def _check_out(address: VcsUrl, commit: str, folder: Path) -> bool:
     """The folder gets its name last, so that an interrupted clone is not taken for a whole one."""
     partial = folder.with_name(f"{folder.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
-    git_remote(["clone", "--no-checkout"], address.url, str(partial))
+    git_remote(["clone", "--no-checkout"], address.url, str(partial), timeout=_CLONE_SECONDS)
     if not partial.is_dir() or git_in(partial, "checkout", "--quiet", "--detach", commit, "--").code != 0:
         return False
     partial.rename(folder)

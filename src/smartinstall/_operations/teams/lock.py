@@ -30,7 +30,7 @@ from ..._jobs.planning import open_planner
 from ..._model.errors import SmartinstallError, UsageError
 from ..._model.releases import Link
 from ..._model.text import holds_token, listed, without_credentials, without_login
-from ..._model.urls import VcsUrl, link_to, local_path, subdirectory_in
+from ..._model.urls import VcsUrl, folder_at, link_to, local_path, subdirectory_in
 from ..._system.files import write_all
 from ..._system.git import git_remote
 from ..rewrite.record import without_own_settings
@@ -234,7 +234,7 @@ def _hashed_links(package: LockedPackage, known: Mapping[str, str]) -> list[Link
     """The package's files whose hashes are at hand, or else its best file alone."""
     links = list(package.links)
     location = (package.project and package.project.location) or ""
-    if location and not VcsUrl.parse(location) and not _folder_at(location):
+    if location and not VcsUrl.parse(location) and not folder_at(location):
         links = [link_to(location)]
     for place, link in enumerate(links):
         path = local_path(link.url)
@@ -272,16 +272,11 @@ def _as_entry(package: LockedPackage) -> Package:
             subdirectory=subdirectory,
         )
         return replace(entry, version=None, vcs=vcs)
-    if folder := _folder_at(location):
+    if folder := folder_at(location):
         directory = PackageDirectory(path=str(folder), editable=package.project.editable, subdirectory=subdirectory)
         return replace(entry, version=None, directory=directory)
     _, url, hashes = files[0]
     return replace(entry, archive=PackageArchive(url=url, hashes=hashes, subdirectory=subdirectory))
-
-
-def _folder_at(location: str) -> Path | None:
-    path = local_path(link_to(location).url)
-    return path if path and path.is_dir() else None
 
 
 def _address(url: str) -> str:
@@ -300,7 +295,7 @@ def _commit_of(address: VcsUrl) -> str:
     revision = address.revision or "HEAD"
     if address.kind == "git":
         # An annotated tag is listed twice, and its commit comes last.
-        listing = git_remote(["ls-remote"], address.url, revision, f"{revision}^{{}}").stdout
+        listing = git_remote(["ls-remote"], address.url, revision, f"{revision}^{{}}", timeout=120).stdout
         names = (revision, *(f"refs/{kind}/{revision}{end}" for kind in ("heads", "tags") for end in ("", "^{}")))
         if commits := [line.split()[0] for line in listing.splitlines() if line.split()[-1] in names]:
             return commits[-1]
