@@ -2,10 +2,12 @@
 
 import shutil
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from support import host, world
+from support.server import Index
 from support.wheels import Wheel, torch, torchvision
 
 from smartinstall._operations.teams.sync_project import ProjectSync
@@ -216,3 +218,32 @@ def test_pdms_editable_line_in_a_dependency_group_is_read(project, cli):
     (checkout.path / "lib/pyproject.toml").write_text('[project]\nname = "lib"\nversion = "1"\n')
     run = cli("sync", "--dry-run", "--json")
     assert (run.code, run.json.get("builds")) == (0, ["torch==2.7.1+cpu"]), run.err
+
+
+def test_an_index_on_the_command_line_is_asked_for_the_lock_too(project, mirror, cli):
+    private = Index().start()
+    private.add(Wheel("plain", "0.5"), Wheel("in-house", "1.0"))
+    checkout = project("torch", "plain", "in-house")
+    mirror.requests.clear()
+    with closing(private):
+        run = cli("sync", "--index", f"{private.url}/simple")
+    assert run.code == 0, run.err
+    assert (checkout.installed()["plain"], checkout.installed()["in-house"]) == ("0.5", "1.0")
+    assert not mirror.asked_for("in.house|plain")
+
+
+def test_an_upgrade_is_judged_by_the_lock_that_it_makes(project, mirror, cli, hardware):
+    checkout = project("torch<2.13")
+    checkout.run("uv", "lock")
+    checkout.edit("torch<2.13", "torch")
+    before = committed(checkout)
+    hardware(world.PASCAL)
+    run = cli("sync", "--upgrade-package", "torch")
+    assert run.code == 3 and "The lock has torch 2.15.0" in run.err and committed(checkout) == before
+    run = cli("sync", "--upgrade-package", "torch", "--relax")
+    assert run.code == 0 and checkout.installed()["torch"] == "2.14.0+cu126", run.err
+
+
+def test_no_binary_takes_no_value_in_uv_sync(project, cli):
+    run = cli("sync", "--project", project().path, "--no-binary")
+    assert run.code == 0, run.err

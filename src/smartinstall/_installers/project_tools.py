@@ -7,7 +7,7 @@ import tempfile
 from abc import ABC, abstractmethod
 from ast import literal_eval
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -126,8 +126,8 @@ class ProjectTool(ABC):
         """Whether the user's own options name this extra or group."""
         return self.selecting(part)[0] in self._selection
 
-    def restoring_lock(self) -> AbstractContextManager[None]:
-        """Put the lock back after a dry run, as no tool can tell what it would install without writing its lock."""
+    def restoring_lock(self) -> ExitStack:
+        """Put the lock back after the block, as no tool can tell what it would install without writing its lock."""
         return restoring(self.project.lock_file)
 
     def refuse_old_version(self) -> None:
@@ -214,14 +214,11 @@ class ProjectTool(ABC):
         return str(literal_eval(self._ask(*words, "python", "-c", _PRINT_EXECUTABLE).splitlines()[-1]))
 
 
-@contextmanager
-def restoring(*paths: Path) -> Iterator[None]:
-    """Put these files back after the block as they were, and remove any that did not exist."""
-    before = {path: path.read_bytes() if path.is_file() else None for path in paths}
-    try:
-        yield
-    finally:
-        write_all(before)
+def restoring(*paths: Path) -> ExitStack:
+    """Put these files back after the block as they were, and remove any that did not exist. `pop_all` cancels that."""
+    undo = ExitStack()
+    undo.callback(write_all, {path: path.read_bytes() if path.is_file() else None for path in paths})
+    return undo
 
 
 def _line_for(release: LockedRelease) -> str:

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from .._formats.branches import GROUP, Selection
-from .._formats.options import UV, InstallOptions, Option, parse_arguments
+from .._formats.options import UV, InstallOptions, Option, Topic, parse_arguments
 from .._formats.pyproject import pinned_python
 from .._formats.tool_locks import LockedRelease
 from .._model.text import has_secret
@@ -60,7 +60,9 @@ class UvProject(ProjectTool):
     def locked(self, options: Sequence[str], markers: Mapping[str, str]) -> list[LockedRelease]:
         python = _python_option(self.python)
         words = ["--format=requirements-txt", "--no-hashes", "--no-header", *python, *options, *self._selection]
-        return self._exported(words, markers)
+        locking = [word.argument for word in self._parsed if isinstance(word, Option) and _bears_on_lock(word)]
+        with secrets_hidden(locking, UV, InstallOptions()) as (hidden, secrets):
+            return self._exported([*words, *hidden], markers, **secrets)
 
     def sync(self, options: Sequence[str]) -> None:
         self._sync(options, self.python)
@@ -94,7 +96,9 @@ class UvProject(ProjectTool):
 
     @cached_property
     def _parsed(self) -> list[Option | str]:
-        return parse_arguments(self.arguments, UV)
+        flag = "--no-binary"  # takes a value in `uv pip`, and so in our table, but none in `uv sync`
+        parsed = parse_arguments([word for word in self.arguments if word != flag], UV)
+        return [*parsed, Option(flag)] if flag in self.arguments else parsed
 
     def _has_hidden_option(self, name: str) -> bool:
         """uv's help leaves out aliases and negations."""
@@ -112,6 +116,12 @@ class UvProject(ProjectTool):
     def _variables(self) -> Mapping[str, str | None]:
         # uv ignores VIRTUAL_ENV in a project, and would only warn of it.
         return {"VIRTUAL_ENV": None, **({"UV_OFFLINE": "1"} if self.offline else {})}
+
+
+def _bears_on_lock(option: Option) -> bool:
+    """Whether `uv export` needs this option of `uv sync` to make the same lock."""
+    is_strategy = option.name in ("--resolution", "--fork-strategy", "--upgrade-group")
+    return is_strategy or option.spec.topic in (Topic.RESOLVING, Topic.INDEXES)
 
 
 def _python_option(python: str) -> list[str]:

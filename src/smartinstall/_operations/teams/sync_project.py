@@ -3,7 +3,6 @@
 import re
 import shutil
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -68,11 +67,12 @@ class ProjectSync:
         self._warn_if_branches_are_behind()
         targets = {entry.name: declare_entry(entry, self.project.folder).target for entry in self.project.machines}
         target = target_for(context, targets)
-        with self.tool.restoring_lock() if context.settings.dry_run else nullcontext():
+        with self.tool.restoring_lock() as undo:  # so that a refusal or a dry run changes nothing
             python, must_be_named = self._choose_python(target)
             decision = self._decide(with_version_named(target, python))
-        if context.settings.dry_run:
-            return self._announce(decision)
+            if context.settings.dry_run:
+                return self._announce(decision)
+            undo.pop_all()
         context.on_event(Started(f"Asking {self.project.tool} for the environment"))
         environment = self._create_environment(python if must_be_named else "")
         if environment.interpreter.python != python and not self._named_python:
