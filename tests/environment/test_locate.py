@@ -1,5 +1,6 @@
 """Which interpreter `--python` means. The commands on PATH are small programs of the tests' own."""
 
+import shutil
 import sys
 
 import pytest
@@ -56,3 +57,9 @@ def test_a_command_and_a_version_name_a_real_environment(cli, venv, monkeypatch)
     for name in ("python", "{}.{}".format(*sys.version_info)):
         assert venv.python.samefile(locate(name))
         assert cli("detect", "--python", name).code == 0
+
+
+def test_a_shim_that_does_not_run_gives_its_own_reason(cli, tmp_path):
+    write_program(tmp_path / "python3.12", "import sys; sys.exit('pyenv: python3.12: command not found')")
+    run = cli("detect", "--python", shutil.which("python3.12", path=tmp_path))
+    assert run.code == 2 and "does not run as a Python interpreter\n  pyenv: python3.12: command not found" in run.err

@@ -24,6 +24,7 @@ _IS_WINDOWS = sys.platform == "win32"
 _VERSION = re.compile(r"3(\.\d+t?)?")
 # Runs the probe with the working folder off the path, so that a user's json.py is not imported.
 _SOURCE = "import sys; sys.path[:] = filter(None, sys.path); import runpy; runpy.run_path({!a}, run_name='__main__')"
+_LINES_OF_ERROR = 4  # enough for pyenv to name the versions that have a command
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,8 +136,9 @@ def _probe(executable: str, cache: Cache) -> Any:
         return kept["facts"]
     try:
         facts = _ask([executable])
-    except (OSError, ValueError):
-        raise UsageError(f"{executable} does not run as a Python interpreter") from None
+    except (OSError, ValueError) as error:
+        hints = [line for line in str(error).splitlines() if line.strip()][:_LINES_OF_ERROR]
+        raise UsageError(f"{executable} does not run as a Python interpreter", hints) from None
     if not isinstance(facts, dict):
         raise UsageError(f"{executable} is older than Python 3.7")
     # A shim such as pyenv's may stand for another interpreter next time.
@@ -146,9 +148,12 @@ def _probe(executable: str, cache: Cache) -> Any:
 
 
 def _ask(python: list[str], variables: Mapping[str, str | None] | None = None) -> Any:
-    """What the probe prints. Raises OSError or ValueError if the command is no Python."""
+    """What the probe prints. Raises OSError, or ValueError with the command's own error, if it is no Python."""
     outcome = capture([*python, "-c", _SOURCE.format(probe_script.__file__)], timeout=30, env=variables)
-    return json.loads(outcome.stdout.rstrip().rpartition("\n")[2])
+    try:
+        return json.loads(outcome.stdout.rstrip().rpartition("\n")[2])
+    except ValueError:
+        raise ValueError(outcome.stderr) from None
 
 
 def _stamp(facts: dict[str, Any]) -> object:
