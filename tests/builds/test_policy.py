@@ -93,6 +93,11 @@ def test_an_installed_gpu_build_with_no_gpu_in_sight(where, request_, variant):
     assert policy_for(where, request_, installed=[CU126]).variant == variant
 
 
+@pytest.mark.parametrize(("family", "is_warned_of"), [("torch", True), ("xgboost", False)])
+def test_a_kept_gpu_build_is_no_cause_for_a_warning_where_it_is_the_usual_one(family, is_warned_of):
+    assert bool(policy_for(target(), family=family, installed=[CU126]).notice) == is_warned_of
+
+
 @pytest.mark.parametrize(
     ("family", "published", "variant"),
     [

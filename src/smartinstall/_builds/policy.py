@@ -163,9 +163,11 @@ def device_policy(
     has_vulkan = any(build.variant == VULKAN for build in installed)
     its_vendor_is_unseen = bool(installed) and installed[0].variant.vendor not in (None, *vendors_in_sight)
     if no_gpu_in_sight and (its_vendor_is_unseen or (has_vulkan and not machine.gpus)):
+        policy = replace(policy, variant=written or installed[0].variant, keeps_installed_variant=True)
+        if written or family.mostly_cpu:  # the usual build of XGBoost has CUDA, and is as good on a CPU
+            return policy
         notice = f"No GPU is visible, so {installed[0]} keeps its variant; --machine cpu would replace it"
-        variant = written or installed[0].variant
-        return replace(policy, variant=variant, keeps_installed_variant=True, notice="" if written else notice)
+        return replace(policy, notice=notice)
 
     installed_lead = [build for build in installed if build.is_lead]
     for gpus in gpu_groups(machine):
