@@ -71,7 +71,7 @@ class PlannedPackage(NamedTuple):
 
     name: str
     version: Version | None  # None for a package that is unread, or a project that states none
-    files: Sequence[Link] = ()  # the installer takes the first; none for a project, or if the installed one stays
+    files: Sequence[Link] = ()  # the installer takes the first; none for a project, or if an unlocked one stays
     project: InstallRequirement | None = None  # the path or URL that the package comes from
     metadata: Metadata | None = None  # None if the package is unread
     installed: bool = False  # this release is in the environment already, and stays

@@ -133,6 +133,11 @@ class Catalog:
         member = self.member(name)
         return member is not None and member.is_lead
 
+    def package_of(self, name: str) -> str:
+        """The package that a distribution is a build of, as tensorflow for tensorflow-gpu. Otherwise `name` itself."""
+        member = self.member(name)
+        return member.package.name if member else name
+
     def is_plain(self, name: str) -> bool:
         """Whether nothing that this package requires can affect the choice of a build."""
         return name in self._plain or name.startswith("types-") or bool(self._runtime_leaves.match(name))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from .._builds.resolution import DeviceAssignment, Resolution
 from .._catalog.build import Build
 from .._catalog.fit import gpu_incompatibility
-from .._machine.model import Gpu, Machine, Target, architecture_of
+from .._machine.model import Gpu, Machine, Target, architecture_of, discrete_architectures
 from .._model.text import listed
 from .._model.variant import CPU
 from .checks import check_environment
@@ -134,7 +134,7 @@ def _planned_gpus(device: DeviceAssignment, target: Target, here: Machine) -> tu
     usable = _usable_gpus(device.builds[0], here)
     if target.variant:
         return usable or None
-    named, present = _discrete_architectures(target.machine), _discrete_architectures(here)
+    named, present = discrete_architectures(target.machine), discrete_architectures(here)
     if named != present and not any(architecture_of(gpu) in named for gpu in usable):
         return None
     return None if device.gpus and not usable else usable
@@ -142,7 +142,3 @@ def _planned_gpus(device: DeviceAssignment, target: Target, here: Machine) -> tu
 
 def _usable_gpus(lead: Build, here: Machine) -> tuple[Gpu, ...]:
     return tuple(gpu for gpu in here.gpus if not gpu_incompatibility(lead, gpu, here))
-
-
-def _discrete_architectures(machine: Machine) -> set[str | None]:
-    return {architecture_of(gpu) for gpu in machine.gpus if not gpu.integrated}

@@ -17,6 +17,7 @@ from .._index.partial_file import hash_of
 from .._index.wheel_store import WheelStore
 from .._inspect.archives import ARCHIVE_ERRORS, MEMBER_LIMIT
 from .._installers.pip import Pip
+from .._machine.model import architecture_of
 from .._model.errors import SmartinstallError
 from .._model.releases import Link
 from .._model.urls import local_path
@@ -104,10 +105,11 @@ def built_wheel_for(job: Job, resolution: Resolution, package: SourcePackage) ->
     machine, toolkit = job.target.machine, resolution.toolkit
     # An extension that was compiled with the headers of NumPy 1 does not load beside NumPy 2.
     numpy = resolution.packages.get("numpy") or job.installed.distributions.get("numpy")
+    architectures = sorted({architecture_of(gpu) or "" for gpu in machine.gpus})
     built_for = (
         (pin.name, str(pin.version), str(pin.variant), pin.build.from_conda),
         (machine.os, machine.arch, machine.libc, machine.python, job.markers["implementation_name"]),
-        (toolkit and toolkit.release, resolution.cuda_targets or sorted({gpu.target or "" for gpu in machine.gpus})),
+        (toolkit and toolkit.release, resolution.cuda_targets or architectures),
         (options.values("--config-settings"), numpy and numpy.version and numpy.version.major),
     )
     store = WheelStore(job.context.settings.cache_folder() / wheel_store.FOLDER)

@@ -1,6 +1,6 @@
 """Which of a project's branches, or of a folder's locks, suits a machine. Nothing here asks an index."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._catalog.build import Build
@@ -8,7 +8,7 @@ from .._catalog.catalog import Catalog
 from .._catalog.fit import hardware_incompatibility, system_incompatibility
 from .._catalog.known_builds import has_gpu_build, restore_builds
 from .._formats.branches import Branch
-from .._machine.model import Gpu, Target, architecture_of
+from .._machine.model import Gpu, Target, discrete_architectures
 from .._model.text import listed, numbers
 from .._model.variant import CPU
 from .opening import with_version_named
@@ -86,14 +86,10 @@ def fit_of_branch(branch: Branch, target: Target, catalog: Catalog) -> Fit:
         is_for_cpu = _gpu_vendor(branch.target, catalog) is None
         return Fit("is for the CPU alone" if is_for_cpu else f"is for {listed(planned.gpus) or branch.target.variant}")
     fit = fit_of_builds(restore_builds(branch.builds, catalog, here), target, catalog)
-    is_same_gpu = _architectures(planned.gpus) == _architectures(here.gpus)
+    is_same_gpu = discrete_architectures(planned) == discrete_architectures(here)
     if fit.problem or (fit.unused_gpu and not is_same_gpu):  # for this very GPU, the CPU was chosen on purpose
         return Fit(fit.problem or fit.unused_gpu)
     return fit._replace(rank=(*fit.rank[:2], is_same_gpu, *fit.rank[2:]))
-
-
-def _architectures(gpus: Iterable[Gpu]) -> set[str | None]:
-    return {architecture_of(gpu) for gpu in gpus if not gpu.integrated}
 
 
 def choose_branch(

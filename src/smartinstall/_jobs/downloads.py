@@ -13,8 +13,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from packaging.version import Version
-
 from .._builds.resolution import Resolution
 from .._formats.options import Effect
 from .._index import wheel_store
@@ -45,20 +43,13 @@ def downloaded_ahead(job: Job, resolution: Resolution, arguments: InstallArgumen
 
     A disk that is too small is an error before any download starts.
     """
-    files = {name: package.files[0] for name, package in resolution.packages.items() if package.files}
-    staying = {name for name, package in resolution.packages.items() if _stays(name, package.version, job)}
-    links = {name: link for name, link in files.items() if _may_be_large_wheel(link) and name not in staying}
+    arriving = (package for package in resolution.packages.values() if package.files and not package.installed)
+    links = {package.name: package.files[0] for package in arriving if _may_be_large_wheel(package.files[0])}
     if not links or resolution.satisfied or resolution.expected_failure:
         yield {}
         return
     with closing(job.open_client()) as client, ExitStack() as cleanup:
         yield {} if client.offline else _Download(job, client, cleanup, resolution, arguments).run(links)
-
-
-def _stays(name: str, version: Version | None, job: Job) -> bool:
-    """A lock names a file even for a package that is installed already in that version."""
-    installed = job.installed.distributions.get(name)
-    return job.request.has_lock and installed is not None and installed.version == version
 
 
 def _may_be_large_wheel(link: Link) -> bool:

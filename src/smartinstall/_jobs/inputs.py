@@ -90,8 +90,7 @@ def _toolchain(job: Job) -> Toolchain:
 
 def by_package(versions: Mapping[str, Version], catalog: Catalog) -> dict[str, Version]:
     """The versions with each build under its package's name and without its label, to compare machines' plans."""
-    found = {}
-    for name, version in versions.items():
-        member = catalog.member(name)
-        found[member.package.name if member else name] = Version(version.public) if member else version
-    return found
+    return {
+        catalog.package_of(name): Version(version.public) if catalog.member(name) else version
+        for name, version in versions.items()
+    }

@@ -11,7 +11,7 @@ from .._environment.made_for import MadeFor, read_made_for, write_made_for
 from .._formats.options import Effect
 from .._installers.base import Installer
 from .._machine.detect import host
-from .._machine.model import Interpreter, Machine, Target, architecture_of, newer_hardware_warnings
+from .._machine.model import Interpreter, Target, discrete_architectures, newer_hardware_warnings
 from .._machine.records import with_missing_drivers
 from .._machine.target import AUTO, detector, find_target
 from .._model.errors import UsageError
@@ -61,10 +61,10 @@ def recall_for_doctor(context: Context, folder: Path | None) -> Context:
         return context
     context_here = context.with_settings(machine=(), driver="")
     here = find_target(context_here.settings, None)
-    in_sight = _architectures(here.machine)
+    in_sight = discrete_architectures(here.machine)
     if in_sight <= set(remembered.other_gpus) and not settings.require_gpu:
         return context
-    if not in_sight <= _architectures(remembered.target.machine):
+    if not in_sight <= discrete_architectures(remembered.target.machine):
         # The commands that doctor suggests have to be for this machine too.
         context_here = context_here.with_settings(given={**settings.given, "machine": [AUTO]})
     return replace(context_here, target=here)
@@ -103,7 +103,7 @@ def remember(context: Context, folder: Path | None, resolution: Resolution) -> N
     leads = _leads_of([*context.settings.on_cpu, *resolution.on_cpu], context.catalog)
     made_for = replace(remembered, on_cpu=tuple(sorted({*remembered.on_cpu, *leads})))
     if target.declared and not remembered.target:
-        other_gpus = _architectures(detector(None)()) - _architectures(target.machine)
+        other_gpus = discrete_architectures(detector(None)()) - discrete_architectures(target.machine)
         made_for = replace(made_for, target=target, other_gpus=tuple(sorted(other_gpus)))
     elif remembered.target and not target.declared and target.machine.gpus:  # doctor repaired it for this machine
         made_for = replace(made_for, target=replace(target, declared=True), other_gpus=())
@@ -114,7 +114,3 @@ def remember(context: Context, folder: Path | None, resolution: Resolution) -> N
 def _leads_of(names: Iterable[str], catalog: Catalog) -> Iterator[str]:
     """conda's `pytorch` is remembered as `torch`, which every installer's back end knows."""
     return (family.lead for name in names if (family := framework_named(name, catalog)))
-
-
-def _architectures(machine: Machine) -> set[str]:
-    return {architecture_of(gpu) or gpu.vendor for gpu in machine.gpus if not gpu.integrated}

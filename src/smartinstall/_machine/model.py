@@ -155,6 +155,11 @@ def architecture_of(gpu: Gpu) -> str | None:
     return {"apple": "apple", "google": "tpu"}.get(gpu.vendor, gpu.arch)
 
 
+def discrete_architectures(machine: Machine) -> set[str]:
+    """The kinds of card that a machine has. A card whose architecture is unknown counts by its vendor."""
+    return {architecture_of(gpu) or gpu.vendor for gpu in machine.gpus if not gpu.integrated}
+
+
 def architecture_name(gpu: Gpu) -> str:
     """The value of --machine that stands for any GPU of this one's architecture."""
     if gpu.vendor == "nvidia" and gpu.arch:

@@ -112,11 +112,7 @@ class _EntryWriter:
     def _lacking_in(self, branch: Selection | None) -> Iterator[str]:
         """The lines without which a branch would lose something, once the bound packages are required nowhere else."""
         catalog, project = self.style.catalog, self.style.project
-
-        def package_of(name: str) -> str:
-            member = catalog.member(name)
-            return member.package.name if member else name
-
+        package_of = catalog.package_of
         own = framework_lines(project, branch, catalog) if branch else []
         exact = {package_of(line.name) for line in own if "==" in str(line.req.specifier) or line.location}
         common = self._common_lines(self.entries.bound)

@@ -155,7 +155,7 @@ class Cures:
         if provider is None or not (day := self._day_of(provider)):
             return
         # A build's distribution, such as tensorflow-cpu, may have fewer releases than its package.
-        lookup, name = self.chooser.lookup, self.providers.package_of(provider.name)
+        lookup, name = self.chooser.lookup, self.providers.catalog.package_of(provider.name)
         importer = failure.importer if failure.clashing else None
         importers_day = self._day_of(importer) if importer else ""
         if importer and importers_day:

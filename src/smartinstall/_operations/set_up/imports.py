@@ -56,8 +56,8 @@ class ImportProviders:
         `is_missing` says that the module was seen to be missing, which is worth a look into every mentioned package.
         """
         names = module_table().rows.get(module, ())
-        present = {self.package_of(name) for name in recipe.names} | recipe.left_out
-        if present.intersection(map(self.package_of, names)):
+        present = {self.catalog.package_of(name) for name in recipe.names} | recipe.left_out
+        if present.intersection(map(self.catalog.package_of, names)):
             return None
         if not is_missing and any(self._has(line, module) for line in recipe.lines if _resembles(line, module)):
             return None
@@ -74,11 +74,6 @@ class ImportProviders:
         if self.lookup.existed(line.name, self.day) and self._has(line, module, names if may_build else ()):
             return recipe.adding(line, reason, wheels_only=not may_build)
         return None
-
-    def package_of(self, name: str) -> str:
-        """The package that a distribution is a build of, as tensorflow for tensorflow-gpu. Otherwise `name` itself."""
-        member = self.catalog.member(name)
-        return member.package.name if member else name
 
     def _has(self, line: InstallRequirement, module: str, known: Collection[str] = ()) -> bool:
         """Whether a package has the module, by its wheel's files.
@@ -114,7 +109,8 @@ class ImportProviders:
             if name in seen or not is_instruction or name not in table.distributions:
                 continue
             seen.add(name)
-            own = [other for other in recipe.lines if self.package_of(other.name) == self.package_of(name)]
+            package = self.catalog.package_of(name)
+            own = [other for other in recipe.lines if self.catalog.package_of(other.name) == package]
             if own and self.day and line.req.specifier and not any(other.req.specifier for other in own):
                 recipe = recipe.adding(line, f"{source} names this version" if is_pin(line) else "")
             is_unused_framework = self.catalog.is_lead(name) and name not in wanted

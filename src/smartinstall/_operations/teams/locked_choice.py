@@ -16,7 +16,7 @@ from ..._formats.tool_locks import LockedRelease
 from ..._installers.project_tools import ProjectTool
 from ..._jobs.choosing import Fit, fit_of_builds, gpus_driven_by, is_for_absent_gpu
 from ..._jobs.context import Context
-from ..._machine.model import Machine, Target, architecture_of
+from ..._machine.model import Machine, Target, discrete_architectures
 from ..._model.releases import Link, wheel_tag
 from ..._model.variant import CPU, Variant
 from .declared_builds import branches_of, wheel_reader
@@ -201,4 +201,4 @@ def lacking_files(releases: Sequence[LockedRelease], machine: Machine) -> list[s
 
 
 def _hardware(machine: Machine) -> tuple[object, ...]:
-    return machine.os, machine.arch, {architecture_of(gpu) for gpu in machine.gpus if not gpu.integrated}
+    return machine.os, machine.arch, discrete_architectures(machine)
