@@ -31,6 +31,7 @@ from .._model.causes import Cause, Incompatibility
 from .._model.metadata import applicable
 from .._model.text import listed, size_in_words
 from .._model.variant import CPU
+from .._system.cache import stamp
 from .add_ons import check_add_on, check_companions, installed_add_ons
 from .context import DoctorContext, Finding, Report, sentence
 from .loading import check_gfx_override, check_libraries, check_library_releases
@@ -224,11 +225,11 @@ def truncated_libraries(builds: Sequence[Build], doctor: DoctorContext) -> dict[
     for distribution in _distributions_loaded_by(builds, doctor):
         if distribution.from_conda:
             continue
-        stamps = distribution.stamp_code_files()
-        for file, recorded_size in dict(_recorded_sizes(distribution)).items():
-            stamp = stamps.get(file)
-            if stamp and _LIBRARY.search(file) and stamp[1] < recorded_size:
-                message = f"{file} of {distribution} has only {stamp[1]} of its {recorded_size} bytes."
+        libraries = {file: size for file, size in _recorded_sizes(distribution) if _LIBRARY.search(file)}
+        for file, recorded_size in libraries.items():
+            [found] = stamp(distribution.info.parent / file)
+            if found and found[1] < recorded_size:
+                message = f"{file} of {distribution} has only {found[1]} of its {recorded_size} bytes."
                 messages[distribution.name] = message
     return messages
 

@@ -119,9 +119,10 @@ def name_in(line: str) -> str:
     return canonicalize_name(found[0]) if found else ""
 
 
-def named_extras(line: str) -> list[str]:
+@cache
+def named_extras(line: str) -> tuple[str, ...]:
     """The extras that a requirement's marker mentions."""
-    return [canonicalize_name(extra) for extra in _EXTRA.findall(line)]
+    return tuple(map(canonicalize_name, _EXTRA.findall(line)))
 
 
 def has_extras(
