@@ -39,12 +39,12 @@ class Finding:
     damaged: tuple[str, ...] = ()  # distributions that the repair must install again
     needs_loader: bool = False  # whether nothing is wrong but that the environment's loader does not serve a package
     harmless: bool = False  # whether this is only a message that looks like an error
-    unknown: bool = False  # True if doctor cannot tell whether reinstalling helps
+    cure_is_unknown: bool = False  # True if doctor cannot tell whether reinstalling helps
 
     def lines(self) -> Iterator[str]:
         heading = "Harmless" if self.harmless else "Problem"
         yield f"{heading} ({self.cause}): {self.message}"
-        if self.unknown:
+        if self.cure_is_unknown:
             yield f"  Whether reinstalling helps is unknown. {self.fix}"
         elif self.reinstall_helps:
             yield f"  Reinstalling helps. {self.fix}"

@@ -141,7 +141,7 @@ class MatchContext:
             repairable=answer.reinstall_helps and pip_can_replace,
             requires=self.symptom.requires,
             harmless=self.symptom.harmless and not self.symptom.depends_on,
-            unknown=self.symptom.unknown,
+            cure_is_unknown=self.symptom.unknown,
         )
 
     def no_build_finding(self, message: str, gpus: Sequence[Gpu], machine: Machine) -> Finding | None:
@@ -428,7 +428,7 @@ def _for_another_vendor(context: MatchContext, finding: Finding) -> Finding:
         f"{display_name(context.symptom.vendor)}'s GPUs, and this machine has {vendors}'s.",
         reinstall_helps=True,
         fix=f"Run {doctor.install_command(name)}, which takes a build for this machine if there is one.",
-        unknown=False,
+        cure_is_unknown=False,
     )
 
 
@@ -463,7 +463,9 @@ def _handle_wheel(context: MatchContext) -> list[Finding]:
     name = canonicalize_name(re.split(r"[^\w.-]", requirement)[0])
     member = context.doctor.catalog.member(name)
     if member is None:  # Only the index knows an ordinary package's wheels, and an unlisted name may be a typo.
-        return [replace(context.finding(), reinstall_helps=False, unknown=True)] if listed_distribution(name) else []
+        if not listed_distribution(name):
+            return []
+        return [replace(context.finding(), reinstall_helps=False, cure_is_unknown=True)]
     offline = context.doctor.job.context.with_settings(offline=True, mirror=())
     try:
         job = open_job(offline, Request.from_arguments([requirement]), installs_nothing=True)

@@ -83,7 +83,8 @@ def _class_of_error(log: Log, doctor: DoctorContext, package: str) -> Finding | 
     for match in _matches_in(log, doctor, shared_data().catch_alls):
         if match.fatal or not log.exception:
             (finding,) = _findings_for([match], log, doctor, (), package)
-            return replace(finding, unknown=True, known=bool(match.symptom.in_package and _find_culprit(log, doctor)))
+            has_culprit = bool(match.symptom.in_package and _find_culprit(log, doctor))
+            return replace(finding, cure_is_unknown=True, known=has_culprit)
     return None
 
 
@@ -98,7 +99,7 @@ def _unknown_error(log: Log, doctor: DoctorContext) -> Finding:
         message=f"doctor does not know this {what}.",
         reinstall_helps=False,
         fix=f"`{doctor.advice.smartinstall('doctor')}` tests the environment.",
-        unknown=True,
+        cure_is_unknown=True,
         known=False,
     )
 
@@ -113,7 +114,7 @@ def _unknown_module(module: str, doctor: DoctorContext) -> Finding:
             "If it is the project's own, run the program from the project's folder. Otherwise its README should name"
             f" the package. `{doctor.advice.smartinstall('sync')}` in that folder sees to both where it can."
         ),
-        unknown=True,
+        cure_is_unknown=True,
     )
 
 
@@ -211,7 +212,7 @@ def explain_computation(
         finding = doctor.reinstall_finding(Cause.CLOBBERED_DISTRIBUTIONS, " ".join(truncated.values()), lead)
         return [replace(finding, damaged=tuple(truncated))]
     shadowing = shadowing_finding(doctor)
-    if shadowing and all(finding.unknown for finding in findings):
+    if shadowing and all(finding.cure_is_unknown for finding in findings):
         return [shadowing]
     if findings:
         return findings
@@ -227,7 +228,9 @@ def unknown_failure(message: str, modules: str, result: ProbeResult, doctor: Doc
     fix = f"To see all of it, run `{doctor.advice.python('-X', 'faulthandler', '-c', f'import {modules}')}`."
     if result.timed_out:
         fix += " A first start can be slow; --verify-timeout allows longer."
-    return Finding(cause=Cause.OTHER, message=message, reinstall_helps=False, fix=fix, unknown=True, known=False)
+    return Finding(
+        cause=Cause.OTHER, message=message, reinstall_helps=False, fix=fix, cure_is_unknown=True, known=False
+    )
 
 
 # Finding the distribution at fault, so that one symptom can serve every package
