@@ -1,6 +1,7 @@
 """`sync` in a project without a lock, with the real uv and pip and an index on loopback."""
 
 import os
+import shutil
 import subprocess
 import sys
 from datetime import date
@@ -258,6 +259,7 @@ def test_the_api_syncs_in_silence(clone, publish, empty_index, project, capfd):
     assert "Verified: train.py gets through its imports" in map(str, events) and tuple(capfd.readouterr()) == ("", "")
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_a_repository_keeps_its_options_when_it_is_held_to_a_commit(tmp_path):
     then = commit(tmp_path / "library", "2021-01-01", {"setup.py": ""})
     text = f"library @ git+{(tmp_path / 'library').as_uri()} --config-settings=a=b"
