@@ -76,8 +76,9 @@ def _run_checks(doctor: DoctorContext, *, with_gpu_use: bool) -> Results:
     yield from _check_pip_over_conda(doctor)
     yield from _check_overlaps(doctor)
     yield from _check_lost_files(doctor)
-    for builds in doctor.families.values():
-        yield from truncated_libraries(builds, doctor).values()
+    if not doctor.is_after_install:  # an install shows no notes, and these take reading every row of RECORD
+        for builds in doctor.families.values():
+            yield from truncated_libraries(builds, doctor).values()
     for family, builds in doctor.families.items():
         lead = doctor.builds.get(family.lead)
         for build in builds:

@@ -202,8 +202,7 @@ def _state(probe: Probe, task: ProbeTask) -> int | None:
         fingerprint,
         task.arguments,
         sorted((name, value) for name, value in variables.items() if name.startswith(_AFFECTS_LOADING)),
-        [str(distribution.info) for distribution in job.installed.distributions.values()],
-        job.installed.file_stamps,
+        job.installed.checksum,
         read_loader(job.environment.paths),
     )
     return zlib.crc32(repr(state).encode(errors="replace"))

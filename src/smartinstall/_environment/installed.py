@@ -1,7 +1,9 @@
 """What an environment holds, as one value: its distributions, which builds they are, and which are damaged."""
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from packaging.utils import canonicalize_name
 
@@ -33,6 +35,12 @@ class Installed:
     file_stamps: Mapping[str, FileStamps] = field(default_factory=dict)  # of the code that frameworks load, by name
     damaged: frozenset[str] = frozenset()  # the names of the distributions that have to be installed again
     incidental: frozenset[str] = frozenset()  # frameworks that the installer brought in, whose variant nobody chose
+
+    @cached_property
+    def checksum(self) -> int:
+        """A number that changes when any distribution does, or any file that a framework loads."""
+        folders = [str(distribution.info) for distribution in self.distributions.values()]
+        return zlib.crc32(repr((folders, self.file_stamps)).encode(errors="replace"))
 
     def missing_files(self, name: str) -> list[str]:
         return [file for file, stamp in self.file_stamps.get(name, {}).items() if stamp is None]
